@@ -1,0 +1,1 @@
+"""An interactive debugger for torch.compile."""

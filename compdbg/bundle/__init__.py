@@ -1,0 +1,1 @@
+"""The `.compdbg` file, and the other forms in which a recording is saved."""

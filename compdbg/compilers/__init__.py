@@ -1,0 +1,1 @@
+"""All that knows one compiler. Each turns what it sees into the model."""

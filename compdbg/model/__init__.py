@@ -1,0 +1,34 @@
+"""What a recording holds, as frozen dataclasses. Every source of recordings makes these, and every view reads them."""
+
+from compdbg.model.call import Call, Input, Visit
+from compdbg.model.compile import Cache, Compile, GraphBreak, Guard, Symbol
+from compdbg.model.failure import Failure
+from compdbg.model.finding import KINDS, Expression, Finding, Part
+from compdbg.model.graph import Graph, Kernel, Listing, Lowering, Node, Stage, Value
+from compdbg.model.run import Run
+from compdbg.model.source import Source
+
+__all__ = [
+    "KINDS",
+    "Cache",
+    "Call",
+    "Compile",
+    "Expression",
+    "Failure",
+    "Finding",
+    "Graph",
+    "GraphBreak",
+    "Guard",
+    "Input",
+    "Kernel",
+    "Listing",
+    "Lowering",
+    "Node",
+    "Part",
+    "Run",
+    "Source",
+    "Stage",
+    "Symbol",
+    "Value",
+    "Visit",
+]

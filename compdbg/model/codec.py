@@ -1,0 +1,82 @@
+"""The model as JSON that a browser reads without loss. A field at its default is left out."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar, get_args
+
+import cattrs
+
+from compdbg.errors import CompdbgError
+from compdbg.shapes import Expr, Scalar, evaluate, literal
+from compdbg.shapes.expr import LEAVES
+from compdbg.shapes.parsing import MAX_DEPTH
+
+T = TypeVar("T")
+
+
+def to_json(value: object) -> Any:
+    """Dicts, lists, tuples and plain values, ready for `json.dumps`."""
+    return _converter().unstructure(value)
+
+
+def from_json(data: object, kind: type[T]) -> T:
+    """Checks the types as it reads, and ignores keys that it does not know."""
+    try:
+        return _converter().structure(data, kind)
+    except (cattrs.BaseValidationError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        problem = cattrs.transform_error(error)[0] if isinstance(error, cattrs.BaseValidationError) else error
+        raise CompdbgError(f"the data is not a valid {kind.__name__.lower()}: {problem}") from None
+
+
+def _read_expr(data: object, depth: int = 0) -> Expr:
+    if isinstance(data, bool | int | str):
+        return data
+    if not (isinstance(data, list | tuple) and data and isinstance(data[0], str)) or depth > 2 * MAX_DEPTH:
+        raise ValueError("not an expression")
+    head, *rest = data
+    if head not in LEAVES:
+        if not rest or (head == "if" and len(rest) != 3):
+            raise ValueError("an operation without its operands")
+        return (head, *(_read_expr(operand, depth + 1) for operand in rest))
+    if [type(item) for item in rest] != ([] if head == "none" else [str]):
+        raise ValueError("not a literal")
+    if head != "unknown":
+        evaluate((head, *rest), {})
+    return (head, *rest)
+
+
+def _read_scalar(data: object, _: object) -> Scalar:
+    if data is None or isinstance(data, bool | int | float | str):
+        return data
+    if isinstance(data, list | tuple) and data and data[0] in ("int", "float"):
+        return evaluate(_read_expr(data), {})
+    raise ValueError("not a plain value")
+
+
+def _exactly(*kinds: type) -> Callable[[Any, Any], Any]:
+    def read(data: object, _: object) -> Any:
+        if type(data) not in kinds:
+            raise ValueError(f"not of type {kinds[0].__name__}")
+        return data
+
+    return read
+
+
+def _is_union(*members: object) -> Callable[[Any], bool]:
+    return lambda kind: set(get_args(kind)) == set(members)
+
+
+@cache
+def _converter() -> cattrs.Converter:
+    converter = cattrs.Converter(omit_if_default=True)
+    for kind in (str, int, bool):
+        converter.register_structure_hook(kind, _exactly(kind))
+    converter.register_structure_hook(float, _exactly(float, int))
+    is_scalar, is_expr = _is_union(*get_args(Scalar)), _is_union(*get_args(Expr))
+    is_optional_expr = _is_union(*get_args(Expr), type(None))
+    converter.register_structure_hook_func(is_scalar, _read_scalar)
+    converter.register_unstructure_hook_func(is_scalar, lambda v: literal(v) if isinstance(v, int | float) else v)
+    converter.register_structure_hook_func(is_expr, lambda data, _: _read_expr(data))
+    converter.register_structure_hook_func(is_optional_expr, lambda data, _: None if data is None else _read_expr(data))
+    converter.register_unstructure_hook_func(lambda kind: is_expr(kind) or is_optional_expr(kind), lambda expr: expr)
+    return converter

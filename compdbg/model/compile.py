@@ -1,0 +1,106 @@
+"""One compile of one frame, with the conditions under which it is reused."""
+
+from dataclasses import dataclass, field
+
+from compdbg.model.failure import Failure
+from compdbg.model.graph import Stage
+from compdbg.model.source import Source
+from compdbg.shapes import Expr, Scalar
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """A size that the compiler left symbolic. Expressions name it by its first source, if it has one."""
+
+    name: str
+    sources: tuple[str, ...] = ()
+    """The user's sizes that it stands for; none if it depends on data."""
+    lower: Scalar = None
+    upper: Scalar = None
+    example: Scalar = None
+    replacement: Expr | None = None
+    """The number or expression that the compiler later found it equal to."""
+    reason: str | None = None
+    """Why it is symbolic: `marked`, `dynamic` (the option), `automatic` (it changed between calls) or `data`."""
+    source: Source | None = None
+    op: str | None = None
+    """The op that made it, if it depends on data."""
+
+
+@dataclass(frozen=True)
+class Guard:
+    text: str
+    kind: str = "other"
+    """`shape` (a size, stride or number among the inputs), `tensor` (an input's dtype, device and the like),
+    `value`, `parameter`, `type`, `identity`, `structure`, `global` or `other`."""
+    expr: Expr | None = None
+    """None if no size can change its truth; a prediction then assumes it."""
+    stage: str | None = None
+    backward: bool = False
+    source: Source | None = None
+    compiler_source: Source | None = None
+    op: str | None = None
+    cause: str | None = None
+    """Why a shape guard exists: `static` (the size was never symbolic), `zero_one` (0 and 1 are compiled apart),
+    `duck` (two sizes were equal at first), `layout` (a stride follows from sizes), `marked` (a range given by the
+    user), `decision` (code asked about a symbolic size) or `cache` (a disk cache brought it back, without origin)."""
+    fatal: bool = False
+    """It runs as machine code, so a division by zero in it kills the process."""
+
+
+@dataclass(frozen=True)
+class GraphBreak:
+    reason: str
+    source: Source | None = None
+    explanation: str | None = None
+    hints: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Compile:
+    """Its expressions use the names of its own frame; `Visit.bindings` ties those to the sizes of a call."""
+
+    id: str
+    function: str
+    frame: str = ""
+    """Opaque. The compiles of one frame share a cache."""
+    outcome: str = "ok"
+    """`ok`, `error` or `unfinished`."""
+    seconds: float | None = None
+    cache: str | None = None
+    """What the disk cache did: `hit`, `miss` or `bypass`."""
+    call: int | None = None
+    """The call that made it; None if it was made before the recording began, or that is not known."""
+    source: Source | None = None
+    """Where the frame's code starts."""
+    backend: str | None = None
+    stages: tuple[Stage, ...] = ()
+    symbols: tuple[Symbol, ...] = ()
+    guards: tuple[Guard, ...] = ()
+    """In the order in which they are checked. A failed compile has those that it had reached."""
+    guards_known: bool = True
+    """False if the source does not give all the guards, so that passing them proves nothing."""
+    example: dict[str, Scalar] = field(default_factory=dict)
+    """The values of the frame's inputs when it was compiled."""
+    state: dict[str, Scalar] = field(default_factory=dict)
+    """The same for what its guards read besides the inputs: globals and the attributes of modules."""
+    conflicts: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    """For another compile's id: which of these guards, having no expression, fail wherever that compile's pass."""
+    reasons: tuple[str, ...] = ()
+    """The compiler's own account of why no earlier compile would do."""
+    breaks: tuple[GraphBreak, ...] = ()
+    skipped: str | None = None
+    """Why the compiler gave the frame up and ran it eagerly: `recompile_limit`, `graph_break` or `empty`."""
+    failure: Failure | None = None
+
+
+@dataclass(frozen=True)
+class Cache:
+    """The compiles that a call of one frame can reuse, as the recording ended."""
+
+    frame: str
+    compiles: tuple[str, ...] = ()
+    """In the order in which they are tried."""
+    on_miss: str = "recompile"
+    """What happens when none fits: `recompile`, `eager`, `error` or `unknown`."""
+    limit: int | None = None

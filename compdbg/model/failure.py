@@ -1,0 +1,37 @@
+"""What a compiler reports about something that went wrong."""
+
+from dataclasses import dataclass, field
+
+from compdbg.model.source import Source
+from compdbg.shapes import Expr
+
+
+@dataclass(frozen=True)
+class Failure:
+    """The facts of an error, a crash or a wrong result. `diagnose` turns them into a finding."""
+
+    message: str
+    """The compiler's own words."""
+    kind: str = "error"
+    """`error`, `crash` or `wrong_result`."""
+    exception: str | None = None
+    """The most telling exception class in the chain, or the signal."""
+    stage: str | None = None
+    backward: bool = False
+    op: str | None = None
+    node: str | None = None
+    """The node at fault, in the last graph of the compile that goes in the same direction and has this name."""
+    source: Source | None = None
+    """The user's line that is to blame."""
+    related: tuple[Source, ...] = ()
+    """Other lines of the user's that take part, such as the one that made a data-dependent size."""
+    compiler_source: Source | None = None
+    """The compiler's line that raised."""
+    expressions: dict[str, Expr] = field(default_factory=dict)
+    """The offending expressions, under the names that the compiler's code has for them."""
+    cause: str | None = None
+    """`undecided`, `not_concrete`, `data_dependent`, `constraint`, `guard_raised`, `guard_false`,
+    `bad_code` or `unsupported`, where the facts show which."""
+    traceback: str | None = None
+    suppressed: bool = False
+    """The compiler swallowed the error, and ran the code eagerly."""

@@ -1,0 +1,66 @@
+"""One thing that went wrong, or cost time, as told to the user."""
+
+from dataclasses import dataclass, field
+
+from compdbg.model.source import Source
+from compdbg.shapes import Expr, Scalar
+
+KINDS = ("error", "crash", "wrong_result", "recompile_limit", "recompile", "graph_break", "specialized")
+"""Worst first."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """One line of an expression that was split up."""
+
+    name: str
+    text: str
+    """The right-hand side, written with the names of the later parts."""
+    expr: Expr
+    """The same in full, in the names of the frame."""
+    value: Scalar = None
+
+
+@dataclass(frozen=True)
+class Expression:
+    parts: tuple[Part, ...]
+    """The whole expression first, then the parts that it names."""
+    assumes: tuple[Expr, ...] = ()
+    """The guards that it was derived under. Where one fails, a real compile may derive another expression."""
+    assumes_text: str = ""
+    """Those among them that pin its sizes, for reading."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    message: str
+    """Quotes the compiler's own error, and the offending expression."""
+    title: str = ""
+    """One line: the kind, the stage, the op and the function."""
+    explanation: str = ""
+    """The cause, in plain sentences. Backticks mark code."""
+    stage: str | None = None
+    function: str | None = None
+    compile: str | None = None
+    call: int | None = None
+    backward: bool = False
+    op: str | None = None
+    node: str | None = None
+    source: Source | None = None
+    related: tuple[Source, ...] = ()
+    compiler_source: Source | None = None
+    exception: str | None = None
+    sizes: dict[str, Scalar] = field(default_factory=dict)
+    values: dict[str, Scalar] = field(default_factory=dict)
+    expressions: tuple[Expression, ...] = ()
+    """Their variables are those of the frame of `compile`."""
+    compiles: tuple[str, ...] = ()
+    """All the compiles that have this one cause."""
+    closest: str | None = None
+    """For a recompile: the compile that came nearest to being reused."""
+    guards: tuple[int, ...] = ()
+    """The positions of the guards at fault, in `closest` if there is one, else in `compile`."""
+    hints: tuple[str, ...] = ()
+    """Things to try. None of them has been tested on this program."""
+    traceback: str | None = None

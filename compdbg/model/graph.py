@@ -1,0 +1,98 @@
+"""The stages of a compile, and the graphs and code that they produce."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from compdbg.model.source import Source
+from compdbg.shapes import Expr
+
+
+@dataclass(frozen=True)
+class Value:
+    """One result of a node: a tensor, which has a shape, or a number, which has an expression."""
+
+    dtype: str | None = None
+    shape: tuple[Expr, ...] | None = None
+    stride: tuple[Expr, ...] | None = None
+    device: str | None = None
+    expr: Expr | None = None
+
+
+@dataclass(frozen=True)
+class Lowering:
+    """What the compiler made of one node."""
+
+    kind: str
+    """Such as `pointwise`, `reduction`, `view`, `input`, `scalar`, `extern` (a library's kernel),
+    `fallback` (the op runs as in eager mode) or `failed`."""
+    buffers: tuple[str, ...] = ()
+    """The buffers that hold its work, as the generated code names them."""
+    text: str | None = None
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    kind: str
+    """`input`, `op`, `constant` or `output`."""
+    op: str = ""
+    """The operator; for an input, the user's name for it, where known."""
+    args: str = ""
+    inputs: tuple[str, ...] = ()
+    """The names of the nodes that it reads."""
+    values: tuple[Value, ...] = ()
+    source: Source | None = None
+    """The user's line. A node of a backward graph has the line of its forward node."""
+    module: tuple[str, ...] = ()
+    """The modules that it is in, outermost first, each by its whole path: `("h.0", "h.0.attn")`."""
+    origins: tuple[str, ...] = ()
+    """The nodes of the compile's first graph that it comes from."""
+    subgraphs: tuple[str, ...] = ()
+    """The keys in `Graph.subgraphs` of the graphs that it runs."""
+    lowering: Lowering | None = None
+
+
+@dataclass(frozen=True)
+class Graph:
+    nodes: tuple[Node, ...] = ()
+    subgraphs: dict[str, Graph] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One generated kernel, or one call of a library's."""
+
+    name: str
+    kind: str
+    """`cpp`, `triton`, `extern` or `fallback`."""
+    nodes: tuple[str, ...] = ()
+    """The nodes that it computes, in the lowered graph of the same direction."""
+    buffers: tuple[str, ...] = ()
+    lines: tuple[tuple[int, int], ...] = ()
+    """The first and last lines, counted from 1, of its definition and its calls in the listing."""
+
+
+@dataclass(frozen=True)
+class Listing:
+    text: str
+    language: str
+    """`python` (which may embed C++ or Triton), `cpp`, `bytecode` or `text`."""
+    kernels: tuple[Kernel, ...] = ()
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One step of a compile. A compile lists its stages in the order in which they ran."""
+
+    name: str
+    """For torch: `trace`, `aot`, `lowering`, `codegen` or `guard`. A name may come more than once."""
+    title: str
+    """What it produced, such as `Dynamo graph`; for a pass, the name of the pass."""
+    backward: bool = False
+    is_pass: bool = False
+    """A pass that changed the graph, which is shown as the pass left it."""
+    seconds: float | None = None
+    """The time spent here and in no other stage."""
+    graph: Graph | None = None
+    listing: Listing | None = None

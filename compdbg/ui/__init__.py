@@ -1,0 +1,1 @@
+"""How a recording is shown: as text, as a widget and as a page."""

@@ -1,0 +1,245 @@
+"""Predicts what a call would do by evaluating the recorded guards, frame by frame, in the cache's order.
+
+The viewer repeats this in TypeScript, so a change here needs the same change there.
+"""
+
+from collections import ChainMap
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from compdbg.model import Cache, Call, Compile, Run, Visit
+from compdbg.model.prediction import Prediction
+from compdbg.shapes import Scalar, UndefinedError, UnknownError, evaluate, show, truth, value_or_none, variables
+from compdbg.whatif.sizes import Point
+
+
+@dataclass(frozen=True)
+class Match:
+    """How one compile's guards fare at a point."""
+
+    compile: Compile
+    failed: tuple[int, ...] = ()
+    undecided: tuple[int, ...] = ()
+    fatal: bool = False
+
+    @property
+    def passes(self) -> bool | None:
+        return False if self.failed else None if self.undecided or not self.compile.guards_known else True
+
+
+@dataclass(frozen=True)
+class Step:
+    """The verdict on one frame."""
+
+    verdict: str
+    message: str
+    match: Match | None = None
+
+
+def predict(run: Run, point: Point) -> Prediction:
+    steps = walk(run, point)
+    last = steps[-1]
+    match = (steps[0] if last.verdict == "reuse" else last).match
+    values, holds, broken = _finding_values(run, point)
+    return Prediction(
+        verdict=last.verdict,
+        message=last.message,
+        compile=match.compile.id if match else None,
+        failed_guards=tuple(match.compile.guards[i] for i in match.failed) if match else (),
+        values=values,
+        values_hold=holds,
+        broken_assumptions=broken,
+        function=point.base.function,
+        sizes={
+            name: value
+            for name, value in point.values.items()
+            if name in point.settings or (".stride(" in name and value != point.base.values.get(name))
+        },
+        assumed_guards=tuple(
+            guard
+            for step in steps
+            if step.match and step.match.passes
+            for guard in step.match.compile.guards
+            if guard.expr is None or all(name in step.match.compile.state for name in variables(guard.expr))
+        ),
+    )
+
+
+def walk(run: Run, point: Point) -> list[Step]:
+    """The verdict on each frame of the call, up to the first that is not reused. The last one covers the call."""
+    calls = [point.base, *(c for c in reversed(run.calls) if c.function == point.base.function)]
+    if not point.base.visits:
+        if point.base.outcome == "eager":
+            return [Step("eager", "Runs eagerly: no frame of this function is compiled.")]
+        return [Step("unknown", "Unknown: the recording does not show which frames this function runs.")]
+    steps: list[Step] = []
+    while True:
+        index = len(steps)
+        step = _choose(run, calls[0].visits[index], point)
+        steps.append(step)
+        if step.verdict != "reuse" or step.match is None:
+            return _with_recorded_failure(run, point, steps)
+        chosen = step.match.compile
+        # What runs next depends on which compile ran, so go on along a recorded call that ran the same ones.
+        same = [call for call in calls if len(call.visits) > index and call.visits[index].compile == chosen.id]
+        if not chosen.breaks and not _goes_on(run, calls[0], index):
+            break
+        calls = [call for call in same if len(call.visits) > index + 1 or not _was_cut_short(call)]
+        if not calls:
+            message = f"Unknown: no recorded call shows what runs after compile {chosen.id} on this path."
+            return _with_recorded_failure(run, point, [*steps, Step("unknown", message, step.match)])
+        if len(calls[0].visits) == index + 1:
+            break
+    ids = list(dict.fromkeys(step.match.compile.id for step in steps if step.match))
+    steps[-1] = replace(steps[-1], message=f"Reuses compile{'s' * (len(ids) > 1)} {', '.join(ids)}.")
+    return _with_recorded_failure(run, point, steps)
+
+
+def _goes_on(run: Run, call: Call, index: int) -> bool:
+    """Whether more frames follow this one even if it has no graph break, as when it was called from another."""
+    own = run.compile_by_id.get(call.visits[index].compile or "")
+    return len(call.visits) > index + 1 and not (index == 0 and own is not None and bool(own.breaks))
+
+
+def _was_cut_short(call: Call) -> bool:
+    return call.rebuilt or call.outcome in ("error", "unfinished")
+
+
+def _with_recorded_failure(run: Run, point: Point, steps: list[Step]) -> list[Step]:
+    """Passing the guards does not mean working: a recorded call that raised at this very point says more."""
+    if steps[-1].verdict in ("reuse", "unknown"):
+        for call in run.calls:
+            failure = call.failure
+            if failure and failure.kind != "wrong_result" and call.function == point.base.function:
+                if call.values == point.values:
+                    message = f"Fails: call {call.number} passed the guards at these sizes, and then failed."
+                    return [*steps[:-1], replace(steps[-1], verdict="error", message=message)]
+    return steps
+
+
+def _choose(run: Run, visit: Visit, point: Point) -> Step:
+    cache = next((c for c in run.caches if c.frame == visit.frame), Cache(visit.frame, on_miss="unknown"))
+    served = run.compile_by_id.get(visit.compile or "")
+    values = frame_values(run, visit, point)
+    cached = [match_guards(run.compile_by_id[id], values, served) for id in cache.compiles if id in run.compile_by_id]
+    for match in cached:
+        if match.fatal:
+            return Step("error", f"Fails: a guard of compile {match.compile.id} divides by zero in C++.", match)
+        if match.passes:
+            return _failing(match) if match.compile.failure else Step("reuse", "", match)
+    if undecided := next((match for match in cached if match.passes is None), None):
+        return Step("unknown", _why_unknown(undecided, values), undecided)
+    failures = [
+        c for c in reversed(run.compiles) if c.frame == visit.frame and c.failure and c.id not in cache.compiles
+    ]
+    failed = [match_guards(compile, values, served) for compile in failures if compile.guards]
+    closest = min(cached or failed, key=lambda match: len(match.failed), default=None)
+    if cache.on_miss == "recompile":
+        if again := next((match for match in failed if match.passes), None):
+            return _failing(again)
+        if served in failures and point.values == point.base.values and served is not None:
+            return _failing(Match(served))
+    return _on_miss(cache, served, closest, point)
+
+
+def _failing(match: Match) -> Step:
+    failure = match.compile.failure
+    where = f" in {failure.stage}" if failure and failure.stage else ""
+    if failure and failure.suppressed:
+        return Step(
+            "eager", f"Runs eagerly: compile {match.compile.id} failed{where}, and errors are suppressed.", match
+        )
+    return Step("error", f"Fails{where}, as compile {match.compile.id} did: these sizes meet all its guards.", match)
+
+
+def _on_miss(cache: Cache, served: Compile | None, closest: Match | None, point: Point) -> Step:
+    if served is not None and served.skipped in ("graph_break", "empty"):
+        return Step("eager", f"Runs eagerly: Dynamo skips {served.function}.", closest)
+    if cache.on_miss == "eager":
+        why = f"the recompile limit of {cache.limit} is reached" if cache.limit else "the frame is no longer compiled"
+        return Step("eager", f"Runs eagerly: no compile fits, and {why}.", closest)
+    if cache.on_miss == "error":
+        return Step("error", "Fails: no compile fits, and another is not allowed.", closest)
+    if cache.on_miss == "unknown":
+        return Step("unknown", "Unknown: no recorded compile fits, but the recording may lack some.", closest)
+    if closest is None or not closest.failed:
+        return Step("recompile", "Recompiles: the cache holds nothing for this frame.", closest)
+    count = len(closest.failed)
+    guards = (
+        f"{count} guards of compile {closest.compile.id} fail"
+        if count > 1
+        else f"a guard of compile {closest.compile.id} fails"
+    )
+    caveat = " That compile failed; only a probe can tell whether this one would." if closest.compile.failure else ""
+    return Step("recompile", f"Recompiles: {guards}.{caveat}", closest)
+
+
+def _why_unknown(match: Match, values: Mapping[str, Scalar]) -> str:
+    if not match.undecided:
+        return f"Unknown: the recording lacks some guards of compile {match.compile.id}."
+    guard = match.compile.guards[match.undecided[0]]
+    missing = [name for name in variables(guard.expr or 0) if name not in values]
+    why = f"{missing[0]} is not known at these sizes" if missing else "it cannot be evaluated"
+    return f"Unknown: compile {match.compile.id} needs {guard.text}, and {why}."
+
+
+def frame_values(run: Run, visit: Visit, point: Point) -> dict[str, Scalar]:
+    """The variables of a frame when the call has the point's values."""
+    served = run.compile_by_id.get(visit.compile or "")
+    values = dict(served.state) if served else {}
+    values.update(point.values if visit.direct else {k: point.values[k] for k in _AMBIENT if k in point.values})
+    for name, formula in visit.bindings.items():
+        try:
+            values[name] = evaluate(formula, point.values)
+        except (UnknownError, UndefinedError):
+            values.pop(name, None)
+    if "training" in point.settings:
+        for compile in run.compiles:
+            values.update({name: point.settings["training"] for name in compile.state if name.endswith(".training")})
+    return values
+
+
+_AMBIENT = ("grad_enabled",)
+
+
+def match_guards(compile: Compile, values: Mapping[str, Scalar], served: Compile | None = None) -> Match:
+    """Evaluates a compile's guards on a frame's values. `served` is the compile whose other guards are known to pass."""
+    known = ChainMap(values, compile.state)  # type: ignore[arg-type]
+    conflicts = compile.conflicts.get(served.id, ()) if served else ()
+    failed: list[int] = []
+    undecided: list[int] = []
+    fatal = False
+    for index, guard in enumerate(compile.guards):
+        if guard.expr is None:
+            failed += [index] * (index in conflicts)
+            continue
+        try:
+            if not evaluate(guard.expr, known):
+                failed.append(index)
+        except UnknownError:
+            undecided.append(index)
+        except UndefinedError:
+            fatal = fatal or (guard.fatal and not failed and not undecided)
+            failed.append(index)
+    return Match(compile, tuple(failed), tuple(undecided), fatal)
+
+
+def _finding_values(run: Run, point: Point) -> tuple[dict[str, Scalar], bool | None, tuple[str, ...]]:
+    """The findings' expressions at the point, whether they still hold, and the guards that say they do not."""
+    values: dict[str, Scalar] = {}
+    truths: dict[str, bool | None] = {}
+    calls = [call for call in reversed(run.calls) if call.function == point.base.function]
+    for finding in run.findings:
+        visit = next((v for call in calls for v in call.visits if v.compile and v.compile == finding.compile), None)
+        if visit is None:
+            continue
+        known = frame_values(run, visit, point)
+        for expression in finding.expressions:
+            whole = expression.parts[0]
+            if whole.name not in values:
+                values[whole.name] = value_or_none(whole.expr, known)
+                truths.update({show(guard): truth(guard, known) for guard in expression.assumes})
+    broken = tuple(text for text, holds in truths.items() if holds is False)
+    if broken:
+        return values, False, broken
+    return values, None if not values or None in truths.values() or None in values.values() else True, ()
