@@ -1,1 +1,15 @@
-"""An interactive debugger for torch.compile."""
+"""An interactive debugger for torch.compile. Only the names in `__all__` are public."""
+
+from typing import Any
+
+from compdbg.errors import CompdbgError
+from compdbg.recording import Recording, inspect, load, postmortem, record
+
+__all__ = ["CompdbgError", "Recording", "inspect", "load", "postmortem", "record"]
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """Called by `%load_ext compdbg`."""
+    from compdbg.magic import CompdbgMagics
+
+    shell.register_magics(CompdbgMagics)

@@ -33,6 +33,8 @@ class Visit:
     """The compile that served it, or that failed or gave up on it; None if it ran eagerly."""
     bindings: dict[str, Expr] = field(default_factory=dict)
     """The frame's variables in terms of the call's. One that is missing is not known."""
+    observed: dict[str, Scalar] = field(default_factory=dict)
+    """Variables that could not be tied to the call's. They are known only for the very values of this call."""
     direct: bool = False
     """The frame takes the call's own arguments, so their names need no binding."""
 

@@ -43,7 +43,8 @@ class Guard:
     cause: str | None = None
     """Why a shape guard exists: `static` (the size was never symbolic), `zero_one` (0 and 1 are compiled apart),
     `duck` (two sizes were equal at first), `layout` (a stride follows from sizes), `marked` (a range given by the
-    user), `decision` (code asked about a symbolic size) or `cache` (a disk cache brought it back, without origin)."""
+    user), `decision` (code asked about a symbolic size), `required` (an op or the user asserts it) or `cache`
+    (a disk cache brought it back, without origin)."""
     fatal: bool = False
     """It runs as machine code, so a division by zero in it kills the process."""
 
@@ -85,12 +86,17 @@ class Compile:
     state: dict[str, Scalar] = field(default_factory=dict)
     """The same for what its guards read besides the inputs: globals and the attributes of modules."""
     conflicts: dict[str, tuple[int, ...]] = field(default_factory=dict)
-    """For another compile's id: which of these guards, having no expression, fail wherever that compile's pass."""
+    """For another compile's id: which of these guards fail, whatever the sizes,
+    wherever that compile's pass."""
+    rivals: tuple[str, ...] = ()
+    """The compiles that the frame's cache held when this one began, none of which would do."""
     reasons: tuple[str, ...] = ()
     """The compiler's own account of why no earlier compile would do."""
     breaks: tuple[GraphBreak, ...] = ()
     skipped: str | None = None
     """Why the compiler gave the frame up and ran it eagerly: `recompile_limit`, `graph_break` or `empty`."""
+    reads_sizes: bool = False
+    """The code of a skipped frame may read a size, so the frames that it calls can change with no guard to say so."""
     failure: Failure | None = None
 
 

@@ -23,6 +23,8 @@ class Failure:
     """The node at fault, in the last graph of the compile that goes in the same direction and has this name."""
     source: Source | None = None
     """The user's line that is to blame."""
+    likely: bool = False
+    """The facts narrow the blame to `source` and `related`, and `source` is only the likeliest of them."""
     related: tuple[Source, ...] = ()
     """Other lines of the user's that take part, such as the one that made a data-dependent size."""
     compiler_source: Source | None = None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from compdbg.model.source import Source
@@ -57,6 +58,12 @@ class Node:
 class Graph:
     nodes: tuple[Node, ...] = ()
     subgraphs: dict[str, Graph] = field(default_factory=dict)
+
+    def all_nodes(self) -> Iterator[Node]:
+        """Its own nodes, then those of its subgraphs."""
+        yield from self.nodes
+        for subgraph in self.subgraphs.values():
+            yield from subgraph.all_nodes()
 
 
 @dataclass(frozen=True)

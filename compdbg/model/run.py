@@ -1,6 +1,7 @@
 """All that is known about one run of a program."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from compdbg.model.call import Call
@@ -34,6 +35,9 @@ class Run:
     probes: tuple[Outcome, ...] = ()
     maps: tuple[SizeMap, ...] = ()
     fixes: tuple[Fix, ...] = ()
+
+    def with_notes(self, notes: Iterable[str]) -> "Run":
+        return replace(self, notes=tuple(dict.fromkeys((*self.notes, *notes))))
 
     @cached_property
     def compile_by_id(self) -> dict[str, Compile]:

@@ -4,7 +4,7 @@ The viewer repeats this in TypeScript, so a change here needs the same change th
 """
 
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from compdbg.model import Cache, Call, Compile, Run, Visit
@@ -39,7 +39,7 @@ class Step:
 def predict(run: Run, point: Point) -> Prediction:
     steps = walk(run, point)
     last = steps[-1]
-    match = (steps[0] if last.verdict == "reuse" else last).match
+    match = next((step.match for step in steps if step.match), None) if last.verdict == "reuse" else last.match
     values, holds, broken = _finding_values(run, point)
     return Prediction(
         verdict=last.verdict,
@@ -67,24 +67,33 @@ def predict(run: Run, point: Point) -> Prediction:
 
 def walk(run: Run, point: Point) -> list[Step]:
     """The verdict on each frame of the call, up to the first that is not reused. The last one covers the call."""
-    calls = [point.base, *(c for c in reversed(run.calls) if c.function == point.base.function)]
     if not point.base.visits:
         if point.base.outcome == "eager":
             return [Step("eager", "Runs eagerly: no frame of this function is compiled.")]
         return [Step("unknown", "Unknown: the recording does not show which frames this function runs.")]
+    calls = [point.base, *(call for call in reversed(run.calls) if call.function == point.base.function)]
     steps: list[Step] = []
     while True:
-        index = len(steps)
-        step = _choose(run, calls[0].visits[index], point)
+        index, call = len(steps), calls[0]
+        served = run.compile_by_id.get(call.visits[index].compile or "")
+        if served is not None and served.skipped == "graph_break" and len(call.visits) > index + 1:
+            step, chosen = _pass_through(served, call, point), served
+        else:
+            step = _choose(run, call, call.visits[index], point)
+            chosen = step.match.compile if step.match else None
         steps.append(step)
-        if step.verdict != "reuse" or step.match is None:
+        if step.verdict != "reuse" or chosen is None:
             return _with_recorded_failure(run, point, steps)
-        chosen = step.match.compile
-        # What runs next depends on which compile ran, so go on along a recorded call that ran the same ones.
-        same = [call for call in calls if len(call.visits) > index and call.visits[index].compile == chosen.id]
-        if not chosen.breaks and not _goes_on(run, calls[0], index):
+        if not chosen.breaks and not _goes_on(run, call, index):
             break
-        calls = [call for call in same if len(call.visits) > index + 1 or not _was_cut_short(call)]
+        # What runs next depends on which compile ran, so go on along a recorded call that ran the same ones.
+        same = [each for each in calls if len(each.visits) > index and each.visits[index].compile == chosen.id]
+        longer = [each for each in same if len(each.visits) > index + 1]
+        # Past the recompile limit, a frame runs without a trace in the call.
+        silent = any(cache.on_miss == "eager" for cache in run.caches)
+        calls = (
+            longer if silent else [each for each in same if len(each.visits) > index + 1 or not _was_cut_short(each)]
+        )
         if not calls:
             message = f"Unknown: no recorded call shows what runs after compile {chosen.id} on this path."
             return _with_recorded_failure(run, point, [*steps, Step("unknown", message, step.match)])
@@ -93,6 +102,17 @@ def walk(run: Run, point: Point) -> list[Step]:
     ids = list(dict.fromkeys(step.match.compile.id for step in steps if step.match))
     steps[-1] = replace(steps[-1], message=f"Reuses compile{'s' * (len(ids) > 1)} {', '.join(ids)}.")
     return _with_recorded_failure(run, point, steps)
+
+
+def _pass_through(skipped: Compile, call: Call, point: Point) -> Step:
+    """A frame that runs eagerly has no guards, so it calls the same frames only while it cannot tell the change."""
+    changed = [name for name, value in point.values.items() if call.values.get(name) != value]
+    plain = {each.name for each in call.inputs if each.kind != "tensor"}
+    if changed and (skipped.reads_sizes or plain.intersection(changed)):
+        return Step(
+            "unknown", f"Unknown: {skipped.function} runs eagerly, so no guard says what it calls at these sizes."
+        )
+    return Step("reuse", "")
 
 
 def _goes_on(run: Run, call: Call, index: int) -> bool:
@@ -117,10 +137,10 @@ def _with_recorded_failure(run: Run, point: Point, steps: list[Step]) -> list[St
     return steps
 
 
-def _choose(run: Run, visit: Visit, point: Point) -> Step:
+def _choose(run: Run, call: Call, visit: Visit, point: Point) -> Step:
     cache = next((c for c in run.caches if c.frame == visit.frame), Cache(visit.frame, on_miss="unknown"))
     served = run.compile_by_id.get(visit.compile or "")
-    values = frame_values(run, visit, point)
+    values = frame_values(run, call, visit, point)
     cached = [match_guards(run.compile_by_id[id], values, served) for id in cache.compiles if id in run.compile_by_id]
     for match in cached:
         if match.fatal:
@@ -133,13 +153,25 @@ def _choose(run: Run, visit: Visit, point: Point) -> Step:
         c for c in reversed(run.compiles) if c.frame == visit.frame and c.failure and c.id not in cache.compiles
     ]
     failed = [match_guards(compile, values, served) for compile in failures if compile.guards]
-    closest = min(cached or failed, key=lambda match: len(match.failed), default=None)
+    closest = closest_match(run, cached or failed)
     if cache.on_miss == "recompile":
         if again := next((match for match in failed if match.passes), None):
             return _failing(again)
         if served in failures and point.values == point.base.values and served is not None:
             return _failing(Match(served))
     return _on_miss(cache, served, closest, point)
+
+
+def closest_match(run: Run, matches: Sequence[Match]) -> Match | None:
+    """The one whose failed guards concern the fewest things, strides aside; of several, the latest."""
+    position = {compile.id: index for index, compile in enumerate(run.compiles)}
+
+    def distance(match: Match) -> tuple[int, int]:
+        guards = [match.compile.guards[index] for index in match.failed]
+        subjects = {name for g in guards if g.cause != "layout" for name in variables(g.expr or 0) or (g.text,)}
+        return len(subjects), -position[match.compile.id]
+
+    return min(matches, key=distance, default=None)
 
 
 def _failing(match: Match) -> Step:
@@ -183,11 +215,12 @@ def _why_unknown(match: Match, values: Mapping[str, Scalar]) -> str:
     return f"Unknown: compile {match.compile.id} needs {guard.text}, and {why}."
 
 
-def frame_values(run: Run, visit: Visit, point: Point) -> dict[str, Scalar]:
-    """The variables of a frame when the call has the point's values."""
+def frame_values(run: Run, call: Call, visit: Visit, point: Point) -> dict[str, Scalar]:
+    """The variables of one frame of a recorded call, when the call has the point's values."""
     served = run.compile_by_id.get(visit.compile or "")
     values = dict(served.state) if served else {}
-    values.update(point.values if visit.direct else {k: point.values[k] for k in _AMBIENT if k in point.values})
+    values.update(point.values if visit.direct else {})
+    values.update(visit.observed if point.values == call.values else {})
     for name, formula in visit.bindings.items():
         try:
             values[name] = evaluate(formula, point.values)
@@ -199,9 +232,6 @@ def frame_values(run: Run, visit: Visit, point: Point) -> dict[str, Scalar]:
     return values
 
 
-_AMBIENT = ("grad_enabled",)
-
-
 def match_guards(compile: Compile, values: Mapping[str, Scalar], served: Compile | None = None) -> Match:
     """Evaluates a compile's guards on a frame's values. `served` is the compile whose other guards are known to pass."""
     known = ChainMap(values, compile.state)  # type: ignore[arg-type]
@@ -210,7 +240,7 @@ def match_guards(compile: Compile, values: Mapping[str, Scalar], served: Compile
     undecided: list[int] = []
     fatal = False
     for index, guard in enumerate(compile.guards):
-        if guard.expr is None:
+        if guard.expr is None or index in conflicts:
             failed += [index] * (index in conflicts)
             continue
         try:
@@ -230,10 +260,11 @@ def _finding_values(run: Run, point: Point) -> tuple[dict[str, Scalar], bool | N
     truths: dict[str, bool | None] = {}
     calls = [call for call in reversed(run.calls) if call.function == point.base.function]
     for finding in run.findings:
-        visit = next((v for call in calls for v in call.visits if v.compile and v.compile == finding.compile), None)
-        if visit is None:
+        visits = ((call, visit) for call in calls for visit in call.visits if visit.compile == finding.compile)
+        found = next(visits, None) if finding.compile else None
+        if found is None:
             continue
-        known = frame_values(run, visit, point)
+        known = frame_values(run, *found, point)
         for expression in finding.expressions:
             whole = expression.parts[0]
             if whole.name not in values:

@@ -1,0 +1,3 @@
+from compdbg.cli import main
+
+main(prog_name="compdbg")

@@ -1,0 +1,32 @@
+"""`compdbg report` and `compdbg whatif`."""
+
+import click
+
+from compdbg.cli.options import function_option, input_argument, json_option, parse_settings, set_option
+from compdbg.cli.programs import open_input
+
+
+@click.command()
+@input_argument
+@json_option
+def report(source: str, as_json: bool) -> None:
+    """Print the findings, worst first."""
+    from compdbg.ui.answers import dumps, report_json
+
+    recording = open_input(source)
+    click.echo(dumps(report_json(recording._run)) if as_json else str(recording))
+
+
+@click.command()
+@input_argument
+@set_option
+@function_option
+@json_option
+def whatif(source: str, settings: tuple[str, ...], function: str | None, as_json: bool) -> None:
+    """Predict from the guards what a call at other sizes would do."""
+    from compdbg.ui.answers import dumps, prediction_json
+    from compdbg.ui.text import printable
+
+    sizes = parse_settings(settings)
+    prediction = open_input(source).whatif(sizes, function=function)
+    click.echo(dumps(prediction_json(prediction)) if as_json else printable(str(prediction)))

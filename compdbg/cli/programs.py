@@ -1,0 +1,60 @@
+"""Opens a command's INPUT, which may be a program that has to run first."""
+
+import importlib.util
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from compdbg.errors import CompdbgError
+from compdbg.recording import Recording, load, record
+
+
+def open_input(source: str, trust: bool = False) -> Recording:
+    if not source.endswith(".py"):
+        return load(source, trust)
+    with _output_to_stderr():
+        return record_program(source)[0]
+
+
+def record_program(
+    target: str, arguments: Sequence[str] = (), *, is_module: bool = False, cold: bool = False
+) -> tuple[Recording, int]:
+    """Runs a script or a module, and returns its recording and its exit status."""
+    from compdbg.compilers.pytorch.scripts import run_as_main
+
+    _check_program(target, is_module)
+    with record(cold=cold) as recording:
+        status = run_as_main(target, arguments, is_module, recording._error_escaped)
+    return recording, status
+
+
+def _check_program(target: str, is_module: bool) -> None:
+    if is_module:
+        top = target.partition(".")[0]
+        if not (
+            top.isidentifier() and (os.path.exists(top) or os.path.exists(f"{top}.py") or importlib.util.find_spec(top))
+        ):
+            raise CompdbgError(f"there is no module named {target!r}")
+        return
+    try:
+        with open(target, "rb") as file:
+            compile(file.read(), target, "exec", dont_inherit=True)
+    except OSError as error:
+        raise CompdbgError(f"cannot read {target}: {error.strerror or error}") from None
+    except (SyntaxError, ValueError) as error:
+        raise CompdbgError(f"{target} is not valid Python: {error}") from None
+
+
+@contextmanager
+def _output_to_stderr() -> Iterator[None]:
+    """Moves the descriptor itself, so that what C code and child processes print stays out of the answer too."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)

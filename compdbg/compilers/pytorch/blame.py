@@ -1,0 +1,85 @@
+"""Finds the node, the op and the user's line that torch is working on, from the locals of its frames."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+import torch
+
+from compdbg.compilers.pytorch import stacks
+from compdbg.compilers.pytorch.graphs import op_name
+from compdbg.compilers.pytorch.leaves import attributes
+from compdbg.compilers.pytorch.sources import Sources, place_of
+from compdbg.model import Source
+
+_SUBJECTS = ("n", "node", "snode", "match", "m", "self")
+
+
+@dataclass(frozen=True)
+class Blame:
+    source: Source | None = None
+    op: str | None = None
+    node: str | None = None
+    related: tuple[Source, ...] = ()
+    """The lines of other nodes that were fused with it."""
+
+
+def blame_node(frames: Sequence[FrameType], sources: Sources) -> Blame:
+    """The innermost node that a frame holds. One with no line, as within a pattern, gives way to an outer one."""
+    nameless = Blame()
+    generating = stacks.stage_of([place_of(frame) for frame in frames]) == "codegen"
+    for frame in reversed(frames):
+        for nodes in _subjects(frame, generating):
+            lines = [
+                (node, sources.in_trace(node.meta.get("stack_trace"))) for node in nodes if node.op != "placeholder"
+            ]
+            placed = [(node, line) for node, line in lines if line is not None]
+            if placed:
+                node, line = placed[0]
+                others = tuple(dict.fromkeys(other for _, other in placed if other != line))
+                return Blame(line, op_name(node), node.name, others)
+            if lines and nameless.node is None and lines[0][0].op != "output":
+                nameless = Blame(None, op_name(lines[0][0]), lines[0][0].name)
+    return nameless
+
+
+def _subjects(frame: FrameType, generating: bool) -> Iterator[list[Any]]:
+    """For each thing that a frame works on, its FX nodes, the main one first."""
+    path = stacks.in_torch(frame.f_code.co_filename) or ""
+    if not path.startswith(("_inductor/", "fx/interpreter", "_functorch/", "_dynamo/utils", "fx/passes/")):
+        return
+    for name in _SUBJECTS:
+        value = frame.f_locals.get(name)
+        kind = type(value)
+        if kind is torch.fx.Node:
+            yield [value]
+        elif kind.__module__ == "torch._inductor.pattern_matcher" and kind.__name__ == "Match":
+            yield list(reversed(attributes(value).get("nodes", ())))
+        elif kind.__module__.startswith("torch._inductor") and generating:
+            yield origins_of(attributes(value).get("node", value))
+
+
+def origins_of(operation: Any) -> list[Any]:
+    """The FX nodes behind one of Inductor's operations, the one that it computes first."""
+    own = attributes(operation)
+    inner = attributes(own.get("data"))
+    main = own.get("origin_node") or inner.get("origin_node")
+    rest = [node for node in (*own.get("origins", ()), *inner.get("origins", ())) if type(node) is torch.fx.Node]
+    return list(dict.fromkeys([*([main] if main is not None else []), *sorted(rest, reverse=True)]))
+
+
+def running_derivative() -> tuple[str, str] | None:
+    """The name of the derivative that autograd is tracing now, and the stack of its forward op."""
+    node = torch._C._current_autograd_node()
+    return None if node is None else (node.name(), "".join(node.metadata.get("traceback_", ())))
+
+
+def blame_derivative(name: str, stack: str, sources: Sources) -> Blame:
+    """Blames the forward op of a derivative such as `CumsumBackward0`."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=\d)(?=[A-Z][a-z])", "_", re.sub(r"Backward\d*$", "", name)).lower()
+    packet = getattr(torch.ops.aten, words, None) if words.isidentifier() else None
+    if packet is not None and "default" in packet.overloads() and name.endswith("Backward0"):
+        packet = packet.default
+    return Blame(sources.in_trace(stack), None if packet is None else str(packet))

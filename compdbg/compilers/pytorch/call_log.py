@@ -1,0 +1,93 @@
+"""Counts every call, and keeps those that say something new."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from compdbg.compilers.pytorch.entries import Entry
+from compdbg.compilers.pytorch.leaves import Leaf
+from compdbg.compilers.pytorch.links import Step
+from compdbg.compilers.pytorch.observer import LiveCall
+from compdbg.model import Failure, Source
+from compdbg.shapes import Scalar
+
+MAX_DISTINCT_CALLS = 256
+"""For each function. Past it, a call is kept only if it compiles or fails."""
+MAX_FAILED_CALLS = 256
+
+
+@dataclass(eq=False)
+class KeptCall:
+    number: int
+    function: str
+    entry: Entry
+    leaves: list[Leaf]
+    ambient: dict[str, Scalar]
+    steps: list[Step]
+    source: Source | None = None
+    outcome: str = "unfinished"
+    seconds: float | None = None
+    failure: Failure | None = None
+    count: int = 1
+    last: int | None = None
+    rebuilt: bool = False
+
+
+@dataclass
+class Function:
+    """One compiled function, or one instance of a compiled module."""
+
+    name: str
+    alive: weakref.ref[Any] | None
+    seen: dict[Hashable, dict[Hashable, KeptCall]] = field(default_factory=dict)
+    """By inputs, then by the compiles that served the call."""
+    failed: int = 0
+
+
+class CallLog:
+    def __init__(self) -> None:
+        self.count = 0
+        self.dropped = 0
+        self.kept: list[KeptCall] = []
+        self._functions: dict[Hashable, Function] = {}
+        self._names: dict[str, int] = {}
+        self._lock = threading.Lock()
+
+    def next_number(self) -> int:
+        with self._lock:
+            self.count += 1
+            return self.count
+
+    def function_of(self, call: LiveCall) -> Function:
+        """A function is the same one however often it is given to `torch.compile` with the same options."""
+        owner = call.target if isinstance(call.target, torch.nn.Module) else getattr(call.target, "__self__", None)
+        key = (id(call.entry.code), id(call.entry.variant), id(owner), getattr(call.context, "_dynamic", None))
+        function = self._functions.get(key)
+        if function is None or (function.alive is not None and function.alive() is not owner):
+            name = call.entry.name
+            number = self._names[name] = self._names.get(name, 0) + 1
+            alive = weakref.ref(owner) if hasattr(type(owner), "__weakref__") else None
+            function = self._functions[key] = Function(name if number == 1 else f"{name}#{number}", alive)
+        return function
+
+
+def signature_of(call: LiveCall) -> Hashable:
+    """Equal for calls that guards cannot tell apart by their inputs."""
+    tensors: dict[object, int] = {}
+    return (
+        *call.ambient.values(),
+        *[
+            (
+                leaf.name,
+                leaf.value,
+                tensors.setdefault(leaf.identity, len(tensors)) if leaf.kind == "tensor" else leaf.kind,
+            )
+            for leaf in call.leaves
+        ],
+    )

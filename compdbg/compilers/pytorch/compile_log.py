@@ -1,0 +1,156 @@
+"""What is known about one frame and each of its compiles, while it is being collected."""
+
+from __future__ import annotations
+
+import dis
+import inspect
+import weakref
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from types import CodeType
+from typing import Any
+
+import torch
+
+from compdbg.compilers.pytorch import stacks
+from compdbg.compilers.pytorch.exits import Exits, read_outputs
+from compdbg.compilers.pytorch.graphs import Copier
+from compdbg.compilers.pytorch.guard_text import ReadGuard
+from compdbg.compilers.pytorch.guards import guards_reached, pinned_values, raw_guards, read_guards
+from compdbg.compilers.pytorch.leaves import Leaf, find_leaves
+from compdbg.compilers.pytorch.naming import Naming
+from compdbg.compilers.pytorch.stage_log import StageLog
+from compdbg.compilers.pytorch.symbols import read_symbols
+from compdbg.model import Failure, GraphBreak, Guard, Listing, Source, Symbol
+from compdbg.shapes import Expr, Scalar, variables
+
+
+@dataclass(eq=False)
+class FrameLog:
+    """A code object that Dynamo compiles."""
+
+    code: CodeType
+    function: str
+    source: Source | None
+    naming: Naming
+    compiles: list[CompileLog] = field(default_factory=list)
+    alive: list[CompileLog] = field(default_factory=list)
+    """Its cache, as the last call that was kept left it."""
+    backends: list[Any] = field(default_factory=list)
+    limit: int | None = None
+    strict: bool = False
+    """Reaching the limit is an error."""
+
+    @property
+    def resumes(self) -> bool:
+        return self.code.co_name.startswith("torch_dynamo_resume_in")
+
+    def leaves(self, frame_locals: Mapping[str, Any]) -> list[Leaf]:
+        """The frame's inputs, under the user's names."""
+        naming = self.naming
+        roots = {
+            name: frame_locals[name] for name in naming.arguments if name in frame_locals and not naming.is_state(name)
+        }
+        return [leaf._replace(name=naming.rename(leaf.name)) for leaf in find_leaves(roots)]
+
+    def backend_guard(self, backend: Any, region: int) -> ReadGuard:
+        """A cache entry serves only calls with an equal backend and options, which no guard of torch's says."""
+        equal = (
+            known is backend or (type(known).__module__ == "torch" and known == backend) for known in self.backends
+        )
+        number = next((index for index, same in enumerate(equal) if same), len(self.backends))
+        self.backends[number:] = self.backends[number:] or [backend]
+        text = f"the backend is {backend_name(backend)}, with the same options"
+        return ReadGuard(Guard(text, "global", stage="trace"), claims=(("backend", f"{number} {region}"),))
+
+
+def backend_name(backend: Any) -> str:
+    return str(getattr(backend, "compiler_name", None) or getattr(backend, "__name__", None) or type(backend).__name__)
+
+
+@dataclass(eq=False)
+class CompileLog:
+    frame: FrameLog
+    torch_id: str
+    copier: Copier
+    watched: bool = True
+    """False for one that was found in the cache."""
+    outcome: str = "unfinished"
+    backend: str | None = None
+    cache: str | None = None
+    dynamic: bool | None = None
+    stages: StageLog = field(default_factory=StageLog)
+    files: list[str] = field(default_factory=list)
+    """The files that were traced."""
+    decisions: list[Guard] = field(default_factory=list)
+    guards: list[ReadGuard] = field(default_factory=list)
+    guards_known: bool = False
+    symbols: tuple[Symbol, ...] = ()
+    example: dict[str, Scalar] = field(default_factory=dict)
+    state: dict[str, Scalar] = field(default_factory=dict)
+    reads: dict[str, str] = field(default_factory=dict)
+    """The sources of the tensors and numbers that its guards can evaluate, by their names."""
+    rivals: list[CompileLog] = field(default_factory=list)
+    reasons: tuple[str, ...] = ()
+    breaks: list[GraphBreak] = field(default_factory=list)
+    exits: Exits = field(default_factory=Exits)
+    outputs: list[dict[str, Expr]] = field(default_factory=list)
+    skipped: str | None = None
+    failure: Failure | None = None
+    dormant: str | None = None
+    """An error in the backward graph that torch holds back until the graph is needed."""
+    derivative: tuple[str, str] | None = None
+    """The derivative that AOTAutograd traced last, and the stack of its forward op."""
+    code: weakref.ref[CodeType] | None = None
+    """The rewritten code, which identifies its cache entry. Holding it would keep the entry's graph alive."""
+
+    def take_graph(self, graph: Any, owner: Any = None, title: str = "Dynamo graph") -> None:
+        self.stages.add("trace", title, self.copier.graph(graph, owner))
+        self.outputs = read_outputs(graph, self.copier)
+
+    def take_symbols(self) -> None:
+        self.symbols = read_symbols(self.copier, self.stages.first_graph, self.example, self.dynamic)
+        hints = {source: symbol.example for symbol in self.symbols for source in symbol.sources}
+        self.state = {name: value for name, value in hints.items() if value is not None}
+
+    def take_entry(self, code: CodeType, manager: Any, backend: Any, region: int) -> None:
+        """Reads a finished compile from the parts of its cache entry."""
+        self.code, self.outcome, self.backend = weakref.ref(code), "ok", backend_name(backend)
+        naming = self.frame.naming
+        self.take_symbols()
+        raws = raw_guards(manager, naming)
+        guards = read_guards(raws, self.copier, self.files, self.decisions, self.state | self.example)
+        self.guards = [self.frame.backend_guard(backend, region), *guards]
+        self.guards_known = True
+        values = pinned_values([read.guard for read in guards], self.state | self.example)
+        self.state = {name: value for name, value in values.items() if naming.is_state(name)}
+        self.example = self.example or {name: value for name, value in values.items() if name not in self.state}
+        used = {name for read in guards for name in variables(read.guard.expr or 0)}
+        used |= {name.removesuffix(".dim()") for name in used}
+        self.reads = {name: raw.source for raw in raws if (name := naming.of_text(raw.source)) in used and name}
+        self.stages.add("trace", "Rewritten bytecode", listing=Listing(_disassemble(code), "bytecode"))
+
+    def take_failure(self, failure: Failure) -> None:
+        self.outcome, self.failure = "error", failure
+        if not self.guards_known:
+            self.state = {name: value for name, value in self.state.items() if self.frame.naming.is_state(name)}
+            self.guards = guards_reached(self.example, self.symbols, self.stages.first_graph, self.decisions)
+            self.guards_known = self.copier.shape_env is not None
+
+    def add_file(self, file: str) -> None:
+        if file not in self.files and stacks.is_users(file):
+            self.files.append(file)
+
+
+def _disassemble(code: CodeType) -> str:
+    """As `dis` prints it, but without calling `repr` on a constant of the user's."""
+    plain = (int, float, str, bytes, bool, type(None), torch.dtype)
+
+    def is_plain(value: object) -> bool:
+        return type(value) in plain or (type(value) is tuple and all(map(is_plain, value)))
+
+    constants = tuple(
+        each if is_plain(each) else f"<{each.co_name if inspect.iscode(each) else type(each).__name__}>"
+        for each in code.co_consts
+    )
+    return dis.Bytecode(code.replace(co_consts=constants)).dis()

@@ -1,0 +1,106 @@
+"""A function or module that was given to `torch.compile`."""
+
+import inspect
+import types
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from compdbg.compilers.pytorch import stacks
+from compdbg.compilers.pytorch.naming import argument_names
+
+_MODULE_CALLS = ("_wrapped_call_impl", "_call_impl")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """How calls of a compiled function reach its first frame. It holds no module or tensor."""
+
+    name: str
+    code: types.CodeType
+    """The code of the first frame."""
+    variant: Any
+    """Where several functions share that code, as a wrapper's, the class or code of the wrapped one."""
+    renames: Mapping[str, str]
+    parameters: tuple[str, ...]
+    """The positional parameters of the first frame, less a bound `self`."""
+    extra: str | None
+    """The name of its `*args`."""
+    defaults: Mapping[str, Any]
+    direct: bool
+    """No forward hook stands between the caller and the first frame."""
+
+    def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments of a call, under the user's names."""
+        bound = dict(zip(self.parameters, args, strict=False))
+        for index, value in enumerate(args[len(self.parameters) :]):
+            name = f"{self.extra or 'args'}[{index}]"
+            bound[self.renames.get(name, name)] = value
+        return {**bound, **kwargs, **{k: v for k, v in self.defaults.items() if k not in bound and k not in kwargs}}
+
+
+def target_of(function: Any) -> Any:
+    """The module or callable that the user compiled, given the function that torch's wrapper calls."""
+    while _is_inline_wrapper(function):
+        function = function.__wrapped__
+    owner = getattr(function, "__self__", None)
+    return owner if isinstance(owner, torch.nn.Module) and function.__name__ in _MODULE_CALLS else function
+
+
+def entry_of(function: Any) -> Entry:
+    """Describes the function that torch's wrapper calls."""
+    target = target_of(function)
+    module = target if isinstance(target, torch.nn.Module) else None
+    body = target.forward if module is not None else target
+    first = function if _is_inline_wrapper(function) else body
+    while not hasattr(first, "__code__"):
+        first = getattr(first, "func", None) or type(first).__call__
+    code = first.__code__
+    named, extra, _ = argument_names(code)
+    parameters = named[inspect.ismethod(first) : code.co_argcount]
+    wrapped = _positional_names(body)[len(parameters) :] if extra else []
+    renames = {f"{extra}[{index}]": name for index, name in enumerate(wrapped) if name not in named}
+    if _is_inline_wrapper(function) and module is not None:
+        renames["fn"] = "self"
+    inner = getattr(inspect.unwrap(body), "__code__", None)
+    values = first.__defaults__ or ()
+    defaults = dict(zip(named[code.co_argcount - len(values) :], values, strict=False)) | (first.__kwdefaults__ or {})
+    hooked = module is not None and bool(module._forward_pre_hooks) and not _is_inline_wrapper(function)
+    return Entry(
+        name=f"{type(module).__name__}.forward" if module is not None else _name(body),
+        code=code,
+        variant=None if inner is code else type(module) if module is not None else inner or type(body),
+        renames=renames,
+        parameters=parameters,
+        extra=extra,
+        defaults={
+            name: value for name, value in defaults.items() if type(value) in (int, float, bool, str, type(None))
+        },
+        direct=not hooked and (first is body or first is function),
+    )
+
+
+def _is_inline_wrapper(function: Any) -> bool:
+    """Dynamo will not start in torch's own code, so it puts one shared function round `nn.Linear` and the like."""
+    code = getattr(function, "__code__", None)
+    return (
+        code is not None
+        and stacks.in_torch(code.co_filename) == "_dynamo/external_utils.py"
+        and code.co_name == "inner"
+    )
+
+
+def _positional_names(function: Any) -> list[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+
+
+def _name(function: Any) -> str:
+    function = getattr(function, "func", function)
+    name = getattr(function, "__qualname__", None) if inspect.isroutine(function) else None
+    return str(name or type(function).__name__).rpartition("<locals>.")[2]

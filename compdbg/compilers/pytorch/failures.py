@@ -1,0 +1,134 @@
+"""Reads the facts of a failed compile from its error, whose frames still hold the compiler's state."""
+
+import re
+import sys
+import traceback
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from compdbg.compilers.pytorch import messages, stacks
+from compdbg.compilers.pytorch.blame import Blame, blame_derivative, blame_node
+from compdbg.compilers.pytorch.chains import Chain, chain_of
+from compdbg.compilers.pytorch.compile_log import CompileLog
+from compdbg.compilers.pytorch.expressions import is_symbolic
+from compdbg.compilers.pytorch.guard_failures import explain_guard_failure
+from compdbg.compilers.pytorch.offenders import expressions_at_hand, offending_expressions
+from compdbg.model import Failure, Graph, Node
+from compdbg.shapes import Expr, variables, walk
+
+MAX_TRACEBACK = 60_000
+
+_CAUSES = (
+    ("data_dependent", r"data-dependent|GuardOnDataDependent|[Dd]ata dependent"),
+    ("undecided", r"cannot determine truth value"),
+    ("bad_code", r"C\+\+ compile error|CompilationError"),
+    (
+        "not_concrete",
+        r"should be of numeric type|only concrete integers|[Cc]annot convert (symbols|expression) to"
+        r"|with symbolic sizes|is not a constant|cannot be interpreted as an integer",
+    ),
+)
+
+
+def bare_failure(chain: Chain) -> Failure:
+    """What any error tells, without a look at its frames."""
+    name = type(chain.root).__name__
+    text = messages.essence(str(chain.root))
+    formatted = "".join(traceback.format_exception(chain.errors[0]))
+    return Failure(f"{name}: {text}" if text else name, exception=name, traceback=formatted[-MAX_TRACEBACK:])
+
+
+def compile_failure(error: BaseException, log: CompileLog) -> Failure:
+    chain = chain_of(error).within_compile()
+    sources = log.copier.sources
+    failure = bare_failure(chain)
+    stage = stacks.stage_of(chain.places)
+    if len(chain.frames) < 2 or stage is None and any(vars(each).get("real_stack") for each in chain.errors):
+        # torch strips every frame from the errors that it raises for code that it cannot trace.
+        stage = "trace"
+    backward = stacks.is_backward(chain.places)
+    asked = next((i for i in reversed(range(len(chain.places))) if stacks.is_compilers(chain.places[i])), None)
+    expressions = _expressions(chain, asked)
+    blame = _blame(chain, log, stage, backward)
+    cause = next((name for name, pattern in _CAUSES if re.search(pattern, failure.message)), None)
+    failure = replace(
+        failure,
+        stage=stage,
+        backward=backward,
+        op=blame.op,
+        node=blame.node,
+        source=blame.source,
+        related=blame.related,
+        compiler_source=sources.at(chain.places[asked]) if asked is not None and cause != "bad_code" else None,
+        expressions={name: log.copier.expr(value) for name, value in expressions.items()},
+        cause=cause,
+    )
+    return explain_guard_failure(failure, chain, log) if stage == "guard" else _with_scalar_lines(failure, chain, log)
+
+
+def _expressions(chain: Chain, asked: int | None) -> dict[str, Any]:
+    condition = next((vars(each)["cond"] for each in chain.errors if is_symbolic(vars(each).get("cond"))), None)
+    if condition is not None:
+        return {"condition": condition}
+    if asked is None:
+        return {}
+    place = chain.places[asked]
+    return offending_expressions(chain.frames[asked], place.file, place.line, chain.frames[asked + 1 :])
+
+
+def _blame(chain: Chain, log: CompileLog, stage: str | None, backward: bool) -> Blame:
+    sources = log.copier.sources
+    blame = blame_node(chain.frames, sources)
+    if stage == "trace":
+        stacks_seen = (vars(each).get("real_stack") for each in reversed(chain.errors))
+        return replace(blame, source=next(filter(None, map(sources.users, stacks_seen)), blame.source))
+    if stage == "aot" and backward and (derivative := log.derivative or _warned_derivative(log)):
+        return blame_derivative(*derivative, sources)
+    if blame.source is None and stage is None:
+        return replace(blame, source=sources.at(stacks.users_place(chain.places)))
+    return blame
+
+
+def _warned_derivative(log: CompileLog) -> tuple[str, str] | None:
+    """With nobody watching, the only trace of the derivative that failed is the warning that autograd gave."""
+    lines = {node.source for node in _nodes(log.stages.first_graph)}
+    for key in reversed(getattr(sys.modules["torch.autograd.graph"], "__warningregistry__", {})):
+        match = re.match(r"Error detected in (\w+)\.", key[0]) if isinstance(key, tuple) else None
+        if match and log.copier.sources.in_trace(key[0]) in lines:
+            return match[1], key[0]
+    return None
+
+
+def _with_scalar_lines(failure: Failure, chain: Chain, log: CompileLog) -> Failure:
+    """Adds the lines whose arithmetic made the offending expression. Code generation has often no other to blame."""
+    scalars = [node for node in _nodes(log.stages.first_graph) if node.kind == "op" and node.source and _scalar(node)]
+    makers: list[Node] = []
+    if failure.cause == "bad_code":
+        _, code = messages.compiler_error(str(chain.root)) or ("", "")
+        called = set(re.findall(r"\w\.(\w+)\(", code))
+        makers = [node for node in scalars if _scalar(node)[0] in called]
+    elif failure.stage != "trace":
+        at_hand = [*failure.expressions.values(), *map(log.copier.expr, expressions_at_hand(chain.frames[-12:]))]
+        parts = [part for expr in at_hand[:6] for part in walk(expr) if isinstance(part, tuple) and variables(part)]
+        makers = [node for part in parts for node in scalars if _scalar(node) == part]
+    if makers and failure.stage == "codegen":
+        expressions = failure.expressions or {"value": _scalar(makers[0])}
+        related = filter(None, (failure.source, *failure.related))
+        failure = replace(failure, source=makers[0].source, related=tuple(related), expressions=expressions)
+    elif failure.stage == "codegen":
+        failure = replace(failure, likely=bool(failure.related))
+    used = {name for expr in failure.expressions.values() for name in variables(expr)}
+    made = [*(node.source for node in makers[:1]), *(symbol.source for symbol in log.symbols if symbol.name in used)]
+    lines = dict.fromkeys(line for line in (*failure.related, *made) if line and line != failure.source)
+    return replace(failure, related=tuple(lines)[:4])
+
+
+def _scalar(node: Node) -> tuple[Expr, ...]:
+    """The arithmetic that a node computes; empty for a tensor or a plain size."""
+    expr = node.values[0].expr if len(node.values) == 1 else None
+    return expr if isinstance(expr, tuple) else ()
+
+
+def _nodes(graph: Graph | None) -> Iterator[Node]:
+    return graph.all_nodes() if graph else iter(())

@@ -1,0 +1,96 @@
+"""Wraps torch's functions so that we see them run, and so that a fault of ours never reaches the user's program."""
+
+import functools
+import importlib
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+After = Callable[[Any, BaseException | None], None]
+"""Told the result of a function, or what it raised."""
+Before = Callable[..., After | None]
+"""Given the arguments of a function that is about to run."""
+
+T = TypeVar("T")
+
+
+class Hooks:
+    """A set of patches that are removed together."""
+
+    def __init__(self, note: Callable[[str], None]) -> None:
+        self.active = True
+        self._note = note
+        self._undo: list[Callable[[], object]] = []
+
+    def safely(self, view: str, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T | None:
+        """Calls our own code. If it raises, the recording says which view suffers."""
+        try:
+            return function(*args, **kwargs)
+        except Exception as error:
+            self._note(f"compdbg failed while recording {view}, which may be incomplete: {describe(error)}")
+            return None
+
+    def observe(self, target: str, view: str, before: Before) -> None:
+        """Calls `before` ahead of each run of `module:attribute`, and what it returns afterwards."""
+
+        def make(original: Callable[..., Any]) -> Callable[..., Any]:
+            def observed(*args: Any, **kwargs: Any) -> Any:
+                __tracebackhide__ = True  # noqa: F841 (IPython and pytest leave this frame out)
+                after = self.safely(view, before, *args, **kwargs) if self.active else None
+                if after is None:
+                    return original(*args, **kwargs)
+                try:
+                    result = original(*args, **kwargs)
+                except BaseException as error:
+                    self.safely(view, after, None, error)
+                    raise
+                self.safely(view, after, result, None)
+                return result
+
+            return observed
+
+        self.replace(target, view, make)
+
+    def replace(self, target: str, view: str, make: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
+        """Puts `make(original)` in the place of `module:attribute`. It must check `active`, and never raise."""
+        found = locate(target)
+        if found is None:
+            self._note(f"This version of torch has no {target}, so the recording lacks {view}.")
+            return
+        owner, name = found
+        original, inherited = getattr(owner, name), name not in vars(owner)
+        wrapper = functools.wraps(original)(make(original))
+        setattr(owner, name, wrapper)
+
+        def undo() -> None:
+            # Where someone has since wrapped our wrapper, it has to stay; being inactive, it only passes calls on.
+            if vars(owner).get(name) is not wrapper:
+                return
+            if inherited:
+                delattr(owner, name)
+            else:
+                setattr(owner, name, original)
+
+        self.on_removal(undo)
+
+    def on_removal(self, undo: Callable[[], object]) -> None:
+        self._undo.append(undo)
+
+    def remove(self) -> None:
+        self.active = False
+        while self._undo:
+            self._undo.pop()()
+
+
+def locate(target: str) -> tuple[Any, str] | None:
+    """The module or class that has `module:attribute`, and the attribute's name."""
+    module, _, path = target.partition(":")
+    *parents, name = path.split(".")
+    try:
+        owner = functools.reduce(getattr, parents, importlib.import_module(module))
+    except (ImportError, AttributeError):
+        return None
+    return (owner, name) if hasattr(owner, name) else None
+
+
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {str(error).partition(chr(10))[0][:200]}"

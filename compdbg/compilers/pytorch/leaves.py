@@ -1,0 +1,145 @@
+"""Finds the tensors and plain values in a call's arguments, without running any of the user's code."""
+
+import ast
+import enum
+import types
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import torch
+
+from compdbg.compilers.pytorch.guard_text import MARKS, mark_bit
+from compdbg.compilers.pytorch.naming import plain_syntax
+
+MAX_LEAVES = 512
+MAX_DEPTH = 6
+MAX_TEXT = 80
+
+_PLAIN = {int: "int", float: "float", bool: "bool", str: "str", type(None): "none"}
+_OPAQUE = (torch.nn.Module, torch.optim.Optimizer, type, types.ModuleType, types.FunctionType, enum.Enum)
+
+
+class Layout(NamedTuple):
+    shape: tuple[int, ...]
+    stride: tuple[int, ...]
+
+
+class Tensor(NamedTuple):
+    """What guards can read of a tensor."""
+
+    layout: Layout
+    dtype: Any
+    device: Any
+    requires_grad: bool
+    marks: int
+    base: Layout | None
+
+
+class Leaf(NamedTuple):
+    name: str
+    value: Any
+    """A `Tensor`, or the plain value itself."""
+    kind: str
+    identity: Any
+    """The same for the same tensor, or for the same slot of the same container. It keeps neither alive."""
+    offset: int = 0
+    base_offset: int = 0
+
+
+def find_leaves(roots: Mapping[str, Any]) -> list[Leaf]:
+    found: list[Leaf] = []
+    with torch._C.DisableTorchFunction():
+        for name, value in roots.items():
+            _collect(name, value, None, found, 0)
+    return found
+
+
+def _collect(name: str, value: Any, slot: Any, found: list[Leaf], depth: int) -> None:
+    kind = type(value)
+    if issubclass(kind, torch.Tensor):
+        found += _tensor_leaf(name, value)
+    elif kind in _PLAIN:
+        if kind is not str or len(value) <= MAX_TEXT:
+            found.append(Leaf(name, value, _PLAIN[kind], slot))
+    elif depth < MAX_DEPTH and not issubclass(kind, _OPAQUE):
+        for suffix, item in _members(value):
+            if len(found) >= MAX_LEAVES:
+                break
+            _collect(name + suffix, item, (id(value), suffix), found, depth + 1)
+
+
+def _members(value: Any) -> Iterator[tuple[str, Any]]:
+    kind = type(value)
+    if issubclass(kind, dict):
+        yield from ((f"[{key!r}]", item) for key, item in dict.items(value) if type(key) in (str, int))
+    elif issubclass(kind, tuple | list):
+        items = tuple.__iter__(value) if issubclass(kind, tuple) else list.__iter__(value)
+        fields = getattr(kind, "_fields", None)
+        yield from ((f".{fields[index]}" if fields else f"[{index}]", item) for index, item in enumerate(items))
+    else:
+        yield from ((f".{key}", item) for key, item in attributes(value).items() if type(key) is str)
+
+
+def attributes(value: Any) -> Mapping[str, Any]:
+    """An object's own attributes, read without its `__getattr__` or its properties."""
+    try:
+        own = object.__getattribute__(value, "__dict__")
+    except AttributeError:
+        slots = [(k, v) for k, v in vars(type(value)).items() if isinstance(v, types.MemberDescriptorType)]
+        own = {}
+        for name, slot in slots if "__slots__" in vars(type(value)) else ():
+            try:
+                own[name] = slot.__get__(value)
+            except AttributeError:
+                continue
+    return own if isinstance(own, dict) else {}
+
+
+def _tensor_leaf(name: str, tensor: Any) -> list[Leaf]:
+    """Nothing for a sparse or nested tensor, which has no plain sizes and strides."""
+    if tensor.layout is not torch.strided or tensor.is_nested or tensor._has_symbolic_sizes_strides:
+        return []
+    base = tensor._base
+    if base is not None and (base.layout is not torch.strided or base.is_nested):
+        base = None
+    facts = Tensor(
+        Layout(tuple(tensor.shape), tensor.stride()),
+        tensor.dtype,
+        tensor.device,
+        tensor.requires_grad,
+        marks_of(own) if (own := attributes(tensor)) else 0,
+        None if base is None else Layout(tuple(base.shape), base.stride()),
+    )
+    return [
+        Leaf(name, facts, "tensor", id(tensor), tensor.storage_offset(), 0 if base is None else base.storage_offset())
+    ]
+
+
+def marks_of(own: Mapping[str, Any]) -> int:
+    return sum(mark_bit(kind, dim) for kind in MARKS for dim in own.get(f"_dynamo_{kind}_indices", ()) if dim >= 0)
+
+
+def look_up(source: str, frame_locals: Mapping[str, Any], frame_globals: Mapping[str, Any]) -> Any:
+    """The object that one of Dynamo's sources names. Raises `LookupError` where only running code would tell."""
+
+    def follow(node: ast.expr) -> Any:
+        match node:
+            case ast.Subscript(value=ast.Name(id=scope), slice=ast.Constant(value=str(key))):
+                return (frame_locals if scope == "L" else frame_globals)[key]
+            case ast.Subscript(value=owner, slice=ast.Constant(value=key)):
+                container = follow(owner)
+                for kind in (dict, list, tuple):
+                    if issubclass(type(container), kind):
+                        return kind.__getitem__(container, key)  # type: ignore[index, operator, unused-ignore]
+            case ast.Attribute(value=owner, attr=attribute):
+                holder = follow(owner)
+                own = attributes(holder)
+                if attribute == "__dict__":
+                    return own
+                registries = (own.get(name, {}) for name in ("_modules", "_parameters", "_buffers"))
+                for table in (own, *registries, *map(vars, type(holder).__mro__)):
+                    if attribute in table and not isinstance(table[attribute], property):
+                        return table[attribute]
+        raise LookupError(source)
+
+    return follow(plain_syntax(ast.parse(source, mode="eval").body))

@@ -1,0 +1,128 @@
+"""Ties the inputs of each frame that a call runs to the sizes of the call.
+
+A tensor is tied by identity, to an argument or to an output of an earlier graph, whose symbolic shape carries the
+sizes on. A number is tied by name to what the frame before held at its graph break. Each tie is checked against the
+value that really arrived, and what cannot be tied is only `observed`.
+"""
+
+import weakref
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from compdbg.compilers.pytorch.compile_log import CompileLog, FrameLog
+from compdbg.compilers.pytorch.leaves import Leaf, find_leaves, look_up
+from compdbg.compilers.pytorch.variables import values_of
+from compdbg.shapes import Expr, Scalar, literal, names, substitute, unknown, value_or_none, variables
+
+_UNSIZED = (".dim()", ".dtype", ".device", ".requires_grad", "._marks", "._id", "._is_view")
+
+
+@dataclass(eq=False)
+class Step:
+    """One frame of a call."""
+
+    frame: FrameLog
+    log: CompileLog | None
+    direct: bool = False
+    bindings: dict[str, Expr] = field(default_factory=dict)
+    observed: dict[str, Scalar] = field(default_factory=dict)
+    linked: bool = False
+
+
+class Linker:
+    def __init__(self, leaves: Sequence[Leaf], ambient: Mapping[str, Scalar]) -> None:
+        self._values = values_of(leaves) | dict(ambient)
+        self._arguments = {leaf.identity: leaf.name for leaf in reversed(leaves) if leaf.identity is not None}
+        self._outputs: dict[int, tuple[weakref.ref[Any], dict[str, Expr]]] = {}
+
+    def link(self, step: Step, parent: Step | None, frame_locals: Mapping[str, Any], scope: Mapping[str, Any]) -> None:
+        """`parent` is the compiled frame that called this one, and `scope` holds the frame's globals."""
+        step.linked = True
+        known = self._values
+        if not step.direct:
+            leaves = step.frame.leaves(frame_locals)
+            known = values_of(leaves)
+            for leaf in leaves:
+                self._link_leaf(step, parent, leaf, known)
+            step.bindings["grad_enabled"] = torch.is_grad_enabled() if parent else "grad_enabled"
+        self._read_the_rest(step, known, frame_locals, scope)
+
+    def take_outputs(self, step: Step, results: Sequence[Any]) -> None:
+        for result, layout in zip(results, step.log.outputs if step.log else (), strict=False):
+            if layout and isinstance(result, torch.Tensor):
+                tied = {suffix: self._in_calls_terms(step, expr) for suffix, expr in layout.items()}
+                self._outputs[id(result)] = (weakref.ref(result), tied)
+
+    def _link_leaf(self, step: Step, parent: Step | None, leaf: Leaf, values: Mapping[str, Scalar]) -> None:
+        own = [name for name in values_of([leaf]) if name in values]
+        output = self._outputs.get(leaf.identity) if leaf.kind == "tensor" else None
+        for name in own:
+            suffix, value = name[len(leaf.name) :], values[name]
+            candidates: list[Expr] = []
+            if leaf.identity in self._arguments and suffix != "._id":
+                candidates.append(self._arguments[leaf.identity] + suffix)
+            if output is not None and output[0]() is not None and suffix in output[1]:
+                candidates.append(output[1][suffix])
+            if leaf.kind != "tensor":
+                candidates += self._plain_candidates(step, parent, leaf)
+            if leaf.kind in ("bool", "str", "none") or suffix in _UNSIZED:
+                candidates.append(literal(value))
+            tie = next((each for each in candidates if self._gives(each, value)), None)
+            if tie is None:
+                step.observed[name] = value
+            else:
+                step.bindings[name] = tie
+
+    def _plain_candidates(self, step: Step, parent: Step | None, leaf: Leaf) -> list[Expr]:
+        if parent is None or parent.log is None:
+            return [leaf.name] if parent is None else []
+        exits = parent.log.exits
+        if step.frame.resumes:
+            # A container that the frame passed on untouched is known only as a whole.
+            held = next((name for name in exits.locals if names.is_under(leaf.name, name)), None)
+            if held is None or (held != leaf.name and not isinstance(exits.locals[held], str)):
+                return []
+            expr = exits.locals[held] if held == leaf.name else f"{exits.locals[held]}{leaf.name[len(held) :]}"
+            return [self._in_calls_terms(parent, expr)]
+        given = {self._in_calls_terms(parent, expr) for expr in exits.arguments}
+        fitting = [expr for expr in given if self._gives(expr, leaf.value)]
+        return fitting if len(fitting) == 1 else []
+
+    def _gives(self, expr: Expr, value: Scalar) -> bool:
+        result = value_or_none(expr, self._values)
+        return type(result) is type(value) and result == value
+
+    def _in_calls_terms(self, step: Step, expr: Expr) -> Expr:
+        state = step.log.state if step.log else {}
+
+        def tie(name: str) -> Expr:
+            if name in step.bindings:
+                return step.bindings[name]
+            if step.direct and name in self._values:
+                return name
+            return literal(state[name]) if name in state else unknown(name)
+
+        return substitute(expr, {name: tie(name) for name in variables(expr)})
+
+    def _read_the_rest(
+        self, step: Step, known: Mapping[str, Scalar], frame_locals: Mapping[str, Any], scope: Mapping[str, Any]
+    ) -> None:
+        """Reads what guards need beyond the frame's leaves, such as a module's cache that grows with each call."""
+        served = step.log.state if step.log else {}
+        sources = {name: source for log in step.frame.compiles for name, source in log.reads.items()}
+        for name, source in sources.items():
+            if name in known or f"{name}.dim()" in known:
+                continue
+            try:
+                values = values_of(find_leaves({name: look_up(source, frame_locals, scope)}))
+            except LookupError:
+                continue
+            fixed = step.direct or step.frame.naming.is_state(name)
+            for variable, value in values.items():
+                if not fixed:
+                    step.observed[variable] = value
+                elif variable not in served or served[variable] != value:
+                    step.bindings[variable] = literal(value)

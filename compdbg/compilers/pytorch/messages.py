@@ -1,0 +1,41 @@
+"""Takes torch's error and graph-break messages apart. It needs no torch, so it serves logs too."""
+
+import re
+
+from compdbg.model import GraphBreak, Source
+
+MAX_MESSAGE = 1500
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_TRAILER = re.compile(
+    r"\n\s*(?:from user code:|Set TORCHDYNAMO_VERBOSE|Set TORCH_LOGS|For more information, run|While executing %"
+    r"|Found from :|Original traceback:|User Stack|Caused by:|User stack:|Framework stack:|Developer debug context:"
+    r"|For more details about|You can suppress this|consider using data-dependent|target: |Potential framework code)"
+)
+_COMPILER_ERROR = re.compile(r"^.*?:\d+:\d+: (?:fatal )?error: (.*)(?:\n\s*\d+ \| (.*))?", re.MULTILINE)
+
+
+def essence(message: str) -> str:
+    """A message without the stacks and advice on logging that torch appends."""
+    text = _TRAILER.split(_COLOUR.sub("", message))[0].strip()
+    if error := compiler_error(text):
+        text = f"{text.partition(chr(10))[0]}: {error[0]}" + (f"\n  {error[1]}" if error[1] else "")
+    return text if len(text) <= MAX_MESSAGE else text[:MAX_MESSAGE] + " ..."
+
+
+def compiler_error(output: str) -> tuple[str, str] | None:
+    """The first error in a C++ compiler's output, and the line of code that it quotes."""
+    match = _COMPILER_ERROR.search(output)
+    return (match[1], (match[2] or "").strip()) if match else None
+
+
+def graph_break(message: str, source: Source | None) -> GraphBreak:
+    """Reads Dynamo's form: a title, then lines that start with `Explanation:` and `Hint:`."""
+    head, *fields = re.split(r"\n\s*(Explanation|Hint|Developer debug context|For more details[^:]*):", message.strip())
+    pairs = [(label, " ".join(text.split())) for label, text in zip(fields[::2], fields[1::2], strict=True)]
+    return GraphBreak(
+        reason=head.strip().splitlines()[-1 if fields else 0].strip() if head.strip() else "Graph break",
+        source=source,
+        explanation=next((text for label, text in pairs if label == "Explanation"), None),
+        hints=tuple(text for label, text in pairs if label == "Hint"),
+    )

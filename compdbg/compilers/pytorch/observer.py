@@ -1,0 +1,243 @@
+"""Watches the calls of compiled functions. One observer serves all the recordings that are open."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from types import CodeType, FrameType
+from typing import Any, Protocol
+
+import torch
+from torch._C._dynamo import eval_frame as native
+
+from compdbg.compilers.pytorch import stacks
+from compdbg.compilers.pytorch.compile_log import CompileLog, FrameLog
+from compdbg.compilers.pytorch.entries import Entry, entry_of, target_of
+from compdbg.compilers.pytorch.hooks import Hooks
+from compdbg.compilers.pytorch.leaves import Leaf, attributes, find_leaves
+from compdbg.compilers.pytorch.links import Linker, Step
+from compdbg.compilers.pytorch.live_cache import LiveCache
+from compdbg.shapes import Scalar
+
+MAX_STEPS = 1000
+
+
+@dataclass(eq=False)
+class LiveCall:
+    """A call that is running. Nothing may hold it afterwards, since it holds the user's arguments."""
+
+    wrapper: FrameType | None
+    """The frame of torch's `compile_wrapper`."""
+    context: Any
+    """The `OptimizeContext` that `torch.compile` made, which has its options."""
+    target: Any
+    """The module or function that was compiled."""
+    entry: Entry
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any]
+    leaves: list[Leaf]
+    ambient: dict[str, Scalar]
+    steps: list[Step] = field(default_factory=list)
+    compiles: list[CompileLog] = field(default_factory=list)
+    """Those that were made during the call."""
+    linker: Linker | None = None
+    """Set if the call is new enough to be worth following into its frames."""
+    error: BaseException | None = None
+    handling: BaseException | None = None
+    started: float = 0.0
+    entered: bool = False
+
+    def follow(self) -> None:
+        self.linker = self.linker or Linker(self.leaves, self.ambient)
+
+    def add_step(self, frame: FrameLog, log: CompileLog | None) -> Step:
+        step = Step(frame, log, direct=not self.steps and self.entry.direct and frame.code is self.entry.code)
+        if len(self.steps) < MAX_STEPS:
+            self.steps.append(step)
+        return step
+
+    def parent_of(self, frame: FrameType | None) -> Step | None:
+        """The step whose compiled code is the nearest of a frame's callers."""
+        codes = {id(step.log.code()): step for step in self.steps if step.log and step.log.code}
+        while frame is not None and frame is not self.wrapper:
+            if id(frame.f_code) in codes:
+                return codes[id(frame.f_code)]
+            frame = frame.f_back
+        return self.steps[0] if len(self.steps) > 1 and self.steps[0].log and self.steps[0].log.skipped else None
+
+
+def describe_call(wrapper: FrameType, entries: Callable[[Any], Entry] = entry_of) -> LiveCall:
+    """The call that a frame of torch's `compile_wrapper` is making, or made."""
+    names = wrapper.f_locals
+    function, args, kwargs = names["fn"], names["args"], names["kwargs"]
+    entry, target = entries(function), target_of(function)
+    ambient: dict[str, Scalar] = {"grad_enabled": torch.is_grad_enabled()}
+    if isinstance(target, torch.nn.Module):
+        ambient["training"] = bool(attributes(target).get("training"))
+    leaves = find_leaves(entry.bind(args, kwargs))
+    return LiveCall(wrapper, names.get("self"), target, entry, args, kwargs, leaves, ambient)
+
+
+class Listener(Protocol):
+    def call_started(self, call: LiveCall) -> None: ...
+    def compile_started(self, log: CompileLog, call: LiveCall | None) -> None: ...
+    def compile_finished(self, log: CompileLog) -> None: ...
+    def call_finished(self, call: LiveCall) -> None: ...
+    def note(self, text: str) -> None: ...
+
+
+class _PerThread(threading.local):
+    call: LiveCall | None = None
+    compiling: CompileLog | None = None
+
+
+class Observer:
+    def __init__(self) -> None:
+        self.listeners: list[Listener] = []
+        self.cache = LiveCache()
+        self.hooks = Hooks(self.note)
+        self.thread = _PerThread()
+        self.missing: list[str] = []
+        """Notes from before there was a listener, about hooks that this torch lacks."""
+        self._entries: weakref.WeakKeyDictionary[Any, Entry] = weakref.WeakKeyDictionary()
+
+    def note(self, text: str) -> None:
+        for listener in self.listeners:
+            listener.note(text)
+        if not self.listeners:
+            self.missing.append(text)
+
+    def watch_calls(self) -> None:
+        self.hooks.replace("torch._dynamo.eval_frame:_callback_from_stance", "calls", self._on_start)
+        self.hooks.replace("torch._dynamo.eval_frame:_maybe_set_eval_frame", "calls", self._on_switch)
+        if not hasattr(native, "set_bytecode_debugger_callback"):
+            self.note("This version of torch does not tell which compile serves a call, so the recording lacks that.")
+            return
+        previous = native.get_bytecode_debugger_callback()
+
+        def on_code(code: CodeType) -> None:
+            if self.hooks.active and self.thread.call is not None:
+                self.hooks.safely("calls", self._frame_starts, self.thread.call, code)
+            if previous is not None:
+                previous(code)
+
+        def undo() -> None:
+            if native.get_bytecode_debugger_callback() is on_code:
+                native.set_bytecode_debugger_callback(previous)
+
+        native.set_bytecode_debugger_callback(_never_compiled(on_code))
+        self.hooks.on_removal(undo)
+
+    def _on_start(self, original: Callable[..., Any]) -> Callable[..., Any]:
+        def callback_from_stance(callback: Any) -> Any:
+            if callback and self.thread.call is None and self.thread.compiling is None and self.hooks.active:
+                caller = sys._getframe(1)
+                if caller.f_code.co_name == "compile_wrapper":
+                    self.hooks.safely("calls", self._call_starts, caller)
+            return original(callback)
+
+        return _never_compiled(callback_from_stance)
+
+    def _on_switch(self, original: Callable[..., Any]) -> Callable[..., Any]:
+        """A `compile_wrapper` switches Dynamo on just after a call starts, and back in its last `finally`."""
+
+        def maybe_set_eval_frame(callback: Any) -> Any:
+            call = self.thread.call
+            if call is not None and call.wrapper is sys._getframe(1):
+                if call.entered:
+                    self.thread.call = None
+                    self.hooks.safely("calls", self._call_ends, call, sys.exc_info()[1])
+                call.entered = True
+            return original(callback)
+
+        return _never_compiled(maybe_set_eval_frame)
+
+    def _entry(self, function: Any) -> Entry:
+        try:
+            if function not in self._entries:
+                self._entries[function] = entry_of(function)
+            return self._entries[function]
+        except TypeError:
+            return entry_of(function)
+
+    def _call_starts(self, wrapper: FrameType) -> None:
+        call = describe_call(wrapper, self._entry)
+        call.handling = sys.exc_info()[1]
+        for listener in self.listeners:
+            listener.call_started(call)
+        self.thread.call = call
+        call.started = time.perf_counter()
+
+    def _call_ends(self, call: LiveCall, error: BaseException | None) -> None:
+        if getattr(sys.getprofile(), "__self__", None).__class__ is _Peek:
+            sys.setprofile(None)
+        call.error = None if error is call.handling else error
+        try:
+            if not (call.steps and call.steps[0].frame.code is call.entry.code):
+                self._add_eager_entry(call)
+            for listener in self.listeners:
+                listener.call_finished(call)
+        finally:
+            # The traceback holds the wrapper's frame, which must not lead back to the error.
+            call.error = call.handling = call.wrapper = None
+
+    def _add_eager_entry(self, call: LiveCall) -> None:
+        """Nothing tells of a frame that runs eagerly, but every call runs the first one."""
+        frame = self.cache.known_frame(call.entry)
+        if frame is None and not call.steps:
+            frame = self.cache.frame(call.entry.code, call.entry)
+            self.cache.adopt(frame)
+        if frame is not None and frame.compiles and call.entry.direct:
+            last = frame.compiles[-1]
+            gave_up = last.skipped in ("graph_break", "empty") or (last.failure and last.failure.suppressed)
+            call.steps.insert(0, Step(frame, last if gave_up else None, direct=True, linked=True))
+
+    def _frame_starts(self, call: LiveCall, code: CodeType) -> None:
+        log = self.cache.known(code)
+        if log is None and (log := self.cache.find(code, call.entry)) is None:
+            return
+        if self.thread.compiling is not None:
+            return
+        step = call.add_step(log.frame, log)
+        if call.linker is not None and len(call.steps) < MAX_STEPS and sys.getprofile() is None:
+            sys.setprofile(_Peek(self.hooks, call, call.linker, step, code).event)
+
+
+class _Peek:
+    """A profile function that reads a compiled frame's arguments, and then its graph's outputs, and goes.
+
+    Nothing else gives the locals of a frame that hits the cache. Only a call with new inputs pays for it.
+    """
+
+    def __init__(self, hooks: Hooks, call: LiveCall, linker: Linker, step: Step, code: CodeType) -> None:
+        self._hooks, self._call, self._linker, self._step, self._code = hooks, call, linker, step, code
+
+    def event(self, frame: FrameType, event: str, result: Any) -> None:
+        if frame.f_code is self._code:
+            if event == "return" or (event == "call" and not self._hooks.safely("calls", self._arrived, frame)):
+                sys.setprofile(None)
+        elif frame.f_back is not None and frame.f_back.f_code is self._code and event == "return":
+            in_dynamo = stacks.in_torch(frame.f_code.co_filename) == "_dynamo/eval_frame.py"
+            if in_dynamo and isinstance(result, tuple | list):
+                sys.setprofile(None)
+                self._hooks.safely("calls", self._linker.take_outputs, self._step, result)
+
+    def _arrived(self, frame: FrameType) -> bool:
+        """Links the frame's inputs, and says whether a later frame may need its outputs."""
+        step, log = self._step, self._step.log
+        self._linker.link(step, self._call.parent_of(frame.f_back), frame.f_locals, frame.f_globals)
+        return bool(log and log.outputs and (log.breaks or not step.direct))
+
+
+def _never_compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Dynamo would otherwise compile our own function, when it runs within a compiled call."""
+    skip = native._FrameAction.SKIP
+    native.set_code_exec_strategy(function.__code__, native._FrameExecStrategy(skip, skip))
+    return function
+
+
+_never_compiled(_Peek.event)

@@ -1,0 +1,107 @@
+"""Rebuilds the calls that filled a cache: each compile remembers the sizes that it was made for."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from types import FunctionType, MethodType
+from typing import Any
+
+import torch
+
+from compdbg.compilers.pytorch.call_log import KeptCall
+from compdbg.compilers.pytorch.compile_log import CompileLog
+from compdbg.compilers.pytorch.entries import entry_of, target_of
+from compdbg.compilers.pytorch.leaves import Layout, Leaf, Tensor, attributes
+from compdbg.compilers.pytorch.links import Step
+from compdbg.compilers.pytorch.live_cache import LiveCache, resumed_codes
+from compdbg.compilers.pytorch.observer import LiveCall
+from compdbg.shapes import Scalar, names, value_or_none
+
+_KINDS = {bool: "bool", int: "int", float: "float", str: "str"}
+
+
+def describe_compiled(compiled: Any) -> LiveCall | None:
+    """A call without arguments of whatever `torch.compile` returned or was applied to; None for anything else."""
+    candidates = [compiled]
+    if issubclass(type(compiled), torch.nn.Module):
+        own = attributes(compiled)
+        candidates = [own.get("_forward"), own.get("_compiled_call_impl"), own.get("forward"), type(compiled).forward]
+    for each in candidates:
+        function = each.__func__ if type(each) is MethodType else each
+        if type(function) is FunctionType and function.__code__.co_name == "compile_wrapper":
+            names_in_reach = inspect.getclosurevars(function).nonlocals
+            inner = names_in_reach["fn"]
+            target = target_of(inner)
+            ambient: dict[str, Scalar] = {"training": target.training} if isinstance(target, torch.nn.Module) else {}
+            return LiveCall(None, names_in_reach["self"], target, entry_of(inner), (), {}, [], ambient)
+    return None
+
+
+def rebuild_calls(call: LiveCall, cache: LiveCache) -> list[KeptCall]:
+    """One call for each compile of the first frame, oldest first. What no guard fixed is taken from `call`."""
+    frame = cache.frame(call.entry.code, call.entry)
+    cached = cache.adopt(frame)
+    pending, seen = list(cached), {frame}
+    while pending:
+        for code in resumed_codes(pending.pop()):
+            if (resumed := cache.frame(code)) not in seen:
+                seen.add(resumed)
+                pending += cache.adopt(resumed)
+    return [
+        KeptCall(
+            number=number,
+            function=call.entry.name,
+            entry=call.entry,
+            leaves=_leaves(log, call.leaves),
+            ambient=_ambient(log, call.ambient),
+            steps=[Step(frame, log, direct=True)],
+            outcome="compile",
+            rebuilt=True,
+        )
+        for number, log in enumerate((log for log in frame.compiles if log in cached), 1)
+    ]
+
+
+def _ambient(log: CompileLog, now: Mapping[str, Scalar]) -> dict[str, Scalar]:
+    modes = {value for name, value in log.state.items() if name.endswith(".training")}
+    training = {"training": modes.pop()} if len(modes) == 1 and "training" in now else {}
+    return {**now, **training, "grad_enabled": log.example.get("grad_enabled", True)}
+
+
+def _leaves(log: CompileLog, latest: Sequence[Leaf]) -> list[Leaf]:
+    values = dict(log.example)
+    for read in log.guards:
+        match read.guard.expr:
+            case ("eq", ("bitor", str(marks), _), allowed) if marks.endswith("._marks"):
+                values[marks] = value_or_none(allowed, {})
+    tensors = [name.removesuffix(".dim()") for name in values if name.endswith(".dim()")]
+    found = {name: leaf for name in tensors if (leaf := _tensor(name, values))}
+    for name, value in values.items():
+        if name != "grad_enabled" and not any(names.is_under(name, tensor) for tensor in tensors):
+            found[name] = Leaf(name, value, _KINDS.get(type(value), "none"), None)
+    order = {
+        name: index for index, name in enumerate([*(leaf.name for leaf in latest), *log.frame.naming.arguments][::-1])
+    }
+    leaves = {leaf.name: leaf for leaf in latest} | found
+    return sorted(leaves.values(), key=lambda leaf: -order.get(leaf.name, -1))
+
+
+def _tensor(name: str, values: Mapping[str, Any]) -> Leaf | None:
+    rank = values[f"{name}.dim()"]
+    layout = _layout(name, rank, values)
+    if layout is None:
+        return None
+    base_rank = sum(each.startswith(f"{name}._base.size(") for each in values)
+    facts = Tensor(
+        layout,
+        values.get(f"{name}.dtype"),
+        values.get(f"{name}.device"),
+        values.get(f"{name}.requires_grad", False),
+        values.get(f"{name}._marks", 0),
+        _layout(f"{name}._base", base_rank, values) if base_rank else None,
+    )
+    return Leaf(name, facts, "tensor", name, values.get(f"{name}.storage_offset()", 0))
+
+
+def _layout(name: str, rank: int, values: Mapping[str, Any]) -> Layout | None:
+    shape, stride = (tuple(values.get(spell(name, dim)) for dim in range(rank)) for spell in (names.size, names.stride))
+    return None if None in shape or None in stride else Layout(shape, stride)  # type: ignore[arg-type]

@@ -1,0 +1,222 @@
+"""One recording, from the moment its hooks go in until they are gone."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from compdbg.compilers.pytorch import stacks
+from compdbg.compilers.pytorch.call_log import (
+    MAX_DISTINCT_CALLS,
+    MAX_FAILED_CALLS,
+    CallLog,
+    Function,
+    KeptCall,
+    signature_of,
+)
+from compdbg.compilers.pytorch.chains import chain_of
+from compdbg.compilers.pytorch.compile_hooks import CompileHooks
+from compdbg.compilers.pytorch.compile_log import CompileLog
+from compdbg.compilers.pytorch.hooks import Hooks
+from compdbg.compilers.pytorch.inductor_hooks import InductorHooks
+from compdbg.compilers.pytorch.observer import LiveCall, Observer
+from compdbg.compilers.pytorch.runtime_failures import ran_compiled_code, runtime_failure
+from compdbg.compilers.pytorch.snapshot import Collected, snapshot
+from compdbg.compilers.pytorch.sources import frames_above, place_of
+from compdbg.model import Run
+
+_lock = threading.Lock()
+_observer: Observer | None = None
+
+
+class Watcher:
+    """Something that goes along with a recording. Whatever it raises becomes a note, not the user's error."""
+
+    def started(self, recorder: Recorder) -> None:
+        """`recorder.hooks` takes patches that should last as long as the recording."""
+
+    def call_started(self, number: int, call: LiveCall) -> None:
+        """Before every call runs."""
+
+    def call_kept(self, kept: KeptCall, call: LiveCall) -> None:
+        """Before a call with new inputs runs, or when a call that seemed known begins to compile or turns out new."""
+
+    def compile_started(self, log: CompileLog) -> None: ...
+
+    def compile_finished(self, log: CompileLog) -> None:
+        """Again after a backward graph that was compiled late."""
+
+    def call_finished(self, number: int, kept: KeptCall | None, call: LiveCall) -> None:
+        """`kept` is the call itself or the earlier one that stands for it; None past the cap."""
+
+    def stopped(self) -> None: ...
+
+
+@dataclass
+class _Running:
+    number: int
+    function: Function
+    signature: Hashable
+    kept: KeptCall | None = None
+
+
+class Recorder:
+    def __init__(self, cold: bool = False, watchers: Sequence[Watcher] = ()) -> None:
+        self.calls = CallLog()
+        self.hooks = Hooks(self.note)
+        self.changes = 0
+        """Grows with every event, so that a snapshot can be reused until it does."""
+        self._cold = cold
+        self._watchers = tuple(watchers)
+        self._running: dict[LiveCall, _Running] = {}
+        self._made: dict[CompileLog, int | None] = {}
+        self._notes: dict[str, None] = {}
+        self._latest: KeptCall | None = None
+        self._observer: Observer | None = None
+
+    def start(self) -> None:
+        global _observer  # noqa: PLW0603 (torch has one set of hooks, however many recordings are open)
+        with _lock:
+            if _observer is None:
+                _observer = Observer()
+                compiles = CompileHooks(_observer)
+                for install in (_observer.watch_calls, compiles.install, InductorHooks(_observer, compiles).install):
+                    _observer.hooks.safely("compiles", install)
+            self._observer = _observer
+            self._notes.update(dict.fromkeys(_observer.missing))
+            _observer.listeners = [*_observer.listeners, self]
+        if self._cold:
+            torch._dynamo.reset()
+            patches = contextlib.ExitStack()
+            patches.enter_context(torch._inductor.config.patch(fx_graph_cache=False, fx_graph_remote_cache=False))
+            patches.enter_context(torch._functorch.config.patch(enable_autograd_cache=False))
+            self.hooks.on_removal(patches.close)
+        self._tell("started", self)
+
+    def stop(self) -> Run:
+        """Removes the hooks, and returns what was recorded."""
+        global _observer  # noqa: PLW0603
+        self._tell("stopped")
+        self.hooks.remove()
+        try:
+            return self.snapshot()
+        finally:
+            with _lock:
+                if self._observer is not None:
+                    self._observer.listeners = [each for each in self._observer.listeners if each is not self]
+                    if not self._observer.listeners:
+                        self._observer.hooks.remove()
+                        _observer = None
+            self._observer = None
+            self._running.clear()
+            self._made.clear()
+
+    def snapshot(self) -> Run:
+        """What has been recorded so far, without findings."""
+        run = None
+        if self._observer is not None:
+            collected = Collected("recording", self._observer.cache, self.calls.kept, self._made, self.calls.count)
+            run = self.hooks.safely("the summary", snapshot, collected)
+        notes = list(self._notes)
+        if self.calls.dropped:
+            notes.append(
+                f"{self.calls.dropped} calls were counted but not kept: they compiled nothing, "
+                f"and their function already had {MAX_DISTINCT_CALLS} distinct calls."
+            )
+        return (run or Run("recording")).with_notes(notes)
+
+    def note(self, text: str) -> None:
+        self._notes[text] = None
+
+    def error_escaped(self, error: BaseException) -> None:
+        """An error left the recorded code. One from a compiled backward graph was raised outside any call."""
+        self.hooks.safely("the error", self._backward_failed, error)
+
+    def _backward_failed(self, error: BaseException) -> None:
+        chain, kept = chain_of(error), self._latest
+        outside = all(place.function != "compile_wrapper" for place in chain.places)
+        if kept is None or self._observer is None or not outside or not ran_compiled_code(chain):
+            return
+        logs = [step.log for step in kept.steps if step.log]
+        if isinstance(error, Exception) and not any(log.failure for log in self._made):
+            kept.failure = runtime_failure(chain, logs, self._observer.cache.sources)
+        kept.outcome = "error"
+        self.changes += 1
+
+    def call_started(self, call: LiveCall) -> None:
+        running = _Running(self.calls.next_number(), self.calls.function_of(call), signature_of(call))
+        self._running[call] = running
+        self._tell("call_started", running.number, call)
+        if running.signature not in running.function.seen and len(running.function.seen) < MAX_DISTINCT_CALLS:
+            self._keep(running, call)
+
+    def compile_started(self, log: CompileLog, call: LiveCall | None) -> None:
+        running = self._running.get(call) if call else None
+        self._made[log] = running.number if running else None
+        if running and call:
+            call.compiles += [log] * (log not in call.compiles)
+            self._keep(running, call)
+        self.changes += 1
+        self._tell("compile_started", log)
+
+    def compile_finished(self, log: CompileLog) -> None:
+        self.changes += 1
+        self._tell("compile_finished", log)
+
+    def call_finished(self, call: LiveCall) -> None:
+        running = self._running.pop(call, None)
+        if running is None:
+            return
+        self.changes += 1
+        function = running.function
+        path = (tuple([step.log for step in call.steps]), type(call.error))
+        same = function.seen.get(running.signature, {})
+        kept = running.kept
+        if kept is None and path in same:
+            kept = same[path]
+            kept.count, kept.last = kept.count + 1, running.number
+        elif kept or (same and len(same) < MAX_DISTINCT_CALLS) or (call.error and function.failed < MAX_FAILED_CALLS):
+            kept = self._keep(running, call)
+            function.seen.setdefault(running.signature, {})[path] = kept
+            function.failed += call.error is not None
+            self._conclude(kept, call)
+        else:
+            self.calls.dropped += 1
+        self._latest = kept or self._latest
+        self._tell("call_finished", running.number, kept, call)
+
+    def _keep(self, running: _Running, call: LiveCall) -> KeptCall:
+        if running.kept is None and self._observer is not None:
+            call.follow()
+            caller = stacks.users_place([place_of(frame) for frame in frames_above(call.wrapper)])
+            source = self._observer.cache.sources.at(caller)
+            name = running.function.name
+            running.kept = KeptCall(running.number, name, call.entry, call.leaves, call.ambient, call.steps, source)
+            self.calls.kept.append(running.kept)
+            self.changes += 1
+            self._tell("call_kept", running.kept, call)
+        assert running.kept is not None
+        return running.kept
+
+    def _conclude(self, kept: KeptCall, call: LiveCall) -> None:
+        kept.seconds = round(time.perf_counter() - call.started, 6)
+        logs = [step.log for step in call.steps if step.log]
+        for frame in {step.frame for step in call.steps} if self._observer else ():
+            frame.alive = self._observer.cache.adopt(frame) if self._observer else []
+        if call.error is None:
+            served = any(log.code for log in logs)
+            kept.outcome = "compile" if any(log.code for log in call.compiles) else "reuse" if served else "eager"
+        elif isinstance(call.error, Exception):
+            kept.outcome = "error"
+            raised = any(log.failure and not log.failure.suppressed for log in call.compiles)
+            if not raised and self._observer is not None:
+                kept.failure = runtime_failure(chain_of(call.error), logs, self._observer.cache.sources)
+
+    def _tell(self, event: str, *details: object) -> None:
+        for watcher in self._watchers:
+            self.hooks.safely(type(watcher).__name__, getattr(watcher, event), *details)

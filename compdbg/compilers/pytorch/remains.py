@@ -1,0 +1,86 @@
+"""Reads a compile that failed with nobody watching, from what its error still holds."""
+
+import json
+from typing import Any
+
+from torch._dynamo import convert_frame
+
+from compdbg.compilers.pytorch.chains import Chain
+from compdbg.compilers.pytorch.compile_log import CompileLog, backend_name
+from compdbg.compilers.pytorch.failures import compile_failure
+from compdbg.compilers.pytorch.guard_origins import past_decisions
+from compdbg.compilers.pytorch.live_cache import LiveCache
+from compdbg.compilers.pytorch.lowerings import buffers_by_node, describe_lowering
+from compdbg.compilers.pytorch.observer import LiveCall
+from compdbg.compilers.pytorch.stage_log import Lowered
+from compdbg.compilers.pytorch.variables import values_of
+from compdbg.model import Lowering
+
+
+def failed_compile(error: BaseException, chain: Chain, call: LiveCall, cache: LiveCache) -> CompileLog | None:
+    """Adds the compile to the call's steps. None if the error came from running code, not from compiling it."""
+    compiling = chain.frame("_dynamo/convert_frame.py", "_compile")
+    given = compiling.f_locals if compiling else {}
+    output = _output_graph(chain)
+    code = given.get("code") or getattr(getattr(output, "root_tx", None), "f_code", None)
+    if code is None:
+        return None
+    frame = cache.frame(code, call.entry)
+    rivals = cache.adopt(frame)
+    log = cache.new_compile(frame, given.get("compile_id") or vars(error).get("compile_id") or "?", watched=False)
+    log.rivals = rivals
+    log.dynamic = bool(call.context._dynamic) if hasattr(call.context, "_dynamic") else None
+    if type(chain.errors[0]).__name__ == "FailOnRecompileLimitHit":
+        log.skipped, frame.strict = "recompile_limit", True
+    step = call.add_step(frame, log)
+    leaves = frame.leaves(given["locals"]) if given else call.leaves if code is call.entry.code else []
+    log.example = values_of(leaves) | {"grad_enabled": _grad_was_enabled()}
+    if given:
+        call.follow()
+        assert call.linker is not None
+        call.linker.link(step, call.steps[-2] if len(call.steps) > 1 else None, given["locals"], given["globals"])
+    if output is not None:
+        log.backend = backend_name(output.compiler_fn)
+        _take_graphs(log, output, chain)
+    log.take_symbols()
+    log.take_failure(compile_failure(error, log))
+    log.copier.release()
+    return log
+
+
+def _output_graph(chain: Chain) -> Any:
+    traces = [vars(each).get("_torch_dynamo_tracer_output") for each in chain.errors]
+    if inner := chain.frame("_dynamo/convert_frame.py", "_compile_inner"):
+        traces.append(inner.f_locals.get("tracer_output"))
+    return next((trace.output_graph_for_cleanup for trace in traces if trace is not None), None)
+
+
+def _grad_was_enabled() -> bool:
+    state = convert_frame.initial_global_state
+    return bool(json.loads(state.__getstate__())["grad_mode"]) if state is not None else True
+
+
+def _take_graphs(log: CompileLog, output: Any, chain: Chain) -> None:
+    log.copier.restart(output.shape_env)
+    for code in output.tracing_context.traced_code:
+        log.add_file(code.co_filename)
+    backend = chain.frame("_dynamo/output_graph.py", "_call_user_compiler")
+    if backend is not None:
+        log.take_graph(backend.f_locals["gm"].graph, backend.f_locals["gm"])
+    else:
+        log.take_graph(output.root_tracer.graph)
+    log.decisions = past_decisions(log.copier, log.files)
+    lowering = chain.frame("_inductor/graph.py", "run") or chain.frame("_inductor/graph.py", "compile_to_module")
+    if lowering is None:
+        return
+    graph = lowering.f_locals["self"]
+    copy = log.copier.graph(graph.graph, graph.module)
+    lowered = Lowered(
+        log.stages.add("lowering", "Post-grad graph", copy, backward=graph.is_backward), graph.is_backward
+    )
+    lowered.lowerings = {
+        node.name: made for node, result in graph.env.items() if (made := describe_lowering(result, ()))
+    }
+    if failing := chain.frame("_inductor/graph.py", "run_node"):
+        lowered.lowerings[failing.f_locals["n"].name] = Lowering("failed")
+    log.stages.annotate(lowered, buffers_by_node(graph))

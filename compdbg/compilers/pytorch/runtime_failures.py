@@ -1,0 +1,87 @@
+"""Reads the facts of an error that was raised while compiled code ran."""
+
+import linecache
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from compdbg.compilers.pytorch import stacks
+from compdbg.compilers.pytorch.chains import Chain
+from compdbg.compilers.pytorch.compile_log import CompileLog
+from compdbg.compilers.pytorch.failures import bare_failure
+from compdbg.compilers.pytorch.sources import Sources
+from compdbg.compilers.pytorch.stacks import Place
+from compdbg.model import Failure, Node, Stage
+
+
+def ran_compiled_code(chain: Chain) -> bool:
+    return any(stacks.is_generated(place.file) or place.function == "_backward_impl" for place in chain.places)
+
+
+def runtime_failure(chain: Chain, logs: Sequence[CompileLog], sources: Sources) -> Failure:
+    """`logs` are the compiles that the call ran, in order."""
+    entered = [
+        i for i, place in enumerate(chain.places) if place.function in ("compile_wrapper", "_engine_run_backward")
+    ]
+    places = chain.places[entered[0] :] if entered else chain.places
+    backward = any(place.function == "_backward_impl" for place in places)
+    failure = replace(bare_failure(chain), stage="runtime", backward=backward)
+    generated = [
+        i for i, place in enumerate(places) if stacks.is_generated(place.file) or "<eval_with_key>" in place.file
+    ]
+    if not generated:
+        return replace(failure, source=sources.at(stacks.users_place(places)))
+    place = places[generated[-1]]
+    failure = replace(failure, compiler_source=sources.at(place))
+    for log in reversed(logs):
+        stages = [stage for stage in log.stages.stages if stage.backward == backward and not stage.is_pass]
+        if nodes := _nodes_at(place, stages) or _nodes_named_in_comment(place, log):
+            return blame_among(failure, nodes, next(stage for stage in reversed(stages) if stage.graph))
+    return failure
+
+
+def blame_among(failure: Failure, nodes: Sequence[Node], stage: Stage) -> Failure:
+    """Of the nodes in one kernel, the likeliest is the first that computes with a symbolic number."""
+    numbers = {
+        n.name: n for n in (stage.graph.nodes if stage.graph else ()) if n.values and n.values[0].expr is not None
+    }
+    suspects = [node for node in nodes if numbers.keys() & set(node.inputs)] or nodes[-1:]
+    node = suspects[0]
+    used = [numbers[name] for name in node.inputs if name in numbers] if len(nodes) > 1 else []
+    lines = dict.fromkeys(each.source for each in (*used, *nodes) if each.source and each.source != node.source)
+    return replace(
+        failure,
+        source=node.source,
+        op=node.op if len(nodes) == 1 else None,
+        node=node.name,
+        likely=len({each.source for each in nodes}) > 1,
+        related=tuple(lines)[:4],
+        expressions={"value": used[0].values[0].expr or 0} if used else {},
+    )
+
+
+def _nodes_at(place: Place, stages: Sequence[Stage]) -> list[Node]:
+    """The nodes behind a line of generated code, which names a kernel, a buffer or, in FX's code, the node."""
+    graph = next((stage.graph for stage in reversed(stages) if stage.graph), None)
+    text = linecache.getline(place.file, place.line)
+    words = re.findall(r"\w+", text)
+    nodes = [node for node in (graph.nodes if graph else ()) if node.kind == "op"]
+    if not stacks.is_generated(place.file):
+        return [node for node in nodes if [node.name] == words[:1]]
+    kernels = [kernel for stage in stages if stage.listing for kernel in stage.listing.kernels]
+    called = [kernel for kernel in kernels if kernel.name in words and kernel.kind in ("cpp", "triton")]
+    written = re.search(r"out=(buf\d+)", text) or re.search(r"\b(buf\d+)\b", text)
+    names = {name for k in called or [k for k in kernels if written and written[1] in k.buffers] for name in k.nodes}
+    found = [node for node in nodes if node.name in names]
+    return found or [node for node in nodes if written and node.lowering and written[1] in node.lowering.buffers]
+
+
+def _nodes_named_in_comment(place: Place, log: CompileLog) -> list[Node]:
+    """Where Inductor was not watched, its comment above a library call still names the nodes of Dynamo's graph."""
+    graph = log.stages.first_graph
+    buffer = re.search(r"\bbuf\d+\b", linecache.getline(place.file, place.line))
+    for number in range(place.line, max(place.line - 4, 0), -1):
+        comment = re.search(r"Source Nodes: \[(.*?)\]", linecache.getline(place.file, number - 1))
+        if comment and graph and buffer and buffer[0] in linecache.getline(place.file, number):
+            return [node for node in graph.nodes if node.name in comment[1].split(", ")]
+    return []

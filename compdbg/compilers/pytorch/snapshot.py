@@ -1,0 +1,176 @@
+"""Freezes the logs of calls and compiles into a run."""
+
+import platform
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib import metadata
+
+import torch
+
+from compdbg.compilers.pytorch.call_log import KeptCall
+from compdbg.compilers.pytorch.compile_log import CompileLog, FrameLog
+from compdbg.compilers.pytorch.live_cache import LiveCache, on_miss
+from compdbg.compilers.pytorch.options import changed_options
+from compdbg.compilers.pytorch.variables import follows_of, input_of, values_of
+from compdbg.model import Cache, Call, Compile, Run, Visit
+
+_SIZE_READERS = frozenset({"size", "shape", "len", "numel", "stride", "split", "chunk", "unbind", "is_contiguous"})
+
+
+@dataclass(frozen=True)
+class Collected:
+    origin: str
+    cache: LiveCache
+    calls: Sequence[KeptCall]
+    made: Mapping[CompileLog, int | None]
+    """The compiles that belong to the recording even if no call ran them, with the calls that made them."""
+    call_count: int
+
+
+def snapshot(collected: Collected) -> Run:
+    calls = sorted(collected.calls, key=lambda call: call.number)
+    made = dict(collected.made)
+    frames = list(dict.fromkeys([*(step.frame for call in calls for step in call.steps), *(log.frame for log in made)]))
+    cached = {frame: collected.cache.serving(frame) for frame in frames}
+    ran = [step.log for call in calls for step in call.steps if step.log]
+    needed = {*made, *ran, *(log for logs in cached.values() for log in logs), *(r for log in made for r in log.rivals)}
+    logs = [*(log for frame in frames for log in frame.compiles if log in needed and log not in made), *made]
+    ids = _unique_ids(logs)
+    frame_ids = {frame: str(number) for number, frame in enumerate(frames)}
+    compiles = tuple(_compile(log, ids, frame_ids, made.get(log)) for log in logs)
+    return Run(
+        origin=collected.origin,
+        calls=tuple(_call(call, ids, frame_ids) for call in calls),
+        call_count=collected.call_count,
+        compiles=compiles,
+        caches=tuple(Cache(frame_ids[f], tuple(ids[log] for log in cached[f]), *on_miss(f)) for f in frames),
+        notes=tuple(_notes(logs, ids, made)),
+        versions={
+            "compdbg": metadata.version("compdbg"),
+            "torch": str(torch.__version__),
+            "python": platform.python_version(),
+        },
+        options=changed_options(),
+        files=_files_shown(collected.cache, compiles, calls),
+    )
+
+
+def _unique_ids(logs: Sequence[CompileLog]) -> dict[CompileLog, str]:
+    """torch's ids, which start again after `torch._dynamo.reset()`."""
+    seen: Counter[str] = Counter()
+    ids = {}
+    for log in logs:
+        seen[log.torch_id] += 1
+        ids[log] = log.torch_id if seen[log.torch_id] == 1 else f"{log.torch_id}#{seen[log.torch_id]}"
+    return ids
+
+
+def _compile(
+    log: CompileLog, ids: Mapping[CompileLog, str], frames: Mapping[FrameLog, str], call: int | None
+) -> Compile:
+    siblings = [other for other in log.frame.compiles if other is not log and other in ids]
+    conflicts = {ids[other]: found for other in siblings if (found := _conflicts(log, other))}
+    return Compile(
+        id=ids[log],
+        function=log.frame.function,
+        frame=frames[log.frame],
+        outcome=log.outcome,
+        seconds=log.stages.seconds,
+        cache=log.cache,
+        call=call,
+        source=log.frame.source,
+        backend=log.backend,
+        stages=log.stages.timed(),
+        symbols=log.symbols,
+        guards=tuple(read.guard for read in log.guards),
+        guards_known=log.guards_known,
+        example=dict(log.example),
+        state=dict(log.state),
+        conflicts=conflicts,
+        rivals=tuple(ids[rival] for rival in log.rivals if rival in ids),
+        reasons=log.reasons,
+        breaks=tuple(log.breaks),
+        skipped=log.skipped,
+        reads_sizes=bool(log.skipped and _SIZE_READERS.intersection(log.frame.code.co_names)),
+        failure=log.failure,
+    )
+
+
+def _conflicts(log: CompileLog, other: CompileLog) -> tuple[int, ...]:
+    answers = {question: answer for read in other.guards for question, answer in read.claims}
+    return tuple(
+        index
+        for index, read in enumerate(log.guards)
+        if any(
+            answers.get(question, answer) != answer
+            for question, answer in read.claims
+            if read.guard.expr is None or not question.startswith("value ")
+        )
+    )
+
+
+def _call(call: KeptCall, ids: Mapping[CompileLog, str], frames: Mapping[FrameLog, str]) -> Call:
+    aliases = {new: old for old, new in call.entry.renames.items()}
+    visits = tuple(
+        Visit(
+            frames[step.frame],
+            ids[step.log] if step.log else None,
+            dict(step.bindings),
+            dict(step.observed),
+            step.direct,
+        )
+        for step in call.steps
+    )
+    return Call(
+        number=call.number,
+        function=call.function,
+        inputs=tuple(input_of(leaf, aliases.get(leaf.name)) for leaf in call.leaves),
+        values=values_of(call.leaves) | call.ambient,
+        follows=follows_of(call.leaves),
+        outcome=call.outcome,
+        compile=visits[0].compile if visits else None,
+        visits=visits,
+        count=call.count,
+        last=call.last,
+        seconds=call.seconds,
+        source=call.source,
+        rebuilt=call.rebuilt,
+        failure=call.failure,
+    )
+
+
+def _notes(
+    logs: Sequence[CompileLog], ids: Mapping[CompileLog, str], made: Mapping[CompileLog, int | None]
+) -> list[str]:
+    def listed(chosen: Sequence[CompileLog]) -> str:
+        return ", ".join(ids[log] for log in chosen[:8]) + (" and others" if len(chosen) > 8 else "")
+
+    notes = []
+    if earlier := [log for log in logs if not log.watched]:
+        notes.append(
+            f"Made with no recording on, so without times and most later stages: compile {listed(earlier)}. "
+            "A cold recording compiles again and shows them."
+        )
+    if hits := [log for log in made if log.cache == "hit"]:
+        notes.append(
+            f"A disk cache served compile {listed(hits)}, which hides Inductor's graphs and where its guards came from. "
+            "A cold recording shows them."
+        )
+    for log in made:
+        if log.dormant and log.failure is None:
+            notes.append(
+                f"The backward graph of compile {ids[log]} did not compile, but has not been needed: {log.dormant}"
+            )
+    return notes
+
+
+def _files_shown(cache: LiveCache, compiles: Sequence[Compile], calls: Sequence[KeptCall]) -> dict[str, str]:
+    """Recordings that are open together share their sources, and each keeps only the files that it points into."""
+    sources = [call.source for call in calls] + [call.failure.source for call in calls if call.failure]
+    for compile in compiles:
+        sources += [compile.source, *(each.source for each in (*compile.guards, *compile.breaks))]
+        sources += [node.source for stage in compile.stages[:1] if stage.graph for node in stage.graph.all_nodes()]
+        sources += [compile.failure.source, compile.failure.compiler_source] if compile.failure else []
+    shown = {source.file for source in sources if source}
+    return {file: text for file, text in cache.sources.files.items() if file in shown}

@@ -1,0 +1,101 @@
+"""Collects the graphs, the code and the times of a compile's stages."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass, field, replace
+
+from compdbg.model import Graph, Kernel, Listing, Lowering, Stage
+
+Phase = tuple[str, bool]
+"""A stage's name, and whether it goes backward."""
+
+_TITLES = {"trace": "Tracing", "aot": "AOTAutograd", "backend": "Backend", "guard": "Guards"}
+
+
+@dataclass
+class Lowered:
+    """One graph on its way through Inductor."""
+
+    position: int
+    backward: bool
+    lowerings: dict[str, Lowering] = field(default_factory=dict)
+    kernels: list[Kernel] = field(default_factory=list)
+
+
+class StageLog:
+    def __init__(self) -> None:
+        self.stages: list[Stage] = []
+        self._seconds: Counter[Phase] = Counter()
+        self._running: list[Phase] = []
+        self._since = 0.0
+
+    @property
+    def phase(self) -> Phase | None:
+        return self._running[-1] if self._running else None
+
+    @property
+    def backward(self) -> bool:
+        return any(backward for _, backward in self._running)
+
+    @property
+    def seconds(self) -> float | None:
+        return round(sum(self._seconds.values()), 4) if self._seconds else None
+
+    def enter(self, name: str, backward: bool = False) -> None:
+        self._charge()
+        self._running.append((name, backward or self.backward))
+
+    def leave(self) -> None:
+        self._charge()
+        self._running.pop()
+
+    def _charge(self) -> None:
+        now = time.perf_counter()
+        if self._running:
+            self._seconds[self._running[-1]] += now - self._since  # type: ignore[assignment]
+        self._since = now
+
+    def add(
+        self,
+        name: str,
+        title: str,
+        graph: Graph | None = None,
+        listing: Listing | None = None,
+        *,
+        backward: bool = False,
+        is_pass: bool = False,
+    ) -> int:
+        self.stages.append(Stage(name, title, backward, is_pass, None, graph, listing))
+        return len(self.stages) - 1
+
+    def annotate(self, lowered: Lowered, buffers: dict[str, tuple[str, ...]]) -> None:
+        """Writes each node's lowering into the graph that was lowered."""
+        stage = self.stages[lowered.position]
+        if stage.graph is not None:
+            nodes = tuple(
+                replace(node, lowering=replace(lowering, buffers=buffers.get(node.name, ())))
+                if (lowering := lowered.lowerings.get(node.name))
+                else node
+                for node in stage.graph.nodes
+            )
+            self.stages[lowered.position] = replace(stage, graph=replace(stage.graph, nodes=nodes))
+
+    @property
+    def first_graph(self) -> Graph | None:
+        return next((stage.graph for stage in self.stages if stage.graph is not None), None)
+
+    def timed(self) -> tuple[Stage, ...]:
+        """The stages, with each phase's time on the first one that it produced."""
+        seconds = dict(self._seconds)
+        if any(name in ("aot", "lowering", "codegen") for name, _ in [*seconds, *((s.name, 0) for s in self.stages)]):
+            seconds["aot", False] = seconds.pop(("backend", False), 0) + seconds.get(("aot", False), 0)
+        stages = []
+        for stage in self.stages:
+            spent = None if stage.is_pass else seconds.pop((stage.name, stage.backward), None)
+            stages.append(stage if spent is None else replace(stage, seconds=round(spent, 4)))
+        rest = [
+            Stage(name, _TITLES.get(name, name.capitalize()), backward, seconds=round(spent, 4))
+            for (name, backward), spent in seconds.items()
+            if spent
+        ]
+        return (*stages, *rest)

@@ -1,0 +1,165 @@
+"""Findings for errors, crashes and wrong results."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from compdbg.diagnose import parts
+from compdbg.diagnose.symbolic import is_size, newly_symbolic, symbols_behind, why_symbolic
+from compdbg.diagnose.wording import function_title, heading, listed, sentences
+from compdbg.model import Call, Compile, Failure, Finding, Run
+from compdbg.shapes import Scalar, show, variables
+from compdbg.whatif.predict import frame_values
+from compdbg.whatif.sizes import point_at, size_names
+
+_MAX_SIZES = 12
+_WHO = {"trace": "Dynamo", "aot": "AOTAutograd", "lowering": "Inductor", "codegen": "Inductor's code generator"}
+
+
+def failures(run: Run) -> Iterator[Finding]:
+    """One finding for all the failures that have the same place and cause."""
+    found: dict[object, Finding] = {}
+    for finding in sorted(_each(run), key=lambda finding: finding.call or 0):
+        key = (finding.kind, finding.stage, finding.op, finding.source, finding.exception, finding.compiler_source)
+        first = found.setdefault(key, finding)
+        found[key] = replace(first, compiles=tuple(dict.fromkeys((*first.compiles, *finding.compiles))))
+    yield from found.values()
+
+
+def _each(run: Run) -> Iterator[Finding]:
+    for compile in run.compiles:
+        if compile.failure and compile.skipped != "recompile_limit":
+            yield _finding(run, compile.failure, compile, None, compile.state | compile.example)
+    for call in run.calls:
+        if call.failure:
+            visit = next((visit for visit in reversed(call.visits) if visit.compile in run.compile_by_id), None)
+            values = frame_values(run, call, visit, point_at(call, {})) if visit else call.values
+            yield _finding(run, call.failure, run.compile_by_id[visit.compile or ""] if visit else None, call, values)
+    for failure in run.failures:
+        yield _finding(run, failure, None, None, {})
+
+
+def _finding(
+    run: Run, failure: Failure, compile: Compile | None, call: Call | None, values: Mapping[str, Scalar]
+) -> Finding:
+    guards = compile.guards if compile else ()
+    expressions = tuple(parts.expression(name, expr, values, guards) for name, expr in failure.expressions.items())
+    sizes = _sizes(run, failure, compile, call)
+    quoted = [f"{name} = {show(expr)}" for name, expr in failure.expressions.items()]
+    function = function_title(compile) if compile else call.function if call else None
+    return Finding(
+        kind=failure.kind,
+        message="\n".join([failure.message, *quoted]),
+        title=heading(failure.kind.replace("_", " "), failure.stage, failure.op, function, failure.backward),
+        explanation=sentences(
+            _what_happened(failure, compile),
+            why_symbolic(run, compile, sizes) if compile else None,
+            "Several lines may be to blame; this one is the likeliest." if failure.likely else None,
+            "Errors are suppressed, so the function ran eagerly." if failure.suppressed else None,
+        ),
+        stage=failure.stage,
+        function=compile.function if compile else function,
+        compile=compile.id if compile else None,
+        call=call.number if call else compile.call if compile else None,
+        backward=failure.backward,
+        op=failure.op,
+        node=failure.node,
+        source=failure.source,
+        related=failure.related,
+        compiler_source=failure.compiler_source,
+        exception=failure.exception,
+        sizes={name: values.get(name) for name in sizes},
+        values={each.parts[0].name: each.parts[0].value for each in expressions},
+        expressions=expressions,
+        compiles=(compile.id,) if compile else (),
+        guards=tuple(i for i, guard in enumerate(guards) if guard.expr in failure.expressions.values()),
+        hints=_hints(failure, compile, sizes),
+        traceback=failure.traceback,
+    )
+
+
+def _sizes(run: Run, failure: Failure, compile: Compile | None, call: Call | None) -> list[str]:
+    """The sizes in the offending expression; failing that, the ones that are most likely to matter."""
+    used = [name for expr in failure.expressions.values() for name in variables(expr)]
+    if not used and compile is not None:
+        symbolic = [symbol.sources[0] if symbol.sources else symbol.name for symbol in compile.symbols]
+        at_node = [name for name in _sizes_at_node(failure, compile) if name in symbolic]
+        from_data = [name for name in at_node if name not in compile.example and name not in compile.state]
+        own = [name for name in symbolic if name in compile.example]
+        used = from_data or newly_symbolic(run, compile) or at_node or own
+        used = [name for name in used if is_size(name)]
+    if not used and call is not None and failure.compiler_source is not None:
+        used = size_names(call)
+    return sorted(set(used))[:_MAX_SIZES]
+
+
+def _sizes_at_node(failure: Failure, compile: Compile) -> list[str]:
+    for stage in reversed(compile.stages):
+        nodes = (
+            {node.name: node for node in stage.graph.nodes}
+            if stage.graph and stage.backward == failure.backward
+            else {}
+        )
+        if failure.node in nodes:
+            around = [nodes[failure.node], *(nodes[name] for name in nodes[failure.node].inputs if name in nodes)]
+            exprs = [
+                expr for node in around for value in node.values for expr in (*(value.shape or ()), value.expr or 0)
+            ]
+            return [name for expr in exprs for name in variables(expr)]
+    return []
+
+
+def _what_happened(failure: Failure, compile: Compile | None) -> str | None:
+    who = _WHO.get(failure.stage or "", "The compiler")
+    place = failure.compiler_source
+    where = f" ({place})" if place else ""
+    names = listed(failure.expressions)
+    guard = f"`{show(failure.expressions['guard'])}`" if "guard" in failure.expressions else None
+    match failure.cause:
+        case "undecided":
+            question = _question(place.text or "") if place else None
+            asked = f"`{question}`" if question else "a condition"
+            return f"{who} needs a yes or no for {asked}{where}, but {names or 'it'} depends on symbolic sizes."
+        case "not_concrete":
+            return f"{who} needs a plain integer{where}, but {names + ' is' if names else 'it was given a size that is'} symbolic."
+        case "data_dependent":
+            return f"{who} needs to know, while compiling, something that only the values in a tensor can tell."
+        case "constraint" if guard:
+            return f"A size that must stay dynamic was narrowed by the guard {guard}{where}."
+        case "constraint":
+            return "A size that must stay dynamic was narrowed by a guard."
+        case "guard_raised" if guard:
+            return "A guard that this line added raises an error when it is checked, even on the call that made it."
+        case "guard_false" if guard:
+            return f"The guard {guard} is false on the very call that made it."
+        case "bad_code":
+            return "Inductor generated code that does not compile."
+    if failure.kind != "error":
+        return None
+    if failure.stage == "runtime":
+        generated = place is not None and compile is not None
+        return (
+            f"The guards of compile {compile.id} passed, and then its code raised." if generated and compile else None
+        )
+    what = "the backward graph" if failure.backward else "this line" if failure.source else "the function"
+    verb = {"trace": "tracing", "aot": "tracing", "lowering": "lowering", "guard": "building the guards of"}
+    return f"{who} raised an error{where} while {verb.get(failure.stage or '', 'compiling')} {what}."
+
+
+def _question(line: str) -> str | None:
+    keyword, _, rest = line.partition(" ")
+    return (
+        rest.removesuffix(":") if keyword in ("if", "elif", "while", "assert") and rest not in ("(", "not (") else None
+    )
+
+
+def _hints(failure: Failure, compile: Compile | None, sizes: list[str]) -> tuple[str, ...]:
+    behind = symbols_behind(compile, sizes) if compile else []
+    if failure.cause == "constraint":
+        return (
+            "Use `torch._dynamo.maybe_mark_dynamic`, which recompiles instead of failing, or mark every size that must equal it.",
+        )
+    if failure.cause == "data_dependent" or any(symbol.reason == "data" for symbol in behind):
+        return ("State what you know about the value with `torch._check`, or allow a graph break here.",)
+    if behind:
+        return (f"Keep {listed(sizes)} static; a probe in static mode tells whether that is enough.",)
+    return ()

@@ -1,0 +1,179 @@
+"""Findings for recompiles, one for each cause, and for the recompile limit."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from compdbg.diagnose import parts
+from compdbg.diagnose.wording import function_title, heading, listed, sentences, with_values
+from compdbg.model import Compile, Finding, Guard, Run
+from compdbg.shapes import Scalar, variables
+from compdbg.whatif.predict import closest_match, match_guards
+
+_WHO = {
+    "trace": "Tracing",
+    "aot": "AOTAutograd",
+    "lowering": "Inductor's lowering",
+    "codegen": "Inductor's code generator",
+}
+_TELLING_FIRST = ("global", "type", "tensor", "structure", "identity", "parameter", "value", "shape", "other")
+
+
+@dataclass(frozen=True)
+class Miss:
+    """Why one compile could not reuse the closest of its rivals."""
+
+    compile: Compile
+    closest: Compile | None
+    failed: tuple[int, ...]
+    """The most telling guard first."""
+
+    @property
+    def guards(self) -> list[Guard]:
+        return [self.closest.guards[index] for index in self.failed] if self.closest else []
+
+    @property
+    def values(self) -> dict[str, Scalar]:
+        return self.compile.state | self.compile.example
+
+    @property
+    def sort(self) -> tuple[str | None, ...]:
+        return (self.guards[0].kind, self.guards[0].cause) if self.failed else ()
+
+    @property
+    def cause(self) -> object:
+        """Equal for two misses that one change would cure."""
+        if not self.failed:
+            return self.compile.frame
+        guard = self.guards[0]
+        subject = variables(guard.expr) if guard.expr is not None else guard.text.partition(" ")[0]
+        return (self.compile.frame, self.sort, guard.source if guard.cause == "decision" else None, subject)
+
+
+def recompiles(run: Run) -> Iterator[Finding]:
+    groups: dict[object, list[Miss]] = {}
+    causes_by_call: dict[object, object] = {}
+    for compile in run.compiles:
+        gave_up = compile.skipped == "recompile_limit"
+        if gave_up or ((compile.rivals or compile.reasons) and compile.failure is None and not compile.skipped):
+            miss = _miss(run, compile)
+            # A frame after a graph break recompiles for the same change as the frame before it, under other names.
+            cause = causes_by_call.setdefault((compile.call or compile.id, miss.sort), miss.cause)
+            groups.setdefault(cause, []).append(miss)
+    for misses in groups.values():
+        yield _finding(run, misses)
+
+
+def _miss(run: Run, compile: Compile) -> Miss:
+    values = compile.state | compile.example
+    rivals = [run.compile_by_id[id] for id in compile.rivals if id in run.compile_by_id]
+    match = closest_match(run, [m for rival in rivals if (m := match_guards(rival, values, compile)).failed])
+    if match is None:
+        return Miss(compile, rivals[0] if rivals else None, ())
+    guards = match.compile.guards
+
+    def rank(index: int) -> tuple[bool, int, bool]:
+        guard = guards[index]
+        return guard.cause == "layout", _TELLING_FIRST.index(guard.kind), guard.cause != "zero_one"
+
+    return Miss(compile, match.compile, tuple(sorted(match.failed, key=rank)))
+
+
+def _finding(run: Run, misses: list[Miss]) -> Finding:
+    limit = next((miss for miss in misses if miss.compile.skipped), None)
+    miss = limit or misses[0]
+    compile, guard = miss.compile, next(iter(miss.guards), None)
+    alike = [each for each in miss.guards if guard and (each.kind, each.cause) == (guard.kind, guard.cause)]
+    used = dict.fromkeys(name for each in alike for name in variables(each.expr or 0) if "._" not in name)
+    sizes = {name: miss.values.get(name) for name in used}
+    made = [each.compile for each in misses if not each.compile.skipped]
+    kind = "recompile limit" if limit else "recompile" if len(made) == 1 else f"{len(made)} recompiles"
+    reason = f"guard failed: {', '.join(each.text for each in alike[:4])}" if alike else "\n".join(compile.reasons[:3])
+    long = guard is not None and guard.expr is not None and len(guard.text) > parts.WIDTH
+    return Finding(
+        kind="recompile_limit" if limit else "recompile",
+        message=reason or "The recording does not show which guard failed.",
+        title=heading(kind, None, _summary(guard, sizes), function_title(compile)),
+        explanation=sentences(
+            _limit(run, compile) if limit else None,
+            _explain(miss, alike, sizes),
+            _extent(misses, made, list(sizes)),
+        ),
+        stage=guard.stage if guard else None,
+        function=compile.function,
+        compile=compile.id,
+        call=compile.call,
+        backward=bool(guard and guard.backward),
+        op=guard.op if guard else None,
+        source=guard.source if guard else None,
+        compiler_source=guard.compiler_source if guard else None,
+        exception=compile.failure.exception if compile.failure else None,
+        sizes=sizes,
+        expressions=(parts.expression("guard", guard.expr or 0, miss.values),) if guard and long else (),
+        compiles=tuple(each.compile.id for each in misses),
+        closest=miss.closest.id if miss.closest else None,
+        guards=miss.failed,
+        hints=_hints(guard, sizes),
+        traceback=compile.failure.traceback if compile.failure else None,
+    )
+
+
+def _summary(guard: Guard | None, sizes: dict[str, Scalar]) -> str | None:
+    if guard is None:
+        return None
+    if guard.cause in ("static", "layout") or (sizes and guard.kind != "shape"):
+        return f"{listed(sizes, quoted=False) or 'a view'} changed"
+    return f"{guard.text if len(guard.text) <= parts.WIDTH else 'a guard'} failed"
+
+
+def _limit(run: Run, compile: Compile) -> str:
+    cache = next((cache for cache in run.caches if cache.frame == compile.frame), None)
+    limit = f" of {cache.limit}" if cache and cache.limit else ""
+    result = "which is an error here" if compile.failure else "so calls that no compile fits now run eagerly"
+    return f"The function reached the recompile limit{limit}, {result}."
+
+
+def _explain(miss: Miss, alike: list[Guard], sizes: dict[str, Scalar]) -> str | None:
+    if not alike or miss.closest is None:
+        return "No guard that the recording can evaluate tells why." if not miss.compile.reasons else None
+    guard = alike[0]
+    needs = f"Compile {miss.closest.id} needs {listed(each.text for each in alike)}"
+    known = {name: value for name, value in sizes.items() if name in miss.values}
+    facts = f"{needs}, but the call has {with_values(known)}." if known else f"{needs}, which no longer holds."
+    where = f" ({guard.compiler_source})" if guard.compiler_source else ""
+    for_what = f" for {guard.op}" if guard.op else ""
+    graph = " in the backward graph" if guard.backward else ""
+    symbolic = {source for symbol in miss.compile.symbols for source in symbol.sources if symbol.replacement is None}
+    why = {
+        "static": "Sizes and numbers start out static"
+        + (
+            "; the new compile leaves it symbolic."
+            if symbolic.issuperset(sizes)
+            else ", and each new value compiles again."
+        ),
+        "zero_one": "Sizes of 0 and 1 always get a compile of their own.",
+        "duck": "The two were equal in the call that made that compile, so they share one symbol.",
+        "layout": "The tensor is laid out differently in memory.",
+        "cache": "A disk cache brought this guard back without its origin, which a cold recording shows.",
+        "decision": f"{_WHO.get(guard.stage or '', 'The compiler')} added this guard{for_what}{graph}{where}.",
+    }
+    return sentences(facts, why.get("decision" if guard.cause == "required" else guard.cause or ""))
+
+
+def _extent(misses: list[Miss], made: list[Compile], sizes: list[str]) -> str | None:
+    if len(made) < 2:
+        return None
+    seconds = sum(compile.seconds or 0 for compile in made)
+    cost = f", {seconds:.1f} s in all" if seconds else ""
+    seen = dict.fromkeys(miss.values[sizes[0]] for miss in misses if sizes and sizes[0] in miss.values)
+    values = f" `{sizes[0]}` was {listed(seen, quoted=False)}." if len(seen) > 1 else ""
+    return f"{len(made)} compiles have this cause{cost}.{values}"
+
+
+def _hints(guard: Guard | None, sizes: dict[str, Scalar]) -> tuple[str, ...]:
+    hints = {
+        "static": f"If {listed(sizes)} will vary, say so before the first call with `torch._dynamo.mark_dynamic` or `dynamic=True`.",
+        "zero_one": "`torch._dynamo.decorators.mark_unbacked` makes one compile serve 0 and 1 too.",
+        "duck": "Set `torch.fx.experimental._config.use_duck_shape = False`, or make the first call with unequal sizes.",
+        "layout": "Pass the tensor through `.contiguous()` before the call.",
+    }
+    return (hints[guard.cause],) if guard and guard.cause in hints else ()

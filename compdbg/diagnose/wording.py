@@ -1,0 +1,35 @@
+"""Small pieces of the sentences that findings are made of."""
+
+from collections.abc import Iterable, Mapping
+
+from compdbg.model import Compile
+from compdbg.shapes import Scalar
+
+MAX_LISTED = 4
+
+
+def listed(items: Iterable[object], quoted: bool = True) -> str:
+    """`a`, `b` and `c`."""
+    texts = [f"`{item}`" if quoted else str(item) for item in items]
+    if len(texts) > MAX_LISTED + 1:
+        texts = [*texts[:MAX_LISTED], f"{len(texts) - MAX_LISTED} more"]
+    return " and ".join(filter(None, (", ".join(texts[:-1]), *texts[-1:])))
+
+
+def with_values(values: Mapping[str, Scalar]) -> str:
+    return listed(f"{name} = {value}" for name, value in values.items())
+
+
+def sentences(*parts: str | None) -> str:
+    return " ".join(filter(None, parts))
+
+
+def function_title(compile: Compile) -> str:
+    return (compile.source.function if compile.source else None) or compile.function
+
+
+def heading(kind: str, stage: str | None, subject: str | None, function: str | None, backward: bool = False) -> str:
+    """Such as `error in lowering: aten.cumsum.default, in Net.forward`."""
+    title = kind + (f" in {stage}" if stage else "") + (" (backward)" if backward else "")
+    title += f": {subject}" if subject else ""
+    return title + (f", in {function}" if function else "")

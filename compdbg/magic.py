@@ -1,0 +1,161 @@
+"""`%compdbg` and `%%compdbg`."""
+
+import ast
+import keyword
+import os
+import shlex
+import sys
+from typing import Any
+
+from IPython.core.error import UsageError
+from IPython.core.magic import Magics, line_cell_magic, magics_class
+from IPython.core.magic_arguments import MagicArgumentParser
+from IPython.display import display
+
+from compdbg.errors import CompdbgError
+from compdbg.recording import Recording, inspect, load, postmortem, start_recording
+
+_cell_parser = MagicArgumentParser(prog="%%compdbg")
+_cell_parser.add_argument("name", nargs="?")
+_cell_parser.add_argument("--cold", action="store_true")
+
+
+@magics_class
+class CompdbgMagics(Magics):
+    def __init__(self, shell: Any) -> None:
+        super().__init__(shell)
+        self._latest: Recording | None = None
+        self._continuous: Recording | None = None
+        self._announced: set[object] = set()
+        self._outdated: int | None = None
+        """The id of an error that a recording has seen, or that is older than the latest recording."""
+
+    @line_cell_magic
+    def compdbg(self, line: str, cell: str | None = None) -> Recording | None:
+        """Debug torch.compile.
+
+        %compdbg                    explain the cell that failed; otherwise show the latest recording
+        %compdbg MODEL              show what the cache holds for a compiled function or module
+        %compdbg FILE               open a saved recording
+        %compdbg on                 record every later cell, until `%compdbg off`
+        %%compdbg [NAME] [--cold]   record this cell, show the panel, and bind the recording to NAME
+
+        The line forms return the recording, so `rec = %compdbg` keeps it.
+        """
+        if cell is not None:
+            self._record_cell(line, cell)
+            return None
+        text = line.partition(" #")[0].strip() if not line.lstrip().startswith("#") else ""
+        if text in ("on", "off"):
+            self._switch(text == "on")
+            return None
+        try:
+            self._latest = self._open(text) if text else self._explain_or_latest()
+        except CompdbgError as error:
+            raise UsageError(str(error)) from None
+        self._outdated = _last_error_id()
+        return self._latest
+
+    def _explain_or_latest(self) -> Recording:
+        error = getattr(sys, "last_value", None)
+        fresh = error is not None and id(error) != self._outdated
+        if fresh and "torch" in sys.modules:
+            from compdbg.compilers.pytorch.postmortem import is_compile_error
+
+            if error is not None and is_compile_error(error):
+                return postmortem(error)
+        latest = self._continuous or self._latest
+        if latest is None:
+            what = (
+                f"the last error, a {type(error).__name__}, did not come from torch.compile"
+                if fresh
+                else "no cell has failed"
+            )
+            raise CompdbgError(f"nothing to show: {what}, and nothing is recorded; start a cell with %%compdbg")
+        return latest
+
+    def _open(self, text: str) -> Recording:
+        path = os.path.expanduser(text[1:-1] if text[0] == text[-1] and text[0] in "'\"" else text)
+        root = text.partition(".")[0].partition("[")[0]
+        if text.startswith("-"):
+            raise CompdbgError(f"%compdbg has no option {text.split()[0]}; see %compdbg?")
+        if os.path.isfile(path) or root not in self.shell.user_ns:
+            if root == text and text.isidentifier() and not os.path.exists(path):
+                raise CompdbgError(f"there is no variable and no file named {text!r}")
+            return load(path)
+        try:
+            value = self.shell.ev(text)
+        except (AttributeError, LookupError, SyntaxError) as error:
+            raise CompdbgError(f"{text!r} is not a file, and not a value: {error}") from None
+        return value if isinstance(value, Recording) else inspect(value)
+
+    def _record_cell(self, line: str, cell: str) -> None:
+        options = _cell_parser.parse_args(shlex.split(line, comments=True))
+        if options.name and (not options.name.isidentifier() or keyword.iskeyword(options.name)):
+            raise UsageError(f"{options.name!r} cannot be the name of a variable")
+        statements, last = self._compile_cell(cell)
+        recording = self._latest = start_recording(options.cold)
+        if options.name:
+            self.shell.user_ns[options.name] = recording
+        self._outdated = _last_error_id()
+        try:
+            exec(statements, self.shell.user_global_ns, self.shell.user_ns)  # The user's own cell.
+            result = None if last is None else eval(last, self.shell.user_global_ns, self.shell.user_ns)
+        except BaseException as error:
+            recording._error_escaped(error)
+            recording._stop()
+            self._outdated = id(error)
+            _shorten_traceback(error, recording)
+            display(recording)
+            raise
+        recording._stop()
+        if result is not None and not cell.rstrip().endswith(";"):
+            display(result)
+        display(recording)
+
+    def _compile_cell(self, cell: str) -> tuple[Any, Any]:
+        """The cell's statements and its last expression, with the line numbers that the notebook shows."""
+        # The first line is the magic's own, and IPython drops blank lines at the start.
+        code = "\n" * (1 + len(cell) - len(cell.lstrip("\n"))) + self.shell.transform_cell(cell)
+        count = len(self.shell.history_manager.input_hist_raw) - 1
+        name = self.shell.compile.cache(code, count, raw_code=code)
+        tree = self.shell.transform_ast(self.shell.compile.ast_parse(code, name))
+        last = ast.Expression(tree.body.pop().value) if tree.body and isinstance(tree.body[-1], ast.Expr) else None
+        return self.shell.compile(tree, name, "exec"), last and self.shell.compile(last, name, "eval")
+
+    def _switch(self, on: bool) -> None:
+        if on and self._continuous is None:
+            self._continuous, self._announced = start_recording(), set()
+            self.shell.events.register("post_run_cell", self._after_cell)
+        elif not on and self._continuous is not None:
+            self.shell.events.unregister("post_run_cell", self._after_cell)
+            self._continuous._stop()
+            self._latest, self._continuous = self._continuous, None
+        self._outdated = _last_error_id()
+        print("compdbg is recording; %compdbg shows what it has found." if on else "compdbg is not recording.")
+
+    def _after_cell(self, result: Any) -> None:
+        recording, error = self._continuous, getattr(result, "error_in_exec", None)
+        if recording is None:
+            return
+        if error is not None:
+            recording._error_escaped(error)
+            self._outdated = id(error)
+        keys = {(each.kind, each.compiles, each.call): each for each in recording.findings}
+        new = [finding for key, finding in keys.items() if key not in self._announced]
+        self._announced.update(keys)
+        if new:
+            more = f" (and {len(new) - 1} more)" if len(new) > 1 else ""
+            print(f"compdbg: {new[0].title}{more}. Run %compdbg to see why.")
+
+
+def _last_error_id() -> int:
+    return id(getattr(sys, "last_value", None))
+
+
+def _shorten_traceback(error: BaseException, recording: Recording) -> None:
+    """IPython prints an error through this method, where it has one. The panel keeps the whole traceback."""
+    finding = next((each for each in recording.findings if each.traceback), None)
+    if finding is not None and f"{type(error).__name__}" in (finding.traceback or ""):
+        lines = [f"{type(error).__name__}: {finding.title}. The panel above has the cause and the traceback."]
+        error._render_traceback_ = lambda: lines  # type: ignore[attr-defined]
