@@ -10,7 +10,7 @@ from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
 
 from compdbg.compilers.pytorch.chains import Chain
 from compdbg.compilers.pytorch.compile_log import CompileLog
-from compdbg.compilers.pytorch.guard_origins import with_origin
+from compdbg.compilers.pytorch.guard_matching import origin_of
 from compdbg.compilers.pytorch.guards import raw_guards
 from compdbg.compilers.pytorch.leaves import attributes
 from compdbg.compilers.pytorch.offenders import expressions_at_hand
@@ -24,7 +24,7 @@ def explain_guard_failure(failure: Failure, chain: Chain, log: CompileLog) -> Fa
         return _blamed(replace(failure, cause="constraint"), _violation(str(chain.root), log))
     if failing := _failing_guard(chain, log):
         expr, cause = failing
-        guard = with_origin(Guard(show(expr), expr=expr), log.decisions, log.example)
+        guard = origin_of(expr, log.decisions, log.example) or Guard(show(expr), expr=expr)
         return _blamed(replace(failure, cause=cause), guard)
     used = {name for expr in expressions_at_hand(chain.frames[-8:]) for name in variables(log.copier.expr(expr))}
     return _blame_mutation(failure, log, used)

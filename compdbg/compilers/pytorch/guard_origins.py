@@ -4,9 +4,7 @@ torch's own comment on a guard cannot do that: it has no line for Inductor's gua
 into one range with one comment. So we note each decision as it is made, and match the final guards to the notes.
 """
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from types import FrameType
 from typing import Any
 
@@ -15,10 +13,11 @@ import torch
 from compdbg.compilers.pytorch import stacks
 from compdbg.compilers.pytorch.blame import Blame, blame_derivative, blame_node, running_derivative
 from compdbg.compilers.pytorch.graphs import Copier
+from compdbg.compilers.pytorch.guard_matching import place_in_comment
 from compdbg.compilers.pytorch.sources import place_of
 from compdbg.compilers.pytorch.stacks import Place
 from compdbg.model import Guard
-from compdbg.shapes import Expr, Scalar, show, truth, variables, walk
+from compdbg.shapes import show
 
 
 def note_decision(condition: Any, frames: Sequence[FrameType], copier: Copier) -> Guard:
@@ -61,44 +60,3 @@ def past_decisions(copier: Copier, files: Sequence[str]) -> list[Guard]:
     return decisions
 
 
-def place_in_comment(comment: str, files: Sequence[str]) -> Place | None:
-    """The user's line in a guard's comment. torch shortens the path, so it is matched with the files that were traced."""
-    match = re.search(r"# +(\S[^#]*?):(\d+) in (\S+)", comment)
-    file = next((file for file in files if file.endswith(match[1])), None) if match else None
-    return Place(file, int(match[2]), match[3]) if match and file and stacks.is_users(file) else None
-
-
-def with_origin(guard: Guard, decisions: Sequence[Guard], example: Mapping[str, Scalar]) -> Guard:
-    """Gives a final guard the origin of the first decision that fails with it, just beside the example sizes."""
-    if guard.expr is None:
-        return guard
-    own = set(variables(guard.expr))
-    related = [each for each in decisions if each.expr is not None and own & set(variables(each.expr))]
-    origin = next((each for each in related if each.expr == guard.expr), None)
-    if origin is None and related:
-        points = list(_counterexamples(guard.expr, example))
-        misses = [sum(truth(each.expr or True, point) is False for point in points) for each in related]
-        origin = related[misses.index(max(misses))] if max(misses) else None
-    return (
-        guard
-        if origin is None
-        else replace(origin, text=guard.text, kind=guard.kind, expr=guard.expr, fatal=guard.fatal)
-    )
-
-
-def _counterexamples(expr: Expr, example: Mapping[str, Scalar]) -> Iterator[dict[str, Scalar]]:
-    """For each variable, the nearest values below and above the example's at which the guard fails."""
-    constants = [part for part in walk(expr) if type(part) is int]
-    for name in variables(expr):
-        value = example.get(name)
-        if not isinstance(value, int | float):
-            continue
-        near = {centre + step for centre in (value, *constants) for step in range(-3, 4)} | {value * 2, value * 1000}
-        least = 2 if ".size(" in name else -(2**63)
-        for side in (
-            sorted((n for n in near if least <= n < value), reverse=True),
-            sorted(n for n in near if n > value),
-        ):
-            points = ({**example, name: number} for number in side)
-            if point := next((point for point in points if truth(expr, point) is False), None):
-                yield point

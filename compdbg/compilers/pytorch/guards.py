@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from compdbg.compilers.pytorch.graphs import Copier
-from compdbg.compilers.pytorch.guard_origins import place_in_comment, with_origin
+from compdbg.compilers.pytorch.guard_matching import place_in_comment, with_origin
 from compdbg.compilers.pytorch.guard_text import RawGuard, ReadGuard, read_guard
 from compdbg.compilers.pytorch.naming import Naming
 from compdbg.model import Graph, Guard, Symbol

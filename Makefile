@@ -1,0 +1,51 @@
+# `make lab` and `make test` set up whatever is missing first.
+
+PYTHON ?= python3
+BIN := .venv/bin
+TORCH := torch==2.13.0
+LAB_OPTIONS ?=
+PYTEST_OPTIONS ?= -n 2 --dist loadfile
+
+FRONT_END := $(shell find extension -type f -not -path '*/node_modules/*' -not -path '*/lib/*' -not -path '*/build/*' -not -name '.*')
+# Node comes from a wheel in the virtual environment, so none has to be installed.
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: setup lab test test-slow lint browser bench cases
+
+setup: .venv/.installed
+
+.venv/.torch:
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet $(TORCH)
+	touch $@
+
+.venv/.installed: .venv/.torch pyproject.toml hatch.toml hatch_build.py $(FRONT_END)
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+lab: setup
+	$(BIN)/compdbg lab notebooks/tour.ipynb -- $(LAB_OPTIONS)
+
+# The system's Chromium if there is one, else Debian's package, else Playwright's own build.
+browser: setup
+	@test -n "$$COMPDBG_CHROMIUM" || command -v chromium chromium-browser >/dev/null \
+	  || { test "$$(id -u)" = 0 && command -v apt-get >/dev/null && apt-get update -qq && apt-get install -y -qq chromium; } \
+	  || $(BIN)/playwright install chromium
+
+test: browser
+	npm --prefix extension test
+	$(BIN)/pytest $(PYTEST_OPTIONS)
+
+test-slow: browser
+	$(BIN)/pytest -m slow $(PYTEST_OPTIONS)
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	npm --prefix extension run lint
+	npm --prefix extension run typecheck
+
+bench: browser
+	$(BIN)/pip install --quiet --editable '.[dev,bench]'
+	for name in recording viewer probes files; do $(BIN)/python -m benchmarks.$$name || exit 1; done

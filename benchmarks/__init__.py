@@ -1,0 +1,1 @@
+"""Each module prints ratios that were measured within one run: `python -m benchmarks.NAME`."""

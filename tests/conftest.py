@@ -1,0 +1,39 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def fresh_dynamo():
+    """No test sees the compiles of another."""
+    yield
+    if "torch._dynamo" in sys.modules:
+        sys.modules["torch._dynamo"].reset()
+
+
+@pytest.fixture
+def no_disk_cache():
+    """Every stage runs, while the slow C++ builds stay cached."""
+    import torch._functorch.config
+    import torch._inductor.config
+
+    with (
+        torch._inductor.config.patch(fx_graph_cache=False),
+        torch._functorch.config.patch(enable_autograd_cache=False),
+    ):
+        yield
+
+
+@pytest.fixture
+def shared():
+    """The folder of other people's logs and reports, which are not part of this project."""
+    folder = os.environ.get("COMPDBG_SHARED")
+    if not folder:
+        pytest.skip("COMPDBG_SHARED does not name the folder of third-party logs and reports")
+    return Path(folder)
