@@ -1,0 +1,81 @@
+"""Runs a panel's probes, size maps and searches for fixes in a thread, so that the notebook stays usable."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from compdbg.errors import CompdbgError
+from compdbg.model.codec import from_json, to_json
+from compdbg.model.sizemap import SizeMap
+from compdbg.shapes import Scalar
+
+if TYPE_CHECKING:
+    from compdbg.recording import Recording
+
+
+class Jobs:
+    """One job at a time. Each change of its state goes to `send`, as the viewer's `Job`."""
+
+    def __init__(self, recording: Recording, send: Callable[[dict[str, Any]], None]) -> None:
+        self._recording = recording
+        self._send = send
+        self._busy = threading.Lock()
+        self._cancel = threading.Event()
+        self._latest: dict[str, Any] = {}
+
+    def start(self, request: Mapping[str, Any]) -> None:
+        if not self._busy.acquire(blocking=False):
+            # Asked by a page that was reloaded, and so does not know of the job that is running.
+            self._send(self._latest)
+            return
+        self._cancel = threading.Event()
+        self._report(request["job"], "running", "Starting")
+        threading.Thread(target=self._work, args=(request,), name="compdbg panel", daemon=True).start()
+
+    def cancel(self) -> None:
+        self._cancel.set()
+
+    def _work(self, request: Mapping[str, Any]) -> None:
+        state, text, answer = "done", "", {}
+        try:
+            answer = self._answer(request)
+        except CompdbgError as error:
+            state, text = "failed", str(error)
+        except Exception as error:  # Nobody would see a thread's traceback, and the panel would wait for ever.
+            state, text = (
+                "failed",
+                f"{type(error).__name__}: {error}",
+            )
+        if self._cancel.is_set():
+            state, text = "cancelled", ""
+        self._busy.release()
+        run = self._recording._run
+        results = {name: [to_json(each) for each in getattr(run, name)] for name in ("probes", "maps", "fixes")}
+        self._report(request["job"], state, text, results=results, **answer)
+
+    def _answer(self, request: Mapping[str, Any]) -> dict[str, Any]:
+        kind, function = request["job"], request.get("function")
+
+        def progress(news: str | SizeMap) -> None:
+            if isinstance(news, str):
+                self._report(kind, "running", news)
+            else:
+                found = f"Regions so far: {len(news.regions)}, from {news.probes} compiles"
+                self._report(kind, "running", found, map=to_json(news))
+
+        control: dict[str, Any] = {"progress": progress, "cancel": self._cancel}
+        if kind == "probe":
+            sizes = from_json(request["sizes"], dict[str, Scalar])
+            outcome = self._recording.probe(sizes, mode=request["mode"], function=function, **control)
+            return {} if self._cancel.is_set() else {"outcome": to_json(outcome)}
+        if kind == "explore":
+            ranges = {name: range(*bounds) for name, bounds in request["ranges"].items()}
+            return {"map": to_json(self._recording.explore(ranges, function=function, **control))}
+        self._recording.advise(**control)
+        return {}
+
+    def _report(self, kind: str, state: str, text: str, **more: Any) -> None:
+        self._latest = {"type": "job", "kind": kind, "state": state, "text": text, **more}
+        self._send(self._latest)

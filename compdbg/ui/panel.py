@@ -1,0 +1,119 @@
+"""The viewer as a widget. extension/src/hosts/loader.ts and widget.ts are its other end."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+from uuid import uuid4
+
+import anywidget
+import traitlets
+from IPython import get_ipython
+
+from compdbg.model.codec import from_json, to_json
+from compdbg.shapes import Scalar, literal
+from compdbg.ui import assets
+from compdbg.ui.jobs import Jobs
+from compdbg.ui.selection import checked
+from compdbg.ui.summary import MAX_BYTES, shortened, static_html
+from compdbg.ui.text import report
+from compdbg.whatif.sizes import last_call, resolve
+
+if TYPE_CHECKING:
+    from compdbg.recording import Recording
+
+PANEL_TYPE = "application/vnd.compdbg.panel+json"
+_SCRIPTS = ("widget.js", "graphviz.js")
+
+
+def _write_sizes(sizes: dict[str, Scalar], _: object) -> Any:
+    return {name: to_json(literal(value)) if isinstance(value, int | float) else value for name, value in sizes.items()}
+
+
+def _read_sizes(data: object, _: object) -> dict[str, Scalar]:
+    return from_json(data, dict[str, Scalar])
+
+
+class Panel(anywidget.AnyWidget):
+    """Shows a recording as it was when the panel was made. Both traits can be read, set and observed."""
+
+    selection = traitlets.Dict().tag(sync=True)
+    """The view, and what is picked in it, such as `{"view": "graph", "node": "mul"}`."""
+    sizes = traitlets.Dict().tag(sync=True, to_json=_write_sizes, from_json=_read_sizes)
+    """The sizes that differ from the last recorded call, as `whatif` takes them."""
+    _id = traitlets.Unicode().tag(sync=True)
+    _version = traitlets.Unicode().tag(sync=True)
+    _summary = traitlets.Unicode().tag(sync=True)
+    _why_no_probes = traitlets.Unicode().tag(sync=True)
+
+    _graphviz_sent = False
+
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+        self._run = recording._run
+        self._esm = assets.script("loader.js")
+        self._jobs = Jobs(recording, self.send)
+        super().__init__(
+            _id=(identity := uuid4().hex),
+            model_id=identity,
+            _version=assets.version(),
+            _summary=static_html(self._run),
+            _why_no_probes=recording._why_no_probes() or "",
+        )
+        self.on_msg(self._receive)
+        # Graphviz is most of the viewer's bytes, so only a kernel's first panel brings it. A page that lacks it asks.
+        for name in ("widget.js", "recording", *([] if Panel._graphviz_sent else ["graphviz.js"])):
+            self._send_asset(name)
+        Panel._graphviz_sent = True
+
+    @traitlets.validate("selection")
+    def _check_selection(self, proposal: Any) -> dict[str, Any]:
+        return checked(self._run, proposal["value"])
+
+    @traitlets.validate("sizes")
+    def _check_sizes(self, proposal: Any) -> dict[str, Scalar]:
+        sizes = proposal["value"]
+        return resolve(self._run, sizes, self.selection.get("function")).settings if sizes else {}
+
+    @traitlets.observe("selection")
+    def _leave_sizes_behind(self, change: Any) -> None:
+        """Sizes belong to one function. The browser sends those of the new one along with the selection."""
+        old, new = (each.get("function") if isinstance(each, dict) else None for each in (change["old"], change["new"]))
+        if old == new or "selection" in self._property_lock:
+            return
+        if last_call(self._run, old) is not last_call(self._run, new):
+            self.sizes = {}
+
+    def _receive(self, _: object, message: dict[str, Any], buffers: object) -> None:
+        match message:
+            case {"type": "need", "name": str(name)} if name in (*_SCRIPTS, "recording"):
+                self._send_asset(name)
+            case {"type": "start", "job": "probe" | "explore" | "advise"}:
+                self._jobs.start(message)
+            case {"type": "cancel"}:
+                self._jobs.cancel()
+
+    def _send_asset(self, name: str) -> None:
+        if name == "recording":
+            now = self._recording._run
+            content = assets.packed_run(replace(self._run, probes=now.probes, maps=now.maps, fixes=now.fixes))
+        else:
+            content = assets.packed_script(name)
+        self.send({"type": "asset", "name": name}, [content])
+
+    def close(self) -> None:
+        if jobs := getattr(self, "_jobs", None):
+            jobs.cancel()
+        super().close()
+
+    def _repr_mimebundle_(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        data, metadata = super()._repr_mimebundle_(**options) or ({}, {})
+        text = shortened(report(self._run), MAX_BYTES)
+        return {**data, PANEL_TYPE: {"id": self._id}, "text/html": self._summary, "text/plain": text}, metadata
+
+
+def mimebundle(recording: Recording) -> Any:
+    """How a recording shows itself: as a new panel where there is a kernel, and else as text."""
+    if getattr(get_ipython(), "kernel", None) is None:
+        return {"text/plain": report(recording._run), "text/html": static_html(recording._run)}
+    return Panel(recording)._repr_mimebundle_()

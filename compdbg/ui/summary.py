@@ -1,0 +1,76 @@
+"""The diagnosis as a little static HTML, for wherever the viewer does not run.
+
+Its styles are inline, and of the kinds that JupyterLab keeps in a notebook that is not trusted.
+"""
+
+import html
+from collections.abc import Iterator
+
+from compdbg.model import Expression, Finding, Run
+from compdbg.ui.text import printable, summary
+
+MAX_FINDINGS = 5
+MAX_BYTES = 10_000
+"""For the findings, and again for the traceback. A saved notebook holds up to three copies."""
+
+_MONO = "font-family:monospace;font-size:12px"
+_BLOCK = f"{_MONO};white-space:pre-wrap;margin:6px 0;padding:5px 10px;background-color:rgba(128,128,128,0.1)"
+_BOX = "padding:10px 14px;border:1px solid rgba(128,128,128,0.35);border-radius:4px;font-size:13px;text-align:left"
+
+
+def static_html(run: Run) -> str:
+    blocks: list[str] = []
+    for finding in run.findings[:MAX_FINDINGS]:
+        block = "".join(_finding(finding))
+        if blocks and len("".join([*blocks, block]).encode()) > MAX_BYTES:
+            break
+        blocks.append(block)
+    left = len(run.findings) - len(blocks)
+    traced = next((index for index, each in enumerate(run.findings[: len(blocks)]) if each.traceback), None)
+    if traced is not None:
+        traceback = _block(shortened(run.findings[traced].traceback or "", MAX_BYTES))
+        blocks[traced] += f"<details><summary>Traceback</summary>{traceback}</details>"
+    footer = summary(run) + (f"; {left} not shown here" if left else "")
+    body = "<br>".join(blocks) or "<b>No findings</b>"
+    return f'<div style="{_BOX}">{body}{_paragraph(f"compdbg: {footer}.")}</div>'
+
+
+def shortened(text: str, size: int) -> str:
+    """Cuts the middle out of a text of more than `size` bytes, since both ends of a traceback matter."""
+    content = printable(text).encode()
+    if len(content) <= size:
+        return content.decode()
+    return f"{content[: size // 3].decode(errors='ignore')}\n…\n{content[-2 * size // 3 :].decode(errors='ignore')}"
+
+
+def _finding(finding: Finding) -> Iterator[str]:
+    yield f"<div><b>{_text(shortened(finding.title or finding.kind, 300))}</b></div>"
+    sources = [f"{source}    {source.text or ''}" for source in (finding.source, *finding.related) if source]
+    if sources:
+        yield _block(shortened("\n".join(sources), 1000))
+    yield _paragraph(shortened(finding.explanation or finding.message, 2000))
+    if finding.expressions:
+        yield _block(shortened("\n\n".join(map(_parts, finding.expressions)), 2000))
+
+
+def _parts(expression: Expression) -> str:
+    left = max(len(part.name) for part in expression.parts)
+    lines = [
+        f"{part.name:>{left}} = {part.text}" + ("" if part.value is None else f" = {part.value}")
+        for part in expression.parts
+    ]
+    return "\n".join([*lines, *([f"derived under {expression.assumes_text}"] if expression.assumes_text else [])])
+
+
+def _text(text: str) -> str:
+    # Jupyter typesets what stands between two dollar signs, unless an element lies between them.
+    return html.escape(printable(text), quote=False).replace("$", "<span>$</span>")
+
+
+def _paragraph(text: str) -> str:
+    parts = [f"<code>{_text(part)}</code>" if index % 2 else _text(part) for index, part in enumerate(text.split("`"))]
+    return f'<div style="margin:6px 0">{"".join(parts)}</div>'
+
+
+def _block(text: str) -> str:
+    return f'<pre style="{_BLOCK}">{html.escape(printable(text), quote=False)}</pre>'

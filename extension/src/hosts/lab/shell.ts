@@ -1,0 +1,106 @@
+/** What panels can ask of JupyterLab: a tab of their own, and a way to a line of a cell or file. */
+
+import type { JupyterFrontEnd } from "@jupyterlab/application";
+import { MainAreaWidget } from "@jupyterlab/apputils";
+import type { CodeEditor } from "@jupyterlab/codeeditor";
+import { PageConfig, PathExt } from "@jupyterlab/coreutils";
+import type { IDocumentManager } from "@jupyterlab/docmanager";
+import type { INotebookTracker, NotebookPanel } from "@jupyterlab/notebook";
+import { bugIcon } from "@jupyterlab/ui-components";
+import type { Source } from "../../model/types";
+import { lines } from "../../model/words";
+import type { Shell } from "../shared";
+import { Holder } from "./holder";
+
+const MAX_DEPTH = 4;
+
+/** Where a recorded line now is in a text that may have been edited: the nearest one that reads the same, or -1. */
+function locate(text: string, source: Source, recorded: string | undefined): number {
+  const wanted = (source.text ?? lines(recorded ?? "")[source.line - 1])?.trim();
+  const found = lines(text).flatMap((line, index) => (line.trim() === wanted ? [index] : []));
+  return found.sort((a, b) => Math.abs(a - source.line + 1) - Math.abs(b - source.line + 1))[0] ?? -1;
+}
+
+function reveal(editor: CodeEditor.IEditor | null | undefined, line: number): void {
+  const end = { line, column: editor?.getLine(line)?.length ?? 0 };
+  editor?.setSelection({ start: { line, column: 0 }, end });
+  editor?.focus();
+  editor?.revealPosition(end);
+}
+
+export function createShell(
+  app: JupyterFrontEnd,
+  documents: IDocumentManager,
+  notebooks: INotebookTracker | null,
+): Shell {
+  const homes = new WeakMap<Element, NotebookPanel>();
+  const homeOf = (from: Element) =>
+    notebooks?.find((panel) => panel.node.contains(from)) ?? homes.get(from.closest(".jp-MainAreaWidget") ?? from);
+
+  /** A cell's number changes when it is run again, so its text counts for more. */
+  async function openCell(source: Source, recorded: string | undefined, count: number, from: Element) {
+    const home = homeOf(from);
+    const candidates = (home && !home.isDisposed ? [home] : (notebooks?.filter(() => true) ?? [])).flatMap((panel) =>
+      panel.content.widgets.flatMap((cell, index) => {
+        const text = cell.model.sharedModel.getSource();
+        const line = cell.model.type === "code" ? locate(text, source, recorded) : -1;
+        const whole = recorded !== undefined && text.includes(recorded.trim());
+        const numbered = (cell.model as { executionCount?: number }).executionCount === count;
+        const score = 2 * Number(whole) + Number(numbered);
+        return line >= 0 && (home || whole) ? [{ panel, cell, index, line, score }] : [];
+      }),
+    );
+    const [best] = candidates.sort((a, b) => b.score - a.score);
+    if (!best) return false;
+    const notebook = best.panel.content;
+    app.shell.activateById(best.panel.id);
+    notebook.activeCellIndex = best.index;
+    best.cell.inputHidden = false;
+    await notebook.scrollToItem(best.index, "smart").catch(() => undefined);
+    await best.cell.ready;
+    notebook.mode = "edit";
+    reveal(best.cell.editor, best.line);
+    return true;
+  }
+
+  /** The server knows only paths under its root, and a bundle may come from elsewhere, so the path's ends are tried. */
+  async function openFile(source: Source, recorded: string | undefined, from: Element) {
+    const parts = source.file.split(/[/\\]/).filter(Boolean);
+    const rootName = PageConfig.getOption("serverRoot").split(/[/\\]/).filter(Boolean).at(-1);
+    const current = homeOf(from) ?? app.shell.currentWidget;
+    const folder = PathExt.dirname((current && documents.contextForWidget(current)?.path) ?? "");
+    const ends = parts.map((_, start) => parts.slice(start).join("/"));
+    const underRoot = ends.filter((_, start) => start > 0 && parts[start - 1] === rootName);
+    const near = ends.slice(-MAX_DEPTH).flatMap((end) => [PathExt.join(folder, end), end]);
+    for (const path of new Set([...underRoot, ...near])) {
+      const file = await app.serviceManager.contents.get(path, { type: "file", format: "text" }).catch(() => undefined);
+      const line = file ? locate(String(file.content), source, recorded) : -1;
+      const widget = line >= 0 ? documents.openOrReveal(path, "Editor") : undefined;
+      if (!widget) continue;
+      await widget.revealed;
+      reveal((widget.content as { editor?: CodeEditor.IEditor }).editor, line);
+      return true;
+    }
+    return false;
+  }
+
+  return {
+    openSource(source, recorded, from) {
+      const cell = /^In ?\[(\d+)\]$/.exec(source.file);
+      return cell ? openCell(source, recorded, Number(cell[1]), from) : openFile(source, recorded, from);
+    },
+    // Notebook 7 has room for only one thing in its main area.
+    openTab: !("mode" in app.shell)
+      ? undefined
+      : (mount, title, from) => {
+          const content = new Holder();
+          const tab = new MainAreaWidget({ content });
+          const home = homeOf(from);
+          tab.toolbar.hide();
+          Object.assign(tab.title, { label: title, icon: bugIcon, closable: true });
+          if (home) homes.set(tab.node, home);
+          content.hold(mount, true);
+          app.shell.add(tab, "main", { mode: "tab-after", ref: home?.id });
+        },
+  };
+}

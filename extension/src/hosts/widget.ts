@@ -1,0 +1,104 @@
+/** The viewer as a widget: ties a store to the traits and messages of compdbg/ui/panel.py. */
+
+import { batch, effect } from "@preact/signals";
+import { readOutcome, readResults, readRun, readSizeMap } from "../model/read";
+import { readScalars, type ScalarJson, writeScalars } from "../shapes/expr";
+import type { Selection } from "../state/selection";
+import { createStore, isActive, type Job, type Store } from "../state/store";
+import { mountPanel } from "../views/panel";
+import type { Mount } from "./shared";
+
+/** The part of anywidget's model that is used. */
+export interface Model {
+  get(name: string): unknown;
+  set(name: string, value: unknown): void;
+  save_changes(): void;
+  send(message: object): void;
+  on(event: string, callback: (...args: never[]) => void): void;
+  widget_manager?: { get_model?(id: string): Promise<{ comm_live?: boolean }> };
+}
+
+export type Message =
+  | { type: "asset"; name: string }
+  | (Omit<Job, "map" | "outcome"> & { type: "job"; map?: unknown; outcome?: unknown; results?: unknown });
+
+export type Connect = typeof connect;
+
+const GONE = "The kernel that made this panel is gone. Run the cell again to probe.";
+const WATCH_MS = 1000;
+
+export function connect(model: Model, json: string, graphviz: () => Promise<string>): Mount {
+  /** A restart tells a widget nothing, so this has to be asked. */
+  async function checkKernel(): Promise<void> {
+    const own = await model.widget_manager?.get_model?.(model.get("_id") as string).catch(() => ({ comm_live: false }));
+    if (own?.comm_live === false) lose();
+    else if (isActive(store.job.value)) setTimeout(checkKernel, WATCH_MS);
+  }
+
+  function lose(): void {
+    store.whyNoProbes.value = GONE;
+    const job = store.job.value;
+    if (job && isActive(job)) store.job.value = { ...job, state: "failed", text: GONE };
+  }
+
+  function attempt(send: () => void): void {
+    try {
+      send();
+    } catch {
+      lose();
+    }
+  }
+
+  const store: Store = createStore(readRun(JSON.parse(json)), {
+    graphviz,
+    whyNoProbes: (model.get("_why_no_probes") as string) || undefined,
+    kernel: {
+      start(request) {
+        store.job.value = { kind: request.job, state: "waiting", text: "Waiting for the kernel" };
+        attempt(() => model.send({ type: "start", ...request }));
+        void checkKernel();
+      },
+      cancel() {
+        const job = store.job.value;
+        if (job) store.job.value = { ...job, state: "cancelling" };
+        attempt(() => model.send({ type: "cancel" }));
+      },
+    },
+  });
+
+  model.on("msg:custom", (message: Message) => {
+    if (message.type !== "job") return;
+    const { kind, state, text, map, outcome, results } = message;
+    const last = store.job.value?.kind === kind ? store.job.value : undefined;
+    batch(() => {
+      if (results) store.results.value = readResults(results);
+      store.job.value = {
+        kind,
+        state: state === "running" && last?.state === "cancelling" ? "cancelling" : state,
+        text,
+        map: map ? readSizeMap(map) : isActive(last) ? last?.map : undefined,
+        outcome: outcome ? readOutcome(outcome) : undefined,
+      };
+    });
+  });
+
+  let writing = false;
+  const read = () =>
+    batch(() => {
+      if (writing) return;
+      store.selection.value = model.get("selection") as Selection;
+      store.settings.value = readScalars(model.get("sizes") as Record<string, ScalarJson>);
+    });
+  read();
+  model.on("change:selection", read);
+  model.on("change:sizes", read);
+  effect(() => {
+    const traits = Object.entries({ selection: store.selection.value, sizes: writeScalars(store.settings.value) });
+    const changed = traits.filter(([name, value]) => JSON.stringify(value) !== JSON.stringify(model.get(name)));
+    writing = true;
+    for (const [name, value] of changed) model.set(name, value);
+    writing = false;
+    if (changed.length) attempt(() => model.save_changes());
+  });
+  return (element, options) => mountPanel(store, element, options);
+}

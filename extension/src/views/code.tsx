@@ -1,0 +1,352 @@
+/** The user's source, the nodes by kernel, and the generated code, side by side. Picking in one lights the others. */
+
+import type { ComponentChildren } from "preact";
+import { useLayoutEffect, useMemo, useState } from "preact/hooks";
+import { nodesByName, opLabel } from "../graph/describe";
+import { faults, listingLines, loweredStage } from "../graph/provenance";
+import { groupBy, memo } from "../memo";
+import type { Compile, Graph, GraphNode, Kernel, Listing, Run, Source } from "../model/types";
+import { baseName, lines, plural, stageLabel } from "../model/words";
+import { useStore } from "../state/store";
+import { Badge, Choice, classes, CompileChoice, Lacking, Search, SourceLink, toneOf } from "./bits";
+import { Highlighted, lineLanguages } from "./highlight";
+import { Rows } from "./rows";
+
+const LINE_HEIGHT = 18;
+const LONGEST_LINE = 1000;
+
+function Pane({ title, children }: { title: ComponentChildren; children: ComponentChildren }) {
+  return (
+    <section class="cd-pane">
+      <div class="cd-bar">{title}</div>
+      {children}
+    </section>
+  );
+}
+
+interface LinesProps {
+  label: string;
+  texts: string[];
+  /** The number of each line, where the text has gaps. */
+  numbers?: number[];
+  language: string;
+  picked?: number;
+  lit: ReadonlySet<number>;
+  /** The lines that lead somewhere. */
+  linked?: ReadonlySet<number>;
+  reveal?: number;
+  onPick(line: number): void;
+}
+
+function Lines({ label, texts, numbers, language, picked, lit, linked, reveal, onPick }: LinesProps) {
+  const languages = useMemo(() => lineLanguages(texts, language), [texts, language]);
+  const longest = useMemo(() => texts.reduce((most, text) => Math.max(most, text.length), 0), [texts]);
+  const numberOf = (index: number) => numbers?.[index] ?? index + 1;
+  const indexOf = (line = 0) => (numbers ? numbers.indexOf(line) : line - 1);
+  return (
+    <Rows
+      label={label}
+      class="cd-mono cd-lines"
+      count={texts.length}
+      rowHeight={LINE_HEIGHT}
+      columns={Math.min(longest, LONGEST_LINE) + 9}
+      picked={indexOf(picked)}
+      reveal={indexOf(picked ?? reveal)}
+      rowClass={(index) => classes(lit.has(numberOf(index)) && "cd-lit", linked?.has(numberOf(index)) && "cd-linked")}
+      onPick={(index) => onPick(numberOf(index))}
+      row={(index) => (
+        <>
+          <span class="cd-gutter">{numberOf(index)}</span>
+          <span>
+            <Highlighted text={texts[index]?.slice(0, LONGEST_LINE) ?? ""} language={languages[index] ?? language} />
+          </span>
+        </>
+      )}
+    />
+  );
+}
+
+/** Every line that the compile refers to, by file. */
+const sourcesOf = memo((compile: Compile) => {
+  const nodes = compile.stages.flatMap(({ graph, is_pass }) => (graph && !is_pass ? everyNode(graph) : []));
+  const owners = [...nodes.filter((node) => node.kind !== "input"), ...compile.breaks];
+  return groupBy(
+    owners.flatMap((each) => each.source ?? []),
+    (source) => source.file,
+  );
+});
+
+function everyNode(graph: Graph): GraphNode[] {
+  return [graph.nodes, ...[...graph.subgraphs.values()].map(everyNode)].flat();
+}
+
+/** A file's text; where the recording lacks that, the lines that it quotes. */
+function textOf(run: Run, file: string, quoted: Source[]): { texts: string[]; numbers?: number[] } {
+  const whole = run.files.get(file);
+  if (whole !== undefined) return { texts: lines(whole) };
+  const blamed = run.findings.flatMap((finding) => [finding.source ?? [], finding.related].flat());
+  const guarded = run.compiles.flatMap((compile) => compile.guards.flatMap((guard) => guard.source ?? []));
+  const own = [...blamed, ...guarded, ...quoted].filter((source) => source.file === file && source.text);
+  const known = [...new Map(own.map((source) => [source.line, source.text ?? ""]))].sort(([a], [b]) => a - b);
+  return { texts: known.map(([, text]) => text), numbers: known.map(([line]) => line) };
+}
+
+function SourcePane({ compile, stage }: { compile?: Compile; stage: number }) {
+  const store = useStore();
+  const { sources } = store.trail.value;
+  const byFile = compile ? sourcesOf(compile) : new Map<string, Source[]>();
+  const [chosen, setChosen] = useState<string>();
+  useLayoutEffect(() => setChosen(undefined), [sources]);
+  const files = [...new Set([...byFile.keys(), ...store.run.files.keys(), ...sources.map((source) => source.file)])];
+  const file = chosen ?? sources[0]?.file ?? files[0] ?? "";
+  const quoted = byFile.get(file);
+  const { texts, numbers } = useMemo(() => textOf(store.run, file, quoted ?? []), [store, file, quoted]);
+  const linked = useMemo(() => new Set(quoted?.map((source) => source.line)), [quoted]);
+  const here = sources.filter((source) => source.file === file);
+  const selection = store.selection.value;
+  if (!files.length) {
+    return (
+      <Pane title={<h4>Source</h4>}>
+        <p class="cd-empty">The recording holds none of your source.</p>
+      </Pane>
+    );
+  }
+  const title = (
+    <>
+      <h4>Source</h4>
+      {files.length > 1 && (
+        <Choice
+          label="File"
+          value={file}
+          options={files.map((each) => [each, baseName(each)] as const)}
+          onChange={setChosen}
+        />
+      )}
+      {numbers && <span class="cd-muted cd-ellipsis">quoted lines only</span>}
+      <span class="cd-spacer" />
+      <SourceLink source={here[0] ?? quoted?.[0] ?? { file, line: 1 }} />
+    </>
+  );
+  return (
+    <Pane title={title}>
+      <Lines
+        key={file}
+        label="Source"
+        language="python"
+        {...{ texts, numbers, linked }}
+        picked={selection.file === file ? selection.line : undefined}
+        lit={new Set(here.map((source) => source.line))}
+        reveal={here[0]?.line ?? quoted?.[0]?.line}
+        onPick={(line) => store.pick({ stage: stage < 0 ? undefined : stage, file, line })}
+      />
+    </Pane>
+  );
+}
+
+type Entry = { node: GraphNode } | { heading: string; kernel?: Kernel };
+
+/** Each kernel with the nodes that it computes, and then the ops that are in none. */
+function entriesOf(graph: Graph, kernels: Kernel[]): Entry[] {
+  const used = new Set(kernels.flatMap((kernel) => kernel.nodes));
+  const rest = graph.nodes.filter((node) => node.kind === "op" && !used.has(node.name)).map((node) => ({ node }));
+  const grouped = kernels.flatMap((kernel) => [
+    { heading: kernel.name, kernel },
+    ...kernel.nodes.flatMap((name) => nodesByName(graph).get(name) ?? []).map((node) => ({ node })),
+  ]);
+  return [...grouped, ...(kernels.length && rest.length ? [{ heading: "In no kernel" }] : []), ...rest];
+}
+
+function isGenerated(kernel: Kernel): boolean {
+  return kernel.kind !== "extern" && kernel.kind !== "fallback";
+}
+
+function NodesPane({ compile, stage }: { compile: Compile; stage: number }) {
+  const store = useStore();
+  const { graph, backward } = compile.stages[stage] ?? {};
+  const code = compile.stages.findIndex((each) => each.backward === backward && each.listing?.kernels.length);
+  const kernels = compile.stages[code]?.listing?.kernels;
+  const entries = useMemo(() => (graph ? entriesOf(graph, kernels ?? []) : []), [graph, kernels]);
+  const blamed = useMemo(() => graph && faults(store.run, compile, graph), [store, compile, graph]);
+  // A node can be in several kernels, so the selection alone does not say which row was picked.
+  const [last, setLast] = useState(-1);
+  if (!graph) return null;
+  const focus = store.focus.value;
+  const lit = store.trail.value.nodes(graph);
+  const isPicked = (entry: Entry | undefined) =>
+    entry !== undefined &&
+    ("node" in entry
+      ? entry.node === focus.node
+      : focus.stage === code && !focus.node && focus.listingLine === entry.kernel?.lines[0]?.[0]);
+  const isLit = (entry: Entry | undefined) => entry !== undefined && "node" in entry && lit.has(entry.node);
+  const picked = isPicked(entries[last]) ? last : entries.findIndex((entry) => "node" in entry && isPicked(entry));
+  const onPick = (index: number) => {
+    const entry = entries[index] as Entry;
+    setLast(index);
+    store.pick("node" in entry ? { stage, node: entry.node.name } : { stage: code, line: entry.kernel?.lines[0]?.[0] });
+  };
+  const row = (index: number) => {
+    const entry = entries[index] as Entry;
+    if (!("node" in entry)) {
+      const { heading, kernel } = entry;
+      const fused = kernel && isGenerated(kernel) && kernel.nodes.length > 1;
+      return (
+        <>
+          <b class="cd-ellipsis" title={heading}>
+            {heading}
+          </b>
+          <span class="cd-spacer" />
+          {kernel && (
+            <Badge tone={fused ? "good" : toneOf(kernel.kind)}>
+              {fused ? `${kernel.nodes.length} fused` : kernel.kind}
+            </Badge>
+          )}
+        </>
+      );
+    }
+    const { node } = entry;
+    const pickBuffer = (event: Event, buffer: string) => (event.stopPropagation(), store.pick({ stage, buffer }));
+    return (
+      <>
+        <span class="cd-ellipsis" title={`${node.name} = ${node.op}(${node.args})`}>
+          {opLabel(node)} <span class="cd-muted">{node.name}</span>
+        </span>
+        <span class="cd-spacer" />
+        {blamed?.has(node) && <Badge tone="bad">{blamed.get(node)}</Badge>}
+        {!node.lowering?.buffers?.length && !blamed?.has(node) && <span class="cd-muted">{node.lowering?.kind}</span>}
+        {node.lowering?.buffers?.slice(0, 2).map((buffer) => (
+          <button
+            key={buffer}
+            type="button"
+            class="cd-chip"
+            tabIndex={node === focus.node ? 0 : -1}
+            aria-pressed={buffer === focus.buffer}
+            onClick={(event) => pickBuffer(event, buffer)}
+          >
+            {buffer}
+          </button>
+        ))}
+      </>
+    );
+  };
+  const counts = groupBy(kernels ?? [], (kernel) => (isGenerated(kernel) ? "generated" : kernel.kind));
+  const summary = [...counts].map(([kind, group]) => `${group.length} ${kind}`).join(" · ");
+  return (
+    <Pane
+      title={
+        <>
+          <h4>{kernels ? "Kernels" : "Nodes"}</h4>
+          <span class="cd-muted cd-ellipsis">{summary || compile.stages[stage]?.title}</span>
+        </>
+      }
+    >
+      <Rows
+        label="Nodes by kernel"
+        class="cd-mono"
+        count={entries.length}
+        rowHeight={22}
+        picked={picked}
+        reveal={picked >= 0 ? picked : entries.findIndex(isLit)}
+        rowClass={(index) =>
+          classes(
+            isLit(entries[index]) && "cd-lit",
+            "node" in (entries[index] ?? {}) ? kernels && "cd-member" : "cd-kernel",
+          )
+        }
+        {...{ row, onPick }}
+      />
+    </Pane>
+  );
+}
+
+function ListingPane({ stage, listing, title }: { stage: number; listing: Listing; title: ComponentChildren }) {
+  const store = useStore();
+  const [query, setQuery] = useState("");
+  const texts = listingLines(listing);
+  const focus = store.focus.value;
+  const picked = focus.stage === stage ? focus.listingLine : undefined;
+  const matches = useMemo(
+    () =>
+      query
+        ? texts.flatMap((text, index) => (text.toLowerCase().includes(query.toLowerCase()) ? [index + 1] : []))
+        : [],
+    [texts, query],
+  );
+  const lit = query ? new Set(matches) : store.trail.value.lines(stage);
+  const onPick = (line?: number) => store.pick({ stage, line });
+  const next = () => onPick(matches.find((line) => line > (picked ?? 0)) ?? matches[0]);
+  const first = [...lit].reduce((least, line) => Math.min(least, line), Infinity);
+  const bar = (
+    <>
+      {title}
+      <span class="cd-spacer" />
+      {query && <span class="cd-muted cd-ellipsis">{plural(matches.length, "line")}</span>}
+      <Search label="Search code" value={query} onChange={setQuery} onEnter={next} />
+    </>
+  );
+  return (
+    <Pane title={bar}>
+      <Lines
+        label="Generated code"
+        language={listing.language}
+        reveal={lit.size ? first : listing.kernels[0]?.lines[0]?.[0]}
+        {...{ texts, picked, lit, onPick }}
+      />
+    </Pane>
+  );
+}
+
+/** The listing to show beside a stage: its own, else the code that was generated in the same direction. */
+function listingFor(compile: Compile, stage: number): number {
+  const own = compile.stages[stage];
+  if (own?.listing) return stage;
+  const candidates = compile.stages.filter((each) => each.listing);
+  const alike = candidates.filter((each) => each.backward === (own?.backward ?? false));
+  const best = alike.findLast((each) => each.listing?.language !== "bytecode") ?? alike.at(-1) ?? candidates[0];
+  return best ? compile.stages.indexOf(best) : -1;
+}
+
+export function CodeView() {
+  const store = useStore();
+  const { compile, stage: picked } = store.focus.value;
+  const natural = compile ? listingFor(compile, picked) : -1;
+  const [chosen, setChosen] = useState<number>();
+  useLayoutEffect(() => setChosen(undefined), [compile, natural]);
+  const stage = chosen !== undefined && compile?.stages[chosen]?.listing ? chosen : natural;
+  const listing = compile?.stages[stage]?.listing;
+  const lowered = compile ? loweredStage(compile, compile.stages[chosen ?? picked]?.backward ?? false) : -1;
+  const options = (compile?.stages ?? []).flatMap((each, index) =>
+    each.listing ? [[index, stageLabel(each)] as const] : [],
+  );
+  const failed = compile?.failure?.stage;
+  return (
+    <>
+      {compile && store.run.compiles.length > 1 && (
+        <div class="cd-toolbar">
+          <CompileChoice compile={compile} />
+          <span class="cd-muted cd-ellipsis">Pick a line, a node or a buffer, and what belongs to it lights up.</span>
+        </div>
+      )}
+      <div class="cd-panes">
+        <div>
+          <SourcePane compile={compile} stage={listing ? stage : lowered} />
+          {compile && <NodesPane key={`${compile.id} ${lowered}`} compile={compile} stage={lowered} />}
+        </div>
+        {listing ? (
+          <ListingPane
+            key={listing}
+            {...{ stage, listing }}
+            title={<Choice label="Listing" value={stage} options={options} onChange={setChosen} />}
+          />
+        ) : (
+          <Pane title={<h4>Generated code</h4>}>
+            <Lacking>
+              {failed
+                ? `Compile ${compile.id} failed in ${failed}, and left no code.`
+                : "The recording holds no generated code."}
+            </Lacking>
+          </Pane>
+        )}
+      </div>
+    </>
+  );
+}

@@ -1,0 +1,75 @@
+/** Changes that were tried, each with its code, its patch and its cost. */
+
+import { useState } from "preact/hooks";
+import type { Fix } from "../model/types";
+import { useStore } from "../state/store";
+import { Badge, Prose, Segments } from "./bits";
+import { CodeBlock } from "./highlight";
+import { JobButton, JobProgress, WhyNoProbes } from "./job";
+
+const FORMS = [
+  ["code", "Code"],
+  ["patch", "Patch"],
+] as const;
+
+function FixCard({ fix }: { fix: Fix }) {
+  const [form, setForm] = useState<"code" | "patch">("code");
+  const [copied, setCopied] = useState<[text: string, word: string]>();
+  const text = form === "patch" ? (fix.patch ?? "") : fix.code;
+  // There is no clipboard on a page that was served without TLS.
+  const copy = () =>
+    Promise.resolve()
+      .then(() => navigator.clipboard.writeText(text))
+      .then(() => setCopied([text, "Copied"]))
+      .catch(() => setCopied([text, "Not allowed here"]));
+  return (
+    <article class="cd-fix">
+      <div class="cd-bar">
+        <Badge tone={fix.verified ? "good" : "warn"}>{fix.verified ? "verified" : "not verified"}</Badge>
+        <b>
+          <Prose text={fix.summary} />
+        </b>
+        <span class="cd-spacer" />
+        {fix.patch && <Segments label="Form" value={form} options={FORMS} onChange={setForm} />}
+        <button type="button" class="cd-button" onClick={copy}>
+          {copied?.[0] === text ? copied[1] : "Copy"}
+        </button>
+      </div>
+      <CodeBlock text={text} language={form === "patch" ? "diff" : "python"} />
+      <p>
+        <span class="cd-muted">Cost: </span>
+        <Prose text={fix.cost} />
+      </p>
+    </article>
+  );
+}
+
+export function FixesView() {
+  const store = useStore();
+  const { fixes } = store.results.value;
+  const job = store.job.value;
+  const searched = job?.kind === "advise" && job.state === "done";
+  const { kernel } = store.host;
+  return (
+    <div class="cd-page">
+      {kernel && store.run.findings.length > 0 && (
+        <div class="cd-bar">
+          <JobButton request={{ job: "advise" }}>Find fixes</JobButton>
+          <span class="cd-muted">
+            Tries changes against the recorded calls. Those that give up the least come first.
+          </span>
+        </div>
+      )}
+      <JobProgress kind="advise" />
+      {!store.run.findings.length && <p>There is no finding to fix.</p>}
+      {!fixes.length && searched && <p>None of the changes that were tried works.</p>}
+      {!fixes.length && !kernel && store.run.findings.length > 0 && (
+        <p>No fix was tried before this recording was saved.</p>
+      )}
+      {!fixes.length && store.run.findings.length > 0 && <WhyNoProbes />}
+      {fixes.map((fix, index) => (
+        <FixCard key={index} fix={fix} />
+      ))}
+    </div>
+  );
+}

@@ -1,0 +1,273 @@
+/** One stage's graph, drawn or as a list, alone or against another. */
+
+import { useLayoutEffect, useMemo, useState } from "preact/hooks";
+import { concreteText, opLabel, search, shapeText } from "../graph/describe";
+import { type Change, diffGraphs, type DiffRow, history, lineage } from "../graph/diff";
+import { faults, loweredStage } from "../graph/provenance";
+import type { Compile, Graph, GraphNode, Run, Stage } from "../model/types";
+import { plural, stageLabel } from "../model/words";
+import { descend } from "../state/selection";
+import { useStore } from "../state/store";
+import { Badge, Choice, classes, CompileChoice, FrameNote, Lacking, Search, Segments } from "./bits";
+import { Drawing, type Marks } from "./drawing";
+import { Inspector } from "./inspector";
+import { Rows } from "./rows";
+
+const SIGNS: Record<Change, string> = { added: "+", removed: "−", changed: "~", same: "" };
+const MODES = [
+  ["drawing", "Drawing"],
+  ["list", "List"],
+] as const;
+
+/** A stage of some compile. */
+interface Place {
+  compile: Compile;
+  stage: number;
+}
+
+/** What a stage can be compared with: the others of its compile, and the like stage of each other compile. */
+function comparable(run: Run, { compile, stage }: Place): [string, string, Place][] {
+  const own = compile.stages[stage] as Stage;
+  const steps = lineage(compile, stage).filter((index) => index !== stage);
+  const others = run.compiles.flatMap((other) => {
+    const like = other.stages.findLastIndex((s) => s.graph && s.title === own.title && s.backward === own.backward);
+    return other !== compile && like >= 0 ? [{ compile: other, stage: like }] : [];
+  });
+  const previous = steps.findLast((index) => index < stage);
+  const found = [
+    ...(previous === undefined ? [] : [["previous", "the step before", { compile, stage: previous }]]),
+    ...steps.map((index) => [`stage ${index}`, stageLabel(compile.stages[index] as Stage), { compile, stage: index }]),
+    ...others.map((other) => [`compile ${other.compile.id}`, `compile ${other.compile.id}`, other]),
+  ];
+  return found as [string, string, Place][];
+}
+
+interface ListProps {
+  compile: Compile;
+  rows: DiffRow[];
+  marks: Marks;
+  reveal?: GraphNode;
+  /** For an added or removed node, the stage or pass that did it. */
+  blame(row: DiffRow): string | undefined;
+  onPick(row: DiffRow): void;
+}
+
+function NodeList({ compile, rows, marks, reveal, blame, onPick }: ListProps) {
+  const { values } = useStore().frame(compile);
+  const positions = useMemo(() => new Map(rows.map((row, index) => [row.node, index])), [rows]);
+  const renderRow = (index: number) => {
+    const row = rows[index] as DiffRow;
+    const { node, change } = row;
+    const fault = marks.faults.get(node);
+    const note = blame(row) ?? (change === "removed" ? "" : concreteText(node, values));
+    return (
+      <>
+        {marks.changes && (
+          <b class="cd-sign" aria-label={change}>
+            {SIGNS[change]}
+          </b>
+        )}
+        <span class="cd-cell-name cd-ellipsis">{node.name}</span>
+        <span class="cd-cell-op">
+          {fault && <Badge tone="bad">{fault}</Badge>}
+          {node.lowering?.kind === "fallback" && <Badge tone="warn">fallback</Badge>}
+          <span class="cd-ellipsis">
+            {node.kind !== "op" && <span class="cd-muted">{node.kind} </span>}
+            {node.op && opLabel(node)}
+            {node.kind === "op" && <span class="cd-muted">({node.args})</span>}
+          </span>
+        </span>
+        <span class="cd-cell-shape cd-ellipsis" title={shapeText(node)}>
+          {shapeText(node)}
+        </span>
+        <span class={classes("cd-cell-now cd-ellipsis", !blame(row) && "cd-live")} title={note}>
+          {note}
+        </span>
+      </>
+    );
+  };
+  return (
+    <Rows
+      label="Nodes"
+      class="cd-mono"
+      count={rows.length}
+      rowHeight={24}
+      picked={(marks.picked && positions.get(marks.picked)) ?? -1}
+      reveal={(reveal && positions.get(reveal)) ?? -1}
+      rowClass={(index) =>
+        rows[index] && classes(marks.lit.has(rows[index].node) && "cd-lit", `cd-${rows[index].change}`)
+      }
+      row={renderRow}
+      onPick={(index) => onPick(rows[index] as DiffRow)}
+    />
+  );
+}
+
+function Breadcrumbs({ stage, path }: { stage: number; path: string[] }) {
+  const store = useStore();
+  return (
+    <nav class="cd-bar" aria-label="Subgraph">
+      {["Whole graph", ...path.slice(0, -1)].map((name, depth) => [
+        <button
+          key={depth}
+          type="button"
+          class="cd-link"
+          onClick={() => store.pick({ stage, subgraph: path.slice(0, depth) })}
+        >
+          {name}
+        </button>,
+        "›",
+      ])}
+      <code>{path.at(-1)}</code>
+    </nav>
+  );
+}
+
+function StageGraph({ compile, stage, graph, path }: Place & { graph: Graph; path: string[] }) {
+  const store = useStore();
+  const [mode, setMode] = useState<"drawing" | "list">("drawing");
+  const [query, setQuery] = useState("");
+  const [focused, setFocused] = useState(false);
+  const [against, setAgainst] = useState("");
+  const [focus, trail] = [store.focus.value, store.trail.value];
+
+  const options = useMemo(() => comparable(store.run, { compile, stage }), [store, compile, stage]);
+  const other = options.find(([key]) => key === against)?.[2];
+  const otherGraph = other && descend(other.compile.stages[other.stage]?.graph, path);
+  const later = other?.compile === compile && other.stage > stage;
+  const diff = useMemo(
+    () => otherGraph && diffGraphs(otherGraph, graph).filter((row) => row.change !== "same"),
+    [otherGraph, graph],
+  );
+  const rows = useMemo((): DiffRow[] => {
+    if (!diff) return search(graph.nodes, query).map((node) => ({ node, change: "same" }));
+    const found = new Set(
+      search(
+        diff.map((row) => row.node),
+        query,
+      ),
+    );
+    return diff.filter((row) => found.has(row.node));
+  }, [graph, diff, query]);
+  const blamed = useMemo(() => faults(store.run, compile, graph), [store, compile, graph]);
+  const marks = useMemo(
+    (): Marks => ({
+      picked: focus.node,
+      lit: query ? new Set(rows.map((row) => row.node)) : trail.nodes(graph),
+      faults: blamed,
+      changes: diff && new Map(diff.map((row) => [row.node, row.change])),
+    }),
+    [focus, trail, graph, query, rows, blamed, diff],
+  );
+  const [firstLit] = focus.size ? [] : trail.nodes(graph);
+  const reveal = focus.node ?? firstLit ?? [...blamed.keys()][0];
+  useLayoutEffect(() => {
+    if (!focus.node) setFocused(false);
+  }, [focus.node]);
+
+  const pickNode = (node?: GraphNode) =>
+    store.pick({ stage, subgraph: path.length ? path : undefined, node: node?.name });
+  const pickRow = ({ node, change }: DiffRow) => {
+    if (change !== "removed" || !other) return pickNode(node);
+    setAgainst("");
+    store.pick({ compile: other.compile.id, stage: other.stage, subgraph: path, node: node.name });
+  };
+  /** Goes to another stage, and keeps hold of what is picked. */
+  const goTo = (index: number) => {
+    const target = compile.stages[index]?.graph;
+    const { file, line, size } = store.selection.value;
+    const [node] = target && !file && !size ? trail.nodes(target) : [];
+    store.pick({ stage: index, node: node?.name, file, line: file === undefined ? undefined : line, size });
+  };
+  const compare = (key: string) => {
+    setAgainst(key);
+    if (key) setMode("list");
+  };
+  const blame = ({ node, change }: DiffRow) => {
+    if (other?.compile !== compile || path.length || (change !== "added" && change !== "removed")) return undefined;
+    const { made, removed } = history(compile, change === "added" ? stage : other.stage, node);
+    const [verb, index] = (change === "added") !== later ? ["made", made] : ["removed", removed];
+    const step = compile.stages[index ?? -1];
+    return step && `${verb} by ${step.title}`;
+  };
+  const nextMatch = () => {
+    const own = rows.filter((row) => row.change !== "removed");
+    pickNode(own[(own.findIndex((row) => row.node === focus.node) + 1) % own.length]?.node);
+  };
+
+  const tally = (change: Change) => `${diff?.filter((row) => row.change === change).length} ${change}`;
+  const summary = query
+    ? `${plural(rows.length, "match", "matches")}; Enter goes to the next`
+    : diff
+      ? (["added", "removed", "changed"] as const).map(tally).join(", ")
+      : plural(graph.nodes.length, "node");
+  const list = <NodeList {...{ compile, rows, marks, reveal, blame }} onPick={pickRow} />;
+  const stages = compile.stages.flatMap((each, index) => (each.graph ? [[index, stageLabel(each)] as const] : []));
+  return (
+    <>
+      <div class="cd-toolbar">
+        <CompileChoice compile={compile} />
+        <Choice label="Stage" value={stage} options={stages} onChange={goTo} />
+        {options.length > 0 && (
+          <Choice
+            label="Compare with"
+            class="cd-narrow"
+            value={other ? against : ""}
+            options={[["", "No comparison"], ...options.map(([key, text]) => [key, `Against ${text}`] as const)]}
+            onChange={compare}
+          />
+        )}
+        <span class="cd-spacer" />
+        <Search label="Search nodes" value={query} onChange={setQuery} onEnter={nextMatch} />
+        <Segments label="Form" value={mode} options={MODES} onChange={setMode} />
+      </div>
+      <div class="cd-split">
+        <div class="cd-stage">
+          {mode === "list" || !graph.nodes.length ? (
+            list
+          ) : (
+            <Drawing key={graph} {...{ compile, graph, marks, reveal, focused }} onPick={pickNode}>
+              {list}
+            </Drawing>
+          )}
+          {mode === "list" && diff?.length === 0 && <p class="cd-overlay">The two graphs are the same.</p>}
+        </div>
+        {focus.node && (
+          <Inspector
+            key={focus.node}
+            {...{ compile, graph, focused }}
+            node={focus.node}
+            fault={blamed.get(focus.node)}
+            before={diff?.find((row) => row.node === focus.node)?.before}
+            onFocus={() => (setFocused(!focused), setMode("drawing"))}
+            onCompare={(index) => (goTo(index), compare("previous"))}
+          />
+        )}
+      </div>
+      <div class="cd-footer">
+        {path.length > 0 && <Breadcrumbs stage={stage} path={path} />}
+        <span>{summary}</span>
+        <span class="cd-spacer" />
+        <FrameNote compile={compile} />
+      </div>
+    </>
+  );
+}
+
+export function GraphView() {
+  const { compile, stage: picked, subgraph } = useStore().focus.value;
+  if (!compile) return <Lacking>The recording holds no compile.</Lacking>;
+  const own = compile.stages[picked];
+  const stage = own?.graph ? picked : loweredStage(compile, own?.backward ?? false);
+  const whole = compile.stages[stage]?.graph;
+  const inner = descend(whole, subgraph);
+  if (whole) return <StageGraph {...{ compile, stage }} graph={inner ?? whole} path={inner ? subgraph : []} />;
+  return (
+    <>
+      <div class="cd-toolbar">
+        <CompileChoice compile={compile} />
+      </div>
+      <Lacking>The recording holds no graph of compile {compile.id}.</Lacking>
+    </>
+  );
+}

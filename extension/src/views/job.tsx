@@ -1,0 +1,60 @@
+/** The button that starts work in the kernel, and that work's progress. */
+
+import type { ComponentChildren } from "preact";
+import { isActive, type Job, type Request, useStore } from "../state/store";
+import { Icon, Prose } from "./bits";
+
+/** While its job runs it is the button that cancels, so that the keyboard's focus stays put. */
+export function JobButton({ request, children }: { request: Request | undefined; children: ComponentChildren }) {
+  const { host, job, whyNoProbes } = useStore();
+  const busy = isActive(job.value);
+  if (busy && job.value?.kind === request?.job) {
+    return (
+      <button type="button" class="cd-button" onClick={() => host.kernel?.cancel()}>
+        Cancel
+      </button>
+    );
+  }
+  return (
+    <button
+      type="button"
+      class="cd-button cd-primary"
+      disabled={busy || !request || whyNoProbes.value !== undefined}
+      title={whyNoProbes.value}
+      onClick={() => request && host.kernel?.start(request)}
+    >
+      {children}
+    </button>
+  );
+}
+
+export function JobProgress({ kind }: { kind: Job["kind"] }) {
+  const job = useStore().job.value;
+  if (job?.kind !== kind || job.state === "done") return null;
+  if (isActive(job)) {
+    return (
+      <p class="cd-progress">
+        <progress aria-label="Progress" />
+        <span class="cd-ellipsis">{job.state === "cancelling" ? "Cancelling" : job.text}</span>
+      </p>
+    );
+  }
+  const tone = job.state === "failed" ? "bad" : "info";
+  return (
+    <p class={`cd-progress cd-${tone}`} role="alert">
+      <Icon name={tone} />
+      <span>
+        <Prose text={job.text || "Cancelled."} />
+      </span>
+    </p>
+  );
+}
+
+export function WhyNoProbes() {
+  const why = useStore().whyNoProbes.value;
+  return why ? (
+    <p class="cd-muted">
+      <Prose text={why} />
+    </p>
+  ) : null;
+}

@@ -1,0 +1,252 @@
+/** Predicts what a call would do, as compdbg/whatif/predict.py does. tests/ui/test_parity.py binds the two. */
+
+import type { Cache, Call, Compile, Run, Visit } from "../model/types";
+import { equal, evaluate, NoValue, passes, truth, valueOrNull } from "../shapes/evaluate";
+import { chain, type Scalar, type Values, variables } from "../shapes/expr";
+import { show } from "../shapes/printing";
+import { type Point, sameValues } from "./sizes";
+
+export type Verdict = "reuse" | "recompile" | "eager" | "error" | "unknown";
+
+/** How one compile's guards fare at a point. */
+export interface Match {
+  compile: Compile;
+  failed: number[];
+  undecided: number[];
+  fatal: boolean;
+}
+
+/** The verdict on one frame. */
+export interface Step {
+  verdict: Verdict;
+  message: string;
+  match?: Match;
+}
+
+function matchPasses(match: Match): boolean | null {
+  return match.failed.length ? false : match.undecided.length || !match.compile.guards_known ? null : true;
+}
+
+/** The verdict on the whole call, with the compile that is reused, else the closest. */
+export function predict(run: Run, point: Point): Step {
+  const steps = walk(run, point);
+  const last = steps.at(-1) as Step;
+  return last.verdict === "reuse" ? { ...last, match: steps.find((step) => step.match)?.match } : last;
+}
+
+/** The calls of the point's function, in the order in which they are asked what runs next. */
+export function callsFor(run: Run, point: Point): Call[] {
+  return [point.base, ...run.calls.filter((call) => call.function === point.base.function).reverse()];
+}
+
+function walk(run: Run, point: Point): Step[] {
+  let calls = callsFor(run, point);
+  if (!point.base.visits.length) {
+    return point.base.outcome === "eager"
+      ? [{ verdict: "eager", message: "Runs eagerly: no frame of this function is compiled." }]
+      : [{ verdict: "unknown", message: "Unknown: the recording does not show which frames this function runs." }];
+  }
+  const steps: Step[] = [];
+  for (;;) {
+    const index = steps.length;
+    const call = calls[0] as Call;
+    const visit = call.visits[index] as Visit;
+    const served = compileOf(run, visit);
+    const passing = served?.skipped === "graph_break" && call.visits.length > index + 1;
+    const step = passing ? passThrough(served, call, point) : choose(run, call, visit, point);
+    const chosen = passing ? served : step.match?.compile;
+    steps.push(step);
+    if (step.verdict !== "reuse" || !chosen) return withRecordedFailure(run, point, steps);
+    if (!chosen.breaks.length && !goesOn(run, call, index)) break;
+    const silent = run.caches.some((cache) => cache.on_miss === "eager");
+    calls = calls.filter(
+      (each) =>
+        each.visits[index]?.compile === chosen.id && (each.visits.length > index + 1 || !(silent || wasCutShort(each))),
+    );
+    if (!calls[0]) {
+      const message = `Unknown: no recorded call shows what runs after compile ${chosen.id} on this path.`;
+      return withRecordedFailure(run, point, [...steps, { verdict: "unknown", message, match: step.match }]);
+    }
+    if (calls[0].visits.length === index + 1) break;
+  }
+  const ids = [...new Set(steps.flatMap((step) => step.match?.compile.id ?? []))];
+  const message = `Reuses compile${ids.length > 1 ? "s" : ""} ${ids.join(", ")}.`;
+  return withRecordedFailure(run, point, [...steps.slice(0, -1), { ...(steps.at(-1) as Step), message }]);
+}
+
+function compileOf(run: Run, visit: Visit | undefined): Compile | undefined {
+  return run.compileById.get(visit?.compile ?? "");
+}
+
+function passThrough(skipped: Compile, call: Call, point: Point): Step {
+  const changed = [...point.values].filter(([name, value]) => !equal(call.values.get(name) ?? null, value));
+  const isPlain = (name: string) => call.inputs.some((input) => input.kind !== "tensor" && input.name === name);
+  if (!changed.some(([name]) => skipped.reads_sizes || isPlain(name))) return { verdict: "reuse", message: "" };
+  const message = `Unknown: ${skipped.function} runs eagerly, so no guard says what it calls at these sizes.`;
+  return { verdict: "unknown", message };
+}
+
+function goesOn(run: Run, call: Call, index: number): boolean {
+  return call.visits.length > index + 1 && !(index === 0 && compileOf(run, call.visits[index])?.breaks.length);
+}
+
+function wasCutShort(call: Call): boolean {
+  return Boolean(call.rebuilt) || call.outcome === "error" || call.outcome === "unfinished";
+}
+
+function withRecordedFailure(run: Run, point: Point, steps: Step[]): Step[] {
+  const last = steps.at(-1) as Step;
+  if (last.verdict !== "reuse" && last.verdict !== "unknown") return steps;
+  const failed = run.calls.find(
+    ({ failure, function: name, values }) =>
+      failure && failure.kind !== "wrong_result" && name === point.base.function && sameValues(values, point.values),
+  );
+  if (!failed) return steps;
+  const message = `Fails: call ${failed.number} passed the guards at these sizes, and then failed.`;
+  return [...steps.slice(0, -1), { ...last, verdict: "error", message }];
+}
+
+function choose(run: Run, call: Call, visit: Visit, point: Point): Step {
+  const cache = run.caches.find((each) => each.frame === visit.frame) ?? {
+    frame: visit.frame,
+    compiles: [],
+    on_miss: "unknown",
+  };
+  const served = compileOf(run, visit);
+  const values = frameValues(run, call, visit, point);
+  const cached: Match[] = [];
+  for (const compile of cache.compiles.flatMap((id) => run.compileById.get(id) ?? [])) {
+    const match = matchGuards(compile, values, served);
+    if (match.fatal) {
+      return { verdict: "error", message: `Fails: a guard of compile ${compile.id} divides by zero in C++.`, match };
+    }
+    if (matchPasses(match)) return compile.failure ? failing(match) : { verdict: "reuse", message: "", match };
+    cached.push(match);
+  }
+  const undecided = cached.find((match) => matchPasses(match) === null);
+  if (undecided) return { verdict: "unknown", message: whyUnknown(undecided, values), match: undecided };
+  const failures = run.compiles
+    .filter((each) => each.frame === visit.frame && each.failure && !cache.compiles.includes(each.id))
+    .reverse();
+  const failed = failures.filter((each) => each.guards.length).map((each) => matchGuards(each, values, served));
+  const closest = closestMatch(run, cached.length ? cached : failed);
+  if (cache.on_miss === "recompile") {
+    const again = failed.find(matchPasses);
+    if (again) return failing(again);
+    if (served && failures.includes(served) && sameValues(point.values, point.base.values)) {
+      return failing({ compile: served, failed: [], undecided: [], fatal: false });
+    }
+  }
+  const [verdict, message] = onMiss(cache, served, closest);
+  return { verdict, message, match: closest };
+}
+
+/** The one whose failed guards concern the fewest things, strides aside; of several, the latest. */
+export function closestMatch(run: Run, matches: Match[]): Match | undefined {
+  const ranked = matches.map((match) => {
+    const guards = match.failed.flatMap((index) => match.compile.guards[index] ?? []);
+    const subjects = guards.flatMap(({ cause, expr, text }) => {
+      const names = variables(expr ?? 0);
+      return cause === "layout" ? [] : names.length ? names : [text];
+    });
+    return { match, distance: new Set(subjects).size, position: run.compiles.indexOf(match.compile) };
+  });
+  return ranked.sort((a, b) => a.distance - b.distance || b.position - a.position)[0]?.match;
+}
+
+function failing(match: Match): Step {
+  const { failure, id } = match.compile;
+  const where = failure?.stage ? ` in ${failure.stage}` : "";
+  return failure?.suppressed
+    ? { verdict: "eager", message: `Runs eagerly: compile ${id} failed${where}, and errors are suppressed.`, match }
+    : { verdict: "error", message: `Fails${where}, as compile ${id} did: these sizes meet all its guards.`, match };
+}
+
+function onMiss(cache: Cache, served: Compile | undefined, closest: Match | undefined): [Verdict, string] {
+  if (served?.skipped === "graph_break" || served?.skipped === "empty") {
+    return ["eager", `Runs eagerly: Dynamo skips ${served.function}.`];
+  }
+  if (cache.on_miss === "eager") {
+    const why = cache.limit ? `the recompile limit of ${cache.limit} is reached` : "the frame is no longer compiled";
+    return ["eager", `Runs eagerly: no compile fits, and ${why}.`];
+  }
+  if (cache.on_miss === "error") return ["error", "Fails: no compile fits, and another is not allowed."];
+  if (cache.on_miss === "unknown") {
+    return ["unknown", "Unknown: no recorded compile fits, but the recording may lack some."];
+  }
+  if (!closest?.failed.length) return ["recompile", "Recompiles: the cache holds nothing for this frame."];
+  const { failed, compile } = closest;
+  const guards =
+    failed.length > 1
+      ? `${failed.length} guards of compile ${compile.id} fail`
+      : `a guard of compile ${compile.id} fails`;
+  const caveat = compile.failure ? " That compile failed; only a probe can tell whether this one would." : "";
+  return ["recompile", `Recompiles: ${guards}.${caveat}`];
+}
+
+function whyUnknown({ compile, undecided }: Match, values: Values): string {
+  const guard = compile.guards[undecided[0] ?? -1];
+  if (!guard) return `Unknown: the recording lacks some guards of compile ${compile.id}.`;
+  const missing = variables(guard.expr ?? 0).find((name) => values.get(name) === undefined);
+  const why = missing ? `${missing} is not known at these sizes` : "it cannot be evaluated";
+  return `Unknown: compile ${compile.id} needs ${guard.text}, and ${why}.`;
+}
+
+/** The variables of a frame when the call has the point's values. */
+export function frameValues(run: Run, call: Call, visit: Visit, point: Point): Values {
+  const state = compileOf(run, visit)?.state;
+  const observed = visit.observed.size && sameValues(point.values, call.values) ? visit.observed : undefined;
+  const training = point.settings.get("training");
+  const bound = new Map([...visit.bindings].map(([name, formula]) => [name, evaluate(formula, point.values)]));
+  return {
+    get(name) {
+      if (training !== undefined && name.endsWith(".training") && run.compiles.some((each) => each.state.has(name))) {
+        return training;
+      }
+      const binding = bound.get(name);
+      if (binding !== undefined) return binding instanceof NoValue ? undefined : binding;
+      if (observed?.has(name)) return observed.get(name);
+      const own = visit.direct ? point.values.get(name) : undefined;
+      return own === undefined ? state?.get(name) : own;
+    },
+  };
+}
+
+/** Evaluates a compile's guards on a frame's values. `served` is the compile whose other guards are known to pass. */
+export function matchGuards(compile: Compile, values: Values, served?: Compile): Match {
+  const known = chain(values, compile.state);
+  const conflicts = new Set(served && compile.conflicts.get(served.id));
+  const match: Match = { compile, failed: [], undecided: [], fatal: false };
+  compile.guards.forEach((guard, index) => {
+    const value = !conflicts.has(index) && evaluate(guard.expr ?? true, known);
+    const holds = passes(value);
+    if (holds === null) match.undecided.push(index);
+    else if (!holds) {
+      match.fatal ||= value instanceof NoValue && !!guard.fatal && !match.failed.length && !match.undecided.length;
+      match.failed.push(index);
+    }
+  });
+  return match;
+}
+
+/** The findings' expressions at the point, whether they still hold, and the guards that say they do not. */
+export function findingValues(run: Run, point: Point) {
+  const values = new Map<string, Scalar>();
+  const truths = new Map<string, boolean | null>();
+  const visits = callsFor(run, point)
+    .slice(1)
+    .flatMap((call) => call.visits.map((visit) => [call, visit] as const));
+  for (const finding of run.findings) {
+    const found = visits.find(([, visit]) => visit.compile && visit.compile === finding.compile);
+    if (!found) continue;
+    const known = frameValues(run, ...found, point);
+    for (const { parts, assumes } of finding.expressions) {
+      if (!parts[0] || values.has(parts[0].name)) continue;
+      values.set(parts[0].name, valueOrNull(parts[0].expr, known));
+      for (const guard of assumes) truths.set(show(guard), truth(guard, known));
+    }
+  }
+  const broken = [...truths].filter(([, holds]) => holds === false).map(([text]) => text);
+  const open = !values.size || [...truths.values(), ...values.values()].includes(null);
+  return { values, holds: broken.length ? false : open ? null : true, broken };
+}
