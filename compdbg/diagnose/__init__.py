@@ -4,12 +4,21 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from compdbg.diagnose.breaks import graph_breaks
+from compdbg.diagnose.cudagraphs import skipped_cudagraphs
 from compdbg.diagnose.failures import failures
+from compdbg.diagnose.ranks import diverging_ranks
 from compdbg.diagnose.recompiles import recompiles
 from compdbg.diagnose.specialized import specialized_sizes
 from compdbg.model import KINDS, Finding, Run
 
-RULES: tuple[Callable[[Run], Iterable[Finding]], ...] = (failures, recompiles, graph_breaks, specialized_sizes)
+RULES: tuple[Callable[[Run], Iterable[Finding]], ...] = (
+    failures,
+    recompiles,
+    graph_breaks,
+    specialized_sizes,
+    diverging_ranks,
+    skipped_cudagraphs,
+)
 """Each rule sees the findings of those before it in `run.findings`."""
 
 

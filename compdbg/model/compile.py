@@ -98,6 +98,18 @@ class Compile:
     reads_sizes: bool = False
     """The code of a skipped frame may read a size, so the frames that it calls can change with no guard to say so."""
     failure: Failure | None = None
+    options: dict[str, str] = field(default_factory=dict)
+    """The keywords given to `torch.compile`, and the settings in force under their full names, as Python literals."""
+    rank: int | None = None
+    """The process that made it, where a recording covers several ranks of one job."""
+    stack: tuple[Source, ...] = ()
+    """The callers of the frame, outermost first, as far as a log gives them."""
+    metrics: dict[str, Scalar] = field(default_factory=dict)
+    """The compiler's own counters, as a log gives them."""
+    collectives: tuple[str, ...] = ()
+    """The collective operations that its code runs, in order."""
+    cudagraphs_skipped: str | None = None
+    """Why its code does not run as a CUDA graph, although that was asked for."""
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,17 @@ from dataclasses import dataclass, field
 from compdbg.model.source import Source
 from compdbg.shapes import Expr, Scalar
 
-KINDS = ("error", "crash", "wrong_result", "recompile_limit", "recompile", "graph_break", "specialized")
+KINDS = (
+    "error",
+    "crash",
+    "wrong_result",
+    "divergence",
+    "recompile_limit",
+    "recompile",
+    "graph_break",
+    "specialized",
+    "cudagraphs_skipped",
+)
 """Worst first."""
 
 

@@ -11,9 +11,9 @@ from typing import Any
 import torch
 
 from compdbg.compilers.pytorch.entries import Entry
-from compdbg.compilers.pytorch.leaves import Leaf
 from compdbg.compilers.pytorch.links import Step
 from compdbg.compilers.pytorch.observer import LiveCall
+from compdbg.compilers.pytorch.variables import Leaf
 from compdbg.model import Failure, Source
 from compdbg.shapes import Scalar
 

@@ -15,12 +15,14 @@ import torch
 from compdbg.compilers.pytorch import stacks
 from compdbg.compilers.pytorch.exits import Exits, read_outputs
 from compdbg.compilers.pytorch.graphs import Copier
+from compdbg.compilers.pytorch.guard_facts import guards_reached, pinned_values, read_guards
 from compdbg.compilers.pytorch.guard_text import ReadGuard
-from compdbg.compilers.pytorch.guards import guards_reached, pinned_values, raw_guards, read_guards
-from compdbg.compilers.pytorch.leaves import Leaf, find_leaves
+from compdbg.compilers.pytorch.guards import raw_guards
+from compdbg.compilers.pytorch.leaves import find_leaves
 from compdbg.compilers.pytorch.naming import Naming
 from compdbg.compilers.pytorch.stage_log import StageLog
 from compdbg.compilers.pytorch.symbols import read_symbols
+from compdbg.compilers.pytorch.variables import Leaf
 from compdbg.model import Failure, GraphBreak, Guard, Listing, Source, Symbol
 from compdbg.shapes import Expr, Scalar, variables
 
@@ -119,7 +121,9 @@ class CompileLog:
         naming = self.frame.naming
         self.take_symbols()
         raws = raw_guards(manager, naming)
-        guards = read_guards(raws, self.copier, self.files, self.decisions, self.state | self.example)
+        guards = read_guards(
+            raws, naming, self.copier.sources.at, self.files, self.decisions, self.state | self.example
+        )
         self.guards = [self.frame.backend_guard(backend, region), *guards]
         self.guards_known = True
         values = pinned_values([read.guard for read in guards], self.state | self.example)

@@ -14,21 +14,10 @@ from compdbg.compilers.pytorch.compile_log import CompileLog
 from compdbg.compilers.pytorch.expressions import is_symbolic
 from compdbg.compilers.pytorch.guard_failures import explain_guard_failure
 from compdbg.compilers.pytorch.offenders import expressions_at_hand, offending_expressions
+from compdbg.compilers.pytorch.scalar_lines import with_scalar_lines
 from compdbg.model import Failure, Graph, Node
-from compdbg.shapes import Expr, variables, walk
 
 MAX_TRACEBACK = 60_000
-
-_CAUSES = (
-    ("data_dependent", r"data-dependent|GuardOnDataDependent|[Dd]ata dependent"),
-    ("undecided", r"cannot determine truth value"),
-    ("bad_code", r"C\+\+ compile error|CompilationError"),
-    (
-        "not_concrete",
-        r"should be of numeric type|only concrete integers|[Cc]annot convert (symbols|expression) to"
-        r"|with symbolic sizes|is not a constant|cannot be interpreted as an integer",
-    ),
-)
 
 
 def bare_failure(chain: Chain) -> Failure:
@@ -51,7 +40,7 @@ def compile_failure(error: BaseException, log: CompileLog) -> Failure:
     asked = next((i for i in reversed(range(len(chain.places))) if stacks.is_compilers(chain.places[i])), None)
     expressions = _expressions(chain, asked)
     blame = _blame(chain, log, stage, backward)
-    cause = next((name for name, pattern in _CAUSES if re.search(pattern, failure.message)), None)
+    cause = messages.cause_of(failure.message)
     failure = replace(
         failure,
         stage=stage,
@@ -64,7 +53,11 @@ def compile_failure(error: BaseException, log: CompileLog) -> Failure:
         expressions={name: log.copier.expr(value) for name, value in expressions.items()},
         cause=cause,
     )
-    return explain_guard_failure(failure, chain, log) if stage == "guard" else _with_scalar_lines(failure, chain, log)
+    if stage == "guard":
+        return explain_guard_failure(failure, chain, log)
+    unused = stage == "trace" or cause == "bad_code"
+    at_hand = [] if unused else [log.copier.expr(each) for each in expressions_at_hand(chain.frames[-12:])]
+    return with_scalar_lines(failure, log.stages.first_graph, log.symbols, str(chain.root), at_hand)
 
 
 def _expressions(chain: Chain, asked: int | None) -> dict[str, Any]:
@@ -98,36 +91,6 @@ def _warned_derivative(log: CompileLog) -> tuple[str, str] | None:
         if match and log.copier.sources.in_trace(key[0]) in lines:
             return match[1], key[0]
     return None
-
-
-def _with_scalar_lines(failure: Failure, chain: Chain, log: CompileLog) -> Failure:
-    """Adds the lines whose arithmetic made the offending expression. Code generation has often no other to blame."""
-    scalars = [node for node in _nodes(log.stages.first_graph) if node.kind == "op" and node.source and _scalar(node)]
-    makers: list[Node] = []
-    if failure.cause == "bad_code":
-        _, code = messages.compiler_error(str(chain.root)) or ("", "")
-        called = set(re.findall(r"\w\.(\w+)\(", code))
-        makers = [node for node in scalars if _scalar(node)[0] in called]
-    elif failure.stage != "trace":
-        at_hand = [*failure.expressions.values(), *map(log.copier.expr, expressions_at_hand(chain.frames[-12:]))]
-        parts = [part for expr in at_hand[:6] for part in walk(expr) if isinstance(part, tuple) and variables(part)]
-        makers = [node for part in parts for node in scalars if _scalar(node) == part]
-    if makers and failure.stage == "codegen":
-        expressions = failure.expressions or {"value": _scalar(makers[0])}
-        related = filter(None, (failure.source, *failure.related))
-        failure = replace(failure, source=makers[0].source, related=tuple(related), expressions=expressions)
-    elif failure.stage == "codegen":
-        failure = replace(failure, likely=bool(failure.related))
-    used = {name for expr in failure.expressions.values() for name in variables(expr)}
-    made = [*(node.source for node in makers[:1]), *(symbol.source for symbol in log.symbols if symbol.name in used)]
-    lines = dict.fromkeys(line for line in (*failure.related, *made) if line and line != failure.source)
-    return replace(failure, related=tuple(lines)[:4])
-
-
-def _scalar(node: Node) -> tuple[Expr, ...]:
-    """The arithmetic that a node computes; empty for a tensor or a plain size."""
-    expr = node.values[0].expr if len(node.values) == 1 else None
-    return expr if isinstance(expr, tuple) else ()
 
 
 def _nodes(graph: Graph | None) -> Iterator[Node]:

@@ -12,7 +12,7 @@ from compdbg.compilers.pytorch.sources import Sources
 from compdbg.model import Graph, Node, Source, Value
 from compdbg.shapes import Expr, show
 
-MAX_ARGUMENT_TEXT = 400
+MAX_ARGUMENT_TEXT = 4000
 _KINDS = {"placeholder": "input", "get_attr": "constant", "output": "output"}
 
 
@@ -119,13 +119,14 @@ class Copier:
         )
 
     def _text(self, value: Any) -> str:
-        """An argument as text, without calling a `repr` of the user's."""
+        """An argument as Python source, without calling a `repr` of the user's."""
         if isinstance(value, torch.fx.Node):
             return str(value.name)
         if isinstance(value, tuple | list):
-            return f"[{', '.join(map(self._text, value))}]"
+            items = ", ".join(map(self._text, value))
+            return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
         if isinstance(value, slice):
-            return ":".join("" if end is None else self._text(end) for end in (value.start, value.stop, value.step))
+            return f"slice({', '.join(map(self._text, (value.start, value.stop, value.step)))})"
         if isinstance(value, SYMBOLIC_TYPES):
             return show(self.expr(value))
         plain = (int, float, bool, complex, str, type(None), type(...))

@@ -7,6 +7,7 @@ from compdbg.compilers.pytorch import lowerings
 from compdbg.compilers.pytorch.compile_hooks import CompileHooks, timed
 from compdbg.compilers.pytorch.failures import compile_failure
 from compdbg.compilers.pytorch.hooks import After, describe
+from compdbg.compilers.pytorch.listings import listing_of
 from compdbg.compilers.pytorch.observer import Observer
 from compdbg.compilers.pytorch.stage_log import Lowered
 from compdbg.model import Lowering
@@ -111,7 +112,7 @@ class InductorHooks:
         def after(result: Any, error: BaseException | None) -> None:
             code = getattr(result[0], "value", result[0]) if result else None
             if isinstance(code, str):
-                listing = lowerings.listing_of(code, [*lowered.kernels, *lowerings.library_calls(graph)])
+                listing = listing_of(code, [*lowered.kernels, *lowerings.library_calls(graph)])
                 log.stages.add("codegen", "Generated code", listing=listing, backward=lowered.backward)
 
         return after
@@ -119,7 +120,7 @@ class InductorHooks:
     def _cached(self, compiled: Any, *args: Any) -> None:
         log = self._compiles.current
         if log is not None and isinstance(compiled.source_code, str):
-            listing = lowerings.listing_of(compiled.source_code, ())
+            listing = listing_of(compiled.source_code, ())
             backward = bool(compiled.fx_kwargs.get("is_backward"))
             log.stages.add("codegen", "Generated code, from the disk cache", listing=listing, backward=backward)
 

@@ -4,12 +4,13 @@ import ast
 import enum
 import types
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 from compdbg.compilers.pytorch.guard_text import MARKS, mark_bit
 from compdbg.compilers.pytorch.naming import plain_syntax
+from compdbg.compilers.pytorch.variables import Layout, Leaf, Tensor
 
 MAX_LEAVES = 512
 MAX_DEPTH = 6
@@ -17,33 +18,6 @@ MAX_TEXT = 80
 
 _PLAIN = {int: "int", float: "float", bool: "bool", str: "str", type(None): "none"}
 _OPAQUE = (torch.nn.Module, torch.optim.Optimizer, type, types.ModuleType, types.FunctionType, enum.Enum)
-
-
-class Layout(NamedTuple):
-    shape: tuple[int, ...]
-    stride: tuple[int, ...]
-
-
-class Tensor(NamedTuple):
-    """What guards can read of a tensor."""
-
-    layout: Layout
-    dtype: Any
-    device: Any
-    requires_grad: bool
-    marks: int
-    base: Layout | None
-
-
-class Leaf(NamedTuple):
-    name: str
-    value: Any
-    """A `Tensor`, or the plain value itself."""
-    kind: str
-    identity: Any
-    """The same for the same tensor, or for the same slot of the same container. It keeps neither alive."""
-    offset: int = 0
-    base_offset: int = 0
 
 
 def find_leaves(roots: Mapping[str, Any]) -> list[Leaf]:

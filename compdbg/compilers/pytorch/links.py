@@ -13,8 +13,8 @@ from typing import Any
 import torch
 
 from compdbg.compilers.pytorch.compile_log import CompileLog, FrameLog
-from compdbg.compilers.pytorch.leaves import Leaf, find_leaves, look_up
-from compdbg.compilers.pytorch.variables import values_of
+from compdbg.compilers.pytorch.leaves import find_leaves, look_up
+from compdbg.compilers.pytorch.variables import Leaf, values_of
 from compdbg.shapes import Expr, Scalar, literal, names, substitute, unknown, value_or_none, variables
 
 _UNSIZED = (".dim()", ".dtype", ".device", ".requires_grad", "._marks", "._id", "._is_view")

@@ -13,6 +13,21 @@ _TRAILER = re.compile(
     r"|For more details about|You can suppress this|consider using data-dependent|target: |Potential framework code)"
 )
 _COMPILER_ERROR = re.compile(r"^.*?:\d+:\d+: (?:fatal )?error: (.*)(?:\n\s*\d+ \| (.*))?", re.MULTILINE)
+_CAUSES = (
+    ("data_dependent", r"data-dependent|GuardOnDataDependent|[Dd]ata dependent"),
+    ("undecided", r"cannot determine truth value"),
+    ("bad_code", r"C\+\+ compile error|CompilationError"),
+    (
+        "not_concrete",
+        r"should be of numeric type|only concrete integers|[Cc]annot convert (symbols|expression) to"
+        r"|with symbolic sizes|is not a constant|cannot be interpreted as an integer",
+    ),
+)
+
+
+def cause_of(message: str) -> str | None:
+    """The `Failure.cause` that an error's words show."""
+    return next((name for name, pattern in _CAUSES if re.search(pattern, message)), None)
 
 
 def essence(message: str) -> str:

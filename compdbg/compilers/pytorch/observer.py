@@ -18,9 +18,10 @@ from compdbg.compilers.pytorch import stacks
 from compdbg.compilers.pytorch.compile_log import CompileLog, FrameLog
 from compdbg.compilers.pytorch.entries import Entry, entry_of, target_of
 from compdbg.compilers.pytorch.hooks import Hooks
-from compdbg.compilers.pytorch.leaves import Leaf, attributes, find_leaves
+from compdbg.compilers.pytorch.leaves import attributes, find_leaves
 from compdbg.compilers.pytorch.links import Linker, Step
 from compdbg.compilers.pytorch.live_cache import LiveCache
+from compdbg.compilers.pytorch.variables import Leaf
 from compdbg.shapes import Scalar
 
 MAX_STEPS = 1000

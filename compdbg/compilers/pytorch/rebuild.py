@@ -10,13 +10,12 @@ import torch
 from compdbg.compilers.pytorch.call_log import KeptCall
 from compdbg.compilers.pytorch.compile_log import CompileLog
 from compdbg.compilers.pytorch.entries import entry_of, target_of
-from compdbg.compilers.pytorch.leaves import Layout, Leaf, Tensor, attributes
+from compdbg.compilers.pytorch.leaves import attributes
 from compdbg.compilers.pytorch.links import Step
 from compdbg.compilers.pytorch.live_cache import LiveCache, resumed_codes
 from compdbg.compilers.pytorch.observer import LiveCall
-from compdbg.shapes import Scalar, names, value_or_none
-
-_KINDS = {bool: "bool", int: "int", float: "float", str: "str"}
+from compdbg.compilers.pytorch.variables import Leaf, leaves_of
+from compdbg.shapes import Scalar
 
 
 def describe_compiled(compiled: Any) -> LiveCall | None:
@@ -68,40 +67,9 @@ def _ambient(log: CompileLog, now: Mapping[str, Scalar]) -> dict[str, Scalar]:
 
 
 def _leaves(log: CompileLog, latest: Sequence[Leaf]) -> list[Leaf]:
-    values = dict(log.example)
-    for read in log.guards:
-        match read.guard.expr:
-            case ("eq", ("bitor", str(marks), _), allowed) if marks.endswith("._marks"):
-                values[marks] = value_or_none(allowed, {})
-    tensors = [name.removesuffix(".dim()") for name in values if name.endswith(".dim()")]
-    found = {name: leaf for name in tensors if (leaf := _tensor(name, values))}
-    for name, value in values.items():
-        if name != "grad_enabled" and not any(names.is_under(name, tensor) for tensor in tensors):
-            found[name] = Leaf(name, value, _KINDS.get(type(value), "none"), None)
+    found = leaves_of(log.example, [read.guard for read in log.guards])
     order = {
         name: index for index, name in enumerate([*(leaf.name for leaf in latest), *log.frame.naming.arguments][::-1])
     }
     leaves = {leaf.name: leaf for leaf in latest} | found
     return sorted(leaves.values(), key=lambda leaf: -order.get(leaf.name, -1))
-
-
-def _tensor(name: str, values: Mapping[str, Any]) -> Leaf | None:
-    rank = values[f"{name}.dim()"]
-    layout = _layout(name, rank, values)
-    if layout is None:
-        return None
-    base_rank = sum(each.startswith(f"{name}._base.size(") for each in values)
-    facts = Tensor(
-        layout,
-        values.get(f"{name}.dtype"),
-        values.get(f"{name}.device"),
-        values.get(f"{name}.requires_grad", False),
-        values.get(f"{name}._marks", 0),
-        _layout(f"{name}._base", base_rank, values) if base_rank else None,
-    )
-    return Leaf(name, facts, "tensor", name, values.get(f"{name}.storage_offset()", 0))
-
-
-def _layout(name: str, rank: int, values: Mapping[str, Any]) -> Layout | None:
-    shape, stride = (tuple(values.get(spell(name, dim)) for dim in range(rank)) for spell in (names.size, names.stride))
-    return None if None in shape or None in stride else Layout(shape, stride)  # type: ignore[arg-type]

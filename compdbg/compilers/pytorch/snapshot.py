@@ -10,6 +10,7 @@ import torch
 
 from compdbg.compilers.pytorch.call_log import KeptCall
 from compdbg.compilers.pytorch.compile_log import CompileLog, FrameLog
+from compdbg.compilers.pytorch.guard_facts import conflicts_of
 from compdbg.compilers.pytorch.live_cache import LiveCache, on_miss
 from compdbg.compilers.pytorch.options import changed_options
 from compdbg.compilers.pytorch.variables import follows_of, input_of, values_of
@@ -70,7 +71,7 @@ def _compile(
     log: CompileLog, ids: Mapping[CompileLog, str], frames: Mapping[FrameLog, str], call: int | None
 ) -> Compile:
     siblings = [other for other in log.frame.compiles if other is not log and other in ids]
-    conflicts = {ids[other]: found for other in siblings if (found := _conflicts(log, other))}
+    conflicts = {ids[other]: found for other in siblings if (found := conflicts_of(log.guards, other.guards))}
     return Compile(
         id=ids[log],
         function=log.frame.function,
@@ -94,19 +95,6 @@ def _compile(
         skipped=log.skipped,
         reads_sizes=bool(log.skipped and _SIZE_READERS.intersection(log.frame.code.co_names)),
         failure=log.failure,
-    )
-
-
-def _conflicts(log: CompileLog, other: CompileLog) -> tuple[int, ...]:
-    answers = {question: answer for read in other.guards for question, answer in read.claims}
-    return tuple(
-        index
-        for index, read in enumerate(log.guards)
-        if any(
-            answers.get(question, answer) != answer
-            for question, answer in read.claims
-            if read.guard.expr is None or not question.startswith("value ")
-        )
     )
 
 

@@ -1,10 +1,39 @@
 """The variables that guards read from the leaves of a call, and how they follow a change of size."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from compdbg.compilers.pytorch.leaves import Layout, Leaf
-from compdbg.model import Input
-from compdbg.shapes import Expr, Scalar, names, unknown
+from compdbg.model import Guard, Input
+from compdbg.shapes import Expr, Scalar, names, unknown, value_or_none
+
+_KINDS = {bool: "bool", int: "int", float: "float", str: "str"}
+
+
+class Layout(NamedTuple):
+    shape: tuple[int, ...]
+    stride: tuple[int, ...]
+
+
+class Tensor(NamedTuple):
+    """What guards can read of a tensor."""
+
+    layout: Layout
+    dtype: Any
+    device: Any
+    requires_grad: bool
+    marks: int
+    base: Layout | None
+
+
+class Leaf(NamedTuple):
+    name: str
+    value: Any
+    """A `Tensor`, or the plain value itself."""
+    kind: str
+    identity: Any
+    """The same for the same tensor, or for the same slot of the same container. It keeps neither alive."""
+    offset: int = 0
+    base_offset: int = 0
 
 
 def input_of(leaf: Leaf, alias: str | None = None) -> Input:
@@ -44,6 +73,43 @@ def _layout_values(name: str, layout: Layout, offset: int) -> dict[str, Scalar]:
         **{names.stride(name, dim): stride for dim, stride in enumerate(layout.stride)},
         f"{name}.storage_offset()": offset,
     }
+
+
+def leaves_of(example: Mapping[str, Scalar], guards: Iterable[Guard]) -> dict[str, Leaf]:
+    """The reverse of `values_of`: the inputs that a compile was made for, by name."""
+    values = dict(example)
+    for guard in guards:
+        match guard.expr:
+            case ("eq", ("bitor", str(marks), _), allowed) if marks.endswith("._marks"):
+                values[marks] = value_or_none(allowed, {})
+    tensors = [name.removesuffix(".dim()") for name in values if name.endswith(".dim()")]
+    found = {name: leaf for name in tensors if (leaf := _tensor(name, values))}
+    for name, value in values.items():
+        if name != "grad_enabled" and not any(names.is_under(name, tensor) for tensor in tensors):
+            found[name] = Leaf(name, value, _KINDS.get(type(value), "none"), None)
+    return found
+
+
+def _tensor(name: str, values: Mapping[str, Any]) -> Leaf | None:
+    rank = values[f"{name}.dim()"]
+    layout = _layout(name, rank, values)
+    if layout is None:
+        return None
+    base_rank = sum(each.startswith(f"{name}._base.size(") for each in values)
+    facts = Tensor(
+        layout,
+        values.get(f"{name}.dtype"),
+        values.get(f"{name}.device"),
+        values.get(f"{name}.requires_grad", False),
+        values.get(f"{name}._marks", 0),
+        _layout(f"{name}._base", base_rank, values) if base_rank else None,
+    )
+    return Leaf(name, facts, "tensor", name, values.get(f"{name}.storage_offset()", 0))
+
+
+def _layout(name: str, rank: int, values: Mapping[str, Any]) -> Layout | None:
+    shape, stride = (tuple(values.get(spell(name, dim)) for dim in range(rank)) for spell in (names.size, names.stride))
+    return None if None in shape or None in stride else Layout(shape, stride)  # type: ignore[arg-type]
 
 
 def follows_of(leaves: Sequence[Leaf]) -> dict[str, Expr]:
