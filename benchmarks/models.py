@@ -7,7 +7,7 @@ VOCABULARY = 512
 
 
 def gpt2(layers: int = 12, width: int = 64) -> torch.nn.Module:
-    """GPT-2 with random weights. Its graphs and guards depend on the depth, so a narrow one compiles like a real one."""
+    """GPT-2 with random weights. Graphs and guards depend on the depth, so a narrow one compiles like a wide one."""
     torch.manual_seed(0)
     config = GPT2Config(
         n_layer=layers,

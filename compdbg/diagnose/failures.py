@@ -7,7 +7,7 @@ from compdbg.diagnose import parts
 from compdbg.diagnose.symbolic import is_size, newly_symbolic, symbols_behind, why_symbolic
 from compdbg.diagnose.wording import function_title, heading, listed, sentences
 from compdbg.model import Call, Compile, Failure, Finding, Run
-from compdbg.shapes import Scalar, show, variables
+from compdbg.shapes import Scalar, show, value_or_none, variables, walk
 from compdbg.whatif.predict import frame_values
 from compdbg.whatif.sizes import point_at, size_names
 
@@ -31,7 +31,8 @@ def _each(run: Run) -> Iterator[Finding]:
             yield _finding(run, compile.failure, compile, None, compile.state | compile.example)
     for call in run.calls:
         if call.failure:
-            visit = next((visit for visit in reversed(call.visits) if visit.compile in run.compile_by_id), None)
+            visits = [visit for visit in reversed(call.visits) if visit.compile in run.compile_by_id]
+            visit = next((each for each in visits if call.failed_in in (None, each.compile)), None)
             values = frame_values(run, call, visit, point_at(call, {})) if visit else call.values
             yield _finding(run, call.failure, run.compile_by_id[visit.compile or ""] if visit else None, call, values)
     for failure in run.failures:
@@ -42,9 +43,10 @@ def _finding(
     run: Run, failure: Failure, compile: Compile | None, call: Call | None, values: Mapping[str, Scalar]
 ) -> Finding:
     guards = compile.guards if compile else ()
-    expressions = tuple(parts.expression(name, expr, values, guards) for name, expr in failure.expressions.items())
+    shown = failure.expressions if failure.cause not in ("constraint", "guard_false") else {}
+    expressions = tuple(parts.expression(name, expr, values, guards) for name, expr in shown.items())
     sizes = _sizes(run, failure, compile, call)
-    quoted = [f"{name} = {show(expr)}" for name, expr in failure.expressions.items()]
+    quoted = [f"{name} = {show(expr)}" for name, expr in shown.items()]
     function = function_title(compile) if compile else call.function if call else None
     return Finding(
         kind=failure.kind,
@@ -52,12 +54,15 @@ def _finding(
         title=heading(failure.kind.replace("_", " "), failure.stage, failure.op, function, failure.backward),
         explanation=sentences(
             _what_happened(failure, compile),
+            _overflow(failure, {name: values.get(name) for name in sizes})
+            if failure.stage == "runtime" or failure.kind != "error"
+            else None,
             why_symbolic(run, compile, sizes) if compile else None,
             "Several lines may be to blame; this one is the likeliest." if failure.likely else None,
             "Errors are suppressed, so the function ran eagerly." if failure.suppressed else None,
         ),
         stage=failure.stage,
-        function=compile.function if compile else function,
+        function=(compile.function if compile else function) or None,
         compile=compile.id if compile else None,
         call=call.number if call else compile.call if compile else None,
         backward=failure.backward,
@@ -80,6 +85,10 @@ def _finding(
 def _sizes(run: Run, failure: Failure, compile: Compile | None, call: Call | None) -> list[str]:
     """The sizes in the offending expression; failing that, the ones that are most likely to matter."""
     used = [name for expr in failure.expressions.values() for name in variables(expr)]
+    if compile is not None and compile.symbols:
+        # An index expression also holds the compiler's loop variables.
+        known = {*compile.example, *compile.state, *(symbol.name for symbol in compile.symbols)}
+        used = [name for name in used if name in known or any(name in symbol.sources for symbol in compile.symbols)]
     if not used and compile is not None:
         symbolic = [symbol.sources[0] if symbol.sources else symbol.name for symbol in compile.symbols]
         at_node = [name for name in _sizes_at_node(failure, compile) if name in symbolic]
@@ -112,15 +121,17 @@ def _what_happened(failure: Failure, compile: Compile | None) -> str | None:
     who = _WHO.get(failure.stage or "", "The compiler")
     place = failure.compiler_source
     where = f" ({place})" if place else ""
-    names = listed(failure.expressions)
+    names, several = listed(failure.expressions), len(failure.expressions) > 1
     guard = f"`{show(failure.expressions['guard'])}`" if "guard" in failure.expressions else None
     match failure.cause:
         case "undecided":
             question = _question(place.text or "") if place else None
             asked = f"`{question}`" if question else "a condition"
-            return f"{who} needs a yes or no for {asked}{where}, but {names or 'it'} depends on symbolic sizes."
+            subject = names if question and names and not several else "that"
+            return f"{who} needs a yes or no for {asked}{where}, but {subject} depends on symbolic sizes."
         case "not_concrete":
-            return f"{who} needs a plain integer{where}, but {names + ' is' if names else 'it was given a size that is'} symbolic."
+            subject = f"{names} {'are' if several else 'is'}" if names else "it was given a size that is"
+            return f"{who} needs a plain integer{where}, but {subject} symbolic."
         case "data_dependent":
             return f"{who} needs to know, while compiling, something that only the values in a tensor can tell."
         case "constraint" if guard:
@@ -145,6 +156,16 @@ def _what_happened(failure: Failure, compile: Compile | None) -> str | None:
     return f"{who} raised an error{where} while {verb.get(failure.stage or '', 'compiling')} {what}."
 
 
+def _overflow(failure: Failure, values: Mapping[str, Scalar]) -> str | None:
+    """Python's integers, in which guards are checked, have no bounds; those of a kernel do."""
+    for expr in (*values, *(part for whole in failure.expressions.values() for part in walk(whole))):
+        value = value_or_none(expr, values)
+        if isinstance(value, int) and not -(2**31) <= value < 2**31 and variables(expr):
+            bits = 32 if -(2**63) <= value < 2**63 else 64
+            return f"`{show(expr)}` is {value}, which does not fit in a kernel's {bits}-bit integer."
+    return None
+
+
 def _question(line: str) -> str | None:
     keyword, _, rest = line.partition(" ")
     return (
@@ -156,7 +177,7 @@ def _hints(failure: Failure, compile: Compile | None, sizes: list[str]) -> tuple
     behind = symbols_behind(compile, sizes) if compile else []
     if failure.cause == "constraint":
         return (
-            "Use `torch._dynamo.maybe_mark_dynamic`, which recompiles instead of failing, or mark every size that must equal it.",
+            "Use `torch._dynamo.maybe_mark_dynamic`, which recompiles instead, or mark all sizes that must equal it.",
         )
     if failure.cause == "data_dependent" or any(symbol.reason == "data" for symbol in behind):
         return ("State what you know about the value with `torch._check`, or allow a graph break here.",)

@@ -23,7 +23,7 @@ def expression(name: str, expr: Expr, values: Mapping[str, Scalar], guards: Sequ
         return Part(label, show(substitute(whole, others)), whole, value_or_none(whole, values))
 
     assumed = [guard.expr for guard in guards if guard.kind == "shape" and guard.expr is not None]
-    pins = [each for each in assumed if _pins(each) and used.issuperset(variables(each))]
+    pins = [each for each in assumed if each != expr and _pins(each) and used.issuperset(variables(each))]
     return Expression(
         parts=(part(name, expr), *(part(str(letter), whole) for whole, letter in named.items())),
         assumes=tuple(dict.fromkeys(assumed)),

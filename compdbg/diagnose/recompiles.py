@@ -99,7 +99,7 @@ def _finding(run: Run, misses: list[Miss]) -> Finding:
             _extent(misses, made, list(sizes)),
         ),
         stage=guard.stage if guard else None,
-        function=compile.function,
+        function=compile.function or None,
         compile=compile.id,
         call=compile.call,
         backward=bool(guard and guard.backward),
@@ -171,9 +171,9 @@ def _extent(misses: list[Miss], made: list[Compile], sizes: list[str]) -> str | 
 
 def _hints(guard: Guard | None, sizes: dict[str, Scalar]) -> tuple[str, ...]:
     hints = {
-        "static": f"If {listed(sizes)} will vary, say so before the first call with `torch._dynamo.mark_dynamic` or `dynamic=True`.",
+        "static": "Sizes that will vary can start out symbolic, with `torch._dynamo.mark_dynamic` or `dynamic=True`.",
         "zero_one": "`torch._dynamo.decorators.mark_unbacked` makes one compile serve 0 and 1 too.",
-        "duck": "Set `torch.fx.experimental._config.use_duck_shape = False`, or make the first call with unequal sizes.",
+        "duck": "Set `torch.fx.experimental._config.use_duck_shape = False`, or start with unequal sizes.",
         "layout": "Pass the tensor through `.contiguous()` before the call.",
     }
     return (hints[guard.cause],) if guard and guard.cause in hints else ()

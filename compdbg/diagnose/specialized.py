@@ -30,7 +30,7 @@ def specialized_sizes(run: Run) -> Iterator[Finding]:
                 f"Then a guard{stage}{where} required {listed(texts)}, so any other value compiles again.",
             ),
             stage=guard.stage,
-            function=compile.function,
+            function=compile.function or None,
             compile=compile.id,
             call=compile.call,
             backward=guard.backward,

@@ -39,7 +39,7 @@ def why_symbolic(run: Run, compile: Compile, sizes: Collection[str]) -> str:
         f"{listed(named('marked'))} {_are(named('marked'))} marked as dynamic." if named("marked") else None,
         f"{listed(named(None))} {_are(named(None))} symbolic." if named(None) else None,
         _turned(run, compile, named("automatic")),
-        *(_from_data(symbol) for symbol in by_reason.get("data", ())[:3]),
+        _from_data(by_reason.get("data", [])),
     )
 
 
@@ -47,9 +47,13 @@ def _are(names: list[str]) -> str:
     return "is" if len(names) == 1 else "are"
 
 
-def _from_data(symbol: Symbol) -> str:
-    made = f": {symbol.source} makes it" if symbol.source else ""
-    return f"`{symbol.name}` depends on the values in a tensor{made}."
+def _from_data(symbols: list[Symbol]) -> str | None:
+    if not symbols:
+        return None
+    lines = listed(dict.fromkeys(symbol.source for symbol in symbols if symbol.source), quoted=False)
+    verb = "depends" if len(symbols) == 1 else "depend"
+    where = f", read at {lines}" if lines else ""
+    return f"{listed(each.name for each in symbols)} {verb} on the values in a tensor{where}."
 
 
 def _turned(run: Run, compile: Compile, sizes: list[str]) -> str | None:
@@ -66,7 +70,11 @@ def _turned(run: Run, compile: Compile, sizes: list[str]) -> str | None:
     ]
     rebuilt = any(call.rebuilt for call in run.calls)
     when = f"At call {compile.call}, " if compile.call and not rebuilt else "At this call, "
-    what = f"{listed(changes, quoted=False)}, and so turned" if changes else f"{listed(fresh)} turned"
+    what = (
+        f"{listed(changes, quoted=False)}, which made {'it' if len(changes) == 1 else 'them'}"
+        if changes
+        else f"{listed(fresh)} turned"
+    )
     return f"{when}{what} symbolic. Compile {before.id}, made before that, worked."
 
 

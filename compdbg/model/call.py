@@ -66,3 +66,5 @@ class Call:
     """It was not observed, but rebuilt from a compile in the cache, so its number only gives the order."""
     failure: Failure | None = None
     """What went wrong while it ran. A failure to compile belongs to the compile."""
+    failed_in: str | None = None
+    """The compile whose code is at fault, if that is not the last one that the call ran."""

@@ -64,7 +64,7 @@ def _fold(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
 
 MATH_FUNCTIONS = (
     *("floor", "ceil", "trunc", "isnan", "sqrt", "exp", "log", "log2"),
-    *("sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan"),
+    *("sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan", "asinh"),
 )
 
 OPERATIONS: dict[str, Callable[..., Any]] = {

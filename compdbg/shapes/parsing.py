@@ -11,10 +11,26 @@ MAX_LENGTH = 100_000
 MAX_DEPTH = 100
 
 _OPERATORS: dict[type, str] = {
-    **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv"},
-    **{ast.Mod: "mod", ast.Pow: "pow", ast.LShift: "lshift", ast.RShift: "rshift"},
-    **{ast.BitAnd: "bitand", ast.BitOr: "bitor", ast.BitXor: "bitxor", ast.And: "and", ast.Or: "or"},
-    **{ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"},
+    ast.Add: "add",
+    ast.Sub: "sub",
+    ast.Mult: "mul",
+    ast.Div: "truediv",
+    ast.FloorDiv: "floordiv",
+    ast.Mod: "mod",
+    ast.Pow: "pow",
+    ast.LShift: "lshift",
+    ast.RShift: "rshift",
+    ast.BitAnd: "bitand",
+    ast.BitOr: "bitor",
+    ast.BitXor: "bitxor",
+    ast.And: "and",
+    ast.Or: "or",
+    ast.Eq: "eq",
+    ast.NotEq: "ne",
+    ast.Lt: "lt",
+    ast.LtE: "le",
+    ast.Gt: "gt",
+    ast.GtE: "ge",
 }
 
 _SPELLINGS = {
@@ -72,9 +88,16 @@ def operation(function: str, operands: Sequence[Expr]) -> Expr | None:
             return ("tofloat", ("trunc", value))
         case "Where" | "sym_ite", _ if len(operands) != 3:
             return None
+        case "Eq" | "Equality" | "Ne" | "Unequality", [left, right]:
+            return comparison(_FUNCTIONS[function], left, right)
         case "Xor", [left, right]:
             return ("ne", left, right)
     return (_FUNCTIONS[function], *operands) if function in _FUNCTIONS and operands else None
+
+
+def comparison(name: str, left: Expr, right: Expr) -> Expr:
+    """Writes `6 == x` as `x == 6`, so that a pinned size has one form."""
+    return (name, right, left) if name in ("eq", "ne") and isinstance(left, int) else (name, left, right)
 
 
 def parse(text: str, namer: Namer = names.name_of) -> Expr:
@@ -112,7 +135,7 @@ def _convert(node: ast.expr, namer: Namer, depth: int) -> Expr:
         case ast.Compare(left=left, ops=ops, comparators=rest) if all(type(op) in _OPERATORS for op in ops):
             sides = [convert(side) for side in (left, *rest)]
             links = [(_OPERATORS[type(op)], sides[i], sides[i + 1]) for i, op in enumerate(ops)]
-            return links[0] if len(links) == 1 else ("and", *links)
+            return comparison(*links[0]) if len(links) == 1 else ("and", *links)
         case ast.Call(func=ast.Name(id="float"), args=[ast.Constant(value="inf" | "-inf" | "nan" as special)]):
             return ("float", special)
         case ast.Call(func=ast.Name(id=name) | ast.Attribute(value=ast.Name(id="math" | "torch"), attr=name)):

@@ -34,7 +34,11 @@ def prediction_json(prediction: Prediction) -> dict[str, Any]:
 
 
 def compile_json(compile: Compile) -> dict[str, Any]:
-    return pick(compile, "id", "function", "seconds", "cache", "outcome", "call")
+    return {
+        "id": compile.id,
+        "function": compile.function or None,
+        **pick(compile, "seconds", "cache", "outcome", "call"),
+    }
 
 
 def call_json(call: Call) -> dict[str, Any]:

@@ -40,9 +40,9 @@ def _paragraphs(finding: Finding) -> Iterator[str]:
     yield finding.title or finding.kind
     sources = [source for source in (finding.source, *finding.related) if source]
     width = max((len(str(source)) for source in sources), default=0)
+    lines = [f"  {source!s:{width}}    {source.text or ''}".rstrip() for source in sources]
     yield "\n".join(
-        f"  {source!s:{width}}    {source.text or ''}{'' if source is finding.source else '    (also involved)'}".rstrip()
-        for source in sources
+        lines[: bool(finding.source)] + [f"{line}    (also involved)" for line in lines[bool(finding.source) :]]
     )
     yield _wrap(finding.explanation)
     yield from map(_table, finding.expressions)

@@ -75,6 +75,7 @@ def walk(run: Run, point: Point) -> list[Step]:
     steps: list[Step] = []
     while True:
         index, call = len(steps), calls[0]
+        chosen: Compile | None
         served = run.compile_by_id.get(call.visits[index].compile or "")
         if served is not None and served.skipped == "graph_break" and len(call.visits) > index + 1:
             step, chosen = _pass_through(served, call, point), served
@@ -90,7 +91,7 @@ def walk(run: Run, point: Point) -> list[Step]:
         same = [each for each in calls if len(each.visits) > index and each.visits[index].compile == chosen.id]
         longer = [each for each in same if len(each.visits) > index + 1]
         # Past the recompile limit, a frame runs without a trace in the call.
-        silent = any(cache.on_miss == "eager" for cache in run.caches)
+        silent = any(cache.on_miss == "eager" and cache.limit for cache in run.caches)
         calls = (
             longer if silent else [each for each in same if len(each.visits) > index + 1 or not _was_cut_short(each)]
         )
@@ -129,11 +130,10 @@ def _with_recorded_failure(run: Run, point: Point, steps: list[Step]) -> list[St
     """Passing the guards does not mean working: a recorded call that raised at this very point says more."""
     if steps[-1].verdict in ("reuse", "unknown"):
         for call in run.calls:
-            failure = call.failure
-            if failure and failure.kind != "wrong_result" and call.function == point.base.function:
-                if call.values == point.values:
-                    message = f"Fails: call {call.number} passed the guards at these sizes, and then failed."
-                    return [*steps[:-1], replace(steps[-1], verdict="error", message=message)]
+            failed = call.failure is not None and call.failure.kind != "wrong_result"
+            if failed and call.function == point.base.function and call.values == point.values:
+                message = f"Fails: call {call.number} passed the guards at these sizes, and then failed."
+                return [*steps[:-1], replace(steps[-1], verdict="error", message=message)]
     return steps
 
 
@@ -233,7 +233,7 @@ def frame_values(run: Run, call: Call, visit: Visit, point: Point) -> dict[str, 
 
 
 def match_guards(compile: Compile, values: Mapping[str, Scalar], served: Compile | None = None) -> Match:
-    """Evaluates a compile's guards on a frame's values. `served` is the compile whose other guards are known to pass."""
+    """Evaluates a compile's guards on a frame's values. `served` is a compile whose other guards pass there."""
     known = ChainMap(values, compile.state)  # type: ignore[arg-type]
     conflicts = compile.conflicts.get(served.id, ()) if served else ()
     failed: list[int] = []

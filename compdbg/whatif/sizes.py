@@ -39,7 +39,7 @@ def resolve(run: Run, sizes: Mapping[str, object], function: str | None = None) 
     settings: dict[str, Scalar] = {}
     for name, value in sizes.items():
         for variable, checked in _expand(run, base, str(name), value).items():
-            if settings.setdefault(variable, checked) != checked and checked == checked:  # noqa: PLR0124 (NaN)
+            if settings.setdefault(variable, checked) != checked and checked == checked:  # NaN differs from itself.
                 raise CompdbgError(f"{variable} is given twice, as {settings[variable]} and as {checked}")
     return point_at(base, settings)
 
@@ -131,7 +131,11 @@ def _expand(run: Run, call: Call, text: str, value: object) -> dict[str, Scalar]
     targets = variables_named(run, call, text)
     tensor = _tensor(call, _own_name(call, names.canonical(text) or text).removesuffix(".shape"))
     if tensor is None:
-        return {name: _check(name, value, call.values[name]) for name in targets}
+        # A log may name a number without giving its value.
+        like: dict[str, Scalar] = {
+            each.name: {"int": 0, "float": 0.0}.get(each.kind, each.value) for each in call.inputs
+        }
+        return {name: _check(name, value, like.get(name, call.values[name])) for name in targets}
     shape = list(value) if isinstance(value, Sequence) and not isinstance(value, str) else [value]
     if len(shape) != len(targets):
         raise CompdbgError(
@@ -158,11 +162,9 @@ def _check(name: str, value: object, recorded: Scalar) -> Scalar:
         return float(value)
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise CompdbgError(f"{name} must be a {'whole ' * isinstance(recorded, int)}number, not {value!r}")
-    if names.split(name) or name.endswith(".storage_offset()"):
-        if not 0 <= int(value) <= _MAX_SIZE:
-            raise CompdbgError(
-                f"{name} cannot be {'negative' if int(value) < 0 else 'past 2**63 - 1'}, but {value} was given"
-            )
+    if (names.split(name) or name.endswith(".storage_offset()")) and not 0 <= int(value) <= _MAX_SIZE:
+        problem = "negative" if int(value) < 0 else "past 2**63 - 1"
+        raise CompdbgError(f"{name} cannot be {problem}, but {value} was given")
     return int(value)
 
 

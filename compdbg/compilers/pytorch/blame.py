@@ -14,6 +14,7 @@ from compdbg.compilers.pytorch.leaves import attributes
 from compdbg.compilers.pytorch.sources import Sources, place_of
 from compdbg.model import Source
 
+_MAX_NEIGHBOURS = 16
 _SUBJECTS = ("n", "node", "snode", "match", "m", "self")
 
 
@@ -24,6 +25,7 @@ class Blame:
     node: str | None = None
     related: tuple[Source, ...] = ()
     """The lines of other nodes that were fused with it."""
+    likely: bool = False
 
 
 def blame_node(frames: Sequence[FrameType], sources: Sources) -> Blame:
@@ -41,14 +43,30 @@ def blame_node(frames: Sequence[FrameType], sources: Sources) -> Blame:
                 others = tuple(dict.fromkeys(other for _, other in placed if other != line))
                 return Blame(line, op_name(node), node.name, others)
             if lines and nameless.node is None and lines[0][0].op != "output":
-                nameless = Blame(None, op_name(lines[0][0]), lines[0][0].name)
+                nameless = _blame_neighbours(lines[0][0], sources)
     return nameless
+
+
+def _blame_neighbours(node: Any, sources: Sources) -> Blame:
+    """A pass made this node, and gave it no line. The likeliest is that of the last value that the new nodes take."""
+    made, pending, taken = {node}, [node], {}
+    while pending and len(made) < _MAX_NEIGHBOURS:
+        current = pending.pop()
+        for other in (*current.all_input_nodes, *current.users):
+            line = sources.in_trace(other.meta.get("stack_trace"))
+            if line is not None and other in current.all_input_nodes:
+                taken[other] = line
+            elif line is None and other.op == "call_function" and other not in made:
+                made.add(other)
+                pending.append(other)
+    lines = list(dict.fromkeys(taken[each] for each in sorted(taken, reverse=True)))
+    return Blame(lines[0] if lines else None, op_name(node), node.name, tuple(lines[1:3]), likely=bool(lines))
 
 
 def _subjects(frame: FrameType, generating: bool) -> Iterator[list[Any]]:
     """For each thing that a frame works on, its FX nodes, the main one first."""
     path = stacks.in_torch(frame.f_code.co_filename) or ""
-    if not path.startswith(("_inductor/", "fx/interpreter", "_functorch/", "_dynamo/utils", "fx/passes/")):
+    if not path.startswith(("_inductor/", "fx/interpreter", "_functorch/partitioners", "_dynamo/utils", "fx/passes/")):
         return
     for name in _SUBJECTS:
         value = frame.f_locals.get(name)

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from compdbg.compilers.pytorch.compile_log import CompileLog
 from compdbg.compilers.pytorch.entries import Entry
 from compdbg.compilers.pytorch.links import Step
 from compdbg.compilers.pytorch.observer import LiveCall
@@ -34,6 +35,7 @@ class KeptCall:
     outcome: str = "unfinished"
     seconds: float | None = None
     failure: Failure | None = None
+    failed_in: CompileLog | None = None
     count: int = 1
     last: int | None = None
     rebuilt: bool = False
@@ -45,7 +47,7 @@ class Function:
 
     name: str
     alive: weakref.ref[Any] | None
-    seen: dict[Hashable, dict[Hashable, KeptCall]] = field(default_factory=dict)
+    seen: dict[Hashable, dict[object, KeptCall]] = field(default_factory=dict)
     """By inputs, then by the compiles that served the call."""
     failed: int = 0
 

@@ -18,6 +18,7 @@ from compdbg.compilers.pytorch.failures import compile_failure
 from compdbg.compilers.pytorch.guard_origins import note_decision
 from compdbg.compilers.pytorch.hooks import After
 from compdbg.compilers.pytorch.observer import Observer
+from compdbg.compilers.pytorch.options import compile_options, innermost_backend
 from compdbg.compilers.pytorch.sources import frames_above
 from compdbg.compilers.pytorch.variables import values_of
 
@@ -60,10 +61,13 @@ class CompileHooks:
         frame = observer.cache.frame(given["code"], call.entry if call else None)
         rivals = observer.cache.adopt(frame)
         log = observer.cache.new_compile(frame, given["compile_id"])
-        backend = _innermost(given["compiler_fn"])
+        backend = innermost_backend(given["compiler_fn"])
         log.rivals, log.backend = rivals, backend_name(backend)
+        log.options = compile_options(call.context if call else None, backend)
         log.dynamic = not torch._dynamo.config.assume_static_by_default
         log.example = values_of(frame.leaves(given["locals"])) | {"grad_enabled": torch.is_grad_enabled()}
+        if call is not None and frame.code is call.entry.code and call.entry.direct:
+            log.example |= call.ambient
         frame.limit, frame.strict = torch._dynamo.config.recompile_limit, bool(given["one_graph"])
         if cache_size.exceeds_recompile_limit(given["cache_size"], given["compile_id"])[0]:
             log.skipped = "recompile_limit"
@@ -112,7 +116,8 @@ class CompileHooks:
         log = self.current
 
         def after(reasons: Any, error: BaseException | None) -> None:
-            if log is not None:
+            # Built-in modules share one code object, so torch takes a second kind of module for a recompile.
+            if log is not None and (log.rivals or log.skipped):
                 log.reasons = tuple(messages.essence(reason) for reason in reasons or ())
 
         return after
@@ -186,12 +191,6 @@ class CompileHooks:
 def timed(log: CompileLog, stage: str, backward: bool = False) -> After:
     log.stages.enter(stage, backward)
     return lambda result, error: log.stages.leave()
-
-
-def _innermost(backend: Any) -> Any:
-    """The backend as the cache entry holds it, without Dynamo's debugging wrappers."""
-    unwrap = getattr(torch._dynamo.eval_frame, "innermost_backend", torch._dynamo.eval_frame.innermost_fn)
-    return unwrap(backend)
 
 
 def _cache_counts() -> dict[str, int]:

@@ -79,6 +79,7 @@ class CompileLog:
     """False for one that was found in the cache."""
     outcome: str = "unfinished"
     backend: str | None = None
+    options: dict[str, str] = field(default_factory=dict)
     cache: str | None = None
     dynamic: bool | None = None
     stages: StageLog = field(default_factory=StageLog)

@@ -33,7 +33,7 @@ def compile_failure(error: BaseException, log: CompileLog) -> Failure:
     sources = log.copier.sources
     failure = bare_failure(chain)
     stage = stacks.stage_of(chain.places)
-    if len(chain.frames) < 2 or stage is None and any(vars(each).get("real_stack") for each in chain.errors):
+    if len(chain.frames) < 2 or (stage is None and any(vars(each).get("real_stack") for each in chain.errors)):
         # torch strips every frame from the errors that it raises for code that it cannot trace.
         stage = "trace"
     backward = stacks.is_backward(chain.places)
@@ -48,8 +48,9 @@ def compile_failure(error: BaseException, log: CompileLog) -> Failure:
         op=blame.op,
         node=blame.node,
         source=blame.source,
+        likely=blame.likely,
         related=blame.related,
-        compiler_source=sources.at(chain.places[asked]) if asked is not None and cause != "bad_code" else None,
+        compiler_source=sources.at(stacks.deciding_place(chain.places)) if cause != "bad_code" else None,
         expressions={name: log.copier.expr(value) for name, value in expressions.items()},
         cause=cause,
     )
@@ -67,7 +68,9 @@ def _expressions(chain: Chain, asked: int | None) -> dict[str, Any]:
     if asked is None:
         return {}
     place = chain.places[asked]
-    return offending_expressions(chain.frames[asked], place.file, place.line, chain.frames[asked + 1 :])
+    return offending_expressions(
+        chain.frames[asked], place.file, place.line, chain.frames[asked + 1 :], str(chain.root)
+    )
 
 
 def _blame(chain: Chain, log: CompileLog, stage: str | None, backward: bool) -> Blame:

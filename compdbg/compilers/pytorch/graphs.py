@@ -39,7 +39,9 @@ class Copier:
         return self._expressions[key]
 
     def variable(self, symbol: Any) -> str:
-        return next(iter(self.symbol_sources(symbol)), str(symbol))
+        # Each stage that traces the graph again makes a new symbol for a size that depends on data.
+        renamed = getattr(self.shape_env, "unbacked_renamings", {}).get(symbol, symbol)
+        return next(iter(self.symbol_sources(symbol)), str(renamed))
 
     def symbol_sources(self, symbol: Any) -> tuple[str, ...]:
         if self.shape_env is None:
@@ -110,7 +112,7 @@ class Copier:
             self._input_names.setdefault(node.name, name)
             return name
         # AOTAutograd renames the inputs, but says which of Dynamo's each one is.
-        index = getattr(node.meta.get("desc"), "idx", None)
+        index: Any = getattr(node.meta.get("desc"), "idx", None)
         known = list(self._input_names.values())
         return (
             known[index]

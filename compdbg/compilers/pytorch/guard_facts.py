@@ -22,13 +22,20 @@ def read_guards(
 ) -> list[ReadGuard]:
     """`files` are those that Dynamo traced, and `decisions` the shape guards as they were added."""
     guards: dict[tuple[str, object], ReadGuard] = {}
+    asked_about = {name for decision in decisions for name in variables(decision.expr or 0)}
     for read in (read for raw in raws for read in read_guard(raw, naming)):
         guard = read.guard
         # The line in the comment on any other shape guard is merely where the value was first used.
         of_a_size = any(map(names.split, variables(guard.expr or 0)))
         if guard.cause in (None, "decision") or (guard.cause == "static" and not of_a_size):
             guard = replace(guard, source=source_at(place_in_comment(read.comment, files)))
-        if guard.cause == "decision" or (guard.cause == "layout" and any(d.expr == guard.expr for d in decisions)):
+        # A symbol that was pinned shows as a static size, like one that never was a symbol.
+        pinned = guard.cause == "static" and asked_about.intersection(variables(guard.expr or 0))
+        if (
+            guard.cause == "decision"
+            or pinned
+            or (guard.cause == "layout" and any(d.expr == guard.expr for d in decisions))
+        ):
             guard = with_origin(replace(guard, stage="trace" if guard.source else None), decisions, example)
         guards.setdefault((guard.text, read.claims), replace(read, guard=guard, comment=""))
     return list(guards.values())
@@ -78,7 +85,7 @@ def guards_reached(
         elif type(value) in (int, float) and not name.endswith(".dim()"):
             add(("eq", name, literal(value)), "shape", "static")
         else:
-            add(("eq", name, literal(value)), "global" if name == "grad_enabled" else "tensor", None)
+            add(("eq", name, literal(value)), "global" if name in ("grad_enabled", "training") else "tensor", None)
     return [ReadGuard(guard) for guard in {guard.text: guard for guard in (*guards, *decisions)}.values()]
 
 

@@ -30,7 +30,7 @@ def explain_guard_failure(failure: Failure, chain: Chain, log: CompileLog) -> Fa
         guard = origin_of(expr, log.decisions, log.example) or Guard(show(expr), expr=expr)
         return blame_guard(replace(failure, cause=cause), guard)
     used = {name for expr in expressions_at_hand(chain.frames[-8:]) for name in variables(log.copier.expr(expr))}
-    return blame_mutation(failure, log.stages.first_graph, used)
+    return blame_mutation(failure, log.stages.first_graph, used or set(log.example))
 
 
 def _failing_guard(chain: Chain, log: CompileLog) -> tuple[Expr, str] | None:

@@ -16,7 +16,7 @@ from compdbg.compilers.pytorch.graphs import Copier
 from compdbg.compilers.pytorch.guard_matching import place_in_comment
 from compdbg.compilers.pytorch.sources import place_of
 from compdbg.compilers.pytorch.stacks import Place
-from compdbg.model import Guard
+from compdbg.model import Graph, Guard, Node
 from compdbg.shapes import show
 
 
@@ -34,7 +34,7 @@ def note_decision(condition: Any, frames: Sequence[FrameType], copier: Copier) -
         blame = blame_derivative(*derivative, sources)
     else:
         blame = blame_node(frames, sources)
-    asked = next((place for place in reversed(places) if stacks.is_compilers(place)), None)
+    asked = stacks.deciding_place(places)
     source = blame.source or (sources.at(stacks.users_place(places)) if stage is None else None)
     cause = "required" if any(place.function == "expect_true" for place in places) else "decision"
     return Guard(
@@ -42,7 +42,7 @@ def note_decision(condition: Any, frames: Sequence[FrameType], copier: Copier) -
     )
 
 
-def past_decisions(copier: Copier, files: Sequence[str]) -> list[Guard]:
+def past_decisions(copier: Copier, files: Sequence[str], graph: Graph | None) -> list[Guard]:
     """The same for a compile that nobody watched, as far as its ShapeEnv tells. `files` are the user's."""
     decisions = []
     for guard in getattr(copier.shape_env, "guards", ()):
@@ -52,11 +52,23 @@ def past_decisions(copier: Copier, files: Sequence[str]) -> list[Guard]:
         if place is not None and place.file == "<string>":
             decisions.append(Guard(show(expr), "shape", expr, cause="cache"))
             continue
-        source = copier.sources.at(traced or stacks.users_place([place] if place else []))
         stage = "trace" if traced else stacks.stage_of([place]) if place else None
-        decisions.append(
-            Guard(show(expr), "shape", expr, stage, False, source, copier.sources.at(place), None, "decision")
+        backward = place is not None and place.function == "_engine_run_backward"
+        lowered = _lowered_op(place, graph) if place and not traced else None
+        source = (
+            lowered.source if lowered else copier.sources.at(traced or stacks.users_place([place] if place else []))
         )
+        stage = "lowering" if lowered else "aot" if backward and not traced else stage
+        asked_at = copier.sources.at(stacks.deciding_place([place] if place else []))
+        decisions.append(Guard(show(expr), "shape", expr, stage, backward, source, asked_at, None, "decision"))
     return decisions
 
 
+def _lowered_op(place: Place, graph: Graph | None) -> Node | None:
+    """A lowering has the name of its op, which tells the line if only one line uses that op."""
+    if graph is None or stacks.in_torch(place.file) != "_inductor/lowering.py":
+        return None
+    nodes = [
+        node for node in graph.nodes if node.kind == "op" and node.op.rpartition(".")[2] == place.function.strip("_")
+    ]
+    return nodes[0] if len({node.source for node in nodes}) == 1 else None

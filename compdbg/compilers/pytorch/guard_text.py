@@ -109,7 +109,9 @@ def _evaluable(check: str, code: str, name: str | None, naming: Naming) -> Expr 
     """The expression of a guard that compares a named value with a plain one, or inputs with each other."""
     if check in ("OBJECT_ALIASING", "NO_TENSOR_ALIASING"):
         found = [naming.of_text(source) for source in _SOURCE.findall(code)]
-        ids = [f"{each}._id" for each in found if each in naming.tensors and not naming.is_state(each or "")]
+        # Of two names for one tensor, only one has a guard that says it is a tensor.
+        tensors = found if check == "OBJECT_ALIASING" and naming.tensors.intersection(found) else naming.tensors
+        ids = [f"{each}._id" for each in found if each and each in tensors and not naming.is_state(each)]
         if len(ids) < 2:
             return None
         return ("eq" if check == "OBJECT_ALIASING" else "distinct", *ids)

@@ -34,7 +34,7 @@ class Hooks:
 
         def make(original: Callable[..., Any]) -> Callable[..., Any]:
             def observed(*args: Any, **kwargs: Any) -> Any:
-                __tracebackhide__ = True  # noqa: F841 (IPython and pytest leave this frame out)
+                __tracebackhide__ = True
                 after = self.safely(view, before, *args, **kwargs) if self.active else None
                 if after is None:
                     return original(*args, **kwargs)

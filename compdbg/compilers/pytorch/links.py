@@ -29,7 +29,6 @@ class Step:
     direct: bool = False
     bindings: dict[str, Expr] = field(default_factory=dict)
     observed: dict[str, Scalar] = field(default_factory=dict)
-    linked: bool = False
 
 
 class Linker:
@@ -40,7 +39,6 @@ class Linker:
 
     def link(self, step: Step, parent: Step | None, frame_locals: Mapping[str, Any], scope: Mapping[str, Any]) -> None:
         """`parent` is the compiled frame that called this one, and `scope` holds the frame's globals."""
-        step.linked = True
         known = self._values
         if not step.direct:
             leaves = step.frame.leaves(frame_locals)
@@ -79,6 +77,9 @@ class Linker:
     def _plain_candidates(self, step: Step, parent: Step | None, leaf: Leaf) -> list[Expr]:
         if parent is None or parent.log is None:
             return [leaf.name] if parent is None else []
+        if parent.log.skipped:
+            written = any(type(each) is type(leaf.value) and each == leaf.value for each in parent.frame.code.co_consts)
+            return [literal(leaf.value)] if written else []
         exits = parent.log.exits
         if step.frame.resumes:
             # A container that the frame passed on untouched is known only as a whole.

@@ -62,6 +62,8 @@ class LiveCache:
     def serving(self, frame: FrameLog) -> list[CompileLog]:
         """What a call like the last one could reuse. An entry dies with an object that it guards, such as the model
         at the end of a script, and that must not change the answer."""
+        if is_skipped(frame):
+            return []
         alive = self.adopt(frame)
         listed = {str(entry.compile_id) for entry in _debug_get_cache_entry_list(frame.code)}
         dead = [
@@ -86,7 +88,7 @@ class LiveCache:
         return self.known(code)
 
     def adopt(self, frame: FrameLog, wanted: CodeType | None = None) -> list[CompileLog]:
-        """Reads the entries of a frame that are new to us. Returns all of them, in the order in which they are tried."""
+        """Reads the entries of a frame that are new to us. Returns them all, in the order in which they are tried."""
         entries = cache_entries(frame.code)
         for entry in sorted(entries, key=lambda each: each.compile_id.frame_compile_id or 0):
             if self.known(entry.code) is None and (entry.code is wanted or _may_serve(entry, self._variants[frame])):
@@ -99,14 +101,14 @@ class LiveCache:
         log = self.new_compile(frame, entry.compile_id, watched=False)
         log.rivals = earlier
         log.dynamic = bool(entry.backend.dynamic) if hasattr(entry.backend, "dynamic") else None
-        module = _graph_module(entry)
+        module = graph_module(entry)
         if module is not None:
             log.copier.shape_env = shape_env_of(module.graph)
             log.take_graph(module.graph, module)
             for node in module.graph.nodes:
                 for place in stacks.parse_places(node.meta.get("stack_trace") or ""):
                     log.add_file(place.file)
-            log.decisions = past_decisions(log.copier, log.files)
+            log.decisions = past_decisions(log.copier, log.files, log.stages.first_graph)
         reason = getattr(module, "compile_subgraph_reason", None)
         if reason is not None and reason.graph_break:
             log.breaks.append(messages.graph_break(reason.reason, self.sources.users(reason.user_stack)))
@@ -150,7 +152,7 @@ def _root_parts(entry: Any) -> list[str]:
     return [part for manager in managers for guard in manager.get_leaf_guards() for part in guard.verbose_code_parts()]
 
 
-def _graph_module(entry: Any) -> Any:
+def graph_module(entry: Any) -> Any:
     """Dynamo's graph. Backends keep it through a bound method, such as `forward` or `named_parameters`."""
     scope = _globals(entry)
     for name in entry.code.co_names:
@@ -177,8 +179,19 @@ def shape_env_of(graph: Any) -> Any:
     return None
 
 
-def on_miss(frame: FrameLog) -> tuple[str, int]:
+def is_skipped(frame: FrameLog) -> bool:
+    """Once Dynamo has given a frame up, it does not even look at its cache, until the next reset."""
+    last = frame.compiles[-1] if frame.compiles else None
+    gave_up = last is not None and (
+        last.skipped in ("graph_break", "empty") or bool(last.failure and last.failure.suppressed)
+    )
+    return gave_up and frame.code in torch._dynamo.convert_frame.input_codes
+
+
+def on_miss(frame: FrameLog) -> tuple[str, int | None]:
     """What a call that no entry fits would do, and the frame's recompile limit."""
+    if is_skipped(frame):
+        return "eager", None
     config = torch._dynamo.config
     limit: int = frame.limit or config.recompile_limit
     entries = cache_entries(frame.code)

@@ -20,7 +20,7 @@ from compdbg.compilers.pytorch.entries import Entry, entry_of, target_of
 from compdbg.compilers.pytorch.hooks import Hooks
 from compdbg.compilers.pytorch.leaves import attributes, find_leaves
 from compdbg.compilers.pytorch.links import Linker, Step
-from compdbg.compilers.pytorch.live_cache import LiveCache
+from compdbg.compilers.pytorch.live_cache import LiveCache, is_skipped
 from compdbg.compilers.pytorch.variables import Leaf
 from compdbg.shapes import Scalar
 
@@ -47,6 +47,10 @@ class LiveCall:
     """Those that were made during the call."""
     linker: Linker | None = None
     """Set if the call is new enough to be worth following into its frames."""
+    expected: list[CompileLog | None] | None = None
+    """The compiles with which earlier calls like it began. If it begins with another, it is new after all."""
+    on_graph: Callable[[FrameType], None] | None = None
+    """Told of the frame of each `torch.compiler.disable` wrapper that the call enters. Compiled graphs run in one."""
     error: BaseException | None = None
     handling: BaseException | None = None
     started: float = 0.0
@@ -139,6 +143,8 @@ class Observer:
                 caller = sys._getframe(1)
                 if caller.f_code.co_name == "compile_wrapper":
                     self.hooks.safely("calls", self._call_starts, caller)
+            elif callback is None and (call := self.thread.call) and call.on_graph and self.thread.compiling is None:
+                self.hooks.safely("calls", call.on_graph, sys._getframe(1))
             return original(callback)
 
         return _never_compiled(callback_from_stance)
@@ -193,9 +199,8 @@ class Observer:
             frame = self.cache.frame(call.entry.code, call.entry)
             self.cache.adopt(frame)
         if frame is not None and frame.compiles and call.entry.direct:
-            last = frame.compiles[-1]
-            gave_up = last.skipped in ("graph_break", "empty") or (last.failure and last.failure.suppressed)
-            call.steps.insert(0, Step(frame, last if gave_up else None, direct=True, linked=True))
+            log = frame.compiles[-1] if is_skipped(frame) else None
+            call.steps.insert(0, Step(frame, log, direct=True))
 
     def _frame_starts(self, call: LiveCall, code: CodeType) -> None:
         log = self.cache.known(code)
@@ -203,6 +208,8 @@ class Observer:
             return
         if self.thread.compiling is not None:
             return
+        if not call.steps and call.expected is not None and log not in call.expected:
+            call.follow()
         step = call.add_step(log.frame, log)
         if call.linker is not None and len(call.steps) < MAX_STEPS and sys.getprofile() is None:
             sys.setprofile(_Peek(self.hooks, call, call.linker, step, code).event)

@@ -7,16 +7,24 @@ from collections.abc import Iterator, Sequence
 from types import FrameType
 from typing import Any
 
+import torch
+
 from compdbg.compilers.pytorch.expressions import is_symbolic, unwrap
+from compdbg.compilers.pytorch.graphs import value_of
 
 
-def offending_expressions(frame: FrameType, file: str, line: int, callees: Sequence[FrameType]) -> dict[str, Any]:
+def offending_expressions(
+    frame: FrameType, file: str, line: int, callees: Sequence[FrameType], message: str
+) -> dict[str, Any]:
     """`callees` are the frames below the compiler's line, which only evaluated sizes for it."""
     text = linecache.getline(file, line).strip()
-    named = dict(_named_on_line(frame, text))
+    found = list(_named_on_line(frame, text))
+    named = {name: expr for name, expr, _ in found}
     passed = next((value for callee in callees for value in _arguments(callee)), None)
     if passed is None:
-        return named
+        # An error about a value of the wrong type names that type, and so tells which of the line's values it was.
+        typed = {name: expr for name, expr, kind in found if re.search(rf"\b{kind}\b", message)}
+        return typed or named
     sides = passed.args if passed.is_Relational else ()
     if exact := {name: value for name, value in named.items() if value == passed or value in sides}:
         return exact
@@ -29,13 +37,15 @@ def expressions_at_hand(frames: Sequence[FrameType]) -> Iterator[Any]:
         yield from _arguments(frame)
 
 
-def _named_on_line(frame: FrameType, text: str) -> Iterator[tuple[str, Any]]:
+def _named_on_line(frame: FrameType, text: str) -> Iterator[tuple[str, Any, str]]:
+    """The symbolic values that a line names: each name, its expression, and the name of its class."""
     for name in dict.fromkeys(re.findall(r"(?<![\w.])[^\W\d]\w*", text.partition("#")[0])):
-        value = frame.f_locals.get(name)
+        value: Any = frame.f_locals.get(name)
         items = enumerate(value[:8]) if type(value) in (list, tuple) or type(value).__name__ == "immutable_list" else ()
         for label, item in [(name, value), *((f"{name}[{index}]", item) for index, item in items)]:
-            if is_symbolic(unwrap(item)) and name != "self":
-                yield label, unwrap(item)
+            expr = unwrap(value_of(item) if type(item) is torch.fx.Node else item)
+            if is_symbolic(expr) and name != "self":
+                yield label, expr, type(item).__name__
 
 
 def _arguments(frame: FrameType) -> Iterator[Any]:

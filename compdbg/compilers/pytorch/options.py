@@ -1,6 +1,9 @@
 """The compiler's options that differ from their defaults."""
 
 import sys
+from typing import Any
+
+_PLAIN = (bool, int, float, str)
 
 _MODULES = (
     "torch._dynamo.config",
@@ -18,8 +21,26 @@ def changed_options() -> dict[str, str]:
         module = sys.modules.get(module_name)
         for name, entry in getattr(module, "_config", {}).items():
             # Reading an option through the module would copy a mutable default, and warn if it is deprecated.
-            override = getattr(entry, "user_override", None)
+            override: Any = getattr(entry, "user_override", None)
             value = override.get() if hasattr(override, "reset") else override
-            if type(value) in (bool, int, float, str) and value != entry.default:
+            if type(value) in _PLAIN and value != entry.default:
                 changed[f"{module_name}.{name}"] = repr(value)
     return changed
+
+
+def compile_options(context: Any, backend: Any) -> dict[str, str]:
+    """What `torch.compile` was given, and the options that are in force. `context` is what it made of its keywords."""
+    dynamic = getattr(context, "_dynamic", None)
+    settings = getattr(backend, "config", None) or getattr(backend, "kwargs", {}).get("options")
+    plain = {k: v for k, v in settings.items() if type(v) in _PLAIN} if isinstance(settings, dict) else None
+    given = {"dynamic": dynamic, "fullgraph": getattr(context, "fullgraph", False) or None, "options": plain or None}
+    # `dynamic=` works by setting these for the length of a call.
+    implied = ("automatic_dynamic_shapes", "assume_static_by_default") if dynamic is not None else ()
+    in_force = {name: value for name, value in changed_options().items() if not name.endswith(implied)}
+    return {name: repr(value) for name, value in given.items() if value is not None} | in_force
+
+
+def innermost_backend(backend: Any) -> Any:
+    """The backend as a cache entry holds it, without Dynamo's wrappers."""
+    eval_frame = sys.modules["torch._dynamo.eval_frame"]
+    return getattr(eval_frame, "innermost_backend", eval_frame.innermost_fn)(backend)

@@ -14,6 +14,7 @@ from compdbg.compilers.pytorch.leaves import attributes
 from compdbg.compilers.pytorch.links import Step
 from compdbg.compilers.pytorch.live_cache import LiveCache, resumed_codes
 from compdbg.compilers.pytorch.observer import LiveCall
+from compdbg.compilers.pytorch.options import compile_options, innermost_backend
 from compdbg.compilers.pytorch.variables import Leaf, leaves_of
 from compdbg.shapes import Scalar
 
@@ -45,6 +46,8 @@ def rebuild_calls(call: LiveCall, cache: LiveCache) -> list[KeptCall]:
             if (resumed := cache.frame(code)) not in seen:
                 seen.add(resumed)
                 pending += cache.adopt(resumed)
+    for log in cached:
+        log.options = log.options or compile_options(call.context, innermost_backend(call.context.callback))
     return [
         KeptCall(
             number=number,

@@ -154,6 +154,8 @@ class Recorder:
         self._tell("call_started", running.number, call)
         if running.signature not in running.function.seen and len(running.function.seen) < MAX_DISTINCT_CALLS:
             self._keep(running, call)
+        elif paths := running.function.seen.get(running.signature):
+            call.expected = [kept.steps[0].log for kept in paths.values() if kept.steps]
 
     def compile_started(self, log: CompileLog, call: LiveCall | None) -> None:
         running = self._running.get(call) if call else None
@@ -182,7 +184,9 @@ class Recorder:
             kept.count, kept.last = kept.count + 1, running.number
         elif kept or (same and len(same) < MAX_DISTINCT_CALLS) or (call.error and function.failed < MAX_FAILED_CALLS):
             kept = self._keep(running, call)
-            function.seen.setdefault(running.signature, {})[path] = kept
+            if not call.compiles:
+                # A call that compiled stands for no other: the next one like it reuses, and is kept too.
+                function.seen.setdefault(running.signature, {})[path] = kept
             function.failed += call.error is not None
             self._conclude(kept, call)
         else:

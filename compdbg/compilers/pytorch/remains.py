@@ -1,6 +1,7 @@
 """Reads a compile that failed with nobody watching, from what its error still holds."""
 
 import json
+from types import CodeType
 from typing import Any
 
 from torch._dynamo import convert_frame
@@ -12,6 +13,7 @@ from compdbg.compilers.pytorch.guard_origins import past_decisions
 from compdbg.compilers.pytorch.live_cache import LiveCache
 from compdbg.compilers.pytorch.lowerings import buffers_by_node, describe_lowering
 from compdbg.compilers.pytorch.observer import LiveCall
+from compdbg.compilers.pytorch.options import compile_options, innermost_backend
 from compdbg.compilers.pytorch.stage_log import Lowered
 from compdbg.compilers.pytorch.variables import values_of
 from compdbg.model import Lowering
@@ -22,25 +24,26 @@ def failed_compile(error: BaseException, chain: Chain, call: LiveCall, cache: Li
     compiling = chain.frame("_dynamo/convert_frame.py", "_compile")
     given = compiling.f_locals if compiling else {}
     output = _output_graph(chain)
-    code = given.get("code") or getattr(getattr(output, "root_tx", None), "f_code", None)
+    code = given.get("code") or (_code_of(output, call) if output is not None else None)
     if code is None:
         return None
     frame = cache.frame(code, call.entry)
     rivals = cache.adopt(frame)
     log = cache.new_compile(frame, given.get("compile_id") or vars(error).get("compile_id") or "?", watched=False)
-    log.rivals = rivals
+    backend = innermost_backend(call.context.callback)
+    log.rivals, log.backend = rivals, backend_name(backend)
     log.dynamic = bool(call.context._dynamic) if hasattr(call.context, "_dynamic") else None
     if type(chain.errors[0]).__name__ == "FailOnRecompileLimitHit":
         log.skipped, frame.strict = "recompile_limit", True
     step = call.add_step(frame, log)
     leaves = frame.leaves(given["locals"]) if given else call.leaves if code is call.entry.code else []
     log.example = values_of(leaves) | {"grad_enabled": _grad_was_enabled()}
+    log.options = compile_options(call.context, backend)
     if given:
         call.follow()
         assert call.linker is not None
         call.linker.link(step, call.steps[-2] if len(call.steps) > 1 else None, given["locals"], given["globals"])
     if output is not None:
-        log.backend = backend_name(output.compiler_fn)
         _take_graphs(log, output, chain)
     log.take_symbols()
     log.take_failure(compile_failure(error, log))
@@ -53,6 +56,13 @@ def _output_graph(chain: Chain) -> Any:
     if inner := chain.frame("_dynamo/convert_frame.py", "_compile_inner"):
         traces.append(inner.f_locals.get("tracer_output"))
     return next((trace.output_graph_for_cleanup for trace in traces if trace is not None), None)
+
+
+def _code_of(output: Any, call: LiveCall) -> CodeType | None:
+    """The frames of some errors are gone, but Dynamo still lists the code objects that it has seen."""
+    seen = [*(each() for each in convert_frame.input_codes.seen), call.entry.code]
+    fields = output.co_fields.items()
+    return next((code for code in reversed(seen) if code and all(getattr(code, k) == v for k, v in fields)), None)
 
 
 def _grad_was_enabled() -> bool:
@@ -69,7 +79,7 @@ def _take_graphs(log: CompileLog, output: Any, chain: Chain) -> None:
         log.take_graph(backend.f_locals["gm"].graph, backend.f_locals["gm"])
     else:
         log.take_graph(output.root_tracer.graph)
-    log.decisions = past_decisions(log.copier, log.files)
+    log.decisions = past_decisions(log.copier, log.files, log.stages.first_graph)
     lowering = chain.frame("_inductor/graph.py", "run") or chain.frame("_inductor/graph.py", "compile_to_module")
     if lowering is None:
         return

@@ -35,7 +35,7 @@ def runtime_failure(chain: Chain, logs: Sequence[CompileLog], sources: Sources) 
     failure = replace(failure, compiler_source=sources.at(place))
     for log in reversed(logs):
         stages = [stage for stage in log.stages.stages if stage.backward == backward and not stage.is_pass]
-        if nodes := _nodes_at(place, stages) or _nodes_named_in_comment(place, log):
+        if nodes := _nodes_at(place, stages) or _nodes_named_in_comment(place, log) or _nodes_in_name(place, log):
             return blame_among(failure, nodes, next(stage for stage in reversed(stages) if stage.graph))
     return failure
 
@@ -85,3 +85,13 @@ def _nodes_named_in_comment(place: Place, log: CompileLog) -> list[Node]:
         if comment and graph and buffer and buffer[0] in linecache.getline(place.file, number):
             return [node for node in graph.nodes if node.name in comment[1].split(", ")]
     return []
+
+
+def _nodes_in_name(place: Place, log: CompileLog) -> list[Node]:
+    """Failing that, a fused kernel is one of the graph's tensor ops, and is named after those that it holds."""
+    graph = log.stages.first_graph
+    name = re.search(r"\b(?:cpp|triton)_\w*fused(\w*)", linecache.getline(place.file, place.line))
+    if graph is None or name is None:
+        return []
+    nodes = [node for node in graph.nodes if node.kind == "op" and node.values and node.values[0].shape is not None]
+    return [node for node in nodes if f"_{node.op.rpartition('.')[2]}_" in name[1]] or nodes

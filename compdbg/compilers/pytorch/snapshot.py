@@ -82,6 +82,7 @@ def _compile(
         call=call,
         source=log.frame.source,
         backend=log.backend,
+        options=log.options,
         stages=log.stages.timed(),
         symbols=log.symbols,
         guards=tuple(read.guard for read in log.guards),
@@ -125,6 +126,7 @@ def _call(call: KeptCall, ids: Mapping[CompileLog, str], frames: Mapping[FrameLo
         source=call.source,
         rebuilt=call.rebuilt,
         failure=call.failure,
+        failed_in=ids.get(call.failed_in) if call.failed_in else None,
     )
 
 
@@ -147,9 +149,7 @@ def _notes(
         )
     for log in made:
         if log.dormant and log.failure is None:
-            notes.append(
-                f"The backward graph of compile {ids[log]} did not compile, but has not been needed: {log.dormant}"
-            )
+            notes.append(f"The backward graph of compile {ids[log]} failed, but was never needed: {log.dormant}")
     return notes
 
 
@@ -157,7 +157,11 @@ def _files_shown(cache: LiveCache, compiles: Sequence[Compile], calls: Sequence[
     """Recordings that are open together share their sources, and each keeps only the files that it points into."""
     sources = [call.source for call in calls] + [call.failure.source for call in calls if call.failure]
     for compile in compiles:
-        sources += [compile.source, *(each.source for each in (*compile.guards, *compile.breaks))]
+        sources += [
+            compile.source,
+            *(each.source for each in compile.guards),
+            *(each.source for each in compile.breaks),
+        ]
         sources += [node.source for stage in compile.stages[:1] if stage.graph for node in stage.graph.all_nodes()]
         sources += [compile.failure.source, compile.failure.compiler_source] if compile.failure else []
     shown = {source.file for source in sources if source}

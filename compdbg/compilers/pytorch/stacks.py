@@ -33,6 +33,7 @@ _SIZE_HELPERS = re.compile(
 _BACKWARD = frozenset(
     {"compile_fx_backward", "_aot_stage2b_bw_compile", "bw_compiler", "_engine_run_backward", "_backward_impl"}
 )
+_CALLS_INTO_CPP = frozenset({"_engine_run_backward", "run_node", "__torch_function__"})
 _CODEGEN = frozenset({"compile_to_module", "compile_to_fn", "codegen", "codegen_with_cpp_wrapper"})
 _DISK_CACHE = frozenset({"_lookup_graph", "find_guarded_entry", "cache_hit_post_compile", "evaluate_guards"})
 
@@ -64,6 +65,12 @@ def is_compilers(place: Place) -> bool:
     """Whether a line made a decision of its own, as opposed to evaluating a size for its caller."""
     path = in_torch(place.file)
     return not _SIZE_HELPERS.match(path) if path else is_users(place.file)
+
+
+def deciding_place(places: Sequence[Place]) -> Place | None:
+    """The compiler's line that asked or raised. None where that is C++, and the last line of Python only called it."""
+    place = next((place for place in reversed(places) if is_compilers(place)), None)
+    return None if place is None or (in_torch(place.file) and place.function in _CALLS_INTO_CPP) else place
 
 
 def compile_start(places: Sequence[Place]) -> int:

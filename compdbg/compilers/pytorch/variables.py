@@ -1,5 +1,6 @@
 """The variables that guards read from the leaves of a call, and how they follow a change of size."""
 
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -41,7 +42,14 @@ def input_of(leaf: Leaf, alias: str | None = None) -> Input:
         return Input(leaf.name, leaf.kind, value=leaf.value, alias=alias)
     facts = leaf.value
     return Input(
-        leaf.name, "tensor", *facts.layout, str(facts.dtype), str(facts.device), facts.requires_grad, alias=alias
+        leaf.name,
+        "tensor",
+        facts.layout.shape,
+        facts.layout.stride,
+        str(facts.dtype),
+        str(facts.device),
+        facts.requires_grad,
+        alias=alias,
     )
 
 
@@ -141,7 +149,7 @@ def _strides(name: str, layout: Layout) -> dict[str, Expr]:
     """Strides in the recorded order. A whole step, as in `x[:, ::2]`, is kept, and so is a broadcast."""
     follows: dict[str, Expr] = {}
     order = _inner_first(layout)
-    for inner, dim in zip(order, order[1:], strict=False):
+    for inner, dim in itertools.pairwise(order):
         span = layout.stride[inner] * max(layout.shape[inner], 1)
         stride, size = names.stride(name, inner), names.size(name, inner)
         formula: Expr = ("mul", stride, ("max", size, 1))

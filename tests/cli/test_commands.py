@@ -1,0 +1,133 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import PROGRAMS, cli
+
+SCRIPT = """\
+import sys
+import torch
+from beside import LENGTHS
+
+compiled = torch.compile(lambda x, k: x * k, backend="eager")
+for length in LENGTHS:
+    compiled(torch.ones(length, 2), 3)
+print(__name__, sys.argv[1:])
+sys.exit(int(sys.argv[1]) if sys.argv[1:] else 0)
+"""
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    made = tmp_path_factory.mktemp("project")
+    (made / "train.py").write_text(SCRIPT)
+    (made / "beside.py").write_text("LENGTHS = (4, 6)\n")
+    return made
+
+
+@pytest.fixture(scope="module")
+def bundle(folder):
+    done = cli("run", "train.py", "3", "--help", cwd=folder)
+    assert (done.returncode, done.stdout) == (3, "__main__ ['3', '--help']\n")
+    assert "recompile: x.size(0) changed" in done.stderr
+    return folder / "train.compdbg"
+
+
+def test_run_takes_a_module(folder):
+    done = cli("run", "-o", "module.compdbg", "-m", "train", cwd=folder)
+
+    assert done.returncode == 0
+    assert len(json.loads(cli("report", folder / "module.compdbg", "--json").stdout)["calls"]) == 2
+
+
+def test_run_shows_the_scripts_own_error_and_still_saves(tmp_path):
+    done = cli("run", "-o", tmp_path / "bug.compdbg", PROGRAMS / "area_upsample.py")
+
+    assert done.returncode == 1
+    assert "InductorError" in done.stderr
+    assert "window_size = ((2*a + 13) // a)" in cli("report", tmp_path / "bug.compdbg").stdout
+
+
+def test_a_programs_own_output_stays_out_of_the_answer(folder):
+    done = cli("report", folder / "train.py", "--json")
+
+    assert json.loads(done.stdout)["findings"][0]["kind"] == "recompile"
+    assert "__main__ []" in done.stderr
+
+
+def test_the_report_has_the_documented_keys(bundle):
+    answer = json.loads(cli("report", bundle, "--json").stdout)
+
+    assert answer["version"] == 1
+    assert (
+        answer["compiles"][1].items() >= {"id": "0/1", "function": "<lambda>", "cache": None, "outcome": "ok"}.items()
+    )
+    assert answer["compiles"][1]["seconds"] > 0
+    assert (
+        answer["findings"][0].items()
+        >= {
+            "kind": "recompile",
+            "stage": "trace",
+            "function": "<lambda>",
+            "compile": "0/1",
+            "call": 2,
+            "backward": False,
+            "op": None,
+            "source": None,
+            "sizes": {"x.size(0)": 6},
+            "values": {},
+            "message": "guard failed: x.size(0) == 4",
+        }.items()
+    )
+
+
+def test_whatif_answers_in_json_and_in_text(bundle):
+    answer = json.loads(cli("whatif", bundle, "--set", "x=9,2", "--set", "k=7", "--json").stdout)
+
+    assert (answer["verdict"], answer["compile"], answer["values_hold"]) == ("recompile", "0/1", None)
+    assert [(each["text"], each["stage"], each["source"]["line"]) for each in answer["failed_guards"]] == [
+        ("k == 3", "trace", 5)
+    ]
+    assert "Reuses compile 0/1. (predicted)" in cli("whatif", bundle, "--set", "x.size(0)=9").stdout
+
+
+def test_a_bundle_comes_from_standard_input_and_can_be_exported_again(bundle, tmp_path):
+    with bundle.open("rb") as piped:
+        assert cli("export", "-", "-o", tmp_path / "copy.compdbg", stdin=piped).returncode == 0
+
+    assert cli("report", tmp_path / "copy.compdbg").stdout == cli("report", bundle).stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["whatif", "train.compdbg", "--set", "y=2"], "unknown size 'y'"),
+        (["whatif", "train.compdbg", "--set", "x.size(0)=-2"], "cannot be negative"),
+        (["whatif", "train.compdbg", "--set", "x=2,3,4"], "x has 2 dimensions"),
+        (["whatif", "train.compdbg", "--set", "x"], "NAME=VALUE"),
+        (["report", "absent.compdbg"], "absent.compdbg"),
+        (["report", "absent.py"], "cannot read absent.py"),
+        (["report", "cut.compdbg"], "cut.compdbg is damaged"),
+        (["run", "-m", "absent"], "no module named 'absent'"),
+        (["run", "-o", "nowhere/x.compdbg", "train.py"], "no folder nowhere"),
+        (["export", "train.compdbg", "-o", "x.txt"], "must end in"),
+        (["lab", "absent.compdbg"], "absent.compdbg"),
+        (["report"], "Missing argument"),
+        (["mend"], "No such command"),
+    ],
+)
+def test_bad_input_gets_one_line_and_status_2(bundle, arguments, cause):
+    bundle.with_name("cut.compdbg").write_bytes(bundle.read_bytes()[:-200])
+    done = cli(*arguments, cwd=bundle.parent)
+
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+    assert cause in done.stderr
+
+
+def test_a_bundle_is_read_without_torch_or_ipython(bundle):
+    code = "import sys, compdbg; r = compdbg.load(sys.argv[1]); str(r); r.whatif(); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code, bundle], text=True).split()
+
+    assert not {"torch", "IPython", "sympy"}.intersection(loaded)

@@ -1,0 +1,67 @@
+"""The first finding of each failing program, against tests/programs/expected.json."""
+
+import json
+
+import pytest
+
+from tests.support import EXPECTED, PROGRAMS, cli, record_program
+
+
+@pytest.mark.parametrize("name", [name for name, case in EXPECTED.items() if case["kind"] in ("error", "recompile")])
+def test_the_first_finding_names_the_stage_the_call_and_the_line(name, no_disk_cache):
+    recording, error = record_program(name)
+    finding, expected = recording.findings[0], EXPECTED[name]
+
+    assert (error is not None) == (expected["kind"] == "error")
+    assert [getattr(finding, key) for key in ("kind", "stage", "backward", "call")] == [
+        expected[key] for key in ("kind", "stage", "backward", "call")
+    ]
+    assert (finding.source and finding.source.text) in (expected["lines"] or [None])
+    assert expected["op"] in (None, finding.op)
+    assert not [note for note in recording._run.notes if "compdbg failed" in note]
+
+
+def test_area_upsample_reads_as_the_style_guide_has_it():
+    recording, _ = record_program("area_upsample")
+
+    assert str(recording).startswith(
+        """\
+error in lowering: aten._adaptive_avg_pool2d.default, in Enlarge.forward
+
+  area_upsample.py:13    return self.resize(x)
+
+Inductor needs a yes or no for `window_size > 25` (lowering.py:6006), but `window_size` depends on
+symbolic sizes. dynamic=True left `x.size(2)` and `x.size(3)` symbolic.
+
+  window_size = ((2*a + 13) // a) * ((2*b + 17) // b)    = 4
+            a = int(2.0 * x.size(2))                     = 30
+            b = int(2.0 * x.size(3))                     = 38
+  derived under x.size(2) == 15 and x.size(3) == 19
+"""
+    )
+    assert recording.findings[0].sizes == {"x.size(2)": 15, "x.size(3)": 19}
+
+
+def test_an_expression_no_longer_holds_where_its_guards_fail():
+    recording, _ = record_program("area_upsample")
+    same, other = recording.whatif({"x.size(1)": 5}), recording.whatif({"x.size(2)": 3})
+
+    assert (same.verdict, same.values, same.values_hold) == ("error", {"window_size": 4}, True)
+    assert (other.verdict, other.values, other.values_hold) == ("recompile", {"window_size": 8}, False)
+    assert "no longer holds: it was derived under x.size(2) == 15" in str(other)
+
+
+@pytest.mark.parametrize(
+    ("name", "stage", "line", "quoted", "values"),
+    [
+        ("reflect_pad_planted", "lowering", 40, "x.size(3) + k - 1", {"width + left + right": 14}),
+        ("dense_guard_planted", "guard", 16, "takes 2 positional arguments but 8 were given", {"guard": True}),
+    ],
+)
+def test_a_defect_planted_in_torch_is_explained(name, stage, line, quoted, values):
+    """They change torch's tables, so each has a process of its own."""
+    finding = json.loads(cli("report", PROGRAMS / f"{name}.py", "--json").stdout)["findings"][0]
+
+    assert (finding["kind"], finding["stage"], finding["source"]["line"]) == ("error", stage, line)
+    assert quoted in finding["message"]
+    assert finding["values"] == values

@@ -1,0 +1,106 @@
+"""The magics, in a real kernel."""
+
+import pytest
+from jupyter_client.manager import start_new_kernel
+
+WIDGET = "application/vnd.jupyter.widget-view+json"
+FAILING = """\
+def strip(x):
+    return x * ((x.size(0) > 3) ^ (x.size(1) > 3))
+torch.compile(strip, backend="eager", dynamic=True)(torch.ones(2, 5))
+"""
+
+
+class Cell:
+    def __init__(self, client, code):
+        self.text, self.panels, self.error = "", 0, None
+        self.count = client.execute_interactive(code, output_hook=self.take, timeout=240)["content"]["execution_count"]
+
+    def take(self, message):
+        content = message["content"]
+        self.text += content.get("text", "") + content.get("data", {}).get("text/plain", "")
+        self.panels += message["msg_type"] in ("display_data", "execute_result") and WIDGET in content["data"]
+        self.error = content if message["msg_type"] == "error" else self.error
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    manager, client = start_new_kernel(cwd=str(tmp_path_factory.mktemp("notebook")))
+    assert Cell(client, "%load_ext compdbg\nimport torch").error is None
+    yield lambda code: Cell(client, code)
+    client.stop_channels()
+    manager.shutdown_kernel(now=True)
+
+
+def test_with_nothing_to_show_it_says_what_to_do(run):
+    run("1 / 0")
+    assert "the last error, a ZeroDivisionError, did not come from torch.compile" in run("%compdbg").text
+
+
+def test_a_failed_cell_is_explained_by_its_own_line(run):
+    failed = run(FAILING)
+    explained = run("%compdbg")
+
+    assert explained.panels == 1
+    assert f"In[{failed.count}]:2    return x * ((x.size(0) > 3)" in explained.text
+
+
+def test_a_recorded_cell_shows_its_value_and_binds_the_recording(run):
+    cell = run("%%compdbg rec\nadd = torch.compile(lambda x: x + 1, backend='eager')\nadd(torch.ones(2))")
+
+    assert (cell.panels, cell.error) == (1, None)
+    assert "tensor([2., 2.])" in cell.text
+    assert run("rec.whatif({'x': (3,)}).verdict").text == "'recompile'"
+    assert run("again = %compdbg\nagain is rec").text == "True"
+
+
+def test_a_recorded_cell_that_raises_still_fails_with_the_diagnosis_in_place_of_the_traceback(run):
+    cell = run(f"%%compdbg failed\n\n{FAILING}")
+
+    assert (cell.panels, cell.error["ename"], len(cell.error["traceback"])) == (1, "TorchRuntimeError", 1)
+    assert f"In[{cell.count}]:4    return x * (" in cell.text
+    assert run("'Traceback (most recent call last)' in failed.findings[0].traceback").text == "True"
+    assert run("again = %compdbg\nagain is failed").text == "True"
+
+
+def test_an_error_of_the_users_own_keeps_its_traceback(run):
+    error = run("%%compdbg\n[][0]").error
+
+    assert error["ename"] == "IndexError"
+    assert len(error["traceback"]) > 1
+
+
+def test_on_gives_a_notice_under_cells_with_new_findings_until_off(run):
+    run("%compdbg on")
+    quiet = run("double = torch.compile(lambda x: x * 2, backend='eager')\n_ = double(torch.ones(2))")
+    noticed, repeated = run("_ = double(torch.ones(3))"), run("_ = double(torch.ones(4))")
+    shown = run("%compdbg")
+    run("%compdbg off")
+
+    assert (quiet.text, repeated.text) == ("", "")
+    assert noticed.text == "compdbg: recompile: x.size(0) changed, in <lambda>. Run %compdbg to see why.\n"
+    assert "3 calls, 2 compiles" in shown.text
+    assert run("_ = double(torch.ones(1))").text == ""
+
+
+def test_a_compiled_function_and_a_file_can_be_named(run):
+    run("half = torch.compile(lambda x: x / 2, backend='eager')\nhalf(torch.ones(2)), half(torch.ones(3))")
+    assert "recompile: x.size(0) changed" in run("%compdbg half").text
+    run("seen = %compdbg half\nseen.save('my bug.compdbg')")
+    assert "recompile: x.size(0) changed" in run("%compdbg my bug.compdbg").text
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [
+        ("%compdbg absent", "no variable and no file named 'absent'"),
+        ("%compdbg torch", "not a function or module that torch.compile made"),
+        ("%compdbg --fast", "no option --fast"),
+        ("%%compdbg 1x\npass", "cannot be the name of a variable"),
+        ("%%compdbg --fast\npass", "--fast"),
+    ],
+)
+def test_bad_usage_gets_one_line(run, code, cause):
+    text = run(code).text
+    assert cause in text
+    assert text.count("\n") == 1
