@@ -1,0 +1,1 @@
+"""Compares compiled code with eager mode, and finds where they part."""

@@ -1,0 +1,93 @@
+"""Other ways to do eager mode's arithmetic, which show how much of a difference rounding can explain."""
+
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
+
+_aten = torch.ops.aten
+_UNINITIALIZED = (_aten.empty, _aten.empty_like, _aten.empty_strided, _aten.new_empty, _aten.new_empty_strided)
+_NOISE = {
+    torch.bfloat16: (torch.int16, 2),
+    torch.float16: (torch.int16, 2),
+    torch.float32: (torch.int32, 6),
+    torch.float64: (torch.int64, 24),
+}
+"""For each type, the integer of its width, and how many of its last bits count as noise."""
+
+
+def noise_level(dtype: Any) -> float:
+    """The largest relative change that `Noisy` makes to one value."""
+    return float(torch.finfo(dtype).eps * 2 ** _NOISE.get(dtype, (None, 0))[1])
+
+
+class Arithmetic(TorchDispatchMode):  # type: ignore[misc]
+    """It works below autograd, so it covers the backward pass too."""
+
+    supports_higher_order_operators = True
+
+    def convert(self, tensor: Any) -> Any:
+        """A copy of an input, as this arithmetic holds it."""
+        raise NotImplementedError
+
+
+class Wide(Arithmetic):
+    """Computes everything in float64, whatever the code casts to."""
+
+    def convert(self, tensor: Any) -> Any:
+        return tensor.to(torch.float64 if tensor.is_floating_point() else tensor.dtype, copy=True)
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if _is_view(op) and op is not _aten.lift_fresh.default:
+            return op(*args, **(kwargs or {}))
+        args, kwargs = tree_map_only((torch.Tensor, torch.dtype), _widened, (args, kwargs or {}))
+        return tree_map_only(torch.Tensor, _widened, op(*args, **kwargs))
+
+
+def _widened(value: Any) -> Any:
+    if isinstance(value, torch.dtype):
+        return torch.float64 if value.is_floating_point else value
+    return value.double() if value.is_floating_point() else value
+
+
+class Noisy(Arithmetic):
+    """Replaces the last bits of every result, as another order of operations would.
+
+    The new bits are a function of the others, so equal values stay equal and a value that is only moved is not changed
+    again: `x == x.max()` still holds somewhere. An odd seed errs the other way from the even one before it.
+    """
+
+    def __init__(self, seed: int) -> None:
+        super().__init__()
+        self._seed = seed
+
+    def convert(self, tensor: Any) -> Any:
+        if tensor.is_complex() and not tensor.is_conj():
+            return torch.view_as_complex(self.convert(torch.view_as_real(tensor)))
+        if tensor.dtype not in _NOISE or tensor.layout is not torch.strided or tensor.is_nested:
+            return tensor.clone()
+        integer, bits = _NOISE[tensor.dtype]
+        mask = (1 << bits) - 1
+        kept = tensor.view(integer).long() >> bits
+        mixed = (kept + self._seed // 2 * 0x632BE5AB) * 0x2545F4914F6CDD1D
+        low = ((mixed ^ (mixed >> 29)) * 0x1B03738712FAD5C9 >> 32) & mask
+        noisy = (kept << bits | (mask - low if self._seed % 2 else low)).to(integer).view(tensor.dtype)
+        counted = (tensor == tensor.round()) & (tensor.abs() * torch.finfo(tensor.dtype).eps < 0.125)
+        return torch.empty_like(tensor).copy_(torch.where(counted | ~tensor.isfinite(), tensor, noisy))
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = op(*args, **(kwargs or {}))
+        if _is_view(op) or not hasattr(op, "_schema"):
+            return result
+        if op.overloadpacket in _UNINITIALIZED:
+            return result.fill_(float("nan") if result.is_floating_point() else self._seed % 2)
+        if op._schema.is_mutable:
+            written = args[0] if args and op._schema.arguments[0].is_write else ()
+            tree_map_only(torch.Tensor, lambda tensor: tensor.copy_(self.convert(tensor)), written)
+            return result
+        return tree_map_only(torch.Tensor, self.convert, result)
+
+
+def _is_view(op: Any) -> bool:
+    return bool(getattr(op, "is_view", False)) or torch.Tag.inplace_view in getattr(op, "tags", ())
