@@ -49,3 +49,11 @@ lint: setup
 bench: browser
 	$(BIN)/pip install --quiet --editable '.[dev,bench]'
 	for name in recording viewer probes files; do $(BIN)/python -m benchmarks.$$name || exit 1; done
+
+JULIAS := .julia/1.6.5/bin/julia .julia/1.12/bin/julia
+
+.julia/%/bin/julia:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.julia/$* --channel conda-forge julia=$*
+
+test-julia: setup $(JULIAS)
+	COMPDBG_JULIAS="$(abspath $(JULIAS))" $(BIN)/pytest tests/julia

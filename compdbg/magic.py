@@ -22,6 +22,8 @@ _cell_parser.add_argument("--cold", action="store_true")
 
 @magics_class
 class CompdbgMagics(Magics):
+    shell: Any
+
     def __init__(self, shell: Any) -> None:
         super().__init__(shell)
         self._latest: Recording | None = None

@@ -18,25 +18,36 @@ _WHO = {"trace": "Dynamo", "aot": "AOTAutograd", "lowering": "Inductor", "codege
 def failures(run: Run) -> Iterator[Finding]:
     """One finding for all the failures that have the same place and cause."""
     found: dict[object, Finding] = {}
-    for finding in sorted(_each(run), key=lambda finding: finding.call or 0):
-        key = (finding.kind, finding.stage, finding.op, finding.source, finding.exception, finding.compiler_source)
+    for failure, finding in sorted(_each(run), key=lambda pair: pair[1].call or 0):
+        key = (
+            failure.kind,
+            failure.stage,
+            failure.op,
+            failure.source,
+            failure.exception,
+            failure.compiler_source,
+            failure.detail,
+        )
         first = found.setdefault(key, finding)
         found[key] = replace(first, compiles=tuple(dict.fromkeys((*first.compiles, *finding.compiles))))
     yield from found.values()
 
 
-def _each(run: Run) -> Iterator[Finding]:
+def _each(run: Run) -> Iterator[tuple[Failure, Finding]]:
     for compile in run.compiles:
         if compile.failure and compile.skipped != "recompile_limit":
-            yield _finding(run, compile.failure, compile, None, compile.state | compile.example)
+            yield compile.failure, _finding(run, compile.failure, compile, None, compile.state | compile.example)
     for call in run.calls:
         if call.failure:
             visits = [visit for visit in reversed(call.visits) if visit.compile in run.compile_by_id]
             visit = next((each for each in visits if call.failed_in in (None, each.compile)), None)
             values = frame_values(run, call, visit, point_at(call, {})) if visit else call.values
-            yield _finding(run, call.failure, run.compile_by_id[visit.compile or ""] if visit else None, call, values)
+            yield (
+                call.failure,
+                _finding(run, call.failure, run.compile_by_id[visit.compile or ""] if visit else None, call, values),
+            )
     for failure in run.failures:
-        yield _finding(run, failure, None, None, {})
+        yield failure, _finding(run, failure, None, None, {})
 
 
 def _finding(
@@ -53,7 +64,7 @@ def _finding(
         message="\n".join([failure.message, *quoted]),
         title=heading(failure.kind.replace("_", " "), failure.stage, failure.op, function, failure.backward),
         explanation=sentences(
-            _what_happened(failure, compile),
+            failure.detail or _what_happened(failure, compile),
             _overflow(failure, {name: values.get(name) for name in sizes})
             if failure.stage == "runtime" or failure.kind != "error"
             else None,
@@ -77,13 +88,15 @@ def _finding(
         expressions=expressions,
         compiles=(compile.id,) if compile else (),
         guards=tuple(i for i, guard in enumerate(guards) if guard.expr in failure.expressions.values()),
-        hints=_hints(failure, compile, sizes),
+        hints=_hints(failure, compile, sizes) if failure.hints is None else failure.hints,
         traceback=failure.traceback,
     )
 
 
 def _sizes(run: Run, failure: Failure, compile: Compile | None, call: Call | None) -> list[str]:
     """The sizes in the offending expression; failing that, the ones that are most likely to matter."""
+    if failure.sizes is not None:
+        return list(failure.sizes[:_MAX_SIZES])
     used = [name for expr in failure.expressions.values() for name in variables(expr)]
     if compile is not None and compile.symbols:
         # An index expression also holds the compiler's loop variables.

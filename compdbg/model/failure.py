@@ -34,6 +34,12 @@ class Failure:
     cause: str | None = None
     """`undecided`, `not_concrete`, `data_dependent`, `constraint`, `guard_raised`, `guard_false`,
     `bad_code` or `unsupported`, where the facts show which."""
+    detail: str | None = None
+    """The cause in plain sentences, where only one who knows this compiler can tell it."""
+    sizes: tuple[str, ...] | None = None
+    """The sizes that reach the op at fault, where the compiler's data flow shows them."""
+    hints: tuple[str, ...] | None = None
+    """Things to try that suit this compiler, in place of the general ones."""
     traceback: str | None = None
     suppressed: bool = False
     """The compiler swallowed the error, and ran the code eagerly."""

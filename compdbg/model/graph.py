@@ -84,7 +84,7 @@ class Kernel:
 class Listing:
     text: str
     language: str
-    """`python` (which may embed C++ or Triton), `cpp`, `bytecode` or `text`."""
+    """`python` (which may embed C++ or Triton), `cpp`, `bytecode`, `mlir`, `julia` or `text`."""
     kernels: tuple[Kernel, ...] = ()
 
 

@@ -16,7 +16,7 @@ from compdbg.model.sizemap import SizeMap
 @dataclass(frozen=True)
 class Run:
     origin: str
-    """`recording`, `postmortem`, `cache`, `trace` or `log`."""
+    """`recording`, `postmortem`, `cache`, `trace`, `log` or `program` (a file that compdbg gave to a compiler)."""
     calls: tuple[Call, ...] = ()
     call_count: int = 0
     """All calls, including those that were not kept."""

@@ -28,6 +28,8 @@ class Entry:
     """The positional parameters of the first frame, less a bound `self`."""
     extra: str | None
     """The name of its `*args`."""
+    start: int
+    """The position in `*args` of the first argument that the caller passes."""
     defaults: Mapping[str, Any]
     direct: bool
     """No forward hook stands between the caller and the first frame."""
@@ -35,7 +37,7 @@ class Entry:
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments of a call, under the user's names."""
         bound = dict(zip(self.parameters, args, strict=False))
-        for index, value in enumerate(args[len(self.parameters) :]):
+        for index, value in enumerate(args[len(self.parameters) :], self.start):
             name = f"{self.extra or 'args'}[{index}]"
             bound[self.renames.get(name, name)] = value
         return {**bound, **kwargs, **{k: v for k, v in self.defaults.items() if k not in bound and k not in kwargs}}
@@ -59,9 +61,12 @@ def entry_of(function: Any) -> Entry:
         first = getattr(first, "func", None) or type(first).__call__
     code = first.__code__
     named, extra, _ = argument_names(code)
-    parameters = named[inspect.ismethod(first) : code.co_argcount]
+    bound = inspect.ismethod(first)
+    parameters = named[bound : code.co_argcount]
     wrapped = _positional_names(body)[len(parameters) :] if extra else []
-    renames = {f"{extra}[{index}]": name for index, name in enumerate(wrapped) if name not in named}
+    # A wrapper that takes nothing but `*args` finds a bound `self` among them.
+    start = int(bound and not code.co_argcount)
+    renames = {f"{extra}[{index}]": name for index, name in enumerate(["self"] * start + wrapped) if name not in named}
     if _is_inline_wrapper(function) and module is not None:
         renames["fn"] = "self"
     inner = getattr(inspect.unwrap(body), "__code__", None)
@@ -75,6 +80,7 @@ def entry_of(function: Any) -> Entry:
         renames=renames,
         parameters=parameters,
         extra=extra,
+        start=start,
         defaults={
             name: value for name, value in defaults.items() if type(value) in (int, float, bool, str, type(None))
         },

@@ -13,9 +13,9 @@ def raw_guards(manager: Any, naming: Naming) -> list[RawGuard]:
     """The leaves of a guard manager, in the order in which they run. Tells `naming` of the modules that it meets."""
     found = dict.fromkeys(_leaves(manager.root, naming))
     for guard in manager.root.get_epilogue_lambda_guards():
-        parts = tuple(guard.verbose_code_parts())
-        aliasing = len(parts) == 1 and " is " in parts[0].partition("  # ")[0]
-        found[RawGuard("OBJECT_ALIASING" if aliasing else "SHAPE", "L", parts)] = None
+        for part in guard.verbose_code_parts():
+            aliasing = " is " in part.partition("  # ")[0]
+            found[RawGuard("OBJECT_ALIASING" if aliasing else "SHAPE", "L", (part,))] = None
     naming.tensors.update(naming.of_text(raw.source) for raw in found if raw.check == "TENSOR_MATCH")
     return sorted(found, key=lambda raw: raw.check == "NATIVE_SHAPE")
 

@@ -22,7 +22,7 @@ class InductorHooks:
         self._observer = observer
         self._compiles = compiles
         self._lowered: weakref.WeakKeyDictionary[Any, Lowered] = weakref.WeakKeyDictionary()
-        self._passes: weakref.WeakKeyDictionary[Any, list[tuple[Any, ...]]] = weakref.WeakKeyDictionary()
+        self._seen: weakref.WeakKeyDictionary[Any, list[tuple[int, ...]]] = weakref.WeakKeyDictionary()
 
     def install(self) -> None:
         observe = self._observer.hooks.observe
@@ -38,7 +38,7 @@ class InductorHooks:
         for module in ("debug", "codegen.cpp", "codegen.triton"):
             observe(f"torch._inductor.{module}:{_PROVENANCE}", "the nodes of kernels", self._kernel)
 
-    def _inductor(self, *args: Any, **kwargs: Any) -> After | None:
+    def _inductor(self, module: Any, *args: Any, **kwargs: Any) -> After | None:
         log = self._compiles.current
         if log is None:
             return None
@@ -48,6 +48,7 @@ class InductorHooks:
             stages = log.stages.stages
             stages[:] = [stage for stage in stages if not stage.backward or stage.name == "aot"]
         log.stages.enter("lowering", backward)
+        self._observer.hooks.safely("Inductor's passes", self._take_step, module, "between passes")
 
         def after(result: Any, error: BaseException | None) -> None:
             log.stages.leave()
@@ -60,14 +61,21 @@ class InductorHooks:
         return after
 
     def _pass_starts(self, observer: Any) -> None:
-        if self._compiles.current is not None:
-            self._passes[observer] = _fingerprint(observer.gm)
+        self._take_step(observer.gm, "between passes")
 
     def _pass_ends(self, observer: Any, *error: Any) -> None:
-        log, before = self._compiles.current, self._passes.pop(observer, None)
-        if log is not None and before is not None and not _same(before, _fingerprint(observer.gm)):
-            graph = log.copier.graph(_graph_of(observer.gm))
-            log.stages.add("lowering", observer.passname, graph, backward=log.stages.backward, is_pass=True)
+        self._take_step(observer.gm, observer.passname)
+
+    def _take_step(self, owner: Any, title: str) -> None:
+        """Keeps the graph if it has changed since we last saw it."""
+        log, graph = self._compiles.current, getattr(owner, "graph", owner)
+        if log is None:
+            return
+        # By identity: `==` on a SymInt among a node's arguments would add a guard.
+        now = [(id(node), id(node.target), id(node._args), id(node._kwargs)) for node in graph.nodes]
+        if self._seen.setdefault(graph, now) != now:
+            self._seen[graph] = now
+            log.stages.add("lowering", title, log.copier.graph(graph), backward=log.stages.backward, is_pass=True)
 
     def _graph(self, graph: Any, *inputs: Any) -> After | None:
         log = self._compiles.current
@@ -123,18 +131,3 @@ class InductorHooks:
             listing = listing_of(compiled.source_code, ())
             backward = bool(compiled.fx_kwargs.get("is_backward"))
             log.stages.add("codegen", "Generated code, from the disk cache", listing=listing, backward=backward)
-
-
-def _graph_of(owner: Any) -> Any:
-    return getattr(owner, "graph", owner)
-
-
-def _fingerprint(owner: Any) -> list[tuple[Any, ...]]:
-    return [(node, node.target, node._args, node._kwargs) for node in _graph_of(owner).nodes]
-
-
-def _same(before: list[tuple[Any, ...]], after: list[tuple[Any, ...]]) -> bool:
-    """Compares by identity: `==` on a SymInt among a node's arguments would add a guard."""
-    return len(before) == len(after) and all(
-        a[0] is b[0] and a[1] is b[1] and a[2] is b[2] and a[3] is b[3] for a, b in zip(before, after, strict=True)
-    )

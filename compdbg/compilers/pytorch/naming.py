@@ -29,7 +29,9 @@ class Naming:
         self._locals = {*self.arguments, *free}
         self._renames = dict(renames or {})
         self._cache: dict[str, str | None] = {}
-        self.state_roots = {self.rename(name) for name in free} | ({"self", "cls"} & set(named[:1]))
+        self.state_roots = {self.rename(name) for name in free} | (
+            {"self", "cls"} & {*named[:1], *self._renames.values()}
+        )
         """What is reached through these is not an input: globals, closures, `self` and modules."""
 
     def is_state(self, name: str) -> bool:

@@ -149,7 +149,7 @@ def _notes(
         )
     for log in made:
         if log.dormant and log.failure is None:
-            notes.append(f"The backward graph of compile {ids[log]} failed, but was never needed: {log.dormant}")
+            notes.append(f"The backward graph of compile {ids[log]} failed, but was not needed: {log.dormant}")
     return notes
 
 
