@@ -8,6 +8,7 @@ import click
 from compdbg.cli.answering import report, whatif
 from compdbg.cli.exporting import export
 from compdbg.cli.lab import lab
+from compdbg.cli.probing import probe
 from compdbg.cli.running import run
 from compdbg.errors import CompdbgError
 
@@ -39,5 +40,5 @@ def main(context: click.Context) -> None:
         click.echo(context.get_help())
 
 
-for _command in (run, report, whatif, export, lab):
+for _command in (run, report, whatif, probe, export, lab):
     main.add_command(_command)

@@ -2,18 +2,19 @@
 
 import click
 
-from compdbg.cli.options import function_option, input_argument, json_option, parse_settings, set_option
+from compdbg.cli.options import check_option, function_option, input_argument, json_option, parse_settings, set_option
 from compdbg.cli.programs import open_input
 
 
 @click.command()
 @input_argument
+@check_option
 @json_option
-def report(source: str, as_json: bool) -> None:
+def report(source: str, check: bool, as_json: bool) -> None:
     """Print the findings, worst first."""
     from compdbg.ui.answers import dumps, report_json
 
-    recording = open_input(source)
+    recording = open_input(source, check=check)
     click.echo(dumps(report_json(recording._run)) if as_json else str(recording))
 
 

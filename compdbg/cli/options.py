@@ -11,6 +11,8 @@ from compdbg.errors import CompdbgError
 input_argument = click.argument("source", metavar="INPUT")
 json_option = click.option("--json", "as_json", is_flag=True, help="Answer in JSON.")
 function_option = click.option("--function", metavar="NAME", help="The compiled function, where there are several.")
+check_option = click.option("--check", is_flag=True, help="Compare results and gradients with eager mode.")
+trust_option = click.option("--trust", is_flag=True, help="Run the code that a bundle holds.")
 set_option = click.option(
     "--set", "settings", multiple=True, metavar="NAME=VALUE", help="Such as x=2,3,64,64, 'x.size(0)=8' or k=7."
 )

@@ -7,26 +7,38 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from compdbg.errors import CompdbgError
-from compdbg.recording import Recording, load, record
+from compdbg.recording import Recording, load
 
 
-def open_input(source: str, trust: bool = False) -> Recording:
+def open_input(source: str, trust: bool = False, check: bool = False, to_probe: bool = False) -> Recording:
     if not source.endswith(".py"):
+        if check:
+            raise CompdbgError("--check needs a program to run; a saved recording cannot be checked afterwards")
         return load(source, trust)
     with _output_to_stderr():
-        return record_program(source)[0]
+        return record_program(source, check=check, to_probe=to_probe)[0]
 
 
 def record_program(
-    target: str, arguments: Sequence[str] = (), *, is_module: bool = False, cold: bool = False
+    target: str,
+    arguments: Sequence[str] = (),
+    *,
+    is_module: bool = False,
+    cold: bool = False,
+    check: bool = False,
+    to_probe: bool = False,
 ) -> tuple[Recording, int]:
-    """Runs a script or a module, and returns its recording and its exit status."""
-    from compdbg.compilers.pytorch.scripts import run_as_main
+    """Runs a script or a module, and returns its recording and its exit status.
+
+    `to_probe` keeps its process, so that probes find whatever it did to torch.
+    """
+    from compdbg.diagnose import diagnose
+    from compdbg.whatif.program import Script
+    from compdbg.whatif.scripting import record_script
 
     _check_program(target, is_module)
-    with record(cold=cold) as recording:
-        status = run_as_main(target, arguments, is_module, recording._error_escaped)
-    return recording, status
+    run, program, status = record_script(Script(target, tuple(arguments), is_module), cold, check, to_probe)
+    return Recording(diagnose(run), program=program), status
 
 
 def _check_program(target: str, is_module: bool) -> None:

@@ -1,0 +1,125 @@
+"""Reads what `pickling.py` wrote. This runs the program's code, so it happens only in a worker, and only with trust.
+
+Saved bundles name the functions of this file, so they have to keep their names and their parameters.
+"""
+
+import importlib
+import io
+import operator
+import pickle
+import sys
+import types
+from typing import Any
+
+import torch
+
+from compdbg.compilers.pytorch.probing import local_code, samples, state
+from compdbg.whatif.program import Program
+
+
+class Loader:
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._about = program.about
+        self._chunks: dict[int, list[Any]] = {}
+        self._original: list[tuple[Any, state.Slot, Any]] = []
+        self._codes: dict[tuple[str, types.CodeType], types.CodeType] = {}
+        self._values: bytes | None = None
+        local_code.install(self._about.modules, self._about.texts)
+        sys.path[:0] = [folder for folder in self._about.path if folder not in sys.path]
+
+    def call(self, number: int) -> Any:
+        """A new copy of a call's arguments. Also puts the model and the globals as that call found them."""
+        call, changes = self._read(f"call/{number}")
+        for holder, slot, value in self._original:
+            state.write(holder, slot, value)
+        for place, slot, value in changes:
+            state.write(importlib.import_module(place) if isinstance(place, str) else self.shared(*place), slot, value)
+        return call
+
+    def holders(self) -> list[Any]:
+        """The models, functions and classes that have been loaded."""
+        return [each for chunk in self._chunks.values() for each in chunk]
+
+    def shared(self, chunk: int, index: int) -> Any:
+        if chunk not in self._chunks:
+            held = self._chunks[chunk] = self._read(f"state/{chunk}")[1]
+            slots = ((each, *slot) for each in held if not isinstance(each, type) for slot in state.slots_of(each))
+            self._original += [each for each in slots if state.signature(each[2]) is not None]
+        return self._chunks[chunk][index]
+
+    def code(self, code: types.CodeType, file: str) -> types.CodeType:
+        """Dynamo's cache hangs on the code object, so functions that shared one have to share it again."""
+        return self._codes.setdefault((file, code), code.replace(co_filename=file))
+
+    def tensor(self, form: samples.Form, corner: samples.Corner, base: Any, kind: Any) -> Any:
+        tensor = samples.build(form, samples.corner_values(corner, form.dtype, self._values), base)
+        return as_kind(tensor, kind)
+
+    def _read(self, name: str) -> tuple[Any, Any]:
+        content, values = self._program.part(name)
+        outer, self._values = self._values, values
+        try:
+            unpickler = _Unpickler(io.BytesIO(content))
+            unpickler.persistent = [*self._about.private, self]
+            return unpickler.load(), unpickler.load()
+        finally:
+            self._values = outer
+
+
+class _Unpickler(pickle.Unpickler):
+    persistent: list[Any]
+
+    def persistent_load(self, index: int) -> Any:
+        return self.persistent[index]
+
+
+class Missing:
+    """Stands for an object that could not be copied. It can serve as a lock."""
+
+    def __init__(self, kind: str) -> None:
+        self.kind = kind
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"the program's {vars(self).get('kind')} could not be copied to the worker")
+
+    def __enter__(self) -> None:
+        return None
+
+    def __exit__(self, *error: object) -> None:
+        return None
+
+
+def as_kind(tensor: Any, kind: Any) -> Any:
+    if issubclass(kind, torch.nn.Parameter):
+        return torch.Tensor._make_subclass(kind, tensor, tensor.requires_grad)
+    return tensor if kind is torch.Tensor else tensor.as_subclass(kind)
+
+
+def finish_tensor(tensor: Any, extras: tuple[dict[str, Any], Any]) -> None:
+    vars(tensor).update(extras[0])
+    if extras[1] is not None:
+        tensor.grad = extras[1]
+
+
+def array_from(corner: Any, shape: tuple[int, ...]) -> Any:
+    return samples.tiled(corner, shape).contiguous().numpy()
+
+
+def globals_of(module: str) -> dict[str, Any]:
+    return vars(importlib.import_module(module))
+
+
+def look_up(module: str, path: str) -> Any:
+    return operator.attrgetter(path)(importlib.import_module(module))
+
+
+def custom_op(name: str) -> Any:
+    known = torch._library.custom_ops.OPDEFS.get(name)
+    if known is None:
+        raise LookupError(f"the custom op {name} is not defined in the worker")
+    return known
+
+
+def allowed_in_graph(function: Any) -> Any:
+    return torch._dynamo.allow_in_graph(function)

@@ -1,0 +1,155 @@
+"""Keeps a corner of a tensor, and makes tensors of any size from it."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils._python_dispatch import _disable_current_modes
+
+
+class Form(NamedTuple):
+    """All that makes a tensor what it is to a guard, but for its base and its marks."""
+
+    shape: tuple[int, ...]
+    stride: tuple[int, ...]
+    offset: int
+    dtype: Any
+    device: str
+    requires_grad: bool = False
+    is_leaf: bool = True
+    inference: bool = False
+
+
+class Corner(NamedTuple):
+    shape: tuple[int, ...]
+    start: int
+    """Where its bytes lie among the values that were kept."""
+    kind: str
+    """What a stand-in has to be like: `signed`, `positive`, `weight`, `zero` or `one`."""
+
+
+@contextmanager
+def unobserved() -> Iterator[None]:
+    """Keeps our own work on tensors from the user's modes and tensor subclasses."""
+    with torch._C.DisableTorchFunction(), _disable_current_modes():
+        yield
+
+
+def is_plain(tensor: Any) -> bool:
+    """Whether sizes, strides and values say all about it."""
+    dispatches = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    special = tensor.is_nested or tensor.is_quantized or tensor._has_symbolic_sizes_strides
+    return tensor.layout is torch.strided and not dispatches and not special
+
+
+def form_of(tensor: Any) -> Form:
+    layout = tuple(tensor.shape), tensor.stride(), tensor.storage_offset()
+    return Form(*layout, tensor.dtype, str(tensor.device), tensor.requires_grad, tensor.is_leaf, tensor.is_inference())
+
+
+def take_corner(tensor: Any, limit: int, values: bytearray) -> Corner:
+    """Appends at most `limit` bytes of the tensor to `values`. Halving the longest side leaves some of every side."""
+    shape = list(tensor.shape)
+    while math.prod(shape) > max(limit // tensor.element_size(), 1):
+        longest = shape.index(max(shape))
+        shape[longest] = (shape[longest] + 1) // 2
+    if not math.prod(shape) or tensor.is_meta or (tensor.is_cuda and torch.cuda.is_current_stream_capturing()):
+        return Corner(tuple(shape), -1, "signed")
+    buffer = bytearray(math.prod(shape) * tensor.element_size())
+    copy = torch.frombuffer(buffer, dtype=tensor.dtype).view(shape)
+    copy.copy_(tensor.detach()[tuple(slice(size) for size in shape)])
+    corner = Corner(tuple(shape), len(values), _kind(copy, isinstance(tensor, torch.nn.Parameter)))
+    values += buffer
+    return corner
+
+
+def _kind(values: Any, is_weight: bool) -> str:
+    if values.is_complex():
+        return "signed"
+    least = float(values.reshape(-1)[:4096].to(torch.float64).min())
+    if values.is_floating_point():
+        return "positive" if least >= 0 else "weight" if is_weight else "signed"
+    return "one" if least > 0 or (values.dtype is torch.bool and values.any()) else "zero"
+
+
+def corner_values(corner: Corner, dtype: Any, values: bytes | None) -> Any:
+    if values is None or corner.start < 0:
+        return stand_in(corner.shape, dtype, corner.kind)
+    end = corner.start + math.prod(corner.shape) * dtype.itemsize
+    return torch.frombuffer(bytearray(values[corner.start : end]), dtype=dtype).view(corner.shape)
+
+
+def stand_in(shape: Sequence[int], dtype: Any, kind: str = "signed") -> Any:
+    """Values that are valid wherever the real ones were: as indices, divisors, probabilities or masks."""
+    if not (dtype.is_floating_point or dtype.is_complex):
+        return torch.full(shape, kind == "one" or (dtype is torch.bool and kind != "zero"), dtype=dtype, device="cpu")
+    noise = _noise(shape)
+    if kind == "positive":
+        return (0.05 + 0.9 * noise).to(dtype)
+    return ((2 * noise - 1) * (max(shape[-1], 1) ** -0.5 if kind == "weight" and shape else 2)).to(dtype)
+
+
+def _noise(shape: Sequence[int]) -> Any:
+    generator = torch.Generator().manual_seed(math.prod(shape))
+    return torch.rand(tuple(shape), generator=generator, dtype=torch.float32, device="cpu")
+
+
+def tiled(values: Any, shape: Sequence[int], vary: bool = False) -> Any:
+    """Repeats or cuts the values, so that token ids and masks stay valid.
+
+    `vary` changes repeated measurements a little: exact copies would tie in a sort, and hide a wrong index.
+    """
+    if not values.numel():
+        return stand_in(shape, values.dtype)
+    grows = any(size > old for size, old in zip(shape, values.shape, strict=True))
+    measured = vary and grows and values.is_floating_point() and values.element_size() > 1
+    measured = measured and bool((values != values.round()).any())
+    for dim in sorted(range(len(shape)), key=lambda dim: shape[dim] / values.shape[dim]):
+        if shape[dim] <= values.shape[dim]:
+            values = values.narrow(dim, 0, shape[dim])
+        else:
+            values = values.index_select(dim, torch.arange(shape[dim], device=values.device) % values.shape[dim])
+    return values * (1 - _noise(shape) / 16).to(values) if measured else values
+
+
+def extent(shape: Sequence[int], stride: Sequence[int], offset: int) -> int:
+    """How many elements the storage needs."""
+    return offset + (1 + sum((size - 1) * step for size, step in zip(shape, stride, strict=True)) if all(shape) else 0)
+
+
+def build(form: Form, values: Any = None, base: Any = None, vary: bool = False) -> Any:
+    """A tensor of this form, which is a view of `base` if that is given. Without values it holds zeros."""
+    needed = extent(form.shape, form.stride, form.offset)
+    with torch.inference_mode(form.inference), torch.enable_grad():
+        if base is None:
+            storage = torch.zeros(needed, dtype=form.dtype, device=form.device).untyped_storage()
+        elif (storage := base.untyped_storage()).nbytes() < needed * form.dtype.itemsize:
+            storage.resize_(needed * form.dtype.itemsize)
+        tensor = torch.empty(0, dtype=form.dtype, device=form.device)
+        tensor.set_(storage, form.offset, form.shape, form.stride)
+        if values is not None and all(form.shape):
+            # A broadcast dimension holds one element, however long it is.
+            stored = [size if step else 1 for size, step in zip(form.shape, form.stride, strict=True)]
+            tensor.as_strided(stored, form.stride, form.offset).copy_(tiled(values, stored, vary))
+        if base is not None:
+            with torch.set_grad_enabled(form.requires_grad):
+                tensor = base.as_strided(form.shape, form.stride, form.offset)
+        if not form.requires_grad or tensor.requires_grad:
+            return tensor
+        if form.is_leaf:
+            return tensor.requires_grad_()
+        return _Computed.apply(torch.zeros((), requires_grad=True), [tensor])
+
+
+class _Computed(torch.autograd.Function):  # type: ignore[misc]
+    """Makes a tensor the result of an op, which unlike a leaf may be changed in place."""
+
+    @staticmethod
+    def forward(context: Any, anchor: Any, held: list[Any]) -> Any:
+        return held[0]
+
+    @staticmethod
+    def backward(context: Any, gradient: Any) -> tuple[None, None]:
+        return None, None

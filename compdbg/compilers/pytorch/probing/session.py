@@ -1,0 +1,135 @@
+"""The recorded program within a worker: makes its calls again, at any sizes, under a recorder."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from compdbg.compilers.pytorch.call_log import KeptCall
+from compdbg.compilers.pytorch.checking.checker import Checker
+from compdbg.compilers.pytorch.hooks import describe
+from compdbg.compilers.pytorch.leaves import MAX_DEPTH, _members
+from compdbg.compilers.pytorch.observer import LiveCall
+from compdbg.compilers.pytorch.probing import arguments, modes, samples
+from compdbg.compilers.pytorch.probing.journal import Journal
+from compdbg.compilers.pytorch.probing.keeper import SavedCall
+from compdbg.compilers.pytorch.probing.loading import Loader
+from compdbg.compilers.pytorch.recorder import Recorder, Watcher
+from compdbg.diagnose import diagnose
+from compdbg.model import Run
+from compdbg.whatif.history import Step
+from compdbg.whatif.program import Program
+
+
+class _Checker(Checker):
+    """Watches every compile, so that a probe can be compared with eager mode even if the replay was not."""
+
+    on = True
+
+    def call_started(self, number: int, call: LiveCall) -> None:
+        if self.on:
+            super().call_started(number, call)
+
+
+class Session(Watcher):
+    def __init__(self, program: Program, steps: Sequence[Step]) -> None:
+        self.program = program
+        self.steps = steps
+        """The recorded calls that matter, in order."""
+        self.loader = Loader(program)
+        self.recorder: Recorder | None = None
+        self.latest: KeptCall | None = None
+        self.renamed: dict[str, str] = {}
+        """The recording's ids of the compiles that were made again, by their ids here."""
+        self.checker = _Checker(disposable=True)
+        self.checker.on = program.about.check
+        self._compiled: list[tuple[Any, Mapping[str, Any], Any]] = []
+
+    def prepare(self, step: Step, factories: Mapping[str, arguments.Factory] | None = None) -> SavedCall:
+        """New arguments for a step, with the model and the globals as that call found them."""
+        with samples.unobserved():
+            call: SavedCall = self.loader.call(step.template)
+            changed = {name: value for name, value in call.defaults.items() if step.values.get(name, value) != value}
+            call.arguments = arguments.resized(call.arguments | changed, step.values, factories or {})
+        call.modes.grad_enabled = bool(step.values.get("grad_enabled", call.modes.grad_enabled))
+        call.modes.inference &= not call.modes.grad_enabled
+        training = step.values.get("training")
+        if isinstance(call.target, torch.nn.Module) and training not in (None, call.target.training):
+            call.target.train(training)
+        return call
+
+    def compiled(self, call: SavedCall) -> Any:
+        for target, options, made in self._compiled:
+            if (target is call.target or (not isinstance(target, torch.nn.Module) and target == call.target)) and (
+                options == call.options
+            ):
+                return made
+        made = modes.compiled(call.target._call_impl if call.in_place else call.target, call.options)
+        self._compiled.append((call.target, dict(call.options), made))
+        return made
+
+    def invoke(self, call: SavedCall, backward: bool = False, eager: bool = False) -> Any:
+        """Makes the call, and returns or raises what it does."""
+        items = list(call.arguments.items())
+        positional, keywords = [value for _, value in items[: call.positional]], dict(items[call.positional :])
+        torch.manual_seed(0)
+        with modes.entered(replace(call.modes, stance="force_eager") if eager else call.modes):
+            result = (call.target if eager else self.compiled(call))(*positional, **keywords)
+        outputs = [each for each in _tensors(result, 0) if each.requires_grad] if backward else []
+        if outputs:
+            with modes.entered(replace(call.modes, autocast={})):
+                gradients = [samples.stand_in(each.shape, each.dtype).to(each.device) for each in outputs]
+                torch.autograd.backward(outputs, gradients)
+        return result
+
+    def rejection(self, step: Step, factories: Mapping[str, arguments.Factory] | None = None) -> Exception | None:
+        """What eager mode raises at a step."""
+        call = self.prepare(step, factories)
+        try:
+            self.invoke(call, step.backward, eager=True)
+        except Exception as error:
+            return error
+        return None
+
+    def record(self, watchers: Iterable[Watcher] = ()) -> Recorder:
+        """Starts the recorder that `make` needs, if it is not running yet."""
+        if self.recorder is None:
+            self.recorder = Recorder(watchers=[self, Journal(), *watchers, self.checker])
+            self.recorder.start()
+        return self.recorder
+
+    def make(self, step: Step, call: SavedCall | None = None) -> int:
+        """Makes a step's call under the recorder, which keeps whatever goes wrong. Returns the call's number there."""
+        recorder, call = self.record(), call or self.prepare(step)
+        recorder.calls.count = max(recorder.calls.count, step.number - 1)
+        self.latest = None
+        try:
+            self.invoke(call, step.backward)
+        except Exception as error:
+            recorder.error_escaped(error)
+            if self.latest is None or self.latest.outcome != "error":
+                raise RuntimeError(f"the call failed outside the compiled function: {describe(error)}") from error
+        recorder.hooks.safely("the gradients", self.checker._catch_up)
+        if self.latest is None:
+            raise RuntimeError("the call did not reach the compiled function")
+        return self.latest.number
+
+    def run(self) -> Run:
+        """All that the recorder has seen, with its findings."""
+        return diagnose(self.record().snapshot())
+
+    def call_started(self, number: int, call: LiveCall) -> None:
+        # Each call has to be kept, however like an earlier one it is.
+        self.record().calls.function_of(call).seen.clear()
+
+    def call_finished(self, number: int, kept: KeptCall | None, call: LiveCall) -> None:
+        self.latest = self.latest or kept
+
+
+def _tensors(value: Any, depth: int) -> Iterable[Any]:
+    if isinstance(value, torch.Tensor):
+        return [value]
+    if depth >= MAX_DEPTH or isinstance(value, torch.nn.Module | type):
+        return []
+    return {id(each): each for _, item in _members(value) for each in _tensors(item, depth + 1)}.values()
