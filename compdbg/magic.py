@@ -12,12 +12,15 @@ from IPython.core.magic import Magics, line_cell_magic, magics_class
 from IPython.core.magic_arguments import MagicArgumentParser
 from IPython.display import display
 
+from compdbg.compilers.pytorch.support import require_torch
 from compdbg.errors import CompdbgError
 from compdbg.recording import Recording, inspect, load, postmortem, start_recording
 
 _cell_parser = MagicArgumentParser(prog="%%compdbg")
 _cell_parser.add_argument("name", nargs="?")
+_cell_parser.add_argument("--check", action="store_true")
 _cell_parser.add_argument("--cold", action="store_true")
+_cell_parser.add_argument("--break", dest="op")
 
 
 @magics_class
@@ -36,11 +39,17 @@ class CompdbgMagics(Magics):
     def compdbg(self, line: str, cell: str | None = None) -> Recording | None:
         """Debug torch.compile.
 
-        %compdbg                    explain the cell that failed; otherwise show the latest recording
-        %compdbg MODEL              show what the cache holds for a compiled function or module
-        %compdbg FILE               open a saved recording
-        %compdbg on                 record every later cell, until `%compdbg off`
-        %%compdbg [NAME] [--cold]   record this cell, show the panel, and bind the recording to NAME
+        %compdbg            explain the cell that failed; otherwise show the latest recording
+        %compdbg --debug    open the debugger in the compiler's frame that failed
+        %compdbg MODEL      show what the cache holds for a compiled function or module
+        %compdbg FILE       open a bundle, a trace or a log, or compile a .mlir, .onnx or .jl program
+        %compdbg on         record every later cell, until `%compdbg off`
+
+        %%compdbg [NAME] [--check] [--cold] [--break OP]
+                            record this cell, show the panel, and bind the recording to NAME
+            --check         compare results and gradients with eager mode
+            --cold          compile again what a cache would have served
+            --break OP      stop in the debugger before Inductor lowers that op
 
         The line forms return the recording, so `rec = %compdbg` keeps it.
         """
@@ -50,6 +59,9 @@ class CompdbgMagics(Magics):
         text = line.partition(" #")[0].strip() if not line.lstrip().startswith("#") else ""
         if text in ("on", "off"):
             self._switch(text == "on")
+            return None
+        if text == "--debug":
+            self._debug()
             return None
         try:
             self._latest = self._open(text) if text else self._explain_or_latest()
@@ -61,11 +73,8 @@ class CompdbgMagics(Magics):
     def _explain_or_latest(self) -> Recording:
         error = getattr(sys, "last_value", None)
         fresh = error is not None and id(error) != self._outdated
-        if fresh and "torch" in sys.modules:
-            from compdbg.compilers.pytorch.postmortem import is_compile_error
-
-            if error is not None and is_compile_error(error):
-                return postmortem(error)
+        if error is not None and fresh and _is_compile_error(error):
+            return postmortem(error)
         latest = self._continuous or self._latest
         if latest is None:
             what = (
@@ -75,6 +84,16 @@ class CompdbgMagics(Magics):
             )
             raise CompdbgError(f"nothing to show: {what}, and nothing is recorded; start a cell with %%compdbg")
         return latest
+
+    def _debug(self) -> None:
+        error = getattr(sys, "last_value", None)
+        if error is None or not _is_compile_error(error):
+            raise UsageError("there is nothing to debug: the last error, if any, did not come from torch.compile")
+        from compdbg.compilers.pytorch.debugging import compilers_traceback
+
+        debugger = self.shell.InteractiveTB.debugger_cls()
+        debugger.reset()
+        debugger.interaction(None, compilers_traceback(error))
 
     def _open(self, text: str) -> Recording:
         path = os.path.expanduser(text[1:-1] if text[0] == text[-1] and text[0] in "'\"" else text)
@@ -96,7 +115,12 @@ class CompdbgMagics(Magics):
         if options.name and (not options.name.isidentifier() or keyword.iskeyword(options.name)):
             raise UsageError(f"{options.name!r} cannot be the name of a variable")
         statements, last = self._compile_cell(cell)
-        recording = self._latest = start_recording(options.cold)
+        stops = []
+        if options.op:
+            from compdbg.compilers.pytorch.debugging import Breakpoint
+
+            stops.append(Breakpoint(options.op, self.shell.InteractiveTB.debugger_cls))
+        recording = self._latest = start_recording(options.cold, options.check, stops)
         if options.name:
             self.shell.user_ns[options.name] = recording
         self._outdated = _last_error_id()
@@ -111,6 +135,12 @@ class CompdbgMagics(Magics):
             display(recording)
             raise
         recording._stop()
+        for stop in stops:
+            if not stop.hits:
+                lowered = (
+                    f"It lowered {', '.join(stop.seen)}." if stop.seen else "If a cache served the call, add --cold."
+                )
+                print(f"compdbg: Inductor did not lower {options.op}. {lowered}")
         if result is not None and not cell.rstrip().endswith(";"):
             display(result)
         display(recording)
@@ -149,6 +179,15 @@ class CompdbgMagics(Magics):
         if new:
             more = f" (and {len(new) - 1} more)" if len(new) > 1 else ""
             print(f"compdbg: {new[0].title}{more}. Run %compdbg to see why.")
+
+
+def _is_compile_error(error: BaseException) -> bool:
+    if "torch._dynamo" not in sys.modules:
+        return False
+    require_torch()
+    from compdbg.compilers.pytorch.postmortem import is_compile_error
+
+    return is_compile_error(error)
 
 
 def _last_error_id() -> int:

@@ -6,6 +6,8 @@ import click
 
 from compdbg.cli.options import check_option
 from compdbg.cli.programs import record_program
+from compdbg.failing import for_this_rank, matching
+from compdbg.model import KINDS
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -14,20 +16,38 @@ from compdbg.cli.programs import record_program
 )
 @check_option
 @click.option("--cold", is_flag=True, help="Compile again what a cache would have served.")
+@click.option(
+    "--fail-on",
+    multiple=True,
+    metavar="KIND",
+    type=click.Choice(KINDS),
+    help="Exit with 1 if there is a finding of this kind, such as recompile or graph_break.",
+)
 @click.option("-m", "is_module", is_flag=True, help="SCRIPT is the name of a module.")
 @click.argument("script")
 @click.argument("arguments", metavar="[ARGS]...", nargs=-1, type=click.UNPROCESSED)
-def run(output: str | None, check: bool, cold: bool, is_module: bool, script: str, arguments: tuple[str, ...]) -> int:
+def run(
+    output: str | None,
+    check: bool,
+    cold: bool,
+    fail_on: tuple[str, ...],
+    is_module: bool,
+    script: str,
+    arguments: tuple[str, ...],
+) -> int:
     """Run a script, report on it and save the recording.
 
-    The report goes to standard error, and the exit status is the script's.
+    The report goes to standard error, and the exit status is the script's. Under torchrun, each rank saves its own.
     """
     from compdbg.bundle.saving import check_destination
 
-    name = output or f"{script if is_module else Path(script).stem}.compdbg"
+    name = for_this_rank(output or f"{script if is_module else Path(script).stem}.compdbg")
     destination = check_destination(name).absolute()
     recording, status = record_program(script, arguments, is_module=is_module, cold=cold, check=check)
     click.echo(f"\n{recording}", err=True)
     recording.save(destination)
     click.echo(f"Saved {name}", err=True)
+    if status == 0 and (found := matching(recording.findings, fail_on)):
+        click.echo(f"compdbg: --fail-on matches {found[0].title}", err=True)
+        return 1
     return status

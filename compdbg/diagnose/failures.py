@@ -86,6 +86,7 @@ def _finding(
         sizes={name: values.get(name) for name in sizes},
         values={each.parts[0].name: each.parts[0].value for each in expressions},
         expressions=expressions,
+        expr=next(iter(failure.expressions.values()), None),
         compiles=(compile.id,) if compile else (),
         guards=tuple(i for i, guard in enumerate(guards) if guard.expr in failure.expressions.values()),
         hints=_hints(failure, compile, sizes) if failure.hints is None else failure.hints,

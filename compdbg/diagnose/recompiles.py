@@ -109,6 +109,7 @@ def _finding(run: Run, misses: list[Miss]) -> Finding:
         exception=compile.failure.exception if compile.failure else None,
         sizes=sizes,
         expressions=(parts.expression("guard", guard.expr or 0, miss.values),) if guard and long else (),
+        expr=guard.expr if guard else None,
         compiles=tuple(each.compile.id for each in misses),
         closest=miss.closest.id if miss.closest else None,
         guards=miss.failed,

@@ -38,6 +38,7 @@ def specialized_sizes(run: Run) -> Iterator[Finding]:
             source=guard.source,
             compiler_source=guard.compiler_source,
             sizes={name: compile.example.get(name) for name in own},
+            expr=guard.expr,
             compiles=tuple(dict.fromkeys(each.id for each, _, _ in group)),
             guards=tuple(own.values()),
         )

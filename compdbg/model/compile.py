@@ -1,6 +1,7 @@
 """One compile of one frame, with the conditions under which it is reused."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from compdbg.model.failure import Failure
 from compdbg.model.graph import Stage
@@ -47,6 +48,12 @@ class Guard:
     (a disk cache brought it back, without origin)."""
     fatal: bool = False
     """It runs as machine code, so a division by zero in it kills the process."""
+
+    def sympy(self) -> Any:
+        """The condition as a sympy expression in the user's names; None if no size decides it."""
+        from compdbg.shapes.symbolic import to_sympy
+
+        return None if self.expr is None else to_sympy(self.expr)
 
 
 @dataclass(frozen=True)

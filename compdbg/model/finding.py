@@ -1,6 +1,7 @@
 """One thing that went wrong, or cost time, as told to the user."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from compdbg.model.source import Source
 from compdbg.shapes import Expr, Scalar
@@ -65,6 +66,8 @@ class Finding:
     values: dict[str, Scalar] = field(default_factory=dict)
     expressions: tuple[Expression, ...] = ()
     """Their variables are those of the frame of `compile`."""
+    expr: Expr | None = None
+    """The offending expression, or the guard at fault."""
     compiles: tuple[str, ...] = ()
     """All the compiles that have this one cause."""
     closest: str | None = None
@@ -74,3 +77,9 @@ class Finding:
     hints: tuple[str, ...] = ()
     """Things to try. None of them has been tested on this program."""
     traceback: str | None = None
+
+    def sympy(self) -> Any:
+        """The offending expression as a sympy expression in the user's names; None if there is none."""
+        from compdbg.shapes.symbolic import to_sympy
+
+        return None if self.expr is None else to_sympy(self.expr)

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
+from compdbg.errors import CompdbgError
+from compdbg.model import live
 from compdbg.model.source import Source
 from compdbg.shapes import Expr
 
@@ -103,3 +106,11 @@ class Stage:
     """The time spent here and in no other stage."""
     graph: Graph | None = None
     listing: Listing | None = None
+
+    def fx_graph(self) -> Any:
+        """A new `torch.fx.Graph` as this stage left it, with fake tensors in each node's `meta`."""
+        maker = live.maker_of(self.graph)
+        if maker is None:
+            why = "has no graph" if self.graph is None else "has one only in the process that recorded it"
+            raise CompdbgError(f"there is no torch.fx graph: the stage {self.title!r} {why}")
+        return maker()

@@ -1,4 +1,4 @@
-"""Copies FX graphs into the model. The copies refer to nothing of torch's, so they keep no tensor alive."""
+"""Copies FX graphs into the model. The copies keep no real tensor alive."""
 
 import re
 from collections.abc import Iterator
@@ -8,8 +8,9 @@ import torch
 
 from compdbg.compilers.pytorch.expressions import SYMBOLIC_TYPES, from_sympy, unwrap
 from compdbg.compilers.pytorch.naming import Naming
+from compdbg.compilers.pytorch.skeletons import Skeleton
 from compdbg.compilers.pytorch.sources import Sources
-from compdbg.model import Graph, Node, Source, Value
+from compdbg.model import Graph, Node, Source, Value, live
 from compdbg.shapes import Expr, show
 
 MAX_ARGUMENT_TEXT = 4000
@@ -83,7 +84,9 @@ class Copier:
             if node.op in ("get_attr", "call_module")
             and isinstance(child := children.get(node.target), torch.fx.GraphModule)
         }
-        return Graph(tuple(self._node(node, subgraphs) for node in graph.nodes), subgraphs)
+        copy = Graph(tuple(self._node(node, subgraphs) for node in graph.nodes), subgraphs)
+        live.attach(copy, Skeleton(graph).build)
+        return copy
 
     def source(self, node: Any) -> Source | None:
         return self.sources.in_trace(node.meta.get("stack_trace"))

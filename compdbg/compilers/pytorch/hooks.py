@@ -18,6 +18,8 @@ class Hooks:
 
     def __init__(self, note: Callable[[str], None]) -> None:
         self.active = True
+        self.views: dict[str, bool] = {}
+        """For each view, whether torch has all the hooks that it needs."""
         self._note = note
         self._undo: list[Callable[[], object]] = []
 
@@ -53,6 +55,7 @@ class Hooks:
     def replace(self, target: str, view: str, make: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
         """Puts `make(original)` in the place of `module:attribute`. It must check `active`, and never raise."""
         found = locate(target)
+        self.views[view] = self.views.get(view, True) and found is not None
         if found is None:
             self._note(f"This version of torch has no {target}, so the recording lacks {view}.")
             return

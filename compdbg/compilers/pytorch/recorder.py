@@ -130,6 +130,10 @@ class Recorder:
             )
         return (run or Run("recording")).with_notes(notes)
 
+    @property
+    def views(self) -> dict[str, bool]:
+        return dict(self._observer.hooks.views) if self._observer else {}
+
     def note(self, text: str) -> None:
         self._notes[text] = None
 

@@ -144,7 +144,7 @@ def _notes(
         )
     if hits := [log for log in made if log.cache == "hit"]:
         notes.append(
-            f"A disk cache served compile {listed(hits)}, which hides Inductor's graphs and where its guards came from. "
+            f"A disk cache served compile {listed(hits)}, which hides Inductor's graphs and its guards' origins. "
             "A cold recording shows them."
         )
     for log in made:

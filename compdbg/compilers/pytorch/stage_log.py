@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
-from compdbg.model import Graph, Kernel, Listing, Lowering, Stage
+from compdbg.model import Graph, Kernel, Listing, Lowering, Stage, live
 
 Phase = tuple[str, bool]
 """A stage's name, and whether it goes backward."""
@@ -78,7 +78,9 @@ class StageLog:
                 else node
                 for node in stage.graph.nodes
             )
-            self.stages[lowered.position] = replace(stage, graph=replace(stage.graph, nodes=nodes))
+            graph = replace(stage.graph, nodes=nodes)
+            live.attach(graph, live.maker_of(stage.graph))
+            self.stages[lowered.position] = replace(stage, graph=graph)
 
     @property
     def first_graph(self) -> Graph | None:

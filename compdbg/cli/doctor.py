@@ -1,0 +1,58 @@
+"""`compdbg doctor`."""
+
+import os
+import platform
+import shutil
+from collections.abc import Iterator
+from importlib import metadata
+
+import click
+
+from compdbg.errors import CompdbgError
+
+_PACKAGES = ("compdbg", "torch", "sympy", "jupyterlab", "ipywidgets", "anywidget", "iree-base-compiler", "distributed")
+
+
+@click.command()
+def doctor() -> None:
+    """Print versions, and which of the hooks into torch work."""
+    for heading, rows in (("Versions", _versions()), ("Programs", _programs()), ("Hooks", _hooks())):
+        click.echo(heading)
+        for name, state in rows:
+            click.echo(f"  {name:36}{state}")
+
+
+def _versions() -> Iterator[tuple[str, str]]:
+    yield "python", f"{platform.python_version()} on {platform.system()} {platform.machine()}"
+    for package in _PACKAGES:
+        try:
+            yield package, metadata.version(package)
+        except metadata.PackageNotFoundError:
+            yield package, "not installed"
+
+
+def _programs() -> Iterator[tuple[str, str]]:
+    for purpose, names in (
+        ("C++, for Inductor on a CPU", (os.environ.get("CXX", "g++"), "clang++", "cl")),
+        ("Graphviz, for .svg files", ("dot",)),
+        ("Julia, for .jl programs", ("julia",)),
+    ):
+        yield purpose, next(filter(None, map(shutil.which, names)), "not found")
+
+
+def _hooks() -> Iterator[tuple[str, str]]:
+    from compdbg.compilers.pytorch.support import require_torch
+
+    try:
+        require_torch()
+    except CompdbgError as error:
+        yield "none", str(error)
+        return
+    from compdbg.compilers.pytorch.selftest import try_hooks
+
+    views, run = try_hooks()
+    yield from ((view, "ok" if works else "missing") for view, works in views.items())
+    outcomes = [call.outcome for call in run.calls]
+    faults = [note for note in run.notes if note.startswith("compdbg failed")]
+    works = outcomes == ["compile", "compile", "reuse"] and not faults
+    yield "a trial recording", "ok" if works else f"failed: {faults[0] if faults else outcomes}"
