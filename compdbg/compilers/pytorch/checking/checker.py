@@ -64,8 +64,8 @@ class _Waiting:
 class Checker(Watcher):
     def __init__(self, locate: bool = True, disposable: bool = False) -> None:
         """Without `locate` nothing is compiled to find the op. In a `disposable` process, anything may run twice."""
-        self.compared: set[int] = set()
-        """The calls of which every result was compared, in one way or another."""
+        self.compared: dict[int, str] = {}
+        """The calls that were compared as a `whole`, or in all of their `graphs`."""
         self._locate, self._disposable = locate, disposable
         self._graphs = Graphs()
         self._pending: weakref.WeakKeyDictionary[LiveCall, _Pending] = weakref.WeakKeyDictionary()
@@ -74,7 +74,8 @@ class Checker(Watcher):
         self._calls = self._passed_over = 0
         self._threads: set[int] = set()
         self._located: dict[tuple[CompileLog, bool], Location] = {}
-        self._derandomized: set[CompileLog] = set()
+        self._derandomized: dict[CompileLog, bool] = {}
+        """Whether the copy of a graph without its randomness agreed with eager mode."""
         self._lock = threading.RLock()
 
     def started(self, recorder: Recorder) -> None:
@@ -118,14 +119,14 @@ class Checker(Watcher):
                 if failure := self._compare_graph(run, pending, blame):
                     return blame(failure, run.log)
             if pending.all_graphs:
-                self.compared.add(number)
+                self.compared[number] = "graphs"
             if pending.whole is not None and any(step.log and step.log.code for step in call.steps):
                 with self._noting(_WHOLE.format(pending.function)):
                     if not self._disposable:
                         pending.whole.check_repeatable(call.steps)
                     if found := pending.whole.compare(call.wrapper.f_locals["result"]):
                         blame(self._tracing_failure(found, pending, call), None)
-                    self.compared.add(number)
+                    self.compared[number] = "whole"
         return None
 
     def stopped(self) -> None:
@@ -160,22 +161,23 @@ class Checker(Watcher):
                 return self._graph_failure(comparison.differences, piece, run)
             if comparison.waits_for is not None:
                 self._waiting.setdefault(run.log, _Waiting(run, comparison.waits_for, pending.function, blame))
-            if comparison.random:
-                return self._compare_without_randomness(run, pending.function)
-            pending.all_graphs = complete
+            if comparison.random and (failure := self._compare_without_randomness(run, pending.function)):
+                return failure
+            pending.all_graphs = complete and (not comparison.random or self._derandomized[run.log])
         return None
 
     def _compare_without_randomness(self, run: GraphRun, function: str) -> Failure | None:
         """Compiled code draws other random numbers, but a copy that is given eager mode's should agree with it."""
         if run.log in self._derandomized:
             return None
-        self._derandomized.add(run.log)
+        self._derandomized[run.log] = False
         with self._noting(f"What depends on random numbers in {function} was not compared with eager mode"):
             if run.log.backend != "inductor":
                 raise Uncomparable("its backend draws them differently")
             piece = without(run.piece, [node.name for node in walk(run.piece.module, run.piece.inputs).random])
             if found := piece.compared(run.backend, run.differentiable).differences:
                 return self._graph_failure(found, piece, run)
+            self._derandomized[run.log] = True
             self._recorder.note(
                 f"Compiled code draws other random numbers than eager mode, so what depends on them in {function} was "
                 "compared only once for each compile, in a copy of the graph that is given eager mode's."

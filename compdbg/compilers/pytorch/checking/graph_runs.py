@@ -198,7 +198,8 @@ class Walk:
 
 def walk(module: Any, inputs: Inputs, visit: Callable[[Any, Any, Callable[[], Any]], Any] | None = None) -> Walk:
     """Runs a graph eagerly. `visit` is given each node, the values so far, and a function that computes the node."""
-    found, dirty = Walk(), set()
+    found = Walk()
+    dirty: set[int] = set()
 
     class Walker(torch.fx.Interpreter):  # type: ignore[misc]
         def run_node(self, node: Any) -> Any:

@@ -27,7 +27,6 @@ MAX_OBJECTS = 200_000
 MAX_ARRAY_BYTES = 1 << 26
 _ABSENT = object()
 _SCALARS = frozenset({int, float, bool, str, bytes, type(None), torch.dtype, torch.device})
-_CONTAINERS = (dict, list, set, collections.deque)
 _TORCH_OBJECTS = (torch.nn.Module, torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler, types.SimpleNamespace)
 _IMPLICIT = ("forward", "backward", "setup_context")
 """Methods that torch calls, which no code of the user's need name."""
@@ -51,7 +50,7 @@ class State:
         self.holders: list[Holder] = []
         self.tensors: dict[int, tuple[str, Any]] = {}
         self.names: set[str] = set(_IMPLICIT)
-        self._seen: dict[int, Any] = {}
+        self._seen: dict[object, Any] = {}
         self._namespaces: dict[int, tuple[Any, set[str]]] = {}
         self._pending = collections.deque(roots.items())
         while self._pending:
@@ -130,7 +129,7 @@ class State:
                 function.__globals__, [name for name in names if (id(function.__globals__), name) not in self._seen]
             )
         )
-        self._seen.update(dict.fromkeys((id(function.__globals__), name) for name in names))  # type: ignore[misc]
+        self._seen.update(dict.fromkeys((id(function.__globals__), name) for name in names))
         self._pending += [(code.co_name, function.__defaults__), (code.co_name, function.__kwdefaults__)]
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             if id(cell) not in self._seen:
@@ -197,9 +196,9 @@ def _holder_of(path: str, value: Any) -> Holder | None:
     if issubclass(kind, dict):
         base = collections.OrderedDict if issubclass(kind, collections.OrderedDict) else dict
         return Holder(path, lambda: list(base.items(value)), functools.partial(_write_dict, base, value))
-    for base in _CONTAINERS:
-        if issubclass(kind, base):
-            return _sequence(path, value, base)
+    for sequence in (list, set, collections.deque):
+        if issubclass(kind, sequence):
+            return _sequence(path, value, sequence)
     if kind is torch.Generator:
         return Holder(path, lambda: [(0, _Opaque(value.get_state()))], lambda items: value.set_state(items[0][1].value))
     if kind is random.Random:

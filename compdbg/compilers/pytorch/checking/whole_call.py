@@ -95,7 +95,7 @@ class WholeCall:
                 return self._outcome(result, copies), fence.random or not self._ambient.generators.unchanged()
 
     def _outcome(self, result: Any, tensors: Mapping[int, Any]) -> dict[str, Any]:
-        outcome = {_RESULT + (f" at `{path}`" if path else ""): value for path, value in _numbers(result, "", 0)}
+        outcome = {_RESULT + (f" at `{path}`" if path else ""): value for path, value in numbers_in(result)}
         for key, (path, _) in self._state.tensors.items():
             tensor = outcome[f"`{path}` after the call"] = tensors[key]
             if tensor.is_leaf and tensor.grad is not None:
@@ -106,7 +106,7 @@ class WholeCall:
         return outcome
 
 
-def _numbers(value: Any, path: str, depth: int) -> Iterator[tuple[str, Any]]:
+def numbers_in(value: Any, path: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
     if isinstance(value, torch.Tensor | int | float):
         yield path, value
     elif depth < _MAX_DEPTH and not callable(value):
@@ -118,7 +118,7 @@ def _numbers(value: Any, path: str, depth: int) -> Iterator[tuple[str, Any]]:
             # What an object keeps besides tensors, such as a flag that a cache is filled, may rightly differ.
             members = {f".{key}": item for key, item in attributes(value).items() if not isinstance(item, int | float)}
         for suffix, item in members.items():
-            yield from _numbers(item, path + suffix, depth + 1)
+            yield from numbers_in(item, path + suffix, depth + 1)
 
 
 class _Fence(TorchDispatchMode):  # type: ignore[misc]

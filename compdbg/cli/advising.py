@@ -1,0 +1,36 @@
+"""`compdbg advise`."""
+
+import click
+
+from compdbg.cli.options import check_option, function_option, input_argument, json_option, trust_option
+from compdbg.cli.probing import status_line
+from compdbg.cli.programs import open_input
+
+
+@click.command()
+@input_argument
+@check_option
+@function_option
+@trust_option
+@json_option
+def advise(source: str, check: bool, function: str | None, trust: bool, as_json: bool) -> None:
+    """Try changes against the recorded calls, and print those that work."""
+    from compdbg.model.fix import Fixes
+    from compdbg.ui.answers import dumps, pick
+    from compdbg.ui.text import printable
+
+    recording = open_input(source, trust=trust, check=check, to_probe=True)
+    with status_line() as show:
+        found = recording.advise(function=function, progress=lambda text: show(printable(text)))
+    fixes = found if isinstance(found, Fixes) else Fixes(found)
+    if as_json:
+        answer = {
+            "fixes": [pick(each, "summary", "code", "cost", "verified", "patch") for each in fixes],
+            "rejected": [pick(each, "summary", "reason") for each in fixes.rejected],
+            "message": fixes.message,
+        }
+        click.echo(dumps(answer))
+        return
+    click.echo(printable(str(fixes) or "No fix was found."))
+    if fixes and fixes[0].patch:
+        click.echo(printable(f"\nthe first fix as a patch:\n\n{fixes[0].patch}".replace("\r\n", "\n")), nl=False)

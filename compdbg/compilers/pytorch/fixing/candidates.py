@@ -1,0 +1,73 @@
+"""Chooses what to try for a finding, and in which order."""
+
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from compdbg.compilers.pytorch.fixing import lines, settings, sizes
+from compdbg.compilers.pytorch.fixing.case import Case
+from compdbg.compilers.pytorch.fixing.change import Change, Loss
+
+MAX_SHRINKING_TRIALS = 8
+
+Works = Callable[[Change], bool]
+"""Tries a change."""
+
+
+@dataclass(frozen=True)
+class Candidate:
+    loss: Loss
+    search: Callable[[Works], Change | None]
+    """Gives a change that worked."""
+
+
+def candidates(case: Case) -> list[Candidate]:
+    """Those that give up least come first."""
+    found = [Candidate(change.loss, functools.partial(_as_it_is, change)) for change in _changes(case)]
+    constrained = case.failure is not None and case.failure.cause in ("constraint", "data_dependent")
+    if case.is_fault and not constrained and sizes.symbolic_sizes(case):
+        found.append(Candidate(Loss.SOME_SIZES, lambda works: _fewest_pins(case, works)))
+    return sorted(found, key=lambda each: each.loss)
+
+
+def _as_it_is(change: Change, works: Works) -> Change | None:
+    return change if works(change) else None
+
+
+def _changes(case: Case) -> Iterator[Change]:
+    yield from settings.options(case)
+    if case.finding.kind == "graph_break":
+        return
+    yield from sizes.marks(case)
+    yield from lines.checks(case)
+    yield from lines.contiguous(case)
+    if case.finding.stage != "trace" or not case.is_fault:
+        yield from sizes.contiguous_inputs(case)
+    yield from lines.fallbacks(case)
+    yield from lines.eager_lines(case)
+    yield from lines.eager_functions(case)
+    if not case.is_fault:
+        yield from sizes.padded(case)
+        return
+    if case.finding.stage == "trace" and (breaks := settings.breaks_allowed(case)).options:
+        yield breaks
+    yield from sizes.all_static(case)
+
+
+def _fewest_pins(case: Case, works: Works) -> Change | None:
+    """Starts from the sizes that the finding names, and then frees each size that can be freed."""
+    everything = sizes.symbolic_sizes(case)
+    named = [name for name in everything if name in case.finding.sizes]
+    starts = [(named, False), (everything, False), *([(named, True)] * (case.frame is None)), (everything, True)]
+    for pins, outside in dict.fromkeys((tuple(pins), outside) for pins, outside in starts if pins):
+        best = sizes.pinned(case, pins, outside)
+        if best is None or not works(best):
+            continue
+        kept = list(pins)
+        # Sizes that the finding does not name are the likeliest to be innocent.
+        for name in sorted(pins, key=lambda name: name in named)[:MAX_SHRINKING_TRIALS]:
+            fewer = [each for each in kept if each != name]
+            if fewer and (change := sizes.pinned(case, fewer, outside)) and works(change):
+                kept, best = fewer, change
+        return best
+    return None
