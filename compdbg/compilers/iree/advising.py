@@ -1,0 +1,123 @@
+"""Finds the fewest sizes to make concrete, so that the program compiles."""
+
+import difflib
+from collections.abc import Callable, Iterator, Sequence
+from itertools import combinations, islice
+from pathlib import Path
+
+from compdbg.compilers import Progress
+from compdbg.compilers.iree import syntax
+from compdbg.compilers.iree.inference import Pins
+from compdbg.compilers.iree.pinning import NEW_LINE
+from compdbg.compilers.iree.program import clipped
+from compdbg.compilers.iree.recorder import example_for
+from compdbg.compilers.iree.sizes import Place, Size
+from compdbg.compilers.iree.trials import Subject, Trial
+from compdbg.diagnose.wording import listed
+from compdbg.errors import CompdbgError
+from compdbg.model import Failure
+from compdbg.model.fix import Fix
+
+_NUMBERS = (8, 64, 224, 1)
+_MAX_EXHAUSTIVE = 4
+_MAX_FIXES = 3
+_MAX_CODE_LINES = 12
+
+
+def advise(subject: Subject, failure: Failure | None, progress: Progress) -> tuple[Fix, ...]:
+    if failure is None:
+        return ()
+    if not subject.reproduces:
+        raise CompdbgError("the program does not fail here as it did in the recording, so no fix can be verified")
+    trials: dict[object, Trial] = {}
+
+    def compiled(pins: Pins) -> Trial:
+        key = frozenset(pins.items())
+        if key not in trials:
+            if progress:
+                progress(f"Compiling with {_settings(subject, pins)}")
+            trials[key] = subject.try_at(pins)
+        return trials[key]
+
+    # The sizes at the op are the likeliest, but other ops may fail once that one compiles.
+    nearest = [size for size in subject.sizes.free if size.name in (failure.sizes or ())]
+    for sizes in filter(None, (nearest, subject.sizes.free)):
+        for pins in islice(valid_pins(subject, sizes, {}), 3):
+            if pins and compiled(pins).outcome == "ok":
+                pinned = [size for size in sizes if size.places[0] in pins]
+                smallest = _smallest(pinned, lambda some, pins=pins: compiled(_only(pins, some)).outcome == "ok")  # type: ignore[misc]
+                return tuple(_fix(subject, some, pins, compiled(_only(pins, some))) for some in smallest)
+    return ()
+
+
+def valid_pins(subject: Subject, sizes: Sequence[Size], given: Pins) -> Iterator[dict[Place, int]]:
+    """Ways to give these sizes numbers that the program accepts.
+
+    A size that no shape function gives is left alone: any number that is made up for it may be wrong.
+    """
+    open_sizes = [size for size in sizes if size.kind != "unknown" and size.places[0] not in given]
+    shapes = (syntax.shape_of(value.type) or () for value in subject.program.values.values())
+    written = list(dict.fromkeys(size for shape in shapes for size in shape if size))[:12]
+    seen = []
+    for number in _NUMBERS:
+        wanted = {size: example_for(size, number) for size in open_sizes}
+        pins = {**given, **{place: wanted[size] for size in open_sizes for place in size.places}}
+        if subject.check(pins).problem is not None:
+            # Some size has to match another, or a weight.
+            pins = dict(given)
+            for size in open_sizes:
+                choices = dict.fromkeys((wanted[size], *pins.values(), *written, *_NUMBERS))
+                tries = ({**pins, **dict.fromkeys(size.places, each)} for each in choices)
+                pins = next((each for each in tries if subject.check(each).problem is None), pins)
+        if pins not in seen:
+            seen.append(pins)
+            yield pins
+
+
+def _only(pins: Pins, sizes: Sequence[Size]) -> Pins:
+    return {place: pins[place] for size in sizes for place in size.places}
+
+
+def _smallest(sizes: Sequence[Size], works: Callable[[Sequence[Size]], bool]) -> list[Sequence[Size]]:
+    """All of `sizes` work. Past a few, each is dropped in turn, which leaves a set of which none can go."""
+    kept = list(sizes)
+    if len(kept) > _MAX_EXHAUSTIVE:
+        for size in sizes:
+            rest = [other for other in kept if other is not size]
+            kept = rest if rest and works(rest) else kept
+        return [kept]
+    for count in range(1, len(kept)):
+        if found := list(islice(filter(works, combinations(kept, count)), _MAX_FIXES)):
+            return [*found]
+    return [kept]
+
+
+def _settings(subject: Subject, pins: Pins) -> str:
+    return ", ".join(f"{size.name} = {pins[size.places[0]]}" for size in subject.sizes.free if size.places[0] in pins)
+
+
+def _fix(subject: Subject, sizes: Sequence[Size], pins: Pins, trial: Trial) -> Fix:
+    assert trial.program is not None
+    names = listed((size.name for size in sizes), quoted=False)
+    others = [size.name for size in subject.sizes.free if size not in sizes and size.kind != "unknown"]
+    from_data = listed((size.name for size in sizes if size.kind == "data"), quoted=False)
+    old, new = subject.program.text, trial.program.text.replace(NEW_LINE, "\n")
+    file = Path(subject.program.file).name
+    lines = list(difflib.unified_diff(_lines(old), _lines(new), f"a/{file}", f"b/{file}"))
+    changed = [clipped(line[1:].strip(), 400) for line in lines[2:] if line.startswith("+")]
+    more = [f"// and {len(changed) - _MAX_CODE_LINES} more lines"] * (len(changed) > _MAX_CODE_LINES)
+    return Fix(
+        summary=f"make {names} static" + (f"; {listed(others, quoted=False)} may stay dynamic" if others else ""),
+        code="\n".join([*changed[:_MAX_CODE_LINES], *more]),
+        cost=f"one module for each value; it compiles with {_settings(subject, _only(pins, sizes))}, and was not run"
+        + (f"; the data must then always give that value for {from_data}" if from_data else ""),
+        verified=True,
+        patch="".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
+        if subject.setup.is_users_text
+        else None,
+    )
+
+
+def _lines(text: str) -> list[str]:
+    *whole, last = text.split("\n")
+    return [*(f"{line}\n" for line in whole), *filter(None, [last])]

@@ -1,0 +1,169 @@
+"""`probe`, `explore` and `advise` for an IREE recording: the user's names and ranges in, the model's answers out."""
+
+import json
+import numbers
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from threading import Event
+from typing import Any
+
+from compdbg.bundle.archive import Bundle
+from compdbg.compilers import Progress
+from compdbg.compilers.children import CancelledError
+from compdbg.compilers.iree import advising, exploring, syntax
+from compdbg.compilers.iree import program as programs
+from compdbg.compilers.iree.compiling import Compiler
+from compdbg.compilers.iree.recorder import ID, PROGRAM, SETUP, Setup
+from compdbg.compilers.iree.sizes import Place
+from compdbg.compilers.iree.trials import Subject
+from compdbg.diagnose import diagnose
+from compdbg.errors import CompdbgError
+from compdbg.model import Compile, Finding, Run
+from compdbg.model.codec import from_json
+from compdbg.model.fix import Fix
+from compdbg.model.outcome import Outcome
+from compdbg.model.sizemap import SizeMap
+from compdbg.shapes import Scalar, names
+
+_MODES = ("replay", "fresh", "static")
+_MAX_SIZE = 2**63 - 1
+_MAX_LISTED = 24
+
+
+class Prober:
+    def __init__(self, bundle: Bundle) -> None:
+        self._bundle = bundle
+        held = {PROGRAM, SETUP} <= set(bundle.attachments) and bundle.run.compiles
+        self.refusal = None if held else "This recording holds no program to compile; give the .mlir file instead."
+
+    def probe(
+        self, sizes: Mapping[str, object], mode: str, function: str | None, progress: Progress, cancel: Event | None
+    ) -> Outcome:
+        if mode not in _MODES:
+            raise CompdbgError(f"mode must be one of {', '.join(_MODES)}, not {mode!r}")
+        subject = self._subject(function, cancel)
+        pins = _pins(subject, sizes)
+        started, recorded = time.monotonic(), self._bundle.run.compiles[0]
+        if progress:
+            progress("Compiling")
+        try:
+            if mode == "static":
+                pins = next(advising.valid_pins(subject, subject.sizes.free, pins), pins)
+            trial = subject.try_at(pins)
+            failure, verified = subject.failure_in(trial, pins), subject.reproduces
+        except CancelledError:
+            return Outcome("unknown", function=recorded.function, mode=mode, message="Cancelled.")
+        given: dict[str, Scalar] = {subject.name_of(place): number for place, number in pins.items()}
+        symbols = tuple(symbol for symbol in recorded.symbols if symbol.name not in given)
+        compile = Compile(ID, recorded.function, outcome="error", symbols=symbols, example=given, failure=failure)
+        findings = diagnose(Run("program", compiles=(compile,))).findings
+        followers = [f"{name} = {size}" for name, size in subject.followers(trial, pins).items()][:6]
+        said = (
+            trial.message or ("It compiles; the module was not run." if trial.outcome == "ok" else ""),
+            f"It follows that {', '.join(followers)}." if followers else "",
+            f"Still dynamic: {', '.join(symbol.name for symbol in symbols[:6])}." if symbols and trial.attempt else "",
+            "" if verified else "As written, the program does not end here as it did in the recording.",
+        )
+        return Outcome(
+            outcome=trial.outcome,
+            same_as_recorded=_faults(findings) == _faults(self._bundle.run.findings) if trial.attempt else None,
+            findings=tuple(replace(finding, compile=None, compiles=(), node=None) for finding in findings),
+            verified=verified,
+            function=recorded.function,
+            sizes=given,
+            mode=mode,
+            depth=(trial.attempt.stage or "the compiled module")
+            if trial.attempt and trial.attempt.reached_passes
+            else None,
+            message=" ".join(filter(None, said)),
+            seconds=time.monotonic() - started,
+            compiles=int(trial.attempt is not None),
+        )
+
+    def explore(
+        self, ranges: Mapping[str, Any], function: str | None, progress: Progress, cancel: Event | None
+    ) -> SizeMap:
+        subject = self._subject(function, cancel)
+        if not isinstance(ranges, Mapping) or not ranges:
+            raise CompdbgError("explore needs a range for at least one size, such as {'x.size(0)': range(1, 65)}")
+        axes = {}
+        for name, span in ranges.items():
+            if not isinstance(span, range) or not span or span.step < 0:
+                raise CompdbgError(f"{name} needs a rising range that is not empty, not {span!r}")
+            _pins(subject, {name: span[-1]})
+            places = tuple(_pins(subject, {name: span[0]}))
+            if not places or any(places == other for other, _ in axes.values()):
+                raise CompdbgError(f"{name} {'is given twice' if places else 'is not dynamic'}")
+            axes[subject.name_of(places[0])] = places, span
+        return exploring.explore(subject, axes, self._bundle.run.compiles[0].function, progress)
+
+    def advise(self, function: str | None, progress: Progress, cancel: Event | None) -> tuple[Fix, ...]:
+        subject = self._subject(function, cancel)
+        try:
+            return advising.advise(subject, self._bundle.run.compiles[0].failure, progress)
+        except CancelledError:
+            return ()
+
+    def _subject(self, function: str | None, cancel: Event | None) -> Subject:
+        if self.refusal:
+            raise CompdbgError(self.refusal)
+        try:
+            setup = from_json(json.loads(self._bundle.attachments[SETUP]), Setup)
+            program = programs.read(setup.file, self._bundle.attachments[PROGRAM].decode())
+        except ValueError as error:
+            raise CompdbgError(f"the program in this recording is damaged: {error}") from None
+        if not set(setup.sizes.dimensions) <= set(program.values):
+            raise CompdbgError("this version of IREE cannot read the recorded program; record the file again")
+        known = [op.symbol or "" for op in program.entries]
+        if function is not None and function not in known:
+            raise CompdbgError(f"{function!r} is not a function of the program; choose from {', '.join(known)}")
+        return Subject(program, setup, Compiler(setup.flags, setup.patience, cancel))
+
+
+def _faults(findings: Sequence[Finding]) -> set[object]:
+    return {(each.kind, each.stage, each.op, each.source and each.source.line) for each in findings}
+
+
+def _pins(subject: Subject, sizes: Mapping[str, object]) -> dict[Place, int]:
+    """Any dimension of any value may be named. One that is another's size sets that size."""
+    if not isinstance(sizes, Mapping):
+        raise CompdbgError(f"sizes must be a dict such as {{'x.size(0)': 8}}, not a {type(sizes).__name__}")
+    free = {size.name: size for size in subject.sizes.free}
+    pins: dict[Place, int] = {}
+    for text, given in sizes.items():
+        for (value, dim), number in _expanded(subject, str(text), given).items():
+            name = subject.name_of((value, dim))
+            if (
+                isinstance(number, bool)
+                or not isinstance(number, numbers.Integral)
+                or not 0 <= int(number) <= _MAX_SIZE
+            ):
+                raise CompdbgError(f"{name} must be a whole number from 0 to 2**63 - 1, not {number!r}")
+            written = (syntax.shape_of(subject.program.values[value].type) or ())[dim]
+            if written not in (None, number):
+                raise CompdbgError(f"{name} is {written} in the program; only a `?` can be set")
+            if written is None and (dimension := subject.sizes.dimensions[value][dim]):
+                size = free.get(dimension.name)
+                for place in size.places if size else [(value, dim)]:
+                    if pins.setdefault(place, int(number)) != number:
+                        raise CompdbgError(f"{subject.name_of(place)} is given twice, as {pins[place]} and as {number}")
+    return pins
+
+
+def _expanded(subject: Subject, text: str, given: object) -> dict[Place, object]:
+    name = (names.canonical(text.lstrip("%")) or text).removesuffix(".shape").removesuffix(".size()")
+    tensor, kind, dim = names.split(name) or (name, "size", None)
+    value = next((value for value, own in subject.program.names.items() if own == tensor), "")
+    shape = syntax.shape_of(subject.program.values[value].type) if value else None
+    if shape is None or kind != "size":
+        known = ", ".join(size.name for size in subject.sizes.free[:_MAX_LISTED])
+        raise CompdbgError(f"unknown size {text!r}; the program has {known or 'no dynamic sizes'}")
+    if dim is not None:
+        if not -len(shape) <= dim < len(shape):
+            raise CompdbgError(f"{name} does not exist: {tensor} has {len(shape)} dimensions")
+        return {(value, dim % len(shape)): given}
+    whole = list(given) if isinstance(given, Sequence) and not isinstance(given, str) else [given]
+    if len(whole) != len(shape):
+        raise CompdbgError(f"{tensor} has {len(shape)} dimensions, but {len(whole)} sizes were given")
+    return {(value, index): size for index, size in enumerate(whole)}
