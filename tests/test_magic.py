@@ -1,20 +1,30 @@
 """The magics, in a real kernel."""
 
+import functools
+import threading
+import time
+
 import pytest
 from jupyter_client.manager import start_new_kernel
+
+from tests.support import PROGRAMS, only_on
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
 FAILING = """\
 def strip(x):
-    return x * ((x.size(0) > 3) ^ (x.size(1) > 3))
+    return x @ x.repeat(3, 1)
 torch.compile(strip, backend="eager", dynamic=True)(torch.ones(2, 5))
 """
 
 
 class Cell:
-    def __init__(self, client, code):
+    def __init__(self, client, code, typed=()):
         self.text, self.panels, self.error = "", 0, None
-        self.count = client.execute_interactive(code, output_hook=self.take, timeout=240)["content"]["execution_count"]
+        answers = iter(typed)
+        reply = client.execute_interactive(
+            code, output_hook=self.take, stdin_hook=lambda prompt: client.input(next(answers)), timeout=240
+        )
+        self.count = reply["content"]["execution_count"]
 
     def take(self, message):
         content = message["content"]
@@ -24,12 +34,17 @@ class Cell:
 
 
 @pytest.fixture(scope="module")
-def run(tmp_path_factory):
+def kernel(tmp_path_factory):
     manager, client = start_new_kernel(cwd=str(tmp_path_factory.mktemp("notebook")))
     assert Cell(client, "%load_ext compdbg\nimport torch").error is None
-    yield lambda code: Cell(client, code)
+    yield manager, client
     client.stop_channels()
     manager.shutdown_kernel(now=True)
+
+
+@pytest.fixture
+def run(kernel):
+    return functools.partial(Cell, kernel[1])
 
 
 def test_with_nothing_to_show_it_says_what_to_do(run):
@@ -42,7 +57,7 @@ def test_a_failed_cell_is_explained_by_its_own_line(run):
     explained = run("%compdbg")
 
     assert explained.panels == 1
-    assert f"In[{failed.count}]:2    return x * ((x.size(0) > 3)" in explained.text
+    assert f"In[{failed.count}]:2    return x @ x.repeat(3, 1)" in explained.text
 
 
 def test_a_recorded_cell_shows_its_value_and_binds_the_recording(run):
@@ -58,7 +73,7 @@ def test_a_recorded_cell_that_raises_still_fails_with_the_diagnosis_in_place_of_
     cell = run(f"%%compdbg failed\n\n{FAILING}")
 
     assert (cell.panels, cell.error["ename"], len(cell.error["traceback"])) == (1, "TorchRuntimeError", 1)
-    assert f"In[{cell.count}]:4    return x * (" in cell.text
+    assert f"In[{cell.count}]:4    return x @ x" in cell.text
     assert run("'Traceback (most recent call last)' in failed.findings[0].traceback").text == "True"
     assert run("again = %compdbg\nagain is failed").text == "True"
 
@@ -104,3 +119,42 @@ def test_bad_usage_gets_one_line(run, code, cause):
     text = run(code).text
     assert cause in text
     assert text.count("\n") == 1
+
+
+@only_on("2.13", because="the program shows its fault")
+def test_debug_opens_in_the_compilers_frame(run):
+    run((PROGRAMS / "area_upsample.py").read_text())
+    cell = run("%compdbg --debug", ["p type(window_size).__name__, h_out", "quit"])
+
+    assert "('Mul', TruncToInt(2.0*ToFloat(" in cell.text
+
+
+BREAK = "%%compdbg --cold --break {}\ntorch.compile(lambda x: x + 41)(torch.ones(3))"
+
+
+def test_break_stops_before_an_op_is_lowered_and_goes_on(run):
+    cell = run(BREAK.format("aten.add"), ["p str(target), args[1]", "continue"])
+
+    assert "('aten.add.Tensor', 41)" in cell.text
+    assert "tensor([42., 42., 42.])" in cell.text
+    assert run(BREAK.format("add"), ["quit"]).error["ename"] == "KeyboardInterrupt"
+    assert "did not lower sub. It lowered aten.add.Tensor" in run(BREAK.format("sub")).text
+
+
+def test_an_interrupt_in_a_compile_leaves_a_usable_recording_and_kernel(run, kernel, tmp_path):
+    reached = tmp_path / "reached"
+
+    def interrupt():
+        while not reached.exists():
+            time.sleep(0.05)
+        kernel[0].interrupt_kernel()
+
+    threading.Thread(target=interrupt, daemon=True).start()
+    run(f"def slow(graph, inputs):\n    open({str(reached)!r}, 'w').close()\n    __import__('time').sleep(200)")
+    cell = run("%%compdbg stopped\ntorch.compile(lambda x: x - 1, backend=slow)(torch.ones(2))")
+
+    assert (cell.error["ename"], cell.panels) == ("KeyboardInterrupt", 1)
+    assert (
+        run("stopped.compiles[0].outcome, stopped.compiles[0].stages[0].title").text == "('unfinished', 'Dynamo graph')"
+    )
+    assert "1 call, 1 compile" in run("%%compdbg\n_ = torch.compile(torch.cos, backend='eager')(torch.ones(2))").text

@@ -15,6 +15,7 @@ _WHO = {
     "lowering": "Inductor's lowering",
     "codegen": "Inductor's code generator",
 }
+_MAX_SIZES = 12
 _TELLING_FIRST = ("global", "type", "tensor", "structure", "identity", "parameter", "value", "shape", "other")
 
 
@@ -83,8 +84,9 @@ def _finding(run: Run, misses: list[Miss]) -> Finding:
     miss = limit or misses[0]
     compile, guard = miss.compile, next(iter(miss.guards), None)
     alike = [each for each in miss.guards if guard and (each.kind, each.cause) == (guard.kind, guard.cause)]
-    used = dict.fromkeys(name for each in alike for name in variables(each.expr or 0) if "._" not in name)
-    sizes = {name: miss.values.get(name) for name in used}
+    others = [each for each in miss.guards if each not in alike and each.cause != "layout"]
+    named = {name: miss.values.get(name) for name in _subjects(alike)}
+    sizes = {name: miss.values.get(name) for name in _subjects([*alike, *others])[:_MAX_SIZES]}
     made = [each.compile for each in misses if not each.compile.skipped]
     kind = "recompile limit" if limit else "recompile" if len(made) == 1 else f"{len(made)} recompiles"
     reason = f"guard failed: {', '.join(each.text for each in alike[:4])}" if alike else "\n".join(compile.reasons[:3])
@@ -92,11 +94,12 @@ def _finding(run: Run, misses: list[Miss]) -> Finding:
     return Finding(
         kind="recompile_limit" if limit else "recompile",
         message=reason or "The recording does not show which guard failed.",
-        title=heading(kind, None, _summary(guard, sizes), function_title(compile)),
+        title=heading(kind, None, _summary(guard, named), function_title(compile)),
         explanation=sentences(
             _limit(run, compile) if limit else None,
-            _explain(miss, alike, sizes),
-            _extent(misses, made, list(sizes)),
+            _explain(miss, alike, named),
+            f"{listed((each.text for each in others), most=2)} failed too." if others else None,
+            _extent(misses, made, list(named)),
         ),
         stage=guard.stage if guard else None,
         function=compile.function or None,
@@ -113,16 +116,20 @@ def _finding(run: Run, misses: list[Miss]) -> Finding:
         compiles=tuple(each.compile.id for each in misses),
         closest=miss.closest.id if miss.closest else None,
         guards=miss.failed,
-        hints=_hints(guard, sizes),
+        hints=_hints(guard),
         traceback=compile.failure.traceback if compile.failure else None,
     )
+
+
+def _subjects(guards: list[Guard]) -> list[str]:
+    return list(dict.fromkeys(name for each in guards for name in variables(each.expr or 0) if "._" not in name))
 
 
 def _summary(guard: Guard | None, sizes: dict[str, Scalar]) -> str | None:
     if guard is None:
         return None
     if guard.cause in ("static", "layout") or (sizes and guard.kind != "shape"):
-        return f"{listed(sizes, quoted=False) or 'a view'} changed"
+        return f"{listed(sizes, quoted=False, most=2) or 'a view'} changed"
     return f"{guard.text if len(guard.text) <= parts.WIDTH else 'a guard'} failed"
 
 
@@ -137,13 +144,18 @@ def _explain(miss: Miss, alike: list[Guard], sizes: dict[str, Scalar]) -> str | 
     if not alike or miss.closest is None:
         return "No guard that the recording can evaluate tells why." if not miss.compile.reasons else None
     guard = alike[0]
-    needs = f"Compile {miss.closest.id} needs {listed(each.text for each in alike)}"
+    needs = f"Compile {miss.closest.id} needs {listed((each.text for each in alike), most=2)}"
     known = {name: value for name, value in sizes.items() if name in miss.values}
     facts = f"{needs}, but the call has {with_values(known)}." if known else f"{needs}, which no longer holds."
     where = f" ({guard.compiler_source})" if guard.compiler_source else ""
     for_what = f" for {guard.op}" if guard.op else ""
     graph = " in the backward graph" if guard.backward else ""
-    symbolic = {source for symbol in miss.compile.symbols for source in symbol.sources if symbol.replacement is None}
+    symbolic = {
+        source
+        for symbol in miss.compile.symbols
+        for source in symbol.sources
+        if not isinstance(symbol.replacement, int)
+    }
     why = {
         "static": "Sizes and numbers start out static"
         + (
@@ -170,7 +182,7 @@ def _extent(misses: list[Miss], made: list[Compile], sizes: list[str]) -> str | 
     return f"{len(made)} compiles have this cause{cost}.{values}"
 
 
-def _hints(guard: Guard | None, sizes: dict[str, Scalar]) -> tuple[str, ...]:
+def _hints(guard: Guard | None) -> tuple[str, ...]:
     hints = {
         "static": "Sizes that will vary can start out symbolic, with `torch._dynamo.mark_dynamic` or `dynamic=True`.",
         "zero_one": "`torch._dynamo.decorators.mark_unbacked` makes one compile serve 0 and 1 too.",

@@ -5,19 +5,17 @@ from collections.abc import Iterable, Mapping
 from compdbg.model import Compile
 from compdbg.shapes import Scalar
 
-MAX_LISTED = 4
 
-
-def listed(items: Iterable[object], quoted: bool = True) -> str:
-    """`a`, `b` and `c`."""
+def listed(items: Iterable[object], quoted: bool = True, most: int = 5) -> str:
+    """`a`, `b` and `c`; past `most`, the rest are only counted."""
     texts = [f"`{item}`" if quoted else str(item) for item in items]
-    if len(texts) > MAX_LISTED + 1:
-        texts = [*texts[:MAX_LISTED], f"{len(texts) - MAX_LISTED} more"]
+    if len(texts) > most:
+        texts = [*texts[: most - 1], f"{len(texts) - most + 1} more"]
     return " and ".join(filter(None, (", ".join(texts[:-1]), *texts[-1:])))
 
 
 def with_values(values: Mapping[str, Scalar]) -> str:
-    return listed(f"{name} = {value}" for name, value in values.items())
+    return listed((f"{name} = {value}" for name, value in values.items()), most=2)
 
 
 def sentences(*parts: str | None) -> str:

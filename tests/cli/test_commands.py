@@ -1,10 +1,12 @@
 import json
+import re
 import subprocess
 import sys
+from importlib import metadata
 
 import pytest
 
-from tests.support import PROGRAMS, cli
+from tests.support import PROGRAMS, cli, only_on
 
 SCRIPT = """\
 import sys
@@ -42,6 +44,7 @@ def test_run_takes_a_module(folder):
     assert len(json.loads(cli("report", folder / "module.compdbg", "--json").stdout)["calls"]) == 2
 
 
+@only_on("2.13", because="the program shows its fault")
 def test_run_shows_the_scripts_own_error_and_still_saves(tmp_path):
     done = cli("run", "-o", tmp_path / "bug.compdbg", PROGRAMS / "area_upsample.py")
 
@@ -131,3 +134,18 @@ def test_a_bundle_is_read_without_torch_or_ipython(bundle):
     loaded = subprocess.check_output([sys.executable, "-c", code, bundle], text=True).split()
 
     assert not {"torch", "IPython", "sympy"}.intersection(loaded)
+
+
+@pytest.mark.parametrize(("kind", "status"), [("recompile", 1), ("graph_break", 0)])
+def test_run_fails_on_a_kind_of_finding_and_keeps_the_bundle(folder, kind, status):
+    done = cli("run", "--fail-on", kind, "-o", f"{kind}.compdbg", "train.py", cwd=folder)
+
+    assert done.returncode == status
+    assert (folder / f"{kind}.compdbg").is_file()
+
+
+def test_doctor_prints_versions_and_tries_the_hooks():
+    rows = dict(re.findall(r"^  (.+?)  +(.+)$", cli("doctor").stdout, re.MULTILINE))
+
+    assert rows["torch"] == metadata.version("torch")
+    assert (rows["calls"], rows["a trial recording"]) == ("ok", "ok")

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support import EXPECTED, PROGRAMS, cli, record_program
+from tests.support import EXPECTED, PROGRAMS, cli, only_on, record_program
 
 
 @pytest.mark.parametrize("name", [name for name, case in EXPECTED.items() if case["kind"] in ("error", "recompile")])
@@ -58,6 +58,7 @@ def test_an_expression_no_longer_holds_where_its_guards_fail():
         ("dense_guard_planted", "guard", 16, "takes 2 positional arguments but 8 were given", {"guard": True}),
     ],
 )
+@only_on("2.13", because="the defects are planted in its tables")
 def test_a_defect_planted_in_torch_is_explained(name, stage, line, quoted, values):
     """They change torch's tables, so each has a process of its own."""
     finding = json.loads(cli("report", PROGRAMS / f"{name}.py", "--json").stdout)["findings"][0]
@@ -65,3 +66,11 @@ def test_a_defect_planted_in_torch_is_explained(name, stage, line, quoted, value
     assert (finding["kind"], finding["stage"], finding["source"]["line"]) == ("error", stage, line)
     assert quoted in finding["message"]
     assert finding["values"] == values
+
+
+@only_on("2.8", because="the guard raises only there")
+def test_the_dense_guard_of_torch_2_8_is_explained_with_nothing_planted():
+    finding = json.loads(cli("report", PROGRAMS / "dense_guard.py", "--json").stdout)["findings"][0]
+
+    assert (finding["kind"], finding["stage"], finding["source"]["line"]) == ("error", "guard", 12)
+    assert "takes 2 positional arguments but 8 were given" in finding["message"]

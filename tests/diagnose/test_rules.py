@@ -6,7 +6,7 @@ from torch import nn
 
 import compdbg
 from compdbg import diagnose
-from tests.support import record_program
+from tests.support import needs_all_hooks, record_program
 
 eager = functools.partial(torch.compile, backend="eager")
 
@@ -83,7 +83,7 @@ class Stateful(nn.Module):
         (lambda model, call: (setattr(model, "mode", "b"), call()), "self.mode"),
         (lambda model, call: (setattr(model, "bias", torch.ones(1)), call()), "self.bias"),
         (lambda model, call: torch.no_grad()(call)(), "grad_enabled"),
-        (lambda model, call: torch.autocast("cpu")(call)(), "autocast"),
+        pytest.param(lambda model, call: torch.autocast("cpu")(call)(), "autocast", marks=needs_all_hooks),
         (lambda model, call: call(x=torch.ones(2, 3, dtype=torch.float64)), "x.dtype"),
         (lambda model, call: call(x=torch.ones(3, 2).T), "x.stride(0)"),
         (lambda model, call: call(extras=[None]), "extras"),

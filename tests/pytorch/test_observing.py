@@ -12,8 +12,8 @@ from torch._inductor import codecache
 from torch._inductor.utils import run_and_get_code
 
 import compdbg
-from compdbg.compilers.pytorch import compile_hooks, inductor_hooks, links, observer, recorder
-from tests.support import program
+from compdbg.compilers.pytorch import compile_hooks, inductor_hooks, links, observer, peeking, recorder
+from tests.support import needs_all_hooks, program
 
 
 class Block(nn.Module):
@@ -164,7 +164,7 @@ def test_the_users_own_profiler_stays_on():
 def hooks_of(*classes):
     """Every method that torch's code can reach, apart from the ones that only put the hooks in."""
     skipped = {"install", "watch_calls", "note", "start", "stop", "snapshot", "error_escaped", "event"}
-    skipped |= {"_on_start", "_on_switch"}
+    skipped |= {"_on_start", "_on_switch", "_announce"}
     return [
         pytest.param(owner, name, id=f"{owner.__name__}.{name}")
         for owner in classes
@@ -184,7 +184,7 @@ def healthy():
 
 @pytest.mark.parametrize(
     ("owner", "name"),
-    hooks_of(observer.Observer, observer._Peek, links.Linker, compile_hooks.CompileHooks, recorder.Recorder),
+    hooks_of(observer.Observer, peeking.Peek, links.Linker, compile_hooks.CompileHooks, recorder.Recorder),
 )
 def test_a_fault_in_a_hook_leaves_the_program_as_it_was(owner, name, healthy, monkeypatch):
     calls = []
@@ -210,6 +210,7 @@ def test_a_fault_in_a_hook_leaves_the_users_error_as_it_was(owner, name, monkeyp
     assert "planted fault" not in str(caught.getrepr(style="short"))
 
 
+@needs_all_hooks
 def test_a_hook_that_torch_lacks_costs_one_view(monkeypatch):
     monkeypatch.setattr(compile_hooks, "_AOT", "torch._functorch.moved_away")
     with compdbg.record() as recording:

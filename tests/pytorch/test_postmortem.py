@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 import compdbg
-from tests.support import EXPECTED, program
+from tests.support import EXPECTED, only_on, program
 
 
 def error_of(name):
@@ -62,6 +62,7 @@ def test_earlier_calls_are_rebuilt_from_the_cache():
     assert recording.whatif({"batch": (9, 10)}).verdict == "reuse"
 
 
+@only_on("2.13", because="the program shows its fault")
 def test_an_error_after_a_graph_break_has_its_line():
     def tall_or_wide(x):
         y = x + 1

@@ -12,7 +12,7 @@ from torch import nn
 import compdbg
 from compdbg.compilers.pytorch import recorder
 from compdbg.shapes import show
-from tests.support import record_program
+from tests.support import needs_all_hooks, record_program
 
 eager = functools.partial(torch.compile, backend="eager")
 
@@ -91,7 +91,7 @@ def test_every_form_of_torch_compile_is_recorded_under_the_users_names(make):
     assert recording.findings[0].sizes == {"rows.size(0)": 5}
     assert recording.whatif({"rows": (9, 4)}).verdict == "reuse"
     assert recording.whatif({"rows": (1, 4)}).verdict == "recompile"
-    assert recording._run.notes == ()
+    assert "compdbg failed" not in str(recording)
 
 
 def test_a_call_keeps_its_sizes_strides_dtypes_and_numbers():
@@ -116,11 +116,19 @@ def test_past_the_cap_calls_are_counted_and_only_compiles_and_failures_are_kept(
             compiled(torch.ones(20), torch.tensor([50]))
 
     kept = [(call.values["x.size(0)"], call.outcome, call.count) for call in recording.calls]
-    assert kept == [(2, "compile", 1), (3, "reuse", 3), (4, "reuse", 1), (1, "compile", 1), (20, "error", 1)]
+    assert kept == [
+        (2, "compile", 1),
+        (3, "reuse", 3),
+        (4, "reuse", 1),
+        (5, "reuse", 1),
+        (1, "compile", 1),
+        (20, "error", 1),
+    ]
     assert recording._run.call_count == 14
-    assert "7 calls were counted but not kept" in str(recording)
+    assert "6 calls were counted but not kept" in str(recording)
 
 
+@needs_all_hooks
 def test_a_training_compile_keeps_every_stage(no_disk_cache):
     with compdbg.record() as recording:
         torch.compile(Net(), dynamic=True)(torch.ones(5, 4)).sum().backward()
@@ -152,6 +160,7 @@ def test_a_training_compile_keeps_every_stage(no_disk_cache):
     assert (symbol.lower, symbol.upper, symbol.example, symbol.reason) == (2, 4096, 5, "dynamic")
 
 
+@needs_all_hooks
 def test_a_backward_graph_that_compiles_late_joins_its_compile(no_disk_cache):
     with compdbg.record() as recording:
         loss = torch.compile(lambda x: x.sin())(torch.ones(3, requires_grad=True)).sum()

@@ -70,7 +70,7 @@ def ratio(x, scale):
 
 
 def nested(batch, extra):
-    return batch["ids"].sum() + batch["parts"][1].sum() * extra.left.sum() + (extra.right > 4)
+    return batch["ids"].sum() + batch["parts"][1].sum() * extra.left.sum() + (1 if extra.right > 4 else 0)
 
 
 def breaks_once(x):

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 import compdbg
+from tests.support import needs_all_hooks
 
 eager = functools.partial(torch.compile, backend="eager")
 
@@ -64,6 +65,7 @@ def test_more_than_sizes_can_be_set(recording, name, same, other):
     assert [recording.whatif({name: value}).verdict for value in (same, other)] == ["reuse", "recompile"]
 
 
+@needs_all_hooks
 def test_a_prediction_lists_what_it_assumes(recording):
     assert "autocast is off" in [guard.text for guard in recording.whatif({}).assumed_guards]
 

@@ -16,12 +16,13 @@ from compdbg.compilers.pytorch.compile_log import CompileLog, backend_name
 from compdbg.compilers.pytorch.exits import read_exits
 from compdbg.compilers.pytorch.failures import compile_failure
 from compdbg.compilers.pytorch.guard_origins import note_decision
-from compdbg.compilers.pytorch.hooks import After
+from compdbg.compilers.pytorch.hooks import After, locate
 from compdbg.compilers.pytorch.observer import Observer
 from compdbg.compilers.pytorch.options import compile_options, innermost_backend
 from compdbg.compilers.pytorch.sources import frames_above
 from compdbg.compilers.pytorch.variables import values_of
 
+_OLD_BREAK = "torch._dynamo.symbolic_convert:log_graph_break"
 _AOT = "torch._functorch._aot_autograd.graph_compile"
 
 
@@ -36,7 +37,12 @@ class CompileHooks:
         observe("torch._dynamo.convert_frame:_compile", "compiles", self._compile)
         observe("torch._dynamo.convert_frame:get_and_maybe_log_recompilation_reasons", "recompiles", self._reasons)
         observe("torch._dynamo.symbolic_convert:InstructionTranslator.run", "Dynamo's graph", self._trace)
-        observe("torch._dynamo.symbolic_convert:InstructionTranslatorBase.log_graph_break", "graph breaks", self._break)
+        if locate(_OLD_BREAK):
+            observe(_OLD_BREAK, "graph breaks", self._break_at)
+        else:
+            observe(
+                "torch._dynamo.symbolic_convert:InstructionTranslatorBase.log_graph_break", "graph breaks", self._break
+            )
         observe("torch._dynamo.output_graph:OutputGraph.compile_subgraph", "graph breaks", self._subgraph)
         observe("torch._dynamo.output_graph:OutputGraph.call_user_compiler", "Dynamo's graph", self._backend)
         observe("torch._dynamo.guards:CheckFunctionManager.__init__", "times", self._guards)
@@ -56,9 +62,10 @@ class CompileHooks:
     def _compile(self, *args: Any, **kwargs: Any) -> After | None:
         observer, given = self._observer, self._signature.bind(*args, **kwargs).arguments
         outer, call = observer.thread.compiling, observer.thread.call
+        observer.spot_frames(False)
         if outer is not None:
             call = None
-        frame = observer.cache.frame(given["code"], call.entry if call else None)
+        frame = observer.cache.frame(given["code"], call.first_entry if call else None, given["locals"])
         rivals = observer.cache.adopt(frame)
         log = observer.cache.new_compile(frame, given["compile_id"])
         backend = innermost_backend(given["compiler_fn"])
@@ -66,7 +73,7 @@ class CompileHooks:
         log.options = compile_options(call.context if call else None, backend)
         log.dynamic = not torch._dynamo.config.assume_static_by_default
         log.example = values_of(frame.leaves(given["locals"])) | {"grad_enabled": torch.is_grad_enabled()}
-        if call is not None and frame.code is call.entry.code and call.entry.direct:
+        if call is not None and not call.steps and frame.code is call.entry.code and call.entry.direct:
             log.example |= call.ambient
         frame.limit, frame.strict = torch._dynamo.config.recompile_limit, bool(given["one_graph"])
         if cache_size.exceeds_recompile_limit(given["cache_size"], given["compile_id"])[0]:
@@ -91,6 +98,7 @@ class CompileHooks:
                 log.copier.release()
                 for listener in observer.listeners:
                     listener.compile_finished(log)
+                observer.spot_frames(outer is None)
 
         return after
 
@@ -142,10 +150,13 @@ class CompileHooks:
         return after
 
     def _break(self, translator: Any, code_options: Any, reason: str = "", exc: Any = None, **kwargs: Any) -> None:
+        self._break_at(code_options, getattr(exc, "msg", reason), user_stack=getattr(exc, "real_stack", None))
+
+    def _break_at(self, code_options: Any, reason: str = "", exc_info: Any = None, user_stack: Any = None) -> None:
         log = self._observer.thread.compiling
         if log is not None and log.skipped is None:
-            stack = getattr(exc, "real_stack", None) or torch._guards.TracingContext.extract_stack()
-            found = messages.graph_break(getattr(exc, "msg", reason), log.copier.sources.users(stack))
+            stack = user_stack or torch._guards.TracingContext.extract_stack()
+            found = messages.graph_break(reason, log.copier.sources.users(stack))
             if all(found.source != known.source for known in log.breaks):
                 log.breaks.append(found)
 

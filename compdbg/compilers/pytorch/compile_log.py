@@ -24,7 +24,7 @@ from compdbg.compilers.pytorch.stage_log import StageLog
 from compdbg.compilers.pytorch.symbols import read_symbols
 from compdbg.compilers.pytorch.variables import Leaf
 from compdbg.model import Failure, GraphBreak, Guard, Listing, Source, Symbol
-from compdbg.shapes import Expr, Scalar, variables
+from compdbg.shapes import Expr, Scalar, show, unknown, variables
 
 
 @dataclass(eq=False)
@@ -36,6 +36,8 @@ class FrameLog:
     source: Source | None
     naming: Naming
     compiles: list[CompileLog] = field(default_factory=list)
+    kin: list[CompileLog] = field(default_factory=list)
+    """The compiles of its code object, which a decorator shares among the functions that it wraps."""
     alive: list[CompileLog] = field(default_factory=list)
     """Its cache, as the last call that was kept left it."""
     backends: list[Any] = field(default_factory=list)
@@ -118,14 +120,16 @@ class CompileLog:
 
     def take_entry(self, code: CodeType, manager: Any, backend: Any, region: int) -> None:
         """Reads a finished compile from the parts of its cache entry."""
-        self.code, self.outcome, self.backend = weakref.ref(code), "ok", backend_name(backend)
+        self.code, self.outcome, self.backend = weakref.ref(code), "ok", backend and backend_name(backend)
         naming = self.frame.naming
         self.take_symbols()
         raws = raw_guards(manager, naming)
         guards = read_guards(
-            raws, naming, self.copier.sources.at, self.files, self.decisions, self.state | self.example
+            raws, naming, self.copier.sources.at, self.files, self.decisions, self.state | self.example, self.symbols
         )
-        self.guards = [self.frame.backend_guard(backend, region), *guards]
+        self.guards = [*([self.frame.backend_guard(backend, region)] if backend else []), *guards]
+        if not any("grad_enabled" in variables(read.guard.expr or 0) for read in guards):
+            self.guards.append(self._grad_guard())
         self.guards_known = True
         values = pinned_values([read.guard for read in guards], self.state | self.example)
         self.state = {name: value for name, value in values.items() if naming.is_state(name)}
@@ -134,6 +138,12 @@ class CompileLog:
         used |= {name.removesuffix(".dim()") for name in used}
         self.reads = {name: raw.source for raw in raws if (name := naming.of_text(raw.source)) in used and name}
         self.stages.add("trace", "Rewritten bytecode", listing=Listing(_disassemble(code), "bytecode"))
+
+    def _grad_guard(self) -> ReadGuard:
+        """For a torch that does not say what its guard on the global state holds."""
+        same: Expr = ("eq", "grad_enabled", bool(self.example.get("grad_enabled", torch.is_grad_enabled())))
+        expr = same if self.watched else ("or", same, unknown("the grad mode that it was compiled in"))
+        return ReadGuard(Guard(show(same), "global", expr, "trace"))
 
     def take_failure(self, failure: Failure) -> None:
         self.outcome, self.failure = "error", failure

@@ -88,6 +88,20 @@ def entry_of(function: Any) -> Entry:
     )
 
 
+def wrapper_entry(code: types.CodeType, frame_locals: Mapping[str, Any]) -> Entry | None:
+    """Names the frame of a decorator's `*args, **kwargs` function after the function that it wraps."""
+    named, extra, keywords = argument_names(code)
+    functions = [each for name in code.co_freevars if type(each := frame_locals.get(name)) is types.FunctionType]
+    if not (extra and keywords) or len(functions) != 1:
+        return None
+    inner = inspect.unwrap(functions[0])
+    if type(inner) is not types.FunctionType:
+        return None
+    wrapped = _positional_names(inner)[code.co_argcount :]
+    renames = {f"{extra}[{index}]": name for index, name in enumerate(wrapped) if name not in named}
+    return Entry(_name(inner), code, inner.__code__, renames, named[: code.co_argcount], extra, 0, {}, direct=False)
+
+
 def _is_inline_wrapper(function: Any) -> bool:
     """Dynamo will not start in torch's own code, so it puts one shared function round `nn.Linear` and the like."""
     code = getattr(function, "__code__", None)

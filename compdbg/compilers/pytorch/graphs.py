@@ -48,7 +48,9 @@ class Copier:
         if self.shape_env is None:
             return self._variables.get(symbol, ())
         sources = self.shape_env.var_to_sources.get(symbol, ())
-        return tuple(dict.fromkeys(name for source in sources if (name := self.naming.of_source(source))))
+        found = dict.fromkeys(name for source in sources if (name := self.naming.of_source(source)))
+        # A view's sizes are first met on its base, but the user knows them as the view's.
+        return tuple(sorted(found, key=lambda name: ("._base." in name, ".stride(" in name or "offset()" in name)))
 
     def restart(self, shape_env: Any) -> None:
         self.shape_env = shape_env

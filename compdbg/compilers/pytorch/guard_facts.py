@@ -19,10 +19,14 @@ def read_guards(
     files: Sequence[str],
     decisions: Sequence[Guard],
     example: Mapping[str, Scalar],
+    symbols: Sequence[Symbol] = (),
 ) -> list[ReadGuard]:
     """`files` are those that Dynamo traced, and `decisions` the shape guards as they were added."""
     guards: dict[tuple[str, object], ReadGuard] = {}
     asked_about = {name for decision in decisions for name in variables(decision.expr or 0)}
+    asked_about |= {
+        source for symbol in symbols if asked_about.intersection(symbol.sources) for source in symbol.sources
+    }
     for read in (read for raw in raws for read in read_guard(raw, naming)):
         guard = read.guard
         # The line in the comment on any other shape guard is merely where the value was first used.
@@ -36,7 +40,7 @@ def read_guards(
             or pinned
             or (guard.cause == "layout" and any(d.expr == guard.expr for d in decisions))
         ):
-            guard = with_origin(replace(guard, stage="trace" if guard.source else None), decisions, example)
+            guard = with_origin(replace(guard, stage="trace" if guard.source else None), decisions, example, symbols)
         guards.setdefault((guard.text, read.claims), replace(read, guard=guard, comment=""))
     return list(guards.values())
 

@@ -27,7 +27,7 @@ def explain_guard_failure(failure: Failure, chain: Chain, log: CompileLog) -> Fa
         )
     if failing := _failing_guard(chain, log):
         expr, cause = failing
-        guard = origin_of(expr, log.decisions, log.example) or Guard(show(expr), expr=expr)
+        guard = origin_of(expr, log.decisions, log.example, log.symbols) or Guard(show(expr), expr=expr)
         return blame_guard(replace(failure, cause=cause), guard)
     used = {name for expr in expressions_at_hand(chain.frames[-8:]) for name in variables(log.copier.expr(expr))}
     return blame_mutation(failure, log.stages.first_graph, used or set(log.example))

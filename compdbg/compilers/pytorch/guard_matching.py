@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from compdbg.compilers.pytorch import stacks
 from compdbg.compilers.pytorch.stacks import Place
-from compdbg.model import Guard
-from compdbg.shapes import Expr, Scalar, truth, variables, walk
+from compdbg.model import Guard, Symbol
+from compdbg.shapes import Expr, Scalar, substitute, truth, variables, walk
 from compdbg.shapes.expr import operands
 
 
@@ -18,15 +18,21 @@ def place_in_comment(comment: str, files: Sequence[str]) -> Place | None:
     return Place(file, int(match[2]), match[3]) if match and file and stacks.is_users(file) else None
 
 
-def with_origin(guard: Guard, decisions: Sequence[Guard], example: Mapping[str, Scalar]) -> Guard:
-    origin = None if guard.expr is None else origin_of(guard.expr, decisions, example)
+def with_origin(
+    guard: Guard, decisions: Sequence[Guard], example: Mapping[str, Scalar], symbols: Sequence[Symbol] = ()
+) -> Guard:
+    origin = None if guard.expr is None else origin_of(guard.expr, decisions, example, symbols)
     if origin is None:
         return guard
     return replace(origin, text=guard.text, kind=guard.kind, expr=guard.expr, fatal=guard.fatal)
 
 
-def origin_of(expr: Expr, decisions: Sequence[Guard], example: Mapping[str, Scalar]) -> Guard | None:
+def origin_of(
+    expr: Expr, decisions: Sequence[Guard], example: Mapping[str, Scalar], symbols: Sequence[Symbol] = ()
+) -> Guard | None:
     """The decision that says the same; failing that, the first that fails with the guard just beside the example."""
+    # A decision names a symbol by its first source, and a guard by any of them.
+    expr = substitute(expr, {source: symbol.sources[0] for symbol in symbols for source in symbol.sources})
     own, form = set(variables(expr)), _unordered(expr)
     related = [each for each in decisions if each.expr is not None and own.intersection(variables(each.expr))]
     origin = next((each for each in related if _unordered(each.expr or 0) == form), None)

@@ -86,6 +86,7 @@ def _split(part: str) -> tuple[str, str]:
 def _readable(code: str, naming: Naming) -> str:
     text = _SOURCE.sub(lambda match: naming.of_text(match[0]) or match[0], code)
     text = re.sub(r"^___check_type_id\((.*), \d+\), type=<\w+ '([^']*)'>.*", r"type(\1) is \2", text)
+    text = re.sub(r"(?<= is )(?:\w+\.){2,}(?=\w+$)", "", text)
     text = re.sub(r"^___check_obj_id\((.*?), \d+\)(?:, type=.*)?$", r"\1 is the same object", text)
     text = re.sub(r"^(not )?___dict_contains\(('.*?'), (.*)\)$", r"\2 \1in \3", text)
     return re.sub(r"^check_no_aliasing\((.*)\)$", r"no two of \1 are one tensor", text)[:400]

@@ -55,9 +55,10 @@ class Hooks:
     def replace(self, target: str, view: str, make: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
         """Puts `make(original)` in the place of `module:attribute`. It must check `active`, and never raise."""
         found = locate(target)
+        if found is None and self.views.get(view, True):
+            self._note(f"This version of torch has no {target}, so the recording lacks {view}.")
         self.views[view] = self.views.get(view, True) and found is not None
         if found is None:
-            self._note(f"This version of torch has no {target}, so the recording lacks {view}.")
             return
         owner, name = found
         original, inherited = getattr(owner, name), name not in vars(owner)

@@ -13,7 +13,7 @@ from torch._dynamo.utils import orig_code_map
 
 from compdbg.compilers.pytorch import messages, stacks
 from compdbg.compilers.pytorch.compile_log import CompileLog, FrameLog
-from compdbg.compilers.pytorch.entries import Entry
+from compdbg.compilers.pytorch.entries import Entry, wrapper_entry
 from compdbg.compilers.pytorch.graphs import Copier, value_of
 from compdbg.compilers.pytorch.guard_origins import past_decisions
 from compdbg.compilers.pytorch.leaves import attributes
@@ -35,9 +35,9 @@ class LiveCache:
     def known_frame(self, entry: Entry) -> FrameLog | None:
         return self._frames.get((id(entry.code), id(entry.variant)))
 
-    def frame(self, code: CodeType, entry: Entry | None = None) -> FrameLog:
-        """The log of a code object that runs within a call of `entry`."""
-        own = entry if entry is not None and entry.code is code else None
+    def frame(self, code: CodeType, entry: Entry | None = None, given: Mapping[str, Any] | None = None) -> FrameLog:
+        """The log of a code object that runs within a call of `entry`. `given` are the locals that it starts with."""
+        own = entry if entry is not None and entry.code is code else wrapper_entry(code, given or {})
         key = (id(code), id(own.variant if own else None))
         if key not in self._frames:
             title = (
@@ -46,6 +46,7 @@ class LiveCache:
             place = Place(code.co_filename, code.co_firstlineno, title)
             function = title.rpartition(".")[2] if own and own.variant else plain_name(code.co_name)
             frame = FrameLog(code, function, self.sources.at(place), Naming(code, own.renames if own else None))
+            frame.kin = next((other.kin for other in self._frames.values() if other.code is code), [])
             self._frames[key] = frame
             self._variants[frame] = own.variant if own else None
         return self._frames[key]
@@ -54,6 +55,7 @@ class LiveCache:
         log = CompileLog(frame, str(torch_id), Copier(frame.naming, self.sources), watched)
         log.add_file(frame.code.co_filename)
         frame.compiles.append(log)
+        frame.kin.append(log)
         return log
 
     def compiles(self) -> list[CompileLog]:
@@ -100,7 +102,8 @@ class LiveCache:
         earlier = [log for log in frame.compiles if not log.watched]
         log = self.new_compile(frame, entry.compile_id, watched=False)
         log.rivals = earlier
-        log.dynamic = bool(entry.backend.dynamic) if hasattr(entry.backend, "dynamic") else None
+        backend: Any = getattr(entry, "backend", None)
+        log.dynamic = bool(backend.dynamic) if hasattr(backend, "dynamic") else None
         module = graph_module(entry)
         if module is not None:
             log.copier.shape_env = shape_env_of(module.graph)
@@ -114,7 +117,7 @@ class LiveCache:
             log.breaks.append(messages.graph_break(reason.reason, self.sources.users(reason.user_stack)))
         elif any(name.startswith("__resume_at") for name in entry.code.co_names):
             log.breaks.append(GraphBreak("Graph break", explanation="The cache does not keep its line or its reason."))
-        log.take_entry(entry.code, entry.guard_manager, entry.backend, getattr(entry, "isolate_recompiles_id", -1))
+        log.take_entry(entry.code, entry.guard_manager, backend, getattr(entry, "isolate_recompiles_id", -1))
         log.copier.release()
         self.remember(log, entry.code)
 
@@ -181,7 +184,7 @@ def shape_env_of(graph: Any) -> Any:
 
 def is_skipped(frame: FrameLog) -> bool:
     """Once Dynamo has given a frame up, it does not even look at its cache, until the next reset."""
-    last = frame.compiles[-1] if frame.compiles else None
+    last = frame.kin[-1] if frame.kin else None
     gave_up = last is not None and (
         last.skipped in ("graph_break", "empty") or bool(last.failure and last.failure.suppressed)
     )
@@ -201,7 +204,7 @@ def on_miss(frame: FrameLog) -> tuple[str, int | None]:
         return getattr(entry, "isolate_recompiles_id", -1), sorted(id(each()) for each in objects)
 
     alike = sum(group(entry) == group(entries[0]) for entry in entries)
-    gave_up = bool(entries) and any(log.skipped == "recompile_limit" for log in frame.compiles[-1:])
+    gave_up = bool(entries) and any(log.skipped == "recompile_limit" for log in frame.kin[-1:])
     if gave_up or alike >= limit or len(entries) >= config.accumulated_recompile_limit:
         return "error" if frame.strict or config.fail_on_recompile_limit_hit else "eager", limit
     return "recompile", limit

@@ -14,13 +14,13 @@ from typing import Any, Protocol
 import torch
 from torch._C._dynamo import eval_frame as native
 
-from compdbg.compilers.pytorch import stacks
 from compdbg.compilers.pytorch.compile_log import CompileLog, FrameLog
 from compdbg.compilers.pytorch.entries import Entry, entry_of, target_of
 from compdbg.compilers.pytorch.hooks import Hooks
 from compdbg.compilers.pytorch.leaves import attributes, find_leaves
 from compdbg.compilers.pytorch.links import Linker, Step
 from compdbg.compilers.pytorch.live_cache import LiveCache, is_skipped
+from compdbg.compilers.pytorch.peeking import Peek, Spotter, is_ours, never_compiled
 from compdbg.compilers.pytorch.variables import Leaf
 from compdbg.shapes import Scalar
 
@@ -47,14 +47,19 @@ class LiveCall:
     """Those that were made during the call."""
     linker: Linker | None = None
     """Set if the call is new enough to be worth following into its frames."""
-    expected: list[CompileLog | None] | None = None
-    """The compiles with which earlier calls like it began. If it begins with another, it is new after all."""
+    expected: list[list[Step]] | None = None
+    """The frames that earlier calls like it ran. If it begins with another compile, it is new after all."""
     on_graph: Callable[[FrameType], None] | None = None
     """Told of the frame of each `torch.compiler.disable` wrapper that the call enters. Compiled graphs run in one."""
     error: BaseException | None = None
     handling: BaseException | None = None
     started: float = 0.0
     entered: bool = False
+
+    @property
+    def first_entry(self) -> Entry | None:
+        """The entry, until its frame has run. A decorator's code may run again, round other functions."""
+        return None if self.steps and self.entry.variant is not None else self.entry
 
     def follow(self) -> None:
         self.linker = self.linker or Linker(self.leaves, self.ambient)
@@ -108,6 +113,7 @@ class Observer:
         self.thread = _PerThread()
         self.missing: list[str] = []
         """Notes from before there was a listener, about hooks that this torch lacks."""
+        self._spotter: Callable[..., None] | None = None
         self._entries: weakref.WeakKeyDictionary[Any, Entry] = weakref.WeakKeyDictionary()
 
     def note(self, text: str) -> None:
@@ -120,13 +126,16 @@ class Observer:
         self.hooks.replace("torch._dynamo.eval_frame:_callback_from_stance", "calls", self._on_start)
         self.hooks.replace("torch._dynamo.eval_frame:_maybe_set_eval_frame", "calls", self._on_switch)
         if not hasattr(native, "set_bytecode_debugger_callback"):
-            self.note("This version of torch does not tell which compile serves a call, so the recording lacks that.")
+            self._spotter = Spotter(self._announce).event
+            self.note(
+                "This version of torch does not tell which compile serves a call, so a call with the inputs of an "
+                "earlier one is taken to reuse the same compiles."
+            )
             return
         previous = native.get_bytecode_debugger_callback()
 
         def on_code(code: CodeType) -> None:
-            if self.hooks.active and self.thread.call is not None:
-                self.hooks.safely("calls", self._frame_starts, self.thread.call, code)
+            self._announce(code)
             if previous is not None:
                 previous(code)
 
@@ -134,8 +143,18 @@ class Observer:
             if native.get_bytecode_debugger_callback() is on_code:
                 native.set_bytecode_debugger_callback(previous)
 
-        native.set_bytecode_debugger_callback(_never_compiled(on_code))
+        native.set_bytecode_debugger_callback(never_compiled(on_code))
         self.hooks.on_removal(undo)
+
+    def _announce(self, code: CodeType) -> None:
+        if self.hooks.active and self.thread.call is not None:
+            self.hooks.safely("calls", self._frame_starts, self.thread.call, code)
+
+    def spot_frames(self, on: bool) -> None:
+        """Where torch does not announce compiled frames, looks out for them. It would only slow a compile down."""
+        call, profile = self.thread.call, sys.getprofile()
+        if self._spotter is not None and (profile is None or is_ours(profile)):
+            sys.setprofile(self._spotter if on and call is not None and call.linker is not None else None)
 
     def _on_start(self, original: Callable[..., Any]) -> Callable[..., Any]:
         def callback_from_stance(callback: Any) -> Any:
@@ -147,7 +166,7 @@ class Observer:
                 self.hooks.safely("calls", call.on_graph, sys._getframe(1))
             return original(callback)
 
-        return _never_compiled(callback_from_stance)
+        return never_compiled(callback_from_stance)
 
     def _on_switch(self, original: Callable[..., Any]) -> Callable[..., Any]:
         """A `compile_wrapper` switches Dynamo on just after a call starts, and back in its last `finally`."""
@@ -161,7 +180,7 @@ class Observer:
                 call.entered = True
             return original(callback)
 
-        return _never_compiled(maybe_set_eval_frame)
+        return never_compiled(maybe_set_eval_frame)
 
     def _entry(self, function: Any) -> Entry:
         try:
@@ -177,14 +196,17 @@ class Observer:
         for listener in self.listeners:
             listener.call_started(call)
         self.thread.call = call
+        self.spot_frames(True)
         call.started = time.perf_counter()
 
     def _call_ends(self, call: LiveCall, error: BaseException | None) -> None:
-        if getattr(sys.getprofile(), "__self__", None).__class__ is _Peek:
+        if is_ours(sys.getprofile()):
             sys.setprofile(None)
         call.error = None if error is call.handling else error
         try:
-            if not (call.steps and call.steps[0].frame.code is call.entry.code):
+            if self._spotter is not None and call.linker is None and call.expected:
+                call.steps = call.expected[-1]
+            elif not (call.steps and call.steps[0].frame.code is call.entry.code):
                 self._add_eager_entry(call)
             for listener in self.listeners:
                 listener.call_finished(call)
@@ -199,53 +221,17 @@ class Observer:
             frame = self.cache.frame(call.entry.code, call.entry)
             self.cache.adopt(frame)
         if frame is not None and frame.compiles and call.entry.direct:
-            log = frame.compiles[-1] if is_skipped(frame) else None
+            log = frame.kin[-1] if is_skipped(frame) else None
             call.steps.insert(0, Step(frame, log, direct=True))
 
     def _frame_starts(self, call: LiveCall, code: CodeType) -> None:
         log = self.cache.known(code)
-        if log is None and (log := self.cache.find(code, call.entry)) is None:
+        if log is None and (log := self.cache.find(code, call.first_entry)) is None:
             return
         if self.thread.compiling is not None:
             return
-        if not call.steps and call.expected is not None and log not in call.expected:
+        if not call.steps and call.expected is not None and all(steps[0].log is not log for steps in call.expected):
             call.follow()
         step = call.add_step(log.frame, log)
         if call.linker is not None and len(call.steps) < MAX_STEPS and sys.getprofile() is None:
-            sys.setprofile(_Peek(self.hooks, call, call.linker, step, code).event)
-
-
-class _Peek:
-    """A profile function that reads a compiled frame's arguments, and then its graph's outputs, and goes.
-
-    Nothing else gives the locals of a frame that hits the cache. Only a call with new inputs pays for it.
-    """
-
-    def __init__(self, hooks: Hooks, call: LiveCall, linker: Linker, step: Step, code: CodeType) -> None:
-        self._hooks, self._call, self._linker, self._step, self._code = hooks, call, linker, step, code
-
-    def event(self, frame: FrameType, event: str, result: Any) -> None:
-        if frame.f_code is self._code:
-            if event == "return" or (event == "call" and not self._hooks.safely("calls", self._arrived, frame)):
-                sys.setprofile(None)
-        elif frame.f_back is not None and frame.f_back.f_code is self._code and event == "return":
-            in_dynamo = stacks.in_torch(frame.f_code.co_filename) == "_dynamo/eval_frame.py"
-            if in_dynamo and isinstance(result, tuple | list):
-                sys.setprofile(None)
-                self._hooks.safely("calls", self._linker.take_outputs, self._step, result)
-
-    def _arrived(self, frame: FrameType) -> bool:
-        """Links the frame's inputs, and says whether a later frame may need its outputs."""
-        step, log = self._step, self._step.log
-        self._linker.link(step, self._call.parent_of(frame.f_back), frame.f_locals, frame.f_globals)
-        return bool(log and log.outputs and (log.breaks or not step.direct))
-
-
-def _never_compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Dynamo would otherwise compile our own function, when it runs within a compiled call."""
-    skip = native._FrameAction.SKIP
-    native.set_code_exec_strategy(function.__code__, native._FrameExecStrategy(skip, skip))
-    return function
-
-
-_never_compiled(_Peek.event)
+            sys.setprofile(Peek(self.hooks, call.linker, step, code, call.parent_of, self._spotter).event)

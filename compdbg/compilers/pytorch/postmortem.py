@@ -46,7 +46,7 @@ def explain(error: BaseException, watchers: Sequence[Watcher] = ()) -> Run:
         return _explain_backward(error, chain, cache, watchers)
     call = describe_call(wrapper)
     for frame in chain.frames:
-        if (served := cache.find(frame.f_code, call.entry)) is not None:
+        if (served := cache.find(frame.f_code, call.first_entry)) is not None:
             call.add_step(served.frame, served)
     failed = failed_compile(error, chain, call, cache)
     logs = [step.log for step in call.steps if step.log]

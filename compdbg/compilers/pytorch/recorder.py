@@ -159,7 +159,7 @@ class Recorder:
         if running.signature not in running.function.seen and len(running.function.seen) < MAX_DISTINCT_CALLS:
             self._keep(running, call)
         elif paths := running.function.seen.get(running.signature):
-            call.expected = [kept.steps[0].log for kept in paths.values() if kept.steps]
+            call.expected = [kept.steps for kept in paths.values() if kept.steps]
 
     def compile_started(self, log: CompileLog, call: LiveCall | None) -> None:
         running = self._running.get(call) if call else None

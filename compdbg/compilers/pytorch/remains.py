@@ -1,15 +1,16 @@
 """Reads a compile that failed with nobody watching, from what its error still holds."""
 
-import json
 from types import CodeType
 from typing import Any
 
+import torch
 from torch._dynamo import convert_frame
 
 from compdbg.compilers.pytorch.chains import Chain
 from compdbg.compilers.pytorch.compile_log import CompileLog, backend_name
 from compdbg.compilers.pytorch.failures import compile_failure
 from compdbg.compilers.pytorch.guard_origins import past_decisions
+from compdbg.compilers.pytorch.leaves import attributes
 from compdbg.compilers.pytorch.live_cache import LiveCache
 from compdbg.compilers.pytorch.lowerings import buffers_by_node, describe_lowering
 from compdbg.compilers.pytorch.observer import LiveCall
@@ -25,9 +26,10 @@ def failed_compile(error: BaseException, chain: Chain, call: LiveCall, cache: Li
     given = compiling.f_locals if compiling else {}
     output = _output_graph(chain)
     code = given.get("code") or (_code_of(output, call) if output is not None else None)
+    code = code or (call.entry.code if "compile_id" in vars(error) else None)
     if code is None:
         return None
-    frame = cache.frame(code, call.entry)
+    frame = cache.frame(code, call.first_entry, given.get("locals"))
     rivals = cache.adopt(frame)
     log = cache.new_compile(frame, given.get("compile_id") or vars(error).get("compile_id") or "?", watched=False)
     backend = innermost_backend(call.context.callback)
@@ -55,7 +57,11 @@ def _output_graph(chain: Chain) -> Any:
     traces = [vars(each).get("_torch_dynamo_tracer_output") for each in chain.errors]
     if inner := chain.frame("_dynamo/convert_frame.py", "_compile_inner"):
         traces.append(inner.f_locals.get("tracer_output"))
-    return next((trace.output_graph_for_cleanup for trace in traces if trace is not None), None)
+    found = [getattr(trace, "output_graph_for_cleanup", None) for trace in traces]
+    for frame in reversed(chain.frames) if not any(found) else ():
+        holder = frame.f_locals.get("self")
+        found += [each for each in (holder, attributes(holder).get("output")) if type(each).__name__ == "OutputGraph"]
+    return next((output for output in found if output is not None), None)
 
 
 def _code_of(output: Any, call: LiveCall) -> CodeType | None:
@@ -67,7 +73,7 @@ def _code_of(output: Any, call: LiveCall) -> CodeType | None:
 
 def _grad_was_enabled() -> bool:
     state = convert_frame.initial_global_state
-    return bool(json.loads(state.__getstate__())["grad_mode"]) if state is not None else True
+    return bool(torch.is_grad_enabled()) != (state is not None and "grad_mode" in state.reason())
 
 
 def _take_graphs(log: CompileLog, output: Any, chain: Chain) -> None:

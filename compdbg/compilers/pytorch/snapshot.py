@@ -32,9 +32,11 @@ class Collected:
 def snapshot(collected: Collected) -> Run:
     calls = sorted(collected.calls, key=lambda call: call.number)
     made = dict(collected.made)
-    frames = list(dict.fromkeys([*(step.frame for call in calls for step in call.steps), *(log.frame for log in made)]))
-    cached = {frame: collected.cache.serving(frame) for frame in frames}
     ran = [step.log for call in calls for step in call.steps if step.log]
+    frames = list(
+        dict.fromkeys([*(s.frame for call in calls for s in call.steps), *(log.frame for log in (*ran, *made))])
+    )
+    cached = {frame: collected.cache.serving(frame) for frame in frames}
     needed = {*made, *ran, *(log for logs in cached.values() for log in logs), *(r for log in made for r in log.rivals)}
     logs = [*(log for frame in frames for log in frame.compiles if log in needed and log not in made), *made]
     ids = _unique_ids(logs)
