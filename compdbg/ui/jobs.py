@@ -62,19 +62,20 @@ class Jobs:
             if isinstance(news, str):
                 self._report(kind, "running", news)
             else:
-                found = f"Regions so far: {len(news.regions)}, from {news.probes} compiles"
+                found = f"Compiles so far: {news.probes}"
                 self._report(kind, "running", found, map=to_json(news))
 
         control: dict[str, Any] = {"progress": progress, "cancel": self._cancel}
+        sizes = from_json(request.get("sizes", {}), dict[str, Scalar])
         if kind == "probe":
-            sizes = from_json(request["sizes"], dict[str, Scalar])
             outcome = self._recording.probe(sizes, mode=request["mode"], function=function, **control)
             return {} if self._cancel.is_set() else {"outcome": to_json(outcome)}
         if kind == "explore":
             ranges = {name: range(*bounds) for name, bounds in request["ranges"].items()}
-            return {"map": to_json(self._recording.explore(ranges, function=function, **control))}
-        self._recording.advise(**control)
-        return {}
+            return {"map": to_json(self._recording.explore({**sizes, **ranges}, function=function, **control))}
+        fixes = self._recording.advise(**control)
+        rejected = [to_json(each) for each in getattr(fixes, "rejected", ())]
+        return {"advice": {"message": getattr(fixes, "message", ""), "rejected": rejected}}
 
     def _report(self, kind: str, state: str, text: str, **more: Any) -> None:
         self._latest = {"type": "job", "kind": kind, "state": state, "text": text, **more}

@@ -10,8 +10,8 @@ from compdbg.model import Expression, Finding, Run
 from compdbg.ui.text import printable, summary
 
 MAX_FINDINGS = 5
-MAX_BYTES = 10_000
-"""For the findings, and again for the traceback. A saved notebook holds up to three copies."""
+MAX_BYTES = 7000
+"""For the findings, and again for the traceback. A saved notebook holds up to three copies, and the text."""
 
 _MONO = "font-family:monospace;font-size:12px"
 _BLOCK = f"{_MONO};white-space:pre-wrap;margin:6px 0;padding:5px 10px;background-color:rgba(128,128,128,0.1)"

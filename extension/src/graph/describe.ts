@@ -57,13 +57,14 @@ export function isScalar(node: GraphNode): boolean {
 }
 
 const haystack = memo((node: GraphNode) =>
-  [node.name, node.op, node.module.at(-1), node.lowering?.kind, node.lowering?.buffers, node.source?.text]
-    .join("\n")
-    .toLowerCase(),
+  [node.name, node.op, node.module.at(-1), node.lowering?.kind, node.lowering?.buffers].join("\n").toLowerCase(),
 );
 
-/** The nodes that hold every word of the query. */
+/** The nodes that hold every word of the query. Their source lines count only if there is none without. */
 export function search(nodes: GraphNode[], query: string): GraphNode[] {
   const words = query.toLowerCase().split(/\s+/).filter(Boolean);
-  return words.length ? nodes.filter((node) => words.every((word) => haystack(node).includes(word))) : nodes;
+  const holding = (text: (node: GraphNode) => string) =>
+    nodes.filter((node) => words.every((word) => text(node).includes(word)));
+  const found = words.length ? holding(haystack) : nodes;
+  return found.length ? found : holding((node) => `${haystack(node)} ${node.source?.text?.toLowerCase() ?? ""}`);
 }

@@ -21,6 +21,7 @@ const where = (node: GraphNode) => `${node.source?.file}:${node.source?.line} ${
  */
 const KEYS: ((node: GraphNode) => string | undefined)[] = [
   (node) => `${node.name} ${node.op} ${where(node)} ${node.origins}`,
+  (node) => (node.origins.length ? `${node.name} ${where(node)} ${node.origins}` : undefined),
   (node) => `${node.op} ${where(node)} ${node.origins}`,
   (node) => `${node.kind} ${node.op} ${where(node)}`,
   (node) => (node.kind === "op" ? `${node.name} ${node.op}` : `${node.name} ${node.kind}`),
@@ -63,7 +64,7 @@ export function diffGraphs(before: Graph, after: Graph): DiffRow[] {
       /[\p{L}\p{N}_]+/gu,
       (word) => (old.inputs.includes(word) && renamed.get(word)) || word,
     );
-    const same = args === node.args && shapeText(old) === shapeText(node);
+    const same = (old.op === node.op || node.kind !== "op") && args === node.args && shapeText(old) === shapeText(node);
     return same ? { change: "same", node } : { change: "changed", node, before: old };
   };
   return [

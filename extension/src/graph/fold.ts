@@ -8,6 +8,7 @@ export const MAX_VISIBLE = 300;
 /** How much is unfolded before the user asks: what a person can take in, which is less than Graphviz can. */
 const COMFORTABLE = 60;
 const MAX_CHILDREN = 100;
+const MAX_LOOSE = 8;
 const RANGES = 16;
 const MAX_FAN = 6;
 
@@ -31,31 +32,74 @@ function commonPrefix(paths: string[][]): string[] {
   return end < 0 ? first : first.slice(0, end);
 }
 
+/** An input that is an attribute of something, as the weights of a module are. */
+function isAttribute(node: GraphNode): boolean {
+  return node.kind === "input" && /\.[^.()[\]]+$/.test(node.op);
+}
+
+/** A size or a weight. Drawn as boxes these would outnumber the ops, so they are named on the ops that read them. */
+export function isChip(node: GraphNode): boolean {
+  return node.kind === "input" && (isScalar(node) || isAttribute(node));
+}
+
+function chipText(node: GraphNode): string {
+  return isAttribute(node)
+    ? node.op.slice(node.op.lastIndexOf("."))
+    : node.kind === "input"
+      ? node.op || node.name
+      : node.name;
+}
+
 /** The module of each node. One that has none, such as a weight, joins the module that holds all its readers. */
 function placeNodes(graph: Graph): Map<GraphNode, string[]> {
   const users = usersByName(graph);
   const places = new Map<GraphNode, string[]>();
   for (const node of graph.nodes.toReversed()) {
     const readers = node.module.length ? [] : (users.get(node.name) ?? []).filter((user) => user.kind !== "output");
+    const argument = node.kind === "input" && node.op !== "" && !isAttribute(node) && !isScalar(node);
     const adopted = readers.length > 0 && (node.kind !== "op" || !node.source);
-    places.set(node, adopted ? commonPrefix(readers.map((user) => places.get(user) ?? [])) : node.module);
+    const place = adopted ? commonPrefix(readers.map((user) => places.get(user) ?? [])) : node.module;
+    places.set(node, argument ? [] : place);
   }
   return places;
 }
 
-function intoRanges(group: Group, positions: Map<GraphNode, number>): void {
-  for (const child of group.children) if (isGroup(child)) intoRanges(child, positions);
-  while (group.children.length > MAX_CHILDREN) {
-    const size = Math.min(MAX_CHILDREN / 2, Math.ceil(group.children.length / RANGES));
-    const ranges: Group[] = [];
-    for (let start = 0; start < group.children.length; start += size) {
-      const children = group.children.slice(start, start + size);
-      const nodes = children.flatMap((child) => (isGroup(child) ? child.nodes : [child]));
-      nodes.sort((a, b) => (positions.get(a) ?? 0) - (positions.get(b) ?? 0));
-      const label = `${nodes[0]?.name} … ${nodes.at(-1)?.name}`;
-      ranges.push({ id: `${group.id}\n${nodes.length} ${label}`, label, children, nodes });
-    }
-    group.children = ranges;
+function rangeOf(parent: Group, children: Item[], ranks: Map<GraphNode, number>): Group {
+  const nodes = children.flatMap((child) => (isGroup(child) ? child.nodes : [child]));
+  nodes.sort((a, b) => (ranks.get(a) ?? 0) - (ranks.get(b) ?? 0));
+  const [first, last] = [children.find((child) => !asChipByDefault(child)), children.at(-1)].map((child) =>
+    child && isGroup(child) ? child.label.split(" … ") : [child?.name],
+  );
+  const label = `${first?.[0]} … ${last?.at(-1)}`;
+  return { id: `${parent.id}\n${nodes.length} ${label}`, label, children, nodes };
+}
+
+function asChipByDefault(item: Item): boolean {
+  return !isGroup(item) && isChip(item);
+}
+
+/** Folds the long runs of loose ops between modules, so that a large model first shows its outline. */
+function foldLooseOps(group: Group, ranks: Map<GraphNode, number>): void {
+  if (!group.children.some(isGroup)) return;
+  const runs: Item[][] = [];
+  const isLoose = (item: Item | undefined) => item && !isGroup(item) && (item.kind === "op" || isChip(item));
+  for (const child of group.children) {
+    if (isGroup(child)) foldLooseOps(child, ranks);
+    if (isLoose(child) && isLoose(runs.at(-1)?.[0])) runs.at(-1)?.push(child);
+    else runs.push([child]);
+  }
+  const isLong = (run: Item[]) => run.filter((item) => !asChipByDefault(item)).length > MAX_LOOSE;
+  group.children = runs.flatMap((run) => (isLong(run) ? [rangeOf(group, run, ranks)] : run));
+}
+
+function intoRanges(group: Group, ranks: Map<GraphNode, number>): void {
+  for (const child of group.children) if (isGroup(child)) intoRanges(child, ranks);
+  while (boxCount(group) > MAX_CHILDREN) {
+    const { children } = group;
+    const size = Math.min(MAX_CHILDREN / 2, Math.ceil(children.length / RANGES));
+    group.children = Array.from({ length: Math.ceil(children.length / size) }, (_, index) =>
+      rangeOf(group, children.slice(index * size, (index + 1) * size), ranks),
+    );
   }
 }
 
@@ -86,6 +130,7 @@ export const treeOf = memo((graph: Graph) => {
     }
     parent.children.push(node);
   }
+  if (graph.nodes.length > MAX_VISIBLE) foldLooseOps(root, ranks);
   intoRanges(root, ranks);
   const parents = new Map<Item, Group>();
   const visit = (group: Group) => {
@@ -106,14 +151,18 @@ export function groupsAround(graph: Graph, item: Item): Group[] {
   return found;
 }
 
+function boxCount(group: Group): number {
+  return group.children.filter((child) => !asChipByDefault(child)).length;
+}
+
 /** Which groups are open. `choices` holds those that the user opened or closed, the latest last. */
 export function openGroups(graph: Graph, choices: ReadonlyMap<Group, boolean>): Set<Group> {
   const { root } = treeOf(graph);
   const open = new Set<Group>();
-  let visible = root.children.length;
+  let visible = boxCount(root);
   const unfold = (groups: Group[], budget: number): boolean => {
     const fresh = groups.filter((group) => !open.has(group));
-    const added = fresh.reduce((sum, group) => sum + group.children.length - 1, 0);
+    const added = fresh.reduce((sum, group) => sum + boxCount(group) - 1, 0);
     if (visible + added > budget) return false;
     visible += added;
     for (const group of fresh) open.add(group);
@@ -158,20 +207,20 @@ function connect(graph: Graph, boxes: Item[], nesting: Scene["nesting"], keep?: 
   const chip = (box: Item, text: string) => chips.set(box, [...new Set(chips.get(box)).add(text)]);
   const targets = new Map<Item, Set<Item>>();
   const sources = new Map<Item, number>();
-  const isSize = (node: Item) => !isGroup(node) && node.kind === "input" && isScalar(node) && node !== keep;
+  const asChip = (item: Item) => asChipByDefault(item) && item !== keep;
   for (const [input, reading] of readers) {
     const from = boxOf.get(input) as Item;
     for (const to of reading) {
       const isOutput = !isGroup(to) && to.kind === "output";
-      if (isSize(input) || (reading.size > MAX_FAN && input !== keep)) {
-        if (!isOutput) chip(to, input.kind === "input" ? input.op || input.name : input.name);
+      if (asChip(input) || (reading.size > MAX_FAN && input !== keep)) {
+        if (!isOutput) chip(to, chipText(input));
       } else if (!targets.get(from)?.has(to)) {
         targets.set(from, (targets.get(from) ?? new Set()).add(to));
         sources.set(to, (sources.get(to) ?? 0) + 1);
       }
     }
   }
-  const drawn = boxes.filter((box) => !isSize(box));
+  const drawn = boxes.filter((box) => !asChip(box));
   const index = new Map(drawn.map((box, position) => [box, position]));
   const edges: Scene["edges"] = [];
   for (const [from, reading] of targets) {
@@ -185,12 +234,13 @@ function connect(graph: Graph, boxes: Item[], nesting: Scene["nesting"], keep?: 
   for (const [group, items] of nesting)
     nesting.set(
       group,
-      items.filter((item) => !isSize(item)),
+      items.filter((item) => !asChip(item)),
     );
   return { boxes: drawn, nesting, edges, chips };
 }
 
-export function foldedScene(graph: Graph, open: ReadonlySet<Group>): Scene {
+/** `keep` is drawn as a box even if it would be a chip. */
+export function foldedScene(graph: Graph, open: ReadonlySet<Group>, keep?: GraphNode): Scene {
   const boxes: Item[] = [];
   const nesting: Scene["nesting"] = new Map();
   const visit = (group: Group, key: Group | null) => {
@@ -201,7 +251,7 @@ export function foldedScene(graph: Graph, open: ReadonlySet<Group>): Scene {
     }
   };
   visit(treeOf(graph).root, null);
-  return connect(graph, boxes, nesting);
+  return connect(graph, boxes, nesting, keep);
 }
 
 /** A node with what it reads and what reads it, two steps each way. */

@@ -70,7 +70,16 @@ function readSymbol(json: Json): model.SizeSymbol {
 
 function readCompile(json: Json): model.Compile {
   return {
-    ...{ frame: "", outcome: "ok", guards_known: true, rivals: [], reasons: [], breaks: [] },
+    ...{
+      frame: "",
+      outcome: "ok",
+      guards_known: true,
+      rivals: [],
+      stack: [],
+      collectives: [],
+      reasons: [],
+      breaks: [],
+    },
     ...json,
     stages: list(json.stages, readStage),
     symbols: list(json.symbols, readSymbol),
@@ -78,6 +87,8 @@ function readCompile(json: Json): model.Compile {
     example: readScalars(json.example),
     state: readScalars(json.state),
     conflicts: table(json.conflicts),
+    options: table(json.options),
+    metrics: readScalars(json.metrics),
     failure: readFailure(json.failure),
   };
 }
@@ -111,6 +122,8 @@ export function readSizeMap(json: Json): model.SizeMap {
     ...{ probes: 0, complete: true },
     ...json,
     ranges: table(json.ranges),
+    fixed: readScalars(json.fixed),
+    tied: table(json.tied),
     regions: list(json.regions, (region) => ({
       ...{ outcome: "unknown", tried: 0 },
       ...region,

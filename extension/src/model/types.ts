@@ -163,6 +163,12 @@ export interface Compile {
   breaks: GraphBreak[];
   skipped?: string;
   reads_sizes?: boolean;
+  options: ReadonlyMap<string, string>;
+  rank?: number;
+  stack: Source[];
+  metrics: Scalars;
+  collectives: string[];
+  cudagraphs_skipped?: string;
   failure?: Failure;
 }
 
@@ -234,6 +240,8 @@ export interface Region {
   compile?: string;
   outcome: string;
   tried: number;
+  verdict?: string;
+  message?: string;
 }
 
 export interface SizeMap {
@@ -242,6 +250,10 @@ export interface SizeMap {
   probes: number;
   function?: string;
   complete: boolean;
+  fixed: Scalars;
+  tied: ReadonlyMap<string, string[]>;
+  verified?: boolean;
+  message?: string;
 }
 
 export interface Fix {

@@ -15,7 +15,12 @@ import { type Pick, resolve, type Selection, type View } from "./selection";
 
 export type Request =
   | { job: "probe"; sizes: Record<string, ScalarJson>; mode: string; function?: string }
-  | { job: "explore"; ranges: Record<string, [number, number, number]>; function?: string }
+  | {
+      job: "explore";
+      sizes: Record<string, ScalarJson>;
+      ranges: Record<string, [number, number, number]>;
+      function?: string;
+    }
   | { job: "advise" };
 
 /** Work in the kernel. A panel runs one job at a time, and keeps the last one to show how it ended. */
@@ -25,6 +30,7 @@ export interface Job {
   text: string;
   map?: SizeMap;
   outcome?: Outcome;
+  advice?: { message: string; rejected: { summary: string; reason: string }[] };
 }
 
 export function isActive(job: Job | undefined): boolean {

@@ -46,9 +46,11 @@ export function IconButton(props: { icon: keyof typeof ICONS; label: string; onC
 
 const TONES = new Map<string, Tone>([
   ...["ok", "reuse", "hit"].map((word) => [word, "good"] as const),
-  ...["recompile", "recompile_limit", "eager", "timeout", "fallback", "unfinished"].map((w) => [w, "warn"] as const),
+  ...["recompile", "recompile_limit", "eager", "timeout", "fallback", "unfinished", "divergence"].map(
+    (w) => [w, "warn"] as const,
+  ),
   ...["error", "crash", "wrong_result", "failed"].map((word) => [word, "bad"] as const),
-  ...["compile", "graph_break", "specialized", "extern"].map((word) => [word, "info"] as const),
+  ...["compile", "graph_break", "specialized", "cudagraphs_skipped", "extern"].map((word) => [word, "info"] as const),
 ]);
 
 /** The tone of a verdict, an outcome, or the kind of a finding or lowering. */

@@ -9,8 +9,8 @@ import { useStore } from "../state/store";
 import { Badge, classes, CompilerLine, Icon, IconButton, Prose, SourceLine, Toggle, toneOf } from "./bits";
 import { CodeBlock } from "./highlight";
 
-export function findingTitle(finding: Finding): string {
-  return finding.title || spaced(finding.kind);
+export function Title({ finding }: { finding: Finding }) {
+  return <Prose text={finding.title || spaced(finding.kind)} />;
 }
 
 function Parts({ expression, compile }: { expression: Expression; compile?: Compile }) {
@@ -158,7 +158,9 @@ export function Diagnosis() {
     <header class="cd-diagnosis">
       <div class={`cd-title cd-${tone}`}>
         <Icon name={tone} />
-        <h3>{findingTitle(finding)}</h3>
+        <h3>
+          <Title finding={finding} />
+        </h3>
         {count > 1 && (
           <span class="cd-pager">
             <IconButton icon="back" label="Previous finding" onClick={() => store.pickFinding((index || count) - 1)} />

@@ -6,7 +6,16 @@ import { useEffect, useLayoutEffect, useMemo, useRef, useState } from "preact/ho
 import { concreteText, shapeText } from "../graph/describe";
 import type { Change } from "../graph/diff";
 import { runGraphviz } from "../graph/engine";
-import { foldedScene, type Group, groupsAround, isGroup, type Item, neighbourScene, openGroups } from "../graph/fold";
+import {
+  foldedScene,
+  type Group,
+  groupsAround,
+  isChip,
+  isGroup,
+  type Item,
+  neighbourScene,
+  openGroups,
+} from "../graph/fold";
 import { CHAR, type Layout, LINE, PADDING, readLayout, toDot } from "../graph/layout";
 import type { Compile, Graph, GraphNode } from "../model/types";
 import { clip } from "../model/words";
@@ -150,9 +159,10 @@ export function Drawing({ compile, graph, marks, reveal, focused, children, onPi
   }, [reveal]);
 
   const centre = focused ? marks.picked : undefined;
+  const chip = marks.picked && isChip(marks.picked) ? marks.picked : undefined;
   const scene = useMemo(
-    () => (centre ? neighbourScene(graph, centre) : foldedScene(graph, open)),
-    [graph, open, centre],
+    () => (centre ? neighbourScene(graph, centre) : foldedScene(graph, open, chip)),
+    [graph, open, centre, chip],
   );
   const [layout, setLayout] = useState<Layout>();
   const [problem, setProblem] = useState<string>();

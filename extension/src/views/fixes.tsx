@@ -3,7 +3,7 @@
 import { useState } from "preact/hooks";
 import type { Fix } from "../model/types";
 import { useStore } from "../state/store";
-import { Badge, Prose, Segments } from "./bits";
+import { Badge, Fold, Prose, Segments } from "./bits";
 import { CodeBlock } from "./highlight";
 import { JobButton, JobProgress, WhyNoProbes } from "./job";
 
@@ -49,6 +49,7 @@ export function FixesView() {
   const { fixes } = store.results.value;
   const job = store.job.value;
   const searched = job?.kind === "advise" && job.state === "done";
+  const rejected = job?.advice?.rejected ?? [];
   const { kernel } = store.host;
   return (
     <div class="cd-page">
@@ -62,7 +63,11 @@ export function FixesView() {
       )}
       <JobProgress kind="advise" />
       {!store.run.findings.length && <p>There is no finding to fix.</p>}
-      {!fixes.length && searched && <p>None of the changes that were tried works.</p>}
+      {searched && (
+        <p>
+          <Prose text={job.advice?.message || (fixes.length ? "" : "None of the changes that were tried works.")} />
+        </p>
+      )}
       {!fixes.length && !kernel && store.run.findings.length > 0 && (
         <p>No fix was tried before this recording was saved.</p>
       )}
@@ -70,6 +75,20 @@ export function FixesView() {
       {fixes.map((fix, index) => (
         <FixCard key={index} fix={fix} />
       ))}
+      {rejected.length > 0 && (
+        <Fold title={`${rejected.length} tried without success`}>
+          <ul class="cd-hints">
+            {rejected.map(({ summary, reason }, index) => (
+              <li key={index}>
+                <Prose text={summary} />:{" "}
+                <span class="cd-muted">
+                  <Prose text={reason} />
+                </span>
+              </li>
+            ))}
+          </ul>
+        </Fold>
+      )}
     </div>
   );
 }

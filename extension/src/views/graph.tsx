@@ -89,7 +89,7 @@ function NodeList({ compile, rows, marks, reveal, blame, onPick }: ListProps) {
   return (
     <Rows
       label="Nodes"
-      class="cd-mono"
+      class={classes("cd-mono", marks.changes && "cd-diff")}
       count={rows.length}
       rowHeight={24}
       picked={(marks.picked && positions.get(marks.picked)) ?? -1}
@@ -188,7 +188,7 @@ function StageGraph({ compile, stage, graph, path }: Place & { graph: Graph; pat
     const { made, removed } = history(compile, change === "added" ? stage : other.stage, node);
     const [verb, index] = (change === "added") !== later ? ["made", made] : ["removed", removed];
     const step = compile.stages[index ?? -1];
-    return step && `${verb} by ${step.title}`;
+    return step && `${verb} ${step.is_pass ? "by" : "before"} ${step.title}`;
   };
   const nextMatch = () => {
     const own = rows.filter((row) => row.change !== "removed");

@@ -78,8 +78,10 @@ function History(props: { compile: Compile; stage: number; node: GraphNode; onCo
   );
   return (
     <>
-      <Fact name="Made by">{link(made)}</Fact>
-      {removed !== undefined && <Fact name="Removed by">{link(removed)}</Fact>}
+      <Fact name={compile.stages[made]?.is_pass ? "Made by" : "First in"}>{link(made)}</Fact>
+      {removed !== undefined && (
+        <Fact name={compile.stages[removed]?.is_pass ? "Removed by" : "Gone in"}>{link(removed)}</Fact>
+      )}
     </>
   );
 }

@@ -3,15 +3,17 @@
 import { batch } from "@preact/signals";
 import { useState } from "preact/hooks";
 import type { Call, SizeMap } from "../model/types";
-import { plural, spaced } from "../model/words";
+import { assignments, plural, spaced } from "../model/words";
 import { truth } from "../shapes/evaluate";
-import type { Scalar } from "../shapes/expr";
+import { type Scalar, writeScalars } from "../shapes/expr";
 import { isActive, type Request, useStore } from "../state/store";
 import { letter } from "../whatif/cells";
 import { sizeNames } from "../whatif/sizes";
-import { Badge, Choice, Lacking, toneOf, useLimit } from "./bits";
+import { Badge, Choice, Lacking, Prose, toneOf, useLimit } from "./bits";
 import { JobButton, JobProgress, WhyNoProbes } from "./job";
 import { Plot, regionClass } from "./plot";
+
+const SERVED = new Map(Object.entries({ recompile: "a new one", eager: "none" }));
 
 interface Range {
   name: string;
@@ -40,6 +42,7 @@ function RangeForm({ base }: { base: Call }) {
   const request: Request = {
     job: "explore",
     function: base.function,
+    sizes: writeScalars(store.settings.value),
     ranges: Object.fromEntries(used.map(({ name, from, to }) => [name, [Number(from), Number(to) + 1, 1]])),
   };
   const fields = (range: Range, index: number) => {
@@ -111,11 +114,18 @@ function Regions({ map, onPoint }: { map: SizeMap; onPoint(point: Iterable<[stri
                 >
                   {region.condition}
                 </button>
+                {region.message && (
+                  <p class="cd-muted cd-message">
+                    <Prose text={region.message} />
+                  </p>
+                )}
               </td>
               <td>
-                <Badge tone={toneOf(region.outcome)}>{spaced(region.outcome)}</Badge>
+                <Badge tone={toneOf(region.outcome)}>
+                  {region.outcome === "unknown" ? "not explored" : spaced(region.outcome)}
+                </Badge>
               </td>
-              <td class="cd-mono">{region.compile ?? "–"}</td>
+              <td class="cd-nowrap">{region.compile ?? SERVED.get(region.verdict ?? "") ?? "–"}</td>
               <td class="cd-number">{region.count.toLocaleString("en-US")}</td>
               <td class="cd-number">{region.tried.toLocaleString("en-US")}</td>
             </tr>
@@ -138,10 +148,15 @@ export function MapView() {
   const base = store.base.value;
   const { kernel } = store.host;
   if (!base && !map) return <Lacking>The recording holds no call, so it has no sizes to explore.</Lacking>;
+  // A point of the map is a whole call, so any other setting has to go.
   const onPoint = (point: Iterable<[string, Scalar]>) =>
     batch(() => {
-      if (map?.function && map.function !== base?.function) store.goTo(map.function, new Map());
-      store.set(point);
+      store.goTo(map?.function, map?.fixed ?? new Map());
+      store.set(
+        [...point].flatMap(([name, value]) =>
+          [name, ...(map?.tied.get(name) ?? [])].map((each) => [each, value] as const),
+        ),
+      );
     });
   return (
     <div class="cd-page">
@@ -157,10 +172,16 @@ export function MapView() {
       {!map && <WhyNoProbes />}
       {map && map.ranges.size > 0 && (
         <>
+          {map.message && job?.state !== "cancelled" && !running && (
+            <p>
+              <Prose text={map.message} />
+            </p>
+          )}
           <Plot map={map} onPoint={onPoint} />
           {map.regions.length > 0 && <Regions map={map} onPoint={onPoint} />}
           <div class="cd-bar">
             <span class="cd-muted">
+              {map.fixed.size > 0 && `At ${assignments(map.fixed)}. `}
               {plural(map.probes, "compile")}
               {map.complete || running ? ". " : "; stopped before the end. "}
               An outcome holds for the points that were run; guards prove only which compile serves the others.

@@ -1,13 +1,16 @@
 /** The findings, worst first, and a timeline of the calls and their compiles. */
 
+import { useState } from "preact/hooks";
 import { groupBy } from "../memo";
 import type { Call, Compile, Run } from "../model/types";
 import { assignments, duration, place, plural, signature, spaced } from "../model/words";
+import { showValue } from "../shapes/printing";
+import type { View } from "../state/selection";
 import { useStore } from "../state/store";
 import { closestEarlier } from "../whatif/frame";
 import { lastCall, settingsFor } from "../whatif/sizes";
-import { Badge, Fold, Icon, Prose, SourceLink, toneOf, useLimit } from "./bits";
-import { findingTitle } from "./diagnosis";
+import { Badge, Fold, Icon, Prose, SourceLine, SourceLink, Toggle, toneOf, useLimit } from "./bits";
+import { Title } from "./diagnosis";
 
 const COLOURS = 6;
 const OUTCOMES = new Map(
@@ -30,7 +33,9 @@ function Findings() {
           onClick={() => store.pickFinding(index)}
         >
           <Icon name={toneOf(finding.kind)} />
-          <span class="cd-ellipsis">{findingTitle(finding)}</span>
+          <span class="cd-ellipsis">
+            <Title finding={finding} />
+          </span>
           {finding.compiles.length > 1 && <Badge>{plural(finding.compiles.length, "compile")}</Badge>}
           <span class="cd-spacer" />
           {finding.source && <code class="cd-muted">{place(finding.source)}</code>}
@@ -83,19 +88,63 @@ function Cause({ compile }: { compile: Compile }) {
   );
 }
 
-function CompileRow({ compile, scale }: { compile: Compile; scale: Scale }) {
+function Facts({ facts }: { facts: [string, string | undefined][] }) {
+  return (
+    <dl class="cd-facts">
+      {facts
+        .filter(([, value]) => value)
+        .map(([name, value]) => [
+          <dt key={`${name} name`}>{name}</dt>,
+          <dd key={name}>
+            <code>{value}</code>
+          </dd>,
+        ])}
+    </dl>
+  );
+}
+
+function CompileDetails({ compile }: { compile: Compile }) {
   const store = useStore();
+  const link = (view: View, text: string) => (
+    <button type="button" class="cd-link" onClick={() => store.pick({ compile: compile.id, view })}>
+      {text}
+    </button>
+  );
+  const facts: [string, string | undefined][] = [
+    ["backend", compile.backend],
+    ...timeByStage([compile]).map(([name, seconds]): [string, string] => [`time in ${name}`, duration(seconds)]),
+    ["collectives", compile.collectives.join(", ")],
+    ["no CUDA graph", compile.cudagraphs_skipped],
+    ...compile.options,
+    ...[...compile.metrics].map(([name, value]): [string, string] => [name, showValue(value)]),
+  ];
+  return (
+    <div class="cd-compile-details">
+      <div class="cd-actions">
+        {link("graph", "Its graphs")}
+        {link("code", "Its code")}
+        {link("guards", plural(compile.guards.length, "guard"))}
+      </div>
+      {[...compile.stack, compile.source ?? []].flat().map((source, index) => (
+        <SourceLine key={index} source={source} compile={compile.id} />
+      ))}
+      <Facts facts={facts} />
+    </div>
+  );
+}
+
+function CompileRow({ compile, scale }: { compile: Compile; scale: Scale }) {
+  const [open, setOpen] = useState(false);
   const times = timeByStage([compile]);
   const total = totalTime(compile);
   const spoken = times.map(([name, seconds]) => `${name} ${duration(seconds)}`).join(", ");
-  const view = compile.stages.some((stage) => stage.graph) ? "graph" : "guards";
   return (
     <div class="cd-compile">
       <div class="cd-compile-line">
         <span class="cd-compile-name">
-          <button type="button" class="cd-link cd-mono" onClick={() => store.pick({ compile: compile.id, view })}>
-            {compile.id}
-          </button>
+          <Toggle open={open} onToggle={() => setOpen(!open)}>
+            <code>{compile.id}</code>
+          </Toggle>
           <span class="cd-ellipsis" title={compile.function}>
             {compile.function}
           </span>
@@ -104,6 +153,7 @@ function CompileRow({ compile, scale }: { compile: Compile; scale: Scale }) {
               {compile.failure?.stage ? `failed in ${compile.failure.stage}` : compile.outcome}
             </Badge>
           )}
+          {compile.rank !== undefined && <Badge>rank {compile.rank}</Badge>}
           {compile.skipped && <Badge tone="warn">skipped: {spaced(compile.skipped)}</Badge>}
           {compile.cache && <Badge tone={toneOf(compile.cache)}>cache {compile.cache}</Badge>}
         </span>
@@ -123,6 +173,7 @@ function CompileRow({ compile, scale }: { compile: Compile; scale: Scale }) {
         </span>
         <span class="cd-number">{total ? duration(total) : ""}</span>
       </div>
+      {open && <CompileDetails compile={compile} />}
       <Cause compile={compile} />
       {compile.breaks.map((each, index) => (
         <p key={index} class="cd-event cd-info">
@@ -247,14 +298,7 @@ export function Overview() {
       )}
       {settings.length > 0 && (
         <Fold title="Versions and options">
-          <dl class="cd-facts">
-            {settings.flatMap(([name, value]) => [
-              <dt key={`${name} name`}>{name}</dt>,
-              <dd key={name}>
-                <code>{value}</code>
-              </dd>,
-            ])}
-          </dl>
+          <Facts facts={settings} />
         </Fold>
       )}
     </div>

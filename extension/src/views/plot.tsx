@@ -20,7 +20,7 @@ interface Run {
 }
 
 export function regionClass(map: SizeMap, region: Region | undefined): string {
-  if (!region) return "cd-region cd-unexplored";
+  if (!region || region.outcome === "unknown") return "cd-region cd-unexplored";
   const tone = toneOf(region.outcome);
   const shade = map.regions.filter((each) => toneOf(each.outcome) === tone).indexOf(region) % 3;
   return `cd-region cd-${tone} cd-shade-${shade}`;

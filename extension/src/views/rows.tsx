@@ -52,13 +52,16 @@ export function Rows(props: Props) {
   const ref = useRef<HTMLDivElement>(null);
   const [top, setTop] = useState(0);
   const { height } = useSize(ref);
+  const revealed = useRef(NaN);
   useLayoutEffect(() => {
     const list = ref.current as HTMLDivElement;
     const y = reveal * rowHeight;
     if (height && reveal >= 0 && (y < list.scrollTop || y + rowHeight > list.scrollTop + height)) {
-      const near = y > list.scrollTop - 2 * rowHeight && y < list.scrollTop + height + rowHeight;
+      // A step scrolls by a row; a jump leaves some rows above its target.
+      const near = Math.abs(reveal - revealed.current) === 1;
       list.scrollTop = !near ? y - height / 3 : y < list.scrollTop ? y : y + rowHeight - height;
     }
+    if (height) revealed.current = reveal;
     setTop(list.scrollTop);
   }, [reveal, rowHeight, height, count]);
 

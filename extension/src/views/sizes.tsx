@@ -62,7 +62,7 @@ function NumberField({ name, base, slider }: { name: string; base: Call; slider?
         type="number"
         min={isExtent(name) ? 0 : undefined}
         step={isFloat ? "any" : 1}
-        value={typed ?? (value === undefined ? "" : String(value))}
+        value={typed ?? String(value ?? "")}
         aria-invalid={problem !== undefined}
         title={settings.has(name) ? `Recorded as ${showValue(recorded)}` : undefined}
         onInput={onInput}

@@ -9,7 +9,7 @@ import { type Flip, nearestFlip } from "../whatif/flips";
 import type { Match } from "../whatif/predict";
 import { type Point, pointAt, sameValues, sizeNames } from "../whatif/sizes";
 import { Badge, Choice, classes, Icon, Prose, SourceLine, toneOf, Truth } from "./bits";
-import { findingTitle } from "./diagnosis";
+import { Title } from "./diagnosis";
 import { JobButton, JobProgress } from "./job";
 
 const MAX_FAILED = 3;
@@ -115,7 +115,7 @@ export function ProbeResult({ outcome }: { outcome: Outcome }) {
   const mode = MODES.find(([name]) => name === outcome.mode)?.[1] ?? outcome.mode;
   const facts = [
     outcome.outcome !== "ok" && outcome.same_as_recorded && "the recorded fault",
-    outcome.depth && `depth: ${spaced(outcome.depth)}`,
+    outcome.depth && `reached ${spaced(outcome.depth)}`,
     outcome.seconds && duration(outcome.seconds),
   ];
   return (
@@ -125,13 +125,15 @@ export function ProbeResult({ outcome }: { outcome: Outcome }) {
         <b>
           Probe {mode}: {OUTCOMES.get(outcome.outcome) ?? spaced(outcome.outcome)}
         </b>
-        <Badge tone={outcome.verified ? "good" : "warn"}>{outcome.verified ? "verified" : "not verified"}</Badge>
+        <Badge tone={outcome.verified ? "info" : "warn"}>{outcome.verified ? "verified" : "not verified"}</Badge>
         {outcome.values.size > 0 && <code>{assignments(outcome.values)}</code>}
         <span class="cd-muted">{facts.filter(Boolean).join(" · ")}</span>
       </p>
       {finding && !outcome.same_as_recorded && (
         <>
-          <p>{findingTitle(finding)}</p>
+          <p>
+            <Title finding={finding} />
+          </p>
           {finding.source && <SourceLine source={finding.source} />}
         </>
       )}
@@ -180,7 +182,9 @@ export function Verdict() {
         {request && store.host.kernel && (
           <span class="cd-bar">
             <JobButton request={{ job: "probe", ...request }}>Probe</JobButton>
-            <Choice<string> label="Probe mode" value={mode} options={MODES} onChange={setMode} />
+            {!store.whyNoProbes.value && (
+              <Choice<string> label="Probe mode" value={mode} options={MODES} onChange={setMode} />
+            )}
           </span>
         )}
       </div>

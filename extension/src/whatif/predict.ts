@@ -58,7 +58,7 @@ function walk(run: Run, point: Point): Step[] {
     steps.push(step);
     if (step.verdict !== "reuse" || !chosen) return withRecordedFailure(run, point, steps);
     if (!chosen.breaks.length && !goesOn(run, call, index)) break;
-    const silent = run.caches.some((cache) => cache.on_miss === "eager");
+    const silent = run.caches.some((cache) => cache.on_miss === "eager" && cache.limit);
     calls = calls.filter(
       (each) =>
         each.visits[index]?.compile === chosen.id && (each.visits.length > index + 1 || !(silent || wasCutShort(each))),

@@ -73,7 +73,9 @@ export function createShell(
     const underRoot = ends.filter((_, start) => start > 0 && parts[start - 1] === rootName);
     const near = ends.slice(-MAX_DEPTH).flatMap((end) => [PathExt.join(folder, end), end]);
     for (const path of new Set([...underRoot, ...near])) {
-      const file = await app.serviceManager.contents.get(path, { type: "file", format: "text" }).catch(() => undefined);
+      const file = await app.serviceManager.contents
+        .get(path, { type: "file", format: "text", content: true })
+        .catch(() => undefined);
       const line = file ? locate(String(file.content), source, recorded) : -1;
       const widget = line >= 0 ? documents.openOrReveal(path, "Editor") : undefined;
       if (!widget) continue;

@@ -1,0 +1,130 @@
+"""The saved HTML page, in a real browser."""
+
+import re
+from dataclasses import replace
+
+import pytest
+from playwright.sync_api import expect
+
+import compdbg
+from compdbg.model import Compile, Finding, Graph, Node, Run, Source, Stage
+from compdbg.model.fix import Fix
+from compdbg.model.outcome import Outcome
+from compdbg.model.sizemap import Region, SizeMap
+from compdbg.shapes.parsing import parse
+from tests.browser import views
+from tests.browser.views import BATCH, box, choose, field, show
+
+
+@pytest.fixture
+def open_run(new_page, tmp_path):
+    def open_it(run, theme="light"):
+        compdbg.Recording(run).save(tmp_path / "page.html")
+        return new_page((tmp_path / "page.html").as_uri(), theme).get_by_role("region", name="compdbg")
+
+    return open_it
+
+
+@pytest.fixture(scope="module")
+def run(showcase):
+    return compdbg.load(showcase)._run
+
+
+def with_results(run):
+    def region(condition, count, size, outcome):
+        example = {BATCH: size, "repeats": 1}
+        return Region(
+            condition=condition, expr=parse(condition), count=count, example=example, outcome=outcome, tried=2
+        )
+
+    regions = (region(f"{BATCH} <= 5", 5, 2, "ok"), region(f"{BATCH} > 5 and {BATCH} % 2 == 1", 2, 7, "error"))
+    strip = SizeMap(ranges={BATCH: (1, 11, 1)}, regions=regions, probes=2, complete=False)
+    return replace(
+        run,
+        probes=(Outcome("error", verified=True, sizes={BATCH: 7}, mode="static", values={"window": 4}),),
+        maps=(replace(strip, ranges={**strip.ranges, "repeats": (1, 5, 1)}), strip),
+        fixes=(
+            Fix(summary="keep `x` static", code="pin(x)", cost="a compile a size", verified=True, patch="+pin(x)\n"),
+        ),
+    )
+
+
+@pytest.mark.parametrize("check", views.CHECKS, ids=lambda check: check.__name__)
+def test_each_view_works_offline(open_run, run, check):
+    panel = open_run(run)
+    check(panel)
+    assert [url for url in panel.page.requests[1:] if not url.startswith("blob:")] == []
+
+
+@pytest.mark.parametrize("theme", ["light", "dark"])
+def test_it_follows_the_readers_theme(open_run, run, theme):
+    views.check_theme(open_run(with_results(run), theme), theme)
+
+
+def test_saved_probes_maps_and_fixes_show_without_a_kernel(open_run, run):
+    panel = open_run(with_results(run))
+    expect(panel.get_by_role("button", name="Probe", exact=True)).to_have_count(0)
+    view = show(panel, "Size map")
+    expect(view).to_contain_text("stopped before the end")
+    cells = view.get_by_role("application", name="Size map")
+    expect(cells.locator(".cd-region")).to_have_text(["A", "", "B", "", "B", ""])
+    width = cells.bounding_box()["width"]
+    cells.click(position={"x": 0.65 * width, "y": 10})
+    expect(field(panel, BATCH)).to_have_value("7")
+    expect(panel.get_by_role("group", name="Probe result")).to_have_text(
+        "Probe with static sizes: failsverifiedwindow = 4"
+    )
+    cells.press("ArrowRight")
+    expect(field(panel, BATCH)).to_have_value("8")
+    expect(panel.get_by_role("group", name="Probe result")).to_have_count(0)
+    choose(panel, "Map", f"{BATCH} 1..10, repeats 1..4")
+    cells.click(position={"x": 5, "y": 5})
+    expect(field(panel, BATCH)).to_have_value("1")
+    expect(field(panel, "repeats")).to_have_value("4")
+
+    panel.get_by_role("button", name="keep x static").click()
+    expect(view).to_contain_text("Cost: a compile a size")
+    view.get_by_role("button", name="Patch").click()
+    expect(view.locator(".cd-added")).to_have_text("+pin(x)")
+
+
+def test_markup_in_any_text_stays_text(open_run):
+    text = f"</title></template>{views.HOSTILE} 名前 '\"`"
+    source = Source(text, 1, text)
+    node = Node(text, "op", text, text, source=source, module=(text,))
+    compile = Compile(text, text, stages=(Stage("trace", text, graph=Graph((node,))),), reasons=(text,))
+    finding = Finding("error", text, text, text, compile=text, node=text, source=source, traceback=text)
+    panel = open_run(Run("log", compiles=(compile,), findings=(finding,), notes=(text,), files={text: text}))
+    expect(panel.get_by_role("heading", level=3)).to_have_text(text)
+    panel.get_by_role("button", name="Traceback").click()
+    expect(panel.locator(".cd-block")).to_have_text(text)
+    expect(box(show(panel, "Graph"), "名前")).to_have_attribute("aria-label", re.compile("fails$"))
+    expect(show(panel, "Code").get_by_role("listbox", name="Source")).to_contain_text(text)
+    assert panel.page.title() == f"compdbg: {text}"
+    expect(panel.page.locator("img")).to_have_count(0)
+
+
+@pytest.mark.parametrize("compiles", [(), (Compile("0/0", "", guards_known=False),)])
+def test_every_view_says_what_a_bare_log_lacks(open_run, compiles):
+    note = "A pasted log holds only the error."
+    panel = open_run(Run("log", compiles=compiles, findings=(Finding("error", "It broke."),), notes=(note,)))
+    expect(panel.get_by_role("status")).to_have_text(re.compile("^Unknown"))
+    for name in ("Overview", "Graph", "Code", "Guards", "Shapes", "Size map"):
+        expect(show(panel, name)).to_contain_text(note)
+
+
+def test_a_flat_graph_of_20000_nodes_is_folded_and_its_list_is_virtual(open_run):
+    nodes = tuple(Node(f"n{i}", "op", "add", inputs=(f"n{i - 1}", f"n{i // 2}")) for i in range(20_000))
+    panel = open_run(
+        Run("trace", compiles=(Compile("0/0", "f", stages=(Stage("trace", "Graph", graph=Graph(nodes)),)),))
+    )
+    view = show(panel, "Graph")
+    view.get_by_role("searchbox").fill("n17777")
+    view.get_by_role("searchbox").press("Enter")
+    expect(box(panel, "^n17777 ")).to_be_in_viewport()
+    assert view.locator(".cd-box").count() <= 300
+    view.get_by_role("searchbox").fill("")
+    view.get_by_role("button", name="List").click()
+    rows = view.get_by_role("listbox", name="Nodes").get_by_role("option")
+    expect(rows.filter(has_text="n17777")).to_be_in_viewport()
+    assert rows.count() < 100
