@@ -3,9 +3,9 @@
 from typing import Any
 
 from compdbg.errors import CompdbgError
-from compdbg.recording import Recording, inspect, load, postmortem, record
+from compdbg.recording import Recording, diff, inspect, load, postmortem, record
 
-__all__ = ["CompdbgError", "Recording", "inspect", "load", "postmortem", "record"]
+__all__ = ["CompdbgError", "Recording", "diff", "inspect", "load", "postmortem", "record"]
 
 
 def load_ipython_extension(shell: Any) -> None:

@@ -1,14 +1,17 @@
 """Saves a run in the format that a suffix names."""
 
 import os
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from compdbg.bundle.archive import Bundle, pack
 from compdbg.bundle.atomic import write_atomically
+from compdbg.bundle.privacy import shareable
 from compdbg.errors import CompdbgError
 from compdbg.model import Run
+from compdbg.model.reproduction import Reproduction
 
-SUFFIXES = (".compdbg", ".html", ".dot", ".svg")
+SUFFIXES = (".compdbg", ".html", ".ipynb", ".py", ".md", ".dot", ".svg")
 
 
 def check_destination(path: str | os.PathLike[str]) -> Path:
@@ -18,18 +21,51 @@ def check_destination(path: str | os.PathLike[str]) -> Path:
         raise CompdbgError(f"cannot save as {target.name!r}: the name must end in one of {', '.join(SUFFIXES)}")
     if not target.parent.is_dir():
         raise CompdbgError(f"cannot write {path}: there is no folder {target.parent}")
+    if target.is_dir():
+        raise CompdbgError(f"cannot write {path}: it is a folder")
     return target
 
 
-def save(run: Run, path: str | os.PathLike[str]) -> None:
+def save(
+    run: Run,
+    path: str | os.PathLike[str],
+    attachments: Mapping[str, bytes] | None = None,
+    source: bool = True,
+    trusted: bool = False,
+    progress: Callable[[str], None] | None = None,
+) -> Reproduction | None:
+    """For a format that holds a reproducer, says whether that reproduced. It is run only if `trusted`."""
     target = check_destination(path)
-    content = _render(run, target.suffix.lower())
-    write_atomically(target, content if isinstance(content, bytes) else content.encode("utf-8", "replace"))
-
-
-def _render(run: Run, suffix: str) -> bytes | str:
+    run, suffix = shareable(run, source), target.suffix.lower()
+    reproduction = None
     if suffix == ".compdbg":
-        return pack(Bundle(run))
+        content = pack(Bundle(run, (attachments or {}) if source else {}))
+    elif suffix in (".py", ".ipynb", ".md"):
+        text, reproduction = _with_reproducer(run, suffix, trusted, progress)
+        content = text.encode("utf-8", "replace")
+    else:
+        content = _picture(run, suffix).encode("utf-8", "replace")
+    write_atomically(target, content)
+    return reproduction
+
+
+def _with_reproducer(
+    run: Run, suffix: str, trusted: bool, progress: Callable[[str], None] | None
+) -> tuple[str, Reproduction]:
+    from compdbg.bundle import reports
+    from compdbg.compilers.pytorch.reproducing.reproduce import reproduce
+
+    try:
+        reproduction = reproduce(run, trusted, progress or (lambda text: None))
+    except CompdbgError as error:
+        if suffix != ".md":
+            raise
+        reproduction = Reproduction(None, f"compdbg {error}.")
+    render = {".md": reports.bug_report, ".ipynb": reports.notebook}.get(suffix)
+    return render(run, reproduction) if render else reproduction.script, reproduction
+
+
+def _picture(run: Run, suffix: str) -> str:
     if suffix == ".html":
         from compdbg.ui.page import page
 

@@ -1,0 +1,249 @@
+"""Follows what `TORCH_LOGS` and torch's warnings print, and fills in a draft for each compile that they mention."""
+
+import re
+from typing import NamedTuple
+
+from compdbg.compilers.pytorch import stacks
+from compdbg.compilers.pytorch.logs import fields, frames, guard_tree
+from compdbg.compilers.pytorch.logs.draft import Created, Decision, Draft, Printed, Process
+from compdbg.compilers.pytorch.logs.prefixes import GLOG
+from compdbg.compilers.pytorch.logs.reasons import line_in, take_break
+from compdbg.compilers.pytorch.logs.trace import is_backward_graph
+from compdbg.compilers.pytorch.logs.tracebacks import Raised, chains_in
+from compdbg.model import Source
+
+_ID = r"(?:\[(?P<id>!?\d{1,9}(?:/\d{1,9}){0,2})(?:_(?P<attempt>\d{1,4}))?\] ?)?"
+_NEW = re.compile(rf"{GLOG.pattern} ?{_ID}(?:\[__(?P<artifact>\w+)\] ?)?")
+_OLD = re.compile(rf"{_ID}(?P<place>torch\.[\w.]{{1,200}}?)(?:\.__(?P<artifact>\w+))?: \[[A-Z]{{4,8}}\] ?")
+"""Before 2.3. The time in front of it has been taken off with the other prefixes."""
+
+_PLACE = r"(?P<file>[^\n\"]{1,1000}?):(?P<line>\d{1,9})"
+_FUNCTION = r"(?P<function><resume in \w+>|\S{1,200})"
+_STARTS = re.compile(rf"torchdynamo start (?:tracing|compiling) {_FUNCTION} {_PLACE}")
+_RECOMPILES = re.compile(rf"Recompiling function {_FUNCTION} in {_PLACE}")
+_LIMIT = re.compile(rf"hit config\.\w+ \((?P<limit>\d{{1,9}})\)\s+function: '(?P<function>[^']+)' \({_PLACE}\)")
+_REFUSED = re.compile(rf"WON'T CONVERT {_FUNCTION} (?P<file>[^\n]{{1,1000}}?) line (?P<line>\d{{1,9}})")
+_SYMBOL = re.compile(
+    r"create_symbol (\w{1,20}) = (\S{1,400}) for (.{1,1000}?) (\[[^\[\]]{1,400}, [^\[\]]{1,400}\])(?= |$)"
+)
+_UNBACKED = re.compile(r"create_unbacked_sym\w+ (\w{1,20}) (\[[^\]]{1,400}\])(.*)")
+_DECISION = re.compile(r"^eval (?:\(forcing_spec\) )?(.{1,5000}?) \[guard added\](.*)", re.MULTILINE)
+_REPLACEMENT = re.compile(r"set_replacement (\w{1,20}) = (.{1,5000}?) \([a-z_]+\)")
+_ASKED = re.compile(r"\((\S{1,500}):(\d{1,9}) in (\S{1,200})\)")
+_GRAPHS = (
+    ("Forward graph", "aot", "Forward graph"),
+    ("Backward graph", "aot", "Backward graph"),
+    ("Joint graph", "aot", "Joint graph"),
+    ("AFTER POST GRAD", "lowering", "Post-grad graph"),
+    ("__compiled_fn", "trace", "Dynamo graph"),
+)
+
+
+class Header(NamedTuple):
+    """What the lines of one message share."""
+
+    place: str
+    id: str | None
+    attempt: int
+    artifact: str | None
+
+
+def split_header(line: str) -> tuple[Header, str] | None:
+    match = _NEW.match(line) or _OLD.match(line)
+    if match is None:
+        return None
+    return Header(match["place"], match["id"], int(match["attempt"] or 0), match["artifact"]), line[match.end() :]
+
+
+class ConsoleReader:
+    """Reads the messages of one process."""
+
+    def __init__(self) -> None:
+        self.process = Process(whole=False)
+        self.logged_errors: list[tuple[Draft, list[Raised]]] = []
+        """Tracebacks that torch logged on its way to raising them, which ties them to a compile."""
+        self._header: Header | None = None
+        self._lines: list[str] = []
+        self._pending: tuple[Source, list[str]] | None = None
+        self._frames: dict[Source, list[Draft]] = {}
+
+    def feed(self, header: Header, line: str) -> None:
+        if header != self._header or line.startswith(("Graph break", "TRACED GRAPH", "('Recompiling", "Recompiling f")):
+            self.flush()
+        self._header = header
+        self._lines.append(line)
+
+    def flush(self) -> None:
+        header, text = self._header, "\n".join(self._lines)
+        self._header, self._lines = None, []
+        if header is None:
+            return
+        if header.id is None:
+            self._take_unnamed(text)
+            return
+        draft = self.process.draft(
+            header.id, starting=header.attempt == 0 and _opens(text) and self._is_over(header.id)
+        )
+        draft.restart(header.attempt)
+        if (
+            self._pending is not None
+            and not draft.reasons
+            and draft is self.process.drafts[-1]
+            and not header.id.endswith("/0")
+        ):
+            (draft.source, draft.reasons), self._pending = self._pending, None
+        self._take(draft, header.artifact, text)
+
+    def finish(self) -> None:
+        """Says how each compile ended. Its guards come last; where none are logged, only an error would show."""
+        self.flush()
+        self._take_pending()
+        drafts = self.process.drafts
+        guarded = any(draft.guards is not None for draft in drafts)
+        for draft in drafts:
+            if draft.outcome == "unfinished" and (draft.guards is not None or not guarded or draft is not drafts[-1]):
+                draft.outcome = "ok"
+                if guarded and draft.guards is None and not (draft.attempt.printed or draft.skipped or draft.reasons):
+                    draft.skipped = "graph_break" if draft.breaks else "empty"
+        self._add_first_compiles()
+
+    def _is_over(self, torch_id: str) -> bool:
+        draft = self.process.draft(torch_id)
+        draft.started = draft.guards is not None or draft is not self.process.drafts[-1]
+        return draft.started
+
+    def _take_unnamed(self, text: str) -> None:
+        """Before 2.3, some messages have no compile id, and name their frame instead."""
+        if match := _RECOMPILES.search(text):
+            self._take_pending()
+            self._pending = (_source(match), _reasons(text))
+        elif match := _LIMIT.search(text) or _REFUSED.search(text):
+            source = _source(match)
+            pending, self._pending = self._pending, None
+            known = [draft for draft in self.process.drafts[-1:] if draft.source == source and match.re is _REFUSED]
+            draft = known[0] if known else self._invented(source)
+            draft.reasons = pending[1] if pending else draft.reasons
+            self._take(draft, None, text)
+        elif "skipping cudagraphs" in text and self.process.drafts:
+            self._take(self.process.drafts[-1], None, text)
+
+    def _take_pending(self) -> None:
+        if self._pending is not None:
+            (source, reasons), self._pending = self._pending, None
+            self._invented(source).reasons = reasons
+
+    def _invented(self, source: Source) -> Draft:
+        """A compile whose id the log does not give."""
+        earlier = self._frames.setdefault(source, [])
+        draft = self.process.draft(f"{source.function}:{source.line}/{len(earlier) + 1}")
+        draft.source = source
+        earlier.append(draft)
+        return draft
+
+    def _add_first_compiles(self) -> None:
+        """`TORCH_LOGS=recompiles` is silent about a frame's first compile, but its reasons show that there was one."""
+        known = {(draft.frame, draft.torch_id) for draft in self.process.drafts}
+        drafts = []
+        for draft in self.process.drafts:
+            frame = draft.torch_id.rpartition("/")[0]
+            rivals = [reason.partition(": ")[0] for reason in reversed(draft.reasons)]
+            for id in [f"{frame}/0", *rivals] if draft.reasons else ():
+                if re.fullmatch(rf"{re.escape(frame)}/\d{{1,9}}", id) and (draft.frame, id) not in known:
+                    known.add((draft.frame, id))
+                    drafts.append(Draft(id, draft.frame, draft.source, outcome="ok"))
+            drafts.append(draft)
+        self.process.drafts = drafts
+
+    def _take(self, draft: Draft, artifact: str | None, text: str) -> None:
+        opening = text[:3000]
+        if (
+            match := _STARTS.search(opening)
+            or _RECOMPILES.search(opening)
+            or _LIMIT.search(opening)
+            or _REFUSED.search(opening)
+        ):
+            draft.source = _source(match)
+            draft.add_files((draft.source,))
+        if artifact in ("recompiles", "recompiles_verbose"):
+            draft.reasons = _reasons(text)
+        elif artifact in ("guards", "verbose_guards"):
+            _take_guards(draft, text)
+        elif artifact == "graph_breaks":
+            take_break(draft, text[: fields.MAX_TEXT])
+        elif artifact == "output_code":
+            _take_code(draft, text)
+        elif opening.lstrip().startswith("TRACED GRAPH"):
+            _take_graph(draft, text)
+        elif match and match.re is _LIMIT:
+            draft.outcome, draft.skipped, draft.limit = "ok", "recompile_limit", int(match["limit"])
+            draft.reasons = draft.reasons or re.findall(r"(?:last reason|reasons): +(.*)", text)
+        elif "Traceback (most recent call last)" in text:
+            self._take_traceback(draft, text, refused=match is not None)
+        elif skipped := re.search(r"skipping cudagraphs.{0,1500}", opening, re.DOTALL):
+            draft.cudagraphs_skipped = skipped[0].strip()
+        else:
+            self._take_shapes(draft, text)
+
+    def _take_traceback(self, draft: Draft, text: str, refused: bool) -> None:
+        for chain in chains_in(text.split("\n"))[:1]:
+            if refused:
+                draft.outcome, draft.error, draft.suppressed = "error", chain, True
+            elif "failed to eagerly compile backwards" in text[:200]:
+                draft.dormant = chain
+            self.logged_errors.append((draft, chain))
+
+    def _take_shapes(self, draft: Draft, text: str) -> None:
+        attempt = draft.attempt
+        if backend := re.search(r"calling compiler function (\w{1,100})", text):
+            draft.backend = backend[1]
+        for symbol, value, source, bounds in _SYMBOL.findall(text):
+            attempt.symbols.setdefault(symbol, Created(source, fields.number(value), bounds))
+        for symbol, bounds, comment in _UNBACKED.findall(text):
+            attempt.symbols.setdefault(symbol, Created(None, None, bounds, line_in(comment.strip())))
+        attempt.replacements.update(_REPLACEMENT.findall(text))
+        for expr, comment in _DECISION.findall(text):
+            line, place = line_in(comment.strip()), _ASKED.search(comment[:3000])
+            asked = frames.frame(f"torch/{place[1]}", int(place[2]), place[3]) if place else None
+            stage = "trace" if line else stacks.stage_of(frames.places([asked])) if asked else None
+            attempt.decisions.append(Decision(expr, stage, False, line, asked))
+
+
+def _opens(text: str) -> bool:
+    return bool(_RECOMPILES.match(text) or "torchdynamo start" in text[:100] or text.startswith("create_env"))
+
+
+def _source(match: re.Match[str]) -> Source:
+    return frames.frame(match["file"], int(match["line"]), match["function"])
+
+
+def _reasons(text: str) -> list[str]:
+    if old := re.search(r"triggered by the following guard failure: (.*?)['\"]?\)?$", text[:20_000], re.MULTILINE):
+        return [old[1].replace("\\'", "'")]
+    return re.findall(r"^ +- (.*)", text, re.MULTILINE)
+
+
+def _take_guards(draft: Draft, text: str) -> None:
+    if guard_tree.TREE in text or (draft.guards is None and "GUARDS:" in text[:10] and "\n" in text.strip()):
+        guard_tree.take_guards(draft, text)
+        # A tree that is followed by its blank line was not cut short. A flat list has no such end.
+        draft.guards_intact = text.endswith("\n") or guard_tree.TREE not in text
+    elif draft.guards is not None and text.startswith("Guard eval latency"):
+        draft.guards_intact = True
+    elif draft.guards is None and "  # " in text and "Python shape guard" not in text and "+- " not in text:
+        guard_tree.take_flat_guards(draft, text.split("\n"))
+
+
+def _take_graph(draft: Draft, text: str) -> None:
+    for marker, stage, title in _GRAPHS:
+        if f"===== {marker}" in text[:300]:
+            backward = title == "Backward graph" or (stage == "lowering" and is_backward_graph(text))
+            draft.attempt.printed.append(Printed(stage, title, text, backward, is_pass=title == "Joint graph"))
+
+
+def _take_code(draft: Draft, text: str) -> None:
+    if text.startswith("Output code:"):
+        code = text.partition("\n")[2].partition("\nOutput code written to")[0]
+        draft.backend = "inductor"
+        draft.attempt.printed.append(
+            Printed("codegen", "Generated code", code, "_backward'" in code[:100], language="python")
+        )

@@ -1,0 +1,228 @@
+"""Reads the facts of a failure from the text of its error."""
+
+import ast
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from compdbg.compilers.pytorch import messages, stacks
+from compdbg.compilers.pytorch.logs import frames
+from compdbg.compilers.pytorch.logs.tracebacks import EXCEPTION, Raised, frames_in
+from compdbg.compilers.pytorch.logs.wrapping import expression_at, loose
+from compdbg.model import Failure, Source
+from compdbg.shapes import Expr, variables
+from compdbg.shapes.parsing import parse
+
+MAX_TRACEBACK = 60_000
+
+# Each phrase is followed by an expression, up to the pattern beside it or else to the end of a line.
+_OFFENDERS = (
+    ("cannot determine truth value of Relational:", None),
+    ("should be of numeric type, got", r"\.(?!\s*\d)"),
+    ("from data-dependent expression", r"\(\s*" + loose("unhinted")),
+    ("Could not guard on data-dependent expression", r"\(\s*" + loose("unhinted")),
+)
+_GUARD_RAISED = rf"{loose('Guard check failed')}|{loose('Guard failed on the same frame')}"
+_STAGES = (
+    ("guard", rf"{_GUARD_RAISED}|ConstraintViolationError|Constraints violated"),
+    ("codegen", r"CppCompileError|C\+\+ compile error|CompilationError"),
+    ("lowering", loose("LoweringException")),
+)
+_COMPILERS_OWN = re.compile(
+    r"^torch\.(?:_dynamo|_inductor|_functorch|_subclasses|_export|fx)\.|BackendCompilerFailed|InductorError"
+    r"|TorchRuntimeError|TorchDynamoError|GuardOnDataDependent|^Unsupported\b|truth\s*value\s*of\s*Relational"
+)
+_COMPILERS_FILES = ("torch/_dynamo/", "torch/_inductor/", "torch/_functorch/", "torch/_export/", "torch/export/")
+_USER_STACKS = re.compile(
+    rf"{loose('from user code:')}|Found from ?:|Original traceback:|User [Ss]tack[^\n:]{{0,40}}:|user code at:"
+)
+_WRAPPER = re.compile(r"(?:backend=\S{1,200}|\w+) raised:?\s*")
+_TARGET = re.compile(r"target:\s*([\w.\n]{1,200}?)\s*args\[|target:\s*([\w.]+)")
+_EXECUTING = re.compile(r"While executing %(\w+).*?target=(?:torch\.ops\.)?([\w.]+)\]")
+_RUNNING = re.compile(r"Error in op: torch\.ops\.([\w.]+)")
+_DERIVATIVE = re.compile(r"Error detected in (\w+?)Backward\d*\. Traceback of forward call[^\n]*((?:\n +.*)+)")
+
+
+def is_compilers(chain: Sequence[Raised]) -> bool:
+    """Whether an error has anything to do with compiling."""
+    return any(
+        _COMPILERS_OWN.search(f"{each.name}: {each.text[:500]}")
+        or _stage_in_words(each)
+        or any(line.file.startswith(_COMPILERS_FILES) or stacks.is_generated(line.file) for line in each.frames)
+        for each in chain
+    )
+
+
+def is_wrapped(chain: Sequence[Raised]) -> bool:
+    """Whether torch says that the error came from compiling, even if not from where."""
+    return any(_COMPILERS_OWN.search(f"{each.name}: {each.text[:500]}") for each in chain)
+
+
+def kind_of(chain: Sequence[Raised]) -> str:
+    """The class of the error that the user saw."""
+    return chain[-1].name.rpartition(".")[2]
+
+
+def failure_of(chain: Sequence[Raised], exact: bool) -> Failure:
+    """Its expressions are in torch's symbols. `exact` says that nothing but the error is in the text."""
+    chain = _passed_on(chain)
+    name, text = _innermost(chain[0])
+    stack = stack_of(chain)
+    stage, inner = _stage(chain, stack)
+    text, offender = _with_offender(text)
+    compiled = messages.compiler_error(text) is not None
+    essence = messages.essence(text if exact or compiled else re.split(r"\n\s*\n", text, maxsplit=1)[0])
+    message = f"{name}: {essence}" if essence else name
+    cause = "guard_raised" if _guard_raised(text) else messages.cause_of(message)
+    cause = "constraint" if name == "ConstraintViolationError" else cause
+    asked = frames.compilers_frame(inner) if cause not in ("bad_code", "guard_raised", "constraint") else None
+    whole = "\n".join(each.text for each in chain)
+    target, executing = _TARGET.search(whole) or _RUNNING.search(whole), _EXECUTING.search(whole)
+    return Failure(
+        message=message,
+        exception=name,
+        stage=stage,
+        backward=stacks.is_backward(frames.places(stack)),
+        op=target[target.lastindex or 0].replace("\n", "") if target else executing[2] if executing else None,
+        node=executing[1] if executing else None,
+        source=_blamed_line(chain) or (frames.users_frame(inner) if stage is None and not target else None),
+        compiler_source=asked,
+        expressions={} if offender is None else _named(offender, asked, cause),
+        cause=cause,
+        traceback=printed(chain)[-MAX_TRACEBACK:],
+    )
+
+
+def with_derivative(failure: Failure, before: str) -> Failure:
+    """Only a warning printed before the error says which derivative failed."""
+    warned = _DERIVATIVE.findall(before) if failure.backward and failure.source is None else []
+    if not warned:
+        return failure
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=\d)(?=[A-Z][a-z])", "_", warned[-1][0]).lower()
+    return replace(failure, source=frames.users_frame(frames_in(warned[-1][1])), op=failure.op or f"aten.{words}")
+
+
+def printed(chain: Sequence[Raised]) -> str:
+    return "\n\n".join("\n".join([*each.printed, f"{each.name}: {_up_to_prose(each.text)}"]) for each in chain)
+
+
+def stack_of(chain: Sequence[Raised]) -> list[Source]:
+    """From the user's program to the line that raised first."""
+    stack = [line for each in reversed(chain) for line in each.frames]
+    # A report may quote the frames that matter below the message.
+    return stack or frames_in(_USER_STACKS.split(chain[0].text)[0])
+
+
+def _up_to_prose(text: str) -> str:
+    """A paragraph that follows an error in a report starts at the margin, and is not torch's advice."""
+    paragraphs = re.split(r"\n\s*\n", text)
+    ours = re.compile(r"\s|from user code|Found from|User [Ss]tack|Original traceback|Command:|Output:|Set TORCH|For ")
+    return "\n\n".join([paragraphs[0], *(each for each in paragraphs[1:] if ours.match(each))])
+
+
+def _passed_on(chain: Sequence[Raised]) -> Sequence[Raised]:
+    """The errors that only pass a cause on. One that was merely being handled at the time is not that."""
+    first = len(chain) - 1
+    while first > 0:
+        error, before = chain[first], chain[first - 1]
+        quoted = before.text.partition("\n")[0] or before.name.rpartition(".")[2]
+        if before.name.startswith(("subprocess.", "concurrent.")) or not (
+            error.link == "cause" or quoted in error.text
+        ):
+            break
+        first -= 1
+    return chain[first:]
+
+
+def _innermost(error: Raised) -> tuple[str, str]:
+    """The class and the message of the error that wrappers quote."""
+    name, text = error.name, error.text
+    for _ in range(8):
+        wrapper = _WRAPPER.match(text)
+        inner = EXCEPTION.match(text, wrapper.end() if wrapper else 0) or (
+            wrapper and re.compile(r"([A-Z]\w*):\s?").match(text, wrapper.end())
+        )
+        if not inner:
+            break
+        name, text = inner[1], text[inner.end() :].lstrip()
+    if quoted := re.search(r"\): got (\w+)\((['\"])(.*)\2\)$", text[:20_000], re.MULTILINE):
+        name, text = quoted[1], quoted[3].replace("\\n", "\n")
+    return name.rpartition(".")[2], text
+
+
+def _stage(chain: Sequence[Raised], stack: Sequence[Source]) -> tuple[str | None, Sequence[Source]]:
+    """The stage, and the frames that belong to the compiler or to its code."""
+    places = frames.places(stack)
+    start = stacks.compile_start(places)
+    first = next((index for index, each in enumerate(stack) if each.file.startswith(_COMPILERS_FILES)), 0)
+    inner = stack[max(start, first) :]
+    compiling = any(
+        each.file.endswith(("/convert_frame.py", "/output_graph.py", "/symbolic_convert.py"))
+        or ("compile" in (each.function or "") and each.file == "torch/_inductor/compile_fx.py")
+        for each in inner
+    )
+    if not compiling and any(
+        stacks.is_generated(each.file) or "runtime_wrapper" in (each.function or "") for each in inner
+    ):
+        return "runtime", inner
+    worded = next(filter(None, map(_stage_in_words, chain)), None)
+    stage = worded if worded == "guard" else stacks.stage_of(places) or worded
+    if stage is None and any(each.file == "torch/_inductor/lowering.py" for each in inner):
+        stage = "lowering"
+    if stage is None and kind_of(chain) not in ("BackendCompilerFailed", "InductorError"):
+        traced = any("from user code" in each.text for each in chain) or kind_of(chain) == "Unsupported"
+        stage = "trace" if traced else None
+    return stage, inner
+
+
+def _stage_in_words(error: Raised) -> str | None:
+    opening = f"{error.name}: {error.text[:300]}"
+    return next((stage for stage, pattern in _STAGES if re.search(pattern, opening)), None)
+
+
+def _guard_raised(text: str) -> bool:
+    """torch gives the code of a guard that is false, and the message of one that raised, which is not Python."""
+    match = re.search(rf"(?:{_GUARD_RAISED}).*?\d+/\d+: (.*)", text[:2000], re.DOTALL)
+    reason = parse(match[1].partition("\n")[0].partition("  # ")[0]) if match else 0
+    return isinstance(reason, tuple) and reason[0] == "unknown" and "mismatch" not in reason[1]
+
+
+def _with_offender(text: str) -> tuple[str, Expr | None]:
+    """The expression that the message quotes, and the message with that part on one line again."""
+    for phrase, ending in _OFFENDERS:
+        match = re.search(loose(phrase), text[:2000])
+        if match is None:
+            continue
+        found = expression_at(text, match.end(), ending)
+        if found is None or not variables(found[0]):
+            return f"{text[: match.start()]}{phrase}{text[match.end() :]}", None
+        rest = text[found[2] :]
+        return f"{text[: match.start()]}{phrase} {found[1]}{' ' * rest.startswith('(')}{rest}", found[0]
+    return text, None
+
+
+def _named(expr: Expr, asked: Source | None, cause: str | None) -> dict[str, Expr]:
+    """Under the name that the compiler's line has for it, where the line leaves no doubt."""
+    line = (asked.text or "") if asked and cause != "data_dependent" else ""
+    try:
+        tree = ast.parse(f"{line.removeprefix('el')} pass" if line.endswith(":") else line)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        tree = ast.Module([], [])
+    if cause == "not_concrete":
+        calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call) and len(node.args) == 1]
+        arguments = [ast.unparse(call.args[0]) for call in calls if ast.unparse(call.func).endswith("Integer")]
+        return {arguments[0] if len(arguments) == 1 else "size": expr}
+    tests = [parse(ast.unparse(node)) for node in ast.walk(tree) if isinstance(node, ast.Compare)]
+    match tests, expr:
+        case [(sign, str(name), int(bound))], (same_sign, left, same_bound) if (sign, bound) == (same_sign, same_bound):
+            return {name: left}
+    return {"condition": expr}
+
+
+def _blamed_line(chain: Sequence[Raised]) -> Source | None:
+    """torch's messages quote the stack that was being traced. The traceback itself only shows who called."""
+    for error in reversed(chain):
+        for section in reversed(_USER_STACKS.split(error.text)[1:]):
+            if found := frames.users_frame(frames_in(re.split(r"\n\s*\n(?=\S)", section.lstrip("\n"))[0])):
+                return found
+    return None

@@ -1,0 +1,60 @@
+"""The frames of a logged stack, as the model's sources."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from compdbg.compilers.pytorch import stacks
+from compdbg.compilers.pytorch.sources import plain_name
+from compdbg.compilers.pytorch.stacks import Place
+from compdbg.model import Source
+
+MAX_LINE_TEXT = 1000
+_LOWERINGS = ("torch/_inductor/lowering.py", "torch/_inductor/kernel/")
+
+
+def frame(file: str, line: int, function: str | None = None, text: str | None = None) -> Source:
+    """A path within torch starts at `torch/`, as in a live recording."""
+    path = stacks.in_torch(file)
+    return Source(f"torch/{path}" if path else file, line, (text or "").strip()[:MAX_LINE_TEXT] or None, function)
+
+
+def shown(source: Source | None) -> Source | None:
+    """With the name that the user gave the function."""
+    if source is None or source.function is None:
+        return source
+    return replace(
+        source,
+        function=plain_name(source.function)
+        .removeprefix("<resume in ")
+        .removesuffix(">" * source.function.startswith("<resume")),
+    )
+
+
+def places(frames: Iterable[Source]) -> list[Place]:
+    return [_place(each) for each in frames]
+
+
+def users_frame(frames: Sequence[Source]) -> Source | None:
+    """The user's innermost line."""
+    return shown(next((each for each in reversed(frames) if is_users(each)), None))
+
+
+def compilers_frame(frames: Sequence[Source]) -> Source | None:
+    """The innermost line that made a decision of its own."""
+    asked = (each for each in reversed(frames) if stacks.is_compilers(_place(each)))
+    return next((each for each in asked if not each.file.startswith("torch/_logging/")), None)
+
+
+def lowerings(frames: Sequence[Source]) -> tuple[str, ...]:
+    """The functions of Inductor's lowerings on a stack. Most are named after their ops."""
+    return tuple(each.function or "" for each in frames if each.file.startswith(_LOWERINGS))
+
+
+def is_users(source: Source) -> bool:
+    # Reports often cut the start off each path.
+    return stacks.is_users(_place(source).file) and source.file != "<string>"
+
+
+def _place(source: Source) -> Place:
+    file = f"-packages/{source.file}" if source.file.startswith(("torch/", "sympy/")) else source.file
+    return Place(file, source.line, source.function or "")

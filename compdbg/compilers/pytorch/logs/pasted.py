@@ -1,0 +1,160 @@
+"""Reads text that someone copied: a traceback, a test run, `TORCH_LOGS` output, or a bug report with those in it."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+from compdbg.compilers.pytorch.logs import errors, frames
+from compdbg.compilers.pytorch.logs.assembly import Assembly
+from compdbg.compilers.pytorch.logs.console import ConsoleReader, split_header
+from compdbg.compilers.pytorch.logs.draft import Created, Draft, Process
+from compdbg.compilers.pytorch.logs.prefixes import GLOG, clean
+from compdbg.compilers.pytorch.logs.tracebacks import MAX_LINE, Raised, chains_in
+from compdbg.compilers.pytorch.logs.wrapping import SYMBOL, unwrapped
+from compdbg.model import Failure, Run
+from compdbg.shapes import variables
+
+MAX_ERRORS = 200
+_ANCHOR = re.compile(
+    rf"{GLOG.pattern}|(?:\[\d{{4}}-[\d :,-]{{18}}\] )?(?:\[[\d/_]+\] )?torch\.[\w.]{{1,200}}: \[[A-Z]+\]"
+    r'|Traceback \(most recent call last\)|  File "[^"]*", line \d'
+)
+_VERSIONS = {
+    "torch": re.compile(
+        r"^\W{0,8}(?:pip3?\] )?(?:PyTorch version|(?:py)?torch)(?:: ?| |==)v?(\d\.\d[\w.+]{0,60})\s*$", re.IGNORECASE
+    ),
+    "python": re.compile(r"^\W{0,8}Python(?: version)?:? (3\.\d[\d.]{0,10})", re.IGNORECASE),
+}
+_NOTE = (
+    "A log has no tensors and no code to run. It shows only the calls that compiled, and only what was printed of them."
+)
+
+
+def read_pasted(lines: Sequence[str], notes: Sequence[str] = ()) -> Run | None:
+    """None if the text holds nothing from torch.compile."""
+    assembly = Assembly("log")
+    failures: list[Failure] = []
+    versions: dict[str, str] = {}
+    for rank, own in _by_rank(lines).items():
+        console, rest = ConsoleReader(), []
+        for line in unwrapped(_single_spaced(own)):
+            if logged := split_header(line):
+                console.feed(*logged)
+            else:
+                rest.append(line)
+                versions.update((name, m[1]) for name, pattern in _VERSIONS.items() if (m := pattern.match(line)))
+        console.flush()
+        process = console.process
+        process.rank = rank
+        failures += _take_errors(console, rest)
+        console.finish()
+        assembly.add(process)
+    if not assembly and not failures:
+        return None
+    run = assembly.run([*notes, _NOTE], failures)
+    return replace(run, versions=run.versions | versions)
+
+
+def _by_rank(lines: Sequence[str]) -> dict[int | None, list[str]]:
+    """The lines without their prefixes. One that names no rank goes with the line before it."""
+    cleaned = [clean(line[:MAX_LINE].replace("\xa0", " ")) for line in lines]
+    texts = _without_common_prefix([text for text, _ in cleaned])
+    named = list(dict.fromkeys(rank for _, rank in cleaned if rank is not None))
+    if len(named) < 2:
+        return {None: texts}
+    ranks: dict[int | None, list[str]] = {}
+    current = named[0]
+    for text, (_, rank) in zip(texts, cleaned, strict=True):
+        current = current if rank is None else rank
+        ranks.setdefault(current, []).append(text)
+    return ranks
+
+
+def _without_common_prefix(lines: list[str]) -> list[str]:
+    """Any other prefix, such as a container's name or a quote's `>`, shows in front of torch's first line."""
+    anchor = next((m for line in lines if (m := _ANCHOR.search(line, 0, 1500))), None)
+    prefix = anchor.string[: anchor.start()] if anchor else ""
+    if not prefix or len(prefix) > 200 or prefix.strip() == "E" or "Error " in prefix:
+        return lines
+    shape = re.sub(r"\d+", r"\\d+", re.escape(prefix.rstrip()))
+    pattern = re.compile(f"{shape}(?:{re.escape(prefix[len(prefix.rstrip()) :])}|\\s*$)")
+    if sum(bool(pattern.match(line)) for line in lines if line.strip()) < 3:
+        return lines
+    return [clean(line[m.end() :])[0] if (m := pattern.match(line)) else line for line in lines]
+
+
+def _single_spaced(lines: list[str]) -> list[str]:
+    """Undoes a copy that put a blank line after every line."""
+    filled = [index for index, line in enumerate(lines) if line.strip()]
+    gaps = [after - before for before, after in pairwise(filled)]
+    if len(gaps) < 3 or sum(gap == 1 for gap in gaps) > len(gaps) / 10:
+        return lines
+    return [line for index, line in enumerate(lines) if line.strip() or (index and not lines[index - 1].strip())]
+
+
+def _take_errors(console: ConsoleReader, lines: Sequence[str]) -> Iterator[Failure]:
+    """Gives each error of the compiler's to its compile, and yields those that happened in none."""
+    seen: set[tuple[object, ...]] = set()
+    warnings = "\n".join(_warnings(lines))
+    chains = [chain for chain in chains_in(lines) if errors.is_compilers(chain)][:MAX_ERRORS]
+    # A report often quotes its error twice, and only once with the frames.
+    found = sorted(
+        ((errors.failure_of(chain, exact=False), chain) for chain in chains), key=lambda each: not each[1][-1].frames
+    )
+    for failure, chain in found:
+        words = "".join(failure.message.split())[:120]
+        if (words, failure.source, failure.op) in seen or (not chain[-1].frames and (words,) in seen):
+            continue
+        seen.update([(words,), (words, failure.source, failure.op)])
+        compiled = failure.stage != "runtime" and (failure.stage or errors.is_wrapped(chain))
+        if not compiled:
+            yield replace(failure, stage="runtime" if chain[-1].frames else None)
+            continue
+        draft = _draft_for(failure, chain, console)
+        draft.outcome, draft.error, draft.exact, draft.warnings = "error", chain, False, warnings
+        draft.strict = (
+            draft.strict or errors.kind_of(chain) in ("Unsupported", "UserError", "FailOnRecompileLimitHit") or None
+        )
+        stack = errors.stack_of(chain)
+        inner = next(
+            (index for index, each in enumerate(stack) if each.file.endswith(("/convert_frame.py", "/compile_fx.py"))),
+            len(stack),
+        )
+        draft.callers = draft.callers or tuple(each for each in stack[:inner] if chain[-1].frames)
+        if draft.source is None and failure.source is not None:
+            draft.named = failure.source.function
+        _add_symbols(draft, failure)
+
+
+def _warnings(lines: Sequence[str]) -> Iterable[str]:
+    starts = [index for index, line in enumerate(lines) if "Error detected in " in line][-1:]
+    return (line for start in starts for line in lines[start : start + 200])
+
+
+def _draft_for(failure: Failure, chain: Sequence[Raised], console: ConsoleReader) -> Draft:
+    """The compile that the log was at, where something ties the error to it; else one of its own."""
+    process: Process = console.process
+    for draft, logged in reversed(console.logged_errors[-MAX_ERRORS:]):
+        if errors.failure_of(logged, exact=True).message[:80] == failure.message[:80]:
+            return draft
+    last = process.drafts[-1] if process.drafts else None
+    if last is not None and last.error is None and (last.guards is None or failure.stage == "guard"):
+        used = {name for expr in failure.expressions.values() for name in variables(expr)}
+        same_function = (
+            failure.source and (own := frames.shown(last.source)) and own.function == failure.source.function
+        )
+        if last.skipped == "recompile_limit":
+            if errors.kind_of(chain).startswith("FailOn"):
+                return last
+        elif same_function or (used and used <= set(last.attempt.symbols)) or last.attempt.printed:
+            return last
+    named = re.search(r"(?:Guard check failed|Guard fail reason): (\d{1,9}/\d{1,9}):", failure.message)
+    return process.draft(named[1] if named else f"?{len(process.drafts) + 1}")
+
+
+def _add_symbols(draft: Draft, failure: Failure) -> None:
+    """The symbols that only the error mentions."""
+    used = [name for expr in failure.expressions.values() for name in variables(expr) if SYMBOL.fullmatch(name)]
+    for name in sorted(set(used) - set(draft.attempt.symbols), key=lambda name: (len(name), name)):
+        draft.attempt.symbols[name] = Created(None)

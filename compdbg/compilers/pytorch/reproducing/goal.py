@@ -1,0 +1,100 @@
+"""What a reproducer has to do, and whether a run of one did it."""
+
+import re
+import signal
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from compdbg.compilers.pytorch.logs import errors
+from compdbg.compilers.pytorch.logs.tracebacks import chains_in
+from compdbg.model import Call, Compile, Finding, Run
+
+_FAULTS = ("error", "crash", "wrong_result")
+_REPRODUCIBLE = (*_FAULTS, "recompile_limit", "recompile", "graph_break")
+
+
+class Ending(NamedTuple):
+    status: int | None
+    """As `subprocess` gives it, so negative for a signal; None if the run took too long."""
+    errors: str
+
+
+@dataclass(frozen=True)
+class Goal:
+    finding: Finding | None
+    """None if the script only has to make the calls."""
+    compile: Compile | None
+    call: Call | None
+
+    @property
+    def kind(self) -> str | None:
+        return self.finding.kind.removesuffix("_limit") if self.finding else None
+
+    @property
+    def stage(self) -> str | None:
+        return self.finding.stage if self.finding else None
+
+    @property
+    def backward(self) -> bool:
+        return bool(self.finding and self.finding.backward)
+
+    @property
+    def is_fault(self) -> bool:
+        return self.kind in _FAULTS
+
+
+def goal_of(run: Run) -> Goal:
+    """The worst finding that a script can show."""
+    finding = next((each for each in run.findings if each.kind in _REPRODUCIBLE), None)
+    if finding is None:
+        compile = next((each for each in reversed(run.compiles) if not each.skipped), None)
+    else:
+        compile = run.compile_by_id.get(finding.compile or "")
+    numbered = run.call_by_number.get(finding.call or 0) if finding else None
+    visiting = (call for call in run.calls if compile and any(visit.compile == compile.id for visit in call.visits))
+    return Goal(finding, compile, numbered or next(visiting, None))
+
+
+def is_met(goal: Goal, ending: Ending) -> bool:
+    finding = goal.finding
+    if finding is None or ending.status in (0, None):
+        return finding is None and ending.status == 0
+    if finding.kind == "crash":
+        return _signal(ending.status) == finding.exception
+    chains = chains_in(ending.errors.split("\n"))
+    if not chains:
+        return False
+    failure = errors.failure_of(chains[-1], exact=True)
+    if finding.kind == "wrong_result":
+        return failure.exception == "AssertionError" and bool(
+            re.search("not close|do not match|not equal", failure.message)
+        )
+    if goal.kind == "recompile":
+        return "fail_on_recompile" in failure.message
+    if finding.kind == "graph_break":
+        return _words(finding.message)[:3] == _words(failure.message.partition(": ")[2])[:3]
+    same_stage = failure.stage is None or finding.stage is None or failure.stage == finding.stage
+    same_op = failure.op is None or finding.op is None or finding.stage != "lowering" or failure.op == finding.op
+    return same_stage and same_op and _words(failure.message) == _words(finding.message)
+
+
+def describe(ending: Ending) -> str:
+    """What a run did, to follow the word `it`."""
+    if ending.status is None:
+        return "took too long"
+    if ending.status == 0:
+        return "ran without an error"
+    chains = chains_in(ending.errors.split("\n"))
+    if ending.status < 0 or not chains:
+        return f"was killed by {_signal(ending.status)}" if ending.status < 0 else f"exited with {ending.status}"
+    return f"raised {errors.failure_of(chains[-1], exact=True).message.splitlines()[0][:200]}"
+
+
+def _signal(status: int | None) -> str | None:
+    return next((each.name for each in signal.Signals if status == -each.value), None)
+
+
+def _words(message: str) -> list[str]:
+    """The class and the start of a message, up to where sizes, symbols, paths or names may differ."""
+    line = re.sub(r"\S*[/\\]\S*|\(.*|\[.*", " ", message.partition("\n")[0])
+    return re.findall(r"\b[A-Za-z]{2,}\b", line)[:8]

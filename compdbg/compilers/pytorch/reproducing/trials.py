@@ -1,0 +1,73 @@
+"""Runs candidate scripts: quickly in forks while cutting, and in a new process to be sure."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from compdbg.compilers.pytorch.reproducing.goal import Ending, Goal, is_met
+from compdbg.compilers.pytorch.reproducing.script import Script
+from compdbg.whatif import pool
+from compdbg.whatif.processes import EndedError, JobError
+
+_JOB = "compdbg.compilers.pytorch.reproducing.job:run_candidate"
+
+
+class Trials:
+    def __init__(self, goal: Goal, timeout: float) -> None:
+        self._goal, self._timeout = goal, timeout
+        self._endings: dict[tuple[str, bool], Ending] = {}
+
+    def fails_alike(self, script: Script, hurried: bool) -> bool:
+        """`hurried` leaves out the parts of the compiles that should not matter, which only a full run can confirm."""
+        return is_met(self._goal, self.in_fork(script, hurried))
+
+    def in_fork(self, script: Script, hurried: bool) -> Ending:
+        goal = self._goal
+        compiling = goal.kind in ("error", "graph_break") and goal.stage != "runtime"
+        key = (script.text, hurried and compiling)
+        if key not in self._endings:
+            eager_before = 0 if not key[1] else sys.maxsize if goal.stage == "trace" else script.last_call
+            skip_codegen = key[1] and goal.stage in ("aot", "lowering") and not (goal.backward and goal.stage != "aot")
+            self._endings[key] = self._run(script.text, eager_before, skip_codegen)
+        return self._endings[key]
+
+    def _run(self, *arguments: object) -> Ending:
+        process = pool.clean_process()
+        try:
+            return Ending(*process.call(_JOB, *arguments, timeout=self._timeout))
+        except EndedError as end:
+            return Ending(end.status if end.why == "died" else None, "")
+        except JobError as error:
+            return Ending(1, error.traceback)
+        finally:
+            process.close()
+
+    def in_new_process(self, text: str) -> Ending:
+        """As its reader would run it, but with no graph from a cache, and without writing to the user's."""
+        with closing(pool.clean_process()) as process:
+            caches = process.call("compdbg.compilers.pytorch.probing.isolation:cache_folder")
+        environment = {name: value for name, value in os.environ.items() if name not in ("TORCH_TRACE", "TORCH_LOGS")}
+        environment.update(
+            TORCHINDUCTOR_CACHE_DIR=str(caches / "inductor"),
+            TORCHINDUCTOR_FX_GRAPH_CACHE="0",
+            TORCHINDUCTOR_AUTOGRAD_CACHE="0",
+            TORCHINDUCTOR_COMPILE_THREADS="1",
+        )
+        with tempfile.TemporaryDirectory(prefix="compdbg-") as folder:
+            Path(folder, "reproducer.py").write_text(text, encoding="utf-8")
+            try:
+                done = subprocess.run(
+                    [sys.executable, "reproducer.py"],
+                    cwd=folder,
+                    env=environment,
+                    stdin=subprocess.DEVNULL,
+                    capture_output=True,
+                    timeout=self._timeout,
+                    check=False,
+                )
+            except subprocess.TimeoutExpired:
+                return Ending(None, "")
+        return Ending(done.returncode, done.stderr.decode("utf-8", "replace"))
