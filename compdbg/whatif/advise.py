@@ -135,9 +135,7 @@ class _Search:
         if self._cancel is not None and self._cancel.is_set():
             raise _CancelledError
         given = (self._steps, self._function, *arguments)
-        task = pool.Task(
-            self._program, self._replayed, f"{_JOBS}:{job}", given, False, time_limit(self._case.run, None)
-        )
+        task = pool.Task(self._program, self._replayed, f"{_JOBS}:{job}", given, True, time_limit(self._case.run, None))
         result = pool.execute(task, lambda note: self._progress(note) if isinstance(note, str) else None, self._cancel)
         if result.ending == "cancelled":
             raise _CancelledError
@@ -159,8 +157,12 @@ def _objection(case: Case, trial: Trial, steps: Sequence[Step]) -> str | None:
     if trial.trouble:
         return trial.trouble
     old, run = case.finding, case.run
+    # A limit that the recording had reached besides is not the change's doing.
+    had_limit = case.is_fault and any(each.kind == "recompile_limit" for each in run.findings)
     for new in trial.findings:
-        if new.kind in (*FAULTS, "recompile_limit") or (new.kind == old.kind != "recompile" and _same_cause(old, new)):
+        if new.kind in (*FAULTS, *["recompile_limit"] * (not had_limit)) or (
+            new.kind == old.kind != "recompile" and _same_cause(old, new)
+        ):
             same = (new.kind, new.stage, new.exception) == (old.kind, old.stage, old.exception)
             return "the finding remains" if same else f"it leads to: {new.title}"
     own = {call.number for call in case.calls}

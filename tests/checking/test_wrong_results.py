@@ -72,7 +72,7 @@ def test_a_wrong_decomposition_is_blamed_on_aot():
 
     table = torch._inductor.compile_fx.select_decomp_table() | {aten.lgamma.default: torch.log}
     with (
-        mock.patch("torch._inductor.compile_fx.select_decomp_table", lambda: table),
+        mock.patch("torch._inductor.compile_fx.select_decomp_table", return_value=table),
         compdbg.record(check=True) as recording,
     ):
         torch.compile(layer)(torch.randn(40))
@@ -148,7 +148,7 @@ def test_an_error_of_a_thousandth_is_found_beside_a_huge_mask():
 
 
 def test_a_later_call_with_the_same_sizes_gets_the_blame():
-    compiled = torch.compile(lambda x: torch.abs(x), backend=swapping(torch.abs, torch.clone))
+    compiled = torch.compile(lambda x: torch.abs(x) + 1, backend=swapping(torch.abs, torch.clone))
     with compdbg.record(check=True) as recording:
         for value in (1.0, 2.0, -3.0, 4.0):
             compiled(torch.full((2,), value))
@@ -157,7 +157,7 @@ def test_a_later_call_with_the_same_sizes_gets_the_blame():
 
 
 def test_a_function_compiled_before_the_recording_is_checked():
-    compiled = torch.compile(lambda x: torch.abs(x), backend=swapping(torch.abs, torch.clone))
+    compiled = torch.compile(lambda x: torch.abs(x) + 1, backend=swapping(torch.abs, torch.clone))
     compiled(torch.ones(2))
     with compdbg.record(check=True) as recording:
         compiled(-torch.ones(2))

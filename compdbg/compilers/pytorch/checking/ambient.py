@@ -87,10 +87,12 @@ class Ambient:
 def silence() -> Iterator[None]:
     """The user has already seen what their code prints, logs and warns of."""
     level, sink = logging.root.manager.disable, io.StringIO()
+    # `catch_warnings` would have warnings that show once show again after each call.
+    show, warnings.showwarning = warnings.showwarning, lambda *args, **kwargs: None
     logging.disable(logging.CRITICAL)
     try:
-        with contextlib.redirect_stdout(sink), contextlib.redirect_stderr(sink), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with contextlib.redirect_stdout(sink), contextlib.redirect_stderr(sink):
             yield
     finally:
         logging.disable(level)
+        warnings.showwarning = show

@@ -28,6 +28,15 @@ MAX_ARRAY_BYTES = 1 << 26
 _ABSENT = object()
 _SCALARS = frozenset({int, float, bool, str, bytes, type(None), torch.dtype, torch.device})
 _TORCH_OBJECTS = (torch.nn.Module, torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler, types.SimpleNamespace)
+_WRAPPERS = (
+    types.MethodType,
+    functools.partial,
+    functools.cached_property,
+    property,
+    staticmethod,
+    classmethod,
+    type(functools.cache(int)),
+)
 _IMPLICIT = ("forward", "backward", "setup_context")
 """Methods that torch calls, which no code of the user's need name."""
 
@@ -95,8 +104,8 @@ class State:
             }
         elif kind is types.FunctionType:
             self._visit_function(value)
-        elif kind in (types.MethodType, functools.partial, property, staticmethod, classmethod):
-            parts = ("__self__", "__func__", "func", "args", "keywords", "fget", "fset")
+        elif kind in _WRAPPERS:
+            parts = ("__self__", "__func__", "__wrapped__", "func", "args", "keywords", "fget", "fset")
             self._pending += [(path, getattr(value, part, None)) for part in parts]
         elif hasattr(kind, "__next__"):
             raise Uncomparable(f"it can reach `{path}`, an iterator or a file, which cannot be wound back")
@@ -121,7 +130,13 @@ class State:
         code = function.__code__
         self._pending.append((code.co_name, vars(function).get("__wrapped__")))
         if not stacks.is_users(code.co_filename):
+            # One of torch's wrappers, which leads to the user's code only through what it wraps.
+            held = (value for cell in function.__closure__ or () for _, value in _cell("", cell).read())
+            self._pending += [
+                (code.co_name, each) for each in held if isinstance(each, types.FunctionType | torch.nn.Module)
+            ]
             return
+        self._pending.append((f"{code.co_name}.", vars(function)))
         names = sorted(_names_in(code))
         self.names.update(names)
         self._hold(
@@ -188,7 +203,10 @@ def _is_users(owner: Any) -> bool:
 
 def _names_in(code: types.CodeType) -> set[str]:
     inner = [_names_in(each) for each in code.co_consts if isinstance(each, types.CodeType)]
-    return set(code.co_names).union(*inner)
+    # A string may be a name for `getattr`.
+    return set(code.co_names).union(
+        *inner, (each for each in code.co_consts if type(each) is str and each.isidentifier())
+    )
 
 
 def _holder_of(path: str, value: Any) -> Holder | None:

@@ -79,12 +79,17 @@ class Case:
 
     @cached_property
     def blamed(self) -> list[Line]:
-        """The lines to change, the likeliest first. With none blamed, those that change a tensor in place."""
+        """The lines to change, the likeliest first."""
         named = [self.line_at(each) for each in (self.finding.source, *self.finding.related)]
-        if not any(named) and self.is_fault and self.frame:
-            file, function = self.frame
-            named = [Line(file, each) for each in ast.walk(function) if isinstance(each, ast.stmt) and _stores_into(each)]
-        return list(dict.fromkeys(each for each in named if each))[:_MAX_LINES]
+        # An error with no stage was raised in the user's own backend, whose line is not one of the model's.
+        if not self.is_fault or (any(named) and (self.finding.stage or self.finding.kind != "error")):
+            return list(dict.fromkeys(each for each in named if each))[:_MAX_LINES]
+        words = {*re.findall(r"\w+", self.finding.message), *(self.finding.op or "").split(".")}
+        ops = [(node.op.rpartition(".")[2], self.line_at(node.source)) for node in self.nodes if node.kind == "op"]
+        mentioned = [line for op, line in ops if line and op in words]
+        lines = [line for _, line in reversed(ops) if line]
+        guesses = mentioned or sorted(lines, key=lambda line: not _stores_into(line.statement))
+        return list(dict.fromkeys(guesses))[:_MAX_LINES]
 
     @cached_property
     def frame(self) -> tuple[SourceFile, Function] | None:
@@ -169,8 +174,12 @@ class Case:
         callees = [site.func for _, site in self.call_sites or ()]
         names = set(self.calls[0].function.partition("#")[0].split(".")) - {"forward"}
         sites = self._compile_sites
-        called = [(f, site) for f, site in sites if site in callees or _names_for(f, site) & {*map(ast.unparse, callees)}]
-        named = [(f, site) for f, site in sites if names & {*_names_for(f, site), *re.findall(r"\w+", ast.unparse(site))}]
+        called = [
+            (f, site) for f, site in sites if site in callees or _names_for(f, site) & {*map(ast.unparse, callees)}
+        ]
+        named = [
+            (f, site) for f, site in sites if names & {*_names_for(f, site), *re.findall(r"\w+", ast.unparse(site))}
+        ]
         return next((found[0] for found in (called, named, sites) if len(found) == 1), None)
 
     def with_setup(self, *statements: str) -> Change:

@@ -19,7 +19,9 @@ class Patched:
         new = edited(texts, change.edits)
         objects = gc.get_objects()
         functions = [each for each in objects if type(each) is types.FunctionType and each.__code__.co_filename in new]
-        self._disabled = [f for f in functions if (f.__code__.co_filename, f.__code__.co_firstlineno) == change.disabled]
+        self._disabled = [
+            f for f in functions if (f.__code__.co_filename, f.__code__.co_firstlineno) == change.disabled
+        ]
         self._classes = [each for each in objects if issubclass(type(each), type)] if self._disabled else []
         for file, text in new.items():
             _recode([each for each in functions if each.__code__.co_filename == file], texts[file], text)

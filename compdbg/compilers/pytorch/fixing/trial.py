@@ -56,7 +56,14 @@ def survey(session: Session, steps: Sequence[Step], function: str, files: Collec
 
 
 def trial(session: Session, steps: Sequence[Step], function: str, change: Change, texts: Mapping[str, str]) -> Trial:
-    """Makes the calls with a change, from an empty cache, until one of them goes wrong."""
+    """Makes the calls with a change, until one of them goes wrong.
+
+    It starts after the replay, where torch is warm and its disk caches hold what the fault left in the user's.
+    """
+    session.record().stop()
+    torch._dynamo.reset()
+    session = Session(session.program, steps)
+    session.checker.on, session.checker._locate = True, False
     expected = {}
     for step in steps:
         call = session.prepare(step)
@@ -64,7 +71,6 @@ def trial(session: Session, steps: Sequence[Step], function: str, change: Change
             expected[step.number] = _results(session.invoke(call, eager=True), call)
     patched = Patched(change, texts)
     checker, recorder = session.checker, session.record()
-    checker.on, checker._locate = True, False
     compiled, latest, numbers = session.compiled, {}, {}
 
     def through_helper(call: SavedCall, *args: Any, **kwargs: Any) -> Any:

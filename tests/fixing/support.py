@@ -1,0 +1,36 @@
+"""Does what a user does with a fix: applies its patch with git, and runs the program again."""
+
+import json
+import shutil
+import subprocess
+
+from tests.support import EXPECTED, PROGRAMS, cli
+
+FAULTS = ("error", "crash", "wrong_result", "recompile_limit")
+
+
+def apply(patch, folder):
+    subprocess.run(["git", "apply", "--whitespace=nowarn"], input=patch.encode(), cwd=folder, check=True)
+
+
+def answer_of(command, script, *options):
+    done = cli(command, script.name, "--json", *options, cwd=script.parent)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def advise_and_apply(name, folder):
+    """What `advise` answers, and what is still wrong after its first patch; None if it has no verified patch."""
+    script = folder / f"{name}.py"
+    shutil.copy(PROGRAMS / script.name, script)
+    kind = EXPECTED[name]["kind"] if name in EXPECTED else "error"
+    answer = answer_of("advise", script, *["--check"] * (kind == "wrong_result"))
+    best = next(iter(answer["fixes"]), None)
+    if best is None or not best["verified"] or best["patch"] is None:
+        return answer, None
+    apply(best["patch"], folder)
+    done = cli("run", "--check", "-o", "after.compdbg", script.name, cwd=folder)
+    findings = answer_of("report", folder / "after.compdbg")["findings"]
+    remaining = [each for each in findings if each["kind"] in (*FAULTS, kind)]
+    assert remaining or done.returncode == 0, done.stderr
+    return answer, remaining

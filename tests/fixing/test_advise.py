@@ -1,0 +1,207 @@
+"""Each program runs here, gets its fixes from workers, is patched, and runs here again. None needs Inductor."""
+
+import contextlib
+import linecache
+import runpy
+import textwrap
+import threading
+
+import pytest
+import torch
+
+import compdbg
+from tests.fixing.support import apply
+
+XOR = """
+    def scale(image, offset):
+        strip = (image.size(0) > 32) ^ (offset > 3)
+        return image * (0.5 if strip else 1.0) + offset
+
+    compiled = torch.compile(scale, backend="eager", dynamic=True)
+    for width in (5, 6, 7):
+        compiled(torch.randn(40, width), 2)
+"""
+
+
+@pytest.fixture
+def script(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path / "model.py"
+
+
+def recorded(script, text=None, **options):
+    if text is not None:
+        script.write_text("import torch\n\n" + textwrap.dedent(text))
+    torch._dynamo.reset()
+    settings = {"capture_scalar_outputs": False, "capture_dynamic_output_shape_ops": False}
+    with torch._dynamo.config.patch(settings), contextlib.suppress(Exception), compdbg.record(**options) as recording:
+        runpy.run_path(str(script), run_name="__main__")
+    return recording
+
+
+def after(fix, script):
+    """The kinds of findings that the patched program has. The script is as it was afterwards."""
+    assert fix.verified
+    original = script.read_bytes()
+    apply(fix.patch, script.parent)
+    linecache.checkcache()
+    recording = recorded(script, check=True)
+    script.write_bytes(original)
+    linecache.checkcache()
+    assert recording.calls
+    assert all(call.outcome in ("compile", "reuse") for call in recording.calls)
+    return {finding.kind for finding in recording.findings}
+
+
+def test_the_fewest_sizes_are_pinned_and_every_fix_works(script):
+    recording, news = recorded(script, XOR), []
+    fixes = recording.advise(progress=news.append)
+    assert fixes[0].summary == "keep `image.size(0)` and `offset` static; `image.size(1)` may stay dynamic"
+    assert "offset = guard_scalar(offset)" in fixes[0].code
+    assert fixes[1].summary == "run model.py:5 eagerly"
+    for fix in fixes:
+        assert "error" not in after(fix, script)
+    assert any(text.startswith("Trying: ") for text in news)
+    assert recording._run.fixes == fixes
+    assert str(fixes).startswith("Fixes for: error in trace")
+    assert "verified fix: keep" in fixes._repr_html_()
+
+
+def test_a_saved_recording_gives_fixes_only_with_trust(script):
+    recorded(script, XOR).save("bug.compdbg")
+    with pytest.raises(compdbg.CompdbgError, match="trust"):
+        compdbg.load("bug.compdbg").advise()
+    assert compdbg.load("bug.compdbg", trust=True).advise()[0].verified
+
+
+def test_cancelling_keeps_what_has_worked(script):
+    cancel, trials = threading.Event(), []
+
+    def progress(text):
+        trials.extend([text] * text.startswith("Trying"))
+        if len(trials) == 2:
+            cancel.set()
+
+    fixes = recorded(script, XOR).advise(progress=progress, cancel=cancel)
+    assert [fix.verified for fix in fixes] == [True]
+    assert str(fixes).startswith("Cancelled")
+
+
+def test_a_question_about_data_is_answered_with_a_check(script):
+    text = """
+        torch._dynamo.config.capture_dynamic_output_shape_ops = True
+
+        @torch.compile(backend="eager", fullgraph=True)
+        def mean_of_positive(x):
+            kept = x[x > 0]
+            if kept.size(0) == 0:
+                return x.sum() * 0
+            return kept.mean()
+
+        mean_of_positive(torch.tensor([1.0, -1.0, 2.0]))
+    """
+    fixes = recorded(script, text).advise()
+    assert fixes[0].code.endswith("torch._check(kept.size(0) != 0)")
+    assert "raises" in fixes[0].cost
+    assert after(fixes[0], script) == set()
+    assert after(fixes[1], script) == {"graph_break"}
+
+
+def test_padding_is_offered_only_where_it_does_not_change_the_result(script):
+    text = """
+        def rows(batch):
+            return torch.stack([row.softmax(0) for row in batch]){}
+
+        compiled = torch.compile(rows, backend="eager", dynamic=True)
+        for count in (3, 5, 6):
+            print(compiled(
+                torch.randn(count, 4),
+            ).shape)
+    """
+    padding = next(fix for fix in recorded(script, text.format("")).advise() if fix.summary.startswith("pad"))
+    assert "recompile" not in after(padding, script)
+    script = script.with_name("centred.py")
+    fixes = recorded(script, text.format(" - batch.mean(0)")).advise()
+    assert not [fix for fix in fixes if fix.summary.startswith("pad")]
+    assert any(
+        each.summary.startswith("pad") and "changes what call 1 computes" in each.reason for each in fixes.rejected
+    )
+
+
+def test_a_layout_that_recompiles_is_made_contiguous(script):
+    text = """
+        model = torch.compile(torch.nn.Sequential(torch.nn.Linear(4, 2), torch.nn.ReLU()), backend="eager")
+        model(torch.randn(4, 4))
+        model(torch.randn(4, 4).T)
+    """
+    fix = recorded(script, text).advise()[0]
+    assert fix.summary == "make `input` contiguous before the call"
+    assert after(fix, script) == set()
+
+
+def test_a_graph_break_is_closed_with_an_option(script):
+    text = """
+        def normalize(x):
+            return x / x.max().item()
+
+        torch.compile(normalize, backend="eager")(torch.rand(4))
+    """
+    [fix] = recorded(script, text).advise()
+    assert after(fix, script) == set()
+
+
+def test_an_inner_function_may_run_eagerly_but_the_entry_point_may_not(script):
+    text = """
+        def choosy(module, example_inputs):
+            assert all(node.target != "erfinv" for node in module.graph.nodes), "no kernel for erfinv"
+            return module.forward
+
+        class Net(torch.nn.Module):
+            def quantile(self, x):
+                y = x.erfinv()
+                return y + x.erfinv()
+
+            def forward(self, x):
+                return self.quantile(x.tanh()) * 2
+
+        def whole(x):
+            return x.erfinv()
+
+        for function in (Net(), whole):
+            try:
+                torch.compile(function, backend=choosy)(torch.rand(3))
+            except Exception:
+                pass
+    """
+    recording = recorded(script, text)
+    fixes = recording.advise("Net.forward")
+    assert [(fix.summary, fix.verified) for fix in fixes] == [("run `quantile` eagerly", True)], str(fixes)
+    none = recording.advise("whole")
+    assert none == ()
+    assert "leaves nothing compiled" in str(none)
+
+
+def test_a_change_that_silences_the_error_but_gives_wrong_numbers_is_no_fix(script):
+    text = """
+        def faulty(module, example_inputs):
+            assert not any(isinstance(each, torch.SymInt) for each in example_inputs), "symbolic size"
+            return lambda *args: [each + 1 for each in module(*args)]
+
+        torch.compile(lambda x: x * 2, backend=faulty, dynamic=True)(torch.ones(3))
+    """
+    fixes = recorded(script, text).advise()
+    assert fixes == ()
+    assert any("wrong result" in each.reason for each in fixes.rejected)
+
+
+def test_the_users_own_mistake_gets_no_fix(script):
+    fixes = recorded(script, 'torch.compile(lambda x: x @ x, backend="eager")(torch.ones(2, 3))').advise()
+    assert fixes == ()
+    assert "fails in eager mode too" in str(fixes)
+
+
+def test_a_healthy_program_has_nothing_to_fix(script):
+    recording = recorded(script, 'torch.compile(lambda x: x + 1, backend="eager")(torch.ones(2))')
+    assert recording.advise() == ()
+    with pytest.raises(compdbg.CompdbgError, match="nowhere"):
+        recording.advise("nowhere")
