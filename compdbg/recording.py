@@ -11,17 +11,28 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from compdbg.compilers.pytorch.support import require_torch
 from compdbg.errors import CompdbgError
 
 if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+    from compdbg.bundle.archive import Bundle
+    from compdbg.compilers import Prober
     from compdbg.compilers.pytorch.recorder import Recorder, Watcher
+    from compdbg.diffing import Diff
     from compdbg.model import Call, Compile, Finding, Run
+    from compdbg.model.fix import Fix
     from compdbg.model.outcome import Outcome
     from compdbg.model.prediction import Prediction
+    from compdbg.model.reproduction import Reproduction
+    from compdbg.model.sizemap import SizeMap
     from compdbg.ui.panel import Panel
     from compdbg.whatif.program import Program
 
-_NO_CODE = "this recording holds no code to run"
+Factories = Mapping[str, Callable[[tuple[int, ...]], Any]]
+
+_UNTRUSTED = "the code in a bundle runs only if you trust it: pass --trust, or trust=True to compdbg.load"
 
 
 class Recording:
@@ -35,6 +46,7 @@ class Recording:
         self._recorder = recorder
         self._changes = -1
         self._code = program
+        self._attachments: Mapping[str, bytes] = {}
         self._untrusted = False
         self._lock = threading.RLock()
         if program is not None:
@@ -83,8 +95,9 @@ class Recording:
         sizes: Mapping[str, object] | None = None,
         *,
         mode: str = "replay",
+        depth: str = "run",
         function: str | None = None,
-        inputs: Mapping[str, Callable[[tuple[int, ...]], Any]] | None = None,
+        inputs: Factories | None = None,
         timeout: float | None = None,
         progress: Callable[[str], None] | None = None,
         cancel: threading.Event | None = None,
@@ -92,23 +105,88 @@ class Recording:
         """Really makes the call at these sizes, in a worker process that first has to reproduce the recording.
 
         `replay` makes the recorded calls first, `fresh` starts from nothing, and `static` makes every size concrete.
+        `depth="node"` lowers only the node that failed, where that is enough to tell whether it fails again.
         Tensors repeat their recorded values, unless `inputs` has a function for one, which is given the shape.
         """
-        from compdbg.whatif.probe import probe
+        from compdbg.whatif.probe import check_choices, probe
         from compdbg.whatif.sizes import resolve
 
-        run, program = self._run, self._program
-        point = resolve(run, {} if sizes is None else sizes, function)
-        outcome = probe(run, program, point, mode, "run", inputs, timeout, progress, cancel)
+        check_choices(mode, depth)
+        run, sizes = self._run, {} if sizes is None else sizes
+        if other := self._other_compiler():
+            outcome = other.probe(sizes, mode, function, progress, cancel)
+        else:
+            program, point = self._program, resolve(run, sizes, function)
+            outcome = probe(run, program, point, mode, depth, inputs, timeout, progress, cancel)
         if cancel is None or not cancel.is_set():
             self._add("probes", outcome)
         return outcome
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Saves in the format that the suffix names."""
+    def explore(
+        self,
+        ranges: Mapping[str, object],
+        *,
+        executor: Executor | None = None,
+        function: str | None = None,
+        inputs: Factories | None = None,
+        limit: int = 100,
+        timeout: float | None = None,
+        progress: Callable[[SizeMap], None] | None = None,
+        cancel: threading.Event | None = None,
+    ) -> SizeMap:
+        """Divides ranges of sizes into regions, each with the compile that serves it and what running it gave.
+
+        A value that is not a range is set as in `whatif`. It compiles at `limit` points at most, in local workers or
+        in those of `executor`. If it is cancelled or interrupted, it returns what it has found.
+        """
+        from compdbg.whatif.axes import axes_of
+        from compdbg.whatif.explore import explore
+
+        if other := self._other_compiler():
+            size_map = other.explore(ranges, function, progress, cancel)
+        else:
+            run, program = self._run, self._program
+            axes = axes_of(run, ranges, function)
+            size_map = explore(run, program, axes, executor, inputs, limit, timeout, progress, cancel)
+        self._add("maps", size_map)
+        return size_map
+
+    def advise(
+        self,
+        function: str | None = None,
+        progress: Callable[[str], None] | None = None,
+        cancel: threading.Event | None = None,
+    ) -> tuple[Fix, ...]:
+        """Tries changes against the recorded calls in workers. Returns those that work, the least costly first."""
+        from compdbg.whatif.advise import advise
+
+        if other := self._other_compiler():
+            fixes = other.advise(function, progress, cancel)
+        else:
+            fixes = advise(self._run, self._program, function, progress, cancel)
+        if fixes or cancel is None or not cancel.is_set():
+            with self._lock:
+                self._settled = replace(self._settled, fixes=tuple(fixes))
+        return fixes
+
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        values: bool = False,
+        source: bool = True,
+        progress: Callable[[str], None] | None = None,
+    ) -> Reproduction | None:
+        """Saves in the format that the suffix names.
+
+        A bundle holds the code that probes run, but no weights or other values of tensors unless `values` is set.
+        `source=False` leaves out that code and all source text.
+        For `.py`, `.ipynb` and `.md`, the result says whether the reproducer in the file failed alike when it was run.
+        """
         from compdbg.bundle.saving import save
 
-        save(self._run, path)
+        attachments = self._code.attachments(values) if self._code else self._attachments
+        return save(self._run, path, attachments, source, not self._untrusted, progress)
 
     def panel(self) -> Panel:
         """The widget that shows this recording."""
@@ -117,17 +195,29 @@ class Recording:
         return Panel(self)
 
     def _why_no_probes(self) -> str | None:
-        why = self._refusal()
-        return why and f"{why[0].upper()}{why[1:]}."
+        try:
+            other = self._other_compiler()
+            why = other.refusal if other else self._refusal()
+        except CompdbgError as error:
+            why = str(error)
+        return why and f"{why[0].upper()}{why[1:].removesuffix('.')}."
 
     def _refusal(self) -> str | None:
         from compdbg.whatif.program import why_not_here
 
         if self._code is None:
-            return _NO_CODE
-        if self._untrusted:
-            return "the code in a bundle runs only if you trust it: pass --trust, or trust=True to compdbg.load"
-        return why_not_here(self._code)
+            return "this recording holds no code to run"
+        return _UNTRUSTED if self._untrusted else why_not_here(self._code)
+
+    def _other_compiler(self) -> Prober | None:
+        """What probes a recording that is not of torch."""
+        from compdbg import compilers
+        from compdbg.bundle.archive import Bundle
+
+        other = None if self._code else compilers.prober(Bundle(self._run, self._attachments))
+        if other is not None and self._untrusted and not other.refusal:
+            raise CompdbgError(_UNTRUSTED)
+        return other
 
     def _add(self, field: str, result: object) -> None:
         with self._lock:
@@ -179,6 +269,7 @@ def _release_workers(program: Program) -> None:
 
 def start_recording(cold: bool = False, check: bool = False, watchers: Sequence[Watcher] = ()) -> Recording:
     """A recording that goes on until its `_stop` is called."""
+    require_torch()
     from compdbg.compilers.pytorch.probing.keeper import Keeper, checkers
     from compdbg.compilers.pytorch.recorder import Recorder
     from compdbg.model import Run
@@ -211,6 +302,7 @@ def postmortem(error: BaseException | None = None) -> Recording:
     error = error if error is not None else sys.exc_info()[1] or getattr(sys, "last_value", None)
     if not isinstance(error, BaseException):
         raise CompdbgError("there is no error to explain" if error is None else "postmortem takes an exception")
+    require_torch()
     from compdbg.compilers.pytorch.postmortem import explain
     from compdbg.compilers.pytorch.probing.keeper import Keeper
 
@@ -220,6 +312,7 @@ def postmortem(error: BaseException | None = None) -> Recording:
 
 def inspect(compiled: object) -> Recording:
     """Reads what Dynamo's cache holds for a function or module that is already compiled."""
+    require_torch()
     from compdbg.compilers.pytorch.postmortem import inspect_cache
     from compdbg.compilers.pytorch.probing.keeper import Keeper
 
@@ -230,9 +323,22 @@ def inspect(compiled: object) -> Recording:
 def load(path: str | os.PathLike[str], trust: bool = False) -> Recording:
     """Opens a saved recording. Code that it holds runs only in probes, and only with `trust`."""
     from compdbg.loading import read
+
+    return opened(read(path), trust is True)
+
+
+def opened(bundle: Bundle, trust: bool) -> Recording:
     from compdbg.whatif.program import Program
 
-    bundle = read(path)
     recording = Recording(bundle.run, program=Program.from_attachments(bundle.attachments))
-    recording._untrusted = trust is not True
+    recording._attachments, recording._untrusted = bundle.attachments, not trust
     return recording
+
+
+def diff(before: Recording, after: Recording) -> Diff:
+    """What differs between two recordings: findings, compiles, guards, graphs and times."""
+    from compdbg.diffing import compare
+
+    if not (isinstance(before, Recording) and isinstance(after, Recording)):
+        raise CompdbgError("diff takes two recordings; compdbg.load opens a file as one")
+    return compare(before._run, after._run)

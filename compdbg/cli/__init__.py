@@ -5,10 +5,13 @@ from typing import Any
 
 import click
 
+from compdbg.cli.advising import advise
 from compdbg.cli.answering import report, whatif
+from compdbg.cli.diffing import diff
+from compdbg.cli.doctor import doctor
 from compdbg.cli.exporting import export
 from compdbg.cli.lab import lab
-from compdbg.cli.probing import probe
+from compdbg.cli.probing import explore, probe
 from compdbg.cli.running import run
 from compdbg.errors import CompdbgError
 
@@ -40,5 +43,5 @@ def main(context: click.Context) -> None:
         click.echo(context.get_help())
 
 
-for _command in (run, report, whatif, probe, export, lab):
+for _command in (run, report, whatif, probe, explore, advise, export, diff, lab, doctor):
     main.add_command(_command)

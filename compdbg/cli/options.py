@@ -13,6 +13,13 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Answer in JS
 function_option = click.option("--function", metavar="NAME", help="The compiled function, where there are several.")
 check_option = click.option("--check", is_flag=True, help="Compare results and gradients with eager mode.")
 trust_option = click.option("--trust", is_flag=True, help="Run the code that a bundle holds.")
+values_option = click.option("--values", is_flag=True, help="Also save the values of inputs and weights, for probes.")
+no_source_option = click.option(
+    "--no-source", is_flag=True, help="Leave out source text, and the code that probes run."
+)
+flags_argument = click.argument("flags", metavar="[COMPILER_FLAGS]...", nargs=-1, type=click.UNPROCESSED)
+TAKES_FLAGS = {"ignore_unknown_options": True}
+"""The context settings of a command with `flags_argument`."""
 set_option = click.option(
     "--set", "settings", multiple=True, metavar="NAME=VALUE", help="Such as x=2,3,64,64, 'x.size(0)=8' or k=7."
 )
@@ -26,6 +33,20 @@ def parse_settings(settings: Sequence[str]) -> dict[str, object]:
             raise CompdbgError(f"--set takes NAME=VALUE, such as 'x.size(0)=8', not {setting!r}")
         sizes[name] = _value(text)
     return sizes
+
+
+def parse_ranges(texts: Sequence[str]) -> dict[str, object]:
+    ranges: dict[str, object] = {}
+    for text in texts:
+        match = re.fullmatch(r"(.+?)\s*=\s*(-?\d{1,30})\s*\.\.\s*(-?\d{1,30})(?:\s*:\s*([1-9]\d{0,30}))?", text.strip())
+        if match is None:
+            raise CompdbgError(f"--range takes NAME=FIRST..LAST[:STEP], such as 'x.size(0)=1..64', not {text!r}")
+        if match[1] in ranges:
+            raise CompdbgError(f"{match[1]} is given twice")
+        ranges[match[1]] = range(int(match[2]), int(match[3]) + 1, int(match[4] or 1))
+        if not ranges[match[1]]:
+            raise CompdbgError(f"the range of {match[1]} is empty")
+    return ranges
 
 
 def _value(text: str) -> object:

@@ -6,11 +6,22 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from compdbg import compilers
+from compdbg.compilers.pytorch.support import require_torch
 from compdbg.errors import CompdbgError
-from compdbg.recording import Recording, load
+from compdbg.recording import Recording, load, opened
 
 
-def open_input(source: str, trust: bool = False, check: bool = False, to_probe: bool = False) -> Recording:
+def open_input(
+    source: str, trust: bool = False, check: bool = False, to_probe: bool = False, flags: Sequence[str] = ()
+) -> Recording:
+    """`flags` are the words that the command did not know. They are for a compiler that runs as a program."""
+    if compilers.is_program(source):
+        return record_program(source, flags, check=check)[0]
+    if unknown := [word for word in (source, *flags) if word.startswith("-") and word != "-"]:
+        raise CompdbgError(f"No such option: {unknown[0].partition('=')[0]}")
+    if flags:
+        raise CompdbgError(f"Got an unexpected extra argument ({flags[0]}); `compdbg run` passes arguments to a script")
     if not source.endswith(".py"):
         if check:
             raise CompdbgError("--check needs a program to run; a saved recording cannot be checked afterwards")
@@ -36,6 +47,12 @@ def record_program(
     from compdbg.whatif.program import Script
     from compdbg.whatif.scripting import record_script
 
+    if not is_module and compilers.is_program(target):
+        if check:
+            raise CompdbgError("--check compares with torch's eager mode, so it needs a Python program")
+        recording = opened(compilers.record_file(target, arguments), trust=True)
+        return recording, int(any(finding.kind in ("error", "crash") for finding in recording.findings))
+    require_torch()
     _check_program(target, is_module)
     run, program, status = record_script(Script(target, tuple(arguments), is_module), cold, check, to_probe)
     return Recording(diagnose(run), program=program), status

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from compdbg.cli.options import check_option
+from compdbg.cli.options import check_option, no_source_option, values_option
 from compdbg.cli.programs import record_program
 from compdbg.failing import for_this_rank, matching
 from compdbg.model import KINDS
@@ -23,6 +23,8 @@ from compdbg.model import KINDS
     type=click.Choice(KINDS),
     help="Exit with 1 if there is a finding of this kind, such as recompile or graph_break.",
 )
+@values_option
+@no_source_option
 @click.option("-m", "is_module", is_flag=True, help="SCRIPT is the name of a module.")
 @click.argument("script")
 @click.argument("arguments", metavar="[ARGS]...", nargs=-1, type=click.UNPROCESSED)
@@ -31,6 +33,8 @@ def run(
     check: bool,
     cold: bool,
     fail_on: tuple[str, ...],
+    values: bool,
+    no_source: bool,
     is_module: bool,
     script: str,
     arguments: tuple[str, ...],
@@ -45,7 +49,7 @@ def run(
     destination = check_destination(name).absolute()
     recording, status = record_program(script, arguments, is_module=is_module, cold=cold, check=check)
     click.echo(f"\n{recording}", err=True)
-    recording.save(destination)
+    recording.save(destination, values=values, source=not no_source)
     click.echo(f"Saved {name}", err=True)
     if status == 0 and (found := matching(recording.findings, fail_on)):
         click.echo(f"compdbg: --fail-on matches {found[0].title}", err=True)

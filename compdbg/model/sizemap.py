@@ -1,8 +1,11 @@
 """Ranges of sizes, partitioned by what happens at them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from compdbg.shapes import Expr, Scalar
+from compdbg.errors import CompdbgError
+from compdbg.model.shown import Shown
+from compdbg.shapes import Expr, Scalar, names, truth
 
 
 @dataclass(frozen=True)
@@ -13,15 +16,87 @@ class Region:
     count: int
     example: dict[str, Scalar] = field(default_factory=dict)
     compile: str | None = None
+    """The recorded compile that serves it."""
     outcome: str = "unknown"
+    """As for a probe. It is proven only at the points that were tried."""
     tried: int = 0
+    verdict: str = "unknown"
+    """`reuse`, `recompile`, `eager` or `unknown`: what a call here does after the recorded ones."""
+    compiles: int = 0
+    """How many compiles were made in it."""
+    message: str = ""
+    """The fault, or why the outcome is not known."""
 
 
 @dataclass(frozen=True)
-class SizeMap:
+class SizeMap(Shown):
     ranges: dict[str, tuple[int, int, int]] = field(default_factory=dict)
     """For each size, the start, stop and step of a Python `range`."""
     regions: tuple[Region, ...] = ()
     probes: int = 0
+    """The compiles that were made, besides those of the recorded calls. The frames of one call count as one."""
     function: str | None = None
     complete: bool = True
+    fixed: dict[str, Scalar] = field(default_factory=dict)
+    """What was set to one value for all points."""
+    tied: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """For a size of the ranges, the others that have its value at every point."""
+    verified: bool = False
+    """The workers first reproduced what was recorded."""
+    message: str = ""
+    """Why it is not complete, or not verified."""
+
+    def at(self, sizes: Mapping[str, int]) -> Region:
+        """The region of a point, which needs a value for each size of the ranges."""
+        if not isinstance(sizes, Mapping):
+            raise CompdbgError(f"sizes must be a dict such as {{'x.size(0)': 8}}, not a {type(sizes).__name__}")
+        axis_of = {each: name for name in self.ranges for each in (name, *self.tied.get(name, ()))}
+        point: dict[str, Scalar] = {}
+        for given, value in sizes.items():
+            name = names.canonical(str(given)) or str(given)
+            if name in self.fixed and self.fixed[name] == value:
+                continue
+            if name not in axis_of:
+                raise CompdbgError(f"{given!r} is not a size of this map, which has {', '.join(self.ranges)}")
+            side = range(*self.ranges[axis_of[name]])
+            if not hasattr(value, "__index__") or int(value) not in side or point.get(axis_of[name], value) != value:
+                raise CompdbgError(f"{given} = {value!r} lies outside this map, which has {_span(side)}")
+            point[axis_of[name]] = int(value)
+        if missing := [name for name in self.ranges if name not in point]:
+            raise CompdbgError(f"a point of this map needs a value for {missing[0]}")
+        found = next((region for region in self.regions if truth(region.expr, point)), None)
+        if found is None:
+            raise CompdbgError("no region of this map holds that point")
+        return found
+
+    def __str__(self) -> str:
+        from compdbg.ui.text import printable
+
+        sides = ", ".join(f"{name} in {_span(range(*side))}" for name, side in self.ranges.items())
+        fixed = "".join(f", {name} = {value}" for name, value in self.fixed.items())
+        facts = [_many(len(self.regions), "region"), _many(self.probes, "compile")]
+        facts += ["verified" if self.verified else "not verified", *([] if self.complete else ["incomplete"])]
+        lines = [f"{self.function} over {sides}{fixed} ({', '.join(facts)})", *filter(None, [self.message])]
+        for region in self.regions:
+            lines += [f"  {region.condition}", f"      {_summary(region)}"]
+            lines += [f"      {region.message}"] if region.message else []
+        if any(region.tried < region.count and region.outcome != "unknown" for region in self.regions):
+            lines.append("Guards prove which compile serves a point. An outcome is proven only where it was tried.")
+        return printable("\n".join(lines))
+
+
+def _summary(region: Region) -> str:
+    new = "needs a new compile" if region.compiles <= 1 else f"needed {region.compiles} new compiles"
+    served = {"reuse": f"reuses compile {region.compile}", "recompile": new, "eager": "runs eagerly"}.get(
+        region.verdict
+    )
+    tried = f"tried {region.tried} of {_many(region.count, 'point')}"
+    return "; ".join(filter(None, [region.outcome.replace("_", " "), served, tried]))
+
+
+def _span(side: range) -> str:
+    return f"{side[0]}..{side[-1]}" + (f" by {side.step}" if side.step != 1 else "") if side else "nothing"
+
+
+def _many(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -19,6 +19,7 @@ from compdbg.whatif.sizes import Point
 
 MODES = ("replay", "fresh", "static")
 DEPTHS = ("run", "node")
+REUSED = "It reused a compile and ran."
 
 _FAULTS = ("error", "crash", "wrong_result")
 
@@ -102,8 +103,7 @@ def outcome_of(run: Run, number: int) -> Outcome:
     values = {name: value for finding in reversed(findings) for name, value in finding.values.items()}
     if failure is not None:
         return Outcome(failure.kind, findings=tuple(findings), values=values, depth=failure.stage, compiles=len(made))
-    how = "compiled and ran" if call.outcome == "compile" else "reused a compile and ran" if own else "ran eagerly"
-    message = "It ran eagerly." if call.outcome == "eager" else f"It {how}."
+    message = {"compile": "It compiled and ran.", "reuse": REUSED}.get(call.outcome, "It ran eagerly.")
     return Outcome("ok", None, tuple(findings), values, depth="runtime", message=message, compiles=len(made))
 
 

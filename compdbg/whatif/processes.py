@@ -76,7 +76,7 @@ class Process:
                 "start_new_session": True,
             }
             # Asking the CUDA runtime whether there is a GPU would spoil every later fork.
-            apart["env"] = {**os.environ, "PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
+            apart["env"] = {"OMP_WAIT_POLICY": "passive", **os.environ, "PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
             command = [sys.executable, str(main), str(theirs.fileno()), str(folder), json.dumps(path)]
             child = subprocess.Popen(command, pass_fds=[theirs.fileno()], **({} if for_script else apart))
         return cls(ours, child.pid, folder, child.wait, leads=not for_script)
@@ -88,7 +88,7 @@ class Process:
         return cls(ours, pid, folder, lambda: serving.reap(pid))
 
     def fork(self) -> Process:
-        ours, theirs, folder = _plumbing()
+        ours, theirs, folder = _plumbing(self.folder if self.alive else None)
         try:
             with self._lock, theirs:
                 pid = self.call(serving.fork, str(folder), descriptor=theirs.fileno())
@@ -174,8 +174,8 @@ class Process:
         return ""
 
 
-def _plumbing() -> tuple[socket.socket, socket.socket, Path]:
-    return *socket.socketpair(), Path(tempfile.mkdtemp(prefix="compdbg-"))
+def _plumbing(within: Path | None = None) -> tuple[socket.socket, socket.socket, Path]:
+    return *socket.socketpair(), Path(tempfile.mkdtemp(prefix="compdbg-", dir=within))
 
 
 @atexit.register

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import re
 import sys
 import uuid
 from collections.abc import Iterable, Mapping
@@ -109,19 +108,15 @@ class Program:
         """For a bundle. Folders and secrets stay out, and so do the values of tensors unless they are asked for."""
         if not self._parts or (self.about.raw_values and not values):
             return {}
-        home = os.path.expanduser("~")
-        within_home = re.compile(re.escape(home) + r"(?![\w-])" if len(home) > 1 else r"(?!)")
-
-        def scrubbed(text: str) -> str:
-            return within_home.sub("~", text)
+        from compdbg.bundle.privacy import without_home
 
         about = replace(
             self.about,
             path=(),
-            modules={name: (scrubbed(file), package) for name, (file, package) in self.about.modules.items()},
-            texts={scrubbed(file): scrubbed(text) for file, text in self.about.texts.items()},
-            private=tuple(scrubbed(text) if home in text or "~" in text else "" for text in self.about.private),
-            problems={function: scrubbed(problem) for function, problem in self.about.problems.items()},
+            modules={name: (without_home(file), package) for name, (file, package) in self.about.modules.items()},
+            texts={without_home(file): without_home(text) for file, text in self.about.texts.items()},
+            private=tuple(without_home(text) if "~" in without_home(text) else "" for text in self.about.private),
+            problems={function: without_home(problem) for function, problem in self.about.problems.items()},
         )
         parts = Program(about, self._parts).parts()
         return {_FOLDER + name: content for name, content in parts.items() if values or not name.endswith(_VALUES)}

@@ -6,6 +6,7 @@ import ctypes
 import faulthandler
 import os
 import pkgutil
+import shutil
 import signal
 import stat
 import sys
@@ -55,6 +56,9 @@ def serve(descriptor: int, own_folder: str) -> None:
             answer = _answer(job, arguments)
             if is_worker():
                 connection.send(answer)
+    if is_worker():
+        # Whoever started it may have been killed, and then nobody else would.
+        shutil.rmtree(_folder, ignore_errors=True)
 
 
 def _answer(job: str | Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[str, Any]:

@@ -13,10 +13,11 @@ from compdbg.compilers.pytorch.hooks import describe
 from compdbg.compilers.pytorch.probing import arguments, isolation
 from compdbg.compilers.pytorch.probing.keeper import can_fork
 from compdbg.compilers.pytorch.probing.session import Session
+from compdbg.compilers.pytorch.probing.slices import NoSliceError
 from compdbg.model.outcome import Outcome
 from compdbg.whatif import history, serving
 from compdbg.whatif.history import Step
-from compdbg.whatif.probe import outcome_of
+from compdbg.whatif.probe import REUSED, outcome_of
 from compdbg.whatif.program import Program
 
 _NO_MEMORY = re.compile(r"MemoryError|can't allocate memory|out of memory|bad_alloc|size calculation overflow")
@@ -68,7 +69,14 @@ def make(session: Session, step: Step) -> None:
 
 def probe(session: Session, step: Step, mode: str, depth: str, factories: bytes | None) -> Outcome:
     serving.tell("Probing")
-    return attempt(session, step, pickle.loads(factories) if factories else {}, static=mode == "static")
+    detour = ""
+    if depth == "node":
+        try:
+            return session.slicer.probe(session.record().snapshot(), step.values)
+        except NoSliceError as reason:
+            detour = f"The whole call was made, because {reason}."
+    outcome = attempt(session, step, pickle.loads(factories) if factories else {}, static=mode == "static")
+    return replace(outcome, message=f"{outcome.message} {detour}".strip())
 
 
 def attempt(session: Session, step: Step, factories: dict[str, arguments.Factory], static: bool = False) -> Outcome:
@@ -91,7 +99,11 @@ def attempt(session: Session, step: Step, factories: dict[str, arguments.Factory
         call.modes.config["torch.compiler.config:dynamic_sources"] = ""
     session.checker.on = True
     number = session.make(step, call)
-    outcome = outcome_of(session.record().snapshot(), number)
+    kept = session.latest
+    if kept is not None and kept.outcome == "reuse" and kept.failure is None and not session.compiled_last:
+        outcome = Outcome("ok", depth="runtime", message=REUSED)
+    else:
+        outcome = outcome_of(session.record().snapshot(), number)
     if outcome.outcome == "error" and _NO_MEMORY.search(outcome.findings[0].message):
         return replace(outcome, outcome="crash", message="It ran out of memory.")
     if outcome.outcome == "ok" and number in session.checker.compared:

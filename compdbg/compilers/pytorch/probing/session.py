@@ -15,6 +15,7 @@ from compdbg.compilers.pytorch.probing import arguments, modes, samples
 from compdbg.compilers.pytorch.probing.journal import Journal
 from compdbg.compilers.pytorch.probing.keeper import SavedCall
 from compdbg.compilers.pytorch.probing.loading import Loader
+from compdbg.compilers.pytorch.probing.slices import Slicer
 from compdbg.compilers.pytorch.recorder import Recorder, Watcher
 from compdbg.diagnose import diagnose
 from compdbg.model import Run
@@ -26,6 +27,9 @@ class _Checker(Checker):
     """Watches every compile, so that a probe can be compared with eager mode even if the replay was not."""
 
     on = True
+
+    def locates(self, wanted: bool) -> None:
+        self._locate = wanted
 
     def call_started(self, number: int, call: LiveCall) -> None:
         if self.on:
@@ -40,8 +44,11 @@ class Session(Watcher):
         self.loader = Loader(program)
         self.recorder: Recorder | None = None
         self.latest: KeptCall | None = None
+        self.compiled_last = False
+        """Whether the latest call made a compile."""
         self.renamed: dict[str, str] = {}
         """The recording's ids of the compiles that were made again, by their ids here."""
+        self.slicer = Slicer()
         self.checker = _Checker(disposable=True)
         self.checker.on = program.about.check
         self._compiled: list[tuple[Any, Mapping[str, Any], Any]] = []
@@ -95,7 +102,7 @@ class Session(Watcher):
     def record(self, watchers: Iterable[Watcher] = ()) -> Recorder:
         """Starts the recorder that `make` needs, if it is not running yet."""
         if self.recorder is None:
-            self.recorder = Recorder(watchers=[self, Journal(), *watchers, self.checker])
+            self.recorder = Recorder(watchers=[self, Journal(), *watchers, self.slicer, self.checker])
             self.recorder.start()
         return self.recorder
 
@@ -124,7 +131,8 @@ class Session(Watcher):
         self.record().calls.function_of(call).seen.clear()
 
     def call_finished(self, number: int, kept: KeptCall | None, call: LiveCall) -> None:
-        self.latest = self.latest or kept
+        if self.latest is None:
+            self.latest, self.compiled_last = kept, bool(call.compiles)
 
 
 def _tensors(value: Any, depth: int) -> Iterable[Any]:
