@@ -10,7 +10,7 @@ FRONT_END := $(shell find extension -type f -not -path '*/node_modules/*' -not -
 # Node comes from a wheel in the virtual environment, so none has to be installed.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup lab test test-slow lint browser bench cases
+.PHONY: setup lab browser test test-slow test-julia lint bench cases cases-fixes reproducers models matrix
 
 setup: .venv/.installed
 
@@ -57,3 +57,27 @@ JULIAS := .julia/1.6.5/bin/julia .julia/1.12/bin/julia
 
 test-julia: setup $(JULIAS)
 	COMPDBG_JULIAS="$(abspath $(JULIAS))" $(BIN)/pytest tests/julia
+
+cases: setup
+	$(BIN)/python -m benchmarks.cases
+
+cases-fixes: setup
+	$(BIN)/python -m benchmarks.fixes
+
+reproducers: setup
+	$(BIN)/pytest -s -m slow tests/reproducing/test_error_cases.py
+
+models: setup
+	$(BIN)/pytest -m slow tests/models
+
+# conda-forge's CPU builds. The browser tests and those of other compilers do not depend on torch's version.
+MATRIX := .matrix/2.8.0/.installed .matrix/2.14.1/.installed
+MATRIX_TESTS := tests --ignore=tests/browser --ignore=tests/iree --ignore=tests/julia
+
+.matrix/%/.installed: .venv/.installed
+	test -d $(@D) || micromamba create --yes --quiet --prefix $(CURDIR)/$(@D) --channel conda-forge 'pytorch=$*=cpu*' numpy pip
+	$(@D)/bin/pip install --quiet --editable '.[dev]'
+	touch $@
+
+matrix: test $(MATRIX)
+	for done in $(MATRIX); do $$(dirname $$done)/bin/python -m pytest $(PYTEST_OPTIONS) $(MATRIX_TESTS) || exit 1; done

@@ -12,9 +12,10 @@ from IPython.core.magic import Magics, line_cell_magic, magics_class
 from IPython.core.magic_arguments import MagicArgumentParser
 from IPython.display import display
 
+from compdbg import compilers
 from compdbg.compilers.pytorch.support import require_torch
 from compdbg.errors import CompdbgError
-from compdbg.recording import Recording, inspect, load, postmortem, start_recording
+from compdbg.recording import Recording, inspect, load, opened, postmortem, start_recording
 
 _cell_parser = MagicArgumentParser(prog="%%compdbg")
 _cell_parser.add_argument("name", nargs="?")
@@ -100,6 +101,11 @@ class CompdbgMagics(Magics):
         root = text.partition(".")[0].partition("[")[0]
         if text.startswith("-"):
             raise CompdbgError(f"%compdbg has no option {text.split()[0]}; see %compdbg?")
+        program, _, flags = (path, "", "") if os.path.isfile(path) else text.partition(" ")
+        if compilers.is_program(program) and (
+            os.path.isfile(os.path.expanduser(program)) or root not in self.shell.user_ns
+        ):
+            return opened(compilers.record_file(program, _words(flags)), trust=True)
         if os.path.isfile(path) or root not in self.shell.user_ns:
             if root == text and text.isidentifier() and not os.path.exists(path):
                 raise CompdbgError(f"there is no variable and no file named {text!r}")
@@ -111,7 +117,7 @@ class CompdbgMagics(Magics):
         return value if isinstance(value, Recording) else inspect(value)
 
     def _record_cell(self, line: str, cell: str) -> None:
-        options = _cell_parser.parse_args(shlex.split(line, comments=True))
+        options = _cell_parser.parse_args(_words(line))
         if options.name and (not options.name.isidentifier() or keyword.iskeyword(options.name)):
             raise UsageError(f"{options.name!r} cannot be the name of a variable")
         statements, last = self._compile_cell(cell)
@@ -179,6 +185,13 @@ class CompdbgMagics(Magics):
         if new:
             more = f" (and {len(new) - 1} more)" if len(new) > 1 else ""
             print(f"compdbg: {new[0].title}{more}. Run %compdbg to see why.")
+
+
+def _words(line: str) -> list[str]:
+    try:
+        return shlex.split(line, comments=True)
+    except ValueError as error:
+        raise UsageError(f"cannot read {line!r}: {error}") from None
 
 
 def _is_compile_error(error: BaseException) -> bool:

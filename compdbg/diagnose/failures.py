@@ -195,6 +195,6 @@ def _hints(failure: Failure, compile: Compile | None, sizes: list[str]) -> tuple
         )
     if failure.cause == "data_dependent" or any(symbol.reason == "data" for symbol in behind):
         return ("State what you know about the value with `torch._check`, or allow a graph break here.",)
-    if behind:
-        return (f"Keep {listed(sizes)} static; a probe in static mode tells whether that is enough.",)
+    if behind and failure.kind == "error":
+        return (f"Keep {listed(sizes)} static. `advise` tries that and other fixes.",)
     return ()

@@ -6,6 +6,8 @@ import pytest
 
 from tests.support import EXPECTED, PROGRAMS, cli, only_on, record_program
 
+REPORTED = json.loads((PROGRAMS / "reported" / "expected.json").read_text())
+
 
 @pytest.mark.parametrize("name", [name for name, case in EXPECTED.items() if case["kind"] in ("error", "recompile")])
 def test_the_first_finding_names_the_stage_the_call_and_the_line(name, no_disk_cache):
@@ -19,6 +21,16 @@ def test_the_first_finding_names_the_stage_the_call_and_the_line(name, no_disk_c
     assert (finding.source and finding.source.text) in (expected["lines"] or [None])
     assert expected["op"] in (None, finding.op)
     assert not [note for note in recording._run.notes if "compdbg failed" in note]
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, case in REPORTED.items() if case["kind"] not in ("crash", "wrong_result")]
+)
+def test_faults_from_public_reports_have_their_kind_stage_and_line(name, no_disk_cache):
+    finding, expected = record_program(f"reported/{name}")[0].findings[0], REPORTED[name]
+
+    assert (finding.kind, finding.stage, finding.call) == (expected["kind"], expected["stage"], expected["call"])
+    assert (finding.source and finding.source.text) in (expected["lines"] or [None])
 
 
 def test_area_upsample_reads_as_the_style_guide_has_it():

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 import compdbg
-from tests.support import EXPECTED, only_on, program
+from tests.support import EXPECTED, needs_all_hooks, only_on, program
 
 
 def error_of(name):
@@ -123,3 +123,11 @@ def test_only_something_compiled_and_called_can_be_inspected():
         compdbg.inspect(nn.Linear(2, 2))
     with pytest.raises(compdbg.CompdbgError, match="has not been called"):
         compdbg.inspect(torch.compile(lambda x: x))
+
+
+@needs_all_hooks
+def test_the_grad_mode_is_that_of_the_call_that_failed():
+    with pytest.raises(torch._dynamo.exc.TorchRuntimeError) as caught, torch.no_grad():
+        torch.compile(lambda x: x @ x, backend="eager")(torch.ones(2, 3))
+
+    assert compdbg.postmortem(caught.value).calls[0].values["grad_enabled"] is False

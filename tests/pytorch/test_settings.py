@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tracemalloc
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -46,8 +47,6 @@ def test_each_rank_under_torchrun_saves_its_own_bundle(tmp_path):
 
 
 def test_compiles_from_several_threads_belong_to_their_own_calls():
-    from concurrent.futures import ThreadPoolExecutor
-
     functions = [lambda a: a + 1, lambda b: b * 2, lambda c: c - 3]
     with compdbg.record() as recording, ThreadPoolExecutor(3) as pool:
         list(pool.map(lambda each: torch.compile(each, backend="eager")(torch.ones(2)), functions))
@@ -85,27 +84,27 @@ def test_a_custom_op_with_a_wrong_fake_kernel_is_blamed(no_disk_cache):
     assert [recording.whatif({"x": (length,)}).verdict for length in (5, 9)] == ["reuse", "error"]
 
 
-class Halves(nn.Module):
+class Doubles(nn.Module):
     def forward(self, x):
-        return x[: x.size(0) // 2] * 2 if x.size(0) > 4 else x
+        return x * 2 if x.size(0) > 4 else x
 
 
 @pytest.mark.parametrize("strict", [False, True])
 def test_torch_export_works_the_same_and_its_failure_is_a_finding(strict):
     dynamic = {"x": {0: torch.export.Dim("rows", min=6, max=64)}}
     with compdbg.record() as recording:
-        exported = torch.export.export(Halves(), (torch.ones(8),), dynamic_shapes=dynamic, strict=strict)
-    assert exported.module()(torch.ones(10)).shape == (5,)
+        exported = torch.export.export(Doubles(), (torch.ones(8),), dynamic_shapes=dynamic, strict=strict)
+    assert exported.module()(torch.ones(10)).shape == (10,)
     assert (faults(recording), recording.findings) == ([], ())
     assert "forward" in [compile.function for compile in recording.compiles]
 
     with pytest.raises(torch._dynamo.exc.UserError), compdbg.record() as recording:
         torch.export.export(
-            Halves(), (torch.ones(8),), dynamic_shapes={"x": {0: torch.export.Dim("rows")}}, strict=strict
+            Doubles(), (torch.ones(8),), dynamic_shapes={"x": {0: torch.export.Dim("rows")}}, strict=strict
         )
     finding = recording.findings[0]
     assert (finding.kind, finding.stage, finding.sizes) == ("error", "guard", {"x.size(0)": 8})
-    assert finding.source.text.startswith("return x[: x.size(0) // 2]")
+    assert finding.source.text.startswith("return x * 2 if")
 
 
 @pytest.mark.slow

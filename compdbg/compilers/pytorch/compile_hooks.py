@@ -180,6 +180,8 @@ class CompileHooks:
 
     def _decision(self, shape_env: Any, prefix: str, condition: Any, *args: Any, **kwargs: Any) -> None:
         log = self._observer.thread.compiling
+        if log is not None and log.ahead_of_time and log.copier.shape_env is None:
+            log.copier.restart(shape_env)
         if log is not None and shape_env is log.copier.shape_env and prefix == "eval":
             log.decisions.append(note_decision(condition, frames_above(sys._getframe()), log.copier))
 

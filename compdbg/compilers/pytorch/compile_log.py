@@ -79,6 +79,8 @@ class CompileLog:
     copier: Copier
     watched: bool = True
     """False for one that was found in the cache."""
+    ahead_of_time: bool = False
+    """It comes from `torch.export` or AOTInductor, so it has no cache entry."""
     outcome: str = "unfinished"
     backend: str | None = None
     options: dict[str, str] = field(default_factory=dict)

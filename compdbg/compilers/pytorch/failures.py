@@ -12,6 +12,7 @@ from compdbg.compilers.pytorch.blame import Blame, blame_derivative, blame_node
 from compdbg.compilers.pytorch.chains import Chain, chain_of
 from compdbg.compilers.pytorch.compile_log import CompileLog
 from compdbg.compilers.pytorch.expressions import is_symbolic
+from compdbg.compilers.pytorch.guard_facts import blame_mutation
 from compdbg.compilers.pytorch.guard_failures import explain_guard_failure
 from compdbg.compilers.pytorch.offenders import expressions_at_hand, offending_expressions
 from compdbg.compilers.pytorch.scalar_lines import with_scalar_lines
@@ -36,6 +37,8 @@ def compile_failure(error: BaseException, log: CompileLog) -> Failure:
     if len(chain.frames) < 2 or (stage is None and any(vars(each).get("real_stack") for each in chain.errors)):
         # torch strips every frame from the errors that it raises for code that it cannot trace.
         stage = "trace"
+    if type(chain.root).__name__ == "ConstraintViolationError":
+        stage = "guard"
     backward = stacks.is_backward(chain.places)
     asked = next((i for i in reversed(range(len(chain.places))) if stacks.is_compilers(chain.places[i])), None)
     expressions = _expressions(chain, asked)
@@ -56,6 +59,8 @@ def compile_failure(error: BaseException, log: CompileLog) -> Failure:
     )
     if stage == "guard":
         return explain_guard_failure(failure, chain, log)
+    if failure.source is None and re.search(r"mutat|alias", failure.message):
+        return blame_mutation(failure, log.stages.first_graph, set(log.example))
     unused = stage == "trace" or cause == "bad_code"
     at_hand = [] if unused else [log.copier.expr(each) for each in expressions_at_hand(chain.frames[-12:])]
     return with_scalar_lines(failure, log.stages.first_graph, log.symbols, str(chain.root), at_hand)
@@ -78,7 +83,8 @@ def _blame(chain: Chain, log: CompileLog, stage: str | None, backward: bool) -> 
     blame = blame_node(chain.frames, sources)
     if stage == "trace":
         stacks_seen = (vars(each).get("real_stack") for each in reversed(chain.errors))
-        return replace(blame, source=next(filter(None, map(sources.users, stacks_seen)), blame.source))
+        running = sources.at(stacks.users_place(chain.places)) if log.ahead_of_time else None
+        return replace(blame, source=next(filter(None, map(sources.users, stacks_seen)), blame.source or running))
     if stage == "aot" and backward and (derivative := log.derivative or _warned_derivative(log)):
         return blame_derivative(*derivative, sources)
     if blame.source is None and stage is None:

@@ -4,12 +4,13 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from compdbg.compilers.pytorch.guard_matching import place_in_comment, with_origin
+from compdbg.compilers.pytorch.guard_matching import origin_of, place_in_comment, with_origin
 from compdbg.compilers.pytorch.guard_text import RawGuard, ReadGuard, read_guard
 from compdbg.compilers.pytorch.naming import Naming
 from compdbg.compilers.pytorch.stacks import Place
 from compdbg.model import Failure, Graph, Guard, Source, Symbol
-from compdbg.shapes import Expr, Scalar, literal, names, show, value_or_none, variables
+from compdbg.shapes import Expr, Scalar, conjuncts, literal, names, show, value_or_none, variables
+from compdbg.shapes.parsing import parse
 
 
 def read_guards(
@@ -123,6 +124,11 @@ def blame_guard(failure: Failure, guard: Guard | None) -> Failure:
 def violated_guard(message: str, naming: Naming, symbols: Sequence[Symbol], decisions: Sequence[Guard]) -> Guard | None:
     """The first decision that narrowed a size which the user had marked as dynamic."""
     sources = re.findall(r"[LG]\['\w+'\][^\s,()]*\.size\(\)\[\d+\]", message)
+    quoted = re.search(r"satisfy the generated guard (.*?)\.?$", message, re.MULTILINE)
+    example = {source: symbol.example for symbol in symbols for source in symbol.sources}
+    for part in conjuncts(parse(quoted[1], naming.of_syntax)) if quoted else ():
+        if origin := origin_of(part, decisions, example, symbols):
+            return origin
     marked = {naming.of_text(source) for source in sources}
     marked |= {symbol.sources[0] for symbol in symbols if marked.intersection(symbol.sources)}
     about = [guard for guard in decisions if marked.intersection(variables(guard.expr or 0))]

@@ -1,6 +1,7 @@
 """Watches Inductor change, lower and generate code for a graph."""
 
 import weakref
+from dataclasses import replace
 from typing import Any
 
 from compdbg.compilers.pytorch import lowerings
@@ -121,6 +122,7 @@ class InductorHooks:
             code = getattr(result[0], "value", result[0]) if result else None
             if isinstance(code, str):
                 listing = listing_of(code, [*lowered.kernels, *lowerings.library_calls(graph)])
+                listing = replace(listing, language="cpp") if graph.aot_mode else listing
                 log.stages.add("codegen", "Generated code", listing=listing, backward=lowered.backward)
 
         return after

@@ -52,7 +52,7 @@ def explain(error: BaseException, watchers: Sequence[Watcher] = ()) -> Run:
     logs = [step.log for step in call.steps if step.log]
     # The modes that were on during the call are over by now, but its first compile knows them.
     call.ambient.update(
-        {name: log.example[name] for log in logs[:1] for name in ["grad_enabled"] if name in log.example}
+        {"grad_enabled": log.example["grad_enabled"] for log in logs[:1] if "grad_enabled" in log.example}
     )
     calls = rebuild_calls(call, cache)
     caller = cache.sources.at(stacks.users_place(_callers(error, wrapper)))

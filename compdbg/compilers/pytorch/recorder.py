@@ -22,6 +22,7 @@ from compdbg.compilers.pytorch.call_log import (
 from compdbg.compilers.pytorch.chains import chain_of
 from compdbg.compilers.pytorch.compile_hooks import CompileHooks
 from compdbg.compilers.pytorch.compile_log import CompileLog
+from compdbg.compilers.pytorch.export_hooks import ExportHooks
 from compdbg.compilers.pytorch.hooks import Hooks
 from compdbg.compilers.pytorch.inductor_hooks import InductorHooks
 from compdbg.compilers.pytorch.observer import LiveCall, Observer
@@ -85,7 +86,8 @@ class Recorder:
             if _observer is None:
                 _observer = Observer()
                 compiles = CompileHooks(_observer)
-                for install in (_observer.watch_calls, compiles.install, InductorHooks(_observer, compiles).install):
+                others = (InductorHooks(_observer, compiles), ExportHooks(_observer))
+                for install in (_observer.watch_calls, compiles.install, *(each.install for each in others)):
                     _observer.hooks.safely("compiles", install)
             self._observer = _observer
             self._notes.update(dict.fromkeys(_observer.missing))

@@ -39,7 +39,7 @@ def failed_compile(error: BaseException, chain: Chain, call: LiveCall, cache: Li
         log.skipped, frame.strict = "recompile_limit", True
     step = call.add_step(frame, log)
     leaves = frame.leaves(given["locals"]) if given else call.leaves if code is call.entry.code else []
-    log.example = values_of(leaves) | {"grad_enabled": _grad_was_enabled()}
+    log.example = values_of(leaves) | {"grad_enabled": _grad_was_enabled(output)}
     log.options = compile_options(call.context, backend)
     if given:
         call.follow()
@@ -71,9 +71,10 @@ def _code_of(output: Any, call: LiveCall) -> CodeType | None:
     return next((code for code in reversed(seen) if code and all(getattr(code, k) == v for k, v in fields)), None)
 
 
-def _grad_was_enabled() -> bool:
-    state = convert_frame.initial_global_state
-    return bool(torch.is_grad_enabled()) != (state is not None and "grad_mode" in state.reason())
+def _grad_was_enabled(output: Any) -> bool:
+    """The mode of the call is over by now, but the guard on the global state tells how now differs from then."""
+    then = getattr(output, "global_state_guard", None)
+    return bool(torch.is_grad_enabled()) != (then is not None and "grad_mode" in then.reason())
 
 
 def _take_graphs(log: CompileLog, output: Any, chain: Chain) -> None:

@@ -30,12 +30,18 @@ def runtime_failure(chain: Chain, logs: Sequence[CompileLog], sources: Sources) 
         i for i, place in enumerate(places) if stacks.is_generated(place.file) or "<eval_with_key>" in place.file
     ]
     if not generated:
-        return replace(failure, source=sources.at(stacks.users_place(places)))
+        # A backward graph that refuses to run objects to how it was asked to.
+        return replace(failure, source=sources.at(stacks.users_place(chain.places if backward else places)))
     place = places[generated[-1]]
     failure = replace(failure, compiler_source=sources.at(place))
     for log in reversed(logs):
         stages = [stage for stage in log.stages.stages if stage.backward == backward and not stage.is_pass]
-        if nodes := _nodes_at(place, stages) or _nodes_named_in_comment(place, log) or _nodes_in_name(place, log):
+        if (
+            nodes := _nodes_at(place, stages)
+            or _runners_of(place, stages)
+            or _nodes_named_in_comment(place, log)
+            or _nodes_in_name(place, log)
+        ):
             return blame_among(failure, nodes, next(stage for stage in reversed(stages) if stage.graph))
     return failure
 
@@ -74,6 +80,13 @@ def _nodes_at(place: Place, stages: Sequence[Stage]) -> list[Node]:
     names = {name for k in called or [k for k in kernels if written and written[1] in k.buffers] for name in k.nodes}
     found = [node for node in nodes if node.name in names]
     return found or [node for node in nodes if written and node.lowering and written[1] in node.lowering.buffers]
+
+
+def _runners_of(place: Place, stages: Sequence[Stage]) -> list[Node]:
+    """The code of a subgraph, such as a branch of `cond`, has the subgraph's name in its function or its buffers."""
+    graph = next((stage.graph for stage in reversed(stages) if stage.graph), None)
+    text = f"{place.function} {linecache.getline(place.file, place.line)}"
+    return [node for node in (graph.nodes if graph else ()) if any(name in text for name in node.subgraphs)]
 
 
 def _nodes_named_in_comment(place: Place, log: CompileLog) -> list[Node]:

@@ -96,11 +96,17 @@ def stage_of(places: Sequence[Place]) -> str | None:
         return "codegen"
     if has(("_inductor/graph.py", "_inductor/fx_passes/")) or has("_inductor/compile_fx.py", "_compile_fx_inner"):
         return "lowering"
+    if has("export/_trace.py", "_non_strict_export"):
+        return "trace"
     if has("_functorch/aot_autograd.py") or has("_functorch/partitioners.py"):
         return "aot"
     if has("_dynamo/output_graph.py", "call_user_compiler", "_call_user_compiler"):
         return "lowering" if has("_inductor/") else None
-    return "trace" if has(("_dynamo/symbolic_convert.py", "_dynamo/convert_frame.py", "_dynamo/variables/")) else None
+    return (
+        "trace"
+        if has(("export/_trace.py", "_dynamo/symbolic_convert.py", "_dynamo/convert_frame.py", "_dynamo/variables/"))
+        else None
+    )
 
 
 def is_backward(places: Sequence[Place]) -> bool:
