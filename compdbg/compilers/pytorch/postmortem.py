@@ -51,9 +51,8 @@ def explain(error: BaseException, watchers: Sequence[Watcher] = ()) -> Run:
     failed = failed_compile(error, chain, call, cache)
     logs = [step.log for step in call.steps if step.log]
     # The modes that were on during the call are over by now, but its first compile knows them.
-    call.ambient.update(
-        {"grad_enabled": log.example["grad_enabled"] for log in logs[:1] if "grad_enabled" in log.example}
-    )
+    if logs and "grad_enabled" in logs[0].example:
+        call.ambient["grad_enabled"] = logs[0].example["grad_enabled"]
     calls = rebuild_calls(call, cache)
     caller = cache.sources.at(stacks.users_place(_callers(error, wrapper)))
     last = KeptCall(len(calls) + 1, call.entry.name, call.entry, call.leaves, call.ambient, call.steps, caller, "error")
