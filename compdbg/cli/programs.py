@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from compdbg import compilers
-from compdbg.compilers.pytorch.support import require_torch
 from compdbg.errors import CompdbgError
 from compdbg.recording import Recording, load, opened
 
@@ -52,7 +51,6 @@ def record_program(
             raise CompdbgError("--check compares with torch's eager mode, so it needs a Python program")
         recording = opened(compilers.record_file(target, arguments), trust=True)
         return recording, int(any(finding.kind in ("error", "crash") for finding in recording.findings))
-    require_torch()
     _check_program(target, is_module)
     run, program, status = record_script(Script(target, tuple(arguments), is_module), cold, check, to_probe)
     return Recording(diagnose(run), program=program), status

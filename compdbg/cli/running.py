@@ -6,6 +6,7 @@ import click
 
 from compdbg.cli.options import check_option, no_source_option, values_option
 from compdbg.cli.programs import record_program
+from compdbg.errors import CompdbgError
 from compdbg.failing import for_this_rank, matching
 from compdbg.model import KINDS
 
@@ -47,10 +48,12 @@ def run(
 
     name = for_this_rank(output or f"{script if is_module else Path(script).stem}.compdbg")
     destination = check_destination(name).absolute()
+    if destination.exists() and Path(script).exists() and destination.samefile(script):
+        raise CompdbgError(f"{name} is the script itself; choose another name")
     recording, status = record_program(script, arguments, is_module=is_module, cold=cold, check=check)
     click.echo(f"\n{recording}", err=True)
-    recording.save(destination, values=values, source=not no_source)
-    click.echo(f"Saved {name}", err=True)
+    reproduction = recording.save(destination, values=values, source=not no_source)
+    click.echo(f"Saved {name}" + (f"\n{reproduction}" if reproduction else ""), err=True)
     if status == 0 and (found := matching(recording.findings, fail_on)):
         click.echo(f"compdbg: --fail-on matches {found[0].title}", err=True)
         return 1

@@ -7,6 +7,7 @@ a clean Python with torch, or a fork of the process that was recorded
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -193,7 +194,9 @@ def release_later(program: Program) -> None:
             program.home.close()
 
     if isinstance(program.home, Process) or any(key[0] == program.identity for key in list(_benches)):
-        threading.Thread(target=close, daemon=True).start()
+        # Not a daemon: Python has to wait while a script's process writes its files.
+        with contextlib.suppress(RuntimeError):
+            threading.Thread(target=close, daemon=False).start()
 
 
 def _trouble(error: Exception) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import sys
 import uuid
 from collections.abc import Iterable, Mapping
@@ -36,8 +37,8 @@ class About:
     path: tuple[str, ...] = ()
     modules: dict[str, tuple[str, bool]] = field(default_factory=dict)
     texts: dict[str, str] = field(default_factory=dict)
-    private: tuple[str, ...] = ()
-    """The program's strings that hold the home folder, or the value of a secret environment variable."""
+    private: tuple[tuple[str, bool], ...] = ()
+    """The program's strings that hold a home folder or, where marked, the value of a secret environment variable."""
     backward: tuple[int, ...] = ()
     """The calls that a backward pass followed."""
     problems: dict[str, str] = field(default_factory=dict)
@@ -66,7 +67,8 @@ class Program:
         try:
             about = from_json(json.loads(parts[_ABOUT]), About)
         except (KeyError, ValueError, RecursionError, CompdbgError):
-            raise CompdbgError("the code in this bundle is damaged") from None
+            # The rest of the bundle is still worth reading.
+            about = About()
         return cls(about, {name: content for name, content in parts.items() if name != _ABOUT})
 
     @classmethod
@@ -80,7 +82,9 @@ class Program:
     def add(self, name: str, content: bytes, values: bytes) -> None:
         self._parts.update({name: content, name + _VALUES: values})
 
-    def describe(self, modules: Mapping[str, tuple[str, bool]], texts: Mapping[str, str], private: list[str]) -> None:
+    def describe(
+        self, modules: Mapping[str, tuple[str, bool]], texts: Mapping[str, str], private: Iterable[tuple[str, bool]]
+    ) -> None:
         path = self.about.path or tuple(os.path.abspath(folder) for folder in sys.path)
         self.about = replace(self.about, path=path, modules=dict(modules), texts=dict(texts), private=tuple(private))
 
@@ -115,7 +119,7 @@ class Program:
             path=(),
             modules={name: (without_home(file), package) for name, (file, package) in self.about.modules.items()},
             texts={without_home(file): without_home(text) for file, text in self.about.texts.items()},
-            private=tuple(without_home(text) if "~" in without_home(text) else "" for text in self.about.private),
+            private=tuple(("" if secret else without_home(text), secret) for text, secret in self.about.private),
             problems={function: without_home(problem) for function, problem in self.about.problems.items()},
         )
         parts = Program(about, self._parts).parts()
@@ -125,6 +129,8 @@ class Program:
 def why_not_here(program: Program) -> str | None:
     if os.name != "posix":
         return "probes need Linux or macOS"
+    if not re.fullmatch(r"\d+\.\d+", program.about.python):
+        return "the code in this bundle is damaged"
     if program.about.python != PYTHON:
         return f"this recording's code was saved by Python {program.about.python}, and cannot run on Python {PYTHON}"
     return None

@@ -18,6 +18,10 @@ _JOB = "compdbg.compilers.pytorch.scripts:record_script"
 
 def record_script(script: Script, cold: bool, check: bool, keep_worker: bool) -> tuple[Run, Program | None, int]:
     """The run, without findings, the program, and the exit status as a shell would give it."""
+    if os.name != "posix":
+        from compdbg.compilers.pytorch import scripts
+
+        return scripts.record_script(script, cold, check)[:3]
     sys.stdout.flush()
     sys.stderr.flush()
     process = Process.spawn(for_script=True)

@@ -11,6 +11,7 @@ import threading
 import traceback
 from collections.abc import Callable
 
+from compdbg.compilers.pytorch.support import require_torch
 from compdbg.model import Run
 from compdbg.whatif import serving
 from compdbg.whatif.program import Program, Script
@@ -20,6 +21,7 @@ def record_script(
     script: Script, cold: bool, check: bool, text: str | None = None, dies_with_parent: bool = False
 ) -> tuple[Run, Program, int, bool]:
     """A job. Returns the run, the program, the exit status, and whether this process can be forked for probes."""
+    require_torch()
     if dies_with_parent:
         serving.die_with_parent()
     # Probes set torch's options as each call had them, not as the script left them.

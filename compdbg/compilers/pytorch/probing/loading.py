@@ -61,7 +61,7 @@ class Loader:
         outer, self._values = self._values, values
         try:
             unpickler = _Unpickler(io.BytesIO(content))
-            unpickler.persistent = [*self._about.private, self]
+            unpickler.persistent = [*(text for text, _ in self._about.private), self]
             return unpickler.load(), unpickler.load()
         finally:
             self._values = outer

@@ -23,6 +23,7 @@ import cloudpickle
 import torch
 from torch._dynamo import eval_frame, external_utils, trace_rules
 
+from compdbg.bundle.privacy import without_home
 from compdbg.compilers.pytorch import stacks
 from compdbg.compilers.pytorch.entries import _is_inline_wrapper
 from compdbg.compilers.pytorch.leaves import attributes
@@ -67,10 +68,9 @@ class Writer:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.code = LocalCode()
-        self.private: dict[str, int] = {}
+        self.private: dict[tuple[str, bool], int] = {}
         self.pickled_bytes = 0
         self.value_bytes = {"call": 0, "state": 0}
-        self.home = os.path.expanduser("~") if len(os.path.expanduser("~")) > 1 else "\0"
         self.secrets = {value for name, value in os.environ.items() if _SECRET.search(name) and len(value) >= 8}
         self._chunks: list[Chunk] = []
         self._places: dict[int, tuple[weakref.ref[Any], tuple[int, int]]] = {}
@@ -129,7 +129,7 @@ class Writer:
     def _store(self, name: str, pickler: _Pickler) -> None:
         self.pickled_bytes += pickler.file.tell()
         self.program.add(name, pickler.file.getvalue(), bytes(pickler.values))
-        self.program.describe(self.code.modules, self.code.texts, list(self.private))
+        self.program.describe(self.code.modules, self.code.texts, self.private)
 
 
 class _Capped(io.BytesIO):
@@ -164,8 +164,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def persistent_id(self, value: Any) -> int | None:
         """Keeps home folders and secrets in a list of their own, which a bundle can leave out."""
-        if type(value) is str and (self._writer.home in value or value in self._writer.secrets):
-            return self._writer.private.setdefault(value, len(self._writer.private))
+        if type(value) is str:
+            secret = value in self._writer.secrets
+            if secret or (os.sep in value and without_home(value) != value):
+                return self._writer.private.setdefault((value, secret), len(self._writer.private))
         return -1 if value is _LOADER else None
 
     def reducer_override(self, value: Any) -> Any:
