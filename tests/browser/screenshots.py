@@ -49,7 +49,9 @@ def take(browser, folder, small, failed, large):
     show(panel, "Guards").get_by_role("button", name="x.size(0) <= 4096").click()
     shoot(panel, "guards")
     panel = open_page(small, "dark")
-    show(panel, "Code").get_by_role("listbox", name="Nodes").get_by_text("aten.var_mean").first.click()
+    nodes = show(panel, "Code").get_by_role("listbox", name="Nodes")
+    nodes.press("Home")
+    nodes.get_by_text("aten.var_mean").first.click()
     shoot(panel, "code")
     panel = open_page(failed, "dark")
     field(panel, "x.size(1)").fill("8")
@@ -64,7 +66,7 @@ def take(browser, folder, small, failed, large):
     shoot(panel, "graph")
     view.get_by_role("button", name="Close").click()
     choose(panel, "Stage", "Pass remove_noop_ops")
-    choose(panel, "Compare with", "Against the step before")
+    choose(panel, "Compare with", "Against previous")
     shoot(panel, "diff")
 
 

@@ -97,7 +97,7 @@ def explore(notebook, panel):
     expect(view.get_by_role("row", name="error").first).to_be_visible()
     expect(view.get_by_role("row", name="not explored")).to_be_visible()
 
-    view.get_by_label("First range to").fill("2")
+    view.get_by_label("First range to").fill("3")
     choose(panel, "Second size", "x.size(3)")
     view.get_by_label("Second range to").fill("2")
     view.get_by_role("button", name="Explore").click()

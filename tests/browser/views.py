@@ -87,7 +87,7 @@ def check_graph(panel):
     choose(panel, "Stage", "Post-grad graph (backward)")
     expect(view.locator(".cd-box").first).to_be_attached()
     choose(panel, "Stage", "Pass pattern_matcher")
-    choose(panel, "Compare with", "Against the step before")
+    choose(panel, "Compare with", "Against previous")
     removed = view.get_by_role("listbox", name="Nodes").get_by_role("option").first
     expect(removed).to_have_text(re.compile(r"^\u2212permute.*removed by pattern_matcher$"))
     removed.click()

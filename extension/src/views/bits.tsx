@@ -6,7 +6,7 @@ import { shared } from "../hosts/shared";
 import type { Compile, Source } from "../model/types";
 import { compileLabel, place } from "../model/words";
 import { useStore } from "../state/store";
-import { Highlighted } from "./highlight";
+import { Highlighted, languageOf } from "./highlight";
 
 export type Tone = "good" | "warn" | "bad" | "info" | "plain";
 
@@ -116,7 +116,7 @@ export function SourceLine({ source, compile }: { source: Source; compile?: stri
       <SourceLink source={source} compile={compile} />
       {source.text && (
         <code>
-          <Highlighted text={source.text.trim()} language="python" />
+          <Highlighted text={source.text.trim()} language={languageOf(source.file)} />
         </code>
       )}
     </div>

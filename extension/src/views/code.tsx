@@ -9,7 +9,7 @@ import type { Compile, Graph, GraphNode, Kernel, Listing, Run, Source } from "..
 import { baseName, lines, plural, stageLabel } from "../model/words";
 import { useStore } from "../state/store";
 import { Badge, Choice, classes, CompileChoice, Lacking, Search, SourceLink, toneOf } from "./bits";
-import { Highlighted, lineLanguages } from "./highlight";
+import { Highlighted, languageOf, lineLanguages } from "./highlight";
 import { Rows } from "./rows";
 
 const LINE_HEIGHT = 18;
@@ -132,7 +132,7 @@ function SourcePane({ compile, stage }: { compile?: Compile; stage: number }) {
       <Lines
         key={file}
         label="Source"
-        language="python"
+        language={languageOf(file)}
         {...{ texts, numbers, linked }}
         picked={selection.file === file ? selection.line : undefined}
         lit={new Set(here.map((source) => source.line))}
@@ -320,10 +320,14 @@ export function CodeView() {
   const failed = compile?.failure?.stage;
   return (
     <>
-      {compile && store.run.compiles.length > 1 && (
+      {compile && (
         <div class="cd-toolbar">
           <CompileChoice compile={compile} />
-          <span class="cd-muted cd-ellipsis">Pick a line, a node or a buffer, and what belongs to it lights up.</span>
+          <span class="cd-muted cd-ellipsis">
+            {compile.cache === "hit" && !compile.stages[lowered]?.graph?.nodes.some((node) => node.lowering)
+              ? "A disk cache served this compile, so its code cannot be tied to its nodes. Record with --cold for that."
+              : "Pick a line, a node or a buffer, and what belongs to it lights up."}
+          </span>
         </div>
       )}
       <div class="cd-panes">

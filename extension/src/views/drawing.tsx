@@ -18,7 +18,7 @@ import {
 } from "../graph/fold";
 import { CHAR, type Layout, LINE, PADDING, readLayout, toDot } from "../graph/layout";
 import type { Compile, Graph, GraphNode } from "../model/types";
-import { clip } from "../model/words";
+import { clip, plural } from "../model/words";
 import { useStore } from "../state/store";
 import { classes } from "./bits";
 import { Canvas } from "./canvas";
@@ -51,6 +51,7 @@ function tagOf(nodes: GraphNode[], marks: Marks, folded: boolean): [string, stri
   const changed = nodes.filter((node) => marks.changes?.has(node));
   if (changed[0] && folded) return ["warn", `${changed.length} differ`];
   if (changed[0]) return marks.changes?.get(changed[0]) === "added" ? ["good", "+ added"] : ["warn", "~ changed"];
+  if (!folded && nodes[0]?.subgraphs.length) return ["info", plural(nodes[0].subgraphs.length, "subgraph")];
   return !folded && nodes[0]?.lowering?.kind === "fallback" ? ["warn", "fallback"] : undefined;
 }
 

@@ -64,7 +64,7 @@ export function FixesView() {
       <JobProgress kind="advise" />
       {!store.run.findings.length && <p>There is no finding to fix.</p>}
       {searched && (
-        <p>
+        <p class="cd-message">
           <Prose text={job.advice?.message || (fixes.length ? "" : "None of the changes that were tried works.")} />
         </p>
       )}

@@ -35,7 +35,7 @@ function comparable(run: Run, { compile, stage }: Place): [string, string, Place
   });
   const previous = steps.findLast((index) => index < stage);
   const found = [
-    ...(previous === undefined ? [] : [["previous", "the step before", { compile, stage: previous }]]),
+    ...(previous === undefined ? [] : [["previous", "previous", { compile, stage: previous }]]),
     ...steps.map((index) => [`stage ${index}`, stageLabel(compile.stages[index] as Stage), { compile, stage: index }]),
     ...others.map((other) => [`compile ${other.compile.id}`, `compile ${other.compile.id}`, other]),
   ];
@@ -247,6 +247,7 @@ function StageGraph({ compile, stage, graph, path }: Place & { graph: Graph; pat
       <div class="cd-footer">
         {path.length > 0 && <Breadcrumbs stage={stage} path={path} />}
         <span>{summary}</span>
+        {compile.cache === "hit" && <span class="cd-ellipsis">A disk cache hit hid the later stages</span>}
         <span class="cd-spacer" />
         <FrameNote compile={compile} />
       </div>

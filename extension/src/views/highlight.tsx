@@ -2,12 +2,14 @@
 
 import { refractor } from "refractor/core";
 import cpp from "refractor/cpp";
+import julia from "refractor/julia";
+import llvm from "refractor/llvm";
 import python from "refractor/python";
 
 const LONGEST = 2000;
 
-refractor.register(cpp);
-refractor.register(python);
+for (const syntax of [cpp, julia, llvm, python]) refractor.register(syntax);
+refractor.alias("llvm", "mlir");
 refractor.languages.bytecode = { string: /'[^']*'/, keyword: /\b[A-Z][A-Z_]{2,}\b/, comment: /^[\s\d>]+/ };
 refractor.languages.docstring = { string: /.+/ };
 
@@ -28,6 +30,10 @@ function render(tree: Tree): preact.ComponentChildren {
 export function Highlighted({ text, language }: { text: string; language: string }) {
   const known = refractor.registered(language) && text.length < LONGEST;
   return <>{known ? render(refractor.highlight(text, language).children) : text}</>;
+}
+
+export function languageOf(file: string): string {
+  return file.endsWith(".jl") ? "julia" : file.endsWith(".mlir") ? "mlir" : "python";
 }
 
 /** The language of each line. Generated Python holds its C++ and Triton kernels in long strings. */

@@ -166,7 +166,7 @@ function CompileRow({ compile, scale }: { compile: Compile; scale: Scale }) {
                 style={{ width: `${(100 * seconds) / total}%` }}
                 title={`${name} ${duration(seconds)}`}
               >
-                {seconds / scale.longest > 0.035 * name.length && name}
+                {seconds / scale.longest > 0.022 * (name.length + 1) && name}
               </span>
             ))}
           </span>

@@ -5,7 +5,7 @@ import type { Compile, Guard, SizeSymbol } from "../model/types";
 import { type Expr, isConstant, type Scalar, variables } from "../shapes/expr";
 import { show, showValue } from "../shapes/printing";
 import { useStore } from "../state/store";
-import { Badge, CompileChoice, FrameNote, Lacking, SourceLink, type Tone, useLimit } from "./bits";
+import { Badge, classes, CompileChoice, FrameNote, Lacking, SourceLink, type Tone, useLimit } from "./bits";
 import { ExpressionTree } from "./tree";
 
 const REASONS = new Map(
@@ -131,7 +131,7 @@ function SizeTable({ compile, rows }: { compile: Compile; rows: Row[] }) {
                 <td>
                   <button
                     type="button"
-                    class="cd-link cd-mono"
+                    class={classes("cd-link cd-mono", name.length < 30 && "cd-nowrap")}
                     aria-pressed={size === name}
                     title="Light up the nodes and guards that use it"
                     onClick={() => store.pick({ size: size === name ? undefined : name })}
@@ -143,7 +143,7 @@ function SizeTable({ compile, rows }: { compile: Compile; rows: Row[] }) {
                 <td>
                   <Badge tone={state[0]}>{state[1]}</Badge>
                 </td>
-                <td class="cd-mono">{extent}</td>
+                <td class={classes("cd-mono", extent.length < 24 && "cd-nowrap")}>{extent}</td>
                 <td class="cd-number">{example === undefined ? "–" : showValue(example)}</td>
                 <td class="cd-number">
                   <Now compile={compile} name={name} />
