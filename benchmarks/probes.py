@@ -68,7 +68,10 @@ def one_node(recompile: float) -> None:
 
 
 def sweep() -> None:
-    """With Dynamo alone, so that it ends in minutes. Inductor would make each compile, and so the ratio, larger."""
+    """With Dynamo alone, so that it ends in minutes. Inductor would make each compile, and so the ratio, larger.
+
+    Probing every point is estimated from one probe that reuses a compile and one that does not.
+    """
     recording = record(Logits(), "eager")
     recording.probe()
     seconds, size_map = timed(recording.explore, {BATCH: range(1, 17), LENGTH: range(1, 129)})
@@ -78,9 +81,7 @@ def sweep() -> None:
     every_point = sum(region.count * each[region.verdict] for region in size_map.regions)
     points, tried = (sum(getattr(region, name) for region in size_map.regions) for name in ("count", "tried"))
     print(f"sweep of {points:,} points     {seconds:8.2f} s   {size_map.probes} compiles, {tried} points run")
-    print(
-        f"  probing every point     {every_point:8.0f} s   {every_point / seconds:,.0f}x slower, from one probe of each kind"
-    )
+    print(f"  probing every point     {every_point:8.0f} s   {every_point / seconds:,.0f}x slower (estimated)")
 
 
 if __name__ == "__main__":

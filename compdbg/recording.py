@@ -114,7 +114,7 @@ class Recording:
         check_choices(mode, depth)
         run, sizes = self._run, {} if sizes is None else sizes
         if other := self._other_compiler():
-            outcome = other.probe(sizes, mode, function, progress, cancel)
+            outcome = other.probe(sizes, mode, function, progress, cancel, timeout)
         else:
             program, point = self._program, resolve(run, sizes, function)
             outcome = probe(run, program, point, mode, depth, inputs, timeout, progress, cancel)
@@ -143,7 +143,7 @@ class Recording:
         from compdbg.whatif.explore import explore
 
         if other := self._other_compiler():
-            size_map = other.explore(ranges, function, progress, cancel)
+            size_map = other.explore(ranges, function, progress, cancel, timeout, limit)
         else:
             run, program = self._run, self._program
             axes = axes_of(run, ranges, function)

@@ -69,6 +69,9 @@ class SizeMap(Shown):
             raise CompdbgError("no region of this map holds that point")
         return found
 
+    # IPython would take the dataclass's own `__repr__` before an inherited method.
+    _repr_pretty_ = Shown._repr_pretty_
+
     def __str__(self) -> str:
         from compdbg.ui.text import printable
 
@@ -81,7 +84,11 @@ class SizeMap(Shown):
             lines += [f"  {region.condition}", f"      {_summary(region)}"]
             lines += [f"      {region.message}"] if region.message else []
         if any(region.tried < region.count and region.outcome != "unknown" for region in self.regions):
-            lines.append("Guards prove which compile serves a point. An outcome is proven only where it was tried.")
+            guarded = any(region.verdict != "unknown" for region in self.regions)
+            lines.append(
+                "Guards prove which compile serves a point. " * guarded
+                + "An outcome is proven only where it was tried."
+            )
         return printable("\n".join(lines))
 
 

@@ -7,7 +7,9 @@ import pytest
 
 import compdbg
 from compdbg.cli.programs import open_input
-from tests.support import EXPECTED, PROGRAMS, cli
+from tests.support import EXPECTED, PROGRAMS, cli, only_on
+
+on_2_13 = only_on("2.13", because="the program shows a fault of that version")
 
 
 def answer(*arguments):
@@ -16,6 +18,7 @@ def answer(*arguments):
     return json.loads(done.stdout)
 
 
+@on_2_13
 def test_a_planted_lowering_is_probed_in_the_scripts_own_process():
     recording = open_input(str(PROGRAMS / "reflect_pad_planted.py"), to_probe=True)
     for depth in ("run", "node"):
@@ -26,6 +29,7 @@ def test_a_planted_lowering_is_probed_in_the_scripts_own_process():
     assert recording.probe(mode="static").outcome == "ok"
 
 
+@on_2_13
 def test_a_planted_guard_is_probed_from_the_command_line():
     found = answer("probe", PROGRAMS / "dense_guard_planted.py", "--set", "x.size(3)=9", "--mode", "fresh")
     assert (found["outcome"], found["same_as_recorded"], found["verified"]) == ("error", True, True)
@@ -51,6 +55,7 @@ def test_a_script_runs_once_however_much_is_explored(tmp_path):
     assert (tmp_path / "main.py.log").read_text() == "ran"
 
 
+@on_2_13
 def test_a_guard_that_kills_the_process_is_a_finding_that_can_be_probed(tmp_path):
     expected = EXPECTED["crash_guard_mod_zero"]
     done = cli("run", "-o", tmp_path / "crash.compdbg", PROGRAMS / "crash_guard_mod_zero.py")

@@ -182,7 +182,7 @@ def test_a_postmortem_makes_the_earlier_calls_again():
         compiled(torch.ones(4, 6))
         with pytest.raises(Exception, match="a symbolic size") as caught:
             compiled(torch.ones(5, 6))
-        recording = compdbg.postmortem(caught.value)
+    recording = compdbg.postmortem(caught.value)
     assert [recording.probe({"x.size(0)": size}).outcome for size in (4, 9)] == ["ok", "error"]
     assert recording.probe({"x.size(0)": 4}).compiles == 0
     assert all(outcome.verified for outcome in recording._run.probes)
