@@ -32,7 +32,7 @@ export function dimensions(value: Value): Expr[] {
 function describe(node: GraphNode, part: (expr: Expr) => string, typed: boolean): string {
   const texts = node.values.slice(0, 4).map((value) => {
     const dims = dimensions(value).map(part).join(", ");
-    return value.shape ? `${typed ? shortType(value.dtype) : ""}[${dims}]` : dims || "–";
+    return value.shape ? `${typed ? shortType(value.dtype) : ""}[${dims}]` : dims || value.dtype || "–";
   });
   return texts.join(", ") + (node.values.length > 4 ? `, … ${node.values.length} in all` : "");
 }

@@ -1,7 +1,7 @@
 /** How the panel words the model's plain values. */
 
 import { showValue } from "../shapes/printing";
-import type { Call, Compile, Scalars, Source, Stage } from "./types";
+import type { Call, Compile, Run, Scalars, Source, Stage } from "./types";
 
 export function plural(count: number, noun: string, many = `${noun}s`): string {
   return `${count.toLocaleString("en-US")} ${count === 1 ? noun : many}`;
@@ -41,6 +41,11 @@ export function signature(call: Call): string {
       input.shape ? `${input.name}[${input.shape.join(", ")}]` : `${input.name}=${showValue(input.value)}`,
     )
     .join(", ");
+}
+
+/** The calls that were made. A file that was given to a compiler has one only to start the size fields from. */
+export function callsMade(run: Run): Call[] {
+  return run.origin === "program" ? [] : run.calls;
 }
 
 export function compileLabel(compile: Compile): string {

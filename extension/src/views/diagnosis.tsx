@@ -153,7 +153,8 @@ export function Diagnosis() {
   const tone = toneOf(finding.kind);
   const compile = run.compileById.get(finding.compile ?? "");
   const count = run.findings.length;
-  const context = [finding.call && `call ${finding.call}`, clip(assignments(finding.sizes), 200)].filter(Boolean);
+  const sizes = new Map([...finding.sizes].filter(([, value]) => value !== null));
+  const context = [finding.call && `call ${finding.call}`, clip(assignments(sizes), 200)].filter(Boolean);
   return (
     <header class="cd-diagnosis">
       <div class={`cd-title cd-${tone}`}>
@@ -178,7 +179,7 @@ export function Diagnosis() {
       )}
       <p class="cd-explanation">
         <Prose text={finding.explanation || finding.message} />
-        {tone === "bad" && finding.sizes.size > 0 && <span class="cd-muted"> ({context.join(": ")})</span>}
+        {tone === "bad" && sizes.size > 0 && <span class="cd-muted"> ({context.join(": ")})</span>}
       </p>
       {finding.expressions.map((expression, position) => (
         <Parts key={position} expression={expression} compile={compile} />

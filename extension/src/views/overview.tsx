@@ -3,7 +3,7 @@
 import { useState } from "preact/hooks";
 import { groupBy } from "../memo";
 import type { Call, Compile, Run } from "../model/types";
-import { assignments, duration, place, plural, signature, spaced } from "../model/words";
+import { assignments, callsMade, duration, place, plural, signature, spaced } from "../model/words";
 import { showValue } from "../shapes/printing";
 import type { View } from "../state/selection";
 import { useStore } from "../state/store";
@@ -216,9 +216,12 @@ function CallRow({ call }: { call: Call }) {
 
 /** Each call, followed by the compiles that it made. Those that no known call made come first. */
 function events(run: Run): (Call | Compile)[] {
-  const numbers = new Set(run.calls.map((call) => call.number));
+  const numbers = new Set(callsMade(run).map((call) => call.number));
   const made = groupBy(run.compiles, (compile) => (numbers.has(compile.call ?? -1) ? compile.call : undefined));
-  return [...(made.get(undefined) ?? []), ...run.calls.flatMap((call) => [call, ...(made.get(call.number) ?? [])])];
+  return [
+    ...(made.get(undefined) ?? []),
+    ...callsMade(run).flatMap((call) => [call, ...(made.get(call.number) ?? [])]),
+  ];
 }
 
 function Timeline() {

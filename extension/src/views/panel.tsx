@@ -3,7 +3,7 @@
 import { type ComponentChildren, render } from "preact";
 import { useErrorBoundary, useLayoutEffect, useRef } from "preact/hooks";
 import { shared } from "../hosts/shared";
-import { duration, plural } from "../model/words";
+import { callsMade, duration, plural } from "../model/words";
 import { type View, VIEWS } from "../state/selection";
 import { type Store, StoreContext, useStore } from "../state/store";
 import style from "../style/index.css?text";
@@ -65,7 +65,7 @@ function Tabs({ fill }: { fill: boolean }) {
   }, [view]);
   const { run } = store;
   const seconds = run.compiles.reduce((sum, compile) => sum + (compile.seconds ?? 0), 0);
-  const calls = Math.max(run.call_count, run.calls.length);
+  const calls = callsMade(run).length && Math.max(run.call_count, run.calls.length);
   const totals = [calls && plural(calls, "call"), plural(run.compiles.length, "compile"), seconds && duration(seconds)];
   const title = store.base.peek()?.function ?? run.compiles[0]?.function ?? "compdbg";
   const openTab = () =>
