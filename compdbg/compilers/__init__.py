@@ -1,7 +1,7 @@
 """All that knows one compiler. torch is recorded from within the user's process; the others are listed here.
 
 Each of those is a package with three modules, which are imported when they are needed: `recorder.record` runs the
-compiler on a file, `logs.read` reads what it printed, and `probing.Prober`, if there is one, compiles again.
+compiler on a file, `logs.read` reads what it printed, and `probing.Prober`, compiles again.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     from compdbg.bundle.archive import Bundle
     from compdbg.model import Run
-    from compdbg.model.fix import Fix
+    from compdbg.model.fix import Fixes
     from compdbg.model.outcome import Outcome
     from compdbg.model.sizemap import SizeMap
 
@@ -37,14 +37,26 @@ class Prober(Protocol):
     """Why it cannot."""
 
     def probe(
-        self, sizes: Mapping[str, object], mode: str, function: str | None, progress: Progress, cancel: Event | None
+        self,
+        sizes: Mapping[str, object],
+        mode: str,
+        function: str | None,
+        progress: Progress,
+        cancel: Event | None,
+        timeout: float | None = None,
     ) -> Outcome: ...
 
     def explore(
-        self, ranges: Mapping[str, Any], function: str | None, progress: Progress, cancel: Event | None
+        self,
+        ranges: Mapping[str, Any],
+        function: str | None,
+        progress: Progress,
+        cancel: Event | None,
+        timeout: float | None = None,
+        limit: int = 100,
     ) -> SizeMap: ...
 
-    def advise(self, function: str | None, progress: Progress, cancel: Event | None) -> tuple[Fix, ...]: ...
+    def advise(self, function: str | None, progress: Progress, cancel: Event | None) -> Fixes: ...
 
 
 def is_program(path: str | os.PathLike[str]) -> bool:
@@ -85,7 +97,8 @@ def prober(bundle: Bundle) -> Prober | None:
 
 
 def _without_timeout(flags: Sequence[str]) -> tuple[list[str], float | None]:
-    rest, timeout, words = [], None, iter(flags)
+    rest: list[str] = []
+    timeout, words = None, iter(flags)
     for word in words:
         name, given, value = word.partition("=")
         if name == "--timeout":

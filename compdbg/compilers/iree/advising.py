@@ -6,6 +6,7 @@ from itertools import combinations, islice
 from pathlib import Path
 
 from compdbg.compilers import Progress
+from compdbg.compilers.children import CancelledError
 from compdbg.compilers.iree import syntax
 from compdbg.compilers.iree.inference import Pins
 from compdbg.compilers.iree.pinning import NEW_LINE
@@ -14,9 +15,8 @@ from compdbg.compilers.iree.recorder import example_for
 from compdbg.compilers.iree.sizes import Place, Size
 from compdbg.compilers.iree.trials import Subject, Trial
 from compdbg.diagnose.wording import listed
-from compdbg.errors import CompdbgError
 from compdbg.model import Failure
-from compdbg.model.fix import Fix
+from compdbg.model.fix import Fix, Fixes, Rejected
 
 _NUMBERS = (8, 64, 224, 1)
 _MAX_EXHAUSTIVE = 4
@@ -24,30 +24,46 @@ _MAX_FIXES = 3
 _MAX_CODE_LINES = 12
 
 
-def advise(subject: Subject, failure: Failure | None, progress: Progress) -> tuple[Fix, ...]:
+def advise(subject: Subject, failure: Failure | None, progress: Progress) -> Fixes:
     if failure is None:
-        return ()
-    if not subject.reproduces:
-        raise CompdbgError("the program does not fail here as it did in the recording, so no fix can be verified")
-    trials: dict[object, Trial] = {}
+        return _answer("The program compiles, so there is nothing to fix.")
+    trials: dict[str, Trial] = {}
 
     def compiled(pins: Pins) -> Trial:
-        key = frozenset(pins.items())
-        if key not in trials:
+        if (settings := _settings(subject, pins)) not in trials:
             if progress:
-                progress(f"Compiling with {_settings(subject, pins)}")
-            trials[key] = subject.try_at(pins)
-        return trials[key]
+                progress(f"Compiling with {settings}")
+            trials[settings] = subject.try_at(pins)
+        return trials[settings]
 
+    try:
+        if not subject.reproduces:
+            return _answer("The program does not fail here as it did in the recording, so no fix can be verified.")
+        fixes = _search(subject, failure, compiled)
+    except CancelledError:
+        return _answer("Cancelled.")
+    rejected = [Rejected(settings, trial.summary) for settings, trial in trials.items() if trial.outcome != "ok"]
+    why_none = (
+        "No concrete sizes that were tried make it compile." if trials else "It has no size that can be made concrete."
+    )
+    return _answer("" if fixes else why_none, fixes, rejected)
+
+
+def _search(subject: Subject, failure: Failure, compiled: Callable[[Pins], Trial]) -> list[Fix]:
     # The sizes at the op are the likeliest, but other ops may fail once that one compiles.
     nearest = [size for size in subject.sizes.free if size.name in (failure.sizes or ())]
     for sizes in filter(None, (nearest, subject.sizes.free)):
         for pins in islice(valid_pins(subject, sizes, {}), 3):
             if pins and compiled(pins).outcome == "ok":
-                pinned = [size for size in sizes if size.places[0] in pins]
-                smallest = _smallest(pinned, lambda some, pins=pins: compiled(_only(pins, some)).outcome == "ok")  # type: ignore[misc]
-                return tuple(_fix(subject, some, pins, compiled(_only(pins, some))) for some in smallest)
-    return ()
+                smallest = _smallest([size for size in sizes if size.places[0] in pins], pins, compiled)
+                return [_fix(subject, some, pins, compiled(_only(pins, some))) for some in smallest]
+    return []
+
+
+def _answer(message: str, fixes: Sequence[Fix] = (), rejected: Sequence[Rejected] = ()) -> Fixes:
+    answer = Fixes(fixes)
+    answer.message, answer.rejected = message, tuple(rejected)
+    return answer
 
 
 def valid_pins(subject: Subject, sizes: Sequence[Size], given: Pins) -> Iterator[dict[Place, int]]:
@@ -78,8 +94,12 @@ def _only(pins: Pins, sizes: Sequence[Size]) -> Pins:
     return {place: pins[place] for size in sizes for place in size.places}
 
 
-def _smallest(sizes: Sequence[Size], works: Callable[[Sequence[Size]], bool]) -> list[Sequence[Size]]:
+def _smallest(sizes: Sequence[Size], pins: Pins, compiled: Callable[[Pins], Trial]) -> list[Sequence[Size]]:
     """All of `sizes` work. Past a few, each is dropped in turn, which leaves a set of which none can go."""
+
+    def works(some: Sequence[Size]) -> bool:
+        return compiled(_only(pins, some)).outcome == "ok"
+
     kept = list(sizes)
     if len(kept) > _MAX_EXHAUSTIVE:
         for size in sizes:

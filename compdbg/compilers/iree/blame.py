@@ -108,4 +108,4 @@ def _beginning(program: Program, generic: str, count: int) -> str:
         if attributes := function.settings().get("res_attrs"):
             function.properties = function.properties.replace(f"res_attrs = {attributes}, ", "")
     assert whole.module is not None
-    return syntax.write(whole.module) + syntax.resources_of(generic)
+    return syntax.write(whole.module) + syntax.resources_of(program.text)

@@ -4,17 +4,18 @@ IREE has no guards that say which sizes behave alike, so a region is only as sur
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice, product
+from typing import NamedTuple
 
 from compdbg.compilers import Progress
 from compdbg.compilers.children import CancelledError
+from compdbg.compilers.iree.inference import Pins
 from compdbg.compilers.iree.sizes import Place
-from compdbg.compilers.iree.trials import Subject
+from compdbg.compilers.iree.trials import Subject, Trial
 from compdbg.model.sizemap import Region, SizeMap
 from compdbg.shapes import Expr, literal
-
-MAX_POINTS = 64
 
 Point = tuple[int, ...]
 Box = tuple[range, ...]
@@ -22,76 +23,119 @@ Box = tuple[range, ...]
 _EXHAUSTIVE = 8
 
 
+class Axis(NamedTuple):
+    name: str
+    places: tuple[Place, ...]
+    span: range
+
+
 class _SpentError(Exception):
     """No more points may be tried."""
 
 
 def explore(
-    subject: Subject, axes: Mapping[str, tuple[Sequence[Place], range]], function: str, progress: Progress
+    subject: Subject, axes: Sequence[Axis], fixed: Pins, function: str, limit: int, progress: Progress
 ) -> SizeMap:
-    whole: Box = tuple(span for _, span in axes.values())
-    known: dict[Point, tuple[str, str | None]] = {}
-    compiles = 0
+    def try_at(point: Point) -> Trial:
+        return subject.try_at(
+            {**fixed, **{place: size for axis, size in zip(axes, point, strict=True) for place in axis.places}}
+        )
 
-    def result_at(point: Point) -> tuple[str, str | None]:
-        nonlocal compiles
-        if point not in known:
-            if len(known) >= MAX_POINTS:
-                raise _SpentError
-            trial = subject.try_at(
-                {p: size for (places, _), size in zip(axes.values(), point, strict=True) for p in places}
-            )
-            known[point] = trial.outcome, trial.attempt.stage if trial.attempt else None
-            compiles += trial.attempt is not None
-        return known[point]
+    sweep = Sweep(try_at, tuple(axis.span for axis in axes), limit)
+    empty = SizeMap(
+        ranges={name: (span.start, span.stop, span.step) for name, _, span in axes},
+        function=function,
+        fixed={subject.name_of(place): size for place, size in fixed.items()},
+        tied={name: tuple(map(subject.name_of, places[1:])) for name, places, _ in axes if places[1:]},
+    )
 
-    def inside(box: Box) -> list[Point]:
-        return [point for point in known if all(size in span for size, span in zip(point, box, strict=True))]
+    def current(message: str = "") -> SizeMap:
+        regions = sweep.regions([axis.name for axis in axes])
+        compiles = sum(region.compiles for region in regions)
+        return replace(empty, regions=regions, probes=compiles, complete=not sweep.pending, message=message)
 
-    def current() -> SizeMap:
-        regions = [_region(list(axes), whole, box, inside(box), known[inside(box)[0]][0]) for box in settled]
-        regions += [_region(list(axes), whole, box, inside(box), "unknown") for box in pending]
-        bounds = {name: (span.start, span.stop, span.step) for name, span in zip(axes, whole, strict=True)}
-        ordered = sorted(regions, key=lambda region: [int(size or 0) for size in region.example.values()])
-        return SizeMap(ranges=bounds, regions=tuple(ordered), probes=compiles, function=function, complete=not pending)
-
-    def border(box: Box, one: Point, other: Point) -> tuple[int, int]:
-        """An axis, and the position on it at which the result changes."""
-        for axis, span in enumerate(box):
-            moved = (*one[:axis], other[axis], *one[axis + 1 :])
-            if result_at(moved) != result_at(one):
-                low, high = sorted((span.index(one[axis]), span.index(other[axis])))
-                start = result_at((*one[:axis], span[low], *one[axis + 1 :]))
-                while high - low > 1:
-                    middle = (low + high) // 2
-                    same = result_at((*one[:axis], span[middle], *one[axis + 1 :])) == start
-                    low, high = (middle, high) if same else (low, middle)
-                return axis, high
-            one = moved
-        raise AssertionError("the two points have the same result")
-
-    def differing(box: Box) -> tuple[Point, Point] | None:
-        for sample in (*inside(box), *_samples(box)):
-            first = next(iter(inside(box)), sample)
-            if result_at(sample) != result_at(first):
-                return first, sample
-        return None
-
-    settled: list[Box] = []
-    pending = [whole]
     try:
-        while pending:
-            box = pending[0]
-            if pair := differing(box):
-                axis, cut = border(box, *pair)
-                pending[:1] = [(*box[:axis], part, *box[axis + 1 :]) for part in (box[axis][:cut], box[axis][cut:])]
-            else:
-                settled.append(pending.pop(0))
+        empty = replace(empty, verified=subject.reproduces)
+        while sweep.pending:
+            sweep.step()
             if progress:
                 progress(current())
-    except (_SpentError, CancelledError):
-        pass
-    return current()
+    except _SpentError:
+        return current(f"It stopped at the limit of {limit} points.")
+    except (CancelledError, KeyboardInterrupt):
+        return current("It was stopped early.")
+    return current("" if empty.verified else "As written, the program does not end here as it did in the recording.")
+
+
+class Sweep:
+    def __init__(self, try_at: Callable[[Point], Trial], whole: Box, limit: int) -> None:
+        self.pending = [whole]
+        self._try_at, self._whole, self._limit = try_at, whole, limit
+        self._settled: list[Box] = []
+        self._trials: dict[Point, Trial] = {}
+
+    def step(self) -> None:
+        """Settles the first box that is left, or cuts it in two."""
+        box = self.pending[0]
+        if pair := self._differing(box):
+            axis, cut = self._border(box, *pair)
+            self.pending[:1] = [(*box[:axis], part, *box[axis + 1 :]) for part in (box[axis][:cut], box[axis][cut:])]
+        else:
+            self._settled.append(self.pending.pop(0))
+
+    def regions(self, names: Sequence[str]) -> tuple[Region, ...]:
+        boxes = sorted((*self._settled, *self.pending), key=lambda box: [span[0] for span in box])
+        return tuple(self._region(names, box) for box in boxes)
+
+    def _result(self, point: Point) -> tuple[str, str | None]:
+        if point not in self._trials:
+            if len(self._trials) >= self._limit:
+                raise _SpentError
+            # Without the program, which can be large.
+            self._trials[point] = replace(self._try_at(point), program=None)
+        return self._trials[point].outcome, self._trials[point].stage
+
+    def _inside(self, box: Box) -> list[Point]:
+        return [point for point in self._trials if all(size in span for size, span in zip(point, box, strict=True))]
+
+    def _differing(self, box: Box) -> tuple[Point, Point] | None:
+        first, *others = *self._inside(box), *_samples(box)
+        return next(((first, other) for other in (first, *others) if self._result(other) != self._result(first)), None)
+
+    def _border(self, box: Box, one: Point, other: Point) -> tuple[int, int]:
+        """An axis, and the position on it at which the result changes."""
+        steps = [(*other[:count], *one[count:]) for count in range(len(box) + 1)]
+        axis = next(axis for axis in range(len(box)) if self._result(steps[axis]) != self._result(steps[axis + 1]))
+
+        def result_at(position: int) -> tuple[str, str | None]:
+            return self._result((*other[:axis], box[axis][position], *one[axis + 1 :]))
+
+        low, high = sorted((box[axis].index(one[axis]), box[axis].index(other[axis])))
+        while high - low > 1:
+            middle = (low + high) // 2
+            low, high = (middle, high) if result_at(middle) == result_at(low) else (low, middle)
+        return axis, high
+
+    def _region(self, names: Sequence[str], box: Box) -> Region:
+        texts: list[str] = []
+        exprs: list[Expr] = []
+        for name, span, full in zip(names, box, self._whole, strict=True):
+            if span != full or box == self._whole:
+                texts.append(f"{name} == {span[0]}" if len(span) == 1 else f"{span[0]} <= {name} <= {span[-1]}")
+                exprs += [("le", literal(span[0]), name), ("le", name, literal(span[-1]))]
+        tried = self._inside(box)
+        example = min(tried, default=tuple(span[0] for span in box))
+        trial = self._trials[example] if box in self._settled else Trial("unknown")
+        return Region(
+            condition=" and ".join(texts),
+            expr=("and", *exprs),
+            count=math.prod(map(len, box)),
+            example=dict(zip(names, example, strict=True)),
+            outcome=trial.outcome,
+            tried=len(tried),
+            compiles=sum(self._trials[point].attempt is not None for point in tried),
+            message=trial.summary,
+        )
 
 
 def _samples(box: Box) -> Iterator[Point]:
@@ -103,21 +147,3 @@ def _samples(box: Box) -> Iterator[Point]:
     yield from islice(product(*((span[0], span[-1]) for span in box)), 2 * _EXHAUSTIVE)
     for shift in (0, 1):
         yield tuple(span[max(len(span) // 2 - shift, 0)] for span in box)
-
-
-def _region(names: Sequence[str], whole: Box, box: Box, tried: Sequence[Point], outcome: str) -> Region:
-    texts: list[str] = []
-    exprs: list[Expr] = []
-    for name, span, full in zip(names, box, whole, strict=True):
-        if span != full or box == whole:
-            texts.append(f"{name} == {span[0]}" if len(span) == 1 else f"{span[0]} <= {name} <= {span[-1]}")
-            exprs += [("le", literal(span[0]), name), ("le", name, literal(span[-1]))]
-    example = min(tried, default=tuple(span[0] for span in box))
-    return Region(
-        condition=" and ".join(texts),
-        expr=("and", *exprs),
-        count=math.prod(map(len, box)),
-        example=dict(zip(names, example, strict=True)),
-        outcome=outcome,
-        tried=len(tried),
-    )

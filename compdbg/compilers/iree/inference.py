@@ -45,16 +45,18 @@ def infer(program: Program, cases: Sequence[Pins], limit: float = SECONDS) -> li
         return [Inferred() for _ in cases]
     ops = list(program.module.walk())
     if any(op.title.startswith("onnx.") for op in ops):
-        return _by_onnx(program.module, program.resources, cases, limit)
+        return _in_child("onnx_shapes", program, cases, limit)
     dialects = {op.name.partition(".")[0] for op in ops}
-    converting = ("--iree-auto-input-conversion",) if dialects & {"stablehlo", "chlo", "tosa"} else ()
+    converting = [f"--iree-{each}-input-transformation-pipeline" for each in ("stablehlo", "tosa") if each in dialects]
     passes = _FOR_TORCH if "torch" in dialects else ("--inline", "--canonicalize", *converting, *_FOR_TENSORS)
     texts = [syntax.write(_watched(program.module, pins)) + program.resources for pins in cases]
     outputs = tools.opt_each(texts, *passes, *tools.GENERIC, "--mlir-print-debuginfo", limit=limit)
     found = [_read(output, program) for output in outputs]
+    if converting and None in found:
+        return _in_child("verifier_shapes", program, cases, limit)
     if len(cases) == 1 and found[0] is None:
         return [Inferred(problem=_rejection(program, texts[0], passes, limit))]
-    return [each or Inferred(problem="") for each in found]
+    return [each or Inferred() for each in found]
 
 
 def pinned_type(value: Value, pins: Pins) -> str:
@@ -71,10 +73,11 @@ def is_dynamic(value: Value) -> bool:
     return "?" in value.type and None in (syntax.shape_of(value.type) or ())
 
 
-def _by_onnx(module: Op, resources: str, cases: Sequence[Pins], limit: float) -> list[Inferred]:
+def _in_child(module: str, program: Program, cases: Sequence[Pins], limit: float) -> list[Inferred]:
+    assert program.module is not None
     listed = [[(*place, size) for place, size in pins.items()] for pins in cases]
-    with tools.scratch_file(json.dumps([syntax.write(module) + resources, listed])) as path:
-        ended = tools.python("onnx_shapes", str(path), limit=limit)
+    with tools.scratch_file(json.dumps([syntax.write(program.module) + program.resources, listed])) as path:
+        ended = tools.python(module, str(path), limit=limit)
     if ended.status != 0:
         return [Inferred() for _ in cases]
     answers = json.loads(ended.stdout)

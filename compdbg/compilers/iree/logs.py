@@ -9,7 +9,8 @@ from compdbg.compilers.iree.program import clipped
 from compdbg.model import Failure, Run, Source
 
 HEADER = re.compile(
-    r"^// -----// IR Dump (?P<when>Before|After) (?P<type>[^ \n]+?)(?P<failed> Failed)?(?:: | \()(?P<name>[\w.-]*).*//----- //$",
+    r"^// -----// IR Dump (?P<when>Before|After) (?P<type>[^ \n]+?)(?P<failed> Failed)?"
+    r"(?:: | \()(?P<name>[\w.-]*).*//----- //$",
     re.MULTILINE,
 )
 _DIAGNOSTIC = re.compile(
@@ -33,6 +34,7 @@ _MLIR_PATTERNS = re.compile(r"mlir::(?:Op|OpInterface|OpTrait)?(?:Conversion|Rew
 _SIGNALS = {
     "Segmentation fault": "SIGSEGV",
     "Aborted": "SIGABRT",
+    "Floating point exception": "SIGFPE",
     "Error code: -11": "SIGSEGV",
     "Error code: -6": "SIGABRT",
 }
@@ -96,7 +98,7 @@ def crash(text: str, signal: str | None = None) -> Failure | None:
     frames = [frame for stack in stacks for frame in stack]
     pattern, place = next(filter(None, map(_pattern, stacks)), (None, None))
     signal = signal or ("SIGABRT" if fatal else next((_SIGNALS[each] for each in _SIGNALS if each in text), None))
-    message = (fatal["text"] or fatal["other"]) if fatal else f"The compiler died{f' of {signal}' * bool(signal)}."
+    message = (fatal["text"] or fatal["other"]) if fatal else _last_words(signal, frames)
     asserted = Source(fatal["file"], int(fatal["line"])) if fatal and fatal["file"] else None
     failure = Failure(
         message=message + (f"\nin the pattern {pattern}" if pattern else ""),
@@ -130,6 +132,13 @@ def _failures(text: str) -> Iterator[Failure]:
         yield Failure(f"The pass {stage} failed.", stage=stage, detail=causes.SILENT, hints=())
     if crashed is not None:
         yield replace(crashed, source=_pasted_line(text, crashed.op))
+
+
+def _last_words(signal: str | None, frames: Sequence[str]) -> str:
+    """With the innermost function that is not part of handling the signal."""
+    own = (frame for frame in frames if "::" in frame and not frame.startswith("llvm::sys::"))
+    function = next((frame.replace("(anonymous namespace)::", "").partition("(")[0][:200] for frame in own), None)
+    return f"The compiler died{f' of {signal}' * bool(signal)}{f' in {function}' * bool(function)}."
 
 
 def _is_fatal(line: str) -> bool:

@@ -6,6 +6,7 @@ IREE's own shape functions only apply after the ops are converted, which is the 
 import ast
 import importlib.util
 import json
+import math
 import re
 import sys
 from collections.abc import Mapping
@@ -18,16 +19,21 @@ from compdbg.compilers.iree.syntax import Op, Shape
 Shapes = dict[str, Shape]
 
 _ELEMENTS = {
-    **{"f16": "FLOAT16", "bf16": "BFLOAT16", "f32": "FLOAT", "f64": "DOUBLE", "i1": "BOOL"},
+    "f16": "FLOAT16",
+    "bf16": "BFLOAT16",
+    "f32": "FLOAT",
+    "f64": "DOUBLE",
+    "i1": "BOOL",
     **{
         f"{sign}i{bits}": f"{prefix}INT{bits}"
         for sign, prefix in (("s", ""), ("", ""), ("u", "U"))
         for bits in (8, 16, 32, 64)
     },
-    **{"complex<f32>": "COMPLEX64", "complex<f64>": "COMPLEX128"},
+    "complex<f32>": "COMPLEX64",
+    "complex<f64>": "COMPLEX128",
 }
 _PREFIX = "torch.onnx."
-_KEEP_ORDER = ("onnx.Unsqueeze", "onnx.Squeeze")
+_RESHAPES = ("onnx.Unsqueeze", "onnx.Squeeze", "onnx.Reshape")
 
 
 def shapes_at(function: Op, resources: str, pins: Mapping[tuple[str, int], int]) -> tuple[Shapes, str | None]:
@@ -43,25 +49,36 @@ def shapes_at(function: Op, resources: str, pins: Mapping[tuple[str, int], int])
         before = dict(shapes)
         if importlib.util.find_spec("onnx"):
             shapes, problem = _by_onnx(function, resources, shapes)
-        carried = {**shapes, **_through_unit_axes(body.ops, shapes)}
+        carried, mismatch = _through_reshapes(body.ops, shapes)
         if carried in (shapes, before):
-            return carried, problem
+            return carried, problem or mismatch
         shapes = carried
 
 
-def _through_unit_axes(ops: list[Op], shapes: Shapes) -> Shapes:
-    """ONNX cannot follow axes that are not constant, but the types show where the 1s come or go."""
-    found: Shapes = {}
-    for op in ops:
-        if op.title in _KEEP_ORDER and op.operands and len(op.results) == 1:
-            old, new = (syntax.shape_of(value.type) or () for value in (op.operands[0], op.results[0]))
-            known = found.get(op.operands[0].name) or shapes.get(op.operands[0].name, ())
-            if None in new and [size for size in old if size != 1] == [size for size in new if size != 1]:
-                sizes = iter(size for size, declared in zip(known, old, strict=True) if declared != 1)
-                carried = [1 if size == 1 else next(sizes) for size in new]
-                own = shapes[op.results[0].name]
-                found[op.results[0].name] = tuple(b if a is None else a for a, b in zip(own, carried, strict=True))
-    return found
+def _through_reshapes(ops: list[Op], shapes: Shapes) -> tuple[Shapes, str | None]:
+    """ONNX cannot follow axes or shapes that are not constant. But these ops keep the number of elements."""
+    found, problem = dict(shapes), None
+    for op in (op for op in ops if op.title in _RESHAPES and op.operands and len(op.results) == 1):
+        source, result = op.operands[0], op.results[0]
+        if source.name not in found or result.name not in found:
+            continue
+        old, new = found[source.name], list(found[result.name])
+        # The types show where the 1s come or go, and the other sizes keep their order.
+        before, after = (
+            [dim for dim, size in enumerate(syntax.shape_of(each.type) or ()) if size != 1] for each in (source, result)
+        )
+        if op.title != "onnx.Reshape" and len(before) == len(after):
+            for start, end in zip(before, after, strict=True):
+                new[end] = old[start] if new[end] is None else new[end]
+        count, known = (math.prod(size for size in shape if size is not None) for shape in (old, new))
+        if None not in old and new.count(None) == 1 and known and count % known == 0:
+            new[new.index(None)] = count // known
+        elif None not in old and (count != known if None not in new else known and count % known):
+            problem = (
+                problem or f"{op.title} cannot make {syntax.with_shape(result.type, tuple(new))} of {count} elements"
+            )
+        found[result.name] = tuple(new)
+    return found, problem
 
 
 def _by_onnx(function: Op, resources: str, shapes: Shapes) -> tuple[Shapes, str | None]:
@@ -98,7 +115,8 @@ def _model(function: Op, resources: str, shapes: Shapes) -> Any:
     body = function.blocks()[0]
     version = int(function.settings().get("torch.onnx_meta.opset_version", "17").split()[0])
     absent = {op.results[0].name for op in body.ops if op.name == "torch.constant.none"}
-    nodes, inputs, results, constants = [], list(map(info, body.arguments)), [], []
+    results: list[Any] = []
+    nodes, inputs, constants = [], list(map(info, body.arguments)), []
     for op in (op for op in body.ops if op.results):
         kind = op.title.removeprefix("onnx.")
         try:

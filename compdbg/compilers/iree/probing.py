@@ -21,12 +21,12 @@ from compdbg.diagnose import diagnose
 from compdbg.errors import CompdbgError
 from compdbg.model import Compile, Finding, Run
 from compdbg.model.codec import from_json
-from compdbg.model.fix import Fix
+from compdbg.model.fix import Fixes
 from compdbg.model.outcome import Outcome
 from compdbg.model.sizemap import SizeMap
 from compdbg.shapes import Scalar, names
+from compdbg.whatif.axes import _side
 
-_MODES = ("replay", "fresh", "static")
 _MAX_SIZE = 2**63 - 1
 _MAX_LISTED = 24
 
@@ -38,11 +38,15 @@ class Prober:
         self.refusal = None if held else "This recording holds no program to compile; give the .mlir file instead."
 
     def probe(
-        self, sizes: Mapping[str, object], mode: str, function: str | None, progress: Progress, cancel: Event | None
+        self,
+        sizes: Mapping[str, object],
+        mode: str,
+        function: str | None,
+        progress: Progress,
+        cancel: Event | None,
+        timeout: float | None = None,
     ) -> Outcome:
-        if mode not in _MODES:
-            raise CompdbgError(f"mode must be one of {', '.join(_MODES)}, not {mode!r}")
-        subject = self._subject(function, cancel)
+        subject = self._subject(function, cancel, timeout)
         pins = _pins(subject, sizes)
         started, recorded = time.monotonic(), self._bundle.run.compiles[0]
         if progress:
@@ -54,7 +58,10 @@ class Prober:
             failure, verified = subject.failure_in(trial, pins), subject.reproduces
         except CancelledError:
             return Outcome("unknown", function=recorded.function, mode=mode, message="Cancelled.")
-        given: dict[str, Scalar] = {subject.name_of(place): number for place, number in pins.items()}
+        tied = {place for size in subject.sizes.free for place in size.places[1:]}
+        given: dict[str, Scalar] = {
+            subject.name_of(place): number for place, number in pins.items() if place not in tied
+        }
         symbols = tuple(symbol for symbol in recorded.symbols if symbol.name not in given)
         compile = Compile(ID, recorded.function, outcome="error", symbols=symbols, example=given, failure=failure)
         findings = diagnose(Run("program", compiles=(compile,))).findings
@@ -82,30 +89,33 @@ class Prober:
         )
 
     def explore(
-        self, ranges: Mapping[str, Any], function: str | None, progress: Progress, cancel: Event | None
+        self,
+        ranges: Mapping[str, Any],
+        function: str | None,
+        progress: Progress,
+        cancel: Event | None,
+        timeout: float | None = None,
+        limit: int = 100,
     ) -> SizeMap:
-        subject = self._subject(function, cancel)
-        if not isinstance(ranges, Mapping) or not ranges:
+        subject = self._subject(function, cancel, timeout)
+        given = ranges.items() if isinstance(ranges, Mapping) else ()
+        sides = {name: _side(name, value) for name, value in given if isinstance(value, range | list)}
+        if not sides:
             raise CompdbgError("explore needs a range for at least one size, such as {'x.size(0)': range(1, 65)}")
-        axes = {}
-        for name, span in ranges.items():
-            if not isinstance(span, range) or not span or span.step < 0:
-                raise CompdbgError(f"{name} needs a rising range that is not empty, not {span!r}")
+        fixed = _pins(subject, {name: value for name, value in given if name not in sides})
+        axes: list[exploring.Axis] = []
+        for name, span in sides.items():
             _pins(subject, {name: span[-1]})
             places = tuple(_pins(subject, {name: span[0]}))
-            if not places or any(places == other for other, _ in axes.values()):
+            if not places or places[0] in fixed or any(places == axis.places for axis in axes):
                 raise CompdbgError(f"{name} {'is given twice' if places else 'is not dynamic'}")
-            axes[subject.name_of(places[0])] = places, span
-        return exploring.explore(subject, axes, self._bundle.run.compiles[0].function, progress)
+            axes.append(exploring.Axis(subject.name_of(places[0]), places, span))
+        return exploring.explore(subject, axes, fixed, self._bundle.run.compiles[0].function, limit, progress)
 
-    def advise(self, function: str | None, progress: Progress, cancel: Event | None) -> tuple[Fix, ...]:
-        subject = self._subject(function, cancel)
-        try:
-            return advising.advise(subject, self._bundle.run.compiles[0].failure, progress)
-        except CancelledError:
-            return ()
+    def advise(self, function: str | None, progress: Progress, cancel: Event | None) -> Fixes:
+        return advising.advise(self._subject(function, cancel), self._bundle.run.compiles[0].failure, progress)
 
-    def _subject(self, function: str | None, cancel: Event | None) -> Subject:
+    def _subject(self, function: str | None, cancel: Event | None, timeout: float | None = None) -> Subject:
         if self.refusal:
             raise CompdbgError(self.refusal)
         try:
@@ -115,10 +125,10 @@ class Prober:
             raise CompdbgError(f"the program in this recording is damaged: {error}") from None
         if not set(setup.sizes.dimensions) <= set(program.values):
             raise CompdbgError("this version of IREE cannot read the recorded program; record the file again")
-        known = [op.symbol or "" for op in program.entries]
+        known = [op.symbol or "" for op in program.functions]
         if function is not None and function not in known:
             raise CompdbgError(f"{function!r} is not a function of the program; choose from {', '.join(known)}")
-        return Subject(program, setup, Compiler(setup.flags, setup.patience, cancel))
+        return Subject(program, setup, Compiler(setup.flags, timeout or setup.patience, cancel))
 
 
 def _faults(findings: Sequence[Finding]) -> set[object]:

@@ -27,8 +27,6 @@ class Program:
     text: str
     module: Op | None
     """With its large constants left out; None if the text is not a valid program."""
-    resources: str = ""
-    """The small constants that the module refers to."""
 
     @cached_property
     def lines(self) -> list[str]:
@@ -37,6 +35,13 @@ class Program:
     @cached_property
     def bare(self) -> str:
         return without_locations(self.text)
+
+    @cached_property
+    def resources(self) -> str:
+        """The section with the constants that the module refers to, less the large ones."""
+        section = syntax.resources_of(self.text)
+        small = re.findall(rf'(?<=[\s{{,])((?:[\w$.-]+|{syntax.STRING}): "0x\w{{,{MAX_LINE}}}")', section)
+        return "\n{-#\ndialect_resources: {builtin: {\n" + ",\n".join(small) + "\n}}\n#-}\n" if small else ""
 
     @cached_property
     def functions(self) -> list[Op]:
@@ -143,9 +148,7 @@ class Program:
 def read(file: str, text: str) -> Program:
     ended = tools.opt(without_locations(text), *tools.GENERIC, *tools.ELIDED, "--mlir-print-debuginfo")
     try:
-        return Program(
-            file, text, syntax.parse(ended.stdout) if ended.status == 0 else None, syntax.resources_of(ended.stdout)
-        )
+        return Program(file, text, syntax.parse(ended.stdout) if ended.status == 0 else None)
     except ValueError:
         return Program(file, text, None)
 

@@ -65,6 +65,11 @@ def record(path: Path, content: bytes, flags: Sequence[str], timeout: float | No
         guards=_guards(program),
         failure=failure,
     )
+    if sizes.free:
+        notes.append(
+            "The program was compiled, not called: the numbers for its dynamic sizes are only a starting point. "
+            "A prediction is for the program as written; a probe writes the sizes into it."
+        )
     if not is_users_text:
         notes.append(f"Lines are those of {Path(program.file).name}, the text that IREE makes of {path.name}.")
     run = Run(

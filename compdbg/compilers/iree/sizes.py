@@ -120,6 +120,8 @@ def _named(
     without: dict[str, Inferred],
 ) -> Sizes:
     own = {place: size.name for size in free for place in size.places}
+    doubtful = {size.name for size in free if size.kind == "unknown"}
+    makers = {value.name: op for function in program.entries for op in function.walk() for value in op.results}
     known: dict[tuple[object, ...], str] = {}
     found: dict[Place, Dimension] = {}
     for place in _places(program):
@@ -129,7 +131,10 @@ def _named(
         if not behind and _at(base, place) is not None:
             behind = tuple(size for size, each in without.items() if each.shapes and _at(each, place) is None)
         if place in own:
-            name, behind = own[place], (own[place],)
+            # Where no shape function tells, it may well follow from the sizes that go into its op.
+            used = {value.name for value in makers[place[0]].operands} if own[place] in doubtful else ()
+            before = (size for (value, _), each in found.items() if value in used for size in each.sizes)
+            name, behind = own[place], tuple(dict.fromkeys((*before, own[place])))
         elif first == _at(base, place):
             behind = ()  # It is a constant that the type does not show.
         elif behind and first is not None:
@@ -201,6 +206,7 @@ def _made_inside(program: Program, free: Sequence[Size], base: Inferred, everyth
     for function in program.entries:
         body = function.blocks()[0]
         waiting: set[str] = set()
+        doubtful = {value for size in free if size.kind == "unknown" for value, _ in size.places}
         from_data = {value.name for value in body.arguments}
         for op in body.ops:
             used = [value for inner in op.walk() for value in inner.operands]
@@ -213,7 +219,13 @@ def _made_inside(program: Program, free: Sequence[Size], base: Inferred, everyth
             if any(value.name in from_data for value in used) and not _READS_SHAPE.search(op.title):
                 from_data.update(value.name for value in op.results)
             numbers = any(value.name in from_data and _can_be_sizes(value) for value in used)
-            kind = "data" if not blocked and base.shapes and (numbers or _COUNTS.search(op.title)) else "unknown"
+            if in_doubt := any(value.name in doubtful for value in used):
+                doubtful.update(value.name for value in op.results)
+            kind = (
+                "data"
+                if not (blocked or in_doubt) and base.shapes and (numbers or _COUNTS.search(op.title))
+                else "unknown"
+            )
             for place in open_places if everything or not blocked else ():
                 name = names.size(program.names[place[0]], place[1])
                 yield Size(name, (place,), kind, source=program.source_of(op.location), op=op.title)

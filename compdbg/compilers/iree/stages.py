@@ -61,8 +61,8 @@ def passes(compiler: Compiler, program: Program, sizes: Sizes, first: Attempt) -
     drawn = sum(stage.graph is not None for stage in stages)
     if drawn < len(dumps):
         notes.append(
-            f"{len(dumps)} passes changed the IR. To stay small, the recording has the text after {len(stages)} of them, "
-            f"and a graph for {drawn}."
+            f"{len(dumps)} passes changed the IR. To stay small, the recording has the text after {len(stages)} of "
+            f"them, and a graph for {drawn}."
         )
     return stages, notes
 

@@ -12,7 +12,7 @@ Shape = tuple[int | None, ...]
 STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"'
 VALUE = r"%[\w$.-]+(?:#\d+)?"
 _TOKEN = re.compile(rf"{STRING}|->|>=|<=|[()\[\]{{}}<>,]|(?<= ):(?= )")
-_HEAD = re.compile(r'(?:(%[\w$.-]+)(?::(\d+))? = )?"([^"]+)"\(([^)]*)\)')
+_HEAD = re.compile(r'(?:(%[^=":]+)(?::(\d+))? = )?"([^"]+)"\(([^)]*)\)')
 _TORCH = re.compile(r"(!torch\.v?tensor<\[)([\d?,]*)(\],(.+)>)")
 _BUILTIN = re.compile(r"((?:tensor|memref|vector)<)((?:(?:\d+|\?)x)*)(([a-z!][^,]*?)(?:, .*)?>)")
 _PLACE = re.compile(rf"({STRING}):(\d+):(\d+)")
@@ -155,8 +155,9 @@ def _read_line(line: str, open_ops: list[Op]) -> None:
         listed = line[len(label) + 1 : closing(line, len(label)) - 1] if line[len(label)] == "(" else ""
         holder.regions[-1].append(Block(label, list(map(_argument, split(listed)))))
     elif head := _HEAD.match(line):
-        names = [f"{head[1]}#{index}" for index in range(int(head[2]))] if head[2] else [head[1]] * bool(head[1])
-        op = Op(head[3], *([Value(_unique(name), "") for name in each] for each in (split(head[4]), names)))
+        names = [f"{head[1]}#{index}" for index in range(int(head[2]))] if head[2] else split(head[1] or "")
+        operands, results = ([Value(_unique(name), "") for name in each] for each in (split(head[4]), names))
+        op = Op(head[3], operands, results)
         if not holder.regions[-1]:
             holder.regions[-1].append(Block())
         holder.regions[-1][-1].ops.append(op)

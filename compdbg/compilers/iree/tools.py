@@ -37,7 +37,7 @@ def find(name: str) -> str:
 
 
 def version() -> str:
-    found = re.search(r"IREE compiler version (\S+)", run_child([find("iree-opt"), "--version"], _OPT_SECONDS).stdout)
+    found = re.search(r"IREE compiler version (\S+)", run_child([find("iree-compile"), "--version"], 10).stdout)
     return found[1] if found else "unknown"
 
 

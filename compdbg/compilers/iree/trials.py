@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from compdbg.compilers.children import CancelledError
-from compdbg.compilers.iree import blame, syntax
+from compdbg.compilers.iree import blame, logs, syntax
 from compdbg.compilers.iree.compiling import Attempt, Compiler, attempt
 from compdbg.compilers.iree.inference import Inferred, Pins, infer
 from compdbg.compilers.iree.pinning import pinned
@@ -24,7 +24,19 @@ class Trial:
     program: Program | None = None
     """With the sizes in it."""
     attempt: Attempt | None = None
-    inferred: Inferred = Inferred()  # noqa: RUF009 (it is frozen)
+    inferred: Inferred = field(default_factory=Inferred)
+
+    @property
+    def stage(self) -> str | None:
+        return self.attempt.stage if self.attempt else None
+
+    @property
+    def summary(self) -> str:
+        """What went wrong, in a line."""
+        if self.attempt is None or self.outcome == "ok":
+            return self.message
+        said = "".join(f": {error.text[:120]}" for error in logs.errors(self.attempt.output)[:1])
+        return f"{self.outcome}{f' in {self.stage}' * bool(self.stage)}{said}"
 
 
 @dataclass(frozen=True)
@@ -96,7 +108,11 @@ class Subject:
         line = failure.source.line if failure.source else 0
         own = (each for (at, _), each in self.program.ops_at.items() if op and at == line and each.title == op.title)
         reaching = self.sizes.reaching(written) if (written := next(own, None)) else ()
-        still = [size for size in self.sizes.free if size.name in reaching and size.places[0] not in pins]
+        still = [
+            size
+            for size in self.sizes.free
+            if size.name in reaching and size.places[0] not in pins and size.kind != "unknown"
+        ]
         hints = (f"Make {', '.join(size.name for size in still)} concrete too.",) if still else ()
         return replace(
             failure, source=self.program.source(line), sizes=reaching, hints=(*(failure.hints or ()), *hints)

@@ -137,25 +137,29 @@ arguments(info, value::Expr) = join((text(info, each) for each in value.args[cal
 
 "A function that is loaded in a statement of its own, as from Julia 1.12 on, is still named at its call."
 function label(info, value)
-    value isa Expr || return value isa Rules.CONTROL ? first(split(text(info, value), (' ', '('))) : "value"
+    value isa Rules.CONTROL && return first(split(text(info, value), (' ', '(')))
+    value isa Expr || return value isa GlobalRef ? text(info, value) : isempty(references(value)) ? "constant" : "copy"
     callee = has_callee(value) ? value.args[callee_index(value)] : nothing
     loaded = callee isa Core.SSAValue ? get(info.code, callee.id, nothing) : nothing
     return loaded isa GlobalRef ? text(info, loaded) : operator(info, value)
 end
 
+references(value) = [each for each in Rules.leaves(value) if each isa Union{Core.SSAValue,Core.SlotNumber,Core.Argument}]
+
 function statement(info, index)
     whole = info.code[index]
     value = is_assignment(whole) ? whole.args[2] : whole
     target = is_assignment(whole) && whole.args[1] isa Core.SlotNumber ? whole.args[1].id : nothing
-    used = Rules.leaves(value)
-    file, line = place(info, index)
+    used = references(value)
+    # A statement without a line of its own is on that of the one before.
+    file, line = place(info, something(findprev(each -> place(info, each)[2] > 0, 1:index, index), index))
     types = info.ssavaluetypes
     return (
         text=text(info, whole),
         op=label(info, value),
         args=value isa Expr ? arguments(info, value) : text(info, value),
         values=[each.id for each in used if each isa Core.SSAValue],
-        slots=[each isa Core.Argument ? each.n : each.id for each in used if each isa Union{Core.SlotNumber,Core.Argument}],
+        slots=[each isa Core.Argument ? each.n : each.id for each in used if !(each isa Core.SSAValue)],
         target=target,
         type=types isa Vector && index <= length(types) ? first(string(types[index]), 200) : nothing,
         file=file,
@@ -226,6 +230,13 @@ function collect_all(io)
     end
 end
 
+"As `--compile=min` does. The module's own setting does not reach the functions of Base that it calls."
+function stop_compiling()
+    field = findfirst(==(:compile_enabled), fieldnames(Base.JLOptions))
+    field !== nothing && fieldtype(Base.JLOptions, field) === Int8 || return
+    unsafe_store!(Ptr{Int8}(cglobal(:jl_options) + fieldoffset(Base.JLOptions, field)), Int8(3))
+end
+
 atexit() do
     getpid() == PROCESS || return
     # Whatever is printed from here on is not the script's.
@@ -235,6 +246,7 @@ atexit() do
     for descriptor in (1, 2)
         ccall(:write, Cssize_t, (Cint, Ptr{UInt8}, Csize_t), descriptor, MARK, sizeof(MARK))
     end
+    stop_compiling()
     open(io -> Base.invokelatest(collect_all, io), OUTPUT, "w")
 end
 

@@ -106,6 +106,9 @@ function own_problems(instance, info)
     if length(info.slotnames) < instance.def.nargs
         push!(found, Problem(nothing, "fewer slots than arguments", nothing))
     end
+    if length(info.slotflags) < length(info.slotnames)
+        push!(found, Problem(nothing, "length(slotflags) < length(slotnames)", nothing))
+    end
     if hasproperty(info, :codelocs) && length(info.codelocs) != length(code)
         push!(found, Problem(nothing, "length(codelocs) != length(code)", nothing))
     end

@@ -1,7 +1,7 @@
 """Words what is wrong with generated code: the statement, the rule that it breaks, and the user's lines."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from compdbg.compilers.julia import logs
@@ -38,9 +38,9 @@ _HINTS = (
 
 
 def invalid_code(
-    instance: Instance, locate: Locate, files: Mapping[str, str], event: logs.Event | None, output: str
+    instance: Instance, locate: Locate, files: Mapping[str, str], events: Sequence[logs.Event], output: str
 ) -> Failure:
-    """For the first problem of an instance. `event` is the error that Julia had with it, if any."""
+    """For the first problem of an instance. `events` are the errors that Julia had with it."""
     problem, code = instance.problems[0], instance.codes.get("transformed")
     statement = code.statements[problem.index - 1] if code and problem.index else None
     written = locate(statement.file, statement.line) if statement else None
@@ -48,12 +48,14 @@ def invalid_code(
     lines = [each for each in (written, wrapper, locate(instance.file, instance.line)) if each]
     # A transformation that recurses also rewrites Julia's own methods, whose lines are not the user's to change.
     lines.sort(key=lambda each: each.file not in files)
+    event = next(iter(events), None)
     julia = logs.failure_of(event, output) if event else Failure("")
     quoted = f"statement {problem.index}: {statement.text}" if statement else "in the code as a whole"
     return replace(
         julia,
         message="\n".join(filter(None, (f"{problem.rule}, {quoted}", julia.message))),
         stage=julia.stage if julia.stage not in (None, "runtime") else "validation",
+        traceback="\n\n".join(each.text for each in events)[:100_000] or None,
         op=problem.head or (statement.op if statement else None),
         node=node_name("transformed", problem.index) if problem.index else None,
         source=lines[0] if lines else None,

@@ -74,9 +74,7 @@ def read(text: str) -> Collected:
             case "version":
                 found.version = record["version"]
             case "count" if record["checked"] > record["shown"]:
-                found.notes.append(
-                    f"{record['checked']} specializations were validated; {record['shown']} are shown, the invalid ones first."
-                )
+                found.notes.append(f"{record['checked']} specializations were validated; {record['shown']} are shown.")
             case "note":
                 found.notes.append(f"compdbg could not read the code of one specialization: {record['message']}")
             case "instance":

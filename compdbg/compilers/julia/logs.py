@@ -33,6 +33,7 @@ _MEANINGS = (
         "as when an IR transformation adds statements or slots and does not renumber the rest.",
     ),
 )
+_MAX_MESSAGE = 200
 _HINT = "`compdbg report SCRIPT.jl` validates the generated code, and names the statement and its line."
 
 
@@ -123,7 +124,7 @@ def _event(start: re.Match[str], text: str) -> Event:
     inside = [frame for frame in stack if _IN_COMPILER.search(frame.file)]
     return Event(
         kind=kind,
-        message=said[0][:600],
+        message=said[0] if len(said[0]) <= _MAX_MESSAGE else f"{said[0][:_MAX_MESSAGE]}…",
         text=text.strip("\n"),
         stage=_pass(inside, text),
         exception=_SIGNALS.get(int(start["signal"]), lines[0]) if start["signal"] else exception and exception[1],

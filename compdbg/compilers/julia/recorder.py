@@ -20,6 +20,7 @@ SECONDS = 300.0
 
 _MARK = "\n-- compdbg: the script has ended --\n"
 _MAX_FILE = 2_000_000
+_INTERPRETER = re.compile(r"access to invalid|must terminate in `return`|unsupported or misplaced expression")
 _SYNTAX = re.compile(r"^(?:syntax: |(?:Base\.Meta\.)?ParseError)")
 
 
@@ -35,9 +36,9 @@ class _Files:
             return None
         if os.path.realpath(file) == os.path.realpath(self.script):
             file = str(self.script)
-        elif file not in self.texts and os.path.isabs(file) and logs.is_users(file):
-            if os.path.isfile(file) and os.path.getsize(file) < _MAX_FILE:
-                self.texts[file] = decoded(Path(file).read_bytes())
+        elif file not in self.texts and os.path.isabs(file) and logs.is_users(file) and os.path.isfile(file):
+            with open(file, "rb") as opened:
+                self.texts[file] = decoded(opened.read(_MAX_FILE))
         lines = self.texts.get(file, "").split("\n")
         return Source(file, line, lines[line - 1].strip() if file in self.texts and line <= len(lines) else None)
 
@@ -68,9 +69,10 @@ def record(path: Path, content: bytes, flags: Sequence[str], timeout: float | No
         _compile(id, instance, files, events, output) for id, instance in enumerate(found.instances.values())
     )
     explained = {each.failure.traceback for each in compiles if each.failure}
-    failures = [
-        _located(logs.failure_of(event, output), files) for event in events if event.text[:100_000] not in explained
-    ]
+    invalid = [each for each in found.instances.values() if each.problems]
+    others = [each for each in events if each.text[:100_000] not in explained]
+    others = [event for event in others if not any(event in _caused_by(each, events) for each in invalid)]
+    failures = [_located(logs.failure_of(event, output), files) for event in others]
     if not finished and not any(event.kind == "signal" for event in events):
         failures += _unfinished(ended, limit, err)
     if found.version and not compiles:
@@ -126,9 +128,10 @@ def _compile(id: int, instance: Instance, files: _Files, events: Sequence[logs.E
         failure = blame.invalid_code(instance, files.locate, files.texts, _caused_by(instance, events), output)
     elif instance.thrown:
         # Where the script caught the error, or inference met it on a path that never ran, nothing went wrong.
-        event = next((each for each in events if each.message and each.message in instance.thrown), None)
+        event = next((each for each in events if each.message and each.message.rstrip("…") in instance.thrown), None)
         detail = f"The generator of `{instance.signature}` raised an error."
-        failure = event and replace(_located(logs.failure_of(event, output), files), stage="generator", detail=detail)
+        if event is not None:
+            failure = replace(_located(logs.failure_of(event, output), files), stage="generator", detail=detail)
     return Compile(
         id=str(id),
         function=instance.name,
@@ -141,12 +144,15 @@ def _compile(id: int, instance: Instance, files: _Files, events: Sequence[logs.E
     )
 
 
-def _caused_by(instance: Instance, events: Sequence[logs.Event]) -> logs.Event | None:
-    """Older versions of Julia do not say what they were compiling, so then the worst error is taken."""
-    named = [each for each in events if each.subject and re.match(rf"\(?{re.escape(instance.name)}\b", each.subject)]
-    fatal = [each for each in events if each.kind == "signal"]
-    in_compiler = [each for each in events if each.stage or each.kind == "internal"]
-    return next(iter((*fatal, *named, *in_compiler)), None)
+def _caused_by(instance: Instance, events: Sequence[logs.Event]) -> list[logs.Event]:
+    """The errors that invalid code can cause, the worst first. Only newer versions say what they were compiling."""
+
+    def fits(event: logs.Event) -> bool:
+        if event.subject:
+            return instance.name in event.subject
+        return event.kind != "uncaught" or event.stage is not None or bool(_INTERPRETER.search(event.message))
+
+    return sorted(filter(fits, events), key=lambda event: event.kind != "signal")
 
 
 def _located(failure: Failure, files: _Files) -> Failure:
