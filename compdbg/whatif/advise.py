@@ -8,6 +8,7 @@ from typing import Any
 from compdbg.compilers.pytorch.fixing.candidates import candidates
 from compdbg.compilers.pytorch.fixing.case import FAULTS, Case
 from compdbg.compilers.pytorch.fixing.change import Change, Loss, Survey, Trial, edited, runs_graph
+from compdbg.diagnose import diagnose
 from compdbg.model import Call, Finding, Run
 from compdbg.model.fix import Fix, Fixes, Rejected
 from compdbg.whatif import history, pool
@@ -41,7 +42,7 @@ def advise(
         return _answer("Nothing to fix: the recording has no findings.")
     name = last_call(run, function).function
     calls = tuple(call for call in run.calls if call.function == name)
-    finding = next((each for each in run.findings if _belongs(run, each, calls)), None)
+    finding = _worst_finding(run, calls)
     if finding is None:
         return _answer(f"Nothing to fix: {name} has no findings.")
     search = _Search(
@@ -60,9 +61,17 @@ def _answer(message: str, fixes: Sequence[Fix] = (), rejected: Sequence[Rejected
     return answer
 
 
-def _belongs(run: Run, finding: Finding, calls: Sequence[Call]) -> bool:
+def _worst_finding(run: Run, calls: Sequence[Call]) -> Finding | None:
+    numbers = {call.number for call in calls}
     compiles = {each.id for call in calls for each in history.compiles_of(run, call)}
-    return finding.call in {call.number for call in calls} or (finding.call is None and finding.compile in compiles)
+    # Another function's failure with the same cause would absorb this one's.
+    alone = replace(
+        run,
+        calls=tuple(each if each.number in numbers else replace(each, failure=None) for each in run.calls),
+        compiles=tuple(each if each.id in compiles else replace(each, failure=None) for each in run.compiles),
+    )
+    findings = diagnose(alone).findings
+    return next((f for f in findings if f.call in numbers or (f.call is None and f.compile in compiles)), None)
 
 
 class _Search:

@@ -203,6 +203,20 @@ def test_a_compile_that_is_wrongly_reused_is_blamed_on_tracing():
     assert (finding.call, finding.stage, finding.source.text) == (2, "trace", "z = y * gain()")
 
 
+def test_a_graph_reused_for_inputs_that_overlap_differently_is_blamed_on_aot():
+    def fade_and_mix(current, following):
+        current.mul_(0.5)
+        return current + following
+
+    compiled = torch.compile(fade_and_mix, backend="aot_eager")
+    with compdbg.record(check=True) as recording:
+        for hop in (16, 4):
+            track = torch.randn(32)
+            compiled(track[:8], track[hop : hop + 8])
+    [finding] = wrong(recording)
+    assert (finding.call, finding.stage, finding.source.text) == (2, "aot", "current.mul_(0.5)")
+
+
 def test_a_script_is_checked_on_the_command_line():
     answer = json.loads(cli("report", PROGRAMS / "wrong_perfect_square_test.py", "--check", "--json").stdout)
     assert [(each["kind"], each["stage"], each["call"]) for each in answer["findings"]] == [

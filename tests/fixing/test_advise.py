@@ -107,6 +107,19 @@ def test_a_question_about_data_is_answered_with_a_check(script):
     assert after(fixes[1], script) == {"graph_break"}
 
 
+def test_a_declared_range_is_narrowed_to_what_the_code_allows(script):
+    text = """
+        table = torch.randn(128)
+        compiled = torch.compile(lambda x: x + table[: x.size(0)], backend="eager")
+        x = torch.randn(20)
+        torch._dynamo.mark_dynamic(x, 0, min=4, max=512)
+        compiled(x)
+    """
+    fix = recorded(script, text).advise()[0]
+    assert fix.code == "torch._dynamo.mark_dynamic(x, 0, min=4, max=128)"
+    assert after(fix, script) == set()
+
+
 def test_padding_is_offered_only_where_it_does_not_change_the_result(script):
     text = """
         def rows(batch):

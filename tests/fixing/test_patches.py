@@ -43,3 +43,12 @@ def test_nothing_is_inserted_before_a_statement_that_shares_its_line():
     file = SourceFile("model.py", "def f(x):\n    if x: return 1\n    elif x < 0:\n        return 2\n")
     assert file.insert_before(file.statement_at(2), ["pass"]) is None
     assert file.insert_before(file.statement_at(3), ["pass"]) is None
+
+
+def test_a_setting_goes_after_whatever_the_program_does_to_torch():
+    text = '"""Uses torch.compile."""\nfrom torch import nn\ndef run():\n    model(x)\nPATCHED = patch()\n'
+    file = SourceFile("model.py", text + 'if __name__ == "__main__":\n    run()\n')
+    new = edited({"model.py": file.text}, file.with_setting(4, "torch.setting = 1").edits)["model.py"]
+    assert [line for line in new.splitlines() if line][2:7] == [
+        *("import torch", "def run():", "    model(x)", "PATCHED = patch()", "torch.setting = 1")
+    ]

@@ -150,7 +150,7 @@ class Checker(Watcher):
         complete, pending.all_graphs = pending.all_graphs, False
         with self._noting(_GRAPH.format(pending.function)):
             piece = run.piece
-            tangled = piece.inputs.frozen.aliased and run.differentiable and walk(piece.module, piece.inputs).mutates
+            tangled = run.differentiable and piece.tangled
             if tangled:
                 self._recorder.note(
                     f"The gradients of {pending.function} were not compared with eager mode, "

@@ -7,6 +7,7 @@ import itertools
 import operator
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 from unittest import mock
 
@@ -42,11 +43,20 @@ class Piece:
     module: Any
     inputs: Inputs
 
+    @cached_property
+    def tangled(self) -> bool:
+        """Whether it changes tensors in place, and some of its inputs share memory."""
+        return self.inputs.frozen.aliased and walk(self.module, self.inputs).mutates
+
     def compared(self, backend: Callable[..., Any], gradients: bool) -> Comparison:
         """Compiles it afresh, with the same sizes symbolic as in the graph that it is from."""
         with _privately():
             with self.inputs.ambient.again():
-                compiled = _compile(backend, self.module, self.inputs.values())
+                values = self.inputs.values()
+                # Only real tensors show a backend how they overlap, at the price of static sizes.
+                compiled = (
+                    backend(plain_copy(self.module), values) if self.tangled else _compile(backend, self.module, values)
+                )
             return compare(self.module, _Twin(compiled), self.inputs, gradients)
 
     def computing(self) -> list[Any]:

@@ -49,7 +49,8 @@ class WholeCall:
                 raise Uncomparable("Dynamo left part of it untraced, which may not be safe to run twice")
             for each in log.breaks:
                 if "open" in self._state.names or not _HARMLESS_BREAK.search(f"{each.reason} {each.explanation}"):
-                    raise Uncomparable(f"what breaks its graph at {each.source} may not be safe to run twice")
+                    where = f" at {each.source}" if each.source else ""
+                    raise Uncomparable(f"what breaks its graph{where} may not be safe to run twice")
         if "backward" in self._state.names and any(
             "backward" in b.reason for s in steps if s.log for b in s.log.breaks
         ):

@@ -107,12 +107,6 @@ class Case:
         frame = self.compile.frame if self.compile else None
         return any(call.visits and call.visits[0].frame == frame for call in self.calls) or frame is None
 
-    @property
-    def home(self) -> SourceFile | None:
-        """Where settings go: a file that runs before the first call does."""
-        sources = [*(call.source for call in self.calls), self.finding.source, self.compile and self.compile.source]
-        return next((self.files[each.file] for each in sources if each and each.file in self.files), None)
-
     def variables_at(self, line: Line) -> Mapping[str, str]:
         numbers = range(line.statement.lineno, (line.statement.end_lineno or 0) + 1)
         found = (self.survey.variables.get((line.file.name, number)) for number in numbers)
@@ -182,8 +176,14 @@ class Case:
         ]
         return next((found[0] for found in (called, named, sites) if len(found) == 1), None)
 
-    def with_setup(self, *statements: str) -> Change:
-        return self.home.with_imports(*statements) if self.home else Change(setup=statements, whole=False)
+    def with_setup(self, imports: str, statement: str) -> Change:
+        """Adds a statement that runs before the first call."""
+        sources = [self.calls[0].source, self.compile.source if self.compile else None]
+        source = next((each for each in sources if each and each.file in self.files), None)
+        if source is None:
+            return Change(setup=(imports, statement), whole=False)
+        file = self.files[source.file]
+        return file.with_imports(imports) + file.with_setting(source.line, statement)
 
     def with_options(self, **options: bool) -> Change:
         """Changes keywords of `torch.compile`."""

@@ -57,6 +57,8 @@ class Change:
     reshapes: bool = False
     """That helper changes values, so that it has to be compared with eager mode too."""
     weak_marks: bool = False
+    mark_range: tuple[int, int, int] | None = None
+    """A dimension, and the bounds that its marks now have."""
     disabled: tuple[str, int] | None = None
     """The file and the first line of a function that is now decorated with `torch.compiler.disable`."""
 
@@ -83,6 +85,7 @@ class Change:
             self.caller or other.caller,
             self.reshapes or other.reshapes,
             self.weak_marks or other.weak_marks,
+            self.mark_range or other.mark_range,
             self.disabled or other.disabled,
         )
 

@@ -100,7 +100,7 @@ def fallbacks(case: Case) -> Iterator[Change]:
             "from torch._inductor.lowering import make_fallback",
             f"make_fallback(torch.ops.{op}, warn=False, override_decomp=True)",
         )
-        yield ((case.home.with_torch() if case.home else Change()) + tag + case.with_setup(*lines)).described(
+        yield (tag + case.with_setup(*lines)).described(
             f"run `{op}` with eager mode's kernel", "that op is not fused, anywhere in the process", Loss.ONE_KERNEL
         )
     for line in case.blamed[:1]:

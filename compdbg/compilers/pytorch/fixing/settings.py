@@ -9,6 +9,9 @@ from compdbg.compilers.pytorch.fixing.change import Change, Loss
 
 _DYNAMO, _INDUCTOR = "torch._dynamo.config", "torch._inductor.config"
 _HINTED = re.compile(r"torch\._dynamo\.config\.(capture_\w+|trace_autograd_ops) ?= ?True")
+_NAMED = re.compile(r"(torch\.(?:_dynamo|_functorch|_inductor)\.config\.[\w.]+) ?= ?(True|False)")
+_NO_CURES = ("suppress_errors", "verbose", "disable")
+_MAX_COMPILES = 256
 _INDUCTOR_OPTIONS = (
     ("layout_optimization", False, r"convolution", "convolutions keep their layout, which may be slower"),
     ("pattern_matcher", False, r"fx_passes|pattern_matcher", "Inductor no longer rewrites patterns, such as attention"),
@@ -49,12 +52,18 @@ def options(case: Case) -> Iterator[Change]:
     if finding.kind == "graph_break":
         yield from _for_graph_break(case)
     if finding.kind == "recompile_limit":
-        count = 1 << len(case.calls).bit_length()
+        count = 1 << min(sum(call.count for call in case.calls), _MAX_COMPILES - 1).bit_length()
         yield setting(case, f"{_DYNAMO}.recompile_limit", count).described(
             f"allow {count} compiles", "every one of them still happens", Loss.ALL_SIZES
         )
+    if finding.kind != "graph_break":
+        yield from _named_by_torch(case)
     if not case.is_fault:
         return
+    if finding.backward and finding.stage == "aot" and finding.kind == "wrong_result":
+        yield setting(case, "torch._functorch.config.backward_pass_autocast", "off").described(
+            "trace the backward pass with autocast off", "`backward` must be called outside autocast", Loss.NOTHING
+        )
     if compile and compile.cache == "hit":
         yield setting(case, "torch._functorch.config.enable_autograd_cache", False).described(
             "turn AOTAutograd's disk cache off", "each process traces its graphs again", Loss.AN_OPTIMIZATION
@@ -70,6 +79,21 @@ def options(case: Case) -> Iterator[Change]:
                 yield setting(case, f"{_INDUCTOR}.{name}", value).described(
                     f"set Inductor's `{name}` to {value}", cost, Loss.WASTED_WORK
                 )
+
+
+def _named_by_torch(case: Case) -> Iterator[Change]:
+    """The options that torch's own error, or its reason for a recompile, suggests."""
+    texts = [case.finding.message, (case.finding.traceback or "").rpartition('\n  File "')[2]]
+    texts += case.compile.reasons if case.compile else ()
+    named = dict(_NAMED.findall(" ".join(texts)))
+    if not case.is_fault and any(name.startswith("self.") and "(" not in name for name in case.finding.sizes):
+        named[f"{_DYNAMO}.allow_unspec_int_on_nn_module"] = "True"
+    for name, value in named.items():
+        short = name.partition("config.")[2]
+        if short not in _NO_CURES and case.run.options.get(name) != value:
+            yield setting(case, name, value == "True").described(
+                f"set `{short}` to {value}", "it applies to every compile in the process", Loss.AN_OPTIMIZATION
+            )
 
 
 def _undone(case: Case) -> Iterator[Change]:

@@ -1,18 +1,20 @@
 """Changes to which sizes are symbolic: pins, marks and padding."""
 
 import ast
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 
 from compdbg.compilers.pytorch.fixing.case import Case
 from compdbg.compilers.pytorch.fixing.change import Change, Loss
-from compdbg.compilers.pytorch.fixing.source import first_statement
+from compdbg.compilers.pytorch.fixing.source import SourceFile, first_statement
 from compdbg.diagnose.symbolic import is_size
 from compdbg.diagnose.wording import listed
-from compdbg.shapes import names
+from compdbg.shapes import names, truth, variables
 
 _GUARD_SCALAR = "from torch.fx.experimental.symbolic_shapes import guard_scalar"
 _DEFAULT_LIMIT = 8
+_MAX_RANGE = 1 << 17
 
 
 def symbolic_sizes(case: Case) -> list[str]:
@@ -80,12 +82,42 @@ def _at_start(case: Case, lines: list[str], imports: list[str]) -> Change | None
     return change and file.with_torch() + file.with_imports(*imports) + where + change
 
 
-def weak_marks(case: Case) -> Change:
-    marks = [
-        (file, node)
-        for file, node in case.all_nodes()
-        if isinstance(node, ast.Call) and ast.unparse(node.func).rpartition(".")[2] == "mark_dynamic"
+def _mark_sites(case: Case) -> list[tuple[SourceFile, ast.Call]]:
+    calls = ((file, node) for file, node in case.all_nodes() if isinstance(node, ast.Call))
+    return [(file, node) for file, node in calls if ast.unparse(node.func).rpartition(".")[2] == "mark_dynamic"]
+
+
+def _narrower_range(case: Case) -> Iterator[Change]:
+    """The widest range around the recorded size in which the guards of the failed compile hold."""
+    name, compile = next(iter(case.finding.sizes), ""), case.compile
+    parts, example = names.split(name), compile.example.get(name) if compile else None
+    if compile is None or parts is None or not isinstance(example, int):
+        return
+    guards = [
+        g.expr for g in compile.guards if g.expr is not None and variables(g.expr) == (name,) and g.cause != "marked"
     ]
+    guards += case.failure.expressions.values() if case.failure else ()
+
+    def last_that_holds(values: range) -> int:
+        holding = itertools.takewhile(lambda n: all(truth(each, {name: n}) is not False for each in guards), values)
+        return [example, *holding][-1]
+
+    for file, node in _mark_sites(case):
+        given = {each.arg: each.value.value for each in node.keywords if isinstance(each.value, ast.Constant)}
+        least, most = given.get("min"), given.get("max")
+        if len(node.args) != 2 or ast.unparse(node.args[1]) != str(parts[2]) or not isinstance(most, int):
+            continue
+        least = last_that_holds(range(example, (least if isinstance(least, int) else 2) - 1, -1))
+        most = last_that_holds(range(example, min(most, example + _MAX_RANGE) + 1))
+        if least < most:
+            text = f"{file.segment(node.func)}({', '.join(map(file.segment, node.args))}, min={least}, max={most})"
+            yield (file.replace(node, text) + Change(mark_range=(parts[2], least, most))).described(
+                f"declare that `{least} <= {name} <= {most}`", "a size outside that range is an error", Loss.SOME_VALUES
+            )
+
+
+def weak_marks(case: Case) -> Change:
+    marks = _mark_sites(case)
     change = Change(weak_marks=True)
     if not marks or any(len(node.args) != 2 for _, node in marks):
         change = case.with_setup("import torch._dynamo", "torch._dynamo.config.allow_ignore_mark_dynamic = True")
@@ -126,6 +158,7 @@ def marks(case: Case) -> Iterator[Change]:
         others = [name for name in _partners(case, sizes) if name not in sizes]
         if change := _marked(case, "mark_dynamic", others):
             yield change.described(f"mark {listed(others)} as dynamic too", "none", Loss.NOTHING)
+        yield from _narrower_range(case)
         yield weak_marks(case)
     if case.finding.kind not in ("recompile", "recompile_limit"):
         return

@@ -102,32 +102,39 @@ class SourceFile:
         return self.replace(statement, f"{header}\n{indent}{step}{self.segment(statement)}")
 
     def with_imports(self, *statements: str) -> Change:
-        """Puts those that it lacks, and settings, after the imports at the top."""
+        """Puts those that it lacks after the imports at the top."""
         body = self.tree.body
         head = list(itertools.takewhile(_is_preliminary, body))
-        present = {ast.unparse(each) for each in head}
         at = self._starts[head[-1].end_lineno or 0] if head else self._starts[first_line(body[0]) - 1]
-        new = [each for each in statements if each not in present]
-        edits = [Edit(self.name, at, at, f"{each}\n" if "import " in each else f"\n{each}\n") for each in new]
-        return Change(setup=tuple(new), edits=tuple(edits))
+        new = [each for each in statements if each not in map(ast.unparse, head)]
+        return Change(setup=tuple(new), edits=tuple(Edit(self.name, at, at, f"{each}\n") for each in new))
 
     def with_torch(self) -> Change:
-        """A cell that uses torch has it from an earlier one."""
-        return (
-            Change()
-            if re.search(r"^import torch\b(?!\S* as )|(?<!from )(?<!import )\btorch\.", self.text, re.M)
-            else self.with_imports("import torch")
-        )
+        aliases = [each for node in self.tree.body if isinstance(node, ast.Import) for each in node.names]
+        imported = any(each.asname is None and each.name.partition(".")[0] == "torch" for each in aliases)
+        # A cell that uses torch has it from an earlier one.
+        used = any(isinstance(node, ast.Name) and node.id == "torch" for node in ast.walk(self.tree))
+        return Change() if imported or (used and self.name.startswith("In[")) else self.with_imports("import torch")
+
+    def with_setting(self, line: int, code: str) -> Change:
+        """Puts a statement as late as it can be and still run before a line, so that the program cannot undo it."""
+        body = self.tree.body
+        top = next((each for each in body if line <= (each.end_lineno or 0)), body[-1])
+        is_main = isinstance(body[-1], ast.If) and "__name__" in ast.unparse(body[-1].test)
+        is_definition = isinstance(top, Function | ast.ClassDef)
+        only_definitions = not any(isinstance(each, ast.Expr | ast.For | ast.With) for each in body[body.index(top) :])
+        return self.with_helper(body[-1] if is_main and is_definition and only_definitions else top, code)
 
     def with_helper(self, user: ast.AST, code: str) -> Change:
-        """Puts a function before the top-level statement that uses it."""
+        """Puts code before the top-level statement that uses it."""
         top = next(each for each in (user, *self.ancestors(user)) if each in self.tree.body)
         assert isinstance(top, ast.stmt)
         line = first_line(top) - 1
         while line > 1 and self._lines[line - 1].startswith("#"):
             line -= 1
-        gap = "\n\n" if line and self._lines[line - 1].strip() else ""
-        edit = Edit(self.name, self._starts[line], self._starts[line], f"{gap}{code}\n\n\n")
+        blank = "\n\n" if "\n" in code else "\n"
+        gap = blank if line and self._lines[line - 1].strip() else ""
+        edit = Edit(self.name, self._starts[line], self._starts[line], f"{gap}{code}\n{blank}")
         return self.with_torch() + Change(setup=(code,), edits=(edit,))
 
     def fresh_name(self, wanted: str) -> str:

@@ -113,10 +113,18 @@ def _prepared(session: Session, step: Step, change: Change, own: bool) -> SavedC
         key: each for key, each in call.modes.config.items() if key.replace(":", ".") not in overridden
     }
     call.options = {**call.options, **(change.options if own else {})}
-    for tensor in tensors_in([value for _, value in numbers_in(call.arguments)]) if change.weak_marks else ():
+    for tensor in tensors_in([value for _, value in numbers_in(call.arguments)]):
+        _mark_again(tensor, change)
+    return call
+
+
+def _mark_again(tensor: Any, change: Change) -> None:
+    if change.mark_range and (ranges := vars(tensor).get("_dynamo_dynamic_range")):
+        narrowed = {each for each in ranges if each.dim == change.mark_range[0] and each.max is not None}
+        tensor._dynamo_dynamic_range = ranges - narrowed | {type(each)(*change.mark_range) for each in narrowed}
+    if change.weak_marks:
         vars(tensor).pop("_dynamo_dynamic_range", None)
         torch._dynamo.maybe_mark_dynamic(tensor, sorted(vars(tensor).pop("_dynamo_dynamic_indices", ())))
-    return call
 
 
 def _results(result: Any, call: SavedCall) -> dict[str, Any]:
