@@ -9,7 +9,6 @@ from uuid import uuid4
 import anywidget
 import traitlets
 from IPython import get_ipython
-from IPython.display import display
 
 from compdbg.model.codec import from_json, to_json
 from compdbg.shapes import Scalar, literal
@@ -115,13 +114,14 @@ class Panel(anywidget.AnyWidget):
 
 def mimebundle(recording: Recording) -> Any:
     """How a recording shows itself: as a new panel where there is a kernel, and else as text."""
-    kernel = getattr(get_ipython(), "kernel", None)
+    shell: Any = get_ipython()
+    kernel = getattr(shell, "kernel", None)
     if kernel is None:
         return {"text/plain": report(recording._run), "text/html": static_html(recording._run)}
     panel = Panel(recording)
     if not getattr(kernel, "_allow_stdin", True):
         # Nobody attends this run. `nbconvert --execute` keeps only the widget of an output that has one, and that is
         # blank without a network, so the diagnosis goes first in an output of its own.
-        display({"text/html": panel._summary}, raw=True)
+        shell.display_pub.publish({"text/html": panel._summary}, {})
         panel._summary = f"<details><summary>Run the cell for the live panel</summary>{panel._summary}</details>"
     return panel._repr_mimebundle_()

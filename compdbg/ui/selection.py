@@ -18,7 +18,9 @@ _MAX_LISTED = 12
 
 def checked(run: Run, selection: Mapping[str, Any]) -> dict[str, Any]:
     """The selection without its None values, and with the function's whole name."""
-    result = {key: list(v) if isinstance(v, tuple) else v for key, v in selection.items() if v is not None}
+    result: dict[str, Any] = {
+        key: list(v) if isinstance(v, tuple) else v for key, v in selection.items() if v is not None
+    }
     for key, value in result.items():
         _require("key", key, _TYPES)
         if type(value) is not _TYPES[key]:
