@@ -149,7 +149,7 @@ def _guards(compile: Compile, every: bool) -> dict[str, str]:
     def key(guard: Guard) -> str:
         return _INCIDENTAL.sub("#", guard.text) if guard.expr is None else normal_text(guard.expr)
 
-    chosen = [guard for guard in compile.guards if every or guard.kind == "shape"]
+    chosen = [guard for guard in compile.guards if every or (guard.kind == "shape" and guard.cause != "layout")]
     return {key(guard): guard.text for guard in sorted(chosen, key=lambda guard: guard.kind != "shape")}
 
 

@@ -20,6 +20,7 @@ _ANCHOR = re.compile(
     rf"{GLOG.pattern}|(?:\[\d{{4}}-[\d :,-]{{18}}\] )?(?:\[[\d/_]+\] )?torch\.[\w.]{{1,200}}: \[[A-Z]+\]"
     r'|Traceback \(most recent call last\)|  File "[^"]*", line \d'
 )
+_TIGHT_RANK = re.compile(r"\[rank\d+\]:(?![VDIWECF]\d{4} )[A-Za-z]")
 _VERSIONS = {
     "torch": re.compile(
         r"^\W{0,8}(?:pip3?\] )?(?:PyTorch version|(?:py)?torch)(?:: ?| |==)v?(\d\.\d[\w.+]{0,60})\s*$", re.IGNORECASE
@@ -58,6 +59,9 @@ def read_pasted(lines: Sequence[str], notes: Sequence[str] = ()) -> Run | None:
 
 def _by_rank(lines: Sequence[str]) -> dict[int | None, list[str]]:
     """The lines without their prefixes. One that names no rank goes with the line before it."""
+    # torch puts a space after the rank of a traceback's line. Where a tool did not, the space is the line's own.
+    if any(_TIGHT_RANK.search(line, 0, 200) for line in lines):
+        lines = [re.sub(r"\[rank\d+\]:", r"\g<0> ", line, count=1) for line in lines]
     cleaned = [clean(line[:MAX_LINE].replace("\xa0", " ")) for line in lines]
     texts = _without_common_prefix([text for text, _ in cleaned])
     named = list(dict.fromkeys(rank for _, rank in cleaned if rank is not None))

@@ -92,7 +92,7 @@ def _payload(lines: list[str], checksum: object) -> tuple[str, bool]:
     indent = min((len(line) - len(line.lstrip(" ")) for line in lines if line.strip()), default=0)
     restored = "\n".join(line[1:] if line[:1] == "\t" else line[indent:] for line in lines)
     # White space that is gone cannot be put back, so then the checksum says nothing either way.
-    trimmed = "\t" not in lines and "" in lines[:-1] and all(line == line.rstrip() for line in lines)
+    trimmed = "\t" not in lines and "" in lines and all(line == line.rstrip() for line in lines)
     return restored, trimmed or _digest(restored) == checksum
 
 
