@@ -2,24 +2,33 @@
 
 import click
 
-from compdbg.cli.options import check_option, function_option, input_argument, json_option, trust_option
+from compdbg.cli.options import (
+    TAKES_FLAGS,
+    check_option,
+    flags_argument,
+    function_option,
+    input_argument,
+    json_option,
+    trust_option,
+)
 from compdbg.cli.probing import status_line
 from compdbg.cli.programs import open_input
 
 
-@click.command()
+@click.command(context_settings=TAKES_FLAGS)
 @input_argument
+@flags_argument
 @check_option
 @function_option
 @trust_option
 @json_option
-def advise(source: str, check: bool, function: str | None, trust: bool, as_json: bool) -> None:
+def advise(source: str, flags: tuple[str, ...], check: bool, function: str | None, trust: bool, as_json: bool) -> None:
     """Try changes against the recorded calls, and print those that work."""
     from compdbg.model.fix import Fixes
     from compdbg.ui.answers import dumps, pick
     from compdbg.ui.text import printable
 
-    recording = open_input(source, trust=trust, check=check, to_probe=True)
+    recording = open_input(source, trust=trust, check=check, to_probe=True, flags=flags)
     with status_line() as show:
         found = recording.advise(function=function, progress=lambda text: show(printable(text)))
     fixes = found if isinstance(found, Fixes) else Fixes(found)

@@ -6,6 +6,9 @@ import torch.nn.functional as F
 from torch import nn
 
 import compdbg
+from tests.support import needs_all_hooks
+
+pytestmark = needs_all_hooks
 
 
 class Residual(nn.Module):

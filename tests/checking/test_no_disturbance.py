@@ -10,6 +10,9 @@ import torch
 from torch import nn
 
 import compdbg
+from tests.support import needs_all_hooks
+
+pytestmark = needs_all_hooks
 
 HISTORY = []
 STEPS = 0

@@ -10,7 +10,9 @@ from torch import nn
 from torch._inductor import lowering
 
 import compdbg
-from tests.support import EXPECTED, PROGRAMS, cli, program
+from tests.support import EXPECTED, PROGRAMS, cli, only_on, program
+
+pytestmark = only_on("2.13", because="the programs show its faults")
 
 aten = torch.ops.aten
 CASES = [name for name, expected in EXPECTED.items() if expected["kind"] == "wrong_result"]

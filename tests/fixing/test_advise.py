@@ -11,6 +11,9 @@ import torch
 
 import compdbg
 from tests.fixing.support import apply
+from tests.support import only_on
+
+pytestmark = only_on("2.13", because="the programs show its faults")
 
 XOR = """
     def scale(image, offset):

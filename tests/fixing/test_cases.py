@@ -4,7 +4,9 @@ import sys
 import pytest
 
 from tests.fixing.support import advise_and_apply
-from tests.support import EXPECTED
+from tests.support import EXPECTED, only_on
+
+pytestmark = only_on("2.13", because="the programs show its faults")
 
 WITHOUT_FIX = {"recompile_range_bound": "the cure is to compile the body of the loop instead of the function"}
 

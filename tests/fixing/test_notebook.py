@@ -9,6 +9,9 @@ from tests.fixing.support import apply
 NOTEBOOK = Path(__file__).parents[2] / "notebooks" / "wrong_results.ipynb"
 RECOMPILING = """%%compdbg small
 import torch
+from tests.support import only_on
+
+pytestmark = only_on("2.13", because="the programs show its faults")
 step = torch.compile(lambda x: x + 1, backend="eager")
 for size in (2, 3):
     step(torch.ones(size))"""
