@@ -83,6 +83,8 @@ def record_file(path: str | os.PathLike[str], flags: Sequence[str] = ()) -> Bund
 
 def read_log(text: str) -> Run | None:
     """What a pasted log says, not yet diagnosed; None if it comes from none of these compilers."""
+    # Text that is copied from a web page may have these for its spaces.
+    text = text.replace("\xa0", " ")
     runs = (import_module(f"{__name__}.{name}.logs").read(text) for name in _NAMES)
     return next((run for run in runs if run is not None), None)
 

@@ -31,6 +31,7 @@ def findings(text, tmp_path):
     "pasted",
     [
         lambda log: log,
+        lambda log: log.replace(" ", "\xa0"),
         lambda log: "\ufeffWhy does this fail?\r\n```\r\n" + log.replace("\n", "\r\n") + "```",
         lambda log: log.replace("error: ", "\x1b[0;1;31merror: \x1b[0m"),
         lambda log: "".join(f"2026-01-05T10:00:00.1234567Z {line}\n" for line in log.splitlines()),

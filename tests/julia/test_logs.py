@@ -14,6 +14,7 @@ LOGS = Path(__file__).parent / "logs"
     "pasted",
     [
         lambda log: log,
+        lambda log: log.replace(" ", "\xa0"),
         lambda log: "\ufeffAn internal error\r\n\r\n" + log.replace("\n", "\r\n"),
         lambda log: "".join(f"    {line}\n" for line in log.splitlines()),
         lambda log: log + log,

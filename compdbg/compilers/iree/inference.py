@@ -8,6 +8,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from compdbg.compilers.iree import logs, syntax, tools
 from compdbg.compilers.iree.program import Program
@@ -148,7 +149,9 @@ def _read(output: str, program: Program) -> Inferred | None:
         name: tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*each, strict=False))
         for name, each in seen.items()
     }
-    return Inferred(shapes, next(_torch_objections(ops, makers, program), None))
+    return Inferred(
+        shapes, next(chain(_torch_objections(ops, makers, program), _linalg_objections(ops, program)), None)
+    )
 
 
 def _before_casts(value: Value, makers: Mapping[str, Op]) -> Iterator[Value]:
@@ -166,6 +169,19 @@ def _torch_objections(ops: Sequence[Op], makers: Mapping[str, Op], program: Prog
                 said = _spelled(makers.get(op.operands[0].name), makers).removeprefix("AssertionError: ")
                 types = ", ".join(value.type for value in inner.operands if syntax.shape_of(value.type) is not None)
                 yield f"{inner.title}{f' at {source}' * bool(source)} does not accept {types}{f': {said}' * bool(said)}"
+
+
+def _linalg_objections(ops: Sequence[Op], program: Program) -> Iterator[str]:
+    """linalg's verifier compares the sizes that share a loop only once every loop of the op is static."""
+    for op in (op for op in ops if op.name.startswith("linalg.")):
+        lengths: dict[str, int] = {}
+        maps = syntax.split(op.settings().get("indexing_maps", "[]")[1:-1])
+        for value, indexing in zip(op.operands, maps, strict=False):
+            loops = syntax.split(indexing.partition("-> (")[2][:-2])
+            for loop, size in zip(loops, syntax.shape_of(value.type) or (), strict=False):
+                if re.fullmatch(r"d\d+", loop) and size is not None and lengths.setdefault(loop, size) != size:
+                    source = program.source_of(op.location)
+                    yield f"{op.name}{f' at {source}' * bool(source)} needs {lengths[loop]} and {size} to be equal"
 
 
 def _spelled(op: Op | None, makers: Mapping[str, Op]) -> str:
