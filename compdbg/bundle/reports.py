@@ -26,11 +26,13 @@ def _sections(run: Run, reproduction: Reproduction) -> Iterator[str]:
     yield from [_block(describe(finding)) for finding in run.findings[:_MAX_FINDINGS]] or ["compdbg found no fault."]
     if len(run.findings) > _MAX_FINDINGS:
         yield f"There are {len(run.findings) - _MAX_FINDINGS} lesser findings."
-    if calls := list(_calls(run)):
+    if run.origin != "program" and (calls := list(_calls(run))):
         yield from ("The calls that compiled or failed:", _block("\n".join(calls[-_MAX_CALLS:])))
     for fix in [fix for fix in run.fixes if fix.verified][:1]:
         yield from ("This workaround was tried, and works:", _block(f"{fix.summary}\n\n{fix.code}".strip()))
-    yield from ("### Reproducer", _block(reproduction.message))
+    yield "### Reproducer"
+    programs = run.files.values() if run.origin == "program" else ()
+    yield from [_block(text[:_MAX_TRACEBACK]) for text in programs] or [_block(reproduction.message)]
     if reproduction.script:
         yield _block(reproduction.script, "python")
     if traceback := next((finding.traceback for finding in run.findings if finding.traceback), None):

@@ -4,20 +4,31 @@ import os
 
 import click
 
-from compdbg.cli.options import check_option, input_argument, no_source_option, trust_option, values_option
+from compdbg.cli.options import (
+    TAKES_FLAGS,
+    check_option,
+    flags_argument,
+    input_argument,
+    no_source_option,
+    trust_option,
+    values_option,
+)
 from compdbg.cli.probing import status_line
 from compdbg.cli.programs import open_input
 from compdbg.errors import CompdbgError
 
 
-@click.command()
+@click.command(context_settings=TAKES_FLAGS)
 @input_argument
+@flags_argument
 @click.option("-o", "--output", metavar="OUT", required=True, help="The file to write; its suffix picks the format.")
 @check_option
 @values_option
 @no_source_option
 @trust_option
-def export(source: str, output: str, check: bool, values: bool, no_source: bool, trust: bool) -> None:
+def export(
+    source: str, flags: tuple[str, ...], output: str, check: bool, values: bool, no_source: bool, trust: bool
+) -> None:
     """Save a recording in another form.
 
     OUT is a bundle (.compdbg), a page (.html), a reproducer (.py, .ipynb), a bug report (.md) or a graph (.dot, .svg).
@@ -34,7 +45,7 @@ def export(source: str, output: str, check: bool, values: bool, no_source: bool,
         and destination.samefile(source)
     ):
         raise CompdbgError(f"{output} is the input itself; choose another name")
-    recording = open_input(source, trust, check)
+    recording = open_input(source, trust, check, flags=flags)
     with status_line() as show:
         reproduction = recording.save(destination, values=values, source=not no_source, progress=show)
     click.echo(f"Saved {output}", err=True)

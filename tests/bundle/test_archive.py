@@ -1,3 +1,4 @@
+import copy
 import io
 import json
 import os
@@ -159,7 +160,7 @@ JUNK = [
 ]
 
 
-@settings(QUICK, max_examples=80)
+@settings(QUICK, max_examples=150)
 @given(
     st.lists(st.tuples(st.floats(0, 1, exclude_max=True), st.sampled_from([*JUNK, KeyError])), min_size=1, max_size=2)
 )
@@ -168,7 +169,7 @@ def test_a_mutated_recording_is_refused_or_can_be_shown_asked_and_compared(tmp_p
     for position, value in mutations:
         found = list(places(data))
         holder, key = found[int(position * len(found))]
-        holder.pop(key) if value is KeyError else holder.__setitem__(key, value)
+        holder.pop(key) if value is KeyError else holder.__setitem__(key, copy.deepcopy(value))
     (tmp_path / "a.compdbg").write_bytes(zipped(json.dumps(data)))
     try:
         recording = compdbg.load(tmp_path / "a.compdbg")

@@ -8,7 +8,9 @@ import pytest
 import compdbg
 from compdbg.whatif.sizes import last_call, size_names
 from tests.logs.support import sample
-from tests.support import cli
+from tests.support import cli, only_on
+
+pytestmark = only_on("2.13", because="the faults in its program")
 
 FUNCTIONS = ["by_name", "in_a_loop", "with_a_tail", "branching", "of_a_batch", "forward", "popping", "enlarge"]
 BEYOND_THE_TRACE = {"branching": "what its break hands on", "of_a_batch": "the mask, which its last compile never read"}

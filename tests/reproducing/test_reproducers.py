@@ -17,7 +17,7 @@ from compdbg.compilers.pytorch.reproducing.node_code import node_code
 from compdbg.compilers.pytorch.reproducing.spelling import UnwritableError
 from compdbg.model import Node
 from tests.logs.support import SAMPLES, edited, load, sample
-from tests.support import cli, record_program
+from tests.support import cli, only_on, record_program
 
 VERSION_1 = Path(__file__).parents[1] / "bundle" / "version1.compdbg"
 
@@ -52,6 +52,7 @@ def test_cutting_keeps_exactly_what_is_needed(needed):
     assert least(range(41), needed.issubset) == sorted(needed)
 
 
+@only_on("2.13", because="the fault in the pooling lowering")
 @pytest.mark.usefixtures("no_disk_cache")
 def test_an_error_in_lowering_is_cut_down_to_its_node_and_run(tmp_path):
     result = recorded(busy, (torch.randn(1, 3, 19, 15), 3), dynamic=True).save(tmp_path / "bug.py")
@@ -63,6 +64,7 @@ def test_an_error_in_lowering_is_cut_down_to_its_node_and_run(tmp_path):
     assert [line for line in script.splitlines() if line.startswith(("import", "from"))] == ["import torch"]
 
 
+@pytest.mark.slow
 def test_an_error_in_tracing_keeps_the_statements_and_the_calls_that_matter(tmp_path):
     result = record_program("list_pop_by_size")[0].save(tmp_path / "bug.py")
     assert result.reproduced
@@ -74,6 +76,7 @@ def test_an_error_in_tracing_keeps_the_statements_and_the_calls_that_matter(tmp_
     assert result.script.count("compiled(batch)") == 2
 
 
+@pytest.mark.slow
 def test_a_script_that_does_not_fail_says_so(tmp_path):
     def backend(graph, inputs):
         raise RuntimeError("only this backend fails")
