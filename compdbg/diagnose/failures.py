@@ -156,6 +156,8 @@ def _what_happened(failure: Failure, compile: Compile | None) -> str | None:
             return "A guard that this line added raises an error when it is checked, even on the call that made it."
         case "guard_false" if guard:
             return f"The guard {guard} is false on the very call that made it."
+        case "assertion":
+            return "The compiler could not tell whether this holds, so it assumed so, and checks at run time."
         case "bad_code":
             return "Inductor generated code that does not compile."
     if failure.kind != "error":
@@ -193,6 +195,8 @@ def _hints(failure: Failure, compile: Compile | None, sizes: list[str]) -> tuple
         return (
             "Use `torch._dynamo.maybe_mark_dynamic`, which recompiles instead, or mark all sizes that must equal it.",
         )
+    if any(symbol.reason == "data" for symbol in behind) and failure.stage == "runtime":
+        return ()
     if failure.cause == "data_dependent" or any(symbol.reason == "data" for symbol in behind):
         return ("State what you know about the value with `torch._check`, or allow a graph break here.",)
     if behind and failure.kind == "error":

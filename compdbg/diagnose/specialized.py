@@ -11,7 +11,7 @@ def specialized_sizes(run: Run) -> Iterator[Finding]:
     recompiled = {name for finding in run.findings if finding.closest for name in finding.sizes if finding.source}
     groups: dict[object, list[tuple[Compile, int, str]]] = {}
     for compile in run.compiles:
-        for index, name in _pins(compile) if compile.failure is None else ():
+        for index, name in _pins(compile) if compile.outcome == "ok" else ():
             if name not in recompiled:
                 groups.setdefault((compile.frame, compile.guards[index].source), []).append((compile, index, name))
     for group in groups.values():

@@ -33,7 +33,7 @@ class Failure:
     """The offending expressions, under the names that the compiler's code has for them."""
     cause: str | None = None
     """`undecided`, `not_concrete`, `data_dependent`, `constraint`, `guard_raised`, `guard_false`,
-    `bad_code` or `unsupported`, where the facts show which."""
+    `assertion`, `bad_code` or `unsupported`, where the facts show which."""
     detail: str | None = None
     """The cause in plain sentences, where only one who knows this compiler can tell it."""
     sizes: tuple[str, ...] | None = None

@@ -75,6 +75,8 @@ class CompileHooks:
         log.example = values_of(frame.leaves(given["locals"])) | {"grad_enabled": torch.is_grad_enabled()}
         if call is not None and not call.steps and frame.code is call.entry.code and call.entry.direct:
             log.example |= call.ambient
+        met = frame.other_values(log.example, given["locals"], given["globals"])
+        log.state = {name: value for name, value in met.items() if frame.naming.is_state(name)}
         frame.limit, frame.strict = torch._dynamo.config.recompile_limit, bool(given["one_graph"])
         if cache_size.exceeds_recompile_limit(given["cache_size"], given["compile_id"])[0]:
             log.skipped = "recompile_limit"
@@ -139,6 +141,7 @@ class CompileHooks:
         log.copier.restart(output.shape_env)
         log.stages.stages.clear()
         log.decisions.clear()
+        log.assertions.clear()
         log.outputs = []
 
         def after(result: Any, error: BaseException | None) -> None:
@@ -182,8 +185,9 @@ class CompileHooks:
         log = self._observer.thread.compiling
         if log is not None and log.ahead_of_time and log.copier.shape_env is None:
             log.copier.restart(shape_env)
-        if log is not None and shape_env is log.copier.shape_env and prefix == "eval":
-            log.decisions.append(note_decision(condition, frames_above(sys._getframe()), log.copier))
+        if log is not None and shape_env is log.copier.shape_env and prefix in ("eval", "runtime_assert"):
+            notes = log.decisions if prefix == "eval" else log.assertions
+            notes.append(note_decision(condition, frames_above(sys._getframe()), log.copier))
 
     def _derivative(self, *args: Any) -> None:
         if (log := self._observer.thread.compiling) is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dis
 import inspect
 import weakref
@@ -18,11 +19,11 @@ from compdbg.compilers.pytorch.graphs import Copier
 from compdbg.compilers.pytorch.guard_facts import guards_reached, pinned_values, read_guards
 from compdbg.compilers.pytorch.guard_text import ReadGuard
 from compdbg.compilers.pytorch.guards import raw_guards
-from compdbg.compilers.pytorch.leaves import find_leaves
+from compdbg.compilers.pytorch.leaves import find_leaves, look_up
 from compdbg.compilers.pytorch.naming import Naming
 from compdbg.compilers.pytorch.stage_log import StageLog
 from compdbg.compilers.pytorch.symbols import read_symbols
-from compdbg.compilers.pytorch.variables import Leaf
+from compdbg.compilers.pytorch.variables import Leaf, values_of
 from compdbg.model import Failure, GraphBreak, Guard, Listing, Source, Symbol
 from compdbg.shapes import Expr, Scalar, show, unknown, variables
 
@@ -57,6 +58,17 @@ class FrameLog:
         }
         return [leaf._replace(name=naming.rename(leaf.name)) for leaf in find_leaves(roots)]
 
+    def other_values(
+        self, known: Mapping[str, Scalar], frame_locals: Mapping[str, Any], scope: Mapping[str, Any]
+    ) -> dict[str, Scalar]:
+        """What the guards of its compiles read beyond the `known` leaves, such as a module's growing cache."""
+        values: dict[str, Scalar] = {}
+        for name, source in {name: source for log in self.compiles for name, source in log.reads.items()}.items():
+            if name not in known and f"{name}.dim()" not in known:
+                with contextlib.suppress(LookupError):
+                    values |= values_of(find_leaves({name: look_up(source, frame_locals, scope)}))
+        return values
+
     def backend_guard(self, backend: Any, region: int) -> ReadGuard:
         """A cache entry serves only calls with an equal backend and options, which no guard of torch's says."""
         equal = (
@@ -90,6 +102,8 @@ class CompileLog:
     files: list[str] = field(default_factory=list)
     """The files that were traced."""
     decisions: list[Guard] = field(default_factory=list)
+    assertions: list[Guard] = field(default_factory=list)
+    """What was assumed about sizes from data, to be checked at run time."""
     guards: list[ReadGuard] = field(default_factory=list)
     guards_known: bool = False
     symbols: tuple[Symbol, ...] = ()
@@ -118,7 +132,7 @@ class CompileLog:
     def take_symbols(self) -> None:
         self.symbols = read_symbols(self.copier, self.stages.first_graph, self.example, self.dynamic)
         hints = {source: symbol.example for symbol in self.symbols for source in symbol.sources}
-        self.state = {name: value for name, value in hints.items() if value is not None}
+        self.state = {name: value for name, value in hints.items() if value is not None} | self.state
 
     def take_entry(self, code: CodeType, manager: Any, backend: Any, region: int) -> None:
         """Reads a finished compile from the parts of its cache entry."""

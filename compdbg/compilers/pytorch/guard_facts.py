@@ -30,9 +30,11 @@ def read_guards(
     }
     for read in (read for raw in raws for read in read_guard(raw, naming)):
         guard = read.guard
-        # The line in the comment on any other shape guard is merely where the value was first used.
+        # The line in the comment on any other guard about a tensor is merely where the value was first used.
         of_a_size = any(map(names.split, variables(guard.expr or 0)))
-        if guard.cause in (None, "decision") or (guard.cause == "static" and not of_a_size):
+        if (guard.cause in (None, "decision") and guard.kind != "tensor") or (
+            guard.cause == "static" and not of_a_size
+        ):
             guard = replace(guard, source=source_at(place_in_comment(read.comment, files)))
         # A symbol that was pinned shows as a static size, like one that never was a symbol.
         pinned = guard.cause == "static" and asked_about.intersection(variables(guard.expr or 0))

@@ -13,7 +13,6 @@ from typing import Any
 import torch
 
 from compdbg.compilers.pytorch.compile_log import CompileLog, FrameLog
-from compdbg.compilers.pytorch.leaves import find_leaves, look_up
 from compdbg.compilers.pytorch.variables import Leaf, values_of
 from compdbg.shapes import Expr, Scalar, literal, names, substitute, unknown, value_or_none, variables
 
@@ -46,7 +45,12 @@ class Linker:
             for leaf in leaves:
                 self._link_leaf(step, parent, leaf, known)
             step.bindings["grad_enabled"] = torch.is_grad_enabled() if parent else "grad_enabled"
-        self._read_the_rest(step, known, frame_locals, scope)
+        served = step.log.state if step.log else {}
+        for name, value in step.frame.other_values(known, frame_locals, scope).items():
+            if not (step.direct or step.frame.naming.is_state(name)):
+                step.observed[name] = value
+            elif name not in served or served[name] != value:
+                step.bindings[name] = literal(value)
 
     def take_outputs(self, step: Step, results: Sequence[Any]) -> None:
         for result, layout in zip(results, step.log.outputs if step.log else (), strict=False):
@@ -107,23 +111,3 @@ class Linker:
             return literal(state[name]) if name in state else unknown(name)
 
         return substitute(expr, {name: tie(name) for name in variables(expr)})
-
-    def _read_the_rest(
-        self, step: Step, known: Mapping[str, Scalar], frame_locals: Mapping[str, Any], scope: Mapping[str, Any]
-    ) -> None:
-        """Reads what guards need beyond the frame's leaves, such as a module's cache that grows with each call."""
-        served = step.log.state if step.log else {}
-        sources = {name: source for log in step.frame.compiles for name, source in log.reads.items()}
-        for name, source in sources.items():
-            if name in known or f"{name}.dim()" in known:
-                continue
-            try:
-                values = values_of(find_leaves({name: look_up(source, frame_locals, scope)}))
-            except LookupError:
-                continue
-            fixed = step.direct or step.frame.naming.is_state(name)
-            for variable, value in values.items():
-                if not fixed:
-                    step.observed[variable] = value
-                elif variable not in served or served[variable] != value:
-                    step.bindings[variable] = literal(value)

@@ -47,6 +47,8 @@ def compiler_error(output: str) -> tuple[str, str] | None:
 def graph_break(message: str, source: Source | None) -> GraphBreak:
     """Reads Dynamo's form: a title, then lines that start with `Explanation:` and `Hint:`."""
     head, *fields = re.split(r"\n\s*(Explanation|Hint|Developer debug context|For more details[^:]*):", message.strip())
+    # An explanation may go on to list nodes of the graph, under a line that ends in a colon.
+    fields = [re.split(r"[^.\n]*:\s*\n\s*# File ", text)[0] for text in fields]
     pairs = [(label, " ".join(text.split())) for label, text in zip(fields[::2], fields[1::2], strict=True)]
     return GraphBreak(
         reason=head.strip().splitlines()[-1 if fields else 0].strip() if head.strip() else "Graph break",

@@ -6,7 +6,7 @@ import contextlib
 import threading
 import time
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -148,6 +148,11 @@ class Recorder:
         outside = all(place.function != "compile_wrapper" for place in chain.places)
         if kept is None or self._observer is None or not outside or not ran_compiled_code(chain):
             return
+        if kept.last is not None and kept.failure is None:
+            # It was the last of several like calls that failed, and the others did not.
+            kept.count, number, kept.last = kept.count - 1, kept.last, None
+            kept = self._latest = replace(kept, number=number, count=1)
+            self.calls.kept.append(kept)
         logs = [step.log for step in kept.steps if step.log]
         if isinstance(error, Exception) and not any(log.failure for log in self._made):
             kept.failure = runtime_failure(chain, logs, self._observer.cache.sources)

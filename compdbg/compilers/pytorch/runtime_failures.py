@@ -34,6 +34,8 @@ def runtime_failure(chain: Chain, logs: Sequence[CompileLog], sources: Sources) 
         return replace(failure, source=sources.at(stacks.users_place(chain.places if backward else places)))
     place = places[generated[-1]]
     failure = replace(failure, compiler_source=sources.at(place))
+    if asserted := _assertion(failure, logs):
+        return asserted
     for log in reversed(logs):
         stages = [stage for stage in log.stages.stages if stage.backward == backward and not stage.is_pass]
         if (
@@ -44,6 +46,29 @@ def runtime_failure(chain: Chain, logs: Sequence[CompileLog], sources: Sources) 
         ):
             return blame_among(failure, nodes, next(stage for stage in reversed(stages) if stage.graph))
     return failure
+
+
+def _assertion(failure: Failure, logs: Sequence[CompileLog]) -> Failure | None:
+    """What the compiler could not prove about a size from data, it checks at run time. The error quotes that."""
+    quoted = failure.message.partition(": ")[2]
+    for graph in (stage.graph for log in reversed(logs) for stage in log.stages.stages if stage.graph):
+        nodes = {node.name: node for node in graph.nodes}
+        for node in graph.nodes:
+            said = re.search(r"assertion failed for expression (.*) on node", node.args)
+            if said and node.inputs and (quoted == said[1] or said[0] in quoted):
+                condition = nodes[node.inputs[0]]
+                expr = condition.values[0].expr if condition.values else None
+                # The node has the line that made the last of its sizes, not the one that needed this of them.
+                asked = next((each.source for log in logs for each in log.assertions if each.expr == expr), None)
+                return replace(
+                    failure,
+                    cause="assertion",
+                    source=asked or node.source,
+                    likely=asked is None,
+                    node=node.name,
+                    expressions={} if expr is None else {"condition": expr},
+                )
+    return None
 
 
 def blame_among(failure: Failure, nodes: Sequence[Node], stage: Stage) -> Failure:
