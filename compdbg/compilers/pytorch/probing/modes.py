@@ -39,7 +39,10 @@ class Modes:
 def compile_options(context: Any) -> dict[str, Any]:
     """The keywords for `torch.compile` that give a context like this one."""
     chain = [context.callback]
-    while inner := vars(chain[-1]).get("_torchdynamo_orig_backend") if hasattr(chain[-1], "__dict__") else None:
+    link = "_torchdynamo_orig_backend"
+    # Older versions link the wrappers round a backend as they do those round a function.
+    link = link if hasattr(context.callback, link) else "_torchdynamo_orig_callable"
+    while inner := getattr(chain[-1], "__dict__", {}).get(link):
         chain.append(inner)
     backend = chain[-1]
     options: dict[str, Any] = {"backend": backend, "dynamic": context._dynamic}
@@ -53,7 +56,7 @@ def compile_options(context: Any) -> dict[str, Any]:
     if guard_filter := getattr(getattr(context, "_hooks", None), "guard_filter_fn", None):
         options["options"] = {**options.get("options", {}), "guard_filter_fn": guard_filter}
     options |= {
-        "fullgraph": getattr(context, "fullgraph", False),
+        "fullgraph": getattr(context, "fullgraph", any(getattr(each, "_one_graph", False) for each in chain)),
         "recompile_limit": next(filter(None, (getattr(each, "_recompile_limit", None) for each in chain)), None),
         "isolate_recompiles": getattr(context, "_isolate_recompiles_id", -1) >= 0,
         "shapes_spec": getattr(context, "_shapes_spec", None),
