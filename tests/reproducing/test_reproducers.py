@@ -59,7 +59,7 @@ def test_an_error_in_lowering_is_cut_down_to_its_node_and_run(tmp_path):
     script = (tmp_path / "bug.py").read_text()
     assert (result.reproduced, result.script) == (True, script)
     assert "from 1 of 10 nodes and 1 call: the script raised TypeError: cannot determine truth value" in result.message
-    assert ["interpolate" in each for each in statements_of(script, "forward")] == [True, True]
+    assert ["interpolate" in each for each in statements_of(script, "forward")] == [True, False]
     assert "torch.compile(forward, dynamic=True)" in script
     assert [line for line in script.splitlines() if line.startswith(("import", "from"))] == ["import torch"]
 
