@@ -29,9 +29,6 @@ class Outcome(Shown):
     compiles: int = 0
     """How many the call made."""
 
-    # IPython would take the dataclass's own `__repr__` before an inherited method.
-    _repr_pretty_ = Shown._repr_pretty_
-
     def __str__(self) -> str:
         from compdbg.ui.text import describe, printable
 

@@ -69,9 +69,6 @@ class SizeMap(Shown):
             raise CompdbgError("no region of this map holds that point")
         return found
 
-    # IPython would take the dataclass's own `__repr__` before an inherited method.
-    _repr_pretty_ = Shown._repr_pretty_
-
     def __str__(self) -> str:
         from compdbg.ui.text import printable
 

@@ -102,7 +102,7 @@ def test_the_homes_and_the_environment_in_a_log_stay_out_too(tmp_path):
     ("text", "expected"),
     [
         ('File "/home/ann.b/x.py"', 'File "~/x.py"'),
-        ("g++ -I/Users/ann/include /root/a.cpp", "g++ -I~/include ~/a.cpp"),
+        ("g++ -I/Users/ann/include /home/ann/a.cpp", "g++ -I~/include ~/a.cpp"),
         (r"C:\Users\Ann Lee\x.py", r"~\x.py"),
         (r'"C:\\Users\\ann\\x.py"', r'"~\\x.py"'),
         ("/tmp/torchinductor_ann/ab/c.py", "/tmp/torchinductor_user/ab/c.py"),
