@@ -6,7 +6,7 @@ from torch import nn
 
 import compdbg
 from compdbg import diagnose
-from tests.support import needs_all_hooks, record_program
+from tests.support import needs_all_hooks, only_on, record_program
 
 eager = functools.partial(torch.compile, backend="eager")
 
@@ -142,6 +142,26 @@ def test_a_size_that_a_line_pins_is_specialized():
     (finding,) = recording.findings
     assert (finding.kind, finding.sizes) == ("specialized", {"x.size(0)": 3})
     assert finding.source.text.startswith("return torch.stack")
+
+
+@only_on("2.13", because="its lowering pins the height and width")
+def test_a_size_that_a_lowering_pins_is_specialized(no_disk_cache):
+    with compdbg.record() as recording:
+        torch.compile(lambda x: nn.functional.adaptive_max_pool2d(x, (2, 2)), dynamic=True)(torch.ones(3, 7, 6))
+
+    (finding,) = recording.findings
+    assert (finding.kind, finding.stage, finding.op) == ("specialized", "lowering", "aten.adaptive_max_pool2d.default")
+    assert finding.sizes == {"x.size(1)": 7, "x.size(2)": 6}
+
+
+def test_the_floats_of_a_module_are_not_listed_as_sizes():
+    with compdbg.record() as recording:
+        eager(nn.Sequential(nn.LayerNorm(5), nn.Dropout(0.1)), dynamic=True)(torch.ones(2, 5))
+
+    assert {source for symbol in recording.compiles[0].symbols for source in symbol.sources} == {
+        "input.size(0)",
+        "input.size(1)",
+    }
 
 
 def test_a_size_that_must_match_a_weight_is_no_finding():

@@ -86,6 +86,26 @@ def test_recording_changes_no_cache_key(monkeypatch):
     assert torch._dynamo.utils.counters["aot_autograd"]["autograd_cache_hit"] == hits + 2
 
 
+def test_a_hook_that_runs_within_a_compiled_call_is_not_compiled():
+    model = nn.Linear(3, 1)
+
+    def step(x):
+        loss = model(x).sum()
+        loss.backward()
+        return loss * 2
+
+    def frames():
+        torch._dynamo.reset()
+        torch.compile(step, backend="eager")(torch.ones(4, 3))
+        return [code().co_name for code in torch._dynamo.convert_frame.input_codes.seen]
+
+    plain = frames()
+    with compdbg.record() as recording:
+        assert frames() == plain
+
+    assert [finding.source.text for finding in recording.findings] == ["loss.backward()"]
+
+
 def test_none_of_the_users_code_runs_on_our_account():
     touched = []
 

@@ -36,7 +36,7 @@ def note_decision(condition: Any, frames: Sequence[FrameType], copier: Copier) -
         blame = blame_node(frames, sources)
     asked = stacks.deciding_place(places)
     source = blame.source or (sources.at(stacks.users_place(places)) if stage in (None, "trace") else None)
-    cause = "required" if any(place.function == "expect_true" for place in places) else "decision"
+    cause = stacks.decision_cause(places)
     return Guard(
         show(expr), "shape", expr, stage, stacks.is_backward(places), source, sources.at(asked), blame.op, cause
     )

@@ -5,12 +5,23 @@ import importlib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from torch._C._dynamo import eval_frame as native
+
 After = Callable[[Any, BaseException | None], None]
 """Told the result of a function, or what it raised."""
 Before = Callable[..., After | None]
 """Given the arguments of a function that is about to run."""
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def never_compiled(function: F, callees: bool = True) -> F:
+    """Dynamo would otherwise compile our own function, and by default what it calls, within a compiled call."""
+    actions = native._FrameAction
+    strategy = native._FrameExecStrategy(actions.SKIP, actions.SKIP if callees else actions.DEFAULT)
+    native.set_code_exec_strategy(function.__code__, strategy)
+    return function
 
 
 class Hooks:
@@ -23,6 +34,7 @@ class Hooks:
         self._note = note
         self._undo: list[Callable[[], object]] = []
 
+    @never_compiled
     def safely(self, view: str, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T | None:
         """Calls our own code. If it raises, the recording says which view suffers."""
         try:
@@ -48,7 +60,8 @@ class Hooks:
                 self.safely(view, after, result, None)
                 return result
 
-            return observed
+            # What the original calls, such as the user's hooks in a backward pass, is compiled as it would have been.
+            return never_compiled(observed, callees=False)
 
         self.replace(target, view, make)
 

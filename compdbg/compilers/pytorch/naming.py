@@ -72,6 +72,8 @@ class Naming:
         if match is None:
             return None
         own = f"globals()['{match[1]}']" if match[1] in self._locals else match[1]
+        if own.startswith("__import_"):
+            own = own.removeprefix("__import_").replace("_dot_", ".")
         self.state_roots.add(own)
         return own + name[match.end() :]
 

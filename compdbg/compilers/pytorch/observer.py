@@ -16,11 +16,11 @@ from torch._C._dynamo import eval_frame as native
 
 from compdbg.compilers.pytorch.compile_log import CompileLog, FrameLog
 from compdbg.compilers.pytorch.entries import Entry, entry_of, target_of
-from compdbg.compilers.pytorch.hooks import Hooks
+from compdbg.compilers.pytorch.hooks import Hooks, never_compiled
 from compdbg.compilers.pytorch.leaves import attributes, find_leaves
 from compdbg.compilers.pytorch.links import Linker, Step
 from compdbg.compilers.pytorch.live_cache import LiveCache, is_skipped
-from compdbg.compilers.pytorch.peeking import Peek, Spotter, is_ours, never_compiled
+from compdbg.compilers.pytorch.peeking import Peek, Spotter, is_ours
 from compdbg.compilers.pytorch.variables import Leaf
 from compdbg.shapes import Scalar
 

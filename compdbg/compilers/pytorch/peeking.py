@@ -6,23 +6,13 @@ Nothing else gives the locals of a frame that hits the cache. Only a call with n
 import sys
 from collections.abc import Callable
 from types import CodeType, FrameType
-from typing import Any, TypeVar
+from typing import Any
 
-from torch._C._dynamo import eval_frame as native
 from torch._dynamo.utils import orig_code_map
 
 from compdbg.compilers.pytorch import stacks
-from compdbg.compilers.pytorch.hooks import Hooks
+from compdbg.compilers.pytorch.hooks import Hooks, never_compiled
 from compdbg.compilers.pytorch.links import Linker, Step
-
-F = TypeVar("F", bound=Callable[..., Any])
-
-
-def never_compiled(function: F) -> F:
-    """Dynamo would otherwise compile our own function, when it runs within a compiled call."""
-    skip = native._FrameAction.SKIP
-    native.set_code_exec_strategy(function.__code__, native._FrameExecStrategy(skip, skip))
-    return function
 
 
 class Peek:

@@ -86,7 +86,8 @@ def _compile(
         backend=log.backend,
         options=log.options,
         stages=log.stages.timed(),
-        symbols=log.symbols,
+        # dynamic=True makes a symbol of every float in a module, such as each `eps`, and then pins nearly all.
+        symbols=tuple(s for s in log.symbols if not (type(s.example) is float and log.state.keys() >= set(s.sources))),
         guards=tuple(read.guard for read in log.guards),
         guards_known=log.guards_known,
         example=dict(log.example),

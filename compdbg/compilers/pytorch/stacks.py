@@ -115,6 +115,12 @@ def is_backward(places: Sequence[Place]) -> bool:
     return stage_of(places) != "trace" and any(name in _BACKWARD for _, name in seen)
 
 
+def decision_cause(places: Sequence[Place]) -> str:
+    """`required` where an op states what it needs. Inductor pins sizes for its own convenience in the same way."""
+    asserted = any(place.function == "expect_true" for place in places)
+    return "required" if asserted and stage_of(places) not in ("lowering", "codegen") else "decision"
+
+
 def is_disk_cache(places: Sequence[Place]) -> bool:
     return any(name in _DISK_CACHE for _, name in _within_torch(places))
 

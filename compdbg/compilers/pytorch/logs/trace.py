@@ -219,7 +219,7 @@ class TraceReader:
         source = frames.users_frame(traced if stage == "trace" else ()) or (
             frames.users_frame(own) if exported or stage is None else None
         )
-        cause = "required" if any(each.function == "expect_true" for each in own) else "decision"
+        cause = stacks.decision_cause(places[stacks.compile_start(places) :])
         asked = frames.compilers_frame(own)
         return Decision(text, stage, stacks.is_backward(places), source, asked, cause, frames.lowerings(own))
 
