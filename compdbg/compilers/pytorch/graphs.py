@@ -1,5 +1,6 @@
 """Copies FX graphs into the model. The copies keep no real tensor alive."""
 
+import operator
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -28,6 +29,7 @@ class Copier:
         self._expressions: dict[Any, Expr] = {}
         self._modules: dict[tuple[str, ...], tuple[str, ...]] = {}
         self._input_names: dict[str, str] = {}
+        self._copies: dict[Any, tuple[tuple[Any, ...], Node]] = {}
 
     def expr(self, value: Any) -> Expr:
         """A size, a SymInt or a sympy expression, in the user's names."""
@@ -56,12 +58,14 @@ class Copier:
         self.shape_env = shape_env
         self._expressions.clear()
         self._input_names.clear()
+        self._copies.clear()
 
     def release(self) -> None:
         """Lets go of the ShapeEnv, which can refer to real tensors, and keeps the names for a later backward graph."""
         if self.shape_env is not None:
             self._variables = {symbol: self.symbol_sources(symbol) for symbol in self.shape_env.var_to_sources}
         self.shape_env = None
+        self._copies.clear()
 
     def values(self, result: Any) -> tuple[Value, ...]:
         if isinstance(result, tuple | list):
@@ -94,6 +98,17 @@ class Copier:
         return self.sources.in_trace(node.meta.get("stack_trace"))
 
     def _node(self, node: Any, subgraphs: dict[str, Graph]) -> Node:
+        """Most nodes go through most passes untouched, and share one copy."""
+        parts = (node.name, node.target, node._args, node._kwargs, value_of(node))
+        known = self._copies.get(node)
+        if known is not None and all(map(operator.is_, known[0], parts)):
+            return known[1]
+        copy = self._copy(node, subgraphs)
+        if self.shape_env is not None:
+            self._copies[node] = (parts, copy)
+        return copy
+
+    def _copy(self, node: Any, subgraphs: dict[str, Graph]) -> Node:
         inputs = node.all_input_nodes
         arguments = [*map(self._text, node.args), *(f"{k}={self._text(v)}" for k, v in node.kwargs.items())]
         runs = [each.target for each in (node, *inputs) if each.op != "placeholder" and isinstance(each.target, str)]

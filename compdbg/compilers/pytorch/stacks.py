@@ -84,7 +84,12 @@ def compile_start(places: Sequence[Place]) -> int:
 
 def stage_of(places: Sequence[Place]) -> str | None:
     """The stage that a stack is in. None within a backend that is not torch's, or outside a compile."""
-    seen = list(_within_torch(places[compile_start(places) :]))
+    return _stage_among(frozenset(_within_torch(places[compile_start(places) :])))
+
+
+@lru_cache(maxsize=256)
+def _stage_among(seen: frozenset[tuple[str, str]]) -> str | None:
+    """By torch's files and functions. Guards come from a few stacks, over and over."""
 
     def has(prefix: str | tuple[str, ...], *functions: str) -> bool:
         return any(path.startswith(prefix) and (not functions or name in functions) for path, name in seen)
