@@ -23,7 +23,7 @@ class InductorHooks:
         self._observer = observer
         self._compiles = compiles
         self._lowered: weakref.WeakKeyDictionary[Any, Lowered] = weakref.WeakKeyDictionary()
-        self._seen: weakref.WeakKeyDictionary[Any, list[tuple[int, ...]]] = weakref.WeakKeyDictionary()
+        self._seen: weakref.WeakKeyDictionary[Any, list[tuple[int, int, int, int]]] = weakref.WeakKeyDictionary()
 
     def install(self) -> None:
         observe = self._observer.hooks.observe

@@ -63,7 +63,7 @@ class Spotter:
             if peek is None:
                 sys.setprofile(self.event)
             else:
-                peek(frame, event, result)
+                peek(frame, "call", result)
 
 
 def is_ours(profile: object) -> bool:

@@ -15,7 +15,7 @@ class _Use:
 
 class Skeleton:
     def __init__(self, graph: Any) -> None:
-        self._nodes = [
+        self._nodes: list[tuple[Any, ...]] = [
             (
                 node.op,
                 node.target,
