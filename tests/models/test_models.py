@@ -17,6 +17,7 @@ QUICK = ("gpt2", "bert", "experts")
     ("name", "backend"),
     [
         *((name, "eager") for name in QUICK),
+        *(pytest.param(name, "eager", marks=pytest.mark.slow) for name in SCENARIOS if name not in QUICK),
         *(pytest.param(name, "inductor", marks=pytest.mark.slow) for name in SCENARIOS),
     ],
 )
