@@ -7,13 +7,15 @@ import sys
 import pytest
 import torch
 from torch import nn
-from torch._C._dynamo.eval_frame import _debug_get_cache_entry_list, get_bytecode_debugger_callback
+from torch._C._dynamo.eval_frame import _debug_get_cache_entry_list
 from torch._inductor import codecache
 from torch._inductor.utils import run_and_get_code
 
 import compdbg
 from compdbg.compilers.pytorch import compile_hooks, inductor_hooks, links, observer, peeking, recorder
 from tests.support import needs_all_hooks, program
+
+get_bytecode_debugger_callback = getattr(torch._C._dynamo.eval_frame, "get_bytecode_debugger_callback", lambda: None)
 
 
 class Block(nn.Module):

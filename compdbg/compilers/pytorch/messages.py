@@ -33,6 +33,8 @@ def cause_of(message: str) -> str | None:
 def essence(message: str) -> str:
     """A message without the stacks and advice on logging that torch appends."""
     text = _TRAILER.split(_COLOUR.sub("", message))[0].strip()
+    if re.match(r"target: \w+\.\S+\n\s*args\[0\]", text):
+        return ""  # The error has no message of its own, and this is only what Inductor adds to it.
     if error := compiler_error(text):
         text = f"{text.partition(chr(10))[0]}: {error[0]}" + (f"\n  {error[1]}" if error[1] else "")
     return text if len(text) <= MAX_MESSAGE else text[:MAX_MESSAGE] + " ..."
