@@ -101,6 +101,7 @@ def test_a_hook_that_runs_within_a_compiled_call_is_not_compiled():
         torch.compile(step, backend="eager")(torch.ones(4, 3))
         return [code().co_name for code in torch._dynamo.convert_frame.input_codes.seen]
 
+    frames()  # The first compile imports modules, and Dynamo looks at their frames.
     plain = frames()
     with compdbg.record() as recording:
         assert frames() == plain

@@ -237,7 +237,8 @@ def test_subgraphs_are_kept():
 
 def test_calls_from_several_threads_are_all_counted():
     compiled = eager(lambda x: x + 1, dynamic=True)
-    with compdbg.record() as recording:
+    # On torch 2.8, threads that call a function with dynamic=True can leave this option changed.
+    with torch._dynamo.config.patch(assume_static_by_default=True), compdbg.record() as recording:
         threads = [
             threading.Thread(target=lambda size=size: [compiled(torch.ones(size)) for _ in range(50)])
             for size in (2, 3, 4)
