@@ -99,9 +99,9 @@ def test_a_hook_that_runs_within_a_compiled_call_is_not_compiled():
     def frames():
         torch._dynamo.reset()
         torch.compile(step, backend="eager")(torch.ones(4, 3))
-        return [code().co_name for code in torch._dynamo.convert_frame.input_codes.seen]
+        seen = [code() for code in torch._dynamo.convert_frame.input_codes.seen]
+        return [code.co_name for code in seen if _debug_get_cache_entry_list(code)]
 
-    frames()  # The first compile imports modules, and Dynamo looks at their frames.
     plain = frames()
     with compdbg.record() as recording:
         assert frames() == plain

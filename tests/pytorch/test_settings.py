@@ -89,7 +89,7 @@ class Doubles(nn.Module):
         return x * 2 if x.size(0) > 4 else x
 
 
-@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize("strict", [False, pytest.param(True, marks=needs_all_hooks)])
 def test_torch_export_works_the_same_and_its_failure_is_a_finding(strict):
     dynamic = {"x": {0: torch.export.Dim("rows", min=6, max=64)}}
     with compdbg.record() as recording:

@@ -18,6 +18,7 @@ from compdbg.compilers.pytorch.compile_log import CompileLog
 from compdbg.compilers.pytorch.hooks import Hooks
 from compdbg.compilers.pytorch.live_cache import cache_entries, graph_module
 from compdbg.compilers.pytorch.observer import LiveCall, Observer
+from compdbg.compilers.pytorch.options import innermost_backend
 
 _OUTSIDE_EFFECTS = ("c10d", "with_effects", "_print", "higher_order.print", "streams", "leaf_function")
 
@@ -68,7 +69,7 @@ class Graphs:
         logs = (step.log for step in reversed(call.steps) if step.log and step.log.code)
         return next((log for log in logs if log.code and log.code() is caller.f_code), None)
 
-    def run_of(self, log: CompileLog, frame: FrameType) -> GraphRun:
+    def run_of(self, call: LiveCall, log: CompileLog, frame: FrameType) -> GraphRun:
         code = log.code() if log.code else None
         entry = next(each for each in cache_entries(log.frame.code) if each.code is code)
         if log not in self._modules:
@@ -76,9 +77,10 @@ class Graphs:
                 raise Uncomparable("it was compiled before the recording began, and its backend did not keep it")
             self._modules[log] = plain_copy(found)
         module, args = _named(self._modules[log], log), frame.f_locals["args"]
-        _check_repeatable(module, entry.backend, args)
+        backend = getattr(entry, "backend", None) or innermost_backend(call.context.callback)
+        _check_repeatable(module, backend, args)
         differentiable = any(each.requires_grad for each in tensors_in(args)) and torch.is_grad_enabled()
-        return GraphRun(log, Piece(module, Inputs(args)), frame.f_locals["fn"], entry.backend, differentiable)
+        return GraphRun(log, Piece(module, Inputs(args)), frame.f_locals["fn"], backend, differentiable)
 
 
 def _named(module: Any, log: CompileLog) -> Any:

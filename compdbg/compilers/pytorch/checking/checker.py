@@ -106,7 +106,7 @@ class Checker(Watcher):
             if (call := alive()) is not None and (log := self._graphs.log_of(call, frame)) is not None:
                 if len(pending.runs) >= MAX_GRAPH_RUNS:
                     raise Uncomparable(f"the call ran more than {MAX_GRAPH_RUNS} graphs")
-                pending.runs.append(self._graphs.run_of(log, frame))
+                pending.runs.append(self._graphs.run_of(call, log, frame))
             pending.all_graphs = complete
 
     def call_finished(self, number: int, kept: KeptCall | None, call: LiveCall) -> None:
