@@ -23,8 +23,9 @@ setup: .venv/.installed
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 
+# Jupyter refuses to start as root, which is the only user in many containers.
 lab: setup
-	$(BIN)/compdbg lab notebooks/tour.ipynb -- $(LAB_OPTIONS)
+	$(BIN)/compdbg lab notebooks/tour.ipynb -- $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_OPTIONS)
 
 # The system's Chromium if there is one, else Debian's package, else Playwright's own build.
 browser: setup
