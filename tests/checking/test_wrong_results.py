@@ -205,12 +205,13 @@ def test_a_compile_that_is_wrongly_reused_is_blamed_on_tracing():
     assert (finding.call, finding.stage, finding.source.text) == (2, "trace", "z = y * gain()")
 
 
-def test_a_graph_reused_for_inputs_that_overlap_differently_is_blamed_on_aot():
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_a_graph_reused_for_inputs_that_overlap_differently_is_blamed_on_aot(backend):
     def fade_and_mix(current, following):
         current.mul_(0.5)
         return current + following
 
-    compiled = torch.compile(fade_and_mix, backend="aot_eager")
+    compiled = torch.compile(fade_and_mix, backend=backend)
     with compdbg.record(check=True) as recording:
         for hop in (16, 4):
             track = torch.randn(32)

@@ -53,10 +53,10 @@ def locate(whole: Piece, backend: Any, difference: Difference) -> Location:
     if stage == "lowering" and differs(piece, earlier := lookup_backend("aot_eager_decomp_partition")):
         stage, backend = "aot", earlier
     elif not (again := differs(piece, backend)):
-        if again is False and piece.tangled and stage is not None:
+        if piece.tangled and stage is not None:
             # AOTAutograd builds the way in which its inputs overlap into the graph.
             writer = next((node for node in piece.computing() if op_name(node).endswith("_")), guess.node)
-            return Location("aot", writer, fresh_compile_agrees=True)
+            return Location("aot", writer, fresh_compile_agrees=again is False)
         return Location(stage, guess.node, fresh_compile_agrees=again is False)
     nodes = piece.computing()
     right, wrong = _bisect(len(nodes), lambda index: differs(prefix(piece, nodes[index].name), backend))
