@@ -12,7 +12,9 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: setup lab browser test test-slow test-julia lint bench cases cases-fixes reproducers models matrix
 
+# An editable install leaves out the bytecode that pip writes otherwise, and $PYTHONDONTWRITEBYTECODE would keep it so.
 setup: .venv/.installed
+	@$(BIN)/python -m compileall -q compdbg
 
 .venv/.torch:
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -73,10 +75,13 @@ models: setup
 
 # conda-forge's CPU builds. The browser tests and those of other compilers do not depend on torch's version.
 MATRIX := .matrix/2.8.0/.installed .matrix/2.14.1/.installed
+PYTHON_FOR_2.8.0 := 3.10
+PYTHON_FOR_2.14.1 := 3.13
 MATRIX_TESTS := tests --ignore=tests/browser --ignore=tests/iree --ignore=tests/julia
 
 .matrix/%/.installed: .venv/.installed
-	test -d $(@D) || micromamba create --yes --quiet --prefix $(CURDIR)/$(@D) --channel conda-forge 'pytorch=$*=cpu*' numpy pip
+	test -d $(@D) || micromamba create --yes --quiet --prefix $(CURDIR)/$(@D) --channel conda-forge 'pytorch=$*=cpu*' \
+	  python=$(PYTHON_FOR_$*) numpy pip
 	$(@D)/bin/pip install --quiet --editable '.[dev]'
 	touch $@
 

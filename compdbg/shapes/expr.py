@@ -48,7 +48,15 @@ def walk(expr: Expr) -> Iterator[Expr]:
 
 def variables(expr: Expr) -> tuple[str, ...]:
     """The variables of an expression, each once, from left to right."""
-    return tuple(dict.fromkeys(part for part in walk(expr) if isinstance(part, str)))
+    found: dict[str, None] = {}
+    pending = [expr]
+    while pending:
+        part = pending.pop()
+        if isinstance(part, str):
+            found[part] = None
+        elif isinstance(part, tuple) and part[0] not in LEAVES:
+            pending += part[:0:-1]
+    return tuple(found)
 
 
 def substitute(expr: Expr, replacements: Mapping[Any, Expr]) -> Expr:

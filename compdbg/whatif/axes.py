@@ -61,7 +61,7 @@ def axes_of(run: Run, ranges: Mapping[str, object], function: str | None) -> Axe
         raise CompdbgError(
             f"ranges must be a dict such as {{'x.size(0)': range(1, 65)}}, not a {type(ranges).__name__}"
         )
-    sides = {name: _side(name, value) for name, value in ranges.items() if isinstance(value, range | list)}
+    sides = {name: side_of(name, value) for name, value in ranges.items() if isinstance(value, range | list)}
     if not sides:
         raise CompdbgError("explore needs a range for at least one size, such as {'x.size(0)': range(1, 65)}")
     fixed = resolve(run, {name: value for name, value in ranges.items() if name not in sides}, function)
@@ -79,7 +79,7 @@ def axes_of(run: Run, ranges: Mapping[str, object], function: str | None) -> Axe
     return Axes(tuple(group[0] for group in groups), tuple(sides.values()), tied, fixed.base, fixed.settings)
 
 
-def _side(name: str, values: Sequence[object]) -> range:
+def side_of(name: str, values: Sequence[object]) -> range:
     if not isinstance(values, range):
         if not all(isinstance(each, numbers.Integral) for each in values):
             raise CompdbgError(f"the values of {name} must be whole numbers")

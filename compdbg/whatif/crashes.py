@@ -107,10 +107,10 @@ def _last_match(run: Run, call: Call) -> tuple[Match | None, list[Visit]]:
 
 
 def _in_kernel(failure: Failure, place: Place, compile: Compile) -> Failure:
-    from compdbg.compilers.pytorch.runtime_failures import _nodes_at, blame_among
+    from compdbg.compilers.pytorch.runtime_failures import blame_among, nodes_at
 
     stages = [stage for stage in compile.stages if stage.backward == failure.backward and not stage.is_pass]
-    if nodes := _nodes_at(place, stages):
+    if nodes := nodes_at(place, stages):
         return blame_among(failure, nodes, next(stage for stage in reversed(stages) if stage.graph))
     # A disk cache hides which nodes a kernel holds.
     traced = next((stage for stage in compile.stages if stage.graph), None)

@@ -25,7 +25,7 @@ from compdbg.model.fix import Fixes
 from compdbg.model.outcome import Outcome
 from compdbg.model.sizemap import SizeMap
 from compdbg.shapes import Scalar, names
-from compdbg.whatif.axes import _side
+from compdbg.whatif.axes import side_of
 
 _MAX_SIZE = 2**63 - 1
 _MAX_LISTED = 24
@@ -99,7 +99,7 @@ class Prober:
     ) -> SizeMap:
         subject = self._subject(function, cancel, timeout)
         given = ranges.items() if isinstance(ranges, Mapping) else ()
-        sides = {name: _side(name, value) for name, value in given if isinstance(value, range | list)}
+        sides = {name: side_of(name, value) for name, value in given if isinstance(value, range | list)}
         if not sides:
             raise CompdbgError("explore needs a range for at least one size, such as {'x.size(0)': range(1, 65)}")
         fixed = _pins(subject, {name: value for name, value in given if name not in sides})

@@ -11,7 +11,7 @@ import torch
 from compdbg.compilers.pytorch import stacks
 from compdbg.compilers.pytorch.graphs import op_name
 from compdbg.compilers.pytorch.leaves import attributes
-from compdbg.compilers.pytorch.sources import Sources, place_of
+from compdbg.compilers.pytorch.sources import Sources
 from compdbg.model import Source
 
 _MAX_NEIGHBOURS = 16
@@ -28,10 +28,9 @@ class Blame:
     likely: bool = False
 
 
-def blame_node(frames: Sequence[FrameType], sources: Sources) -> Blame:
+def blame_node(frames: Sequence[FrameType], sources: Sources, generating: bool) -> Blame:
     """The innermost node that a frame holds. One with no line, as within a pattern, gives way to an outer one."""
     nameless = Blame()
-    generating = stacks.stage_of([place_of(frame) for frame in frames]) == "codegen"
     for frame in reversed(frames):
         for nodes in _subjects(frame, generating):
             lines = [
@@ -68,8 +67,9 @@ def _subjects(frame: FrameType, generating: bool) -> Iterator[list[Any]]:
     path = stacks.in_torch(frame.f_code.co_filename) or ""
     if not path.startswith(("_inductor/", "fx/interpreter", "_functorch/partitioners", "_dynamo/utils", "fx/passes/")):
         return
+    names = frame.f_locals
     for name in _SUBJECTS:
-        value = frame.f_locals.get(name)
+        value = names.get(name)
         kind = type(value)
         if kind is torch.fx.Node:
             yield [value]

@@ -13,7 +13,7 @@ import torch
 from compdbg.compilers.pytorch.compile_log import CompileLog
 from compdbg.compilers.pytorch.entries import Entry
 from compdbg.compilers.pytorch.links import Step
-from compdbg.compilers.pytorch.observer import LiveCall
+from compdbg.compilers.pytorch.observer import LiveCall, Path
 from compdbg.compilers.pytorch.variables import Leaf
 from compdbg.model import Failure, Source
 from compdbg.shapes import Scalar
@@ -47,7 +47,7 @@ class Function:
 
     name: str
     alive: weakref.ref[Any] | None
-    seen: dict[Hashable, dict[object, KeptCall]] = field(default_factory=dict)
+    seen: dict[Hashable, dict[Path, KeptCall]] = field(default_factory=dict)
     """By inputs, then by the compiles that served the call."""
     failed: int = 0
 
@@ -82,14 +82,7 @@ class CallLog:
 def signature_of(call: LiveCall) -> Hashable:
     """Equal for calls that guards cannot tell apart by their inputs."""
     tensors: dict[object, int] = {}
-    return (
-        *call.ambient.values(),
-        *[
-            (
-                leaf.name,
-                leaf.value,
-                tensors.setdefault(leaf.identity, len(tensors)) if leaf.kind == "tensor" else leaf.kind,
-            )
-            for leaf in call.leaves
-        ],
-    )
+    parts: list[object] = [*call.ambient.values()]
+    for name, value, kind, identity, _, _ in call.leaves:
+        parts += name, value, tensors.setdefault(identity, len(tensors)) if kind == "tensor" else kind
+    return tuple(parts)

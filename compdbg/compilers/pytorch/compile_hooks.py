@@ -19,7 +19,7 @@ from compdbg.compilers.pytorch.guard_origins import note_decision
 from compdbg.compilers.pytorch.hooks import After, locate
 from compdbg.compilers.pytorch.observer import Observer
 from compdbg.compilers.pytorch.options import compile_options, innermost_backend
-from compdbg.compilers.pytorch.sources import frames_above
+from compdbg.compilers.pytorch.sources import frames_of_compile
 from compdbg.compilers.pytorch.variables import values_of
 
 _OLD_BREAK = "torch._dynamo.symbolic_convert:log_graph_break"
@@ -187,7 +187,7 @@ class CompileHooks:
             log.copier.restart(shape_env)
         if log is not None and shape_env is log.copier.shape_env and prefix in ("eval", "runtime_assert"):
             notes = log.decisions if prefix == "eval" else log.assertions
-            notes.append(note_decision(condition, frames_above(sys._getframe()), log.copier))
+            notes.append(note_decision(condition, frames_of_compile(sys._getframe()), log.copier))
 
     def _derivative(self, *args: Any) -> None:
         if (log := self._observer.thread.compiling) is not None:

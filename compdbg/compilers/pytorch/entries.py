@@ -1,9 +1,11 @@
 """A function or module that was given to `torch.compile`."""
 
+import contextlib
 import inspect
 import types
+import weakref
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -33,19 +35,46 @@ class Entry:
     defaults: Mapping[str, Any]
     direct: bool
     """No forward hook stands between the caller and the first frame."""
+    _positions: dict[int, tuple[str, ...]] = field(default_factory=dict, compare=False, repr=False)
+    """The names of the positional arguments, for each count of them that a call has passed."""
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments of a call, under the user's names."""
-        bound = dict(zip(self.parameters, args, strict=False))
-        for index, value in enumerate(args[len(self.parameters) :], self.start):
-            name = f"{self.extra or 'args'}[{index}]"
-            bound[self.renames.get(name, name)] = value
-        return {**bound, **kwargs, **{k: v for k, v in self.defaults.items() if k not in bound and k not in kwargs}}
+        names = self._positions.get(len(args))
+        if names is None:
+            extra = (f"{self.extra or 'args'}[{self.start + each}]" for each in range(len(args) - len(self.parameters)))
+            names = (*self.parameters[: len(args)], *(self.renames.get(name, name) for name in extra))
+            self._positions[len(args)] = names
+        bound = {}
+        for position, value in enumerate(args):
+            bound[names[position]] = value
+        bound |= kwargs
+        for name, value in self.defaults.items():
+            if name not in bound:
+                bound[name] = value
+        return bound
+
+
+class Entries:
+    """Remembers the entry of each function for as long as that lives."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, tuple[Entry, weakref.ref[Any], weakref.ref[Any]]] = {}
+
+    def of(self, function: Any) -> tuple[Entry, Any]:
+        """The entry, and the module or callable that the user compiled."""
+        key = id(function)
+        if (known := self._known.get(key)) is not None:
+            return known[0], known[1]()
+        entry, target, table = entry_of(function), target_of(function), self._known
+        with contextlib.suppress(TypeError):
+            table[key] = entry, weakref.ref(target), weakref.ref(function, lambda _: table.pop(key, None))
+        return entry, target
 
 
 def target_of(function: Any) -> Any:
     """The module or callable that the user compiled, given the function that torch's wrapper calls."""
-    while _is_inline_wrapper(function):
+    while is_inline_wrapper(function):
         function = function.__wrapped__
     owner = getattr(function, "__self__", None)
     return owner if isinstance(owner, torch.nn.Module) and function.__name__ in _MODULE_CALLS else function
@@ -56,7 +85,7 @@ def entry_of(function: Any) -> Entry:
     target = target_of(function)
     module = target if isinstance(target, torch.nn.Module) else None
     body = target.forward if module is not None else target
-    first = function if _is_inline_wrapper(function) else body
+    first = function if is_inline_wrapper(function) else body
     while not hasattr(first, "__code__"):
         first = getattr(first, "func", None) or type(first).__call__
     code = first.__code__
@@ -67,12 +96,12 @@ def entry_of(function: Any) -> Entry:
     # A wrapper that takes nothing but `*args` finds a bound `self` among them.
     start = int(bound and not code.co_argcount)
     renames = {f"{extra}[{index}]": name for index, name in enumerate(["self"] * start + wrapped) if name not in named}
-    if _is_inline_wrapper(function) and module is not None:
+    if is_inline_wrapper(function) and module is not None:
         renames["fn"] = "self"
     inner = getattr(inspect.unwrap(body), "__code__", None)
     values = first.__defaults__ or ()
     defaults = dict(zip(named[code.co_argcount - len(values) :], values, strict=False)) | (first.__kwdefaults__ or {})
-    hooked = module is not None and bool(module._forward_pre_hooks) and not _is_inline_wrapper(function)
+    hooked = module is not None and bool(module._forward_pre_hooks) and not is_inline_wrapper(function)
     return Entry(
         name=f"{type(module).__name__}.forward" if module is not None else _name(body),
         code=code,
@@ -102,7 +131,7 @@ def wrapper_entry(code: types.CodeType, frame_locals: Mapping[str, Any]) -> Entr
     return Entry(_name(inner), code, inner.__code__, renames, named[: code.co_argcount], extra, 0, {}, direct=False)
 
 
-def _is_inline_wrapper(function: Any) -> bool:
+def is_inline_wrapper(function: Any) -> bool:
     """Dynamo will not start in torch's own code, so it puts one shared function round `nn.Linear` and the like."""
     code = getattr(function, "__code__", None)
     return (

@@ -3,7 +3,6 @@
 import re
 import sys
 import traceback
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +15,7 @@ from compdbg.compilers.pytorch.guard_facts import blame_mutation
 from compdbg.compilers.pytorch.guard_failures import explain_guard_failure
 from compdbg.compilers.pytorch.offenders import expressions_at_hand, offending_expressions
 from compdbg.compilers.pytorch.scalar_lines import with_scalar_lines
-from compdbg.model import Failure, Graph, Node
+from compdbg.model import Failure
 
 MAX_TRACEBACK = 60_000
 
@@ -80,7 +79,7 @@ def _expressions(chain: Chain, asked: int | None) -> dict[str, Any]:
 
 def _blame(chain: Chain, log: CompileLog, stage: str | None, backward: bool) -> Blame:
     sources = log.copier.sources
-    blame = blame_node(chain.frames, sources)
+    blame = blame_node(chain.frames, sources, stage == "codegen")
     if stage == "trace":
         stacks_seen = (vars(each).get("real_stack") for each in reversed(chain.errors))
         running = sources.at(stacks.users_place(chain.places)) if log.ahead_of_time else None
@@ -94,13 +93,10 @@ def _blame(chain: Chain, log: CompileLog, stage: str | None, backward: bool) -> 
 
 def _warned_derivative(log: CompileLog) -> tuple[str, str] | None:
     """With nobody watching, the only trace of the derivative that failed is the warning that autograd gave."""
-    lines = {node.source for node in _nodes(log.stages.first_graph)}
+    graph = log.stages.first_graph
+    lines = {node.source for node in graph.all_nodes()} if graph else set()
     for key in reversed(getattr(sys.modules["torch.autograd.graph"], "__warningregistry__", {})):
         match = re.match(r"Error detected in (\w+)\.", key[0]) if isinstance(key, tuple) else None
         if match and log.copier.sources.in_trace(key[0]) in lines:
             return match[1], key[0]
     return None
-
-
-def _nodes(graph: Graph | None) -> Iterator[Node]:
-    return graph.all_nodes() if graph else iter(())

@@ -5,8 +5,9 @@ into one range with one comment. So we note each decision as it is made, and mat
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -20,25 +21,42 @@ from compdbg.model import Graph, Guard, Node
 from compdbg.shapes import show
 
 
+class _Route(NamedTuple):
+    """What the functions on a stack tell, whichever lines they are at."""
+
+    from_disk: bool
+    stage: str | None
+    backward: bool
+    cause: str
+
+
 def note_decision(condition: Any, frames: Sequence[FrameType], copier: Copier) -> Guard:
-    """The guard that torch is adding now."""
+    """The guard that torch is adding now. `frames` are those of the compile."""
     expr = copier.expr(condition)
-    frames = frames[stacks.compile_start([place_of(frame) for frame in frames]) :]
-    places = [place_of(frame) for frame in frames]
-    if stacks.is_disk_cache(places):
+    route = _route(tuple([(frame.f_code.co_filename, frame.f_code.co_name) for frame in frames]))
+    if route.from_disk:
         return Guard(show(expr), "shape", expr, cause="cache")
-    stage, sources = stacks.stage_of(places), copier.sources
+    stage, sources = route.stage, copier.sources
     if stage == "trace":
         blame = Blame(sources.users(torch._guards.TracingContext.extract_stack()))
     elif stage == "aot" and (derivative := running_derivative()):
         blame = blame_derivative(*derivative, sources)
     else:
-        blame = blame_node(frames, sources)
-    asked = stacks.deciding_place(places)
-    source = blame.source or (sources.at(stacks.users_place(places)) if stage in (None, "trace") else None)
-    cause = stacks.decision_cause(places)
-    return Guard(
-        show(expr), "shape", expr, stage, stacks.is_backward(places), source, sources.at(asked), blame.op, cause
+        blame = blame_node(frames, sources, stage == "codegen")
+    source = blame.source
+    if source is None and stage in (None, "trace"):
+        source = sources.at(stacks.users_place([place_of(frame) for frame in frames]))
+    innermost = next((place for frame in reversed(frames) if stacks.is_compilers(place := place_of(frame))), None)
+    asked = sources.at(stacks.deciding_place([innermost] if innermost else []))
+    return Guard(show(expr), "shape", expr, stage, route.backward, source, asked, blame.op, route.cause)
+
+
+@lru_cache(maxsize=256)
+def _route(functions: tuple[tuple[str, str], ...]) -> _Route:
+    """Guards come from a few stacks, over and over."""
+    places = [Place(file, 0, function) for file, function in functions]
+    return _Route(
+        stacks.is_disk_cache(places), stacks.stage_of(places), stacks.is_backward(places), stacks.decision_cause(places)
     )
 
 

@@ -1,5 +1,7 @@
 """Watches Inductor change, lower and generate code for a graph."""
 
+import itertools
+import operator
 import weakref
 from dataclasses import replace
 from typing import Any
@@ -15,6 +17,7 @@ from compdbg.model import Lowering
 
 _GRAPH = "torch._inductor.graph:GraphLowering"
 _PASS = "torch.fx.passes.graph_transform_observer:GraphTransformObserver"
+_PARTS = operator.attrgetter("target", "_args", "_kwargs")
 _PROVENANCE = "set_kernel_post_grad_provenance_tracing"
 
 
@@ -23,7 +26,7 @@ class InductorHooks:
         self._observer = observer
         self._compiles = compiles
         self._lowered: weakref.WeakKeyDictionary[Any, Lowered] = weakref.WeakKeyDictionary()
-        self._seen: weakref.WeakKeyDictionary[Any, list[tuple[int, int, int, int]]] = weakref.WeakKeyDictionary()
+        self._seen: weakref.WeakKeyDictionary[Any, list[int]] = weakref.WeakKeyDictionary()
 
     def install(self) -> None:
         observe = self._observer.hooks.observe
@@ -73,7 +76,8 @@ class InductorHooks:
         if log is None:
             return
         # By identity: `==` on a SymInt among a node's arguments would add a guard.
-        now = [(id(node), id(node.target), id(node._args), id(node._kwargs)) for node in graph.nodes]
+        nodes = list(graph.nodes)
+        now = list(map(id, itertools.chain(nodes, *map(_PARTS, nodes))))
         if self._seen.setdefault(graph, now) != now:
             self._seen[graph] = now
             log.stages.add("lowering", title, log.copier.graph(graph), backward=log.stages.backward, is_pass=True)

@@ -18,6 +18,8 @@ MAX_TEXT = 80
 
 _PLAIN = {int: "int", float: "float", bool: "bool", str: "str", type(None): "none"}
 _OPAQUE = (torch.nn.Module, torch.optim.Optimizer, type, types.ModuleType, types.FunctionType, enum.Enum)
+_new: Any = tuple.__new__
+"""Makes a named tuple without running Python. This module runs in every call, on a processor whose caches are cold."""
 
 
 def find_leaves(roots: Mapping[str, Any]) -> list[Leaf]:
@@ -30,19 +32,19 @@ def find_leaves(roots: Mapping[str, Any]) -> list[Leaf]:
 
 def _collect(name: str, value: Any, slot: Any, found: list[Leaf], depth: int) -> None:
     kind = type(value)
-    if issubclass(kind, torch.Tensor):
-        found += _tensor_leaf(name, value)
-    elif kind in _PLAIN:
+    if kind in _PLAIN:
         if kind is not str or len(value) <= MAX_TEXT:
-            found.append(Leaf(name, value, _PLAIN[kind], slot))
+            found.append(_new(Leaf, (name, value, _PLAIN[kind], slot, 0, 0)))
+    elif issubclass(kind, torch.Tensor):
+        _collect_tensor(name, value, found)
     elif depth < MAX_DEPTH and not issubclass(kind, _OPAQUE):
-        for suffix, item in _members(value):
+        for suffix, item in members_of(value):
             if len(found) >= MAX_LEAVES:
                 break
             _collect(name + suffix, item, (id(value), suffix), found, depth + 1)
 
 
-def _members(value: Any) -> Iterator[tuple[str, Any]]:
+def members_of(value: Any) -> Iterator[tuple[str, Any]]:
     kind = type(value)
     if issubclass(kind, dict):
         yield from ((f"[{key!r}]", item) for key, item in dict.items(value) if type(key) in (str, int))
@@ -69,24 +71,17 @@ def attributes(value: Any) -> Mapping[str, Any]:
     return own if isinstance(own, dict) else {}
 
 
-def _tensor_leaf(name: str, tensor: Any) -> list[Leaf]:
-    """Nothing for a sparse or nested tensor, which has no plain sizes and strides."""
+def _collect_tensor(name: str, tensor: Any, found: list[Leaf]) -> None:
+    """Adds nothing for a sparse or nested tensor, which has no plain sizes and strides."""
     if tensor.layout is not torch.strided or tensor.is_nested or tensor._has_symbolic_sizes_strides:
-        return []
-    base = tensor._base
-    if base is not None and (base.layout is not torch.strided or base.is_nested):
-        base = None
-    facts = Tensor(
-        Layout(tuple(tensor.shape), tensor.stride()),
-        tensor.dtype,
-        tensor.device,
-        tensor.requires_grad,
-        marks_of(own) if (own := attributes(tensor)) else 0,
-        None if base is None else Layout(tuple(base.shape), base.stride()),
-    )
-    return [
-        Leaf(name, facts, "tensor", id(tensor), tensor.storage_offset(), 0 if base is None else base.storage_offset())
-    ]
+        return
+    base, base_layout, base_offset = tensor._base, None, 0
+    if base is not None and base.layout is torch.strided and not base.is_nested:
+        base_layout, base_offset = Layout(tuple(base.shape), base.stride()), base.storage_offset()
+    own = object.__getattribute__(tensor, "__dict__")
+    layout = _new(Layout, (tuple(tensor.shape), tensor.stride()))
+    facts = (layout, tensor.dtype, tensor.device, tensor.requires_grad, marks_of(own) if own else 0, base_layout)
+    found.append(_new(Leaf, (name, _new(Tensor, facts), "tensor", id(tensor), tensor.storage_offset(), base_offset)))
 
 
 def marks_of(own: Mapping[str, Any]) -> int:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 import threading
 import time
-import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
@@ -15,9 +14,9 @@ import torch
 from torch._C._dynamo import eval_frame as native
 
 from compdbg.compilers.pytorch.compile_log import CompileLog, FrameLog
-from compdbg.compilers.pytorch.entries import Entry, entry_of, target_of
+from compdbg.compilers.pytorch.entries import Entries, Entry
 from compdbg.compilers.pytorch.hooks import Hooks, never_compiled
-from compdbg.compilers.pytorch.leaves import attributes, find_leaves
+from compdbg.compilers.pytorch.leaves import find_leaves
 from compdbg.compilers.pytorch.links import Linker, Step
 from compdbg.compilers.pytorch.live_cache import LiveCache, is_skipped
 from compdbg.compilers.pytorch.peeking import Peek, Spotter, is_ours
@@ -25,6 +24,9 @@ from compdbg.compilers.pytorch.variables import Leaf
 from compdbg.shapes import Scalar
 
 MAX_STEPS = 1000
+
+Path = tuple[Any, ...]
+"""How a call went: the type of its error, then the compile of each of its frames."""
 
 
 @dataclass(eq=False)
@@ -47,8 +49,8 @@ class LiveCall:
     """Those that were made during the call."""
     linker: Linker | None = None
     """Set if the call is new enough to be worth following into its frames."""
-    expected: list[list[Step]] | None = None
-    """The frames that earlier calls like it ran. If it begins with another compile, it is new after all."""
+    expected: Mapping[Path, Any] | None = None
+    """Earlier calls like it, by how they went. If it begins with another compile, it is new after all."""
     on_graph: Callable[[FrameType], None] | None = None
     """Told of the frame of each `torch.compiler.disable` wrapper that the call enters. Compiled graphs run in one."""
     error: BaseException | None = None
@@ -61,11 +63,15 @@ class LiveCall:
         """The entry, until its frame has run. A decorator's code may run again, round other functions."""
         return None if self.steps and self.entry.variant is not None else self.entry
 
+    def known_steps(self) -> list[Step]:
+        """Those of the latest call like it that ran a compile."""
+        return next((kept.steps for kept in reversed([*(self.expected or {}).values()]) if kept.steps), [])
+
     def follow(self) -> None:
         self.linker = self.linker or Linker(self.leaves, self.ambient)
 
     def add_step(self, frame: FrameLog, log: CompileLog | None) -> Step:
-        step = Step(frame, log, direct=not self.steps and self.entry.direct and frame.code is self.entry.code)
+        step = Step(frame, log, not self.steps and self.entry.direct and frame.code is self.entry.code)
         if len(self.steps) < MAX_STEPS:
             self.steps.append(step)
         return step
@@ -80,16 +86,16 @@ class LiveCall:
         return self.steps[0] if len(self.steps) > 1 and self.steps[0].log and self.steps[0].log.skipped else None
 
 
-def describe_call(wrapper: FrameType, entries: Callable[[Any], Entry] = entry_of) -> LiveCall:
+def describe_call(wrapper: FrameType, entries: Entries | None = None) -> LiveCall:
     """The call that a frame of torch's `compile_wrapper` is making, or made."""
     names = wrapper.f_locals
-    function, args, kwargs = names["fn"], names["args"], names["kwargs"]
-    entry, target = entries(function), target_of(function)
+    args, kwargs = names["args"], names["kwargs"]
+    entry, target = (entries or Entries()).of(names["fn"])
     ambient: dict[str, Scalar] = {"grad_enabled": torch.is_grad_enabled()}
     if isinstance(target, torch.nn.Module):
-        ambient["training"] = bool(attributes(target).get("training"))
+        ambient["training"] = bool(object.__getattribute__(target, "__dict__").get("training"))
     leaves = find_leaves(entry.bind(args, kwargs))
-    return LiveCall(wrapper, names.get("self"), target, entry, args, kwargs, leaves, ambient)
+    return LiveCall(wrapper, names.get("self"), target, entry, args, kwargs, leaves, ambient, [], [])
 
 
 class Listener(Protocol):
@@ -114,7 +120,7 @@ class Observer:
         self.missing: list[str] = []
         """Notes from before there was a listener, about hooks that this torch lacks."""
         self._spotter: Callable[..., None] | None = None
-        self._entries: weakref.WeakKeyDictionary[Any, Entry] = weakref.WeakKeyDictionary()
+        self._entries = Entries()
 
     def note(self, text: str) -> None:
         for listener in self.listeners:
@@ -135,7 +141,8 @@ class Observer:
         previous = native.get_bytecode_debugger_callback()
 
         def on_code(code: CodeType) -> None:
-            self._announce(code)
+            if (call := self.thread.call) is not None and self.hooks.active:
+                self.hooks.safely("calls", self._frame_starts, call, code)
             if previous is not None:
                 previous(code)
 
@@ -158,11 +165,13 @@ class Observer:
 
     def _on_start(self, original: Callable[..., Any]) -> Callable[..., Any]:
         def callback_from_stance(callback: Any) -> Any:
-            if callback and self.thread.call is None and self.thread.compiling is None and self.hooks.active:
+            call = self.thread.call
+            if call is None:
                 caller = sys._getframe(1)
-                if caller.f_code.co_name == "compile_wrapper":
+                idle = self.thread.compiling is None and self.hooks.active
+                if callback and idle and caller.f_code.co_name == "compile_wrapper":
                     self.hooks.safely("calls", self._call_starts, caller)
-            elif callback is None and (call := self.thread.call) and call.on_graph and self.thread.compiling is None:
+            elif callback is None and call.on_graph and self.thread.compiling is None:
                 self.hooks.safely("calls", call.on_graph, sys._getframe(1))
             return original(callback)
 
@@ -182,30 +191,23 @@ class Observer:
 
         return never_compiled(maybe_set_eval_frame)
 
-    def _entry(self, function: Any) -> Entry:
-        try:
-            if function not in self._entries:
-                self._entries[function] = entry_of(function)
-            return self._entries[function]
-        except TypeError:
-            return entry_of(function)
-
     def _call_starts(self, wrapper: FrameType) -> None:
-        call = describe_call(wrapper, self._entry)
+        call = describe_call(wrapper, self._entries)
         call.handling = sys.exc_info()[1]
         for listener in self.listeners:
             listener.call_started(call)
         self.thread.call = call
-        self.spot_frames(True)
+        if self._spotter is not None:
+            self.spot_frames(True)
         call.started = time.perf_counter()
 
     def _call_ends(self, call: LiveCall, error: BaseException | None) -> None:
-        if is_ours(sys.getprofile()):
+        if (profile := sys.getprofile()) is not None and is_ours(profile):
             sys.setprofile(None)
         call.error = None if error is call.handling else error
         try:
-            if self._spotter is not None and call.linker is None and call.expected:
-                call.steps = call.expected[-1]
+            if self._spotter is not None and call.linker is None and (known := call.known_steps()):
+                call.steps = known
             elif not (call.steps and call.steps[0].frame.code is call.entry.code):
                 self._add_eager_entry(call)
             for listener in self.listeners:
@@ -230,8 +232,12 @@ class Observer:
             return
         if self.thread.compiling is not None:
             return
-        if not call.steps and call.expected is not None and all(steps[0].log is not log for steps in call.expected):
-            call.follow()
+        if not call.steps and call.expected:
+            for path in call.expected:
+                if len(path) > 1 and path[1] is log:
+                    break
+            else:
+                call.follow()
         step = call.add_step(log.frame, log)
         if call.linker is not None and len(call.steps) < MAX_STEPS and sys.getprofile() is None:
             sys.setprofile(Peek(self.hooks, call.linker, step, code, call.parent_of, self._spotter).event)

@@ -1,7 +1,10 @@
 """The compiler's options that differ from their defaults."""
 
 import sys
+from collections.abc import Iterator
 from typing import Any
+
+from torch.utils._config_module import _UNSET_SENTINEL
 
 _PLAIN = (bool, int, float, str)
 
@@ -16,16 +19,22 @@ _MODULES = (
 
 def changed_options() -> dict[str, str]:
     """By full name, each as Python source. Only plain values count: a function or a set cannot be shown faithfully."""
-    changed = {}
-    for module_name in _MODULES:
-        module = sys.modules.get(module_name)
-        for name, entry in getattr(module, "_config", {}).items():
+    return {
+        f"{module}.{name}": repr(value)
+        for module, name, value, default in overrides()
+        if type(value) in _PLAIN and value != default
+    }
+
+
+def overrides() -> Iterator[tuple[str, str, Any, Any]]:
+    """Each option that somebody has set: its module, its name, its value and its default."""
+    for module in _MODULES:
+        for name, entry in getattr(sys.modules.get(module), "_config", {}).items():
             # Reading an option through the module would copy a mutable default, and warn if it is deprecated.
-            override: Any = getattr(entry, "user_override", None)
+            override = entry.user_override
             value = override.get() if hasattr(override, "reset") else override
-            if type(value) in _PLAIN and value != entry.default:
-                changed[f"{module_name}.{name}"] = repr(value)
-    return changed
+            if value is not _UNSET_SENTINEL:
+                yield module, name, value, entry.default
 
 
 def compile_options(context: Any, backend: Any) -> dict[str, str]:

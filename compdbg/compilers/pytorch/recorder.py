@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 import threading
 import time
 from collections.abc import Hashable, Sequence
@@ -25,12 +26,13 @@ from compdbg.compilers.pytorch.compile_log import CompileLog
 from compdbg.compilers.pytorch.export_hooks import ExportHooks
 from compdbg.compilers.pytorch.hooks import Hooks
 from compdbg.compilers.pytorch.inductor_hooks import InductorHooks
-from compdbg.compilers.pytorch.observer import LiveCall, Observer
+from compdbg.compilers.pytorch.observer import LiveCall, Observer, Path
 from compdbg.compilers.pytorch.runtime_failures import ran_compiled_code, runtime_failure
 from compdbg.compilers.pytorch.snapshot import Collected, snapshot
 from compdbg.compilers.pytorch.sources import frames_above, place_of
 from compdbg.model import Run
 
+_LOG = operator.attrgetter("log")
 _lock = threading.Lock()
 _observer: Observer | None = None
 
@@ -58,12 +60,13 @@ class Watcher:
     def stopped(self) -> None: ...
 
 
-@dataclass
+@dataclass(slots=True)
 class _Running:
     number: int
     function: Function
     signature: Hashable
     kept: KeptCall | None = None
+    alike: dict[Path, KeptCall] | None = None
 
 
 class Recorder:
@@ -72,13 +75,19 @@ class Recorder:
         self.hooks = Hooks(self.note)
         self.changes = 0
         """Grows with every event, so that a snapshot can be reused until it does."""
+        self.awaiting_backward: set[int] = set()
+        """The kept calls that ran with gradients on since somebody last emptied this."""
         self._cold = cold
-        self._watchers = tuple(watchers)
+        self._listening = {
+            event: [each for each in watchers if getattr(type(each), event) is not default]
+            for event, default in vars(Watcher).items()
+            if not event.startswith("_")
+        }
         self._running: dict[LiveCall, _Running] = {}
         self._made: dict[CompileLog, int | None] = {}
         self._notes: dict[str, None] = {}
         self._latest: KeptCall | None = None
-        self._observer: Observer | None = None
+        self.observer: Observer | None = None
 
     def start(self) -> None:
         global _observer  # noqa: PLW0603 (torch has one set of hooks, however many recordings are open)
@@ -89,7 +98,7 @@ class Recorder:
                 others = (InductorHooks(_observer, compiles), ExportHooks(_observer))
                 for install in (_observer.watch_calls, compiles.install, *(each.install for each in others)):
                     _observer.hooks.safely("compiles", install)
-            self._observer = _observer
+            self.observer = _observer
             self._notes.update(dict.fromkeys(_observer.missing))
             _observer.listeners = [*_observer.listeners, self]
         if self._cold:
@@ -109,20 +118,20 @@ class Recorder:
             return self.snapshot()
         finally:
             with _lock:
-                if self._observer is not None:
-                    self._observer.listeners = [each for each in self._observer.listeners if each is not self]
-                    if not self._observer.listeners:
-                        self._observer.hooks.remove()
+                if self.observer is not None:
+                    self.observer.listeners = [each for each in self.observer.listeners if each is not self]
+                    if not self.observer.listeners:
+                        self.observer.hooks.remove()
                         _observer = None
-            self._observer = None
+            self.observer = None
             self._running.clear()
             self._made.clear()
 
     def snapshot(self) -> Run:
         """What has been recorded so far, without findings."""
         run = None
-        if self._observer is not None:
-            collected = Collected("recording", self._observer.cache, self.calls.kept, self._made, self.calls.count)
+        if self.observer is not None:
+            collected = Collected("recording", self.observer.cache, self.calls.kept, self._made, self.calls.count)
             run = self.hooks.safely("the summary", snapshot, collected)
         notes = list(self._notes)
         if self.calls.dropped:
@@ -134,7 +143,7 @@ class Recorder:
 
     @property
     def views(self) -> dict[str, bool]:
-        return dict(self._observer.hooks.views) if self._observer else {}
+        return dict(self.observer.hooks.views) if self.observer else {}
 
     def note(self, text: str) -> None:
         self._notes[text] = None
@@ -146,7 +155,7 @@ class Recorder:
     def _backward_failed(self, error: BaseException) -> None:
         chain, kept = chain_of(error), self._latest
         outside = all(place.function != "compile_wrapper" for place in chain.places)
-        if kept is None or self._observer is None or not outside or not ran_compiled_code(chain):
+        if kept is None or self.observer is None or not outside or not ran_compiled_code(chain):
             return
         if kept.last is not None and kept.failure is None:
             # It was the last of several like calls that failed, and the others did not.
@@ -155,18 +164,20 @@ class Recorder:
             self.calls.kept.append(kept)
         logs = [step.log for step in kept.steps if step.log]
         if isinstance(error, Exception) and not any(log.failure for log in self._made):
-            kept.failure = runtime_failure(chain, logs, self._observer.cache.sources)
+            kept.failure = runtime_failure(chain, logs, self.observer.cache.sources)
         kept.outcome = "error"
         self.changes += 1
 
     def call_started(self, call: LiveCall) -> None:
         running = _Running(self.calls.next_number(), self.calls.function_of(call), signature_of(call))
         self._running[call] = running
-        self._tell("call_started", running.number, call)
-        if running.signature not in running.function.seen and len(running.function.seen) < MAX_DISTINCT_CALLS:
+        if self._listening["call_started"]:
+            self._tell("call_started", running.number, call)
+        seen = running.function.seen
+        running.alike = seen.get(running.signature)
+        call.expected = running.alike or call.expected
+        if running.alike is None and len(seen) < MAX_DISTINCT_CALLS:
             self._keep(running, call)
-        elif paths := running.function.seen.get(running.signature):
-            call.expected = [kept.steps for kept in paths.values() if kept.steps]
 
     def compile_started(self, log: CompileLog, call: LiveCall | None) -> None:
         running = self._running.get(call) if call else None
@@ -187,11 +198,10 @@ class Recorder:
             return
         self.changes += 1
         function = running.function
-        path = (tuple([step.log for step in call.steps]), type(call.error))
-        same = function.seen.get(running.signature, {})
+        path = (type(call.error), *map(_LOG, call.steps))
+        same = running.alike or function.seen.get(running.signature, {})
         kept = running.kept
-        if kept is None and path in same:
-            kept = same[path]
+        if kept is None and (kept := same.get(path)) is not None:
             kept.count, kept.last = kept.count + 1, running.number
         elif kept or (same and len(same) < MAX_DISTINCT_CALLS) or (call.error and function.failed < MAX_FAILED_CALLS):
             kept = self._keep(running, call)
@@ -203,13 +213,16 @@ class Recorder:
         else:
             self.calls.dropped += 1
         self._latest = kept or self._latest
-        self._tell("call_finished", running.number, kept, call)
+        if kept is not None and call.error is None and call.ambient["grad_enabled"]:
+            self.awaiting_backward.add(kept.number)
+        if self._listening["call_finished"]:
+            self._tell("call_finished", running.number, kept, call)
 
     def _keep(self, running: _Running, call: LiveCall) -> KeptCall:
-        if running.kept is None and self._observer is not None:
+        if running.kept is None and self.observer is not None:
             call.follow()
             caller = stacks.users_place([place_of(frame) for frame in frames_above(call.wrapper)])
-            source = self._observer.cache.sources.at(caller)
+            source = self.observer.cache.sources.at(caller)
             name = running.function.name
             running.kept = KeptCall(running.number, name, call.entry, call.leaves, call.ambient, call.steps, source)
             self.calls.kept.append(running.kept)
@@ -221,17 +234,17 @@ class Recorder:
     def _conclude(self, kept: KeptCall, call: LiveCall) -> None:
         kept.seconds = round(time.perf_counter() - call.started, 6)
         logs = [step.log for step in call.steps if step.log]
-        for frame in {step.frame for step in call.steps} if self._observer else ():
-            frame.alive = self._observer.cache.adopt(frame) if self._observer else []
+        for frame in {step.frame for step in call.steps} if self.observer else ():
+            frame.alive = self.observer.cache.adopt(frame) if self.observer else []
         if call.error is None:
             served = any(log.code for log in logs)
             kept.outcome = "compile" if any(log.code for log in call.compiles) else "reuse" if served else "eager"
         elif isinstance(call.error, Exception):
             kept.outcome = "error"
             raised = any(log.failure and not log.failure.suppressed for log in call.compiles)
-            if not raised and self._observer is not None:
-                kept.failure = runtime_failure(chain_of(call.error), logs, self._observer.cache.sources)
+            if not raised and self.observer is not None:
+                kept.failure = runtime_failure(chain_of(call.error), logs, self.observer.cache.sources)
 
     def _tell(self, event: str, *details: object) -> None:
-        for watcher in self._watchers:
+        for watcher in self._listening[event]:
             self.hooks.safely(type(watcher).__name__, getattr(watcher, event), *details)

@@ -39,7 +39,7 @@ def runtime_failure(chain: Chain, logs: Sequence[CompileLog], sources: Sources) 
     for log in reversed(logs):
         stages = [stage for stage in log.stages.stages if stage.backward == backward and not stage.is_pass]
         if (
-            nodes := _nodes_at(place, stages)
+            nodes := nodes_at(place, stages)
             or _runners_of(place, stages)
             or _nodes_named_in_comment(place, log)
             or _nodes_in_name(place, log)
@@ -91,7 +91,7 @@ def blame_among(failure: Failure, nodes: Sequence[Node], stage: Stage) -> Failur
     )
 
 
-def _nodes_at(place: Place, stages: Sequence[Stage]) -> list[Node]:
+def nodes_at(place: Place, stages: Sequence[Stage]) -> list[Node]:
     """The nodes behind a line of generated code, which names a kernel, a buffer or, in FX's code, the node."""
     graph = next((stage.graph for stage in reversed(stages) if stage.graph), None)
     text = linecache.getline(place.file, place.line)

@@ -62,6 +62,18 @@ def frames_above(frame: FrameType | None) -> list[FrameType]:
     return frames[::-1]
 
 
+def frames_of_compile(frame: FrameType | None) -> list[FrameType]:
+    """The same, from where the innermost compile begins."""
+    frames = []
+    while frame is not None:
+        frames.append(frame)
+        code = frame.f_code
+        if code.co_name in stacks.COMPILE_STARTS and stacks.starts_compile(code.co_filename, code.co_name):
+            break
+        frame = frame.f_back
+    return frames[::-1]
+
+
 def place_of(frame: FrameType) -> Place:
     return Place(frame.f_code.co_filename, frame.f_lineno or 0, frame.f_code.co_name)
 

@@ -30,6 +30,7 @@ _SIZE_HELPERS = re.compile(
     r"|_inductor/(?:sizevars|virtualized)\.py|_ops\.py|_dynamo/(?:exc|eval_frame)\.py|_guards\.py)"
 )
 
+COMPILE_STARTS = frozenset({"_compile", "_backward_impl"})
 _BACKWARD = frozenset(
     {"compile_fx_backward", "_aot_stage2b_bw_compile", "bw_compiler", "_engine_run_backward", "_backward_impl"}
 )
@@ -76,10 +77,15 @@ def deciding_place(places: Sequence[Place]) -> Place | None:
 def compile_start(places: Sequence[Place]) -> int:
     """Where in a stack the innermost compile begins; 0 if the stack does not show that."""
     for index in reversed(range(len(places))):
-        path, function = in_torch(places[index].file), places[index].function
-        if (path, function) == ("_dynamo/convert_frame.py", "_compile") or (path and function == "_backward_impl"):
+        file, _, function = places[index]
+        if function in COMPILE_STARTS and starts_compile(file, function):
             return index
     return 0
+
+
+def starts_compile(file: str, function: str) -> bool:
+    path = in_torch(file)
+    return (path, function) == ("_dynamo/convert_frame.py", "_compile") or bool(path and function == "_backward_impl")
 
 
 def stage_of(places: Sequence[Place]) -> str | None:
@@ -87,9 +93,8 @@ def stage_of(places: Sequence[Place]) -> str | None:
     return _stage_among(frozenset(_within_torch(places[compile_start(places) :])))
 
 
-@lru_cache(maxsize=256)
 def _stage_among(seen: frozenset[tuple[str, str]]) -> str | None:
-    """By torch's files and functions. Guards come from a few stacks, over and over."""
+    """By torch's files and functions."""
 
     def has(prefix: str | tuple[str, ...], *functions: str) -> bool:
         return any(path.startswith(prefix) and (not functions or name in functions) for path, name in seen)

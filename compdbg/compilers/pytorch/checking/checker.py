@@ -79,8 +79,8 @@ class Checker(Watcher):
         self._lock = threading.RLock()
 
     def started(self, recorder: Recorder) -> None:
-        assert recorder._observer is not None
-        self._recorder, self._observer = recorder, recorder._observer
+        assert recorder.observer is not None
+        self._recorder, self._observer = recorder, recorder.observer
         self._graphs.watch(recorder.hooks, self._observer)
 
     def call_started(self, number: int, call: LiveCall) -> None:

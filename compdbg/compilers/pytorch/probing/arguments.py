@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from compdbg.compilers.pytorch.guard_text import MARKS, mark_bit
-from compdbg.compilers.pytorch.leaves import _members, find_leaves
+from compdbg.compilers.pytorch.leaves import find_leaves, members_of
 from compdbg.compilers.pytorch.probing import samples
 from compdbg.compilers.pytorch.probing.loading import as_kind
 from compdbg.compilers.pytorch.variables import Leaf, values_of
@@ -67,7 +67,7 @@ def _mapped(name: str, value: Any, leaves: Mapping[str, Leaf], change: Callable[
         return change(leaves[name], value)
     if not any(names.is_under(each, name) for each in leaves):
         return value
-    members = list(_members(value))
+    members = list(members_of(value))
     new = [_mapped(name + suffix, item, leaves, change) for suffix, item in members]
     if all(item is old for item, (_, old) in zip(new, members, strict=True)):
         return value

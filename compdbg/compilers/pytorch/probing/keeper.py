@@ -1,5 +1,6 @@
 """Copies what probes need while a recording goes on, since the model may be gone by the time of the first probe."""
 
+import functools
 import sys
 import threading
 from dataclasses import dataclass
@@ -38,12 +39,11 @@ class Keeper(Watcher):
         self.program = Program.new(check)
         self._writer: Writer | None = Writer(self.program)
         self._lock = threading.RLock()
-        self._awaiting_backward: set[int] = set()
         self._template: int | None = None
-        self._running = threading.local()
 
     def started(self, recorder: Recorder) -> None:
-        recorder.hooks.observe("torch.autograd:_engine_run_backward", "backward passes", self._backward)
+        backward = functools.partial(self._backward, recorder)
+        recorder.hooks.observe("torch.autograd:_engine_run_backward", "backward passes", backward)
 
     def call_kept(self, kept: KeptCall, call: LiveCall) -> None:
         with self._lock:
@@ -52,21 +52,13 @@ class Keeper(Watcher):
             else:
                 self._keep(kept, call, None)
 
-    def call_started(self, number: int, call: LiveCall) -> None:
-        self._running.call = True
-
-    def call_finished(self, number: int, kept: KeptCall | None, call: LiveCall) -> None:
-        self._running.call = False
-        if kept is not None and kept.ambient.get("grad_enabled") and call.error is None:
-            self._awaiting_backward.add(kept.number)
-
     def stopped(self) -> None:
         self._writer = None
 
-    def _backward(self, *args: Any, **kwargs: Any) -> None:
+    def _backward(self, recorder: Recorder, /, *args: Any, **kwargs: Any) -> None:
         """Nothing cheap tells which outputs a backward pass reaches, so it counts for all calls since the last."""
-        if not getattr(self._running, "call", False):
-            waiting, self._awaiting_backward = self._awaiting_backward, set()
+        if recorder.observer is not None and recorder.observer.thread.call is None:
+            waiting, recorder.awaiting_backward = recorder.awaiting_backward, set()
             self.program.note_backward(waiting)
 
     def _keep_template(self, kept: KeptCall, call: LiveCall) -> None:
@@ -115,5 +107,5 @@ def _saved(call: LiveCall, made_up: dict[str, Any] | None) -> SavedCall:
     defaults = {name: value for name, value in entry.defaults.items() if name not in given}
     own = vars(call.target).get("_compiled_call_impl") if isinstance(call.target, torch.nn.Module) else None
     in_place = own is not None and any(cell.cell_contents is call.context for cell in own.__closure__ or ())
-    options, now = modes.compile_options(call.context), modes.current_modes(call.context)
+    options, now = modes.compile_keywords(call.context), modes.current_modes(call.context)
     return SavedCall(call.target, options, given, positional, defaults, now, in_place)

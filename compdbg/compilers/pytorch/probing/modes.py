@@ -9,15 +9,9 @@ from typing import Any
 
 import torch
 from torch._dynamo import eval_frame
-from torch.utils._config_module import _UNSET_SENTINEL
 
-_CONFIGS = (
-    "torch._dynamo.config",
-    "torch._functorch.config",
-    "torch._inductor.config",
-    "torch.compiler.config",
-    "torch.fx.experimental._config",
-)
+from compdbg.compilers.pytorch.options import overrides
+
 _SET_BY_DYNAMIC = ("torch._dynamo.config:assume_static_by_default", "torch._dynamo.config:automatic_dynamic_shapes")
 _WRITING = ("torch._inductor.config:trace.", "torch.compiler.config:job_id", "torch._dynamo.config:caching_precompile")
 """These have torch write to the user's folders."""
@@ -36,7 +30,7 @@ class Modes:
     """The settings that were changed, by `module:name`."""
 
 
-def compile_options(context: Any) -> dict[str, Any]:
+def compile_keywords(context: Any) -> dict[str, Any]:
     """The keywords for `torch.compile` that give a context like this one."""
     chain = [context.callback]
     link = "_torchdynamo_orig_backend"
@@ -89,12 +83,9 @@ def current_modes(context: Any) -> Modes:
 
 
 def _changed_settings() -> Iterator[tuple[str, Any]]:
-    for module in _CONFIGS:
-        for name, entry in getattr(sys.modules.get(module), "_config", {}).items():
-            override = entry.user_override
-            value = override.get() if hasattr(override, "reset") else override
-            if value is not _UNSET_SENTINEL and (type(value) is not type(entry.default) or value != entry.default):
-                yield f"{module}:{name}", value
+    for module, name, value, default in overrides():
+        if type(value) is not type(default) or value != default:
+            yield f"{module}:{name}", value
 
 
 @contextlib.contextmanager

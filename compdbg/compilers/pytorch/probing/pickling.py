@@ -25,7 +25,7 @@ from torch._dynamo import eval_frame, external_utils, trace_rules
 
 from compdbg.bundle.privacy import without_home
 from compdbg.compilers.pytorch import stacks
-from compdbg.compilers.pytorch.entries import _is_inline_wrapper
+from compdbg.compilers.pytorch.entries import is_inline_wrapper
 from compdbg.compilers.pytorch.leaves import attributes
 from compdbg.compilers.pytorch.probing import loading, modes, samples, state
 from compdbg.compilers.pytorch.probing.loading import Loader
@@ -294,7 +294,7 @@ def _by_name(value: Any) -> Any:
 
 
 def _torch_wrapper(function: Any) -> Any:
-    if _is_inline_wrapper(function):
+    if is_inline_wrapper(function):
         return external_utils.wrap_inline, (function.__wrapped__,)
     if stacks.in_torch(function.__code__.co_filename) == "_dynamo/eval_frame.py" and function.__closure__:
         cells = dict(zip(function.__code__.co_freevars, function.__closure__, strict=True))
@@ -306,4 +306,4 @@ def _torch_wrapper(function: Any) -> Any:
 def _rewrapped(context: Any, inner: Any) -> Any:
     if isinstance(context, eval_frame.DisableContext):
         return torch._dynamo.disable, (inner,)
-    return modes.compiled, (inner, modes.compile_options(context))
+    return modes.compiled, (inner, modes.compile_keywords(context))

@@ -9,7 +9,7 @@ import torch
 from compdbg.compilers.pytorch.call_log import KeptCall
 from compdbg.compilers.pytorch.checking.checker import Checker
 from compdbg.compilers.pytorch.hooks import describe
-from compdbg.compilers.pytorch.leaves import MAX_DEPTH, _members
+from compdbg.compilers.pytorch.leaves import MAX_DEPTH, members_of
 from compdbg.compilers.pytorch.observer import LiveCall
 from compdbg.compilers.pytorch.probing import arguments, modes, samples
 from compdbg.compilers.pytorch.probing.journal import Journal
@@ -140,4 +140,4 @@ def _tensors(value: Any, depth: int) -> Iterable[Any]:
         return [value]
     if depth >= MAX_DEPTH or isinstance(value, torch.nn.Module | type):
         return []
-    return {id(each): each for _, item in _members(value) for each in _tensors(item, depth + 1)}.values()
+    return {id(each): each for _, item in members_of(value) for each in _tensors(item, depth + 1)}.values()

@@ -99,7 +99,7 @@ class Slicer(Watcher):
         return _outcome(run, call, compile, self._lower(start, compile, frame), start.node)
 
     def _lower(self, start: _Start, compile: Compile, values: Mapping[str, Scalar]) -> Compile:
-        observer = self._recorder._observer
+        observer = self._recorder.observer
         assert observer is not None
         log = observer.cache.new_compile(start.log.frame, "node")
         log.frame.compiles.remove(log)
