@@ -38,6 +38,10 @@ class _UndecidedError(Exception):
     pass
 
 
+class _VariesError(_UndecidedError):
+    """It is undecided, but known to have a value at every point."""
+
+
 class Judge:
     def __init__(self, names: Sequence[str], box: Sequence[range]) -> None:
         self.periods: dict[int, int] = {}
@@ -71,11 +75,14 @@ class Judge:
         head, *parts = expr
         if head in ("and", "or"):
             return self._connect(parts, decisive=head == "or")
-        if head == "if":
-            return self._value(parts[1] if self._truth(parts[0]) else parts[2])
         if head == "not":
             return not self._truth(parts[0])
-        values = [self._value(part) for part in parts]
+        try:
+            if head == "if":
+                return self._value(parts[1] if self._truth(parts[0]) else parts[2])
+            values = [self._value(part) for part in parts]
+        except _VariesError:
+            raise _UndecidedError from None
         if not any(isinstance(value, Span) for value in values):
             return evaluate((head, *map(literal, values)), {})
         if not all(isinstance(value, Span | int | float) for value in values):
@@ -86,18 +93,20 @@ class Judge:
             raise _UndecidedError from None
 
     def _connect(self, parts: Sequence[Expr], decisive: bool) -> bool:
-        undecided = False
+        """A decisive part settles it only if no part before it can raise, as a division by zero would."""
+        varies = False
         for part in parts:
             try:
                 if self._truth(part) is decisive:
                     return decisive
-            except _UndecidedError:
-                undecided = True
+            except _VariesError:
+                varies = True
             except (UnknownError, UndefinedError):
-                if not undecided:
-                    raise
-        if undecided:
-            raise _UndecidedError
+                if varies:
+                    raise _UndecidedError from None
+                raise
+        if varies:
+            raise _VariesError
         return not decisive
 
     def _apply(self, head: str, values: list[Any]) -> Any:
@@ -155,7 +164,7 @@ class Judge:
             return True
         if self._holds(opposite, _span(first), _span(last)):
             return False
-        raise _UndecidedError
+        raise _VariesError
 
     def _holds(self, head: str, first: Span, last: Span) -> bool:
         if head in ("gt", "ge"):

@@ -6,7 +6,7 @@ from importlib import metadata
 
 import pytest
 
-from tests.support import PROGRAMS, cli, only_on
+from tests.support import PROGRAMS, cli, only_on, torch_is
 
 SCRIPT = """\
 import sys
@@ -90,9 +90,10 @@ def test_whatif_answers_in_json_and_in_text(bundle):
     answer = json.loads(cli("whatif", bundle, "--set", "x=9,2", "--set", "k=7", "--json").stdout)
 
     assert (answer["verdict"], answer["compile"], answer["values_hold"]) == ("recompile", "0/1", None)
-    assert [(each["text"], each["stage"], each["source"]["line"]) for each in answer["failed_guards"]] == [
-        ("k == 3", "trace", 5)
-    ]
+    (guard,) = answer["failed_guards"]
+    assert (guard["text"], guard["stage"]) == ("k == 3", "trace")
+    # torch 2.8 notes no line for a guard on a number.
+    assert (guard["source"] or {}).get("line") == (None if torch_is("2.8") else 5)
     assert "Reuses compile 0/1. (predicted)" in cli("whatif", bundle, "--set", "x.size(0)=9").stdout
 
 

@@ -5,13 +5,13 @@ import nbformat
 from nbclient import NotebookClient
 
 from tests.fixing.support import apply
+from tests.support import only_on
+
+pytestmark = only_on("2.13", because="the notebook shows one of its faults")
 
 NOTEBOOK = Path(__file__).parents[2] / "notebooks" / "wrong_results.ipynb"
 RECOMPILING = """%%compdbg small
 import torch
-from tests.support import only_on
-
-pytestmark = only_on("2.13", because="the programs show its faults")
 step = torch.compile(lambda x: x + 1, backend="eager")
 for size in (2, 3):
     step(torch.ones(size))"""

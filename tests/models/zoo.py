@@ -88,6 +88,7 @@ class Experts(nn.Module):
 
 
 @torch.no_grad()
+@torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True)
 def experts(compile):
     model = compile(Experts(), fullgraph=True)
     for count in (10, 14):

@@ -1,7 +1,7 @@
 import itertools
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from compdbg.model import Call
@@ -34,6 +34,8 @@ sides = st.builds(
 
 @settings(max_examples=600)
 @given(conditions, st.tuples(sides, sides))
+@example(("or", ("eq", "a", ("floordiv", "a", "a")), ("eq", "a", "a")), (range(2), range(1)))
+@example(("or", ("eq", "a", 1), ("eq", ("mod", 1, 0), 0), ("eq", "b", "b")), (range(2), range(1)))
 def test_a_split_and_its_description_agree_with_every_point(condition, box):
     everything = sorted(itertools.product(*box))
     expected = [place for place in everything if truth(condition, dict(zip(NAMES, place, strict=True)))]

@@ -128,7 +128,7 @@ def test_another_torch_may_disagree_with_the_recording(saved, tmp_path):
     def on_older_torch(run):
         first, failed = run.compiles
         failed = replace(failed, failure=replace(failed.failure, exception="KeyError"))
-        return replace(run, compiles=(first, failed), versions={"torch": "2.8.0"})
+        return replace(run, compiles=(first, failed), versions={"torch": "2.7.0"})
 
     outcome = altered(saved, tmp_path, on_older_torch).probe()
     assert (outcome.outcome, outcome.verified, outcome.same_as_recorded) == ("error", False, False)

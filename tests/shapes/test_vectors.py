@@ -22,6 +22,9 @@ from compdbg.shapes import Expr, Scalar, UndefinedError, UnknownError, evaluate,
 from compdbg.shapes.evaluate import LAZY_OPERATIONS, OPERATIONS
 from compdbg.shapes.expr import LEAVES, walk
 from compdbg.shapes.parsing import parse
+from tests.support import only_on
+
+needs_symbolic_shifts = only_on("2.13", "2.14", because="older ones cannot shift by a symbol")
 
 FILE = Path(__file__).parents[2] / "extension" / "test" / "vectors.json"
 NAMES = "abcdef"
@@ -168,6 +171,7 @@ def agree(actual, expected, inexact):
     return actual == expected or (floats and math.isclose(float(actual), float(expected), rel_tol=1e-14))
 
 
+@needs_symbolic_shifts
 def test_the_file_holds_what_torch_computes():
     saved, fresh = json.loads(FILE.read_text()), vectors()
     assert [(v["expr"], v["text"]) for v in saved] == [(v["expr"], v["text"]) for v in fresh]
@@ -188,6 +192,7 @@ def test_python_agrees_with_the_file():
     assert wrong == []
 
 
+@needs_symbolic_shifts
 def test_every_function_of_torch_and_every_operation_of_ours_is_covered():
     defined = {
         name
@@ -201,7 +206,14 @@ def test_every_function_of_torch_and_every_operation_of_ours_is_covered():
     assert used == set(OPERATIONS) | LAZY_OPERATIONS | LEAVES
 
 
-@pytest.mark.parametrize("name", [name for name, operands in TORCH.items() if not name.startswith("Opaque")])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[needs_symbolic_shifts] if name.endswith("Shift") else [])
+        for name in TORCH
+        if not name.startswith("Opaque")
+    ],
+)
 def test_torch_folds_constants_to_the_same_values(name):
     """Guards use the printed Python, but shapes are folded by the functions themselves."""
     expr = from_sympy(symbolic(name))

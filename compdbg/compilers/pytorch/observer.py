@@ -19,7 +19,7 @@ from compdbg.compilers.pytorch.hooks import Hooks, never_compiled
 from compdbg.compilers.pytorch.leaves import find_leaves
 from compdbg.compilers.pytorch.links import Linker, Step
 from compdbg.compilers.pytorch.live_cache import LiveCache, is_skipped
-from compdbg.compilers.pytorch.peeking import Peek, Spotter, is_ours
+from compdbg.compilers.pytorch.peeking import Peek, Spotter, is_ours, stop_peeking
 from compdbg.compilers.pytorch.variables import Leaf
 from compdbg.shapes import Scalar
 
@@ -133,6 +133,7 @@ class Observer:
         self.hooks.replace("torch._dynamo.eval_frame:_maybe_set_eval_frame", "calls", self._on_switch)
         if not hasattr(native, "set_bytecode_debugger_callback"):
             self._spotter = Spotter(self._announce).event
+            self.hooks.on_removal(stop_peeking)
             self.note(
                 "This version of torch does not tell which compile serves a call, so a call with the inputs of an "
                 "earlier one is taken to reuse the same compiles."
@@ -202,8 +203,8 @@ class Observer:
         call.started = time.perf_counter()
 
     def _call_ends(self, call: LiveCall, error: BaseException | None) -> None:
-        if (profile := sys.getprofile()) is not None and is_ours(profile):
-            sys.setprofile(None)
+        if call.linker is not None:
+            stop_peeking()
         call.error = None if error is call.handling else error
         try:
             if self._spotter is not None and call.linker is None and (known := call.known_steps()):

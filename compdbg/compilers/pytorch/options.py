@@ -42,11 +42,29 @@ def compile_options(context: Any, backend: Any) -> dict[str, str]:
     dynamic = getattr(context, "_dynamic", None)
     settings = getattr(backend, "config", None) or getattr(backend, "kwargs", {}).get("options")
     plain = {k: v for k, v in settings.items() if type(v) in _PLAIN} if isinstance(settings, dict) else None
-    given = {"dynamic": dynamic, "fullgraph": getattr(context, "fullgraph", False) or None, "options": plain or None}
+    given = {"dynamic": dynamic, "fullgraph": is_fullgraph(context) or None, "options": plain or None}
     # `dynamic=` works by setting these for the length of a call.
     implied = ("automatic_dynamic_shapes", "assume_static_by_default") if dynamic is not None else ()
     in_force = {name: value for name, value in changed_options().items() if not name.endswith(implied)}
     return {name: repr(value) for name, value in given.items() if value is not None} | in_force
+
+
+def is_fullgraph(context: Any) -> bool:
+    """Older versions keep that only on one of the wrappers round the backend."""
+    if context is None or hasattr(context, "fullgraph"):
+        return bool(context and context.fullgraph)
+    return any(getattr(each, "_one_graph", False) for each in backend_wrappers(context))
+
+
+def backend_wrappers(context: Any) -> list[Any]:
+    """From Dynamo's callback down to the backend itself."""
+    chain = [context.callback]
+    link = "_torchdynamo_orig_backend"
+    # Older versions link the wrappers round a backend as they do those round a function.
+    link = link if hasattr(context.callback, link) else "_torchdynamo_orig_callable"
+    while inner := getattr(chain[-1], "__dict__", {}).get(link):
+        chain.append(inner)
+    return chain
 
 
 def innermost_backend(backend: Any) -> Any:

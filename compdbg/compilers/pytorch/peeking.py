@@ -66,5 +66,10 @@ class Spotter:
                 peek(frame, "call", result)
 
 
+def stop_peeking() -> None:
+    if is_ours(sys.getprofile()):
+        sys.setprofile(None)
+
+
 def is_ours(profile: object) -> bool:
     return type(getattr(profile, "__self__", None)) in (Peek, Spotter)

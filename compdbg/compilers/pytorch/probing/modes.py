@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch._dynamo import eval_frame
 
-from compdbg.compilers.pytorch.options import overrides
+from compdbg.compilers.pytorch.options import backend_wrappers, is_fullgraph, overrides
 
 _SET_BY_DYNAMIC = ("torch._dynamo.config:assume_static_by_default", "torch._dynamo.config:automatic_dynamic_shapes")
 _WRITING = ("torch._inductor.config:trace.", "torch.compiler.config:job_id", "torch._dynamo.config:caching_precompile")
@@ -32,12 +32,7 @@ class Modes:
 
 def compile_keywords(context: Any) -> dict[str, Any]:
     """The keywords for `torch.compile` that give a context like this one."""
-    chain = [context.callback]
-    link = "_torchdynamo_orig_backend"
-    # Older versions link the wrappers round a backend as they do those round a function.
-    link = link if hasattr(context.callback, link) else "_torchdynamo_orig_callable"
-    while inner := getattr(chain[-1], "__dict__", {}).get(link):
-        chain.append(inner)
+    chain = backend_wrappers(context)
     backend = chain[-1]
     options: dict[str, Any] = {"backend": backend, "dynamic": context._dynamic}
     if isinstance(backend, torch._TorchCompileInductorWrapper):
@@ -50,7 +45,7 @@ def compile_keywords(context: Any) -> dict[str, Any]:
     if guard_filter := getattr(getattr(context, "_hooks", None), "guard_filter_fn", None):
         options["options"] = {**options.get("options", {}), "guard_filter_fn": guard_filter}
     options |= {
-        "fullgraph": getattr(context, "fullgraph", any(getattr(each, "_one_graph", False) for each in chain)),
+        "fullgraph": is_fullgraph(context),
         "recompile_limit": next(filter(None, (getattr(each, "_recompile_limit", None) for each in chain)), None),
         "isolate_recompiles": getattr(context, "_isolate_recompiles_id", -1) >= 0,
         "shapes_spec": getattr(context, "_shapes_spec", None),
