@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import compdbg
-from tests.logs.support import SAMPLES, artifact, edited, load, record, records_of, sample
+from tests.logs.support import SAMPLES, artifact, edited, facts, load, record, records_of, sample
 
 TRACE = sample("shapes.2.13.log.gz")
 IDS = ["0/0", "0/1", "0/2", "0/3", "1/0", "2/0"]
@@ -94,6 +94,11 @@ def test_a_guard_lost_from_the_log_makes_the_verdict_unknown(tmp_path):
 def test_a_compile_lost_from_the_log_makes_a_miss_unknown(tmp_path):
     recording = load(tmp_path, "".join(each for each in records_of(TRACE) if '"frame_compile_id": 2' not in each))
     assert recording.whatif({"x": (30, 8)}, function="score").verdict == "unknown"
+
+
+@pytest.mark.parametrize(("old", "new"), [("\n", "  \n"), ("# File: ", "#\xa0File:\xa0")], ids=["padded", "nbsp"])
+def test_a_trace_whose_spaces_were_changed_reads_like_the_clean_one(tmp_path, old, new):
+    assert facts(load(tmp_path, TRACE.replace(old, new))) == facts(load(tmp_path, TRACE))
 
 
 def test_corrupt_lines_are_skipped_and_counted(tmp_path):

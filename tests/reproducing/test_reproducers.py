@@ -13,9 +13,10 @@ from hypothesis import strategies as st
 
 import compdbg
 from compdbg.compilers.pytorch.reproducing.cutting import least
+from compdbg.compilers.pytorch.reproducing.goal import Ending, Goal, is_met
 from compdbg.compilers.pytorch.reproducing.node_code import node_code
 from compdbg.compilers.pytorch.reproducing.spelling import UnwritableError
-from compdbg.model import Node
+from compdbg.model import Finding, Node
 from tests.logs.support import SAMPLES, edited, load, sample
 from tests.support import cli, only_on, record_program
 
@@ -203,3 +204,14 @@ def test_a_pasted_error_gives_a_bug_report_but_no_script(tmp_path):
 def test_export_does_not_write_over_its_input(tmp_path):
     (path := tmp_path / "train.py").write_text(json.dumps("mine"))
     assert (cli("export", path, "-o", path).returncode, path.read_text()) == (2, '"mine"')
+
+
+@pytest.mark.parametrize(("verb", "met"), [("guard on", True), ("extract specialized integer from", False)])
+def test_an_error_counts_as_the_same_under_the_advice_that_dynamo_puts_before_it(verb, met):
+    recorded = "GuardOnDataDependentSymNode: Could not guard on data-dependent expression Eq(u0, 0)"
+    printed = (
+        'Traceback (most recent call last):\n  File "bug.py", line 1, in <module>\n'
+        "torch._dynamo.exc.UserError: Consider annotating your code using torch._check*(). "
+        f"Could not {verb} data-dependent expression Eq(u1, 0) (unhinted: Eq(u1, 0)).\n"
+    )
+    assert is_met(Goal(Finding("error", recorded, stage="trace"), None, None), Ending(1, printed)) is met

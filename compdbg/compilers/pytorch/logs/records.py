@@ -76,19 +76,21 @@ def _finished(header: _Header | None, lines: list[str], stray: bool) -> Iterator
     except (ValueError, RecursionError, StopIteration, KeyError, TypeError):
         yield None
         return
-    checksum = context.get("has_payload")
-    payload, intact = _payload(lines, checksum) if checksum else ("", True)
+    checksum, padding = context.get("has_payload"), header.text[len(header.text.rstrip(" ")) :]
+    payload, intact = _payload(lines, checksum, padding) if checksum else ("", True)
     yield Record(kind, body, context, header.pid, payload, intact)
     # A payload without a header is all that is left of another record.
     if intact and (stray or (not checksum and any(map(str.strip, lines)))):
         yield None
 
 
-def _payload(lines: list[str], checksum: object) -> tuple[str, bool]:
+def _payload(lines: list[str], checksum: object, padding: str) -> tuple[str, bool]:
+    """`padding` is what a terminal or an editor added to the end of the header, and so perhaps to every line."""
     text = "\n".join([line[1:] for line in lines if line[:1] == "\t"])
     if _digest(text) == checksum:
         return text, True
-    # An editor or a web page may have turned each leading tab into spaces, and trimmed the lines.
+    # An editor or a web page may have changed the spaces, turned each leading tab into spaces, and trimmed the lines.
+    lines = [line.replace("\xa0", " ").removesuffix(padding) for line in lines]
     indent = min((len(line) - len(line.lstrip(" ")) for line in lines if line.strip()), default=0)
     restored = "\n".join(line[1:] if line[:1] == "\t" else line[indent:] for line in lines)
     # White space that is gone cannot be put back, so then the checksum says nothing either way.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from compdbg.compilers.pytorch.logs import errors
 from compdbg.compilers.pytorch.logs.tracebacks import chains_in
-from compdbg.model import Call, Compile, Finding, Run
+from compdbg.model import Call, Compile, Failure, Finding, Run
 
 _FAULTS = ("error", "crash", "wrong_result")
 _REPRODUCIBLE = (*_FAULTS, "recompile_limit", "recompile", "graph_break")
@@ -75,7 +75,7 @@ def is_met(goal: Goal, ending: Ending) -> bool:
         return _words(finding.message)[:3] == _words(failure.message.partition(": ")[2])[:3]
     same_stage = failure.stage is None or finding.stage is None or failure.stage == finding.stage
     same_op = failure.op is None or finding.op is None or finding.stage != "lowering" or failure.op == finding.op
-    return same_stage and same_op and _words(failure.message) == _words(finding.message)
+    return same_stage and same_op and _says_the_same(failure, finding.message)
 
 
 def describe(ending: Ending) -> str:
@@ -94,7 +94,15 @@ def _signal(status: int | None) -> str | None:
     return next((each.name for each in signal.Signals if status == -each.value), None)
 
 
-def _words(message: str) -> list[str]:
+def _says_the_same(printed: Failure, message: str) -> bool:
+    words = _words(message)
+    # Dynamo prints this class in place of the first error's, and its own advice ahead of that error's text.
+    if printed.exception == "UserError" and len(words) > 1:
+        return " ".join(words[1:]) in " ".join(_words(printed.message, most=None))
+    return _words(printed.message) == words
+
+
+def _words(message: str, most: int | None = 8) -> list[str]:
     """The class and the start of a message, up to where sizes, symbols, paths or names may differ."""
-    line = re.sub(r"\S*[/\\]\S*|\(.*|\[.*", " ", message.partition("\n")[0])
-    return re.findall(r"\b[A-Za-z]{2,}\b", line)[:8]
+    line = re.sub(r"\S*[/\\]\S*|\((?!\)).*|\[.*", " ", message.partition("\n")[0])
+    return re.findall(r"\b[A-Za-z]{2,}\b", line)[:most]
