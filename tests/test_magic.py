@@ -4,6 +4,7 @@ import functools
 import threading
 import time
 
+import psutil
 import pytest
 from jupyter_client.manager import start_new_kernel
 
@@ -141,15 +142,43 @@ def test_break_stops_before_an_op_is_lowered_and_goes_on(run):
     assert "did not lower sub. It lowered aten.add.Tensor" in run(BREAK.format("sub")).text
 
 
-def test_an_interrupt_in_a_compile_leaves_a_usable_recording_and_kernel(run, kernel, tmp_path):
-    reached = tmp_path / "reached"
+@pytest.fixture
+def reached(kernel, tmp_path):
+    """The kernel is interrupted as soon as this file exists."""
+    path = tmp_path / "reached"
 
     def interrupt():
-        while not reached.exists():
+        while not path.exists():
             time.sleep(0.05)
         kernel[0].interrupt_kernel()
 
     threading.Thread(target=interrupt, daemon=True).start()
+    return path
+
+
+STALLING = """%%compdbg stalled
+import os, time
+@torch.compiler.disable
+def stall(x):
+    if len(x) == 7:
+        with open({0!r} + ".new", "w") as file:
+            file.write(str(os.getpid()))
+        os.rename({0!r} + ".new", {0!r})
+        time.sleep(200)
+    return x
+_ = torch.compile(lambda x: stall(x + 1), backend="eager")(torch.ones(2))"""
+
+
+def test_an_interrupt_in_a_probe_ends_its_worker_and_the_next_probe_works(run, reached):
+    run(STALLING.format(str(reached)))
+    assert run("stalled.probe({'x': (7,)})").error["ename"] == "KeyboardInterrupt"
+
+    workers = psutil.Process(int(run("os.getpid()").text)).children(recursive=True)
+    assert run("stalled.probe({'x': (5,)}).outcome").text.endswith("'ok'")
+    assert int(reached.read_text()) not in [each.pid for each in workers if each.status() != psutil.STATUS_ZOMBIE]
+
+
+def test_an_interrupt_in_a_compile_leaves_a_usable_recording_and_kernel(run, reached):
     run(f"def slow(graph, inputs):\n    open({str(reached)!r}, 'w').close()\n    __import__('time').sleep(200)")
     cell = run("%%compdbg stopped\ntorch.compile(lambda x: x - 1, backend=slow)(torch.ones(2))")
 
