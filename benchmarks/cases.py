@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 PROGRAMS = Path(__file__).parents[1] / "tests" / "programs"
+FOLDERS = (PROGRAMS, PROGRAMS / "reported", PROGRAMS / "dynamic")
 
 
 def first_finding(program: Path, check: bool) -> dict[str, Any]:
@@ -33,7 +34,7 @@ def misses(finding: dict[str, Any], expected: dict[str, Any]) -> list[str]:
 
 
 def main() -> None:
-    for folder in [Path(name) for name in sys.argv[1:]] or [PROGRAMS, PROGRAMS / "reported"]:
+    for folder in [Path(name) for name in sys.argv[1:]] or FOLDERS:
         cases = json.loads((folder / "expected.json").read_text())
         score = 0
         for name, expected in cases.items():
