@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from compdbg.diagnose import parts
-from compdbg.diagnose.symbolic import is_size, newly_symbolic, symbols_behind, why_symbolic
+from compdbg.diagnose.hints import for_failure
+from compdbg.diagnose.symbolic import is_size, newly_symbolic, why_symbolic
 from compdbg.diagnose.wording import function_title, heading, listed, sentences
 from compdbg.model import Call, Compile, Failure, Finding, Run
 from compdbg.shapes import Scalar, show, value_or_none, variables, walk
@@ -89,7 +90,7 @@ def _finding(
         expr=next(iter(failure.expressions.values()), None),
         compiles=(compile.id,) if compile else (),
         guards=tuple(i for i, guard in enumerate(guards) if guard.expr in failure.expressions.values()),
-        hints=_hints(failure, compile, sizes) if failure.hints is None else failure.hints,
+        hints=for_failure(failure, compile, sizes) if failure.hints is None else failure.hints,
         traceback=failure.traceback,
     )
 
@@ -187,18 +188,3 @@ def _question(line: str) -> str | None:
     return (
         rest.removesuffix(":") if keyword in ("if", "elif", "while", "assert") and rest not in ("(", "not (") else None
     )
-
-
-def _hints(failure: Failure, compile: Compile | None, sizes: list[str]) -> tuple[str, ...]:
-    behind = symbols_behind(compile, sizes) if compile else []
-    if failure.cause == "constraint":
-        return (
-            "Use `torch._dynamo.maybe_mark_dynamic`, which recompiles instead, or mark all sizes that must equal it.",
-        )
-    if any(symbol.reason == "data" for symbol in behind) and failure.stage == "runtime":
-        return ()
-    if failure.cause == "data_dependent" or any(symbol.reason == "data" for symbol in behind):
-        return ("State what you know about the value with `torch._check`, or allow a graph break here.",)
-    if behind and failure.kind == "error":
-        return (f"Keep {listed(sizes)} static. `advise` tries that and other fixes.",)
-    return ()

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from compdbg.diagnose import parts
+from compdbg.diagnose.hints import for_recompile
 from compdbg.diagnose.wording import function_title, heading, listed, sentences, with_values
 from compdbg.model import Compile, Finding, Guard, Run
 from compdbg.shapes import Scalar, variables
@@ -116,7 +117,7 @@ def _finding(run: Run, misses: list[Miss]) -> Finding:
         compiles=tuple(each.compile.id for each in misses),
         closest=miss.closest.id if miss.closest else None,
         guards=miss.failed,
-        hints=_hints(guard),
+        hints=for_recompile(guard, list(named)),
         traceback=compile.failure.traceback if compile.failure else None,
     )
 
@@ -180,13 +181,3 @@ def _extent(misses: list[Miss], made: list[Compile], sizes: list[str]) -> str | 
     seen = dict.fromkeys(miss.values[sizes[0]] for miss in misses if sizes and sizes[0] in miss.values)
     values = f" `{sizes[0]}` was {listed(seen, quoted=False)}." if len(seen) > 1 else ""
     return f"{len(made)} compiles have this cause{cost}.{values}"
-
-
-def _hints(guard: Guard | None) -> tuple[str, ...]:
-    hints = {
-        "static": "Sizes that will vary can start out symbolic, with `torch._dynamo.mark_dynamic` or `dynamic=True`.",
-        "zero_one": "`torch._dynamo.decorators.mark_unbacked` makes one compile serve 0 and 1 too.",
-        "duck": "Set `torch.fx.experimental._config.use_duck_shape = False`, or start with unequal sizes.",
-        "layout": "Pass the tensor through `.contiguous()` before the call.",
-    }
-    return (hints[guard.cause],) if guard and guard.cause in hints else ()

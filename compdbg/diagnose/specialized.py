@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from compdbg.diagnose.hints import for_pin
 from compdbg.diagnose.symbolic import is_size, why_symbolic
 from compdbg.diagnose.wording import function_title, heading, listed, sentences
 from compdbg.model import Compile, Finding, Guard, Run
@@ -41,6 +42,7 @@ def specialized_sizes(run: Run) -> Iterator[Finding]:
             expr=guard.expr,
             compiles=tuple(dict.fromkeys(each.id for each, _, _ in group)),
             guards=tuple(own.values()),
+            hints=for_pin(list(own)),
         )
 
 

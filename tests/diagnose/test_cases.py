@@ -3,10 +3,14 @@
 import json
 
 import pytest
+import torch
+from torch._inductor.codegen.cpp import CppVecOverrides
 
+import compdbg
 from tests.support import EXPECTED, PROGRAMS, cli, only_on, record_program
 
 REPORTED = json.loads((PROGRAMS / "reported" / "expected.json").read_text())
+DYNAMIC = json.loads((PROGRAMS / "dynamic" / "expected.json").read_text())
 
 
 @pytest.mark.parametrize("name", [name for name, case in EXPECTED.items() if case["kind"] in ("error", "recompile")])
@@ -31,6 +35,45 @@ def test_faults_from_public_reports_have_their_kind_stage_and_line(name, no_disk
 
     assert (finding.kind, finding.stage, finding.call) == (expected["kind"], expected["stage"], expected["call"])
     assert (finding.source and finding.source.text) in (expected["lines"] or [None])
+
+
+@pytest.mark.parametrize(
+    ("name", "op", "said"),
+    [
+        ("oscillator_phase_wrap", None, "value = (0.0375 * mixed.size(1)) % 2.0"),
+        ("patch_rows_by_division", "aten.div.Tensor_mode", "Keep `features.size(3)` static"),
+        ("backward_antialiased_thumbnail", "aten._upsample_bicubic2d_aa.default", "tracing the backward graph"),
+        (
+            "backward_prefix_without_markers",
+            "aten.slice_scatter.default",
+            "read at backward_prefix_without_markers.py:18",
+        ),
+        ("voiced_frames_summary", "aten._adaptive_avg_pool2d.default", "size = u0"),
+        ("mark_dynamic_long_recording", "aten.mean.dim", "a `min` and a `max` within which `wave.size(1) <= 4096`"),
+    ],
+)
+def test_faults_of_dynamic_sizes_have_their_line_op_and_cause(name, op, said, no_disk_cache):
+    recording, expected = record_program(f"dynamic/{name}")[0], DYNAMIC[name]
+    finding = recording.findings[0]
+
+    assert (finding.stage, finding.source.text, finding.op) == (expected["stage"], expected["lines"][0], op)
+    assert said in " ".join(str(recording).split())
+
+
+@pytest.mark.parametrize(("name", "line"), [("sin", "waved = x.sin()"), ("erf", "eased = waved.erf()")])
+@only_on("2.13", "2.14", because="older ones do not say which nodes a kernel holds")
+def test_a_kernel_that_does_not_compile_is_blamed_on_the_op_that_its_bad_line_names(name, line, monkeypatch):
+    def chain(x):
+        waved = x.sin()
+        eased = waved.erf()
+        return eased + 1
+
+    monkeypatch.setattr(CppVecOverrides, name, staticmethod(lambda value: f"{value}.{name}(no_such_variable)"))
+    with pytest.raises(Exception, match="no_such_variable"), compdbg.record(cold=True) as recording:
+        torch.compile(chain)(torch.ones(64))
+
+    finding = recording.findings[0]
+    assert (finding.stage, finding.source.text, finding.op) == ("codegen", line, f"aten.{name}.default")
 
 
 def test_area_upsample_reads_as_the_style_guide_has_it():

@@ -1,5 +1,6 @@
 """Finds the node, the op and the user's line that torch is working on, from the locals of its frames."""
 
+import functools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 
 from compdbg.compilers.pytorch import stacks
+from compdbg.compilers.pytorch.bad_code import is_named_by
 from compdbg.compilers.pytorch.graphs import op_name
 from compdbg.compilers.pytorch.leaves import attributes
 from compdbg.compilers.pytorch.sources import Sources
@@ -38,7 +40,8 @@ def blame_node(frames: Sequence[FrameType], sources: Sources, generating: bool) 
             ]
             placed = [(node, line) for node, line in lines if line is not None]
             if placed:
-                node, line = placed[0]
+                # Within a fused loop, the step that was being generated may tell which of its ops it is.
+                node, line = next((p for p in placed if is_named_by(op_name(p[0]), [nameless.op or ""])), placed[0])
                 others = tuple(dict.fromkeys(other for _, other in placed if other != line))
                 return Blame(line, op_name(node), node.name, others)
             if lines and nameless.node is None and lines[0][0].op != "output":
@@ -94,10 +97,17 @@ def running_derivative() -> tuple[str, str] | None:
     return None if node is None else (node.name(), "".join(node.metadata.get("traceback_", ())))
 
 
+@functools.cache
+def _aten_names() -> dict[str, str]:
+    """By their spelling in a derivative's name, which drops underscores. A public name wins over a private one."""
+    names = {name[6:].partition(".")[0] for name in torch._C._dispatch_get_all_op_names() if name.startswith("aten::")}
+    return {name.replace("_", ""): name for name in sorted(names, key=lambda name: (-len(name), name))}
+
+
 def blame_derivative(name: str, stack: str, sources: Sources) -> Blame:
     """Blames the forward op of a derivative such as `CumsumBackward0`."""
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=\d)(?=[A-Z][a-z])", "_", re.sub(r"Backward\d*$", "", name)).lower()
-    packet = getattr(torch.ops.aten, words, None) if words.isidentifier() else None
+    words = _aten_names().get(re.sub(r"Backward\d*$", "", name).lower())
+    packet = getattr(torch.ops.aten, words, None) if words else None
     if packet is not None and "default" in packet.overloads() and name.endswith("Backward0"):
         packet = packet.default
     return Blame(sources.in_trace(stack), None if packet is None else str(packet))

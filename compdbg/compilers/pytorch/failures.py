@@ -6,7 +6,10 @@ import traceback
 from dataclasses import replace
 from typing import Any
 
+import sympy
+
 from compdbg.compilers.pytorch import messages, stacks
+from compdbg.compilers.pytorch.bad_code import blame_kernel
 from compdbg.compilers.pytorch.blame import Blame, blame_derivative, blame_node
 from compdbg.compilers.pytorch.chains import Chain, chain_of
 from compdbg.compilers.pytorch.compile_log import CompileLog
@@ -15,6 +18,7 @@ from compdbg.compilers.pytorch.guard_facts import blame_mutation
 from compdbg.compilers.pytorch.guard_failures import explain_guard_failure
 from compdbg.compilers.pytorch.offenders import expressions_at_hand, offending_expressions
 from compdbg.compilers.pytorch.scalar_lines import with_scalar_lines
+from compdbg.compilers.pytorch.symbols import later_symbols
 from compdbg.model import Failure
 
 MAX_TRACEBACK = 60_000
@@ -56,10 +60,14 @@ def compile_failure(error: BaseException, log: CompileLog) -> Failure:
         expressions={name: log.copier.expr(value) for name, value in expressions.items()},
         cause=cause,
     )
+    graphs = [each.graph for each in log.stages.stages if each.graph]
+    log.symbols += later_symbols(failure.expressions.values(), log.symbols, graphs)
     if stage == "guard":
         return explain_guard_failure(failure, chain, log)
     if failure.source is None and re.search(r"mutat|alias", failure.message):
         return blame_mutation(failure, log.stages.first_graph, set(log.example))
+    if cause == "bad_code" and failure.source is None:
+        failure = blame_kernel(failure, log.stages.stages, str(chain.root))
     unused = stage == "trace" or cause == "bad_code"
     at_hand = [] if unused else [log.copier.expr(each) for each in expressions_at_hand(chain.frames[-12:])]
     return with_scalar_lines(failure, log.stages.first_graph, log.symbols, str(chain.root), at_hand)
@@ -68,7 +76,7 @@ def compile_failure(error: BaseException, log: CompileLog) -> Failure:
 def _expressions(chain: Chain, asked: int | None) -> dict[str, Any]:
     condition = next((vars(each)["cond"] for each in chain.errors if is_symbolic(vars(each).get("cond"))), None)
     if condition is not None:
-        return {"condition": condition}
+        return {"condition" if condition.kind is sympy.core.kind.BooleanKind else "size": condition}
     if asked is None:
         return {}
     place = chain.places[asked]

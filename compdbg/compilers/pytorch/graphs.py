@@ -26,6 +26,7 @@ class Copier:
         self.sources = sources
         self.shape_env: Any = None
         self._variables: dict[Any, tuple[str, ...]] = {}
+        self._renamed: dict[Any, Any] = {}
         self._expressions: dict[Any, Expr] = {}
         self._modules: dict[tuple[str, ...], tuple[str, ...]] = {}
         self._input_names: dict[str, str] = {}
@@ -43,7 +44,7 @@ class Copier:
 
     def variable(self, symbol: Any) -> str:
         # Each stage that traces the graph again makes a new symbol for a size that depends on data.
-        renamed = getattr(self.shape_env, "unbacked_renamings", {}).get(symbol, symbol)
+        renamed = getattr(self.shape_env, "unbacked_renamings", self._renamed).get(symbol, symbol)
         return next(iter(self.symbol_sources(symbol)), str(renamed))
 
     def symbol_sources(self, symbol: Any) -> tuple[str, ...]:
@@ -64,6 +65,7 @@ class Copier:
         """Lets go of the ShapeEnv, which can refer to real tensors, and keeps the names for a later backward graph."""
         if self.shape_env is not None:
             self._variables = {symbol: self.symbol_sources(symbol) for symbol in self.shape_env.var_to_sources}
+            self._renamed = dict(getattr(self.shape_env, "unbacked_renamings", {}))
         self.shape_env = None
         self._copies.clear()
 

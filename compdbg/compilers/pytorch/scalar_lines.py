@@ -1,10 +1,10 @@
 """Blames the lines that did arithmetic on sizes. It needs no torch, so it serves logs too."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 from compdbg.compilers.pytorch import messages
+from compdbg.compilers.pytorch.bad_code import arithmetic_in
 from compdbg.model import Failure, Graph, Node, Symbol
 from compdbg.shapes import Expr, variables, walk
 
@@ -21,9 +21,8 @@ def with_scalar_lines(
     ]
     makers: list[Node] = []
     if failure.cause == "bad_code":
-        _, code = messages.compiler_error(output) or ("", "")
-        called = set(re.findall(r"\w\.(\w+)\(", code))
-        makers = [node for node in scalars if _scalar(node)[0] in called]
+        complaint, code = messages.compiler_error(output) or ("", "")
+        makers = arithmetic_in(code, complaint, scalars)
     elif failure.stage != "trace":
         suspects = [*failure.expressions.values(), *at_hand]
         parts = [part for expr in suspects[:6] for part in walk(expr) if isinstance(part, tuple) and variables(part)]
@@ -32,6 +31,8 @@ def with_scalar_lines(
         expressions = failure.expressions or {"value": _scalar(makers[0])}
         related = filter(None, (failure.source, *failure.related))
         failure = replace(failure, source=makers[0].source, related=tuple(related), expressions=expressions)
+        if failure.cause == "bad_code":
+            failure = replace(failure, op=None, node=None, related=(), likely=False)
     elif failure.stage == "codegen":
         failure = replace(failure, likely=bool(failure.related))
     used = {name for expr in failure.expressions.values() for name in variables(expr)}

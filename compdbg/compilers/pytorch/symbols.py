@@ -1,12 +1,15 @@
 """Reads the symbols of a ShapeEnv."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 
 from compdbg.compilers.pytorch.expressions import number
 from compdbg.compilers.pytorch.graphs import Copier
 from compdbg.compilers.pytorch.guard_text import mark_bit
 from compdbg.model import Graph, Node, Symbol
-from compdbg.shapes import Scalar, names, variables
+from compdbg.shapes import Expr, Scalar, names, variables
+
+_FROM_DATA = re.compile(r"(?:u|zuf)\d+")
 
 
 def read_symbols(
@@ -17,11 +20,7 @@ def read_symbols(
     if env is None:
         return ()
     hints = getattr(env, "backed_var_to_val", None) or vars(env).get("var_to_val", {})
-    makers: dict[str, Node] = {}
-    for node in graph.all_nodes() if graph else ():
-        for value in node.values:
-            for name in variables(("add", *(value.shape or ()), value.expr or 0)):
-                makers.setdefault(name, node)
+    makers = _makers([graph] if graph else [])
     symbols = []
     for symbol, bounds in env.var_to_range.items():
         sources, unbacked = copier.symbol_sources(symbol), symbol not in hints
@@ -43,6 +42,25 @@ def read_symbols(
             )
         )
     return tuple(symbols)
+
+
+def later_symbols(used: Iterable[Expr], known: Sequence[Symbol], graphs: Sequence[Graph]) -> tuple[Symbol, ...]:
+    """The symbols for data among `used` that a stage after Dynamo made, as when it traced `item()` again."""
+    new = [name for name in variables(("add", *used)) if _FROM_DATA.fullmatch(name)]
+    new = [name for name in new if all(name != symbol.name for symbol in known)]
+    makers = _makers(graphs) if new else {}
+    made = ((name, makers[name]) for name in new if name in makers)
+    return tuple(Symbol(name, reason="data", source=node.source, op=node.op) for name, node in made)
+
+
+def _makers(graphs: Sequence[Graph]) -> dict[str, Node]:
+    """For each variable, the first node whose result has it."""
+    makers: dict[str, Node] = {}
+    for node in (node for graph in graphs for node in graph.all_nodes()):
+        for value in node.values:
+            for name in variables(("add", *(value.shape or ()), value.expr or 0)):
+                makers.setdefault(name, node)
+    return makers
 
 
 def _bound(value: object) -> Scalar:
