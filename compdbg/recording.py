@@ -158,6 +158,7 @@ class Recording:
         cancel: threading.Event | None = None,
     ) -> tuple[Fix, ...]:
         """Tries changes against the recorded calls in workers. Returns those that work, the least costly first."""
+        from compdbg.model.fix import Advice
         from compdbg.whatif.advise import advise
 
         if other := self._other_compiler():
@@ -166,7 +167,8 @@ class Recording:
             fixes = advise(self._run, self._program, function, progress, cancel)
         if fixes or cancel is None or not cancel.is_set():
             with self._lock:
-                self._settled = replace(self._settled, fixes=tuple(fixes))
+                advice = Advice(fixes.message, fixes.rejected)
+                self._settled = replace(self._settled, fixes=tuple(fixes), advice=advice)
         return fixes
 
     def save(
@@ -229,7 +231,7 @@ class Recording:
         run = _diagnosed(run)
         with self._lock:
             old = self._settled
-            self._settled = replace(run, probes=old.probes, maps=old.maps, fixes=old.fixes)
+            self._settled = replace(run, probes=old.probes, maps=old.maps, fixes=old.fixes, advice=old.advice)
 
     def _stop(self) -> None:
         recorder, self._recorder = self._recorder, None

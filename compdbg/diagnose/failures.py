@@ -14,6 +14,12 @@ from compdbg.whatif.sizes import point_at, size_names
 
 _MAX_SIZES = 12
 _WHO = {"trace": "Dynamo", "aot": "AOTAutograd", "lowering": "Inductor", "codegen": "Inductor's code generator"}
+_SUBJECTS = {
+    "data_dependent": "a decision depends on data",
+    "constraint": "a dynamic size was narrowed",
+    "assertion": "an assumption does not hold",
+    "bad_code": "the generated code does not compile",
+}
 
 
 def failures(run: Run) -> Iterator[Finding]:
@@ -63,7 +69,7 @@ def _finding(
     return Finding(
         kind=failure.kind,
         message="\n".join([failure.message, *quoted]),
-        title=heading(failure.kind.replace("_", " "), failure.stage, failure.op, function, failure.backward),
+        title=heading(failure.kind.replace("_", " "), failure.stage, _subject(failure), function, failure.backward),
         explanation=sentences(
             failure.detail or _what_happened(failure, compile),
             _overflow(failure, {name: values.get(name) for name in sizes})
@@ -93,6 +99,10 @@ def _finding(
         hints=for_failure(failure, compile, sizes) if failure.hints is None else failure.hints,
         traceback=failure.traceback,
     )
+
+
+def _subject(failure: Failure) -> str | None:
+    return failure.op or _SUBJECTS.get(failure.cause or "")
 
 
 def _sizes(run: Run, failure: Failure, compile: Compile | None, call: Call | None) -> list[str]:

@@ -17,7 +17,7 @@ _BY_KIND = {
     "global": "Make every call in the same mode. Each mode, such as with and without gradients, needs its own compile.",
     "tensor": "Give the tensor the same dtype, device, rank and `requires_grad` in every call.",
     "type": "Give it the same type in every call.",
-    "structure": "Keep the same length and keys in every call.",
+    "structure": "Keep the same length and keys in every call. Add to a growing list outside the compiled function.",
     "identity": "Pass the same object in every call: make it once, outside the loop.",
 }
 
@@ -29,6 +29,8 @@ def for_failure(failure: Failure, compile: Compile | None, sizes: Sequence[str])
         return (_for_constraint(failure.expressions.get("guard")),)
     if failure.cause == "assertion":
         return ("If such values are valid, rewrite the line so that it does not need this, or run it eagerly.",)
+    if from_data and "branching" in failure.message:
+        return ("Choose with `torch.cond` or `torch.where` instead of a branch, or allow a graph break here.",)
     if from_data and failure.stage != "runtime":
         return ("State what you know about the value with `torch._check`, or allow a graph break here.",)
     if behind and not from_data:

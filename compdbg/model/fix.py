@@ -1,5 +1,6 @@
 """A change that was tried."""
 
+import html
 import textwrap
 from dataclasses import dataclass
 
@@ -30,6 +31,14 @@ class Rejected:
     reason: str
 
 
+@dataclass(frozen=True)
+class Advice:
+    """What a search for fixes found besides them."""
+
+    message: str = ""
+    rejected: tuple[Rejected, ...] = ()
+
+
 class Fixes(Shown, tuple[Fix, ...]):
     """Those that worked, the least costly first."""
 
@@ -41,3 +50,11 @@ class Fixes(Shown, tuple[Fix, ...]):
         failed = [f"  {each.summary}: {each.reason}" for each in self.rejected]
         tried = ["\n".join(["tried without success:", *failed])] if failed else []
         return "\n\n".join(filter(None, [self.message, *map(str, self), *tried]))
+
+    def _repr_html_(self) -> str:
+        patches = [
+            f"<details><summary>The patch of fix {number}</summary><pre>{html.escape(each.patch)}</pre></details>"
+            for number, each in enumerate(self, 1)
+            if each.patch
+        ]
+        return super()._repr_html_() + "".join(patches)

@@ -8,7 +8,7 @@ from compdbg.model.call import Call
 from compdbg.model.compile import Cache, Compile
 from compdbg.model.failure import Failure
 from compdbg.model.finding import Finding
-from compdbg.model.fix import Fix
+from compdbg.model.fix import Advice, Fix
 from compdbg.model.outcome import Outcome
 from compdbg.model.sizemap import SizeMap
 
@@ -35,6 +35,10 @@ class Run:
     probes: tuple[Outcome, ...] = ()
     maps: tuple[SizeMap, ...] = ()
     fixes: tuple[Fix, ...] = ()
+    advice: Advice | None = None
+    """None if no search for fixes was made."""
+    compared: int | None = None
+    """How many calls were compared with eager mode; None if that was not asked for."""
 
     def with_notes(self, notes: Iterable[str]) -> "Run":
         return replace(self, notes=tuple(dict.fromkeys((*self.notes, *notes))))

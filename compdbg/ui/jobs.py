@@ -53,7 +53,8 @@ class Jobs:
         self._busy.release()
         run = self._recording._run
         results = {name: [to_json(each) for each in getattr(run, name)] for name in ("probes", "maps", "fixes")}
-        self._report(request["job"], state, text, results=results, **answer)
+        advice = {"advice": to_json(run.advice)} if run.advice else {}
+        self._report(request["job"], state, text, results=results | advice, **answer)
 
     def _answer(self, request: Mapping[str, Any]) -> dict[str, Any]:
         kind, function = request["job"], request.get("function")
@@ -73,9 +74,8 @@ class Jobs:
         if kind == "explore":
             ranges = {name: range(*bounds) for name, bounds in request["ranges"].items()}
             return {"map": to_json(self._recording.explore({**sizes, **ranges}, function=function, **control))}
-        fixes = self._recording.advise(**control)
-        rejected = [to_json(each) for each in getattr(fixes, "rejected", ())]
-        return {"advice": {"message": getattr(fixes, "message", ""), "rejected": rejected}}
+        self._recording.advise(**control)
+        return {}
 
     def _report(self, kind: str, state: str, text: str, **more: Any) -> None:
         self._latest = {"type": "job", "kind": kind, "state": state, "text": text, **more}

@@ -96,7 +96,8 @@ class Panel(anywidget.AnyWidget):
     def _send_asset(self, name: str) -> None:
         if name == "recording":
             now = self._recording._run
-            content = assets.packed_run(replace(self._run, probes=now.probes, maps=now.maps, fixes=now.fixes))
+            shown = replace(self._run, probes=now.probes, maps=now.maps, fixes=now.fixes, advice=now.advice)
+            content = assets.packed_run(shown)
         else:
             content = assets.packed_script(name)
         self.send({"type": "asset", "name": name}, [content])

@@ -7,7 +7,7 @@ from typing import Any
 
 from compdbg.compilers.pytorch.fixing.candidates import candidates
 from compdbg.compilers.pytorch.fixing.case import FAULTS, Case
-from compdbg.compilers.pytorch.fixing.change import Change, Loss, Survey, Trial, edited, runs_graph
+from compdbg.compilers.pytorch.fixing.change import Attempt, Change, Loss, Survey, Trial, edited, runs_graph
 from compdbg.diagnose import diagnose
 from compdbg.model import Call, Finding, Run
 from compdbg.model.fix import Fix, Fixes, Rejected
@@ -25,6 +25,7 @@ MAX_OTHER_CALLS = 32
 """Recorded calls that are made besides those that compiled or failed."""
 
 _JOBS = "compdbg.compilers.pytorch.fixing.trial"
+_REMAINS = "the finding remains"
 
 
 class _CancelledError(Exception):
@@ -52,7 +53,9 @@ def advise(
         message = search.run()
     except _CancelledError:
         message = f"Cancelled while looking for a fix for: {finding.title}"
-    return _answer(message, search.fixes(), search.rejected)
+    fixes = search.fixes()
+    shown = {fix.summary for fix in fixes if not fix.verified}
+    return _answer(message, fixes, [each for each in search.rejected if each.summary not in shown])
 
 
 def _answer(message: str, fixes: Sequence[Fix] = (), rejected: Sequence[Rejected] = ()) -> Fixes:
@@ -87,6 +90,8 @@ class _Search:
         self._found: list[Change] = []
         self._doubts: list[tuple[Change, str | None]] = []
         """For each change that worked, why it is not verified."""
+        self._partial: list[Fix] = []
+        """Changes that leave only the first of several recompiles."""
         self._trials = 0
 
     def run(self) -> str:
@@ -103,10 +108,12 @@ class _Search:
                 break
             if candidate.loss is Loss.ALL_SIZES and Loss.SOME_SIZES in losses:
                 continue
+            if candidate.change and any(map(candidate.change.includes, self._found)):
+                continue
             later += bool(self._found)
             if (change := candidate.search(self._works)) is not None:
                 self._found.append(change)
-        if not self._found:
+        if not self._found and not self._partial:
             tried = f"none of {self._trials} changes worked" if self._trials else "no known change applies"
             return f"No fix for: {title} ({tried})"
         made = len({step.number for step in self._steps if step.function == self._function})
@@ -117,7 +124,7 @@ class _Search:
         unfinished = self._doubts[-1:] if self._doubts and self._doubts[-1][0] not in self._found else []
         worked = [*(pair for pair in self._doubts if pair[0] in self._found), *unfinished]
         ranked = sorted(worked, key=lambda pair: (pair[1] is not None, pair[0].loss))
-        return [self._fix(change, doubt) for change, doubt in ranked]
+        return [self._fix(change, doubt) for change, doubt in ranked] or self._partial[:MAX_FIXES]
 
     def _fix(self, change: Change, doubt: str | None) -> Fix:
         texts = self._case.texts
@@ -125,20 +132,23 @@ class _Search:
         cost = change.cost if doubt is None else f"{change.cost}. Not verified: {doubt}"
         return Fix(change.summary, change.code, cost, doubt is None, patch)
 
-    def _works(self, change: Change) -> bool:
+    def _works(self, change: Change) -> Attempt:
         self._trials += 1
         self._progress(f"Trying: {change.summary}")
         texts = {edit.file: self._case.texts[edit.file] for edit in change.edits}
         result = self._execute("trial", change, texts)
         reason = _objection(self._case, result.value, self._steps) if result.ending == "done" else result.message
+        if reason == _REMAINS and (left := _one_recompile_left(self._case, result.value)):
+            self._partial.append(self._fix(change, left))
+            reason = left
         if reason is not None:
             self.rejected.append(Rejected(change.summary, reason.rstrip(".")))
-            return False
+            return Attempt(False, result.value.findings if result.ending == "done" else ())
         doubt = (
             distrust(result, self._case.run)[0] if result.doubt else _unchecked(self._case, result.value, self._steps)
         )
         self._doubts.append((change, doubt))
-        return True
+        return Attempt(True)
 
     def _execute(self, job: str, *arguments: Any) -> pool.Result:
         if self._cancel is not None and self._cancel.is_set():
@@ -173,18 +183,32 @@ def _objection(case: Case, trial: Trial, steps: Sequence[Step]) -> str | None:
             new.kind == old.kind != "recompile" and _same_cause(old, new)
         ):
             same = (new.kind, new.stage, new.exception) == (old.kind, old.stage, old.exception)
-            return "the finding remains" if same else f"it leads to: {new.title}"
+            return _REMAINS if same else f"it leads to: {new.title}"
     own = {call.number for call in case.calls}
     excused = {call.number for call in case.calls if call.outcome != "error" and not runs_graph(run, call)}
     if own.intersection(trial.eager) - (excused if case.is_fault and old.call not in excused else set()):
         return "it leaves nothing compiled, or runs the entry point eagerly"
     if old.kind == "recompile":
-        again = {run.compile_by_id[id].call for id in old.compiles if id in run.compile_by_id}
-        if again.intersection(trial.compiled_at):
-            return "the finding remains"
+        if _recompiling_calls(case).intersection(trial.compiled_at):
+            return _REMAINS
         before = {each.call for each in run.compiles} | {0, min(step.number for step in steps)}
         if not before.issuperset(trial.compiled_at):
             return "other calls recompile instead"
+    return None
+
+
+def _recompiling_calls(case: Case) -> set[int]:
+    compiles = (case.run.compile_by_id.get(id) for id in case.finding.compiles)
+    return {each.call for each in compiles if each and each.call}
+
+
+def _one_recompile_left(case: Case, trial: Trial) -> str | None:
+    """A value that may become symbolic does so only once it has changed, which takes a second compile."""
+    again = _recompiling_calls(case)
+    left = again.intersection(trial.compiled_at)
+    fewer = len(trial.compiled_at) < len(case.run.compiles)
+    if case.finding.kind == "recompile" and fewer and len(again) > 1 and left == {min(again)}:
+        return f"of {len(again)} calls that recompiled, call {min(again)} still does."
     return None
 
 

@@ -110,6 +110,46 @@ def test_a_question_about_data_is_answered_with_a_check(script):
     assert after(fixes[1], script) == {"graph_break"}
 
 
+def test_a_check_names_the_tensor_that_a_helper_has_at_the_line(script):
+    text = """
+        torch._dynamo.config.capture_dynamic_output_shape_ops = True
+
+        def pool(rows):
+            doubled = rows * 2
+            return doubled.logsumexp(dim=0)
+
+        @torch.compile(backend="aot_eager", fullgraph=True)
+        def score(x, present):
+            return pool(x[present])
+
+        score(torch.randn(6, 8), torch.arange(6) > 1)
+    """
+    fixes = recorded(script, text).advise()
+    assert fixes[0].code.endswith("torch._check(doubled.size(0) != 0)")
+    assert after(fixes[0], script) == set()
+
+
+def test_one_question_after_another_is_answered(script):
+    text = """
+        torch._dynamo.config.capture_scalar_outputs = True
+
+        @torch.compile(backend="eager", fullgraph=True)
+        def weigh(x, low, high):
+            first = low.sum().item()
+            last = high.sum().item()
+            if first > 2:
+                x = x + 1
+            if last < 5:
+                x = x * 2
+            return x
+
+        weigh(torch.ones(3), torch.tensor([1, 3]), torch.tensor([4, 5]))
+    """
+    fixes = recorded(script, text).advise()
+    assert fixes[0].summary == "state that `first > 2` and `last >= 5`"
+    assert after(fixes[0], script) == set()
+
+
 def test_a_declared_range_is_narrowed_to_what_the_code_allows(script):
     text = """
         table = torch.randn(128)
@@ -119,7 +159,7 @@ def test_a_declared_range_is_narrowed_to_what_the_code_allows(script):
         compiled(x)
     """
     fix = recorded(script, text).advise()[0]
-    assert fix.code == "torch._dynamo.mark_dynamic(x, 0, min=4, max=128)"
+    assert fix.code == "# at model.py:7:\ntorch._dynamo.mark_dynamic(x, 0, min=4, max=128)"
     assert after(fix, script) == set()
 
 
@@ -221,3 +261,74 @@ def test_a_healthy_program_has_nothing_to_fix(script):
     assert recording.advise() == ()
     with pytest.raises(compdbg.CompdbgError, match="nowhere"):
         recording.advise("nowhere")
+
+
+WARM_UP = """
+    class Warm(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.step = 0
+
+        def forward(self, x):
+            return x * min(1.0, self.step / 100)
+
+    model = torch.nn.Sequential(Warm())
+    compiled = torch.compile(model, backend="eager")
+    for n in range(5):
+        compiled(torch.randn(4, {width}))
+        model[0].step += 1
+"""
+
+
+@pytest.mark.parametrize("width", ["3", "3 + n"])
+def test_a_counter_in_a_module_is_made_symbolic(script, width):
+    with torch.compiler.config.patch(dynamic_sources=""):
+        fixes = recorded(script, WARM_UP.format(width=width)).advise()
+        assert fixes[0].summary.startswith("make `self[0].step` symbolic from the first call")
+        assert after(fixes[0], script) == set()
+
+
+def test_a_change_that_leaves_one_recompile_of_many_is_offered_as_not_verified(script):
+    with torch.compiler.config.patch(dynamic_sources="another"):
+        fixes = recorded(script, WARM_UP.format(width=3)).advise()
+    assert [(fix.summary, fix.verified) for fix in fixes] == [("set `allow_unspec_int_on_nn_module` to True", False)]
+    assert fixes[0].cost.endswith("of 4 calls that recompiled, call 2 still does.")
+    assert fixes[0].summary not in [each.summary for each in fixes.rejected]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "if x.max() > 1:\n    x = x / x.max()\nreturn x + 1",
+        "if x.max() > 1:\n    y = x.sin()\nelse:\n    y = x.cos()\nreturn y",
+        "if x.max() > 1:\n    return x.sin()\nreturn x",
+    ],
+)
+def test_a_branch_on_a_tensor_becomes_a_cond(script, body):
+    head = '@torch.compile(backend="aot_eager", fullgraph=True)\ndef limit(x):\n'
+    recording = recorded(script, f"{head}{textwrap.indent(body, '    ')}\n\nlimit(torch.arange(4.0))\n")
+    assert recording.findings[0].title == "error in trace: a decision depends on data, in limit"
+    assert "`torch.cond`" in recording.findings[0].hints[0]
+    fixes = recording.advise()
+    assert [fix.summary for fix in fixes] == ["choose with `torch.cond` at model.py:5", "allow graph breaks"]
+    assert after(fixes[0], script) == set()
+    assert "-    if x.max()" in fixes._repr_html_()
+
+
+def test_a_bundle_keeps_what_was_tried_without_success(script):
+    text = """
+        @torch.compile(backend="eager")
+        def repeat(x, times):
+            for _ in range(times):
+                x = x.sin()
+            return x
+
+        for times in range(2, 6):
+            repeat(torch.ones(3), times)
+    """
+    recording = recorded(script, text)
+    fixes = recording.advise()
+    recording.save("tried.compdbg")
+    advice = compdbg.load("tried.compdbg")._run.advice
+    assert fixes.rejected
+    assert (advice.message, advice.rejected) == (fixes.message, fixes.rejected)

@@ -30,6 +30,11 @@ def cause_of(message: str) -> str | None:
     return next((name for name, pattern in _CAUSES if re.search(pattern, message)), None)
 
 
+def is_branch_on_tensor(message: str) -> bool:
+    """Whether an error or a graph break is for an `if` or a `while` whose condition is a tensor."""
+    return "Data-dependent branching" in message
+
+
 def essence(message: str) -> str:
     """A message without the stacks and advice on logging that torch appends."""
     text = _TRAILER.split(_COLOUR.sub("", message))[0].strip()

@@ -68,7 +68,7 @@ export function connect(model: Model, json: string, graphviz: () => Promise<stri
 
   model.on("msg:custom", (message: Message) => {
     if (message.type !== "job") return;
-    const { kind, state, text, map, outcome, advice, results } = message;
+    const { kind, state, text, map, outcome, results } = message;
     const last = store.job.value?.kind === kind ? store.job.value : undefined;
     batch(() => {
       if (results) store.results.value = readResults(results);
@@ -76,7 +76,6 @@ export function connect(model: Model, json: string, graphviz: () => Promise<stri
         kind,
         state: state === "running" && last?.state === "cancelling" ? "cancelling" : state,
         text,
-        advice,
         map: map ? readSizeMap(map) : isActive(last) ? last?.map : undefined,
         outcome: outcome ? readOutcome(outcome) : undefined,
       };

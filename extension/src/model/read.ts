@@ -133,7 +133,12 @@ export function readSizeMap(json: Json): model.SizeMap {
 }
 
 export function readResults(json: Json): model.Results {
-  return { probes: list(json.probes, readOutcome), maps: list(json.maps, readSizeMap), fixes: json.fixes ?? [] };
+  return {
+    probes: list(json.probes, readOutcome),
+    maps: list(json.maps, readSizeMap),
+    fixes: json.fixes ?? [],
+    advice: json.advice ? { message: "", rejected: [], ...json.advice } : undefined,
+  };
 }
 
 export function readRun(json: Json): model.Run {

@@ -269,12 +269,14 @@ export interface Results {
   probes: Outcome[];
   maps: SizeMap[];
   fixes: Fix[];
+  advice?: { message: string; rejected: { summary: string; reason: string }[] };
 }
 
 export interface Run extends Results {
   origin: string;
   calls: Call[];
   call_count: number;
+  compared?: number;
   compiles: Compile[];
   compileById: ReadonlyMap<string, Compile>;
   caches: Cache[];

@@ -30,7 +30,6 @@ export interface Job {
   text: string;
   map?: SizeMap;
   outcome?: Outcome;
-  advice?: { message: string; rejected: { summary: string; reason: string }[] };
 }
 
 export function isActive(job: Job | undefined): boolean {
@@ -87,7 +86,7 @@ export function createStore(run: Run, host: Host) {
     point,
     trail: computed(() => trailOf(focus.value)),
     prediction: computed(() => point.value && predict(run, point.value)),
-    results: signal<Results>({ probes: run.probes, maps: run.maps, fixes: run.fixes }),
+    results: signal<Results>({ probes: run.probes, maps: run.maps, fixes: run.fixes, advice: run.advice }),
     job: signal<Job | undefined>(undefined),
     whyNoProbes: signal(host.whyNoProbes),
     select,

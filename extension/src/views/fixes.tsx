@@ -46,10 +46,8 @@ function FixCard({ fix }: { fix: Fix }) {
 
 export function FixesView() {
   const store = useStore();
-  const { fixes } = store.results.value;
-  const job = store.job.value;
-  const searched = job?.kind === "advise" && job.state === "done";
-  const rejected = job?.advice?.rejected ?? [];
+  const { fixes, advice } = store.results.value;
+  const rejected = advice?.rejected ?? [];
   const { kernel } = store.host;
   return (
     <div class="cd-page">
@@ -63,13 +61,13 @@ export function FixesView() {
       )}
       <JobProgress kind="advise" />
       {!store.run.findings.length && <p>There is no finding to fix.</p>}
-      {searched && (
+      {advice && (
         <p class="cd-message">
-          <Prose text={job.advice?.message || (fixes.length ? "" : "None of the changes that were tried works.")} />
+          <Prose text={advice.message || (fixes.length ? "" : "None of the changes that were tried works.")} />
         </p>
       )}
-      {!fixes.length && !kernel && store.run.findings.length > 0 && (
-        <p>No fix was tried before this recording was saved.</p>
+      {!fixes.length && !advice && !kernel && store.run.findings.length > 0 && (
+        <p>This recording was saved without a fix.</p>
       )}
       {!fixes.length && store.run.findings.length > 0 && <WhyNoProbes />}
       {fixes.map((fix, index) => (

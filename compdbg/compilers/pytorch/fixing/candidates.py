@@ -4,14 +4,11 @@ import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from compdbg.compilers.pytorch.fixing import lines, settings, sizes
+from compdbg.compilers.pytorch.fixing import assertions, branches, lines, settings, sizes
 from compdbg.compilers.pytorch.fixing.case import Case
-from compdbg.compilers.pytorch.fixing.change import Change, Loss
+from compdbg.compilers.pytorch.fixing.change import Change, Loss, Works
 
 MAX_SHRINKING_TRIALS = 8
-
-Works = Callable[[Change], bool]
-"""Tries a change."""
 
 
 @dataclass(frozen=True)
@@ -19,11 +16,15 @@ class Candidate:
     loss: Loss
     search: Callable[[Works], Change | None]
     """Gives a change that worked."""
+    change: Change | None = None
+    """What it tries, if that is one change, known beforehand."""
 
 
 def candidates(case: Case) -> list[Candidate]:
     """Those that give up least come first."""
-    found = [Candidate(change.loss, functools.partial(_as_it_is, change)) for change in _changes(case)]
+    found = [Candidate(change.loss, functools.partial(_as_it_is, change), change) for change in _changes(case)]
+    if assertions.applies(case):
+        found.insert(0, Candidate(Loss.SOME_VALUES, functools.partial(assertions.search, case)))
     constrained = case.failure is not None and case.failure.cause in ("constraint", "data_dependent")
     if case.is_fault and not constrained and sizes.symbolic_sizes(case):
         found.append(Candidate(Loss.SOME_SIZES, lambda works: _fewest_pins(case, works)))
@@ -36,21 +37,25 @@ def _as_it_is(change: Change, works: Works) -> Change | None:
 
 def _changes(case: Case) -> Iterator[Change]:
     yield from settings.options(case)
+    yield from branches.branchless(case)
     if case.finding.kind == "graph_break":
         return
-    yield from sizes.marks(case)
-    yield from lines.checks(case)
+    marks = list(sizes.marks(case))
+    for change in settings.dynamic_attributes(case):
+        # A size may have changed in the same call as the attribute.
+        yield from (change, *(change + mark for mark in marks[:1]))
+    yield from marks
     yield from lines.contiguous(case)
     if case.finding.stage != "trace" or not case.is_fault:
         yield from sizes.contiguous_inputs(case)
     yield from lines.fallbacks(case)
+    if case.is_fault and case.finding.stage == "trace" and (breaks := settings.breaks_allowed(case)).options:
+        yield breaks
     yield from lines.eager_lines(case)
     yield from lines.eager_functions(case)
     if not case.is_fault:
         yield from sizes.padded(case)
         return
-    if case.finding.stage == "trace" and (breaks := settings.breaks_allowed(case)).options:
-        yield breaks
     yield from sizes.all_static(case)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from compdbg.model import Call, Finding, Run
@@ -71,6 +71,11 @@ class Change:
     def described(self, summary: str, cost: str, loss: Loss) -> Change:
         return replace(self, summary=summary, cost=cost, loss=loss)
 
+    def includes(self, other: Change) -> bool:
+        """Whether it does all that the other does."""
+        made = {*self.edits, *self.setup, *self.settings, *self.options.items()}
+        return made >= {*other.edits, *other.setup, *other.settings, *other.options.items()}
+
     def __add__(self, other: Change) -> Change:
         return Change(
             ", and ".join(filter(None, (self.summary, other.summary))),
@@ -128,6 +133,21 @@ class Trial:
     compared: Mapping[int, str] = field(default_factory=dict)
     """As in `Checker.compared`."""
     notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """It is true if the change worked."""
+
+    worked: bool
+    findings: tuple[Finding, ...] = ()
+
+    def __bool__(self) -> bool:
+        return self.worked
+
+
+Works = Callable[[Change], Attempt]
+"""Tries a change."""
 
 
 def runs_graph(run: Run, call: Call) -> bool:

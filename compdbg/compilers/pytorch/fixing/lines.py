@@ -8,54 +8,9 @@ from compdbg.compilers.pytorch.fixing.case import Case, Line
 from compdbg.compilers.pytorch.fixing.change import Change, Loss
 from compdbg.compilers.pytorch.fixing.settings import breaks_allowed, setting
 from compdbg.compilers.pytorch.fixing.source import Function, first_line
-from compdbg.model import Symbol
-from compdbg.shapes import show, substitute, variables
 
-_OPPOSITES: dict[type[ast.cmpop], type[ast.cmpop]] = {ast.Eq: ast.NotEq, ast.Lt: ast.GtE, ast.Gt: ast.LtE}
-_OPPOSITES |= {opposite: each for each, opposite in _OPPOSITES.items()}
 _UNMOVABLE = (ast.Yield, ast.YieldFrom, ast.Await, ast.NamedExpr)
 _INDUCTORS = ("lowering", "codegen", "runtime")
-
-
-def checks(case: Case) -> Iterator[Change]:
-    """Answers a question about data-dependent values. The trial shows which of the two answers the data give."""
-    if case.failure is None or case.failure.cause != "data_dependent" or not case.blamed:
-        return
-    line = case.blamed[0]
-    asked = [line.statement.test] if isinstance(line.statement, ast.If) else []
-    named = (
-        {symbol.name: name for symbol in case.compile.symbols if (name := _spelling(case, symbol))}
-        if case.compile
-        else {}
-    )
-    for expr in case.failure.expressions.values():
-        if all(name in named or not re.fullmatch(r"u\d+", name) for name in variables(expr)):
-            asked.append(ast.parse(show(substitute(expr, named)), mode="eval").body)
-    tests = [each for each in asked if isinstance(each, ast.Compare) and len(each.ops) == 1]
-    for test in [each for each in tests if type(each.ops[0]) in _OPPOSITES][:1]:
-        for answer in (ast.Compare(test.left, [_OPPOSITES[type(test.ops[0])]()], test.comparators), test):
-            # To assert that a value is the very one that was recorded would cure nothing.
-            if isinstance(answer.ops[0], ast.Eq) and not isinstance(answer.left, ast.BinOp):
-                continue
-            condition = ast.unparse(answer)
-            if change := line.file.insert_before(line.statement, [f"torch._check({condition})"]):
-                yield (line.file.with_torch() + Change(shown=(f"# before {line}:",)) + change).described(
-                    f"state that `{condition}`", "a call for which that is false raises an error", Loss.SOME_VALUES
-                )
-
-
-def _spelling(case: Case, symbol: Symbol) -> str | None:
-    """How the user's code can name a data-dependent value, from the assignment that made it."""
-    line = case.line_at(symbol.source) if symbol.reason == "data" else None
-    if line is None or not isinstance(line.statement, ast.Assign) or case.compile is None:
-        return None
-    target = line.statement.targets[0]
-    if isinstance(target, ast.Tuple):
-        siblings = [each for each in case.compile.symbols if each.source == symbol.source]
-        return ast.unparse(target.elts[siblings.index(symbol)]) if len(siblings) == len(target.elts) else None
-    values = [node.values[0] for node in case.nodes if node.source == symbol.source and node.values]
-    shape = next((each.shape for each in reversed(values) if symbol.name in (each.shape or ())), None)
-    return f"{ast.unparse(target)}.size({shape.index(symbol.name)})" if shape else ast.unparse(target)
 
 
 def contiguous(case: Case) -> Iterator[Change]:
@@ -77,6 +32,7 @@ def contiguous(case: Case) -> Iterator[Change]:
                 )
         if change is None and read:
             change = line.file.insert_before(statement, [f"{name} = {name}.contiguous()" for name in read])
+            change = change and Change(shown=(f"# before {line}:",)) + change
         if change is not None:
             # A copy is no longer a view, so whatever wrote through it has to be compared with the code as it was.
             yield (change + Change(reshapes=True)).described(

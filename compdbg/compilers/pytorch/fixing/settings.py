@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from compdbg.compilers.pytorch.fixing.case import Case
 from compdbg.compilers.pytorch.fixing.change import Change, Loss
+from compdbg.diagnose.wording import listed
 
 _DYNAMO, _INDUCTOR = "torch._dynamo.config", "torch._inductor.config"
 _HINTED = re.compile(r"torch\._dynamo\.config\.(capture_\w+|trace_autograd_ops) ?= ?True")
@@ -79,6 +80,21 @@ def options(case: Case) -> Iterator[Change]:
                 yield setting(case, f"{_INDUCTOR}.{name}", value).described(
                     f"set Inductor's `{name}` to {value}", cost, Loss.WASTED_WORK
                 )
+
+
+def dynamic_attributes(case: Case) -> Iterator[Change]:
+    """Dynamo keeps the integers of modules static, however often they change."""
+    state = case.compile.state if case.compile and not case.is_fault else {}
+    counters = [name for name in case.finding.sizes if type(state.get(name)) is int and re.search(r"\.\w+$", name)]
+    name = "torch.compiler.config.dynamic_sources"
+    if counters and name not in case.run.options:
+        # torch matches these with its own names, in which a submodule is an item of `_modules`.
+        patterns = ",".join(dict.fromkeys(f".*[.]{each.rpartition('.')[2]}$" for each in counters))
+        yield setting(case, name, patterns).described(
+            f"make {listed(counters)} symbolic from the first call",
+            "it applies to every attribute of that name, and code that branches on one still recompiles",
+            Loss.NOTHING,
+        )
 
 
 def _named_by_torch(case: Case) -> Iterator[Change]:

@@ -9,6 +9,7 @@ import textwrap
 from collections.abc import Iterator
 
 from compdbg.compilers.pytorch.fixing.change import Change, Edit
+from compdbg.model import Source
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
@@ -72,7 +73,13 @@ class SourceFile:
         owner = next(each for each in (node, *self.ancestors(node)) if isinstance(each, ast.stmt))
         first, last = (node.lineno, node.end_lineno) if hasattr(owner, "body") else (owner.lineno, owner.end_lineno)
         shown = self.text[self._starts[first - 1] : start] + text + self.text[end : self._starts[last or first] - 1]
-        return Change(shown=(textwrap.dedent(shown),), edits=(Edit(self.name, start, end, text),))
+        shown = textwrap.dedent(shown) + "\n    ..." * (hasattr(owner, "body") and shown.rstrip().endswith(":"))
+        return Change(shown=(f"# at {Source(self.name, first)}:\n{shown}",), edits=(Edit(self.name, start, end, text),))
+
+    def overwrite(self, statement: ast.stmt, text: str) -> Change:
+        """Replaces a whole statement, with any blocks that it has."""
+        shown = f"# in place of {Source(self.name, statement.lineno)} to {statement.end_lineno}:\n{text}"
+        return Change(shown=(shown,), edits=(Edit(self.name, *self.span(statement), text),))
 
     def with_first_argument(self, call: ast.Call, function: str) -> Change:
         """`f(x)` becomes `function(f, x)`. The arguments stay as they are, since they may hold other edits."""
