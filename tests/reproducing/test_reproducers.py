@@ -16,7 +16,7 @@ from compdbg.compilers.pytorch.reproducing.cutting import least
 from compdbg.compilers.pytorch.reproducing.goal import Ending, Goal, is_met
 from compdbg.compilers.pytorch.reproducing.node_code import node_code
 from compdbg.compilers.pytorch.reproducing.spelling import UnwritableError
-from compdbg.model import Finding, Node
+from compdbg.model import Finding, Guard, Node
 from tests.logs.support import SAMPLES, edited, load, sample
 from tests.support import cli, only_on, record_program
 
@@ -215,3 +215,35 @@ def test_an_error_counts_as_the_same_under_the_advice_that_dynamo_puts_before_it
         f"Could not {verb} data-dependent expression Eq(u1, 0) (unhinted: Eq(u1, 0)).\n"
     )
     assert is_met(Goal(Finding("error", recorded, stage="trace"), None, None), Ending(1, printed)) is met
+
+
+class Counting(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.step = 0
+
+    def forward(self, x):
+        return x * (self.step + 1)
+
+
+def test_a_recompile_for_an_attribute_is_reproduced_by_setting_it_and_nothing_else(tmp_path):
+    model = Counting()
+    compiled = torch.compile(model, backend="eager")
+    with compdbg.record() as recording:
+        for model.step in range(2):
+            compiled(torch.ones(3 + model.step))
+
+    result = recording.save(tmp_path / "bug.py")
+    assert result.reproduced
+    assert "target.step = 1\nx = torch.randn(3)\n" in result.script
+
+
+@pytest.mark.parametrize(("reason", "met"), [("len(G['seen']) == 1", True), ("tensor 'x' size mismatch", False)])
+def test_a_recompile_for_another_reason_is_no_reproduction(reason, met):
+    goal = Goal(Finding("recompile", ""), None, None, Guard("len(seen) == 1", "structure"))
+    printed = (
+        'Traceback (most recent call last):\n  File "bug.py", line 9, in <module>\n    compiled(x, seen)\n'
+        "RuntimeError: Detected recompile when torch.compile stance is 'fail_on_recompile'.\n"
+        f"    triggered by the following guard failure(s):\n    - 0/0: {reason}\n"
+    )
+    assert is_met(goal, Ending(1, printed)) is met

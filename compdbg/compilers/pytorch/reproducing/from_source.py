@@ -11,11 +11,13 @@ from functools import partial
 from compdbg.compilers.pytorch.reproducing.arguments import invocation
 from compdbg.compilers.pytorch.reproducing.goal import Goal
 from compdbg.compilers.pytorch.reproducing.script import MAX_CALLS, Body, Sketch
-from compdbg.compilers.pytorch.reproducing.spelling import UnwritableError
-from compdbg.model import Call, Run, Source
+from compdbg.compilers.pytorch.reproducing.spelling import UnwritableError, constant
+from compdbg.model import Call, Compile, Run, Source
+from compdbg.shapes import Scalar, variables
 
 Function = ast.FunctionDef
 _PATCH = re.compile(r"torch\.(?:_(?:inductor|functorch|decomp)\.|fx\.|library\.|backends\.|set_(?:float32|default))")
+_ASSIGNABLE = re.compile(r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*|\[\d+\]|\['\w+'\])*", re.ASCII)
 _USUAL = {
     "torch": "import torch",
     "nn": "from torch import nn",
@@ -35,6 +37,8 @@ class _Material:
     constructor: ast.expr | None
     backend: str | None
     calls: tuple[Call, ...]
+    states: tuple[Mapping[str, Scalar], ...]
+    """For each call, the attributes and globals that have to be set before it."""
 
 
 def sketch_from_source(run: Run, goal: Goal) -> Sketch:
@@ -53,11 +57,26 @@ def sketch_from_source(run: Run, goal: Goal) -> Sketch:
     backend = first.backend if any(isinstance(s, Function) and s.name == first.backend for s in statements) else None
     earlier = [each for each in run.calls if each.function == call.function and each.number < call.number]
     calls = (*[each for each in earlier if each.outcome == "compile"][-MAX_CALLS + 1 :], call)
+    states: tuple[Mapping[str, Scalar], ...] = ({},) * len(calls)
+    closest = run.compile_by_id.get(goal.finding.closest or "") if goal.finding else None
+    if closest and closest.call in run.call_by_number and (changed := _changed_state(goal, closest)):
+        # The same inputs twice, so that nothing else can be why it recompiles.
+        calls, states = (run.call_by_number[closest.call or 0],) * 2, changed
     constructor = _constructor(owner, function, statements) if owner else None
-    material = _Material(tuple(statements), patches, function, constructor, backend, calls)
+    material = _Material(tuple(statements), patches, function, constructor, backend, calls, states)
     needed = _needed(material, statements, patches)
     pieces = [*patches, *(_place(index, inner) for index in needed for inner in _inner_statements(statements[index]))]
     return Sketch("statement", (tuple(pieces),), tuple(range(len(calls))), partial(_body, material))
+
+
+def _changed_state(goal: Goal, closest: Compile) -> tuple[Mapping[str, Scalar], ...]:
+    """The values before and after, where a recompile is for attributes or globals, which no argument carries."""
+    if goal.kind != "recompile" or goal.compile is None or goal.guard is None or goal.guard.kind != "value":
+        return ()
+    both = (closest.state, goal.compile.state)
+    names = [name for name in variables(goal.guard.expr or 0) if all(name in each for each in both)]
+    names = [name for name in names if _ASSIGNABLE.fullmatch(name) and not name.endswith(".training")]
+    return tuple({name: each[name] for name in names} for each in both) if names else ()
 
 
 def _parsed(text: str) -> ast.Module:
@@ -199,5 +218,10 @@ def _body(material: _Material, pieces: Sequence[Hashable], calls: Sequence[int])
     made = [
         invocation(material.calls[i], positional[material.constructor is not None :], frozenset(bound)) for i in calls
     ]
+    owner = "target" if isinstance(material.constructor, ast.Call) else "target.__self__"
+    for position, index in enumerate(calls):
+        state = material.states[index].items()
+        assignments = [f"{re.sub(r'^self(?=[.[])', owner, name)} = {constant(value)}" for name, value in state]
+        made[position] = made[position]._replace(setup=[*assignments, *made[position].setup])
     imports += ["import types"] * any("types.SimpleNamespace(" in each.arguments for each in made)
     return Body(imports, "\n\n\n".join(definitions), target, made, len(kept), material.backend)

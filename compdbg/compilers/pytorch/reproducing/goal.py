@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from compdbg.compilers.pytorch.logs import errors
 from compdbg.compilers.pytorch.logs.tracebacks import chains_in
-from compdbg.model import Call, Compile, Failure, Finding, Run
+from compdbg.model import Call, Compile, Failure, Finding, Guard, Run
+from compdbg.shapes import variables
 
 _FAULTS = ("error", "crash", "wrong_result")
 _REPRODUCIBLE = (*_FAULTS, "recompile_limit", "recompile", "graph_break")
@@ -25,6 +26,8 @@ class Goal:
     """None if the script only has to make the calls."""
     compile: Compile | None
     call: Call | None
+    guard: Guard | None = None
+    """The most telling of those that failed, for a recompile."""
 
     @property
     def kind(self) -> str | None:
@@ -52,7 +55,9 @@ def goal_of(run: Run) -> Goal:
         compile = run.compile_by_id.get(finding.compile or "")
     numbered = run.call_by_number.get(finding.call or 0) if finding else None
     visiting = (call for call in run.calls if compile and any(visit.compile == compile.id for visit in call.visits))
-    return Goal(finding, compile, numbered or next(visiting, None))
+    closest = run.compile_by_id.get(finding.closest or "") if finding else None
+    guard = closest.guards[finding.guards[0]] if closest and finding and finding.guards else None
+    return Goal(finding, compile, numbered or next(visiting, None), guard)
 
 
 def is_met(goal: Goal, ending: Ending) -> bool:
@@ -70,12 +75,22 @@ def is_met(goal: Goal, ending: Ending) -> bool:
             re.search("not close|do not match|not equal", failure.message)
         )
     if goal.kind == "recompile":
-        return "fail_on_recompile" in failure.message
+        return "fail_on_recompile" in failure.message and _may_be_for(goal.guard, ending.errors)
     if finding.kind == "graph_break":
         return _words(finding.message)[:3] == _words(failure.message.partition(": ")[2])[:3]
     same_stage = failure.stage is None or finding.stage is None or failure.stage == finding.stage
     same_op = failure.op is None or finding.op is None or finding.stage != "lowering" or failure.op == finding.op
     return same_stage and same_op and _says_the_same(failure, finding.message)
+
+
+def _may_be_for(guard: Guard | None, printed: str) -> bool:
+    """The recorded inputs break a guard on inputs again. Any other has to be among the reasons that torch prints."""
+    if guard is None or guard.kind in ("shape", "tensor", "global") or ".training" in guard.text:
+        return True
+    subject = variables(guard.expr)[:1] if guard.expr is not None else guard.text.split(" ")[:1]
+    words = [each for each in re.findall(r"[A-Za-z_]\w*", "".join(subject)) if each not in ("len", "type", "not")]
+    reasons = printed.rpartition("guard failure(s)")
+    return not words or not reasons[1] or words[-1] in re.findall(r"\w+", reasons[2])
 
 
 def describe(ending: Ending) -> str:
@@ -87,7 +102,8 @@ def describe(ending: Ending) -> str:
     chains = chains_in(ending.errors.split("\n"))
     if ending.status < 0 or not chains:
         return f"was killed by {_signal(ending.status)}" if ending.status < 0 else f"exited with {ending.status}"
-    return f"raised {errors.failure_of(chains[-1], exact=True).message.splitlines()[0][:200]}"
+    message = errors.failure_of(chains[-1], exact=True).message.splitlines()[0]
+    return f"raised {message.partition(' filename: ')[0][:200]}"
 
 
 def _signal(status: int | None) -> str | None:
