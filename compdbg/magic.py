@@ -52,7 +52,7 @@ class CompdbgMagics(Magics):
             --cold          compile again what a cache would have served
             --break OP      stop in the debugger before Inductor lowers that op
 
-        The line forms return the recording, so `rec = %compdbg` keeps it.
+        The line forms return the recording, so `rec = %compdbg` keeps it, and `rec` then shows it.
         """
         if cell is not None:
             self._record_cell(line, cell)
@@ -84,6 +84,9 @@ class CompdbgMagics(Magics):
                 else "no cell has failed"
             )
             raise CompdbgError(f"nothing to show: {what}, and nothing is recorded; start a cell with %%compdbg")
+        if fresh:
+            name = type(error).__name__
+            print(f"compdbg: the last error, a {name}, did not come from torch.compile. This is the latest recording.")
         return latest
 
     def _debug(self) -> None:

@@ -187,3 +187,11 @@ def test_an_interrupt_in_a_compile_leaves_a_usable_recording_and_kernel(run, rea
         run("stopped.compiles[0].outcome, stopped.compiles[0].stages[0].title").text == "('unfinished', 'Dynamo graph')"
     )
     assert "1 call, 1 compile" in run("%%compdbg\n_ = torch.compile(torch.cos, backend='eager')(torch.ones(2))").text
+
+
+def test_an_older_recording_is_not_passed_off_as_the_explanation_of_another_error(run):
+    run("%%compdbg\ntorch.compile(lambda x: x + 3, backend='eager')(torch.ones(2))")
+    run("{}['absent']")
+    notice = "the last error, a KeyError, did not come from torch.compile. This is the latest recording."
+    assert notice in run("%compdbg").text
+    assert notice not in run("%compdbg").text

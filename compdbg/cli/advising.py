@@ -42,4 +42,7 @@ def advise(source: str, flags: tuple[str, ...], check: bool, function: str | Non
         return
     click.echo(printable(str(fixes) or "No fix was found."))
     if fixes and fixes[0].patch:
-        click.echo(printable(f"\nthe first fix as a patch:\n\n{fixes[0].patch}".replace("\r\n", "\n")), nl=False)
+        others = " (--json has those of the others)" * (len(fixes) > 1)
+        click.echo(
+            printable(f"\nthe first fix as a patch{others}:\n\n{fixes[0].patch}".replace("\r\n", "\n")), nl=False
+        )

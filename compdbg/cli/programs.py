@@ -18,9 +18,14 @@ def open_input(
     if compilers.is_program(source):
         return record_program(source, flags, check=check)[0]
     if unknown := [word for word in (source, *flags) if word.startswith("-") and word != "-"]:
-        raise CompdbgError(f"No such option: {unknown[0].partition('=')[0]}")
+        option = unknown[0].partition("=")[0]
+        owner = "; `compdbg run` has it" if option in ("--fail-on", "--cold") else ""
+        raise CompdbgError(f"No such option: {option}{owner}")
     if flags:
-        raise CompdbgError(f"Got an unexpected extra argument ({flags[0]}); `compdbg run` passes arguments to a script")
+        advice = (
+            "a size goes after --set or --range" if "=" in flags[0] else "`compdbg run` passes arguments to a script"
+        )
+        raise CompdbgError(f"Got an unexpected extra argument ({flags[0]}); {advice}")
     if not source.endswith(".py"):
         if check:
             raise CompdbgError("--check needs a program to run; a saved recording cannot be checked afterwards")

@@ -10,6 +10,9 @@ from compdbg.errors import CompdbgError
 from compdbg.failing import for_this_rank, matching
 from compdbg.model import KINDS
 
+_OWN_OPTIONS = ("--fail-on", "--check", "--cold", "--no-source")
+"""Those that a script is unlikely to have itself."""
+
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option(
@@ -54,6 +57,8 @@ def run(
     click.echo(f"\n{recording}", err=True)
     reproduction = recording.save(destination, values=values, source=not no_source)
     click.echo(f"Saved {name}" + (f"\n{reproduction}" if reproduction else ""), err=True)
+    if misplaced := [word for word in _OWN_OPTIONS if any(each.partition("=")[0] == word for each in arguments)]:
+        click.echo(f"compdbg: {misplaced[0]} went to the script. As an option of compdbg, it goes before it.", err=True)
     if status == 0 and (found := matching(recording.findings, fail_on)):
         click.echo(f"compdbg: --fail-on matches {found[0].title}", err=True)
         return 1

@@ -1,5 +1,6 @@
 """Findings for recompiles, one for each cause, and for the recompile limit."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -131,6 +132,8 @@ def _summary(guard: Guard | None, sizes: dict[str, Scalar]) -> str | None:
         return None
     if guard.cause in ("static", "layout") or (sizes and guard.kind != "shape"):
         return f"{listed(sizes, quoted=False, most=2) or 'a view'} changed"
+    if length := re.fullmatch(r"(len\(.*\)) == \d+", guard.text):
+        return f"{length[1]} changed"
     return f"{guard.text if len(guard.text) <= parts.WIDTH else 'a guard'} failed"
 
 
@@ -167,7 +170,7 @@ def _explain(miss: Miss, alike: list[Guard], sizes: dict[str, Scalar]) -> str | 
         "zero_one": "Sizes of 0 and 1 always get a compile of their own.",
         "duck": "The two were equal in the call that made that compile, so they share one symbol.",
         "layout": "The tensor is laid out differently in memory.",
-        "cache": "A disk cache brought this guard back without its origin, which a cold recording shows.",
+        "cache": "A disk cache brought this guard back without its origin, which a recording with `--cold` shows.",
         "decision": f"{_WHO.get(guard.stage or '', 'The compiler')} added this guard{for_what}{graph}{where}.",
     }
     return sentences(facts, why.get("decision" if guard.cause == "required" else guard.cause or ""))

@@ -20,7 +20,7 @@ def report_json(run: Run) -> dict[str, Any]:
         "compiles": [compile_json(compile) for compile in run.compiles],
         "findings": [finding_json(finding) for finding in run.findings],
         "calls": [call_json(call) for call in run.calls],
-        **pick(run, "call_count", "notes", "versions"),
+        **pick(run, "call_count", "compared", "notes", "versions"),
     }
 
 

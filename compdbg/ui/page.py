@@ -15,6 +15,10 @@ _STYLE = """
 body { margin: 0 }
 main { max-width: 1400px; height: 100vh; margin: auto; background: light-dark(#fff, #111) }
 """
+_NO_SCRIPTS = (
+    "This is only a summary, since scripts are off. For graphs, guards and sizes, open this file in a browser, "
+    "or press Trust HTML in JupyterLab."
+)
 
 
 def page(run: Run) -> str:
@@ -33,7 +37,7 @@ def page(run: Run) -> str:
 <title>compdbg: {html.escape(printable(title))}</title>
 <link rel="icon" href="data:,">
 <style>{_STYLE}</style>
-<main>{static_html(run)}</main>
+<main>{static_html(run)}<noscript><p>{_NO_SCRIPTS}</p></noscript></main>
 <script type="application/gzip" id="recording">{_base64(assets.packed_run(run))}</script>
 <script type="application/gzip" id="graphviz">{_base64(assets.packed_script("graphviz.js"))}</script>
 <script>{script}</script>

@@ -19,8 +19,9 @@ def report(run: Run) -> str:
 def summary(run: Run) -> str:
     """Such as `4 calls, 3 compiles (2.1 s), 2 findings`."""
     seconds = sum(compile.seconds or 0 for compile in run.compiles)
+    compared = "" if run.compared is None else f" ({run.compared} compared with eager mode)"
     counts = [
-        *([_count(run.call_count, "call")] if run.calls or run.origin == "recording" else []),
+        *([_count(run.call_count, "call") + compared] if run.calls or run.origin == "recording" else []),
         _count(len(run.compiles), "compile") + (f" ({seconds:.1f} s)" if seconds else ""),
         _count(len(run.findings), "finding"),
     ]

@@ -7,7 +7,7 @@ from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from compdbg.model import Cache, Call, Compile, Run, Visit
+from compdbg.model import Cache, Call, Compile, Guard, Run, Visit
 from compdbg.model.prediction import Prediction
 from compdbg.shapes import Scalar, UndefinedError, UnknownError, evaluate, show, truth, value_or_none, variables
 from compdbg.whatif.sizes import Point
@@ -101,8 +101,29 @@ def walk(run: Run, point: Point) -> list[Step]:
         if len(calls[0].visits) == index + 1:
             break
     ids = list(dict.fromkeys(step.match.compile.id for step in steps if step.match))
-    steps[-1] = replace(steps[-1], message=f"Reuses compile{'s' * (len(ids) > 1)} {', '.join(ids)}.")
+    shaky = next((text for id in ids for text in _shaky_guards(run, run.compile_by_id[id])), None)
+    proviso = f", but only while {shaky}, which changed between the recorded calls" if shaky else ""
+    steps[-1] = replace(steps[-1], message=f"Reuses compile{'s' * (len(ids) > 1)} {', '.join(ids)}{proviso}.")
     return _with_recorded_failure(run, point, steps)
+
+
+def _shaky_guards(run: Run, compile: Compile) -> list[str]:
+    """Those that a prediction assumes, although what they read has caused recompiles of the same frame."""
+    subjects = set()
+    for finding in run.findings:
+        closest = run.compile_by_id.get(finding.closest or "")
+        if closest is not None and closest.frame == compile.frame:
+            subjects |= {_assumed_subject(closest, closest.guards[index]) for index in finding.guards}
+    subjects.discard(None)
+    return [guard.text for guard in compile.guards if _assumed_subject(compile, guard) in subjects] if subjects else []
+
+
+def _assumed_subject(compile: Compile, guard: Guard) -> str | None:
+    if guard.expr is None:
+        return guard.text.partition(" ")[0] if guard.kind in ("structure", "identity") else None
+    names = variables(guard.expr)
+    is_state = all(name in compile.state and not name.endswith(".training") for name in names)
+    return names[0] if names and is_state else None
 
 
 def _pass_through(skipped: Compile, call: Call, point: Point) -> Step:
@@ -181,7 +202,7 @@ def _failing(match: Match) -> Step:
         return Step(
             "eager", f"Runs eagerly: compile {match.compile.id} failed{where}, and errors are suppressed.", match
         )
-    return Step("error", f"Fails{where}, as compile {match.compile.id} did: these sizes meet all its guards.", match)
+    return Step("error", f"Fails{where}, as compile {match.compile.id} did: these sizes take the same path.", match)
 
 
 def _on_miss(cache: Cache, served: Compile | None, closest: Match | None, point: Point) -> Step:

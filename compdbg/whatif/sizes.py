@@ -109,6 +109,12 @@ def variables_named(run: Run, call: Call, text: str) -> tuple[str, ...]:
         for symbol in compile.symbols if compile.frame in frames else ():
             if symbol.name == name and (sources := tuple(s for s in symbol.sources if s in call.values)):
                 return sources
+    for compile in filter(None, (run.compile_by_id.get(visit.compile or "") for visit in call.visits)):
+        if name in compile.state:
+            raise CompdbgError(
+                f"{name} is not among the arguments of {call.function}, so it cannot be set; "
+                f"it is taken to be {compile.state[name]}, as for compile {compile.id}"
+            )
     known = [each.name for each in call.inputs if each.shape] + size_names(call)
     close = difflib.get_close_matches(name, known, n=_MAX_LISTED, cutoff=0) if len(known) > _MAX_LISTED else known
     listed = ", ".join(close) + (f" and {len(known) - len(close)} more" if len(close) < len(known) else "")

@@ -206,3 +206,12 @@ def test_an_error_of_the_users_stands():
         with pytest.raises(IndexError):
             torch.compile(lambda x, i: x[i], backend="eager")(torch.ones(2), torch.tensor([5]))
     assert [finding.kind for finding in recording.findings] == ["error"]
+
+
+@pytest.mark.parametrize(("check", "summary"), [(True, "3 calls (3 compared with eager mode), "), (False, "3 calls, ")])
+def test_the_report_says_how_many_calls_were_compared(check, summary):
+    compiled = torch.compile(lambda x: x.sin(), backend="aot_eager")
+    with compdbg.record(check=check) as recording:
+        for _ in range(3):
+            compiled(torch.ones(2))
+    assert summary in str(recording)

@@ -150,3 +150,18 @@ def test_doctor_prints_versions_and_tries_the_hooks():
 
     assert rows["torch"] == metadata.version("torch")
     assert (rows["calls"], rows["a trial recording"]) == ("ok", "ok")
+
+
+def test_an_option_after_the_script_is_pointed_out(folder):
+    done = cli("run", "-o", "late.compdbg", "train.py", "0", "--fail-on", "recompile", cwd=folder)
+    assert (done.returncode, done.stdout) == (0, "__main__ ['0', '--fail-on', 'recompile']\n")
+    assert "compdbg: --fail-on went to the script" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"), [(["whatif", "x.size(0)=9"], "--set"), (["report", "--fail-on=error"], "`compdbg run` has it")]
+)
+def test_a_misplaced_word_is_told_where_it_belongs(bundle, words, advice):
+    done = cli(words[0], bundle, words[1])
+    assert done.returncode == 2
+    assert advice in done.stderr

@@ -223,3 +223,39 @@ def test_a_rule_that_raises_costs_only_its_own_findings(monkeypatch):
 
     assert kinds(recording) == ["error"]
     assert "planted fault" in str(recording)
+
+
+SEEN = []
+
+
+def test_a_list_that_grows_from_empty_is_one_finding_and_a_proviso_of_reuse():
+    compiled = eager(lambda x: x * max(len(SEEN), 1))
+    with compdbg.record() as recording:
+        for _ in range(4):
+            compiled(torch.ones(2))
+            SEEN.append(None)
+
+    (finding,) = recording.findings
+    assert finding.title.startswith("3 recompiles: len(SEEN) changed")
+    assert "but only while len(SEEN) == 3, which changed between the recorded calls" in recording.whatif().message
+    builtins = [{each.text for each in made.guards if "__builtins" in each.text} for made in recording.compiles]
+    assert builtins[0] == builtins[1] != set()
+
+
+class Counting(nn.Module):
+    step = 0
+
+    def forward(self, x):
+        return x * (self.step + 1)
+
+
+def test_reuse_names_the_attribute_that_kept_changing():
+    model = Counting()
+    compiled = eager(model)
+    with compdbg.record() as recording:
+        for model.step in range(3):
+            compiled(torch.ones(2))
+
+    assert recording.whatif().message.startswith("Reuses compile 0/2, but only while self.step == 2,")
+    with pytest.raises(compdbg.CompdbgError, match=r"self.step is not among the arguments.* taken to be 2"):
+        recording.whatif({"self.step": 3})

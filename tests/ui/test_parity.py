@@ -55,6 +55,22 @@ def rejects(x, k):
     return x.index_select(0, torch.tensor([k]))
 
 
+class Counting(torch.nn.Module):
+    step = 0
+
+    def forward(self, x, k):
+        self.step += 1
+        return x * k * self.step
+
+
+SEEN = []
+
+
+def remembers(x, k):
+    SEEN.append(None)
+    return x * k * len(SEEN)
+
+
 def record(function, *calls, limit=8, **options):
     compiled = torch.compile(function, backend="eager", **options)
     torch.manual_seed(0)
@@ -75,6 +91,8 @@ RECORDINGS = {
     "floats": lambda: record(scales, (3, 0.5), (5, 1.5), (9, 2.5), dynamic=True),
     "the recompile limit": lambda: record(branches, (2, 1), (3, 1), (4, 1), (3, 1), limit=2, dynamic=False),
     "a failure at run time": lambda: record(rejects, (6, 2), (7, 3), (8, 3), (9, 4), (4, 5), (5, 1)),
+    "an attribute that changes": lambda: record(Counting(), (6, 2), (7, 3), (8, 3)),
+    "a list that grows": lambda: record(remembers, (6, 2), (7, 3), (8, 3)),
     "area_upsample": lambda: record_program("area_upsample")[0],
     "dense_guard_planted": lambda: record_program("dense_guard_planted")[0],
 }

@@ -74,6 +74,8 @@ def read_guard(raw: RawGuard, naming: Naming) -> Iterator[ReadGuard]:
     else:
         for part in raw.parts:
             code, comment = _split(part)
+            if raw.check in ("LENGTH_CHECK", "DICT_LENGTH") and code.startswith("not "):
+                code = f"len({code.removeprefix('not ')}) == 0"
             guard = Guard(_readable(code, naming), _KIND_OF.get(raw.check, "other"), stage="trace")
             yield ReadGuard(guard, comment, _claims(raw, code))
 

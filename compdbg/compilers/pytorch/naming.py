@@ -74,6 +74,8 @@ class Naming:
         own = f"globals()['{match[1]}']" if match[1] in self._locals else match[1]
         if own.startswith("__import_"):
             own = own.removeprefix("__import_").replace("_dot_", ".")
+        # Each compile puts the builtins into the globals under a new number.
+        own = re.sub(r"^__builtins_dict___\d+$", "__builtins__", own)
         self.state_roots.add(own)
         return own + name[match.end() :]
 

@@ -77,6 +77,8 @@ class Recorder:
         """Grows with every event, so that a snapshot can be reused until it does."""
         self.awaiting_backward: set[int] = set()
         """The kept calls that ran with gradients on since somebody last emptied this."""
+        self.compared: int | None = None
+        """How many calls a watcher has compared with eager mode."""
         self._cold = cold
         self._listening = {
             event: [each for each in watchers if getattr(type(each), event) is not default]
@@ -139,7 +141,7 @@ class Recorder:
                 f"{self.calls.dropped} calls were counted but not kept: they compiled nothing, "
                 f"and their function already had {MAX_DISTINCT_CALLS} distinct calls."
             )
-        return (run or Run("recording")).with_notes(notes)
+        return replace(run or Run("recording"), compared=self.compared).with_notes(notes)
 
     @property
     def views(self) -> dict[str, bool]:

@@ -142,13 +142,13 @@ def _notes(
     notes = []
     if earlier := [log for log in logs if not log.watched]:
         notes.append(
-            f"Made with no recording on, so without times and most later stages: compile {listed(earlier)}. "
-            "A cold recording compiles again and shows them."
+            f"Made before this recording began, so without times and most later stages: compile {listed(earlier)}. "
+            "A recording with `--cold` compiles again and shows them."
         )
     if hits := [log for log in made if log.cache == "hit"]:
         notes.append(
             f"A disk cache served compile {listed(hits)}, which hides Inductor's graphs and its guards' origins. "
-            "A cold recording shows them."
+            "A recording with `--cold` shows them."
         )
     for log in made:
         if log.dormant and log.failure is None:

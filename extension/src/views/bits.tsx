@@ -252,7 +252,7 @@ export function FrameNote({ compile }: { compile: Compile }) {
   const [tone, text]: [Tone, string] = !live
     ? ["info", "Values are those it was compiled for"]
     : match.failed.length
-      ? ["warn", "These sizes fail its guards, so a real compile may differ"]
+      ? ["warn", `Compile ${compile.id} does not serve these sizes, so real values may differ`]
       : ["plain", ""];
   return (
     <span class={`cd-note cd-${tone}`}>

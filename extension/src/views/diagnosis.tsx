@@ -146,6 +146,11 @@ export function Diagnosis() {
           <Icon name={tone} />
           <h3>{run.compiles.length ? "No findings" : "Nothing was compiled"}</h3>
         </div>
+        {run.compared !== undefined && (
+          <p class="cd-explanation">
+            Compared with eager mode: {run.compared} of {run.call_count} calls.
+          </p>
+        )}
       </header>
     );
   }

@@ -1,6 +1,6 @@
 /** Predicts what a call would do, as compdbg/whatif/predict.py does. tests/ui/test_parity.py binds the two. */
 
-import type { Cache, Call, Compile, Run, Visit } from "../model/types";
+import type { Cache, Call, Compile, Guard, Run, Visit } from "../model/types";
 import { equal, evaluate, NoValue, passes, truth, valueOrNull } from "../shapes/evaluate";
 import { chain, type Scalar, type Values, variables } from "../shapes/expr";
 import { show } from "../shapes/printing";
@@ -70,8 +70,37 @@ function walk(run: Run, point: Point): Step[] {
     if (calls[0].visits.length === index + 1) break;
   }
   const ids = [...new Set(steps.flatMap((step) => step.match?.compile.id ?? []))];
-  const message = `Reuses compile${ids.length > 1 ? "s" : ""} ${ids.join(", ")}.`;
+  const [shaky] = steps.flatMap((step) => (step.match ? shakyGuards(run, step.match.compile) : []));
+  const proviso = shaky ? `, but only while ${shaky}, which changed between the recorded calls` : "";
+  const message = `Reuses compile${ids.length > 1 ? "s" : ""} ${ids.join(", ")}${proviso}.`;
   return withRecordedFailure(run, point, [...steps.slice(0, -1), { ...(steps.at(-1) as Step), message }]);
+}
+
+const shakyByCompile = new WeakMap<Compile, string[]>();
+
+/** Those that a prediction assumes, although what they read has caused recompiles of the same frame. */
+function shakyGuards(run: Run, compile: Compile): string[] {
+  let texts = shakyByCompile.get(compile);
+  if (texts) return texts;
+  const subjects = new Set(
+    run.findings.flatMap(({ closest: id, guards }) => {
+      const closest = run.compileById.get(id ?? "");
+      if (closest?.frame !== compile.frame) return [];
+      return guards.flatMap((index) => assumedSubject(closest, closest.guards[index]) ?? []);
+    }),
+  );
+  texts = compile.guards.filter((guard) => subjects.has(assumedSubject(compile, guard) ?? "")).map(({ text }) => text);
+  shakyByCompile.set(compile, texts);
+  return texts;
+}
+
+function assumedSubject(compile: Compile, guard: Guard | undefined): string | undefined {
+  if (!guard) return undefined;
+  if (guard.expr === undefined || guard.expr === null) {
+    return ["structure", "identity"].includes(guard.kind) ? guard.text.split(" ")[0] : undefined;
+  }
+  const names = variables(guard.expr);
+  return names.every((name) => compile.state.has(name) && !name.endsWith(".training")) ? names[0] : undefined;
 }
 
 function compileOf(run: Run, visit: Visit | undefined): Compile | undefined {
@@ -159,7 +188,7 @@ function failing(match: Match): Step {
   const where = failure?.stage ? ` in ${failure.stage}` : "";
   return failure?.suppressed
     ? { verdict: "eager", message: `Runs eagerly: compile ${id} failed${where}, and errors are suppressed.`, match }
-    : { verdict: "error", message: `Fails${where}, as compile ${id} did: these sizes meet all its guards.`, match };
+    : { verdict: "error", message: `Fails${where}, as compile ${id} did: these sizes take the same path.`, match };
 }
 
 function onMiss(cache: Cache, served: Compile | undefined, closest: Match | undefined): [Verdict, string] {

@@ -82,6 +82,7 @@ class Checker(Watcher):
         assert recorder.observer is not None
         self._recorder, self._observer = recorder, recorder.observer
         self._graphs.watch(recorder.hooks, self._observer)
+        recorder.compared = 0
 
     def call_started(self, number: int, call: LiveCall) -> None:
         self._threads.add(threading.get_ident())
@@ -117,6 +118,7 @@ class Checker(Watcher):
         with self._aside():
             for run in pending.runs:
                 if failure := self._compare_graph(run, pending, blame):
+                    self._count()
                     return blame(failure, run.log)
             if pending.all_graphs:
                 self.compared[number] = "graphs"
@@ -127,7 +129,15 @@ class Checker(Watcher):
                     if found := pending.whole.compare(call.wrapper.f_locals["result"]):
                         blame(self._tracing_failure(found, pending, call), None)
                     self.compared[number] = "whole"
+            # The eager backend's graphs are eager mode, so they alone show nothing.
+            if self.compared.get(number) == "whole" or (
+                number in self.compared and any(run.log.backend != "eager" for run in pending.runs)
+            ):
+                self._count()
         return None
+
+    def _count(self) -> None:
+        self._recorder.compared = (self._recorder.compared or 0) + 1
 
     def stopped(self) -> None:
         self._catch_up()
