@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import compdbg
+from compdbg.compilers.pytorch.checking.tolerance import differences
 from tests.support import needs_all_hooks
 
 pytestmark = needs_all_hooks
@@ -130,3 +131,12 @@ def test_a_healthy_model_is_compared_and_raises_no_alarm(name):
         assert all("draws" in note and "random numbers" in note for note in about_the_check)
     else:
         assert about_the_check == []
+
+
+@pytest.mark.parametrize("garbage", [float("nan"), 1.0, 0.0, float("inf")])
+def test_uninitialized_memory_is_no_difference_whatever_it_held(garbage):
+    def rerun(arithmetic):
+        with arithmetic:
+            return {"it": torch.empty(4)}
+
+    assert differences({"it": torch.full((4,), 1e31)}, {"it": torch.full((4,), garbage)}, ["it"], rerun) == []

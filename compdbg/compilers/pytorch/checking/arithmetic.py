@@ -81,7 +81,8 @@ class Noisy(Arithmetic):
         if _is_view(op) or not hasattr(op, "_schema"):
             return result
         if op.overloadpacket in _UNINITIALIZED:
-            return result.fill_(float("nan") if result.is_floating_point() else self._seed % 2)
+            # Two fillings, since what eager mode finds in the memory may be either one.
+            return result.fill_(1 if self._seed % 2 else float("nan") if result.is_floating_point() else 0)
         if op._schema.is_mutable:
             written = args[0] if args and op._schema.arguments[0].is_write else ()
             tree_map_only(torch.Tensor, lambda tensor: tensor.copy_(self.convert(tensor)), written)
