@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 PROGRAMS = Path(__file__).parents[1] / "tests" / "programs"
-FOLDERS = (PROGRAMS, PROGRAMS / "reported", PROGRAMS / "dynamic")
+FOLDERS = (PROGRAMS, PROGRAMS / "reported", PROGRAMS / "dynamic", PROGRAMS / "stateful")
 
 
 def first_finding(program: Path, check: bool) -> dict[str, Any]:

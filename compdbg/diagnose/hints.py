@@ -1,5 +1,6 @@
 """What to do next about a finding. Nothing here has been tried on the program; `advise` does that."""
 
+import re
 from collections.abc import Sequence
 
 from compdbg.diagnose.symbolic import symbols_behind
@@ -31,6 +32,8 @@ def for_failure(failure: Failure, compile: Compile | None, sizes: Sequence[str])
         return ("If such values are valid, rewrite the line so that it does not need this, or run it eagerly.",)
     if from_data and "branching" in failure.message:
         return ("Choose with `torch.cond` or `torch.where` instead of a branch, or allow a graph break here.",)
+    if from_data and "extract specialized integer" in failure.message:
+        return ("This needs the exact value. Use a mask or a tensor op instead, or allow a graph break here.",)
     if from_data and failure.stage != "runtime":
         return ("State what you know about the value with `torch._check`, or allow a graph break here.",)
     if behind and not from_data:
@@ -61,15 +64,23 @@ def for_recompile(guard: Guard | None, subjects: Sequence[str]) -> tuple[str, ..
     if guard.kind in _BY_KIND:
         return (_BY_KIND[guard.kind],)
     if guard.kind == "value":
-        return ("Keep a number that changes in a tensor, or use it only outside the compiled function.",)
+        return (_for_value(guard),)
     match guard.expr:
-        case ("eq", str(), int()) if guard.kind == "shape":
+        case ("eq", str(), int() | ("float", _)) if guard.kind == "shape":
             return for_pin(subjects)
         case tuple() if guard.kind == "shape" and guard.cause in ("decision", "required"):
             return (
                 "Each side of this guard compiles once. Warm both up, or keep all calls on one side, as by padding.",
             )
     return ()
+
+
+def _for_value(guard: Guard) -> str:
+    if "dict.keys(" in guard.text:
+        return "Give the dict the same keys in the same order in every call, or read it by key instead of in a loop."
+    if re.search(r"""(?:['"]|\bNone|\bTrue|\bFalse)$""", guard.text):
+        return "Each value of it compiles once. Warm them all up, or choose between them outside the compiled function."
+    return "Keep a number that changes in a tensor, or use it only outside the compiled function."
 
 
 def for_pin(sizes: Sequence[str]) -> tuple[str, ...]:

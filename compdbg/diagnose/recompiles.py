@@ -134,7 +134,9 @@ def _summary(guard: Guard | None, sizes: dict[str, Scalar]) -> str | None:
         return f"{listed(sizes, quoted=False, most=2) or 'a view'} changed"
     if length := re.fullmatch(r"(len\(.*\)) == \d+", guard.text):
         return f"{length[1]} changed"
-    return f"{guard.text if len(guard.text) <= parts.WIDTH else 'a guard'} failed"
+    if len(guard.text) <= parts.WIDTH:
+        return f"{guard.text} failed"
+    return f"a guard on {listed(sizes, quoted=False, most=2)} failed" if sizes else "a guard failed"
 
 
 def _limit(run: Run, compile: Compile) -> str:

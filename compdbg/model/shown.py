@@ -16,4 +16,4 @@ class Shown:
 
     def _repr_html_(self) -> str:
         headline, _, rest = html.escape(str(self)).partition("\n")
-        return f'<pre style="white-space:pre-wrap"><b>{headline}</b>\n{rest}</pre>'
+        return f'<pre style="white-space:pre-wrap;word-break:normal"><b>{headline}</b>\n{rest}</pre>'

@@ -37,7 +37,7 @@ def page(run: Run) -> str:
 <title>compdbg: {html.escape(printable(title))}</title>
 <link rel="icon" href="data:,">
 <style>{_STYLE}</style>
-<main>{static_html(run)}<noscript><p>{_NO_SCRIPTS}</p></noscript></main>
+<main>{static_html(run)}<noscript><p style="padding:0 12px">{_NO_SCRIPTS}</p></noscript></main>
 <script type="application/gzip" id="recording">{_base64(assets.packed_run(run))}</script>
 <script type="application/gzip" id="graphviz">{_base64(assets.packed_script("graphviz.js"))}</script>
 <script>{script}</script>

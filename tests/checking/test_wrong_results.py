@@ -16,6 +16,7 @@ pytestmark = only_on("2.13", because="the programs show its faults")
 
 aten = torch.ops.aten
 CASES = [name for name, expected in EXPECTED.items() if expected["kind"] == "wrong_result"]
+STATEFUL = json.loads((PROGRAMS / "stateful" / "expected.json").read_text())
 
 
 def wrong(recording):
@@ -225,3 +226,43 @@ def test_a_script_is_checked_on_the_command_line():
     assert [(each["kind"], each["stage"], each["call"]) for each in answer["findings"]] == [
         ("wrong_result", "trace", 3)
     ]
+
+
+@pytest.mark.parametrize("name", [name for name, case in STATEFUL.items() if case["kind"] == "wrong_result"])
+def test_a_fault_that_no_single_op_shows_has_its_call_stage_and_line(name):
+    expected = STATEFUL[name]
+    with program(f"stateful/{name}") as run, compdbg.record(check=True) as recording:
+        run()
+    [finding] = wrong(recording)
+    assert (finding.call, finding.stage, finding.backward) == (
+        expected["call"],
+        expected["stage"],
+        expected["backward"],
+    )
+    assert finding.source.text == expected["lines"][0]
+
+
+@pytest.mark.parametrize(("used", "detached", "found"), [(1, False, True), (2, False, False), (1, True, False)])
+def test_a_singular_result_is_a_fault_only_where_eager_mode_would_skip_it(used, detached, found):
+    def losses(x):
+        spread = x.var().sqrt()
+        return x.sum(), spread.detach() if detached else spread
+
+    x = torch.ones(4, requires_grad=True)
+    with compdbg.record(check=True) as recording:
+        sum(torch.compile(losses, backend="aot_eager")(x)[:used]).backward()
+    assert [each.source.text for each in wrong(recording)] == ["spread = x.var().sqrt()"] * found
+    assert bool(x.grad.isnan().any()) != detached
+
+
+def test_a_skipped_rounding_that_changes_little_is_no_finding():
+    with compdbg.record(check=True) as recording:
+        torch.compile(lambda x: (x * 3).half().float() + 1)(torch.randn(40))
+    assert wrong(recording) == []
+
+
+def test_the_option_that_keeps_a_rounding_is_a_verified_fix():
+    with program("stateful/wrong_rounding_feedback") as run, compdbg.record(check=True) as recording:
+        run()
+    fix = recording.advise()[0]
+    assert (fix.summary, fix.verified) == ("set `emulate_precision_casts` to True", True)

@@ -259,3 +259,31 @@ def test_reuse_names_the_attribute_that_kept_changing():
     assert recording.whatif().message.startswith("Reuses compile 0/2, but only while self.step == 2,")
     with pytest.raises(compdbg.CompdbgError, match=r"self.step is not among the arguments.* taken to be 2"):
         recording.whatif({"self.step": 3})
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "hint"),
+    [
+        ({"a": 1, "b": 2}, {"b": 2, "a": 1}, "same keys in the same order"),
+        ({"a": "mean"}, {"a": "sum"}, "Each value of it compiles once"),
+    ],
+)
+def test_only_a_number_is_to_be_kept_in_a_tensor(first, second, hint):
+    compiled = eager(lambda x, record: x + len(",".join([f"{key}{value}" for key, value in record.items()])))
+    with compdbg.record() as recording:
+        for record in (first, second):
+            compiled(torch.ones(2), record)
+
+    assert hint in recording.findings[0].hints[0]
+
+
+def test_a_need_for_an_exact_value_is_not_met_by_a_check():
+    compiled = eager(lambda x, count: [x for _ in range(count.sum().item())], fullgraph=True)
+    with (
+        torch._dynamo.config.patch(capture_scalar_outputs=True),
+        pytest.raises(Exception, match="specialized integer"),
+        compdbg.record() as recording,
+    ):
+        compiled(torch.ones(2), torch.tensor([1, 2]))
+
+    assert recording.findings[0].hints[0].startswith("This needs the exact value")

@@ -11,6 +11,7 @@ _TRAILER = re.compile(
     r"\n\s*(?:from user code:|Set TORCHDYNAMO_VERBOSE|Set TORCH_LOGS|For more information, run|While executing %"
     r"|Found from :|Original traceback:|User Stack|Caused by:|User stack:|Framework stack:|Developer debug context:"
     r"|For more details about|You can suppress this|consider using data-dependent|target: |Potential framework code)"
+    r"| This could be because the operator doesn't exist"
 )
 _COMPILER_ERROR = re.compile(r"^.*?:\d+:\d+: (?:fatal )?error: (.*)(?:\n\s*\d+ \| (.*))?", re.MULTILINE)
 _CAUSES = (

@@ -2,15 +2,14 @@
 
 import itertools
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from types import CodeType, FrameType
-from typing import Any
 
-import torch
 from torch._dynamo import convert_frame
 
 from compdbg.compilers.pytorch import stacks
+from compdbg.compilers.pytorch.backward_failures import backward_compile_id
 from compdbg.compilers.pytorch.call_log import KeptCall
 from compdbg.compilers.pytorch.chains import Chain, chain_of
 from compdbg.compilers.pytorch.compile_log import CompileLog
@@ -107,9 +106,9 @@ def _is_wrapper(code: CodeType) -> bool:
 
 def _explain_backward(error: BaseException, chain: Chain, cache: LiveCache, watchers: Sequence[Watcher]) -> Run:
     """The forward call is over, so only the id of its compile is left to go by."""
-    compile_id = next(_compile_ids(chain), None)
+    compile_id = backward_compile_id(chain)
     codes = [code for each in convert_frame.input_codes.seen if (code := each()) is not None]
-    code = next((code for code in codes if any(e.compile_id == compile_id for e in cache_entries(code))), None)
+    code = next((code for code in codes if any(str(e.compile_id) == compile_id for e in cache_entries(code))), None)
     if code is None:
         return Run("postmortem", failures=(runtime_failure(chain, [], cache.sources),))
     in_reach = (
@@ -121,7 +120,7 @@ def _explain_backward(error: BaseException, chain: Chain, cache: LiveCache, watc
     call = next((call for call in map(describe_compiled, list(in_reach)) if call and call.entry.code is code), None)
     frame = cache.frame(code, call.entry if call else None)
     calls = rebuild_calls(call, cache) if call else []
-    log = next(log for log in cache.adopt(frame) if log.torch_id == str(compile_id))
+    log = next(log for log in cache.adopt(frame) if log.torch_id == compile_id)
     own = next((each for each in calls if each.steps[0].log is log), None)
     if stacks.stage_of(chain.places) is not None:
         log.take_failure(compile_failure(error, log))
@@ -129,17 +128,3 @@ def _explain_backward(error: BaseException, chain: Chain, cache: LiveCache, watc
         own.failure = runtime_failure(chain, [log], cache.sources)
     run = _run("postmortem", cache, call, calls, {}, watchers)
     return run if log.failure or own else replace(run, failures=(runtime_failure(chain, [log], cache.sources),))
-
-
-def _compile_ids(chain: Chain) -> Iterator[Any]:
-    for frame, place in zip(chain.frames, chain.places, strict=True):
-        if stacks.in_torch(place.file) == "_functorch/_aot_autograd/runtime_wrappers.py":
-            for value in frame.f_locals.values():
-                info = (
-                    getattr(type(value), "_forward_cls", None)
-                    if isinstance(value, torch.autograd.function.FunctionCtx)
-                    else None
-                )
-                context = getattr(getattr(info, "_lazy_backward_info", None), "saved_compile_context", None)
-                if context is not None:
-                    yield context.compile_id

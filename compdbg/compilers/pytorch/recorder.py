@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from compdbg.compilers.pytorch import stacks
+from compdbg.compilers.pytorch.backward_failures import backward_compile_id
 from compdbg.compilers.pytorch.call_log import (
     MAX_DISTINCT_CALLS,
     MAX_FAILED_CALLS,
@@ -159,6 +160,10 @@ class Recorder:
         outside = all(place.function != "compile_wrapper" for place in chain.places)
         if kept is None or self.observer is None or not outside or not ran_compiled_code(chain):
             return
+        if (torch_id := backward_compile_id(chain)) is not None:
+            # The pass may go through several compiled functions, and the last to be called need not be the one.
+            served = (each for each in self.calls.kept if any(s.log and s.log.torch_id == torch_id for s in each.steps))
+            kept = max(served, key=lambda each: each.last or each.number, default=kept)
         if kept.last is not None and kept.failure is None:
             # It was the last of several like calls that failed, and the others did not.
             kept.count, number, kept.last = kept.count - 1, kept.last, None

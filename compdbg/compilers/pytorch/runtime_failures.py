@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from compdbg.compilers.pytorch import stacks
+from compdbg.compilers.pytorch.backward_failures import explain_refusal, in_compiled_backward
 from compdbg.compilers.pytorch.chains import Chain
 from compdbg.compilers.pytorch.compile_log import CompileLog
 from compdbg.compilers.pytorch.failures import bare_failure
@@ -15,7 +16,7 @@ from compdbg.model import Failure, Node, Stage
 
 
 def ran_compiled_code(chain: Chain) -> bool:
-    return any(stacks.is_generated(place.file) or place.function == "_backward_impl" for place in chain.places)
+    return in_compiled_backward(chain) or any(stacks.is_generated(place.file) for place in chain.places)
 
 
 def runtime_failure(chain: Chain, logs: Sequence[CompileLog], sources: Sources) -> Failure:
@@ -24,14 +25,16 @@ def runtime_failure(chain: Chain, logs: Sequence[CompileLog], sources: Sources) 
         i for i, place in enumerate(chain.places) if place.function in ("compile_wrapper", "_engine_run_backward")
     ]
     places = chain.places[entered[0] :] if entered else chain.places
-    backward = any(place.function == "_backward_impl" for place in places)
+    backward = in_compiled_backward(chain)
     failure = replace(bare_failure(chain), stage="runtime", backward=backward)
     generated = [
         i for i, place in enumerate(places) if stacks.is_generated(place.file) or "<eval_with_key>" in place.file
     ]
     if not generated:
         # A backward graph that refuses to run objects to how it was asked to.
-        return replace(failure, source=sources.at(stacks.users_place(chain.places if backward else places)))
+        failure = replace(failure, source=sources.at(stacks.users_place(chain.places if backward else places)))
+        graphs = [graph for log in logs if (graph := log.stages.first_graph)]
+        return explain_refusal(failure, chain, graphs, sources) if backward else failure
     place = places[generated[-1]]
     failure = replace(failure, compiler_source=sources.at(place))
     if asserted := _assertion(failure, logs):

@@ -30,6 +30,8 @@ class GraphRun:
     compiled: Callable[..., Any]
     backend: Any
     differentiable: bool
+    sequence: int
+    """The number that autograd was about to give its next step."""
 
 
 class Graphs:
@@ -80,7 +82,8 @@ class Graphs:
         backend = getattr(entry, "backend", None) or innermost_backend(call.context.callback)
         _check_repeatable(module, backend, args)
         differentiable = any(each.requires_grad for each in tensors_in(args)) and torch.is_grad_enabled()
-        return GraphRun(log, Piece(module, Inputs(args)), frame.f_locals["fn"], backend, differentiable)
+        piece = Piece(module, Inputs(args))
+        return GraphRun(log, piece, frame.f_locals["fn"], backend, differentiable, torch.autograd._get_sequence_nr())
 
 
 def _named(module: Any, log: CompileLog) -> Any:

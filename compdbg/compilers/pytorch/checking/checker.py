@@ -18,13 +18,15 @@ from compdbg.compilers.pytorch.call_log import KeptCall, signature_of
 from compdbg.compilers.pytorch.checking.ambient import silence
 from compdbg.compilers.pytorch.checking.captured import GraphRun, Graphs
 from compdbg.compilers.pytorch.checking.copies import Uncomparable
+from compdbg.compilers.pytorch.checking.dropped_casts import dropped_cast
 from compdbg.compilers.pytorch.checking.failures import graph_failure, tracing_failure
-from compdbg.compilers.pytorch.checking.graph_runs import backward_is_compiled, compare, walk
+from compdbg.compilers.pytorch.checking.graph_runs import backward_is_compiled, compare, tensors_in, walk
 from compdbg.compilers.pytorch.checking.locating import Location, first_guess, locate
 from compdbg.compilers.pytorch.checking.tolerance import Difference
 from compdbg.compilers.pytorch.checking.tracing_faults import Parting, find_parting
 from compdbg.compilers.pytorch.checking.twins import Piece, without
-from compdbg.compilers.pytorch.checking.whole_call import WholeCall
+from compdbg.compilers.pytorch.checking.unused_results import UnusedResults
+from compdbg.compilers.pytorch.checking.whole_call import WholeCall, numbers_in
 from compdbg.compilers.pytorch.compile_log import CompileLog
 from compdbg.compilers.pytorch.entries import entry_of
 from compdbg.compilers.pytorch.hooks import describe
@@ -36,6 +38,8 @@ ALWAYS_COMPARED = 16
 """Calls with the same sizes after this many are compared at powers of two, so that a long run stays affordable."""
 MAX_GRAPH_RUNS = 32
 """In one call. Each holds a copy of its inputs until the call ends."""
+MAX_WATCHED = 8
+"""Runs that wait for a backward pass to show which of their results it uses. Each holds a copy of its inputs."""
 
 Blame = Callable[[Failure, CompileLog | None], None]
 """Puts a failure on a call, with the compile at fault if that is known."""
@@ -49,6 +53,7 @@ class _Pending:
     whole: WholeCall | None = None
     runs: list[GraphRun] = field(default_factory=list)
     all_graphs: bool = True
+    results: list[Any] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -70,6 +75,7 @@ class Checker(Watcher):
         self._graphs = Graphs()
         self._pending: weakref.WeakKeyDictionary[LiveCall, _Pending] = weakref.WeakKeyDictionary()
         self._waiting: dict[CompileLog, _Waiting] = {}
+        self._watched: dict[UnusedResults, tuple[str, Blame]] = {}
         self._seen: Counter[Hashable] = Counter()
         self._calls = self._passed_over = 0
         self._threads: set[int] = set()
@@ -116,6 +122,8 @@ class Checker(Watcher):
             return None
         blame = self._blamer(number, kept, call, pending.function)
         with self._aside():
+            if any(run.differentiable for run in pending.runs):
+                pending.results = tensors_in([value for _, value in numbers_in(call.wrapper.f_locals["result"])])
             for run in pending.runs:
                 if failure := self._compare_graph(run, pending, blame):
                     self._count()
@@ -151,6 +159,7 @@ class Checker(Watcher):
                 f"the first {ALWAYS_COMPARED} with the same sizes, and then those at powers of two."
             )
         self._waiting.clear()
+        self._stop_watching(list(self._watched))
         self._located.clear()
         self._graphs = Graphs()
 
@@ -169,6 +178,11 @@ class Checker(Watcher):
             comparison = compare(piece.module, run.compiled, piece.inputs, run.differentiable and not tangled)
             if comparison.differences:
                 return self._graph_failure(comparison.differences, piece, run)
+            if run.log.backend == "inductor" and (dropped := dropped_cast(piece.module, comparison)):
+                return graph_failure(*dropped, run.log)
+            if pending.results and not tangled and (watched := UnusedResults.watch(run, comparison, pending.results)):
+                self._watched[watched] = (pending.function, blame)
+                self._stop_watching(list(self._watched)[:-MAX_WATCHED])
             if comparison.waits_for is not None:
                 self._waiting.setdefault(run.log, _Waiting(run, comparison.waits_for, pending.function, blame))
             if comparison.random and (failure := self._compare_without_randomness(run, pending.function)):
@@ -202,6 +216,17 @@ class Checker(Watcher):
             with self._aside():
                 if failure := self._compare_graph(waiting.run, _Pending(waiting.function), waiting.blame):
                     waiting.blame(failure, log)
+        for watched, (function, blame) in list(self._watched.items()):
+            if watched.ready:
+                self._stop_watching([watched])
+                with self._aside(), self._noting(_GRAPH.format(function)):
+                    if fault := watched.fault():
+                        blame(graph_failure(*fault, watched.graph.log), watched.graph.log)
+
+    def _stop_watching(self, watches: list[UnusedResults]) -> None:
+        for watched in watches:
+            watched.stop()
+            self._watched.pop(watched, None)
 
     def _graph_failure(self, found: list[Difference], piece: Piece, run: GraphRun) -> Failure:
         key = (run.log, found[0].backward)

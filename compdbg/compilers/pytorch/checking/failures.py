@@ -22,7 +22,11 @@ _CAUSES = {
 def graph_failure(found: Sequence[Difference], location: Location, log: CompileLog) -> Failure:
     sources, node, backward = log.copier.sources, location.node, found[0].backward
     cause = _CAUSES.get(location.stage or "") if location.sure or location.stage == "aot" else None
-    cause = cause or f"Dynamo's graph agrees with eager mode; what the {log.backend} backend made of it does not."
+    cause = (
+        location.cause
+        or cause
+        or f"Dynamo's graph agrees with eager mode; what the {log.backend} backend made of it does not."
+    )
     if location.fresh_compile_agrees:
         cached = ", and a disk cache served this one" if log.cache == "hit" else ""
         cause += f" A fresh compile of the same graph is right{cached}."
@@ -38,12 +42,17 @@ def graph_failure(found: Sequence[Difference], location: Location, log: CompileL
         source=source,
         likely=source is not None and not location.sure,
         related=tuple(dict.fromkeys(each for each in others if each and each != source))[-4:],
+        hints=(location.hint,) if location.hint else None,
     )
 
 
 def tracing_failure(found: Sequence[Difference], parting: Parting, sources: Sources, graphs_agree: bool) -> Failure:
     if parting.branch:
         cause = "Eager mode and Dynamo's graph take different branches at this line."
+    elif parting.number is not None:
+        cause = "This line makes `{}` {!r} in eager mode, but Dynamo's graph goes on with another number.".format(
+            *parting.number
+        )
     elif graphs_agree or parting.node is not None:
         cause = "Dynamo's graph does not do what the code does, or was reused where it does not apply."
     else:
@@ -53,8 +62,9 @@ def tracing_failure(found: Sequence[Difference], parting: Parting, sources: Sour
         kind="wrong_result",
         stage="trace" if graphs_agree or parting.place else None,
         backward=found[0].backward,
-        op=op_name(parting.node) if parting.node is not None else None,
+        op=op_name(parting.node) if parting.node is not None and parting.number is None else None,
         source=sources.at(parting.place),
+        related=tuple(filter(None, [sources.at(parting.used_at)])),
         likely=parting.node is not None,
     )
 

@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 from compdbg.compilers.pytorch.checking.ambient import Ambient, Generators
 from compdbg.compilers.pytorch.checking.arithmetic import Arithmetic
 from compdbg.compilers.pytorch.checking.copies import Frozen, Thawed, Uncomparable, storage_id
-from compdbg.compilers.pytorch.checking.tolerance import GRADIENT, Difference, differences, in_doubt
+from compdbg.compilers.pytorch.checking.tolerance import GRADIENT, Difference, Results, differences, in_doubt
 
 NAME = "compdbg_name"
 """The key in a placeholder's `meta` for the user's name of it."""
@@ -52,6 +52,8 @@ class Comparison:
     """The results that differ, but depend on random numbers."""
     waits_for: Any = None
     """The autograd function whose backward graph has to be compiled before gradients can be compared."""
+    compiled: Results = field(default_factory=dict)
+    eager: Results = field(default_factory=dict)
 
 
 def plain_copy(module: Any) -> Any:
@@ -82,6 +84,16 @@ def subjects(module: Any) -> dict[str, Any]:
     return named | {f"`{name}` after the call": node for name, node in _inputs_by_name(module).items()}
 
 
+def descendants(node: Any) -> set[Any]:
+    found: set[Any] = set()
+    pending = [node]
+    while pending:
+        new = pending.pop().users.keys() - found
+        found |= new
+        pending += new
+    return found
+
+
 def _op_of(node: Any) -> str:
     target = getattr(node, "target", node)
     return str(getattr(target, "__name__", target))
@@ -96,9 +108,15 @@ def _inputs_by_name(module: Any) -> dict[str, Any]:
 
 
 def run(
-    function: Callable[..., Any], module: Any, inputs: Inputs, gradients: bool, arithmetic: Arithmetic | None = None
+    function: Callable[..., Any],
+    module: Any,
+    inputs: Inputs,
+    gradients: bool,
+    arithmetic: Arithmetic | None = None,
+    *,
+    unused: Collection[int] = (),
 ) -> dict[str, Any]:
-    """`function` is `module`, or a compiled form of it."""
+    """`function` is `module`, or a compiled form of it. The outputs at the `unused` positions get no cotangent."""
     with inputs.ambient.again():
         thawed = inputs.thaw(arithmetic)
         with arithmetic or contextlib.nullcontext():
@@ -117,7 +135,8 @@ def run(
             for name, each in zip(_inputs_by_name(module), thawed, strict=True)
             if each.leaf is not None and each.leaf.requires_grad
         }
-        return results | _gradients([*outputs, *changed], wanted, arithmetic)
+        used = [None if index in unused else each for index, each in enumerate(outputs)]
+        return results | _gradients([*used, *changed], wanted, arithmetic)
 
 
 def _is_number(value: Any) -> bool:
@@ -161,23 +180,26 @@ def _lazy_function(roots: Collection[Any]) -> Any:
     return None
 
 
-def compare(module: Any, compiled: Callable[..., Any], inputs: Inputs, gradients: bool = True) -> Comparison:
+def compare(
+    module: Any, compiled: Callable[..., Any], inputs: Inputs, gradients: bool = True, unused: Collection[int] = ()
+) -> Comparison:
     """Compares outputs, the inputs afterwards, and gradients for made-up cotangents."""
     comparison = Comparison()
     gradients = gradients and any(getattr(each, "requires_grad", False) for each in _examples(module))
     try:
-        actual = run(compiled, module, inputs, gradients)
+        actual = run(compiled, module, inputs, gradients, unused=unused)
     except NotYet as lazy:
         gradients, comparison.waits_for = False, lazy.function
         actual = run(compiled, module, inputs, gradients)
-    expected = run(module, module, inputs, gradients)
+    expected = run(module, module, inputs, gradients, unused=unused)
+    comparison.compiled, comparison.eager = actual, expected
     doubtful = in_doubt(actual, expected)
     if doubtful and (tainted := walk(module, inputs).tainted):
         nodes = subjects(module)
         comparison.random = [name for name in doubtful if name not in nodes or nodes[name] in tainted]
         doubtful = [name for name in doubtful if name not in comparison.random]
     comparison.differences = differences(
-        actual, expected, doubtful, lambda arithmetic: run(module, module, inputs, gradients, arithmetic)
+        actual, expected, doubtful, lambda arithmetic: run(module, module, inputs, gradients, arithmetic, unused=unused)
     )
     return comparison
 

@@ -28,6 +28,9 @@ class Location:
     sure: bool = False
     related: tuple[Any, ...] = ()
     fresh_compile_agrees: bool = False
+    cause: str | None = None
+    """Where more is known than the stage."""
+    hint: str | None = None
 
 
 def first_guess(piece: Piece, backend: Any, difference: Difference) -> Location:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import linecache
 import math
+import re
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
 from compdbg.compilers.pytorch import stacks
 from compdbg.compilers.pytorch.checking.graph_runs import tensors_in, walk
@@ -32,15 +34,20 @@ class Parting:
     place: Place | None = None
     node: Any = None
     branch: bool = False
+    number: tuple[str, float] | None = None
+    """The variable that `place` assigns, with its value in eager mode, if the graph has another at `used_at`."""
+    used_at: Place | None = None
 
 
 class _Spy(TorchFunctionMode):  # type: ignore[misc]
-    """Notes the lines that eager mode runs, and a digest of the tensors that each makes."""
+    """Notes the lines that eager mode runs, the numbers that each reads, and a digest of the tensors that it makes."""
 
     def __init__(self) -> None:
         super().__init__()
         self.path: Path = {}
         self.digests: dict[Line, list[Digest]] = {}
+        self.numbers: dict[Line, dict[str, tuple[float, Place]]] = {}
+        """The local numbers when a line first ran, each with the line that had assigned it."""
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = function(*args, **(kwargs or {}))
@@ -60,13 +67,20 @@ class _Spy(TorchFunctionMode):  # type: ignore[misc]
             sys.settrace(outer)
 
     def _entered(self, frame: FrameType, event: str, argument: Any) -> Any:
-        previous = None
+        previous: Place | None = None
+        numbers: dict[str, tuple[float, Place | None]] = {}
 
         def stepped(frame: FrameType, event: str, argument: Any) -> Any:
             nonlocal previous
             if event == "line":
-                self.path.setdefault(place_of(frame), previous)
-                previous = place_of(frame)
+                for name, value in frame.f_locals.items():
+                    if type(value) in (int, float) and (name not in numbers or numbers[name][0] != value):
+                        numbers[name] = (value, previous)
+                place = place_of(frame)
+                if place not in self.path:
+                    self.path[place] = previous
+                    self.numbers[place[:2]] = {name: (value, at) for name, (value, at) in numbers.items() if at}
+                previous = place
             return stepped
 
         return stepped if stacks.is_users(frame.f_code.co_filename) else None
@@ -81,7 +95,7 @@ def find_parting(call: WholeCall, pieces: Sequence[Piece], traced: Path | None) 
         return Parting(branch, branch=True)
     for piece in pieces:
         if strays := _strays(piece, spy):
-            return Parting(_place(strays[0]), strays[0])
+            return _wrong_number(piece, strays[0], spy) or Parting(_place(strays[0]), strays[0])
     return Parting()
 
 
@@ -102,7 +116,6 @@ def _fork(path: Path, other: Collection[Place]) -> Place | None:
 
 
 def _is_condition(place: Place) -> bool:
-
     words = linecache.getline(place.file, place.line).replace("(", " ").split()
     return bool({"if", "elif", "while", "for", "case", "and", "or"}.intersection(words))
 
@@ -123,6 +136,28 @@ def _strays(piece: Piece, spy: _Spy) -> list[Any]:
     walk(piece.module, piece.inputs, visit)
     # torch's Python functions are one step to the spy and may be many nodes, of which only the last need match.
     return [node for node in found if all(_place(user) != _place(node) or user in found for user in node.users)]
+
+
+def _wrong_number(piece: Piece, stray: Any, spy: _Spy) -> Parting | None:
+    """Dynamo may work out a symbolic number without a node, so that its mistake shows only where that is used."""
+    place = _place(stray)
+    symbolic = torch.SymInt | torch.SymFloat
+    if place is None or not any(isinstance(each.meta.get("example_value"), symbolic) for each in stray.all_input_nodes):
+        return None
+    used: list[Any] = []
+
+    def visit(node: Any, known: Any, compute: Callable[[], Any]) -> Any:
+        if _place(node) == place:
+            used.extend(tree_leaves(torch.fx.map_arg((node.args, node.kwargs), known.get)))
+        return compute()
+
+    walk(piece.module, piece.inputs, visit)
+    numbers = {each for each in used if isinstance(each, int | float)}
+    read = re.findall(r"(?<![.\w])\w+", linecache.getline(place.file, place.line))
+    for name, (value, assigned) in spy.numbers.get(place[:2], {}).items():
+        if name in read and value not in numbers:
+            return Parting(assigned, stray, number=(name, value), used_at=place)
+    return None
 
 
 def _place(node: Any) -> Place | None:

@@ -98,8 +98,9 @@ def dynamic_attributes(case: Case) -> Iterator[Change]:
 
 
 def _named_by_torch(case: Case) -> Iterator[Change]:
-    """The options that torch's own error, or its reason for a recompile, suggests."""
+    """The options that the error or its hints, or torch's reason for a recompile, suggest."""
     texts = [case.finding.message, (case.finding.traceback or "").rpartition('\n  File "')[2]]
+    texts += case.failure.hints or () if case.failure else ()
     texts += case.compile.reasons if case.compile else ()
     named = dict(_NAMED.findall(" ".join(texts)))
     if not case.is_fault and any(name.startswith("self.") and "(" not in name for name in case.finding.sizes):
