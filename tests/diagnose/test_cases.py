@@ -4,7 +4,8 @@ import json
 
 import pytest
 import torch
-from torch._inductor.codegen.cpp import CppVecOverrides
+from torch._inductor.codegen.cpp import CppOverrides, CppVecOverrides
+from torch._inductor.cpu_vec_isa import pick_vec_isa
 
 import compdbg
 from tests.support import EXPECTED, PROGRAMS, cli, only_on, record_program
@@ -68,7 +69,8 @@ def test_a_kernel_that_does_not_compile_is_blamed_on_the_op_that_its_bad_line_na
         eased = waved.erf()
         return eased + 1
 
-    monkeypatch.setattr(CppVecOverrides, name, staticmethod(lambda value: f"{value}.{name}(no_such_variable)"))
+    overrides = CppVecOverrides if pick_vec_isa() else CppOverrides
+    monkeypatch.setattr(overrides, name, staticmethod(lambda value: f"{value}.{name}(no_such_variable)"))
     with pytest.raises(Exception, match="no_such_variable"), compdbg.record(cold=True) as recording:
         torch.compile(chain)(torch.ones(64))
 

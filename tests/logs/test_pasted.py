@@ -150,3 +150,15 @@ def test_an_error_takes_the_users_names_from_the_logs_before_it(tmp_path):
 def test_standard_input_is_read_like_a_file():
     answer = json.loads(cli("whatif", "-", "--set", "s53=15", "--set", "s0=19", "--json", input=AREA).stdout)
     assert answer["values"] == {"window_size": 4}
+
+
+def test_a_hint_that_follows_a_guard_with_no_comment_is_not_part_of_it(tmp_path):
+    prefix = "V0101 00:00:00.000000 7 torch/_dynamo/guards.py:3508] [0/1] [__recompiles] "
+    lines = [
+        "Recompiling function forward in model.py:4",
+        "    triggered by the following guard failure(s):",
+        "    - 0/0: self.step == 0          (HINT: make this integer dynamic.)",
+    ]
+    (finding,) = load(tmp_path, "".join(f"{prefix}{line}\n" for line in lines)).findings
+
+    assert finding.title == "recompile: self.step changed, in forward"

@@ -131,6 +131,7 @@ def test_a_hundred_thousand_calls_keep_memory_bounded_and_no_tensor_alive():
         tracemalloc.start()
         last = run(range(90_002, 100_002))
         gc.collect()
+        sys._clear_type_cache()  # torch 2.8's guards fill its fixed number of slots with names of attributes.
         grown = tracemalloc.get_traced_memory()[0]
         tracemalloc.stop()
         assert last() is None

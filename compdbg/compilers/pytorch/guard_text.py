@@ -54,11 +54,11 @@ def mark_bit(kind: str, dim: int) -> int:
 def read_guard(raw: RawGuard, naming: Naming) -> Iterator[ReadGuard]:
     if not raw.parts:
         return
-    code, comment = _split(raw.parts[0])
+    code, comment = split_comment(raw.parts[0])
     name = naming.of_text(raw.source)
     if raw.check in ("SHAPE", "NATIVE_SHAPE"):
         for part in raw.parts:
-            yield from _shape_guards(*_split(part), naming, fatal=raw.check == "NATIVE_SHAPE")
+            yield from _shape_guards(*split_comment(part), naming, fatal=raw.check == "NATIVE_SHAPE")
     elif raw.check == "TENSOR_MATCH":
         yield from _tensor_guards(raw.source, code, comment, naming)
     elif raw.check == "DIMENSION_DYNAMIC_MARKING_GUARD":
@@ -73,16 +73,18 @@ def read_guard(raw: RawGuard, naming: Naming) -> Iterator[ReadGuard]:
         yield ReadGuard(Guard(text, kind, expr, "trace", cause=cause), comment, _claims(raw, code))
     else:
         for part in raw.parts:
-            code, comment = _split(part)
+            code, comment = split_comment(part)
             if raw.check in ("LENGTH_CHECK", "DICT_LENGTH") and code.startswith("not "):
                 code = f"len({code.removeprefix('not ')}) == 0"
             guard = Guard(_readable(code, naming), _KIND_OF.get(raw.check, "other"), stage="trace")
             yield ReadGuard(guard, comment, _claims(raw, code))
 
 
-def _split(part: str) -> tuple[str, str]:
+def split_comment(part: str) -> tuple[str, str]:
+    """A guard's code, and its comment from the `#` on."""
     code, mark, comment = part.partition("  # ")
-    return code.strip(), (mark + comment).strip()
+    # Where torch 2.8 has no comment for a guard, its hint follows the code directly.
+    return code.partition(" (HINT: ")[0].strip(), (mark + comment).strip()
 
 
 def _readable(code: str, naming: Naming) -> str:

@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from compdbg.compilers.pytorch import messages
+from compdbg.compilers.pytorch.guard_text import split_comment
 from compdbg.compilers.pytorch.logs import frames
 from compdbg.compilers.pytorch.logs.draft import Draft
 from compdbg.compilers.pytorch.logs.tracebacks import frames_in
@@ -53,7 +54,7 @@ class Reason(NamedTuple):
 def read_reason(text: str, naming: Naming) -> Reason:
     match = _REASON.match(text.partition("\n")[0][:5000])
     rival, line = (match[1], match[2]) if match else (None, "")
-    code, mark, comment = (part.strip() for part in line.partition("  # "))
+    code, comment = split_comment(line)
 
     def name(source: str) -> str:
         return naming.of_text(source) or naming.rename(names.canonical(source) or source)
@@ -72,9 +73,9 @@ def read_reason(text: str, naming: Naming) -> Reason:
     expr = parse(code, lambda node: naming.of_syntax(node) or ((each := names.name_of(node)) and naming.rename(each)))
     if not isinstance(expr, tuple) or any(isinstance(part, tuple) and part[0] == "unknown" for part in walk(expr)):
         kind = "global" if "GLOBAL_STATE" in code else "tensor" if code.startswith("tensor '") else "other"
-        return Reason(rival, (Guard(code[:400], kind, stage="trace"),), {}, code, f"{mark} {comment}")
+        return Reason(rival, (Guard(code[:400], kind, stage="trace"),), {}, code, comment)
     guards = tuple(_guard(each, comment) for each in conjuncts(expr))
-    return Reason(rival, guards, {}, code, f"{mark} {comment}")
+    return Reason(rival, guards, {}, code, comment)
 
 
 def _guard(expr: Expr, comment: str) -> Guard:
