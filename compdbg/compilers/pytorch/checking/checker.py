@@ -256,8 +256,9 @@ class Checker(Watcher):
             own = kept
             if own is None or own.number != number:
                 if own is not None:
-                    own.count -= 1
-                own = replace(own or blank, number=number, count=1, last=None)
+                    own.count, own.last = own.count - 1, None if own.last == number else own.last
+                # Like calls may differ in where their views start.
+                own = replace(own or blank, number=number, count=1, last=None, leaves=blank.leaves)
                 recorder.calls.kept.append(own)
             own.failure, own.failed_in = failure, log
             recorder.changes += 1
