@@ -61,6 +61,8 @@ class Step:
     """The sizes, strides and numbers that they get, as in `Call.values`."""
     backward: bool = False
     expected: Seen | None = None
+    retains: bool = False
+    """Its backward pass keeps the graph."""
 
     @property
     def crashed(self) -> bool:
@@ -126,7 +128,8 @@ def steps_for(run: Run, program: Program, base: Call) -> tuple[Step, ...]:
         path = (call.function, tuple(visit.compile for visit in call.visits), failure and fault_of(failure))
         if same and (call is base or path not in paths or any(each.call == call.number for each in run.compiles)):
             backward = call.function in trained and (call is base or call.rebuilt or _ran_backward(run, program, call))
-            step = Step(call.number, call.function, same[-1].number, call.values, backward, seen(run, call))
+            retains = call.number in program.about.retained
+            step = Step(call.number, call.function, same[-1].number, call.values, backward, seen(run, call), retains)
             if all(each.function != call.function for each in steps):
                 earlier += _before_recording(run, call, step)
             steps.append(step)

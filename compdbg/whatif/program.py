@@ -41,6 +41,8 @@ class About:
     """The program's strings that hold a home folder or, where marked, the value of a secret environment variable."""
     backward: tuple[int, ...] = ()
     """The calls that a backward pass followed."""
+    retained: tuple[int, ...] = ()
+    """The calls whose backward pass kept the graph for another."""
     problems: dict[str, str] = field(default_factory=dict)
     """Why a function could not be copied."""
     raw_values: bool = False
@@ -91,6 +93,10 @@ class Program:
     def note_backward(self, calls: Iterable[int]) -> None:
         if new := set(calls).difference(self.about.backward):
             self.about = replace(self.about, backward=(*self.about.backward, *sorted(new)))
+
+    def note_retained(self, calls: Iterable[int]) -> None:
+        if new := set(calls).difference(self.about.retained):
+            self.about = replace(self.about, retained=(*self.about.retained, *sorted(new)))
 
     def note_problem(self, function: str, problem: str) -> None:
         self.about = replace(self.about, problems={**self.about.problems, function: problem})

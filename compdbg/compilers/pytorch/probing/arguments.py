@@ -97,8 +97,11 @@ def _tensor(name: str, old: Any, values: Mapping[str, Any], given: Mapping[str, 
     if grad and not (dtype.is_floating_point or dtype.is_complex):
         raise CompdbgError(f"{name} cannot require a gradient as a tensor of {dtype}")
     form = samples.Form(*layout, dtype, values[f"{name}.device"], grad, old.is_leaf, old.is_inference())
+    content = old.detach() if old.dim() == len(form.shape) else samples.stand_in(form.shape, dtype)
     base = None
-    if values[f"{name}._is_view"]:
+    if values[f"{name}._is_view"] and _only_moves(old, form):
+        base, content = old._base, content.clone()
+    elif values[f"{name}._is_view"]:
         rank = sum(each.startswith(f"{name}._base.stride(") for each in values)
         # Where the new sizes no longer fit the recorded base, any base that is large enough will do.
         shape, stride, offset = (rank and _layout(f"{name}._base", given, rank)) or (
@@ -109,7 +112,6 @@ def _tensor(name: str, old: Any, values: Mapping[str, Any], given: Mapping[str, 
         from_leaf = old._base is None or old._base.is_leaf
         base_form = form._replace(shape=shape, stride=stride, offset=offset, is_leaf=from_leaf)
         base = samples.build(base_form._replace(requires_grad=grad and not old.is_leaf))
-    content = old.detach() if old.dim() == len(form.shape) else samples.stand_in(form.shape, dtype)
     if factory is not None:
         content = factory(form.shape)
         if not isinstance(content, torch.Tensor) or tuple(content.shape) != form.shape:
@@ -121,6 +123,12 @@ def _tensor(name: str, old: Any, values: Mapping[str, Any], given: Mapping[str, 
     if values[f"{name}._marks"] != values_of(find_leaves({name: old}))[f"{name}._marks"]:
         _mark(tensor, values[f"{name}._marks"])
     return tensor
+
+
+def _only_moves(view: Any, form: samples.Form) -> bool:
+    """Such a view stays in its base, where it may come to overlap another argument."""
+    before = samples.form_of(view)
+    return view._base is not None and form.offset != before.offset and form == before._replace(offset=form.offset)
 
 
 def _mark(tensor: Any, marks: int) -> None:

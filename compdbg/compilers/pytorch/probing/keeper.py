@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from compdbg.compilers.pytorch.call_log import KeptCall
-from compdbg.compilers.pytorch.hooks import describe
+from compdbg.compilers.pytorch.hooks import After, describe
 from compdbg.compilers.pytorch.observer import LiveCall
 from compdbg.compilers.pytorch.probing import arguments, modes
 from compdbg.compilers.pytorch.probing.pickling import Writer
@@ -55,11 +55,23 @@ class Keeper(Watcher):
     def stopped(self) -> None:
         self._writer = None
 
-    def _backward(self, recorder: Recorder, /, *args: Any, **kwargs: Any) -> None:
+    def _backward(self, recorder: Recorder, /, *args: Any, **kwargs: Any) -> After | None:
         """Nothing cheap tells which outputs a backward pass reaches, so it counts for all calls since the last."""
-        if recorder.observer is not None and recorder.observer.thread.call is None:
-            waiting, recorder.awaiting_backward = recorder.awaiting_backward, set()
-            self.program.note_backward(waiting)
+        if recorder.observer is None or recorder.observer.thread.call is not None:
+            return None
+        waiting, recorder.awaiting_backward = recorder.awaiting_backward, set()
+        retains = bool(args[2] if len(args) > 2 else kwargs.get("keep_graph"))
+        if retains:
+            self.program.note_retained(waiting.difference(self.program.about.backward))
+        self.program.note_backward(waiting)
+
+        def after(result: Any, error: BaseException | None) -> None:
+            # A kept call stands for later ones like it, and the last of those becomes a call of its own if it fails.
+            if error is not None:
+                calls = (each for each in recorder.calls.kept if each.number in waiting)
+                self.program.note_retained(each.last or each.number for each in calls)
+
+        return after if retains else None
 
     def _keep_template(self, kept: KeptCall, call: LiveCall) -> None:
         """With no recording on, one call is at hand at most. The others are that one with other sizes."""

@@ -52,8 +52,8 @@ class Loader:
         """Dynamo's cache hangs on the code object, so functions that shared one have to share it again."""
         return self._codes.setdefault((file, code), code.replace(co_filename=file))
 
-    def tensor(self, form: samples.Form, corner: samples.Corner, base: Any, kind: Any) -> Any:
-        tensor = samples.build(form, samples.corner_values(corner, form.dtype, self._values), base)
+    def tensor(self, form: samples.Form, corner: samples.Corner, base: Any, kind: Any, storage: Any = None) -> Any:
+        tensor = samples.build(form, samples.corner_values(corner, form.dtype, self._values), base, storage=storage)
         return as_kind(tensor, kind)
 
     def _read(self, name: str) -> tuple[Any, Any]:

@@ -160,6 +160,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.needs: set[int] = set()
         self.met: dict[int, Any] = {}
         self.globals: dict[str, set[str]] = {}
+        self._storages: dict[Any, _Call] = {}
         self._writer, self._role = writer, role
 
     def persistent_id(self, value: Any) -> int | None:
@@ -243,15 +244,23 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return make, (code, scope, *rest), (own, slots), *setters
 
     def _tensor(self, tensor: Any) -> Any:
-        base = tensor._base
+        base, storage = tensor._base, self._storage(tensor)
         if base is not None and (not samples.is_plain(base) or base.dtype != tensor.dtype):
-            base = _Call(samples.build, (samples.Form((0,), (1,), 0, tensor.dtype, str(tensor.device)),))
+            empty = samples.Form((0,), (1,), 0, tensor.dtype, str(tensor.device))
+            base = _Call(samples.build, (empty, None, None, False, storage))
         elif base is not None and base.numel() > max(4 * tensor.numel(), WHOLE_BYTES):
             # A batch that is a slice of a whole data set needs its place in it, and none of the other values.
-            base = _Call(samples.build, (samples.form_of(base),))
+            base = _Call(samples.build, (samples.form_of(base), None, None, False, storage))
         extras = dict(attributes(tensor)), tensor.grad if tensor.is_leaf else None
-        arguments = _LOADER, samples.form_of(tensor), self._corner(tensor), base, type(tensor)
+        arguments = _LOADER, samples.form_of(tensor), self._corner(tensor), base, type(tensor), storage
         return Loader.tensor, arguments, extras, None, None, loading.finish_tensor
+
+    def _storage(self, tensor: Any) -> _Call | None:
+        """One object for all the tensors in one piece of memory. After `detach`, or as another type, none is a view."""
+        if not torch._C._has_storage(tensor):
+            return None
+        storage = tensor.untyped_storage()
+        return self._storages.setdefault(storage, _Call(samples.new_storage, (str(tensor.device),)))
 
     def _array(self, array: Any) -> Any:
         corner = array

@@ -119,14 +119,26 @@ def extent(shape: Sequence[int], stride: Sequence[int], offset: int) -> int:
     return offset + (1 + sum((size - 1) * step for size, step in zip(shape, stride, strict=True)) if all(shape) else 0)
 
 
-def build(form: Form, values: Any = None, base: Any = None, vary: bool = False) -> Any:
-    """A tensor of this form, which is a view of `base` if that is given. Without values it holds zeros."""
-    needed = extent(form.shape, form.stride, form.offset)
+def new_storage(device: str) -> Any:
+    """An empty one, which grows to hold the tensors that are built in it."""
+    return torch.UntypedStorage(0, device=device)
+
+
+def _make_room(storage: Any, needed: int) -> None:
+    """Doubling keeps the cost linear where many weights lie one after another in a flat buffer."""
+    if (had := storage.nbytes()) < needed:
+        storage.resize_(max(needed, 2 * had))
+        torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)[had:].zero_()
+
+
+def build(form: Form, values: Any = None, base: Any = None, vary: bool = False, storage: Any = None) -> Any:
+    """A tensor of this form: a view of `base`, or else one that lies in `storage`. Without values it holds zeros."""
     with torch.inference_mode(form.inference), torch.enable_grad():
-        if base is None:
-            storage = torch.zeros(needed, dtype=form.dtype, device=form.device).untyped_storage()
-        elif (storage := base.untyped_storage()).nbytes() < needed * form.dtype.itemsize:
-            storage.resize_(needed * form.dtype.itemsize)
+        if base is not None:
+            storage = base.untyped_storage()
+        elif storage is None:
+            storage = new_storage(form.device)
+        _make_room(storage, extent(form.shape, form.stride, form.offset) * form.dtype.itemsize)
         tensor = torch.empty(0, dtype=form.dtype, device=form.device)
         tensor.set_(storage, form.offset, form.shape, form.stride)
         if values is not None and all(form.shape):

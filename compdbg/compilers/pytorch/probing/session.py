@@ -76,7 +76,7 @@ class Session(Watcher):
         self._compiled.append((call.target, dict(call.options), made))
         return made
 
-    def invoke(self, call: SavedCall, backward: bool = False, eager: bool = False) -> Any:
+    def invoke(self, call: SavedCall, backward: bool = False, eager: bool = False, retain: bool = False) -> Any:
         """Makes the call, and returns or raises what it does."""
         items = list(call.arguments.items())
         positional, keywords = [value for _, value in items[: call.positional]], dict(items[call.positional :])
@@ -87,7 +87,7 @@ class Session(Watcher):
         if outputs:
             with modes.entered(replace(call.modes, autocast={})):
                 gradients = [samples.stand_in(each.shape, each.dtype).to(each.device) for each in outputs]
-                torch.autograd.backward(outputs, gradients)
+                torch.autograd.backward(outputs, gradients, retain_graph=retain)
         return result
 
     def rejection(self, step: Step, factories: Mapping[str, arguments.Factory] | None = None) -> Exception | None:
@@ -112,7 +112,7 @@ class Session(Watcher):
         recorder.calls.count = max(recorder.calls.count, step.number - 1)
         self.latest = None
         try:
-            self.invoke(call, step.backward)
+            self.invoke(call, step.backward, retain=step.retains)
         except Exception as error:
             recorder.error_escaped(error)
             if self.latest is None or self.latest.outcome != "error":
