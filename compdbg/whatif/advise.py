@@ -102,6 +102,9 @@ class _Search:
         if result.value.rejection:
             return f"No fix was tried for: {title}\nThe compiler is not to blame: {result.value.rejection}."
         self._case, later = replace(self._case, survey=result.value), 0
+        if result.doubt and self._needs_no_change():
+            why = distrust(result, self._case.run)[0]
+            return f"No fix could be tried for: {title}\n{why} So any change would seem to work."
         for candidate in candidates(self._case):
             losses = {each.loss for each in self._found}
             if len(self._found) >= MAX_FIXES or later >= MAX_LATER_CANDIDATES:
@@ -131,6 +134,10 @@ class _Search:
         patch = unified_diff(texts, edited(texts, change.edits)) if change.whole and change.edits else None
         cost = change.cost if doubt is None else f"{change.cost}. Not verified: {doubt}"
         return Fix(change.summary, change.code, cost, doubt is None, patch)
+
+    def _needs_no_change(self) -> bool:
+        result = self._execute("trial", Change(), {})
+        return result.ending == "done" and _objection(self._case, result.value, self._steps) is None
 
     def _works(self, change: Change) -> Attempt:
         self._trials += 1
@@ -166,8 +173,11 @@ def _with_other_calls(steps: Sequence[Step], calls: Sequence[Call], program: Pro
     numbers = {step.number for step in steps}
     others = [call for call in calls if call.number not in numbers and program.has_call(call.number)]
     spread = others[:: -(-len(others) // MAX_OTHER_CALLS) or 1]
-    backward = program.about.backward
-    added = [Step(call.number, call.function, call.number, call.values, call.number in backward) for call in spread]
+    about = program.about
+    added = [
+        Step(n := call.number, call.function, n, call.values, n in about.backward, retains=n in about.retained)
+        for call in spread
+    ]
     return tuple(sorted((*steps, *added), key=lambda step: step.number))
 
 

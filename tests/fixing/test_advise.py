@@ -332,3 +332,42 @@ def test_a_bundle_keeps_what_was_tried_without_success(script):
     advice = compdbg.load("tried.compdbg")._run.advice
     assert fixes.rejected
     assert (advice.message, advice.rejected) == (fixes.message, fixes.rejected)
+
+
+def test_a_state_that_starts_without_a_gradient_is_given_one(script):
+    text = """
+        decay = torch.full((8,), 0.5, requires_grad=True)
+
+        @torch.compile(backend="eager")
+        def cell(frame, state):
+            return (frame + state * decay).tanh()
+
+        state = torch.zeros(4, 8)
+        for frame in torch.randn(3, 4, 8):
+            state = cell(frame, state)
+    """
+    fixes = recorded(script, text).advise()
+    assert fixes[0].summary == "let `state` require a gradient in every call"
+    assert after(fixes[0], script) == set()
+
+
+def test_nothing_is_offered_for_a_fault_that_the_worker_does_not_have(script):
+    text = """
+        import os
+
+        HERE = str(os.getpid())
+
+        def backend(graph, inputs):
+            assert str(os.getpid()) != HERE
+            return graph.forward
+
+        @torch.compile(backend=backend, dynamic=True)
+        def double(x):
+            y = x + 1
+            return y * 2
+
+        double(torch.ones(3))
+    """
+    fixes = recorded(script, text).advise()
+    assert (fixes, fixes.rejected) == ((), ())
+    assert "did not reproduce the recording: call 1 gave no error" in fixes.message

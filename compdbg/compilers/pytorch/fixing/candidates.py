@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from compdbg.compilers.pytorch.fixing import assertions, branches, lines, settings, sizes
+from compdbg.compilers.pytorch.fixing import assertions, branches, inputs, lines, settings, sizes
 from compdbg.compilers.pytorch.fixing.case import Case
 from compdbg.compilers.pytorch.fixing.change import Change, Loss, Works
 
@@ -47,7 +47,8 @@ def _changes(case: Case) -> Iterator[Change]:
     yield from marks
     yield from lines.contiguous(case)
     if case.finding.stage != "trace" or not case.is_fault:
-        yield from sizes.contiguous_inputs(case)
+        yield from inputs.contiguous(case)
+    yield from inputs.requiring_grad(case)
     yield from lines.fallbacks(case)
     if case.is_fault and case.finding.stage == "trace" and (breaks := settings.breaks_allowed(case)).options:
         yield breaks

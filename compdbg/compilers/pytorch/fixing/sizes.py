@@ -2,7 +2,6 @@
 
 import ast
 import itertools
-import re
 from collections.abc import Iterator, Sequence
 
 from compdbg.compilers.pytorch.fixing.case import Case
@@ -211,27 +210,6 @@ def padded(case: Case) -> Iterator[Change]:
             f"pad {listed(sizes)} with zeros to a multiple of {bucket}",
             f"a copy, and the work on up to {bucket - 1} rows of padding",
             Loss.WASTED_WORK,
-        )
-
-
-def contiguous_inputs(case: Case) -> Iterator[Change]:
-    def is_contiguous(shape: Sequence[int], stride: Sequence[int]) -> bool:
-        expected = 1
-        for size, step in zip(reversed(shape), reversed(stride), strict=True):
-            if size > 1 and step != expected:
-                return False
-            expected *= size
-        return True
-
-    inputs = [each for call in case.calls for each in call.inputs if each.shape and each.stride]
-    strided = list(
-        dict.fromkeys(each.name for each in inputs if not is_contiguous(each.shape or (), each.stride or ()))
-    )
-    strided = [name for name in strided if re.fullmatch(r"\w+", name)]
-    body = [f"{name} = {name}.contiguous()" for name in strided]
-    if strided and (change := case.with_caller("call_contiguous", strided, body)):
-        yield (change + Change(reshapes=True)).described(
-            f"make {listed(strided)} contiguous before the call", "a copy, for each call that is not", Loss.A_COPY
         )
 
 
