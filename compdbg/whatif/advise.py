@@ -173,11 +173,10 @@ def _with_other_calls(steps: Sequence[Step], calls: Sequence[Call], program: Pro
     numbers = {step.number for step in steps}
     others = [call for call in calls if call.number not in numbers and program.has_call(call.number)]
     spread = others[:: -(-len(others) // MAX_OTHER_CALLS) or 1]
-    about = program.about
-    added = [
-        Step(n := call.number, call.function, n, call.values, n in about.backward, retains=n in about.retained)
-        for call in spread
-    ]
+    added = []
+    for call in spread:
+        backward, retains = call.number in program.about.backward, call.number in program.about.retained
+        added.append(Step(call.number, call.function, call.number, call.values, backward, retains=retains))
     return tuple(sorted((*steps, *added), key=lambda step: step.number))
 
 

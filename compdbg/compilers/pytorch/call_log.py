@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -65,6 +65,14 @@ class CallLog:
         with self._lock:
             self.count += 1
             return self.count
+
+    def split(self, kept: KeptCall, number: int) -> KeptCall:
+        """Gives one of the later calls that `kept` stood for an entry of its own."""
+        kept.count -= 1
+        if kept.last == number:
+            kept.last = None
+        self.kept.append(own := replace(kept, number=number, count=1, last=None))
+        return own
 
     def function_of(self, call: LiveCall) -> Function:
         """A function is the same one however often it is given to `torch.compile` with the same options."""

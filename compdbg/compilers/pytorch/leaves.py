@@ -84,6 +84,10 @@ def _collect_tensor(name: str, tensor: Any, found: list[Leaf]) -> None:
     found.append(_new(Leaf, (name, _new(Tensor, facts), "tensor", id(tensor), tensor.storage_offset(), base_offset)))
 
 
+def storage_id(tensor: Any) -> int:
+    return int(tensor.untyped_storage()._cdata) if torch._C._has_storage(tensor) else id(tensor)
+
+
 def marks_of(own: Mapping[str, Any]) -> int:
     return sum(mark_bit(kind, dim) for kind in MARKS for dim in own.get(f"_dynamo_{kind}_indices", ()) if dim >= 0)
 

@@ -166,9 +166,7 @@ class Recorder:
             kept = max(served, key=lambda each: each.last or each.number, default=kept)
         if kept.last is not None and kept.failure is None:
             # It was the last of several like calls that failed, and the others did not.
-            kept.count, number, kept.last = kept.count - 1, kept.last, None
-            kept = self._latest = replace(kept, number=number, count=1)
-            self.calls.kept.append(kept)
+            kept = self._latest = self.calls.split(kept, kept.last)
         logs = [step.log for step in kept.steps if step.log]
         if isinstance(error, Exception) and not any(log.failure for log in self._made):
             kept.failure = runtime_failure(chain, logs, self.observer.cache.sources)

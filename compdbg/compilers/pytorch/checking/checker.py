@@ -254,12 +254,12 @@ class Checker(Watcher):
             if kept is not None and kept.failure is not None:
                 return
             own = kept
-            if own is None or own.number != number:
-                if own is not None:
-                    own.count, own.last = own.count - 1, None if own.last == number else own.last
+            if own is None:
+                recorder.calls.kept.append(own := replace(blank))
+            elif own.number != number:
+                own = recorder.calls.split(own, number)
                 # Like calls may differ in where their views start.
-                own = replace(own or blank, number=number, count=1, last=None, leaves=blank.leaves)
-                recorder.calls.kept.append(own)
+                own.leaves = blank.leaves
             own.failure, own.failed_in = failure, log
             recorder.changes += 1
 

@@ -9,6 +9,8 @@ from typing import Any
 import psutil
 import torch
 
+from compdbg.compilers.pytorch.leaves import storage_id
+
 WHOLE_STORAGE_BYTES = 1 << 26
 """Of a larger storage, such as a data set that a batch is a view of, only the part in use is copied."""
 COPIES_NEEDED = 8
@@ -69,10 +71,6 @@ def is_plain(tensor: Any) -> bool:
         and torch._C._has_storage(tensor)
         and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
     )
-
-
-def storage_id(tensor: Any) -> int:
-    return int(tensor.untyped_storage()._cdata) if torch._C._has_storage(tensor) else id(tensor)
 
 
 def _view_of(tensor: Any) -> _View:

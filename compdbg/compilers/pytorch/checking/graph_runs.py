@@ -12,8 +12,9 @@ from torch.utils._pytree import tree_leaves
 
 from compdbg.compilers.pytorch.checking.ambient import Ambient, Generators
 from compdbg.compilers.pytorch.checking.arithmetic import Arithmetic
-from compdbg.compilers.pytorch.checking.copies import Frozen, Thawed, Uncomparable, storage_id
+from compdbg.compilers.pytorch.checking.copies import Frozen, Thawed, Uncomparable
 from compdbg.compilers.pytorch.checking.tolerance import GRADIENT, Difference, Results, differences, in_doubt
+from compdbg.compilers.pytorch.leaves import storage_id
 
 NAME = "compdbg_name"
 """The key in a placeholder's `meta` for the user's name of it."""

@@ -12,11 +12,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from compdbg.compilers.pytorch.checking.ambient import Ambient
 from compdbg.compilers.pytorch.checking.arithmetic import Arithmetic
-from compdbg.compilers.pytorch.checking.copies import Frozen, Uncomparable, is_plain, storage_id
+from compdbg.compilers.pytorch.checking.copies import Frozen, Uncomparable, is_plain
 from compdbg.compilers.pytorch.checking.graph_runs import tensors_in
 from compdbg.compilers.pytorch.checking.state import State, swapped
 from compdbg.compilers.pytorch.checking.tolerance import GRADIENT, Difference, differences, in_doubt
-from compdbg.compilers.pytorch.leaves import attributes
+from compdbg.compilers.pytorch.leaves import attributes, storage_id
 from compdbg.compilers.pytorch.links import Step
 from compdbg.compilers.pytorch.observer import LiveCall
 

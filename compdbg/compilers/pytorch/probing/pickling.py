@@ -26,7 +26,7 @@ from torch._dynamo import eval_frame, external_utils, trace_rules
 from compdbg.bundle.privacy import without_home
 from compdbg.compilers.pytorch import stacks
 from compdbg.compilers.pytorch.entries import is_inline_wrapper
-from compdbg.compilers.pytorch.leaves import attributes
+from compdbg.compilers.pytorch.leaves import attributes, storage_id
 from compdbg.compilers.pytorch.probing import loading, modes, samples, state
 from compdbg.compilers.pytorch.probing.loading import Loader
 from compdbg.compilers.pytorch.probing.local_code import LocalCode
@@ -160,7 +160,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.needs: set[int] = set()
         self.met: dict[int, Any] = {}
         self.globals: dict[str, set[str]] = {}
-        self._storages: dict[Any, _Call] = {}
+        self._storages: dict[int, _Call] = {}
         self._writer, self._role = writer, role
 
     def persistent_id(self, value: Any) -> int | None:
@@ -255,12 +255,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         arguments = _LOADER, samples.form_of(tensor), self._corner(tensor), base, type(tensor), storage
         return Loader.tensor, arguments, extras, None, None, loading.finish_tensor
 
-    def _storage(self, tensor: Any) -> _Call | None:
+    def _storage(self, tensor: Any) -> _Call:
         """One object for all the tensors in one piece of memory. After `detach`, or as another type, none is a view."""
-        if not torch._C._has_storage(tensor):
-            return None
-        storage = tensor.untyped_storage()
-        return self._storages.setdefault(storage, _Call(samples.new_storage, (str(tensor.device),)))
+        return self._storages.setdefault(storage_id(tensor), _Call(samples.new_storage, (str(tensor.device),)))
 
     def _array(self, array: Any) -> Any:
         corner = array
