@@ -37,6 +37,12 @@ class Visit:
     """Variables that could not be tied to the call's. They are known only for the very values of this call."""
     direct: bool = False
     """The frame takes the call's own arguments, so their names need no binding."""
+    failed: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    """For a compile of this frame, the positions of the guards that were seen to fail here, whatever the sizes."""
+    unsure: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    """The same for guards that a next call may pass or fail, as when this call changed what they read."""
+    on_miss: str | None = None
+    """As in the frame's `Cache`, where it differs for this call's function."""
 
 
 @dataclass(frozen=True)
@@ -68,3 +74,5 @@ class Call:
     """What went wrong while it ran. A failure to compile belongs to the compile."""
     failed_in: str | None = None
     """The compile whose code is at fault, if that is not the last one that the call ran."""
+    dispatch: str = "guards"
+    """How a next call of its function picks its code: by `guards`, always `eager`, or `unknown`."""

@@ -35,7 +35,7 @@ class Guard:
     """`shape` (a size, stride or number among the inputs), `tensor` (an input's dtype, device and the like),
     `value`, `parameter`, `type`, `identity`, `structure`, `global` or `other`."""
     expr: Expr | None = None
-    """None if no size can change its truth; a prediction then assumes it."""
+    """None if it is not a condition on sizes or plain values."""
     stage: str | None = None
     backward: bool = False
     source: Source | None = None
@@ -48,12 +48,27 @@ class Guard:
     (a disk cache brought it back, without origin)."""
     fatal: bool = False
     """It runs as machine code, so a division by zero in it kills the process."""
+    reads: tuple[str, ...] = ()
+    """The variables that can change its truth, besides those of `expr`. `x.*` stands for `x` and all within it."""
+    type: str | None = None
+    """The name of the class that the first variable in `reads` must have, where the guard asks for one."""
 
     def sympy(self) -> Any:
         """The condition as a sympy expression in the user's names; None if no size decides it."""
         from compdbg.shapes.symbolic import to_sympy
 
         return None if self.expr is None else to_sympy(self.expr)
+
+
+@dataclass(frozen=True)
+class Rejection:
+    """Why the compiler would not reuse one compile, as it said at that moment."""
+
+    compile: str
+    reason: str
+    """The compiler's own words."""
+    guards: tuple[int, ...] = ()
+    """The positions of the guards that those words name, among the rejected compile's."""
 
 
 @dataclass(frozen=True)
@@ -99,7 +114,11 @@ class Compile:
     """The compiles that the frame's cache held when this one began, none of which would do."""
     reasons: tuple[str, ...] = ()
     """The compiler's own account of why no earlier compile would do."""
+    rejections: tuple[Rejection, ...] = ()
+    """The same account, for each rival that it names."""
     breaks: tuple[GraphBreak, ...] = ()
+    branches: bool = False
+    """It ends in a branch on a tensor's value, which decides the frame that runs next."""
     skipped: str | None = None
     """Why the compiler gave the frame up and ran it eagerly: `recompile_limit`, `graph_break` or `empty`."""
     reads_sizes: bool = False
