@@ -2,6 +2,7 @@
 
 import os
 import threading
+import uuid
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Executor, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
@@ -24,6 +25,7 @@ _JOB = "compdbg.compilers.pytorch.probing.surveys:survey"
 _CANDIDATES = 256
 _ATTEMPTS = 3
 _RESTARTS = 8
+_RETIREMENTS = 256
 _REMOTE_WIDTH = 8
 
 
@@ -42,6 +44,10 @@ class Survey:
 
 class Trying(NamedTuple):
     place: Place
+
+
+class Retired:
+    """An error has spoilt the worker, so the point that it was trying and the rest are left to a new one."""
 
 
 class Found(NamedTuple):
@@ -205,7 +211,7 @@ class _Sweep:
             if self._remote is None:
                 self._orders[self._local.submit(pool.execute, task, None, self._stopping)] = order
             else:
-                self._orders[self._remote.submit(pool.execute, task)] = order
+                self._orders[self._remote.submit(pool.execute, replace(task, label=uuid.uuid4().hex))] = order
         except RuntimeError as error:
             self.trouble = f"The executor takes no more work: {error}"
 
@@ -232,7 +238,7 @@ class _Sweep:
         self._take(result, order)
 
     def _take(self, result: pool.Result, order: _Order) -> None:
-        notes = [note for note in result.notes if isinstance(note, Trying | Found)]
+        notes = [note for note in result.notes if isinstance(note, Trying | Found | Retired)]
         found, patch = [note for note in notes if isinstance(note, Found)], order.patch
         if notes and isinstance(notes[-1], Trying):
             known = patch.expected if patch else next((each.result for each in found if each.covers is not None), None)
@@ -256,13 +262,20 @@ class _Sweep:
                 boxes.without(self._open, loose.results),
             )
             self._patches.append(loose)
-        if patch is not None and result.ending in ("crash", "timeout") and order.restarts < _RESTARTS:
-            # The points after a fatal one need a new worker, in which a new compile has to be made again.
-            anchor = order.survey.candidates and [next(note.place for note in found if note.covers is not None)]
-            again = replace(order.survey, points=patch.points, candidates=anchor, done=frozenset(patch.results))
-            if boxes.count(patch.points) > len(patch.results) and (not anchor or self._surveys < self._limit):
-                self._surveys += bool(anchor)
-                self._submit(_Order(again, patch, restarts=order.restarts + 1))
+        retired = any(isinstance(note, Retired) for note in notes)
+        allowed = _RETIREMENTS if retired else _RESTARTS if result.ending in ("crash", "timeout") else 0
+        if patch is not None and order.restarts < allowed:
+            self._restart(order, patch)
+
+    def _restart(self, order: _Order, patch: Patch) -> None:
+        """The points after a fatal one need a new worker, in which a new compile has to be made again."""
+        left = [place for place in sampling.sample(self._axes, patch.points) if place not in patch.results]
+        harmless = [place for place, found in patch.results.items() if found.outcome == "ok"]
+        anchors = (harmless[:1] or left) if order.survey.candidates else []
+        if left and (not anchors or self._surveys < self._limit):
+            self._surveys += bool(anchors)
+            again = replace(order.survey, points=patch.points, candidates=anchors, done=frozenset(patch.results))
+            self._submit(_Order(again, patch, restarts=order.restarts + 1))
 
     def _claim(self, note: Found) -> Patch:
         assert note.covers is not None

@@ -68,6 +68,16 @@ class Step:
     def crashed(self) -> bool:
         return self.expected is not None and self.expected.fault is not None and self.expected.fault.kind == "crash"
 
+    @property
+    def raised_in_run(self) -> bool:
+        """It raised an error that was not the compiler's."""
+        fault = self.expected and self.expected.fault
+        return fault is not None and fault.kind == "error" and fault.stage in ("runtime", None)
+
+    @property
+    def worked(self) -> bool:
+        return self.expected is not None and self.expected.whole and self.expected.fault is None
+
 
 def fault_of(failure: Failure | Finding) -> Fault:
     return Fault(failure.kind, failure.stage, failure.op, failure.exception)
@@ -185,9 +195,11 @@ def _difference(old: Traced, new: Traced) -> str | None:
         return "traced other ops"
     if old.guards is None or new.guards is None or old.guards == new.guards:
         return None
+    # A file leaves out the numbers that were read from tensors, and the worker's made-up ones could never match them.
+    known = frozenset(guard for guard in new.guards if old.example.keys() >= set(variables(guard)))
     # A disk cache gives back guards that say the same in other words.
-    for point in _neighbours({**new.example, **old.example}, old.guards ^ new.guards):
-        failed = [[guard for guard in guards if truth(guard, point) is False] for guards in (old.guards, new.guards)]
+    for point in _neighbours({**new.example, **old.example}, old.guards ^ known):
+        failed = [[guard for guard in guards if truth(guard, point) is False] for guards in (old.guards, known)]
         if bool(failed[0]) != bool(failed[1]):
             return f"{'lacked' if failed[0] else 'gained'} the guard {min(map(show, failed[0] or failed[1]))}"
     return None

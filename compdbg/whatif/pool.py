@@ -3,6 +3,8 @@
 a clean Python with torch, or a fork of the process that was recorded
   the program, loaded              forks run `fresh` and `static` jobs
     the recorded calls, replayed   forks run the others
+
+Whatever runs code of the user's has been confined first.
 """
 
 from __future__ import annotations
@@ -16,7 +18,7 @@ from typing import Any
 
 from compdbg.errors import CompdbgError
 from compdbg.model import Run
-from compdbg.whatif import crashes, history
+from compdbg.whatif import confinement, crashes, history
 from compdbg.whatif.history import Step
 from compdbg.whatif.processes import EndedError, Job, JobError, Process
 from compdbg.whatif.program import Program, why_not_here
@@ -42,6 +44,8 @@ class Task:
     replayed: bool = True
     """The job starts where the recorded calls ended, not with an empty cache."""
     timeout: float = 600
+    label: str = ""
+    """Sets it apart from an equal task, whose result or failure an executor such as Dask's would hand out again."""
 
 
 @dataclass
@@ -70,14 +74,15 @@ class _State:
         self.timeout: float = _START_SECONDS
         self.value: Any = None
 
-    def take(self, heard: Listener, cancel: threading.Event | None) -> Process:
-        """A process in this state, which is the caller's to close."""
+    def take(self, heard: Listener, cancel: threading.Event | None, apart: bool = False) -> Process:
+        """A process in this state, which is the caller's to close. If `apart`, the next one does not see its writes."""
         with self._lock:
             process = self._ready(heard, cancel)
-            if self._forks:
-                return process.fork()
-            self._process = None
-            return process
+            if not self._forks:
+                self._process = None
+                return process
+            process = process.fork()
+        return _confined(process) if apart else process
 
     def warm(self, heard: Listener, cancel: threading.Event | None) -> Any:
         with self._lock:
@@ -122,6 +127,15 @@ def _spawn(heard: Listener, cancel: threading.Event | None) -> Process:
     return Process.spawn()
 
 
+def _confined(process: Process) -> Process:
+    try:
+        process.call(confinement.confine, confinement.wanted(), timeout=_START_SECONDS)
+    except BaseException:
+        process.close()
+        raise
+    return process
+
+
 _clean = _State(_spawn, "compdbg.compilers.pytorch.probing.isolation:warm_up")
 _benches: dict[tuple[object, ...], _Bench] = {}
 _lock = threading.RLock()
@@ -135,7 +149,7 @@ def execute(task: Task, heard: Listener | None = None, cancel: threading.Event |
     try:
         bench = _bench(task, listener, cancel)
         try:
-            result = run_in(bench.states[-1 if task.replayed else -2].take(listener, cancel), task, listener, cancel)
+            result = _run(bench.states[-1 if task.replayed else -2], task, listener, cancel)
         finally:
             with _lock:
                 bench.users -= 1
@@ -148,8 +162,15 @@ def execute(task: Task, heard: Listener | None = None, cancel: threading.Event |
 
 
 def clean_process(heard: Listener | None = None, cancel: threading.Event | None = None) -> Process:
-    """A warm worker that has run nothing of the user's. It is the caller's to close."""
-    return _clean.take(heard or (lambda note: None), cancel)
+    """A warm, confined worker that has run nothing of the user's. It is the caller's to close.
+
+    What it and its children write lasts only in its `folder`.
+    """
+    return _confined(_clean.take(heard or (lambda note: None), cancel))
+
+
+def _run(state: _State, task: Task, heard: Listener, cancel: threading.Event | None) -> Result:
+    return run_in(state.take(heard, cancel, apart=True), task, heard, cancel)
 
 
 def run_in(process: Process, task: Task, heard: Listener, cancel: threading.Event | None) -> Result:
@@ -224,13 +245,14 @@ def _best_bench(task: Task, heard: Listener, cancel: threading.Event | None) -> 
     """The first that reproduces the recording; failing that, the first that runs at all."""
     best: _Bench | None = None
     trouble: Exception | None = None
-    for own, root in _roots(task.program):
-        loaded = _State(root.take, f"{_JOBS}:load", task.program, task.steps)
+    for own in _roots(task.program):
+        loaded = _State(own[0].take if own else clean_process, f"{_JOBS}:load", task.program, task.steps)
         bench = _Bench([*own, loaded, _State(loaded.take, f"{_JOBS}:replay")])
         bench.states[-1].timeout = max(task.timeout, _START_SECONDS)
         try:
             bench.doubt, bench.torch = bench.states[-1].warm(heard, cancel)
             bench.doubt = bench.doubt or _crash_doubt(bench, task, heard, cancel)
+            _leave_out_poison(bench, task, heard, cancel)
         except BaseException as error:
             bench.close()
             if isinstance(error, JobError) or (isinstance(error, EndedError) and error.why != "cancelled"):
@@ -249,27 +271,25 @@ def _best_bench(task: Task, heard: Listener, cancel: threading.Event | None) -> 
     return best
 
 
-def _roots(program: Program) -> Iterator[tuple[list[_State], _State]]:
+def _roots(program: Program) -> Iterator[list[_State]]:
     """Only the recorded process has its patches to torch and its custom ops. A script's is ours, and is warm; but
-    forking a notebook with its threads is a last resort."""
+    forking a notebook with its threads is a last resort. An empty list stands for a clean worker."""
     home = program.home
     if isinstance(home, Process) and home.alive:
-        state = _State(lambda heard, cancel: home.fork(), f"{_JOBS}:start_over")
-        yield [state], state
-    yield [], _clean
+        yield [_State(lambda heard, cancel: _confined(home.fork()), f"{_JOBS}:start_over")]
+    yield []
     if home == os.getpid():
         from compdbg.compilers.pytorch.probing.keeper import can_fork
 
         if can_fork():
-            state = _State(lambda heard, cancel: Process.fork_here(), f"{_JOBS}:start_over")
-            yield [state], state
+            yield [_State(lambda heard, cancel: _confined(Process.fork_here()), f"{_JOBS}:start_over")]
 
 
 def _crash_doubt(bench: _Bench, task: Task, heard: Listener, cancel: threading.Event | None) -> str | None:
     """The replay leaves out a call that killed the process, so a fork has to show that it does again."""
     for step in (step for step in task.steps if step.crashed):
         again = Task(task.program, task.steps, f"{_JOBS}:make", (step,), timeout=task.timeout)
-        result = run_in(bench.states[-1].take(heard, cancel), again, heard, cancel)
+        result = _run(bench.states[-1], again, heard, cancel)
         if result.ending == "cancelled":
             raise EndedError("cancelled", None)
         remains = result.remains
@@ -277,6 +297,20 @@ def _crash_doubt(bench: _Bench, task: Task, heard: Listener, cancel: threading.E
         if doubt := history.compare(step, found)[0]:
             return doubt
     return None
+
+
+def _leave_out_poison(bench: _Bench, task: Task, heard: Listener, cancel: threading.Event | None) -> None:
+    """After some errors, such as a device's assertion, nothing works in a process. Probes then start without them."""
+    raised = [step.number for step in task.steps if step.raised_in_run]
+    if not raised or bench.doubt is not None:
+        return
+    check = Task(task.program, task.steps, f"{_JOBS}:health", timeout=task.timeout)
+    *_, loaded, replayed = bench.states
+    after = _run(replayed, check, heard, cancel).value
+    if after and after != _run(loaded, check, heard, cancel).value:
+        replayed.close()
+        bench.states[-1] = _State(loaded.take, f"{_JOBS}:replay", raised)
+        bench.states[-1].timeout = replayed.timeout
 
 
 def _forget() -> None:

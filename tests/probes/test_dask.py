@@ -1,8 +1,8 @@
 import json
 import os
-import signal
-import time
+from concurrent.futures import Executor
 
+import psutil
 import pytest
 import torch
 
@@ -36,22 +36,45 @@ BANDS = [
 ]
 
 
-def test_a_map_is_finished_although_a_worker_is_lost_midway(client, recording, tmp_path):
-    lost = tmp_path / "lost"
+class Meddling(Executor):
+    """Dask's own executor, which treats tasks as pure. It keeps each result, as another user of the cluster might."""
+
+    def __init__(self, client, before):
+        self.client, self.before, self.held = client, before, []
+
+    def submit(self, function, *arguments):
+        executor = self.client.get_executor()
+        future = executor.submit(self.before, function, *arguments)
+        self.held += executor._futures
+        return future
+
+
+def test_a_map_is_finished_although_a_worker_is_lost(client, recording):
     [worker] = client.run(os.getpid).values()
 
-    def ones(shape):
-        if shape == (15,) and not lost.exists():
-            lost.touch()
-            os.kill(worker, signal.SIGKILL)
-            time.sleep(600)
-        return torch.ones(shape)
+    def die_once(function, *arguments):
+        if os.getpid() == worker:
+            psutil.Process().kill()
+        return function(*arguments)
 
-    size_map = recording.explore({"x.size(0)": range(2, 31)}, executor=client.get_executor(), inputs={"x": ones})
-    assert lost.exists()
+    size_map = recording.explore({"x.size(0)": range(2, 31)}, executor=Meddling(client, die_once))
     assert worker not in client.run(os.getpid).values()
     assert [(each.condition, each.compile, each.outcome) for each in size_map.regions] == BANDS
     assert (size_map.complete, size_map.verified) == (True, True)
+
+
+def test_a_task_that_is_sent_again_runs_again(client, recording, tmp_path):
+    def fail_once(function, *arguments):
+        with (tmp_path / "runs").open("a") as file:
+            file.write("x")
+        if (tmp_path / "runs").read_text() == "x":
+            raise OSError("the disk was full")
+        return function(*arguments)
+
+    executor = Meddling(client, fail_once)
+    maps = [recording.explore({"x.size(0)": range(2, 9)}, executor=executor) for _ in range(2)]
+    assert [(each.complete, each.regions[0].outcome) for each in maps] == [(True, "ok")] * 2
+    assert (tmp_path / "runs").read_text() == "xxx"
 
 
 def test_the_command_line_takes_a_scheduler(client, recording, tmp_path):

@@ -1,4 +1,4 @@
-"""The global state that a computation reads: random generators, grad mode and autocast."""
+"""The global state that a computation reads: random generators, grad mode, autocast and the kernels' flags."""
 
 import contextlib
 import io
@@ -11,6 +11,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+
+from compdbg.compilers.pytorch import kernel_flags
+from compdbg.compilers.pytorch.checking.effects import no_effects
 
 _DEVICES = ("cpu", "cuda")
 
@@ -55,28 +58,32 @@ class Ambient:
     grad: bool
     inference: bool
     autocast: tuple[tuple[bool, Any], ...]
+    flags: kernel_flags.Flags
 
     @classmethod
     def now(cls) -> "Ambient":
         autocast = tuple((torch.is_autocast_enabled(each), torch.get_autocast_dtype(each)) for each in _DEVICES)
-        return cls(Generators.now(), torch.is_grad_enabled(), torch.is_inference_mode_enabled(), autocast)
+        modes = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
+        return cls(Generators.now(), *modes, autocast, kernel_flags.current())
 
     @contextlib.contextmanager
     def again(self) -> Iterator[None]:
-        """Brings this state back for a while. Whatever the block does to it is undone."""
+        """Brings this state back for a while. Whatever the block does to it is undone, and it may not write."""
         outer, cached = Ambient.now(), torch.is_autocast_cache_enabled()
         try:
             with torch.inference_mode(self.inference):
                 self._apply()
                 # Autocast's cache would keep our copies of the weights alive.
                 torch.set_autocast_cache_enabled(False)
-                yield
+                with no_effects():
+                    yield
         finally:
             outer._apply()
             torch.set_autocast_cache_enabled(cached)
 
     def _apply(self) -> None:
         self.generators.restore()
+        kernel_flags.apply(self.flags)
         torch._C._set_grad_enabled(self.grad)
         for device, (enabled, dtype) in zip(_DEVICES, self.autocast, strict=True):
             torch.set_autocast_enabled(device, enabled)

@@ -1,10 +1,14 @@
 """Other ways to do eager mode's arithmetic, which show how much of a difference rounding can explain."""
 
+import functools
+import re
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
+
+from compdbg.compilers.pytorch import kernel_flags
 
 _aten = torch.ops.aten
 _UNINITIALIZED = (_aten.empty, _aten.empty_like, _aten.empty_strided, _aten.new_empty, _aten.new_empty_strided)
@@ -15,6 +19,12 @@ _NOISE = {
     torch.float64: (torch.int64, 24),
 }
 """For each type, the integer of its width, and how many of its last bits count as noise."""
+_PRODUCT = re.compile(
+    r"_?(?:(?:add|addb|b|badd)?mm_?$|addmm_activation|grouped_mm|matmul|linear|bilinear|trilinear|einsum|tensordot"
+    r"|euclidean_dist|cdist|scaled_dot_product|native_multi_head_attention|transformer_encoder_layer)"
+)
+_CONVOLUTION = re.compile(r"_?(?:cudnn_|mkldnn_)?(?:conv(?:\dd|_transpose|olution)|rnn|lstm|gru)")
+"""The ops whose kernels may round their float32 operands to TF32 or bfloat16."""
 
 
 def noise_level(dtype: Any) -> float:
@@ -67,16 +77,30 @@ class Noisy(Arithmetic):
             return torch.view_as_complex(self.convert(torch.view_as_real(tensor)))
         if tensor.dtype not in _NOISE or tensor.layout is not torch.strided or tensor.is_nested:
             return tensor.clone()
-        integer, bits = _NOISE[tensor.dtype]
-        mask = (1 << bits) - 1
+        return self._scrambled(tensor, _NOISE[tensor.dtype][1], 0.125 / torch.finfo(tensor.dtype).eps)
+
+    def _scrambled(self, tensor: Any, bits: int, exact_below: float, biased: bool = False) -> Any:
+        """Whole numbers below `exact_below` stay as they are. If `biased`, all others move the same way."""
+        integer, mask = _NOISE[tensor.dtype][0], (1 << bits) - 1
         kept = tensor.view(integer).long() >> bits
         mixed = (kept + self._seed // 2 * 0x632BE5AB) * 0x2545F4914F6CDD1D
-        low = ((mixed ^ (mixed >> 29)) * 0x1B03738712FAD5C9 >> 32) & mask
+        low = 0 if biased else ((mixed ^ (mixed >> 29)) * 0x1B03738712FAD5C9 >> 32) & mask
         noisy = (kept << bits | (mask - low if self._seed % 2 else low)).to(integer).view(tensor.dtype)
-        counted = (tensor == tensor.round()) & (tensor.abs() * torch.finfo(tensor.dtype).eps < 0.125)
+        counted = (tensor == tensor.round()) & (tensor.abs() < exact_below)
         return torch.empty_like(tensor).copy_(torch.where(counted | ~tensor.isfinite(), tensor, noisy))
 
+    def _as_operand(self, convolution: bool, tensor: Any) -> Any:
+        """Either side may use TF32 alone. Some kernels cut the bits off, an error that no long sum averages out."""
+        plain = tensor.dtype is torch.float32 and tensor.layout is torch.strided and not tensor.is_nested
+        bits = kernel_flags.dropped_bits(tensor.device.type, convolution) if plain else 0
+        return self._scrambled(tensor, bits, 2 ** (24 - bits), biased=self._seed < 2) if bits else tensor
+
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = op.__name__.partition(".")[0]
+        if (convolution := bool(_CONVOLUTION.match(name))) or _PRODUCT.match(name):
+            first = int(name.endswith("_"))
+            rounded = tree_map_only(torch.Tensor, functools.partial(self._as_operand, convolution), args[first:])
+            args = (*args[:first], *rounded)
         result = op(*args, **(kwargs or {}))
         if _is_view(op) or not hasattr(op, "_schema"):
             return result

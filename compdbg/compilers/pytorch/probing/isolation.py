@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import logging
 import os
 import shutil
@@ -9,22 +10,20 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-import platformdirs
 import torch
 import torch._inductor.compile_fx
 from torch._dynamo import convert_frame
 from torch._functorch._aot_autograd.autograd_cache import AOTAutogradCache
 from torch._inductor import async_compile, codecache, cpu_vec_isa
 
-from compdbg.whatif import serving
+from compdbg.whatif import kernel_cache, serving
 
 _OMP_PAUSE_HARD = 2
 _graphs: Path | None = None
 
 
 def cache_folder() -> Path:
-    """Lasts between runs, since the first C++ build in a new folder takes many seconds."""
-    return Path(os.environ.get("COMPDBG_CACHE_DIR") or platformdirs.user_cache_dir("compdbg"))
+    return kernel_cache.claim()
 
 
 def warm_up() -> tuple[bool, None]:
@@ -76,5 +75,11 @@ def forking() -> Iterator[None]:
             line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines() if "libgomp" in line
         }:
             with contextlib.suppress(OSError, AttributeError):
-                ctypes.CDLL(path).omp_pause_resource_all(_OMP_PAUSE_HARD)
+                _library(path).omp_pause_resource_all(_OMP_PAUSE_HARD)
         yield
+
+
+@functools.cache
+def _library(path: str) -> ctypes.CDLL:
+    """Through an overlay the loader would take the file for another one, and load it a second time."""
+    return ctypes.CDLL(path)

@@ -3,7 +3,7 @@
 import pickle
 import pkgutil
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
 
@@ -41,19 +41,21 @@ def load(program: Program, steps: tuple[Step, ...]) -> tuple[bool, None]:
     return can_fork(), None
 
 
-def replay() -> tuple[bool, tuple[str | None, str]]:
+def replay(left_out: Collection[int] = ()) -> tuple[bool, tuple[str | None, str]]:
     """Makes the recorded calls. Returns the first way in which they differ from the recording, and torch's version."""
     assert _session is not None
     isolation.isolate()
-    steps, made = [step for step in _session.steps if not step.crashed], []
+    steps = [step for step in _session.steps if not step.crashed and step.number not in left_out]
+    made, obstacles = [], []
     for count, step in enumerate(steps, 1):
         serving.tell(f"Replaying call {count} of {len(steps)}")
         made.append(_session.make(step))
+        obstacles.append(_session.obstacle)
     run, doubts = _session.record().snapshot(), []
-    for step, number in zip(steps, made, strict=True):
+    for step, number, obstacle in zip(steps, made, obstacles, strict=True):
         doubt, renamed = history.compare(step, history.seen(run, run.call_by_number[number]))
         _session.renamed.update(renamed)
-        doubts.append(doubt)
+        doubts.append(doubt and (obstacle or doubt))
     return can_fork(), (next(filter(None, doubts), None), str(torch.__version__))
 
 
@@ -65,6 +67,11 @@ def run_job(job: str | Callable[..., Any], *given: Any) -> Any:
 
 def make(session: Session, step: Step) -> None:
     session.make(step)
+
+
+def health(session: Session) -> tuple[str, ...]:
+    """How calls that ought to work fail here."""
+    return tuple(filter(None, (session.control(eager) for eager in (True, False))))
 
 
 def probe(session: Session, step: Step, mode: str, depth: str, factories: bytes | None) -> Outcome:
@@ -90,6 +97,8 @@ def attempt(session: Session, step: Step, factories: dict[str, arguments.Factory
         rejection, call = error, None
     if call is None:
         assert rejection is not None
+        if session.obstacle:
+            return Outcome("unknown", message=f"It is not known, because {session.obstacle}.", depth="eager")
         if _NO_MEMORY.search(describe(rejection)):
             return Outcome("crash", message="It ran out of memory, before anything was compiled.", depth="eager")
         return Outcome("invalid", message=f"Eager mode rejects this call too. {describe(rejection)}", depth="eager")
@@ -104,8 +113,16 @@ def attempt(session: Session, step: Step, factories: dict[str, arguments.Factory
         outcome = Outcome("ok", depth="runtime", message=REUSED)
     else:
         outcome = outcome_of(session.record().snapshot(), number)
+    if outcome.outcome == "error" and session.obstacle and not _is_recorded(outcome, session):
+        return Outcome("unknown", message=f"It is not known, because {session.obstacle}.", compiles=outcome.compiles)
     if outcome.outcome == "error" and _NO_MEMORY.search(outcome.findings[0].message):
         return replace(outcome, outcome="crash", message="It ran out of memory.")
     if outcome.outcome == "ok" and number in session.checker.compared:
         return replace(outcome, message=f"{outcome.message} Its results match eager mode's.")
     return outcome
+
+
+def _is_recorded(outcome: Outcome, session: Session) -> bool:
+    """The user's process had the same fault, so it does not come from being a worker."""
+    found = history.fault_of(outcome.findings[0])
+    return any(step.expected and step.expected.fault and step.expected.fault.is_like(found) for step in session.steps)

@@ -9,7 +9,9 @@ from typing import Any
 
 import torch
 from torch._dynamo import eval_frame
+from torch.utils._device import DeviceContext
 
+from compdbg.compilers.pytorch import kernel_flags
 from compdbg.compilers.pytorch.options import backend_wrappers, is_fullgraph, overrides
 
 _SET_BY_DYNAMIC = ("torch._dynamo.config:assume_static_by_default", "torch._dynamo.config:automatic_dynamic_shapes")
@@ -28,6 +30,9 @@ class Modes:
     stance: str = "default"
     config: dict[str, Any] = field(default_factory=dict)
     """The settings that were changed, by `module:name`."""
+    flags: kernel_flags.Flags = ()
+    default_device: str | None = None
+    cuda_device: int | None = None
 
 
 def compile_keywords(context: Any) -> dict[str, Any]:
@@ -65,6 +70,8 @@ def current_modes(context: Any) -> Modes:
     """As they are within a call that `context` compiles."""
     own = _SET_BY_DYNAMIC if context._dynamic is not None else ()
     devices = [device for device in ("cpu", "cuda") if torch.is_autocast_enabled(device)]
+    # `get_default_device` may make a tensor there.
+    stack = torch.overrides._get_current_function_mode_stack()
     return Modes(
         torch.is_grad_enabled(),
         torch.is_inference_mode_enabled(),
@@ -74,6 +81,9 @@ def current_modes(context: Any) -> Modes:
         torch.are_deterministic_algorithms_enabled(),
         eval_frame._stance.stance,
         {name: value for name, value in _changed_settings() if name not in own and not name.startswith(_WRITING)},
+        kernel_flags.current(),
+        next((str(mode.device) for mode in reversed(stack) if type(mode) is DeviceContext), None),
+        torch.cuda.current_device() if torch.cuda.is_initialized() else None,
     )
 
 
@@ -90,7 +100,12 @@ def entered(modes: Modes) -> Iterator[None]:
         torch.set_num_threads(modes.threads)
     if torch.are_deterministic_algorithms_enabled() != modes.deterministic:
         torch.use_deterministic_algorithms(modes.deterministic)
+    kernel_flags.apply(modes.flags)
     with contextlib.ExitStack() as stack:
+        if modes.cuda_device is not None and modes.cuda_device < torch.cuda.device_count():
+            stack.enter_context(torch.cuda.device(modes.cuda_device))
+        if modes.default_device is not None:
+            stack.enter_context(torch.device(modes.default_device))
         for key, value in modes.config.items():
             module, _, name = key.partition(":")
             if name in getattr(sys.modules.get(module), "_config", ()):

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from compdbg.compilers.pytorch.call_log import KeptCall
+from compdbg.compilers.pytorch.chains import chain_of
 from compdbg.compilers.pytorch.checking.checker import Checker
 from compdbg.compilers.pytorch.hooks import describe
 from compdbg.compilers.pytorch.leaves import MAX_DEPTH, members_of
@@ -18,7 +19,8 @@ from compdbg.compilers.pytorch.probing.loading import Loader
 from compdbg.compilers.pytorch.probing.slices import Slicer
 from compdbg.compilers.pytorch.recorder import Recorder, Watcher
 from compdbg.diagnose import diagnose
-from compdbg.model import Run
+from compdbg.model import Failure, Run
+from compdbg.whatif import confinement
 from compdbg.whatif.history import Step
 from compdbg.whatif.program import Program
 
@@ -46,6 +48,8 @@ class Session(Watcher):
         self.latest: KeptCall | None = None
         self.compiled_last = False
         """Whether the latest call made a compile."""
+        self.obstacle: str | None = None
+        """What the latest call ran into, if it failed for a reason that lies in the worker's surroundings."""
         self.renamed: dict[str, str] = {}
         """The recording's ids of the compiles that were made again, by their ids here."""
         self.slicer = Slicer()
@@ -85,19 +89,37 @@ class Session(Watcher):
             result = (call.target if eager else self.compiled(call))(*positional, **keywords)
         outputs = [each for each in _tensors(result, 0) if each.requires_grad] if backward else []
         if outputs:
+            gradients = [samples.stand_in(each.shape, each.dtype).to(each.device) for each in outputs]
             with modes.entered(replace(call.modes, autocast={})):
-                gradients = [samples.stand_in(each.shape, each.dtype).to(each.device) for each in outputs]
                 torch.autograd.backward(outputs, gradients, retain_graph=retain)
         return result
 
     def rejection(self, step: Step, factories: Mapping[str, arguments.Factory] | None = None) -> Exception | None:
         """What eager mode raises at a step."""
         call = self.prepare(step, factories)
+        self.obstacle = None
         try:
             self.invoke(call, step.backward, eager=True)
         except Exception as error:
+            self.obstacle = _obstacle(error)
             return error
-        return None
+        return _device_error()
+
+    def control(self, eager: bool, also: Iterable[Step] = ()) -> str | None:
+        """Makes a call that is known to work, and says how it failed, as it does in a process that an error has spoilt.
+
+        `also` are calls that have worked here. With no call that worked, it makes a recorded one eagerly.
+        """
+        good = next((step for step in (*reversed(self.steps), *also) if step.worked or step.expected is None), None)
+        step = good or self.steps[-1]
+        on, self.checker.on = self.checker.on, False
+        try:
+            self.invoke(self.prepare(step), step.backward, eager=eager or good is None)
+            error = _device_error()
+        except Exception as raised:
+            error = raised
+        self.checker.on = on
+        return None if error is None else describe(error)
 
     def record(self, watchers: Iterable[Watcher] = ()) -> Recorder:
         """Starts the recorder that `make` needs, if it is not running yet."""
@@ -110,16 +132,22 @@ class Session(Watcher):
         """Makes a step's call under the recorder, which keeps whatever goes wrong. Returns the call's number there."""
         recorder, call = self.record(), call or self.prepare(step)
         recorder.calls.count = max(recorder.calls.count, step.number - 1)
-        self.latest = None
+        self.latest = self.obstacle = None
         try:
             self.invoke(call, step.backward, retain=step.retains)
         except Exception as error:
+            self.obstacle = _obstacle(error)
             recorder.error_escaped(error)
             if self.latest is None or self.latest.outcome != "error":
-                raise RuntimeError(f"the call failed outside the compiled function: {describe(error)}") from error
+                why = self.obstacle or f"the call failed outside the compiled function: {describe(error)}"
+                raise RuntimeError(why) from error
         recorder.hooks.safely("the gradients", self.checker._catch_up)
         if self.latest is None:
             raise RuntimeError("the call did not reach the compiled function")
+        if self.latest.failure is None and self.latest.outcome != "error" and (late := _device_error()):
+            self.latest.outcome = "error"
+            self.latest.failure = Failure(message=str(late), exception=type(late).__name__, stage="runtime")
+            recorder.changes += 1
         return self.latest.number
 
     def run(self) -> Run:
@@ -133,6 +161,23 @@ class Session(Watcher):
     def call_finished(self, number: int, kept: KeptCall | None, call: LiveCall) -> None:
         if self.latest is None:
             self.latest, self.compiled_last = kept, bool(call.compiles)
+
+
+def _obstacle(error: Exception) -> str | None:
+    errors = chain_of(error).errors
+    if any(isinstance(each, torch.OutOfMemoryError) for each in errors):
+        return "the device ran out of memory, which a worker shares with your process"
+    return confinement.obstacle(errors)
+
+
+def _device_error() -> Exception | None:
+    """A device reports an error only when it is next waited for."""
+    try:
+        if torch.accelerator.is_available() and (torch.cuda.is_initialized() or not torch.cuda.is_available()):
+            torch.accelerator.synchronize()
+    except RuntimeError as error:
+        return error
+    return None
 
 
 def _tensors(value: Any, depth: int) -> Iterable[Any]:
