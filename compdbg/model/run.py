@@ -10,6 +10,7 @@ from compdbg.model.failure import Failure
 from compdbg.model.finding import Finding
 from compdbg.model.fix import Advice, Fix
 from compdbg.model.outcome import Outcome
+from compdbg.model.site import Caller
 from compdbg.model.sizemap import SizeMap
 
 
@@ -39,6 +40,7 @@ class Run:
     """None if no search for fixes was made."""
     compared: int | None = None
     """How many calls were compared with eager mode; None if that was not asked for."""
+    callers: tuple[Caller, ...] = ()
 
     def with_notes(self, notes: Iterable[str]) -> "Run":
         return replace(self, notes=tuple(dict.fromkeys((*self.notes, *notes))))

@@ -21,6 +21,7 @@ from compdbg.compilers.pytorch.call_log import (
     KeptCall,
     signature_of,
 )
+from compdbg.compilers.pytorch.callers import Callers
 from compdbg.compilers.pytorch.chains import chain_of
 from compdbg.compilers.pytorch.compile_hooks import CompileHooks
 from compdbg.compilers.pytorch.compile_log import CompileLog
@@ -91,6 +92,7 @@ class Recorder:
         self._notes: dict[str, None] = {}
         self._latest: KeptCall | None = None
         self.observer: Observer | None = None
+        self._callers: Callers | None = None
 
     def start(self) -> None:
         global _observer  # noqa: PLW0603 (torch has one set of hooks, however many recordings are open)
@@ -102,6 +104,7 @@ class Recorder:
                 for install in (_observer.watch_calls, compiles.install, *(each.install for each in others)):
                     _observer.hooks.safely("compiles", install)
             self.observer = _observer
+            self._callers = Callers(self.hooks, _observer.cache.sources)
             self._notes.update(dict.fromkeys(_observer.missing))
             _observer.listeners = [*_observer.listeners, self]
         if self._cold:
@@ -142,7 +145,8 @@ class Recorder:
                 f"{self.calls.dropped} calls were counted but not kept: they compiled nothing, "
                 f"and their function already had {MAX_DISTINCT_CALLS} distinct calls."
             )
-        return replace(run or Run("recording"), compared=self.compared).with_notes(notes)
+        callers = tuple(self._callers.found.values()) if self._callers else ()
+        return replace(run or Run("recording"), compared=self.compared, callers=callers).with_notes(notes)
 
     @property
     def views(self) -> dict[str, bool]:
@@ -208,6 +212,7 @@ class Recorder:
         kept = running.kept
         if kept is None and (kept := same.get(path)) is not None:
             kept.count, kept.last = kept.count + 1, running.number
+            self._note_caller(running.number, kept, call)
         elif kept or (same and len(same) < MAX_DISTINCT_CALLS) or (call.error and function.failed < MAX_FAILED_CALLS):
             kept = self._keep(running, call)
             if not call.compiles:
@@ -231,10 +236,15 @@ class Recorder:
             name = running.function.name
             running.kept = KeptCall(running.number, name, call.entry, call.leaves, call.ambient, call.steps, source)
             self.calls.kept.append(running.kept)
+            self._note_caller(running.number, running.kept, call)
             self.changes += 1
             self._tell("call_kept", running.kept, call)
         assert running.kept is not None
         return running.kept
+
+    def _note_caller(self, number: int, kept: KeptCall, call: LiveCall) -> None:
+        if self._callers is not None:
+            self.hooks.safely("where calls are made", self._callers.note, number, kept, call)
 
     def _conclude(self, kept: KeptCall, call: LiveCall) -> None:
         kept.seconds = round(time.perf_counter() - call.started, 6)
