@@ -24,9 +24,12 @@ from compdbg.cli.programs import open_input
 @json_option
 def advise(source: str, flags: tuple[str, ...], check: bool, function: str | None, trust: bool, as_json: bool) -> None:
     """Try changes against the recorded calls, and print those that work."""
-    from compdbg.model.fix import Fixes
-    from compdbg.ui.answers import dumps, pick
+    from compdbg.model.fix import EagerWork, Fixes, NewFinding
+    from compdbg.ui.answers import dumps, pick, source_json
     from compdbg.ui.text import printable
+
+    def placed(value: NewFinding | EagerWork, *names: str) -> dict[str, object]:
+        return {**pick(value, *names), "source": source_json(value.source)}
 
     recording = open_input(source, trust=trust, check=check, to_probe=True, flags=flags)
     with status_line() as show:
@@ -34,7 +37,14 @@ def advise(source: str, flags: tuple[str, ...], check: bool, function: str | Non
     fixes = found if isinstance(found, Fixes) else Fixes(found)
     if as_json:
         answer = {
-            "fixes": [pick(each, "summary", "code", "cost", "verified", "patch") for each in fixes],
+            "fixes": [
+                {
+                    **pick(fix, "summary", "code", "cost", "verified", "patch", "doubt"),
+                    "new_findings": [placed(each, "kind", "title") for each in fix.new_findings],
+                    "runs_eagerly": [placed(each, "whole_function") for each in fix.runs_eagerly],
+                }
+                for fix in fixes
+            ],
             "rejected": [pick(each, "summary", "reason") for each in fixes.rejected],
             "message": fixes.message,
         }

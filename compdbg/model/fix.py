@@ -5,6 +5,33 @@ import textwrap
 from dataclasses import dataclass
 
 from compdbg.model.shown import Shown
+from compdbg.model.source import Source
+
+
+@dataclass(frozen=True)
+class NewFinding:
+    """A finding that the program has only with a patch."""
+
+    kind: str
+    title: str
+    source: Source | None = None
+
+    def __str__(self) -> str:
+        return f"{self.title}, at {self.source}" if self.source else self.title
+
+
+@dataclass(frozen=True)
+class EagerWork:
+    """Code that runs in eager mode only with a patch."""
+
+    source: Source
+    whole_function: bool = False
+    """torch gives up on the function that starts there. Otherwise it is what breaks the graph at that line."""
+
+    def __str__(self) -> str:
+        if self.whole_function:
+            return f"all of `{self.source.function}`, at {self.source}"
+        return f"`{self.source.text}`, at {self.source}" if self.source.text else str(self.source)
 
 
 @dataclass(frozen=True)
@@ -13,16 +40,23 @@ class Fix(Shown):
     code: str
     cost: str
     verified: bool
-    """This very code ran on the recorded calls, the finding went away, and the results match eager mode's."""
+    """The patch ran on the recorded calls, the finding went away, and the results match the unpatched eager ones."""
     patch: str | None = None
     """A unified diff of the user's script or cell."""
+    doubt: str | None = None
+    """Why it is not verified."""
+    new_findings: tuple[NewFinding, ...] = ()
+    runs_eagerly: tuple[EagerWork, ...] = ()
 
     def __str__(self) -> str:
         lines = [
             f"{'verified' if self.verified else 'unverified'} fix: {self.summary}",
             textwrap.indent(self.code, "  "),
+            f"  cost: {self.cost}",
+            *(f"  new finding: {each}" for each in self.new_findings),
+            *(f"  now runs eagerly: {each}" for each in self.runs_eagerly),
         ]
-        return "\n".join([*lines, f"  cost: {self.cost}"])
+        return "\n".join([*lines, f"  not verified: {self.doubt}"] if self.doubt else lines)
 
 
 @dataclass(frozen=True)

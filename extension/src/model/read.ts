@@ -136,7 +136,7 @@ export function readResults(json: Json): model.Results {
   return {
     probes: list(json.probes, readOutcome),
     maps: list(json.maps, readSizeMap),
-    fixes: json.fixes ?? [],
+    fixes: list(json.fixes, (fix) => ({ new_findings: [], runs_eagerly: [], ...fix })),
     advice: json.advice ? { message: "", rejected: [], ...json.advice } : undefined,
   };
 }

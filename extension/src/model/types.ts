@@ -262,6 +262,9 @@ export interface Fix {
   cost: string;
   verified: boolean;
   patch?: string;
+  doubt?: string;
+  new_findings: { kind: string; title: string; source?: Source }[];
+  runs_eagerly: { source: Source; whole_function?: boolean }[];
 }
 
 /** The part of a run that grows while a panel is open. */

@@ -3,7 +3,7 @@
 import { useState } from "preact/hooks";
 import type { Fix } from "../model/types";
 import { useStore } from "../state/store";
-import { Badge, Fold, Prose, Segments } from "./bits";
+import { Badge, Fold, Prose, Segments, SourceLink } from "./bits";
 import { CodeBlock } from "./highlight";
 import { JobButton, JobProgress, WhyNoProbes } from "./job";
 
@@ -40,6 +40,23 @@ function FixCard({ fix }: { fix: Fix }) {
         <span class="cd-muted">Cost: </span>
         <Prose text={fix.cost} />
       </p>
+      {fix.new_findings.map(({ title, source }, index) => (
+        <p key={index}>
+          <Badge tone="warn">new finding</Badge> <Prose text={title} /> {source && <SourceLink source={source} />}
+        </p>
+      ))}
+      {fix.runs_eagerly.map(({ source, whole_function }, index) => (
+        <p key={index}>
+          <Badge tone="warn">now runs eagerly</Badge> {whole_function && "all of "}
+          <code>{whole_function ? source.function : source.text}</code> <SourceLink source={source} />
+        </p>
+      ))}
+      {fix.doubt && (
+        <p>
+          <span class="cd-muted">Not verified: </span>
+          <Prose text={fix.doubt} />
+        </p>
+      )}
     </article>
   );
 }
