@@ -15,6 +15,7 @@ import pytest
 import torch
 
 import compdbg
+from compdbg.compilers.pytorch.reproducing.trials import Trials
 from compdbg.whatif import confinement, pool
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these ways of confinement are Linux's")
@@ -186,3 +187,9 @@ def test_where_the_kernel_has_no_means_nothing_runs_unless_the_user_says_so(tmp_
     monkeypatch.setenv(confinement.SETTING, "none")
     assert recording.probe({"x": (5,)}).outcome == "ok"
     assert (tmp_path / "made").exists()
+
+
+def test_a_reproducer_is_tried_without_touching_a_file(tmp_path):
+    text = f"try:\n    open({str(tmp_path / 'made')!r}, 'w')\nfinally:\n    raise SystemExit(3)"
+    assert Trials(None, 60).in_new_process(text).status == 3
+    assert not list(tmp_path.iterdir())

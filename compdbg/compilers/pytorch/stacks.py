@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from compdbg.compilers.pytorch import roots
+
 
 class Place(NamedTuple):
     file: str
@@ -12,16 +14,11 @@ class Place(NamedTuple):
     function: str
 
 
-_TORCH = re.compile(
-    r"-packages/torch/(.*)$"
-    r"|(?:^|/)torch/((?:_[a-zA-Z]\w*|nn|fx|autograd|utils|optim|export|compiler|distributed|__init__)(?:/.*|\.py))$"
+_MACHINERY = frozenset(
+    {"torch", "compdbg", "sympy", "mpmath", "triton", "IPython", "ipykernel", "_pytest", "pluggy", "click"}
 )
-_MACHINERY = re.compile(
-    r"/(?:sympy|mpmath|IPython|ipykernel|_pytest|pluggy|triton)/"
-    r"|-packages/click/|(?:^|/)compdbg/(?:compilers|cli|whatif|recording|magic|__main__)\b"
-    r"|/lib/python[\d.]+t?/(?!site-packages|dist-packages)|/Lib/(?!site-packages)"
-    r"|^<(?:frozen|eval_with_key|lambda|template)"
-)
+"""The installed packages that compile a program or start it. Any other is part of the program."""
+_MADE_UP = ("<frozen", "<eval_with_key", "<lambda", "<template")
 _GENERATED = re.compile(r"/[a-z0-9]{2}/c[a-z0-9]{51}\.py$")
 
 # Code that only carries out a question about a size, on behalf of the line that asked it.
@@ -42,8 +39,13 @@ _DISK_CACHE = frozenset({"_lookup_graph", "find_guarded_entry", "cache_hit_post_
 @lru_cache(maxsize=4096)
 def in_torch(file: str) -> str | None:
     """The path of a file within torch, such as `_inductor/graph.py`; None for any other file."""
-    match = _TORCH.search(file.replace("\\", "/"))
-    return (match[1] or match[2]) if match else None
+    package, _, path = (roots.installed_path(file) or "").partition("/")
+    return path if package == "torch" else None
+
+
+def is_installed(file: str) -> bool:
+    """Whether a file belongs to an installed package, and so is not the user's to edit."""
+    return roots.installed_path(file) is not None
 
 
 def is_generated(file: str) -> bool:
@@ -54,7 +56,8 @@ def is_generated(file: str) -> bool:
 @lru_cache(maxsize=4096)
 def is_users(file: str) -> bool:
     """Whether a file holds the user's program, which includes the models that they import."""
-    return not (in_torch(file) or is_generated(file) or _MACHINERY.search(file.replace("\\", "/")))
+    package = (roots.installed_path(file) or "").partition("/")[0]
+    return not (package in _MACHINERY or file.startswith(_MADE_UP) or is_generated(file) or roots.is_standard(file))
 
 
 def users_place(places: Sequence[Place]) -> Place | None:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from compdbg.compilers.pytorch import stacks
 from compdbg.compilers.pytorch.guard_text import RawGuard
+from compdbg.compilers.pytorch.logs import frames
 from compdbg.compilers.pytorch.logs.tracebacks import Raised
 from compdbg.compilers.pytorch.variables import Layout
 from compdbg.model import Failure, GraphBreak, Source
@@ -142,7 +142,7 @@ class Draft:
             self.breaks.append(found)
 
     def add_files(self, sources: tuple[Source, ...]) -> None:
-        self.files.update((each.file, None) for each in sources if stacks.is_users(each.file))
+        self.files.update((each.file, None) for each in sources if frames.is_users(each))
 
 
 @dataclass(eq=False)

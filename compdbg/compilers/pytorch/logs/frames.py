@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from compdbg.compilers.pytorch import stacks
+from compdbg.compilers.pytorch.logs import paths
 from compdbg.compilers.pytorch.sources import plain_name
 from compdbg.compilers.pytorch.stacks import Place
 from compdbg.model import Source
@@ -14,8 +15,7 @@ _LOWERINGS = ("torch/_inductor/lowering.py", "torch/_inductor/kernel/")
 
 def frame(file: str, line: int, function: str | None = None, text: str | None = None) -> Source:
     """A path within torch starts at `torch/`, as in a live recording."""
-    path = stacks.in_torch(file)
-    return Source(f"torch/{path}" if path else file, line, (text or "").strip()[:MAX_LINE_TEXT] or None, function)
+    return Source(paths.label(file), line, (text or "").strip()[:MAX_LINE_TEXT] or None, function)
 
 
 def shown(source: Source | None) -> Source | None:
@@ -51,10 +51,8 @@ def lowerings(frames: Sequence[Source]) -> tuple[str, ...]:
 
 
 def is_users(source: Source) -> bool:
-    # Reports often cut the start off each path.
     return stacks.is_users(_place(source).file) and source.file != "<string>"
 
 
 def _place(source: Source) -> Place:
-    file = f"-packages/{source.file}" if source.file.startswith(("torch/", "sympy/")) else source.file
-    return Place(file, source.line, source.function or "")
+    return Place(paths.rooted(source.file), source.line, source.function or "")

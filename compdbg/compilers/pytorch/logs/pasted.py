@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from compdbg.compilers.pytorch.logs import errors, frames
+from compdbg.compilers.pytorch.logs import errors, frames, paths
 from compdbg.compilers.pytorch.logs.assembly import Assembly
 from compdbg.compilers.pytorch.logs.console import ConsoleReader, split_header
 from compdbg.compilers.pytorch.logs.draft import Created, Draft, Process
@@ -32,6 +32,7 @@ _NOTE = (
 )
 
 
+@paths.one_log()
 def read_pasted(lines: Sequence[str], notes: Sequence[str] = ()) -> Run | None:
     """None if the text holds nothing from torch.compile."""
     assembly = Assembly("log")
@@ -39,7 +40,10 @@ def read_pasted(lines: Sequence[str], notes: Sequence[str] = ()) -> Run | None:
     versions: dict[str, str] = {}
     for rank, own in _by_rank(lines).items():
         console, rest = ConsoleReader(), []
-        for line in unwrapped(_single_spaced(own)):
+        whole = unwrapped(_single_spaced(own))
+        for line in whole:
+            paths.learn(line)
+        for line in whole:
             if logged := split_header(line):
                 console.feed(*logged)
             else:

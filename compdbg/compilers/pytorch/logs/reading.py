@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
+from compdbg.compilers.pytorch.logs import paths
 from compdbg.compilers.pytorch.logs.assembly import Assembly
 from compdbg.compilers.pytorch.logs.records import starts_record
 from compdbg.compilers.pytorch.logs.trace import TraceReader
@@ -51,6 +52,7 @@ class Traces:
         return self._assembly.run([*notes, *self._notes, *skipped, *[altered] * bool(self._altered), _NOTE])
 
 
+@paths.one_log()
 def read_trace_or_text(stream: Stream) -> Run | list[str]:
     """The run, if the stream holds a trace; else its lines."""
     lines, before, size = stream.lines(), [], 0
@@ -67,6 +69,7 @@ def read_trace_or_text(stream: Stream) -> Run | list[str]:
     return before
 
 
+@paths.one_log()
 def read_folder(folder: Path, label: str) -> Run:
     traces, found, others = Traces(), 0, []
     for path in _files(folder, label):

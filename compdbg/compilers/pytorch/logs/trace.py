@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from compdbg.compilers.pytorch import stacks
-from compdbg.compilers.pytorch.logs import fields, frames, guard_tree, metrics
+from compdbg.compilers.pytorch.logs import fields, frames, guard_tree, metrics, paths
 from compdbg.compilers.pytorch.logs.draft import NO_FRAME, Created, Decision, Described, Draft, Printed, Process
 from compdbg.compilers.pytorch.logs.reasons import take_break
 from compdbg.compilers.pytorch.logs.records import Record, records
@@ -71,7 +71,8 @@ class TraceReader:
         self._names = self._files[pid] = self._files.get(pid) or dict(self._names)
         kind = record.kind
         if kind == "str":
-            self._names[fields.integer(record.body[1])] = fields.text(record.body[0])
+            self._names[fields.integer(record.body[1])] = file = fields.text(record.body[0])
+            paths.learn(file)
             return True
         if kind == "torch_version":
             process = self._process(pid, None)

@@ -22,10 +22,6 @@ _OMP_PAUSE_HARD = 2
 _graphs: Path | None = None
 
 
-def cache_folder() -> Path:
-    return kernel_cache.claim()
-
-
 def warm_up() -> tuple[bool, None]:
     """Does once what every compile would otherwise begin with. Returns whether the process can be forked."""
     import compdbg.compilers.pytorch.probing.jobs  # noqa: F401
@@ -45,7 +41,7 @@ def isolate() -> None:
     for name in [name for name in os.environ if name.startswith(("TORCH_TRACE", "TORCH_COMPILE_JOB_ID"))]:
         del os.environ[name]
     logging.getLogger("torch.__trace").handlers.clear()
-    folder = cache_folder() / "inductor"
+    folder = kernel_cache.claim() / "inductor"
     os.environ.update(TORCHINDUCTOR_CACHE_DIR=str(folder), TRITON_CACHE_DIR=str(folder / "triton"))
     if hasattr(codecache, "_HEADER_DIR"):
         codecache._HEADER_DIR = str(folder / "precompiled_headers")

@@ -3,13 +3,11 @@
 import os
 import subprocess
 import sys
-import tempfile
 from contextlib import closing
-from pathlib import Path
 
 from compdbg.compilers.pytorch.reproducing.goal import Ending, Goal, is_met
 from compdbg.compilers.pytorch.reproducing.script import Script
-from compdbg.whatif import pool
+from compdbg.whatif import kernel_cache, pool, serving
 from compdbg.whatif.processes import EndedError, JobError
 
 _JOB = "compdbg.compilers.pytorch.reproducing.job:run_candidate"
@@ -48,26 +46,24 @@ class Trials:
     def in_new_process(self, text: str) -> Ending:
         """As its reader would run it, but with no graph from a cache, and without writing to the user's."""
         with closing(pool.clean_process()) as process:
-            caches = process.call("compdbg.compilers.pytorch.probing.isolation:cache_folder")
-        environment = {name: value for name, value in os.environ.items() if name not in ("TORCH_TRACE", "TORCH_LOGS")}
-        environment.update(
-            TORCHINDUCTOR_CACHE_DIR=str(caches / "inductor"),
-            TORCHINDUCTOR_FX_GRAPH_CACHE="0",
-            TORCHINDUCTOR_AUTOGRAD_CACHE="0",
-            TORCHINDUCTOR_COMPILE_THREADS="1",
-        )
-        with tempfile.TemporaryDirectory(prefix="compdbg-") as folder:
-            Path(folder, "reproducer.py").write_text(text, encoding="utf-8")
             try:
-                done = subprocess.run(
-                    [sys.executable, "reproducer.py"],
-                    cwd=folder,
-                    env=environment,
-                    stdin=subprocess.DEVNULL,
-                    capture_output=True,
-                    timeout=self._timeout,
-                    check=False,
-                )
-            except subprocess.TimeoutExpired:
+                return Ending(*process.call(_run_alone, text, timeout=self._timeout))
+            except EndedError:
                 return Ending(None, "")
-        return Ending(done.returncode, done.stderr.decode("utf-8", "replace"))
+
+
+def _run_alone(text: str) -> tuple[int, str]:
+    """A job, so that the script is confined as the worker is, and shares its built kernels."""
+    environment = {name: value for name, value in os.environ.items() if name != "TORCH_LOGS"}
+    environment.update(
+        TORCHINDUCTOR_CACHE_DIR=str(kernel_cache.claim() / "inductor"),
+        TORCHINDUCTOR_FX_GRAPH_CACHE="0",
+        TORCHINDUCTOR_AUTOGRAD_CACHE="0",
+        TORCHINDUCTOR_COMPILE_THREADS="1",
+    )
+    (folder := serving.folder() / "reproducer").mkdir()
+    (folder / "reproducer.py").write_text(text, encoding="utf-8")
+    done = subprocess.run(
+        [sys.executable, "reproducer.py"], cwd=folder, env=environment, capture_output=True, check=False
+    )
+    return done.returncode, done.stderr.decode("utf-8", "replace")
