@@ -5,13 +5,20 @@ from __future__ import annotations
 import re
 from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import pytest
 
 if TYPE_CHECKING:
     from compdbg.recording import Recording
+    from compdbg.whatif.journals import Journals
 
-_RECORDING: pytest.StashKey[Recording] = pytest.StashKey()
+    _Outcome = Any
+    """pluggy's result of a hook, whose class was private before pluggy 1.3."""
+
+# pytest's own stash is newer than some pytests that may load this.
+_recordings: WeakKeyDictionary[pytest.Item, Recording] = WeakKeyDictionary()
+_journals: WeakKeyDictionary[pytest.Session, Journals] = WeakKeyDictionary()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -39,43 +46,61 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.fixture
 def compile_recording(request: pytest.FixtureRequest) -> Iterator[Recording]:
     """Records the compiled functions that the test runs. If the test fails, the recording is saved."""
+    from compdbg.compilers.pytorch.startup.compdbg_watch import Watch
     from compdbg.recording import record
+    from compdbg.whatif.journals import Journals
 
+    # One folder serves all tests, since a fork server outlives the test that starts it.
+    if request.session not in _journals:
+        _journals[request.session] = Journals()
+        request.config.add_cleanup(_journals[request.session].remove)
+    journals = _journals[request.session]
+    journals.clear()
+    watch = Watch(str(journals.folder), str(journals.spare))
     with record() as recording:
-        request.node.stash[_RECORDING] = recording
-        yield recording
+        _recordings[request.node] = recording
+        watch.set(children_only=True)
+        try:
+            yield recording
+        finally:
+            watch.end()
+            del _recordings[request.node]
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
-    marker = item.get_closest_marker("compdbg")
-    recording = item.stash.get(_RECORDING, None)
-    if recording is None:
-        if marker is not None:
-            pytest.fail("the compdbg marker needs the compile_recording fixture", pytrace=False)
-        return (yield)
+def pytest_runtest_call(item: pytest.Item) -> None:
+    if item not in _recordings and item.get_closest_marker("compdbg") is not None:
+        pytest.fail("the compdbg marker needs the compile_recording fixture", pytrace=False)
+
+
+# The newer kind of wrapper needs pluggy 1.1, and would stop every run of an older pytest.
+@pytest.hookimpl(hookwrapper=True, trylast=True)
+def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, _Outcome, None]:
+    recording = _recordings.get(item) if call.when == "call" else None
+    if recording is not None:
+        recording = _judged(item, call, recording)
+    report = (yield).get_result()
+    if recording is not None and report.failed:
+        report.sections.append(("compdbg", _save(recording, item)))
+
+
+def _judged(item: pytest.Item, call: pytest.CallInfo[None], own: Recording) -> Recording:
+    """The recording with those of the test's child processes. A finding that is not allowed fails the call."""
     from compdbg.failing import matching
+    from compdbg.recording import Recording
     from compdbg.ui.text import describe
 
+    if call.excinfo is not None and isinstance(call.excinfo.value, Exception):
+        own._error_escaped(call.excinfo.value)
+    recorded = _journals[item.session].with_own(own._run, own._code)
+    marker = item.get_closest_marker("compdbg")
     given = marker.kwargs.get("fail_on", ()) if marker else item.config.getoption("compdbg_fail_on")
-    kinds = _check_kinds([given] if isinstance(given, str) else list(given))
     try:
-        result = yield
-    except Exception as error:
-        recording._error_escaped(error)
-        raise
-    if found := matching(recording.findings, kinds):
-        pytest.fail("\n\n".join(map(describe, found)), pytrace=False)
-    return result
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, Any]:
-    report = yield
-    recording = item.stash.get(_RECORDING, None)
-    if recording is not None and report.when == "call" and report.failed:
-        report.sections.append(("compdbg", _save(recording, item)))
-    return report
+        kinds = _check_kinds([given] if isinstance(given, str) else list(given))
+        if kinds and (reasons := [*map(describe, matching(recorded.run.findings, kinds)), *recorded.unrecorded]):
+            pytest.fail("\n\n".join(reasons), pytrace=False)
+    except (pytest.fail.Exception, pytest.UsageError):
+        call.excinfo = call.excinfo or pytest.ExceptionInfo.from_current()
+    return Recording(recorded.run, program=recorded.program)
 
 
 def _save(recording: Recording, item: pytest.Item) -> str:

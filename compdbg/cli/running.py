@@ -1,20 +1,53 @@
 """`compdbg run`."""
 
+import functools
+import os
+import signal
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import click
+import platformdirs
 
+from compdbg import compilers
 from compdbg.cli.options import check_option, no_source_option, values_option
 from compdbg.cli.programs import record_program
 from compdbg.errors import CompdbgError
 from compdbg.failing import for_this_rank, matching
 from compdbg.model import KINDS
+from compdbg.recording import Recording
 
 _OWN_OPTIONS = ("--fail-on", "--check", "--cold", "--no-source")
 """Those that a script is unlikely to have itself."""
 
 
-@click.command(context_settings={"allow_interspersed_args": False})
+class _Run(click.Command):
+    """What follows a script is the script's. Among the flags that follow another compiler's file, ours are ours."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        options = {name: each for each in self.params if isinstance(each, click.Option) for name in each.opts}
+        given = self.make_parser(ctx).parse_args(list(args))[0]
+        script, flags = given.get("script"), given.get("arguments")
+        if not (isinstance(script, str) and isinstance(flags, tuple) and compilers.is_program(script)) or "-m" in args:
+            return super().parse_args(ctx, args)
+        ours: list[str] = []
+        theirs: list[str] = []
+        for word in (words := iter(flags)):
+            option = options.get(word.partition("=")[0])
+            if option is None:
+                theirs += [word, *(words if word == "--" else ())]
+            elif option.is_flag or "=" in word:
+                ours.append(word)
+            elif (value := next(words, None)) is None:
+                raise click.UsageError(f"Option '{word}' requires an argument.")
+            else:
+                ours += [word, value]
+        return super().parse_args(ctx, [*ours, *args[: len(args) - len(flags)], *theirs])
+
+
+@click.command(cls=_Run, context_settings={"allow_interspersed_args": False})
 @click.option(
     "-o", "--output", metavar="OUT", help="Where to save the recording. [default: SCRIPT's name, as .compdbg]"
 )
@@ -45,21 +78,93 @@ def run(
 ) -> int:
     """Run a script, report on it and save the recording.
 
-    The report goes to standard error, and the exit status is the script's. Under torchrun, each rank saves its own.
+    The report goes to standard error, and the exit status is the script's. Its child processes are recorded too.
     """
+    from compdbg.whatif.signals import signals_held
+
+    name = for_this_rank(output or f"{script if is_module else _stem(script)}.compdbg")
+    destination = _destination(name, script)
+    # The script decides what a signal means, and what it recorded is saved whatever comes.
+    with ExitStack() as stack:
+        signals = stack.enter_context(signals_held()) if is_module or not compilers.is_program(script) else []
+        recording, status, unrecorded = record_program(script, arguments, is_module=is_module, cold=cold, check=check)
+        is_saved, where = _save(recording, destination, name, values, not no_source, signals)
+    _say(f"\n{recording}\n{where}")
+    if misplaced := [word for word in _OWN_OPTIONS if any(each.partition("=")[0] == word for each in arguments)]:
+        _say(f"compdbg: {misplaced[0]} went to the script. As an option of compdbg, it goes before it.")
+    if status != 0:
+        return status
+    if found := matching(recording.findings, fail_on):
+        _say(f"compdbg: --fail-on matches {found[0].title}")
+        return 1
+    if fail_on and unrecorded:
+        _say(f"compdbg: --fail-on cannot pass. {unrecorded[0]}")
+        return 2
+    return 0 if is_saved else 2
+
+
+def _stem(script: str) -> str:
+    return "stdin" if script == "-" else Path(os.path.abspath(script)).stem
+
+
+def _destination(name: str, script: str) -> Path:
+    """Refuses at once what would otherwise fail only after a long run."""
     from compdbg.bundle.saving import check_destination
 
-    name = for_this_rank(output or f"{script if is_module else Path(script).stem}.compdbg")
     destination = check_destination(name).absolute()
     if destination.exists() and Path(script).exists() and destination.samefile(script):
         raise CompdbgError(f"{name} is the script itself; choose another name")
-    recording, status = record_program(script, arguments, is_module=is_module, cold=cold, check=check)
-    click.echo(f"\n{recording}", err=True)
-    reproduction = recording.save(destination, values=values, source=not no_source)
-    click.echo(f"Saved {name}" + (f"\n{reproduction}" if reproduction else ""), err=True)
-    if misplaced := [word for word in _OWN_OPTIONS if any(each.partition("=")[0] == word for each in arguments)]:
-        click.echo(f"compdbg: {misplaced[0]} went to the script. As an option of compdbg, it goes before it.", err=True)
-    if status == 0 and (found := matching(recording.findings, fail_on)):
-        click.echo(f"compdbg: --fail-on matches {found[0].title}", err=True)
-        return 1
-    return status
+    try:
+        tempfile.TemporaryFile(dir=destination.resolve().parent).close()
+    except (OSError, RuntimeError) as error:
+        raise CompdbgError(
+            f"cannot write {name}: {getattr(error, 'strerror', error)}; choose another with -o"
+        ) from None
+    return destination
+
+
+def _save(
+    recording: Recording, destination: Path, name: str, values: bool, source: bool, signals: list[int]
+) -> tuple[bool, str]:
+    """Whether it went where it should, and what to tell the user."""
+    is_empty = not (recording.calls or recording.compiles) and recording._run.origin == "recording"
+    if is_empty and destination.exists():
+        return True, f"Nothing was compiled, so {name} stays as it was."
+    signals.clear()
+
+    def stop_if_asked(step: str) -> None:
+        if {signal.SIGINT, signal.SIGTERM}.intersection(signals):
+            raise CompdbgError(f"{name} was interrupted")
+
+    try:
+        reproduction = recording.save(destination, values=values, source=source, progress=stop_if_asked)
+        return True, f"Saved {name}" + (f"\n{reproduction}" if reproduction else "")
+    except CompdbgError as error:
+        problem = f"compdbg: {error}"
+    own = functools.partial(platformdirs.user_state_dir, "compdbg", ensure_exists=True)
+    folders: list[Callable[[], str]] = [lambda: str(destination.parent), os.getcwd, own, tempfile.gettempdir]
+    for folder in folders:
+        with suppress(OSError, CompdbgError):
+            spare = _spare_bundle(recording, folder(), destination.stem, values, source)
+            return False, f"{problem}\nSaved {spare} instead"
+    return False, f"{problem}\nNo other folder could take the recording either."
+
+
+def _spare_bundle(recording: Recording, folder: str, stem: str, values: bool, source: bool) -> str:
+    """Under a new name, and for its owner alone, since the folder may be a shared one."""
+    descriptor, path = tempfile.mkstemp(".compdbg", f"{stem[:100]}-", folder)
+    os.close(descriptor)
+    try:
+        recording.save(path, values=values, source=source)
+    except CompdbgError:
+        os.unlink(path)
+        raise
+    return path
+
+
+def _say(text: str) -> None:
+    """The terminal may have closed, which must not change the exit status."""
+    try:
+        click.echo(text, err=True)
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)

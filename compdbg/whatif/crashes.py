@@ -1,4 +1,4 @@
-"""Reads the journal of a worker that died, and tells where it died."""
+"""Reads the journal of a process, and if that died, tells where."""
 
 import contextlib
 import linecache
@@ -7,7 +7,7 @@ import re
 import signal
 import struct
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,18 @@ RUN, CALLS, PARTS, POSITION = "run.pickle", "calls.pickle", "program.pickle", "p
 POSITION_HEADER = struct.Struct("q?I")
 """The number of the latest call, whether it is running, and the length of its pickle, which follows."""
 
-_REQUESTS = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGPIPE")
+OUT_OF_DATE = "The recording lacks the later calls of a process, since its journal could not be written."
+
+_REQUESTS = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGPIPE", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGXCPU")
+_FATAL_ERRORS = {
+    "Segmentation fault": "SIGSEGV",
+    "Floating point exception": "SIGFPE",
+    "Floating-point exception": "SIGFPE",
+    "Aborted": "SIGABRT",
+    "Bus error": "SIGBUS",
+    "Illegal instruction": "SIGILL",
+}
+"""As `faulthandler` names them."""
 _MEANINGS = {
     "SIGFPE": "an integer division by zero in machine code",
     "SIGSEGV": "a read or write outside its memory",
@@ -31,6 +42,16 @@ _MEANINGS = {
     "SIGILL": "an instruction that this processor lacks",
     "SIGKILL": "which the system sends when memory runs out",
 }
+
+
+@dataclass(frozen=True)
+class Author:
+    """The process that wrote a journal. This record comes before the run, in the same file."""
+
+    name: str = "python"
+    rank: int | None = None
+    finished: bool = False
+    """It wrote the whole recording as it ended."""
 
 
 def signal_name(status: int | None) -> str | None:
@@ -51,16 +72,62 @@ def recover_parts(folder: Path) -> dict[str, bytes]:
     return {name: content for parts in _records(folder / PARTS) for name, content in parts.items()}
 
 
+def author_of(folder: Path) -> Author:
+    return next(_records(folder / RUN), Author())
+
+
+def is_out_of_date(folder: Path) -> bool:
+    return not author_of(folder).finished and not (folder / POSITION).exists()
+
+
+def fatal_status(folder: Path) -> int | None:
+    """The status of a process that is not our child, if it left word of the signal that killed it."""
+    with contextlib.suppress(OSError):
+        found = re.match(r"Fatal Python error: (.+)", (folder / STACK).read_text(errors="replace"))
+        if found and found[1] in _FATAL_ERRORS:
+            return -signal.Signals[_FATAL_ERRORS[found[1]]]
+    return None
+
+
+def unfinished_call(folder: Path) -> Call | None:
+    call, running = _position(folder)
+    return call if running and not author_of(folder).finished else None
+
+
+def recover_child(folder: Path) -> Run:
+    """For a process whose end we did not see. A pool kills its idle workers, which is worth no note."""
+    if (status := fatal_status(folder)) is not None:
+        return recover(folder, status)
+    run, call = _written(folder), unfinished_call(folder)
+    return run.with_notes(
+        [f"A call of `{call.function}` had not finished when its process was last seen."] if call else []
+    )
+
+
+def recover_nothing(status: int | None) -> Run:
+    """For a process that ended before it had a journal."""
+    return _ended(Run("recording"), status, None, False, [])
+
+
 def recover(folder: Path, status: int | None) -> Run:
     """All that was recorded, without findings. If a signal killed the process, it has the failure."""
-    run: Run = next(_records(folder / RUN), Run("recording"))
+    run, name = _written(folder), signal_name(status)
+    if not author_of(folder).finished:
+        return _ended(run, status, *_position(folder), _stack(folder))
+    return run if name is None or name in _REQUESTS else _ended(run, status, None, False, _stack(folder))
+
+
+def _written(folder: Path) -> Run:
+    run = next((each for each in _records(folder / RUN) if isinstance(each, Run)), Run("recording"))
     later = [call for call in _records(folder / CALLS) if call.number not in run.call_by_number]
-    call, running = _position(folder)
-    run = replace(run, calls=(*run.calls, *later), call_count=max(run.call_count, call.number if call else 0))
+    call, _ = _position(folder)
+    return replace(run, calls=(*run.calls, *later), call_count=max(run.call_count, call.number if call else 0))
+
+
+def _ended(run: Run, status: int | None, call: Call | None, running: bool, places: Sequence[Place]) -> Run:
     name = signal_name(status)
     if name is None or name in _REQUESTS:
         return run.with_notes([f"The recording was cut short: the process {manner(status)}."])
-    places = _stack(folder)
     failure = Failure(f"The process {manner(status)}.", "crash", name, traceback=_traceback(places))
     backward = any(place.function in ("_backward_impl", "CompiledFunctionBackward") for place in places)
     if call is None or not (running or backward):
@@ -119,7 +186,7 @@ def _in_kernel(failure: Failure, place: Place, compile: Compile) -> Failure:
 
 
 def _records(path: Path) -> Iterator[Any]:
-    """Our own worker wrote them, in a folder of our own. The last may be cut short."""
+    """Our own process wrote them, in a folder of our own. The last may be cut short."""
     with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError), path.open("rb") as file:
         while True:
             yield pickle.load(file)

@@ -1,34 +1,48 @@
-"""Records a script in a worker, so that the recording outlives a crash, and probes find its patches to torch."""
+"""Runs a script in a process of its own, so that the recording outlives a crash."""
 
-import contextlib
 import os
-import signal
+import subprocess
 import sys
 import threading
-from collections.abc import Iterator
 
+from compdbg.compilers.pytorch.startup.compdbg_watch import Watch
+from compdbg.compilers.pytorch.support import require_installed_torch
 from compdbg.errors import CompdbgError
 from compdbg.model import Run
-from compdbg.whatif import crashes, pool
+from compdbg.whatif import pool
+from compdbg.whatif.journals import Journals, Recorded
 from compdbg.whatif.processes import EndedError, JobError, Process
-from compdbg.whatif.program import Program, Script
+from compdbg.whatif.program import Script
+from compdbg.whatif.signals import signals_relayed
 
-_JOB = "compdbg.compilers.pytorch.scripts:record_script"
+_JOB = "compdbg.compilers.pytorch.scripts:run_script"
 
 
-def record_script(script: Script, cold: bool, check: bool, keep_worker: bool) -> tuple[Run, Program | None, int]:
-    """The run, without findings, the program, and the exit status as a shell would give it."""
+def record_script(script: Script, cold: bool, check: bool, keep_worker: bool) -> tuple[Recorded, int]:
+    """The recording, and the exit status as a shell would give it.
+
+    `keep_worker` keeps the script's process, so that probes find whatever it did to torch.
+    """
     if os.name != "posix":
-        from compdbg.compilers.pytorch import scripts
-
-        return scripts.record_script(script, cold, check)[:3]
+        raise CompdbgError("running a script needs Linux or macOS; record from within it with `compdbg.record()`")
+    require_installed_torch()
     sys.stdout.flush()
     sys.stderr.flush()
-    process = Process.spawn(for_script=True)
-    with _signals_passed_to(process.pid):
-        return _record(
-            process, script, (cold, check, None, threading.current_thread() is threading.main_thread()), keep_worker
-        )
+    words = [*(["-m"] if script.is_module else []), script.target, *script.arguments]
+    journals = Journals()
+    try:
+        with signals_relayed(words) as relay_to:
+            if keep_worker:
+                process = Process.spawn(for_script=True)
+                relay_to(process.pid)
+                return _record_in(process, journals, script, None, cold, check, keep=True)
+            environment = Watch(str(journals.folder), str(journals.spare), cold, check).environment(os.environ)
+            child = subprocess.Popen([sys.executable, *_python_options(), *words], env=environment, close_fds=False)
+            relay_to(child.pid)
+            status = child.wait()
+        return _recorded(journals, script, child.pid, status)
+    finally:
+        journals.remove()
 
 
 def try_script(
@@ -38,63 +52,57 @@ def try_script(
 
     Raises `EndedError` if it is cancelled or takes too long.
     """
-    run, _, status = _record(
-        pool.clean_process(None, cancel), script, (False, check, text, False), False, timeout, cancel
-    )
-    return run, status
+    process = pool.clean_process(None, cancel)
+    journals = Journals(process.folder)
+    try:
+        recorded, status = _record_in(process, journals, script, text, False, check, False, timeout, cancel)
+    finally:
+        journals.remove()
+    return recorded.run, status
 
 
-def _record(
+def _python_options() -> list[str]:
+    """Those that this Python was given, such as torchrun's `-u`, except any that would keep the watch out."""
+    given: list[str] = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    is_unbuffered = getattr(sys.__stdout__, "write_through", False)
+    return [option for option in given if option not in ("-I", "-E", "-S")] + (["-u"] if is_unbuffered else [])
+
+
+def _record_in(
     process: Process,
+    journals: Journals,
     script: Script,
-    options: tuple[object, ...],
-    keep_worker: bool,
+    text: str | None,
+    cold: bool,
+    check: bool,
+    keep: bool,
     timeout: float | None = None,
     cancel: threading.Event | None = None,
-) -> tuple[Run, Program | None, int]:
-    program = None
+) -> tuple[Recorded, int]:
+    is_kept = False
     try:
-        run, program, status, forks = process.call(_JOB, script, *options, timeout=timeout, cancel=cancel)
-        if keep_worker and forks:
-            program.home = process
+        try:
+            settings = (str(journals.folder), str(journals.spare), cold, check)
+            ending, forks = process.call(_JOB, script, text, *settings, timeout=timeout, cancel=cancel)
+        except JobError as error:
+            raise CompdbgError(f"cannot record {script.target}: {error}") from None
+        except EndedError as end:
+            if end.why != "died":
+                raise
+            return _recorded(journals, script, process.pid, end.status)
+        recorded, status = _recorded(journals, script, process.pid, ending & 0xFF)
+        if keep and forks and recorded.is_mains and recorded.program is not None:
+            recorded.program.home, is_kept = process, True
         else:
             process.kill(grace=timeout)
-    except JobError as error:
-        raise CompdbgError(f"cannot record {script.target}: {error}") from None
-    except EndedError as end:
-        if end.why != "died":
-            raise
-        run, parts = crashes.recover(process.folder, end.status), crashes.recover_parts(process.folder)
-        program = Program.from_parts(parts) if parts else None
-        status = 1 if end.status is None else end.status if end.status >= 0 else 128 - end.status
+        return recorded, status
     finally:
-        if program is None or program.home is not process:
+        if not is_kept:
             process.close()
-    if program is not None:
-        program.script = script
-    return run, program, status
 
 
-@contextlib.contextmanager
-def _signals_passed_to(pid: int) -> Iterator[None]:
-    """The script decides what they mean, and what it recorded is saved afterwards. A terminal sends Ctrl-C to both."""
-
-    def pass_on(number: int, frame: object) -> None:
-        with contextlib.suppress(OSError):
-            if number != signal.SIGINT or not _is_in_foreground():
-                os.kill(pid, number)
-
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2) if on_main_thread else ()
-    previous = {number: signal.signal(number, pass_on) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-
-
-def _is_in_foreground() -> bool:
-    with contextlib.suppress(OSError), open("/dev/tty") as terminal:
-        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    return False
+def _recorded(journals: Journals, script: Script, pid: int, status: int | None) -> tuple[Recorded, int]:
+    recorded = journals.of_ended(pid, status)
+    if recorded.program is not None and recorded.is_mains:
+        recorded.program.script = script
+    return recorded, 1 if status is None else status if status >= 0 else 128 - status

@@ -1,41 +1,59 @@
 """Writes each call to disk before it runs, so that a recording outlives a process that a signal kills."""
 
-import mmap
+import contextlib
+import errno
+import faulthandler
+import multiprocessing
 import os
 import pickle
+import shutil
+import sys
+import threading
 import time
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
-from typing import IO
+from pathlib import Path
+
+import torch
 
 from compdbg.compilers.pytorch.call_log import KeptCall, signature_of
 from compdbg.compilers.pytorch.compile_log import CompileLog
 from compdbg.compilers.pytorch.observer import LiveCall
 from compdbg.compilers.pytorch.recorder import Recorder, Watcher
 from compdbg.compilers.pytorch.variables import follows_of, input_of, values_of
-from compdbg.model import Call
+from compdbg.model import Call, Run
 from compdbg.whatif import serving
-from compdbg.whatif.crashes import CALLS, PARTS, POSITION, POSITION_HEADER, RUN
+from compdbg.whatif.crashes import CALLS, PARTS, POSITION, POSITION_HEADER, RUN, Author
 from compdbg.whatif.program import Program
 
+ROOM_TO_LEAVE = 16 << 20
+"""The last bytes of a disk are the program's."""
 _PATIENCE = 20
 """Unless something compiled, saving the whole run takes at most one part in this many of the time."""
-_POSITION_BYTES = 4 << 20
 _MAX_DESCRIBED = 1024
 
 
 class Journal(Watcher):
-    """`crashes.recover` reads what this writes. It goes after the keeper whose program it is given."""
+    """`crashes.recover` reads what this writes. It goes after the keeper whose program it is given.
+
+    `folder` is made when there is something to write. Without one, each fork of a worker writes in its own.
+    """
 
     _recorder: Recorder
-    _position: mmap.mmap
 
-    def __init__(self, program: Program | None = None) -> None:
-        self._program = program
+    def __init__(self, folder: Path | None = None, program: Program | None = None) -> None:
+        self.afterword = _Afterword(self)
+        """Goes after the watchers that judge a call."""
+        self._own_folder, self._program = folder, program
+        self._pid = os.getpid()
+        self._opened_by: int | None = None
+        self._folder = Path()
+        self._position: _Descriptor | None = None
+        self._stack: _Descriptor | None = None
         self._written: dict[str, bytes] = {}
-        self._owner: int | None = None
-        self._files: dict[str, IO[bytes]] = {}
         self._described: dict[Hashable, bytes] = {}
+        self._lock = threading.RLock()
+        self._rank: int | None = None
         self._length = 0
         self._due = 0.0
         self._compiled = False
@@ -49,65 +67,189 @@ class Journal(Watcher):
         key = (name := self._recorder.calls.function_of(call).name, signature_of(call))
         if len(self._described) > _MAX_DESCRIBED:
             self._described.clear()
-        described = self._described.get(key) or self._described.setdefault(key, pickle.dumps(_call(name, call)))
+        if (described := self._described.get(key)) is None:
+            described = self._described[key] = pickle.dumps(self._admitted_call(_call(name, call)))
         self._length = len(described)
-        self._position[POSITION_HEADER.size : POSITION_HEADER.size + self._length] = described
-        POSITION_HEADER.pack_into(self._position, 0, number, True, self._length)
+        self._mark(POSITION_HEADER.pack(number, True, self._length) + described)
 
     def call_kept(self, kept: KeptCall, call: LiveCall) -> None:
         if self._open():
-            self._save_program()
+            with self._writing():
+                self._save_program()
 
     def compile_started(self, log: CompileLog) -> None:
-        self._save_run()
+        self.save()
 
     def compile_finished(self, log: CompileLog) -> None:
         self._compiled = True
-        self._save_run()
+        self.save()
 
     def call_finished(self, number: int, kept: KeptCall | None, call: LiveCall) -> None:
         if not self._open():
             return
-        POSITION_HEADER.pack_into(self._position, 0, number, False, self._length)
+        self._mark(POSITION_HEADER.pack(number, False, self._length))
         is_new = kept is not None and kept.number == number
         if self._compiled or (is_new and (call.error is not None or time.perf_counter() > self._due)):
             self._compiled = False
-            self._save_run()
+            self.save()
         elif kept is not None and is_new:
-            self._append(CALLS, replace(_call(kept.function, call), number=number, outcome=kept.outcome))
+            with self._writing():
+                described = replace(_call(kept.function, call), number=number, outcome=kept.outcome)
+                self._append(CALLS, pickle.dumps(self._admitted_call(described)))
+
+    @property
+    def is_begun(self) -> bool:
+        """Whether this process has called or compiled anything."""
+        return self._opened_by == os.getpid()
+
+    def save(self) -> None:
+        """Writes all that has been recorded so far."""
+        if self._open():
+            with self._writing():
+                started = time.perf_counter()
+                self._save_run(self._recorder.snapshot(), finished=False)
+                self._due = started + _PATIENCE * (time.perf_counter() - started)
+
+    def finish(self, run: Run, spare: Path) -> None:
+        """Writes the whole recording as its process ends; in `spare`, if the journal's folder has no room."""
+        if self._position is not None:
+            with self._writing():
+                self._save_run(run, finished=True)
+        # Without the folder above, nobody is waiting for this process any more.
+        if self._position is None and self._folder.parent.is_dir():
+            with contextlib.suppress(OSError):
+                spare.parent.mkdir(0o700, parents=True, exist_ok=True)
+                spare.mkdir()
+                self._folder, self._written = spare, {}
+                self._save_run(run, finished=True)
+
+    def disown(self) -> None:
+        """This process writes no more, be it the journal's own or a fork of that."""
+        position, stack, self._position, self._stack = self._position, self._stack, None, None
+        if stack is not None:
+            faulthandler.disable()
+        for descriptor in filter(None, (position, stack)):
+            descriptor.close()
+
+    def _admitted(self, run: Run) -> Run:
+        """As much of a run as may be written."""
+        return run
+
+    def _admitted_call(self, call: Call) -> Call:
+        return call
+
+    def _admitted_parts(self, program: Program) -> Mapping[str, bytes]:
+        return program.parts()
+
+    def _may_take_stack(self) -> bool:
+        """There is one `faulthandler`, and a program that has asked for it keeps it."""
+        return serving.is_worker() or not faulthandler.is_enabled()
 
     def _open(self) -> bool:
-        """Each fork of a worker keeps a journal of its own; a process that the user's program forks keeps none."""
-        if serving.is_worker() and self._owner != os.getpid():
-            self._owner, self._written = os.getpid(), {}
-            self._files = {
-                name: (serving.folder() / name).open("w+b", buffering=0) for name in (CALLS, PARTS, POSITION)
-            }
-            self._files[POSITION].truncate(_POSITION_BYTES)
-            # A store to mapped memory costs no system call, and reaches the file even if the process dies.
-            self._position = mmap.mmap(self._files[POSITION].fileno(), 0)
-            self._save_run()
-        return serving.is_worker()
+        """Whether this process is to write, and still can."""
+        pid = os.getpid()
+        if self._opened_by != pid:
+            if not (pid == self._pid if self._own_folder else serving.is_worker()):
+                return False
+            self._opened_by, self._folder, self._written = pid, self._own_folder or serving.folder(), {}
+            with self._writing():
+                self._folder.mkdir(0o700, exist_ok=True)
+                self._position = _Descriptor(self._folder / POSITION)
+                if self._own_folder and self._may_take_stack():
+                    self._stack = _Descriptor(self._folder / serving.STACK)
+                    faulthandler.enable(self._stack.number)
+            self.save()
+        return self._position is not None
 
-    def _append(self, name: str, record: object) -> None:
-        self._files[name].write(pickle.dumps(record))
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        with self._lock:
+            try:
+                yield
+            except OSError:
+                self._give_up()
+
+    def _give_up(self) -> None:
+        """A journal without its position is known to be out of date, and saying so needs no room."""
+        self._position = None
+        with contextlib.suppress(OSError):
+            (self._folder / POSITION).unlink()
+
+    def _mark(self, position: bytes) -> None:
+        # Mapped memory would save a system call, but a store to it kills the process if the disk is full.
+        if self._position is not None and not self._position.overwrite(position):
+            self._give_up()
+
+    def _append(self, name: str, content: bytes) -> None:
+        if shutil.disk_usage(self._folder).free < len(content) + ROOM_TO_LEAVE:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        with (self._folder / name).open("ab") as file:
+            file.write(content)
 
     def _save_program(self) -> None:
-        parts = self._program.parts() if self._program else {}
+        parts = self._admitted_parts(self._program) if self._program else {}
         if new := {name: content for name, content in parts.items() if self._written.get(name) != content}:
-            self._append(PARTS, new)
+            self._append(PARTS, pickle.dumps(new))
             self._written.update(new)
 
-    def _save_run(self) -> None:
-        if self._open():
-            started, scratch = time.perf_counter(), serving.folder() / f"{RUN}.new"
-            scratch.write_bytes(pickle.dumps(self._recorder.snapshot()))
-            scratch.replace(serving.folder() / RUN)
-            self._save_program()
-            self._due = started + _PATIENCE * (time.perf_counter() - started)
+    def _save_run(self, run: Run, finished: bool) -> None:
+        self._rank = _rank(self._rank)
+        author = Author(_process_name(), self._rank, finished)
+        scratch = self._folder / f"{RUN}.new"
+        scratch.unlink(missing_ok=True)
+        self._append(scratch.name, pickle.dumps(author) + pickle.dumps(self._admitted(run)))
+        scratch.replace(self._folder / RUN)
+        self._save_program()
+
+
+class _Afterword(Watcher):
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._failed: set[int] = set()
+
+    def call_finished(self, number: int, kept: KeptCall | None, call: LiveCall) -> None:
+        if kept is not None and kept.failure is not None and kept.number not in self._failed:
+            self._failed.add(kept.number)
+            self._journal.save()
+
+
+class _Descriptor:
+    """A file that stays open. The program may close every descriptor, and get this number for a file of its own."""
+
+    def __init__(self, path: Path) -> None:
+        self.number = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+        self._file = os.fstat(self.number)
+
+    def overwrite(self, content: bytes) -> bool:
+        try:
+            return self._is_ours() and os.pwrite(self.number, content, 0) == len(content)
+        except OSError:
+            return False
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            if self._is_ours():
+                os.close(self.number)
+
+    def _is_ours(self) -> bool:
+        return os.path.samestat(os.fstat(self.number), self._file)
 
 
 def _call(function: str, call: LiveCall) -> Call:
     aliases = {new: old for old, new in call.entry.renames.items()}
     inputs = tuple(input_of(leaf, aliases.get(leaf.name)) for leaf in call.leaves)
     return Call(0, function, inputs, values_of(call.leaves) | call.ambient, follows_of(call.leaves), "unfinished")
+
+
+def _rank(known: int | None) -> int | None:
+    """A process keeps its rank after it has left its group."""
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return int(torch.distributed.get_rank())
+    rank = os.environ.get("RANK", "")
+    return int(rank) if known is None and rank.isdecimal() and "WORLD_SIZE" in os.environ else known
+
+
+def _process_name() -> str:
+    if multiprocessing.parent_process() is not None:
+        return multiprocessing.current_process().name
+    return os.path.basename(sys.argv[0]) if sys.argv and not sys.argv[0].startswith("-") else "python"

@@ -1,0 +1,74 @@
+"""The recording of one whole process, from its first compile to its end."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import sys
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+import torch._functorch.config
+import torch._inductor.config
+
+from compdbg.compilers.pytorch.hooks import After
+from compdbg.compilers.pytorch.probing.journal import Journal
+from compdbg.compilers.pytorch.probing.keeper import Keeper, checkers
+from compdbg.compilers.pytorch.recorder import Recorder
+
+if TYPE_CHECKING:
+    from compdbg.compilers.pytorch.startup.compdbg_watch import Watch
+
+_DISK_CACHES = (
+    (torch._inductor.config, "fx_graph_cache"),
+    (torch._inductor.config, "fx_graph_remote_cache"),
+    (torch._functorch.config, "enable_autograd_cache"),
+)
+
+
+class ProcessRecording:
+    def __init__(self, watch: Watch, inherited: ProcessRecording | None = None) -> None:
+        """A fork takes the place of the recording that it has `inherited`."""
+        name = f"{time.time_ns()}-{os.getpid()}"
+        self._spare = Path(watch.spare, name)
+        keeper = Keeper(watch.check)
+        self._journal = Journal(Path(watch.folder, name), keeper.program)
+        self._recorder = Recorder(False, [keeper, self._journal, *checkers(watch.check), self._journal.afterword])
+        if inherited is not None:
+            inherited._recorder.hooks.remove()
+        self._recorder.start()
+        if inherited is not None and (observer := self._recorder.observer) is not None:
+            observer.listeners = [each for each in observer.listeners if each is not inherited._recorder]
+            inherited._journal.disown()
+        if watch.cold:
+            self._bypass_disk_caches()
+        self._recorder.hooks.observe("torch.autograd:_engine_run_backward", "backward passes", self._backward)
+
+    def finish(self) -> None:
+        if not self._journal.is_begun:
+            return
+        if isinstance(error := getattr(sys, "last_value", None), BaseException):
+            self._recorder.error_escaped(error)
+        self._journal.finish(self._recorder.stop(), self._spare)
+
+    def _bypass_disk_caches(self) -> None:
+        """In every thread, which `config.patch` would not do."""
+        for config, name in _DISK_CACHES:
+            entry = config._config[name]
+            self._recorder.hooks.on_removal(lambda e=entry, v=entry.env_value_force: setattr(e, "env_value_force", v))  # type: ignore[misc]
+            entry.env_value_force = False
+
+    def _backward(self, *args: Any, **kwargs: Any) -> After | None:
+        """multiprocessing catches the error that ends one of its processes, so Python never keeps it as the last."""
+        observer = self._recorder.observer
+        if observer is None or observer.thread.call is not None or multiprocessing.parent_process() is None:
+            return None
+
+        def after(result: Any, error: BaseException | None) -> None:
+            if error is not None:
+                self._recorder.error_escaped(error)
+                self._journal.save()
+
+        return after
