@@ -187,7 +187,7 @@ def test_the_users_own_profiler_stays_on():
 def hooks_of(*classes):
     """Every method that torch's code can reach, apart from the ones that only put the hooks in."""
     skipped = {"install", "watch_calls", "note", "start", "stop", "snapshot", "error_escaped", "event"}
-    skipped |= {"_on_start", "_on_switch", "_announce"}
+    skipped |= {"_on_start", "_on_switch", "_announced", "_attach", "_detach"}
     return [
         pytest.param(owner, name, id=f"{owner.__name__}.{name}")
         for owner in classes

@@ -23,6 +23,7 @@ from compdbg.compilers.pytorch.sources import frames_of_compile
 from compdbg.compilers.pytorch.variables import values_of
 
 _OLD_BREAK = "torch._dynamo.symbolic_convert:log_graph_break"
+_NO_GUARD_FAILS = "Unexpected recompilation"
 _AOT = "torch._functorch._aot_autograd.graph_compile"
 
 
@@ -126,6 +127,8 @@ class CompileHooks:
         log = self.current
 
         def after(reasons: Any, error: BaseException | None) -> None:
+            if any(_NO_GUARD_FAILS in reason for reason in reasons or ()) and self._observer.arrivals.pressed():
+                raise KeyboardInterrupt
             # Built-in modules share one code object, so torch takes a second kind of module for a recompile.
             if log is not None and (log.rivals or log.skipped):
                 log.reasons = tuple(messages.essence(reason) for reason in reasons or ())

@@ -1,6 +1,7 @@
 """A function or module that was given to `torch.compile`."""
 
 import contextlib
+import functools
 import inspect
 import types
 import weakref
@@ -68,7 +69,7 @@ class Entries:
             return known[0], known[1]()
         entry, target, table = entry_of(function), target_of(function), self._known
         with contextlib.suppress(TypeError):
-            table[key] = entry, weakref.ref(target), weakref.ref(function, lambda _: table.pop(key, None))
+            table[key] = entry, weakref.ref(target), weakref.ref(function, functools.partial(table.pop, key))
         return entry, target
 
 

@@ -1,11 +1,14 @@
 """Wraps torch's functions so that we see them run, and so that a fault of ours never reaches the user's program."""
 
+import contextlib
 import functools
 import importlib
 from collections.abc import Callable
+from types import FrameType
 from typing import Any, TypeVar
 
-from torch._C._dynamo import eval_frame as native
+from compdbg.compilers.pytorch.interrupts import is_interruption
+from compdbg.compilers.pytorch.uncompiled import never_compiled
 
 After = Callable[[Any, BaseException | None], None]
 """Told the result of a function, or what it raised."""
@@ -13,15 +16,6 @@ Before = Callable[..., After | None]
 """Given the arguments of a function that is about to run."""
 
 T = TypeVar("T")
-F = TypeVar("F", bound=Callable[..., Any])
-
-
-def never_compiled(function: F, callees: bool = True) -> F:
-    """Dynamo would otherwise compile our own function, and by default what it calls, within a compiled call."""
-    actions = native._FrameAction
-    strategy = native._FrameExecStrategy(actions.SKIP, actions.SKIP if callees else actions.DEFAULT)
-    native.set_code_exec_strategy(function.__code__, strategy)
-    return function
 
 
 class Hooks:
@@ -32,7 +26,7 @@ class Hooks:
         self.views: dict[str, bool] = {}
         """For each view, whether torch has all the hooks that it needs."""
         self._note = note
-        self._undo: list[Callable[[], object]] = []
+        self._undo = contextlib.ExitStack()
 
     @never_compiled
     def safely(self, view: str, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T | None:
@@ -40,6 +34,8 @@ class Hooks:
         try:
             return function(*args, **kwargs)
         except Exception as error:
+            if is_interruption(error):
+                raise
             self._note(f"compdbg failed while recording {view}, which may be incomplete: {describe(error)}")
             return None
 
@@ -76,7 +72,6 @@ class Hooks:
         owner, name = found
         original, inherited = getattr(owner, name), name not in vars(owner)
         wrapper = functools.wraps(original)(make(original))
-        setattr(owner, name, wrapper)
 
         def undo() -> None:
             # Where someone has since wrapped our wrapper, it has to stay; being inactive, it only passes calls on.
@@ -88,14 +83,19 @@ class Hooks:
                 setattr(owner, name, original)
 
         self.on_removal(undo)
+        setattr(owner, name, wrapper)
 
     def on_removal(self, undo: Callable[[], object]) -> None:
-        self._undo.append(undo)
+        self._undo.callback(undo)
 
     def remove(self) -> None:
         self.active = False
-        while self._undo:
-            self._undo.pop()()
+        self._undo.close()
+
+
+def is_observing(frame: FrameType) -> bool:
+    """Whether a frame is that of a function which `Hooks.observe` put round one of torch's."""
+    return frame.f_code.co_name == "observed" and frame.f_globals is globals()
 
 
 def locate(target: str) -> tuple[Any, str] | None:

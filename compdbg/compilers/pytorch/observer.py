@@ -15,11 +15,14 @@ from torch._C._dynamo import eval_frame as native
 
 from compdbg.compilers.pytorch.compile_log import CompileLog, FrameLog
 from compdbg.compilers.pytorch.entries import Entries, Entry
-from compdbg.compilers.pytorch.hooks import Hooks, never_compiled
+from compdbg.compilers.pytorch.hooks import Hooks, is_observing
+from compdbg.compilers.pytorch.interrupts import Arrivals, Unraising
 from compdbg.compilers.pytorch.leaves import find_leaves
 from compdbg.compilers.pytorch.links import Linker, Step
 from compdbg.compilers.pytorch.live_cache import LiveCache, is_skipped
 from compdbg.compilers.pytorch.peeking import Peek, Spotter, is_ours, stop_peeking
+from compdbg.compilers.pytorch.sources import frames_above
+from compdbg.compilers.pytorch.uncompiled import never_compiled
 from compdbg.compilers.pytorch.variables import Leaf
 from compdbg.shapes import Scalar
 
@@ -120,7 +123,10 @@ class Observer:
         self.missing: list[str] = []
         """Notes from before there was a listener, about hooks that this torch lacks."""
         self._spotter: Callable[..., None] | None = None
+        self.arrivals = Arrivals()
         self._entries = Entries()
+        self._on_code = Unraising(self._announced)
+        self._next_callback: Callable[[CodeType], None] | None = None
 
     def note(self, text: str) -> None:
         for listener in self.listeners:
@@ -129,34 +135,32 @@ class Observer:
             self.missing.append(text)
 
     def watch_calls(self) -> None:
+        self.hooks.on_removal(self.arrivals.close)
+        self.arrivals.listen()
         self.hooks.replace("torch._dynamo.eval_frame:_callback_from_stance", "calls", self._on_start)
         self.hooks.replace("torch._dynamo.eval_frame:_maybe_set_eval_frame", "calls", self._on_switch)
         if not hasattr(native, "set_bytecode_debugger_callback"):
-            self._spotter = Spotter(self._announce).event
+            self._spotter = Spotter(self._announced).event
             self.hooks.on_removal(stop_peeking)
             self.note(
                 "This version of torch does not tell which compile serves a call, so a call with the inputs of an "
                 "earlier one is taken to reuse the same compiles."
             )
             return
-        previous = native.get_bytecode_debugger_callback()
-
-        def on_code(code: CodeType) -> None:
-            if (call := self.thread.call) is not None and self.hooks.active:
-                self.hooks.safely("calls", self._frame_starts, call, code)
-            if previous is not None:
-                previous(code)
+        self._next_callback = native.get_bytecode_debugger_callback()
 
         def undo() -> None:
-            if native.get_bytecode_debugger_callback() is on_code:
-                native.set_bytecode_debugger_callback(previous)
+            if native.get_bytecode_debugger_callback() is self._on_code:
+                native.set_bytecode_debugger_callback(self._next_callback)
 
-        native.set_bytecode_debugger_callback(never_compiled(on_code))
         self.hooks.on_removal(undo)
+        native.set_bytecode_debugger_callback(self._on_code)
 
-    def _announce(self, code: CodeType) -> None:
-        if self.hooks.active and self.thread.call is not None:
-            self.hooks.safely("calls", self._frame_starts, self.thread.call, code)
+    def _announced(self, code: CodeType) -> None:
+        if (call := self.thread.call) is not None and self.hooks.active:
+            self.hooks.safely("calls", self._frame_starts, call, code)
+        if self._next_callback is not None:
+            self._next_callback(code)
 
     def spot_frames(self, on: bool) -> None:
         """Where torch does not announce compiled frames, looks out for them. It would only slow a compile down."""
@@ -166,13 +170,13 @@ class Observer:
 
     def _on_start(self, original: Callable[..., Any]) -> Callable[..., Any]:
         def callback_from_stance(callback: Any) -> Any:
-            call = self.thread.call
-            if call is None:
-                caller = sys._getframe(1)
-                idle = self.thread.compiling is None and self.hooks.active
-                if callback and idle and caller.f_code.co_name == "compile_wrapper":
+            thread = self.thread
+            if callback and self.hooks.active and (caller := sys._getframe(1)).f_code.co_name == "compile_wrapper":
+                if thread.call is not None or thread.compiling is not None:
+                    self.hooks.safely("calls", self._drop_interrupted, caller)
+                if thread.call is None and thread.compiling is None:
                     self.hooks.safely("calls", self._call_starts, caller)
-            elif callback is None and call.on_graph and self.thread.compiling is None:
+            elif callback is None and (call := thread.call) and call.on_graph and thread.compiling is None:
                 self.hooks.safely("calls", call.on_graph, sys._getframe(1))
             return original(callback)
 
@@ -182,17 +186,35 @@ class Observer:
         """A `compile_wrapper` switches Dynamo on just after a call starts, and back in its last `finally`."""
 
         def maybe_set_eval_frame(callback: Any) -> Any:
-            call = self.thread.call
-            if call is not None and call.wrapper is sys._getframe(1):
-                if call.entered:
-                    self.thread.call = None
-                    self.hooks.safely("calls", self._call_ends, call, sys.exc_info()[1])
-                call.entered = True
-            return original(callback)
+            try:
+                call = self.thread.call
+                if call is not None and call.wrapper is sys._getframe(1):
+                    # An error, such as that for a mistyped stance, can come before Dynamo is switched on.
+                    if call.entered or sys.exc_info()[1] is not call.handling:
+                        self.thread.call = None
+                        self.hooks.safely("calls", self._call_ends, call, sys.exc_info()[1])
+                    call.entered = True
+            finally:
+                prior = original(callback)
+            if (interrupt := self._on_code.held) is not None:
+                self._on_code.held = None
+                raise interrupt
+            return prior
 
-        return never_compiled(maybe_set_eval_frame)
+        # torch undoes any switch that is made within a frame whose callees are never compiled.
+        return never_compiled(maybe_set_eval_frame, callees=False)
+
+    def _drop_interrupted(self, wrapper: FrameType) -> None:
+        """An interrupt can cut short the very hook that ends a call or a compile. The stack shows what still runs."""
+        thread, stack = self.thread, frames_above(wrapper)
+        if not any(map(is_observing, stack)):
+            thread.compiling = None
+        if (call := thread.call) is not None and call.wrapper not in stack:
+            thread.call = None
+            self._call_ends(call, KeyboardInterrupt())
 
     def _call_starts(self, wrapper: FrameType) -> None:
+        self.arrivals.pressed()  # One that came before this call was not lost in its guards.
         call = describe_call(wrapper, self._entries)
         call.handling = sys.exc_info()[1]
         for listener in self.listeners:

@@ -11,8 +11,9 @@ from typing import Any
 from torch._dynamo.utils import orig_code_map
 
 from compdbg.compilers.pytorch import stacks
-from compdbg.compilers.pytorch.hooks import Hooks, never_compiled
+from compdbg.compilers.pytorch.hooks import Hooks
 from compdbg.compilers.pytorch.links import Linker, Step
+from compdbg.compilers.pytorch.uncompiled import never_compiled
 
 
 class Peek:

@@ -28,6 +28,7 @@ from compdbg.compilers.pytorch.compile_log import CompileLog
 from compdbg.compilers.pytorch.export_hooks import ExportHooks
 from compdbg.compilers.pytorch.hooks import Hooks
 from compdbg.compilers.pytorch.inductor_hooks import InductorHooks
+from compdbg.compilers.pytorch.interrupts import is_interruption
 from compdbg.compilers.pytorch.observer import LiveCall, Observer, Path
 from compdbg.compilers.pytorch.runtime_failures import ran_compiled_code, runtime_failure
 from compdbg.compilers.pytorch.snapshot import Collected, snapshot
@@ -95,43 +96,54 @@ class Recorder:
         self._callers: Callers | None = None
 
     def start(self) -> None:
-        global _observer  # noqa: PLW0603 (torch has one set of hooks, however many recordings are open)
-        with _lock:
-            if _observer is None:
-                _observer = Observer()
-                compiles = CompileHooks(_observer)
-                others = (InductorHooks(_observer, compiles), ExportHooks(_observer))
-                for install in (_observer.watch_calls, compiles.install, *(each.install for each in others)):
-                    _observer.hooks.safely("compiles", install)
-            self.observer = _observer
-            self._callers = Callers(self.hooks, _observer.cache.sources)
-            self._notes.update(dict.fromkeys(_observer.missing))
-            _observer.listeners = [*_observer.listeners, self]
-        if self._cold:
-            torch._dynamo.reset()
-            patches = contextlib.ExitStack()
-            patches.enter_context(torch._inductor.config.patch(fx_graph_cache=False, fx_graph_remote_cache=False))
-            patches.enter_context(torch._functorch.config.patch(enable_autograd_cache=False))
-            self.hooks.on_removal(patches.close)
-        self._tell("started", self)
+        try:
+            self._attach()
+            if self._cold:
+                torch._dynamo.reset()
+                patches = contextlib.ExitStack()
+                self.hooks.on_removal(patches.close)
+                patches.enter_context(torch._inductor.config.patch(fx_graph_cache=False, fx_graph_remote_cache=False))
+                patches.enter_context(torch._functorch.config.patch(enable_autograd_cache=False))
+            self._tell("started", self)
+        except BaseException:
+            self._detach()
+            raise
 
     def stop(self) -> Run:
         """Removes the hooks, and returns what was recorded."""
-        global _observer  # noqa: PLW0603
-        self._tell("stopped")
-        self.hooks.remove()
         try:
+            self._tell("stopped")
+            self.hooks.remove()
             return self.snapshot()
         finally:
-            with _lock:
-                if self.observer is not None:
-                    self.observer.listeners = [each for each in self.observer.listeners if each is not self]
-                    if not self.observer.listeners:
-                        self.observer.hooks.remove()
-                        _observer = None
-            self.observer = None
-            self._running.clear()
-            self._made.clear()
+            self._detach()
+
+    def _attach(self) -> None:
+        global _observer  # noqa: PLW0603 (torch has one set of hooks, however many recordings are open)
+        with _lock:
+            self.observer = observer = _observer or Observer()
+            if _observer is None:
+                compiles = CompileHooks(observer)
+                others = (InductorHooks(observer, compiles), ExportHooks(observer))
+                for install in (observer.watch_calls, compiles.install, *(each.install for each in others)):
+                    observer.hooks.safely("compiles", install)
+            _observer = observer
+            self._callers = Callers(self.hooks, observer.cache.sources)
+            self._notes.update(dict.fromkeys(observer.missing))
+            observer.listeners = [*observer.listeners, self]
+
+    def _detach(self) -> None:
+        global _observer  # noqa: PLW0603
+        observer, self.observer = self.observer, None
+        with _lock:
+            if observer is not None:
+                observer.listeners = [each for each in observer.listeners if each is not self]
+                if not observer.listeners:
+                    _observer = None
+                    observer.hooks.remove()
+        self.hooks.remove()
+        self._running.clear()
+        self._made.clear()
 
     def snapshot(self) -> Run:
         """What has been recorded so far, without findings."""
@@ -178,6 +190,7 @@ class Recorder:
         self.changes += 1
 
     def call_started(self, call: LiveCall) -> None:
+        self.changes += 1
         running = _Running(self.calls.next_number(), self.calls.function_of(call), signature_of(call))
         self._running[call] = running
         if self._listening["call_started"]:
@@ -254,7 +267,7 @@ class Recorder:
         if call.error is None:
             served = any(log.code for log in logs)
             kept.outcome = "compile" if any(log.code for log in call.compiles) else "reuse" if served else "eager"
-        elif isinstance(call.error, Exception):
+        elif isinstance(call.error, Exception) and not is_interruption(call.error):
             kept.outcome = "error"
             raised = any(log.failure and not log.failure.suppressed for log in call.compiles)
             if not raised and self.observer is not None:
