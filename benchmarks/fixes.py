@@ -1,9 +1,10 @@
-"""How many of the cases get a verified fix whose patch applies, and cures the whole program when that is run.
+"""Applies every verified fix of each program, and has plain Python and torch judge it.
 
 python -m benchmarks.fixes [FOLDER_OR_PROGRAM ...]
 """
 
 import json
+import os
 import shutil
 import sys
 import tempfile
@@ -11,47 +12,62 @@ import time
 from pathlib import Path
 
 from benchmarks.cases import FOLDERS
+from compdbg.compilers.pytorch.probing.isolation import cache_folder
 from compdbg.diagnose import diagnose
+from compdbg.errors import CompdbgError
 from compdbg.whatif import pool, scripting
 from compdbg.whatif.advise import advise
 from compdbg.whatif.program import Script
-from tests.fixing.support import FAULTS, apply
+from tests.fixing import plain_run
+from tests.fixing.support import flaw
 
 TARGET = 0.8
+KERNELS = cache_folder() / "inductor"
+"""Plain runs share the workers' C++ builds, and start with no cached graph."""
 
 
-def attempt(program: Path, kind: str, folder: Path) -> tuple[bool, str]:
-    """Every run is a fork of one warm worker, which spares each the import of torch."""
+def attempt(program: Path, check: bool, folder: Path) -> tuple[list[bool], str]:
+    """Whether each verified fix holds. The recording is made in a fork of a warm worker, to spare importing torch."""
     path = Path(shutil.copy(program, folder))
-    script, options = Script(str(path)), (False, kind == "wrong_result", None, False)
-    run, code, _ = scripting._record(pool.clean_process(), script, options, keep_worker=True)
-    fixes = advise(diagnose(run), code)
-    pool.release_later(code)
-    if not fixes or not fixes[0].verified or fixes[0].patch is None:
-        return False, f"no verified patch\n{fixes}"
-    apply(fixes[0].patch, folder)
-    run, status = scripting.try_script(script, path.read_text(), check=True)
-    remaining = [each.title for each in diagnose(run).findings if each.kind in (*FAULTS, kind)]
-    if remaining or status:
-        return False, f"{fixes[0].summary}; but the patched program exits with {status} and has {remaining}"
-    return True, f"{fixes[0].summary} ({len(fixes)} found, {len(fixes.rejected)} rejected)"
+    run, code, _ = scripting._record(pool.clean_process(), Script(str(path)), (False, check, None, False), True)
+    run = diagnose(run)
+    try:
+        fixes = advise(run, code)
+    except CompdbgError as error:
+        return [], str(error)
+    finally:
+        pool.release_later(code)
+    verified = [each for each in fixes if each.verified]
+    if not verified:
+        return [], str(fixes)
+    eager, flaws = plain_run.run(path, eager=True), []
+    for fix in verified:
+        for graphs in ("fxgraph", "aotautograd"):
+            shutil.rmtree(KERNELS / graphs, ignore_errors=True)
+        flaws.append(flaw(fix, path, run.findings, eager))
+    lines = [f"{fix.summary}{f'; FALSE: {why}' if why else ''}" for fix, why in zip(verified, flaws, strict=True)]
+    return [each is None for each in flaws], "\n".join(lines)
 
 
 def score(given: Path) -> bool:
     folder = given if given.is_dir() else given.parent
-    expected = json.loads((folder / "expected.json").read_text())
-    names, cured = list(expected) if given.is_dir() else [given.stem], 0
+    labels = folder / "expected.json"
+    expected = json.loads(labels.read_text()) if labels.exists() else {}
+    names = [given.stem] if given.is_file() else list(expected) or sorted(each.stem for each in folder.glob("*.py"))
+    cured, verdicts = 0, []
     for name in names:
-        started = time.perf_counter()
+        started, check = time.perf_counter(), expected.get(name, {}).get("kind") == "wrong_result"
         with tempfile.TemporaryDirectory() as scratch:
-            worked, text = attempt(folder / f"{name}.py", expected[name]["kind"], Path(scratch))
-        seconds = time.perf_counter() - started
-        print(f"{name:32} {seconds:4.0f} s  {'cured' if worked else 'MISSED'}: {text}", flush=True)
-        cured += worked
-    print(f"{given.name}: {cured} of {len(names)} cured ({cured / len(names):.0%}; the target is {TARGET:.0%})\n")
-    return cured >= TARGET * len(names)
+            holds, text = attempt(folder / f"{name}.py", check, Path(scratch))
+        word = "no fix" if not holds else "cured" if all(holds) else "FALSE"
+        print(f"{name:32} {time.perf_counter() - started:4.0f} s  {word}", *text.split("\n"), sep="\n    ", flush=True)
+        cured, verdicts = cured + (word == "cured"), verdicts + holds
+    print(f"{given.name}: {cured} of {len(names)} cured ({cured / len(names):.0%}; the target is {TARGET:.0%})")
+    print(f"{given.name}: {verdicts.count(False)} of {len(verdicts)} verified fixes are false\n", flush=True)
+    return all(verdicts) and cured >= TARGET * len(names)
 
 
 if __name__ == "__main__":
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(KERNELS)
     scores = [score(given) for given in [Path(name) for name in sys.argv[1:]] or FOLDERS]
     sys.exit(not all(scores))

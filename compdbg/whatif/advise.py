@@ -5,14 +5,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from compdbg.compilers.pytorch.fixing.candidates import candidates
-from compdbg.compilers.pytorch.fixing.case import FAULTS, Case
-from compdbg.compilers.pytorch.fixing.change import Attempt, Change, Loss, Survey, Trial, edited, runs_graph
+from compdbg.compilers.pytorch.fixing.candidates import Candidate, candidates
+from compdbg.compilers.pytorch.fixing.case import Case
+from compdbg.compilers.pytorch.fixing.change import Attempt, Change, Loss, Survey, Trial
+from compdbg.compilers.pytorch.fixing.edits import patched
+from compdbg.compilers.pytorch.fixing.patch import Patch
 from compdbg.diagnose import diagnose
 from compdbg.model import Call, Finding, Run
 from compdbg.model.fix import Fix, Fixes, Rejected
 from compdbg.whatif import history, pool
 from compdbg.whatif.advise_patch import unified_diff
+from compdbg.whatif.advise_verdict import REMAINS, Judge
 from compdbg.whatif.history import Step
 from compdbg.whatif.probe import distrust, time_limit
 from compdbg.whatif.program import Program
@@ -25,7 +28,6 @@ MAX_OTHER_CALLS = 32
 """Recorded calls that are made besides those that compiled or failed."""
 
 _JOBS = "compdbg.compilers.pytorch.fixing.trial"
-_REMAINS = "the finding remains"
 
 
 class _CancelledError(Exception):
@@ -88,79 +90,102 @@ class _Search:
         self._replayed = history.steps_for(case.run, program, last_call(case.run, self._function))
         self._steps = _with_other_calls(self._replayed, case.calls, program)
         self._found: list[Change] = []
-        self._doubts: list[tuple[Change, str | None]] = []
-        """For each change that worked, why it is not verified."""
+        self._worked: dict[Change, Fix] = {}
+        """Also those that a search has since improved on."""
         self._partial: list[Fix] = []
         """Changes that leave only the first of several recompiles."""
         self._trials = 0
 
     def run(self) -> str:
         title = self._case.finding.title
-        result = self._execute("survey", tuple(self._case.files))
+        result = self._execute("survey", self._function, tuple(self._case.files))
         if result.ending != "done":
             return f"No fix could be tried for: {title}\n{result.message[:1].upper()}{result.message[1:].rstrip('.')}."
         if result.value.rejection:
             return f"No fix was tried for: {title}\nThe compiler is not to blame: {result.value.rejection}."
-        self._case, later = replace(self._case, survey=result.value), 0
-        if result.doubt and self._needs_no_change():
-            why = distrust(result, self._case.run)[0]
+        self._case = replace(self._case, survey=result.value)
+        self._steps = _at_every_site(self._steps, self._case)
+        if not (known := candidates(self._case)):
+            return f"No fix for: {title} (no known change applies)"
+        if lack := self._control():
+            why = distrust(result, self._case.run)[0] if result.doubt else f"In the worker, without any patch, {lack}."
             return f"No fix could be tried for: {title}\n{why} So any change would seem to work."
-        for candidate in candidates(self._case):
-            losses = {each.loss for each in self._found}
+        self._search(known)
+        if not self._found and not self._partial:
+            tried = f"none of {self._trials} changes worked" if self._trials else "no known change applies"
+            return f"No fix for: {title} ({tried})"
+        made = len({step.template for step in self._steps if step.function == self._function})
+        return f"Fixes for: {title}\nEach was tried on {made} recorded call{'s' * (made != 1)}, and on no others."
+
+    def fixes(self) -> list[Fix]:
+        """After a cancel, they include the best that a search had reached."""
+
+        def rank(change: Change) -> tuple[bool, Loss]:
+            fix = self._worked[change]
+            return not fix.verified, max(change.loss, Loss.ONE_LINE if fix.runs_eagerly else Loss.NOTHING)
+
+        changes = dict.fromkeys([*self._found, *list(self._worked)[-1:]])
+        return [self._worked[each] for each in sorted(changes, key=rank)] or self._partial[:MAX_FIXES]
+
+    def _search(self, known: Sequence[Candidate]) -> None:
+        later = 0
+        for candidate in known:
             if len(self._found) >= MAX_FIXES or later >= MAX_LATER_CANDIDATES:
                 break
-            if candidate.loss is Loss.ALL_SIZES and Loss.SOME_SIZES in losses:
+            if candidate.loss is Loss.ALL_SIZES and any(each.loss is Loss.SOME_SIZES for each in self._found):
                 continue
             if candidate.change and any(map(candidate.change.includes, self._found)):
                 continue
             later += bool(self._found)
             if (change := candidate.search(self._works)) is not None:
                 self._found.append(change)
-        if not self._found and not self._partial:
-            tried = f"none of {self._trials} changes worked" if self._trials else "no known change applies"
-            return f"No fix for: {title} ({tried})"
-        made = len({step.number for step in self._steps if step.function == self._function})
-        return f"Fixes for: {title}\nEach was tried on {made} recorded call{'s' * (made != 1)}, and on no others."
 
-    def fixes(self) -> list[Fix]:
-        """After a cancel, they include the best that a search had reached."""
-        unfinished = self._doubts[-1:] if self._doubts and self._doubts[-1][0] not in self._found else []
-        worked = [*(pair for pair in self._doubts if pair[0] in self._found), *unfinished]
-        ranked = sorted(worked, key=lambda pair: (pair[1] is not None, pair[0].loss))
-        return [self._fix(change, doubt) for change, doubt in ranked] or self._partial[:MAX_FIXES]
-
-    def _fix(self, change: Change, doubt: str | None) -> Fix:
-        texts = self._case.texts
-        patch = unified_diff(texts, edited(texts, change.edits)) if change.whole and change.edits else None
-        cost = change.cost if doubt is None else f"{change.cost}. Not verified: {doubt}"
-        return Fix(change.summary, change.code, cost, doubt is None, patch)
-
-    def _needs_no_change(self) -> bool:
-        result = self._execute("trial", Change(), {})
-        return result.ending == "done" and _objection(self._case, result.value, self._steps) is None
+    def _control(self) -> str | None:
+        """Makes the calls without a patch. Returns how that fails to show the finding."""
+        self._progress("Trying the program as it is")
+        case = self._case
+        result = self._trial((), check=case.finding.kind == "wrong_result")
+        left_out = sum(call.count for call in case.calls) - sum(step.function == self._function for step in self._steps)
+        self._judge = Judge(case, result.value if result.ending == "done" else Trial(), max(left_out, 0))
+        if result.ending == "done":
+            return self._judge.control_lacks()
+        return None if result.ending == case.finding.kind == "crash" else f"it fails: {result.message.rstrip('.')}"
 
     def _works(self, change: Change) -> Attempt:
+        patch = patched(self._case.texts, change.edits) if change.whole else ()
+        if not patch or (diff := unified_diff(patch)) is None:
+            return Attempt(False)
         self._trials += 1
         self._progress(f"Trying: {change.summary}")
-        texts = {edit.file: self._case.texts[edit.file] for edit in change.edits}
-        result = self._execute("trial", change, texts)
-        reason = _objection(self._case, result.value, self._steps) if result.ending == "done" else result.message
-        if reason == _REMAINS and (left := _one_recompile_left(self._case, result.value)):
-            self._partial.append(self._fix(change, left))
+        result = self._trial(patch)
+        reason = self._objection(result)
+        if reason is None and self._case.leaves_code_cached:
+            reason = self._objection(self._trial(patch, cold=False))
+            reason = reason and f"with what the unpatched program has left in torch's disk cache, {reason}"
+        trial = result.value if result.ending == "done" else Trial()
+        new, eager = self._judge.new_findings(trial), self._judge.new_eager_work(trial)
+        fix = Fix(change.summary, change.code, change.cost, False, diff, None, new, eager)
+        if reason == REMAINS and (left := self._judge.one_recompile_left(trial)):
+            self._partial.append(replace(fix, doubt=left))
             reason = left
         if reason is not None:
             self.rejected.append(Rejected(change.summary, reason.rstrip(".")))
-            return Attempt(False, result.value.findings if result.ending == "done" else ())
-        doubt = (
-            distrust(result, self._case.run)[0] if result.doubt else _unchecked(self._case, result.value, self._steps)
-        )
-        self._doubts.append((change, doubt))
+            return Attempt(False, trial.findings)
+        doubt = distrust(result, self._case.run)[0] if result.doubt else change.doubt or self._judge.doubt(trial)
+        self._worked[change] = replace(fix, verified=doubt is None, doubt=doubt)
         return Attempt(True)
+
+    def _objection(self, result: pool.Result) -> str | None:
+        return self._judge.objection(result.value) if result.ending == "done" else result.message
+
+    def _trial(self, patch: Patch, check: bool = True, cold: bool = True) -> pool.Result:
+        origins = {each.number: each.origin for each in self._case.located}
+        return self._execute("trial", origins, patch, check, cold)
 
     def _execute(self, job: str, *arguments: Any) -> pool.Result:
         if self._cancel is not None and self._cancel.is_set():
             raise _CancelledError
-        given = (self._steps, self._function, *arguments)
+        given = (self._steps, *arguments)
         task = pool.Task(self._program, self._replayed, f"{_JOBS}:{job}", given, True, time_limit(self._case.run, None))
         result = pool.execute(task, lambda note: self._progress(note) if isinstance(note, str) else None, self._cancel)
         if result.ending == "cancelled":
@@ -180,56 +205,14 @@ def _with_other_calls(steps: Sequence[Step], calls: Sequence[Call], program: Pro
     return tuple(sorted((*steps, *added), key=lambda step: step.number))
 
 
-def _objection(case: Case, trial: Trial, steps: Sequence[Step]) -> str | None:
-    """Why a change is no fix."""
-    if trial.trouble:
-        return trial.trouble
-    old, run = case.finding, case.run
-    # A limit that the recording had reached besides is not the change's doing.
-    had_limit = case.is_fault and any(each.kind == "recompile_limit" for each in run.findings)
-    for new in trial.findings:
-        if new.kind in (*FAULTS, *["recompile_limit"] * (not had_limit)) or (
-            new.kind == old.kind != "recompile" and _same_cause(old, new)
-        ):
-            same = (new.kind, new.stage, new.exception) == (old.kind, old.stage, old.exception)
-            return _REMAINS if same else f"it leads to: {new.title}"
-    own = {call.number for call in case.calls}
-    excused = {call.number for call in case.calls if call.outcome != "error" and not runs_graph(run, call)}
-    if own.intersection(trial.eager) - (excused if case.is_fault and old.call not in excused else set()):
-        return "it leaves nothing compiled, or runs the entry point eagerly"
-    if old.kind == "recompile":
-        if _recompiling_calls(case).intersection(trial.compiled_at):
-            return _REMAINS
-        before = {each.call for each in run.compiles} | {0, min(step.number for step in steps)}
-        if not before.issuperset(trial.compiled_at):
-            return "other calls recompile instead"
-    return None
-
-
-def _recompiling_calls(case: Case) -> set[int]:
-    compiles = (case.run.compile_by_id.get(id) for id in case.finding.compiles)
-    return {each.call for each in compiles if each and each.call}
-
-
-def _one_recompile_left(case: Case, trial: Trial) -> str | None:
-    """A value that may become symbolic does so only once it has changed, which takes a second compile."""
-    again = _recompiling_calls(case)
-    left = again.intersection(trial.compiled_at)
-    fewer = len(trial.compiled_at) < len(case.run.compiles)
-    if case.finding.kind == "recompile" and fewer and len(again) > 1 and left == {min(again)}:
-        return f"of {len(again)} calls that recompiled, call {min(again)} still does."
-    return None
-
-
-def _same_cause(old: Finding, new: Finding) -> bool:
-    """Lines have moved, so they are told by their text."""
-    texts = [each.source.text if each.source else None for each in (old, new)]
-    return texts[0] == texts[1] or bool(old.sizes.keys() & new.sizes.keys())
-
-
-def _unchecked(case: Case, trial: Trial, steps: Sequence[Step]) -> str | None:
-    """Graph by graph is enough, unless the fault lay in Dynamo's tracing."""
-    enough = ("whole",) if (case.finding.kind, case.finding.stage) == ("wrong_result", "trace") else ("whole", "graphs")
-    if all(trial.compared.get(step.number) in enough for step in steps):
-        return None
-    return next(iter(trial.notes), "its results could not be compared with eager mode.")
+def _at_every_site(steps: Sequence[Step], case: Case) -> tuple[Step, ...]:
+    """Adds a call for each site that the steps leave out, so that every edit of a site gets to run."""
+    by_number = {step.number: step for step in steps}
+    covered = {each.origin for each in case.located if each.number in by_number}
+    last = next(step for step in reversed(steps) if step.function == case.calls[0].function)
+    for each in case.located:
+        if each.origin not in covered:
+            covered.add(each.origin)
+            by_number[each.number] = replace(by_number.get(each.kept, last), number=each.number, expected=None)
+    added = [step for number, step in by_number.items() if all(number != each.number for each in steps)]
+    return tuple(sorted((*steps, *added), key=lambda step: step.number))

@@ -1,64 +1,97 @@
 """Writes a change as a unified diff that applies to the files and cells as the user has them."""
 
 import difflib
+import io
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping
+import tokenize
 from pathlib import Path
+
+from compdbg.compilers.pytorch.fixing.patch import Patch, PatchedFile
 
 _BOM = "\ufeff"
 _CELL = re.compile(r"In\[(\d+)\]")
+_CONTEXT = 3
 
 
-def unified_diff(old: Mapping[str, str], new: Mapping[str, str]) -> str:
-    """`old` has the recorded texts, which Python has read: with plain line ends, and without a cell's magics."""
-    names = _short_names(list(new))
-    return "".join(
-        line for file in sorted(new) for line in _diff(names[file], _as_stored(file, old[file]), old[file], new[file])
-    )
+def unified_diff(patch: Patch) -> str | None:
+    """None if it would have to change a line that IPython rewrites, such as a magic."""
+    names = _short_names([file.name for file in patch])
+    diffs = [_diff(names[file.name], file) for file in sorted(patch, key=lambda file: file.name)]
+    return None if None in diffs else "".join(filter(None, diffs))
+
+
+def _diff(name: str, file: PatchedFile) -> str | None:
+    """The recorded text is as Python read it: decoded, with plain line ends, and without a cell's magics."""
+    old, new = _lines(file.old), _lines(file.new)
+    stored, is_utf8 = _stored(file.name)
+    places = _places(old, stored, is_cell=bool(_CELL.fullmatch(file.name)))
+    if places is None:
+        stored, is_utf8, places = old, True, dict(enumerate(range(len(old))))
+    ending = "\r\n" if stored[0].endswith("\r\n") else "\n"
+    result = [stored[0].removeprefix(_BOM), *stored[1:]]
+    # The blank line that stands for a cell's magic must not be matched with one that the patch adds.
+    skip = int(stored[0].startswith("%%") and old[:1] == new[:1])
+    for kind, *block in reversed(difflib.SequenceMatcher(None, old[skip:], new[skip:], False).get_opcodes()):
+        start, end, new_start, new_end = (each + skip for each in block)
+        if kind == "equal":
+            continue
+        if not all(each in places for each in range(start, end)):
+            return None
+        first = (
+            places[start]
+            if start in places
+            else max((places[n] + 1 for n in range(start) if n in places), default=skip)
+        )
+        if first == len(result) and not result[-1].endswith("\n"):
+            result[-1] += ending
+        result[first : first + end - start] = [line.rstrip("\n") + ending for line in new[new_start:new_end]]
+    if stored[0].startswith(_BOM):
+        result[0] = _BOM + result[0]
+    # A patch is saved as UTF-8, so only its ASCII lines match those of a file in another encoding.
+    texts = [_unified(name, stored, result, context) for context in range(_CONTEXT, 0, -1)]
+    return next((each for each in texts if is_utf8 or each.isascii()), texts[0])
+
+
+def _unified(name: str, old: list[str], new: list[str], context: int) -> str:
+    # `patch` takes a name with spaces to end at a tab.
+    tab = "\t" if " " in name else ""
+    lines = difflib.unified_diff(old, new, f"a/{name}{tab}", f"b/{name}{tab}", n=context)
+    return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
 
 
 def _lines(text: str) -> list[str]:
     return re.findall(r"[^\n]*\n|[^\n]+", text)
 
 
-def _as_stored(file: str, text: str) -> list[str]:
-    """The lines as they are on disk or in the notebook, unless they have changed since."""
-    lines, cell = _lines(text), _CELL.fullmatch(file)
+def _stored(file: str) -> tuple[list[str], bool]:
+    """The lines as they are on disk or in the notebook now, and whether they are in UTF-8."""
+    if cell := _CELL.fullmatch(file):
+        shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+        typed = shell.history_manager.input_hist_raw if shell else []
+        return _lines(f"{typed[int(cell[1])]}\n" if int(cell[1]) < len(typed) else ""), True
     try:
-        stored = _lines(
-            _typed(int(cell[1])) if cell else Path(file).read_bytes().decode() if os.path.isfile(file) else ""
-        )
-    except (OSError, UnicodeError):
-        return lines
-    same = all(
-        mine.strip() == theirs.removeprefix(_BOM).strip()
-        or (cell and ("get_ipython()" in mine or theirs.startswith("%%")))
-        for mine, theirs in zip(lines, stored, strict=False)
-    )
-    return stored if same and stored and len(stored) == len(lines) else lines
+        content = Path(file).read_bytes() if os.path.isfile(file) else b""
+        encoding = tokenize.detect_encoding(io.BytesIO(content).readline)[0].removesuffix("-sig")
+        return _lines(content.decode(encoding)), encoding == "utf-8"
+    except (OSError, UnicodeError, SyntaxError):
+        return [], True
 
 
-def _typed(count: int) -> str:
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    history = shell.history_manager.input_hist_raw if shell else []
-    return f"{history[count]}\n" if count < len(history) else ""
-
-
-def _diff(name: str, stored: list[str], old: str, new: str) -> Iterator[str]:
-    ending, wanted = "\r\n" if stored[0].endswith("\r\n") else "\n", _lines(new)
-    result: list[str] = []
-    for kind, start, end, new_start, new_end in difflib.SequenceMatcher(None, _lines(old), wanted, False).get_opcodes():
-        result += (
-            stored[start:end] if kind == "equal" else [line.rstrip("\n") + ending for line in wanted[new_start:new_end]]
-        )
-    if stored[0].startswith(_BOM):
-        result = [_BOM * (not index) + line.removeprefix(_BOM) for index, line in enumerate(result)]
-    # `patch` takes a name with spaces to end at a tab.
-    tab = "\t" * (" " in name)
-    for line in difflib.unified_diff(stored, result, f"a/{name}{tab}", f"b/{name}{tab}"):
-        yield line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
+def _places(recorded: list[str], stored: list[str], is_cell: bool) -> dict[int, int] | None:
+    """Where each recorded line is among the stored ones. None if those have changed since."""
+    skip = int(is_cell and bool(stored) and stored[0].startswith("%%") and not recorded[0].strip())
+    mine, theirs = ([line.removeprefix(_BOM).strip() for line in lines[skip:]] for lines in (recorded, stored))
+    places: dict[int, int] = {}
+    for kind, start, end, their_start, their_end in difflib.SequenceMatcher(None, mine, theirs, False).get_opcodes():
+        if kind == "equal":
+            places |= {skip + start + each: skip + their_start + each for each in range(end - start)}
+            continue
+        is_magic = any("get_ipython()" in line for line in mine[start:end])
+        if not is_cell or (not is_magic and any([*mine[start:end], *theirs[their_start:their_end]])):
+            return None
+    return places or None
 
 
 def _short_names(files: list[str]) -> dict[str, str]:

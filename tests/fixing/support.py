@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 
+from tests.fixing import plain_run
 from tests.support import EXPECTED, PROGRAMS, cli
 
 FAULTS = ("error", "crash", "wrong_result", "recompile_limit")
@@ -34,3 +35,30 @@ def advise_and_apply(name, folder):
     remaining = [each for each in findings if each["kind"] in (*FAULTS, kind)]
     assert remaining or done.returncode == 0, done.stderr
     return answer, remaining
+
+
+def flaw(fix, script, findings, eager):
+    """Why torch does not bear a fix out when plain Python runs the patched script, if it does not.
+
+    `findings` are those of the unpatched script, the one to cure first. `eager` is its run in eager mode.
+    """
+    original = script.read_bytes()
+    apply(fix.patch, script.parent)
+    try:
+        run = plain_run.run(script)
+    finally:
+        script.write_bytes(original)
+    if difference := run.difference(eager, padded="call_padded" in fix.patch):
+        return difference
+    cured, *others = (each.kind for each in findings)
+    told = {*others, *(each.kind for each in fix.new_findings)}
+    if not run.graphs:
+        return "nothing is compiled"
+    if run.hit_limit and "recompile_limit" not in others:
+        return "it reaches the recompile limit"
+    if run.breaks and "graph_break" not in told:
+        return f"it breaks the graph {run.breaks} times"
+    # A program that failed never showed the recompiles of its later calls.
+    if run.recompiles and cured in ("recompile", "recompile_limit") and "recompile" not in told:
+        return f"it recompiles {run.recompiles} times"
+    return None

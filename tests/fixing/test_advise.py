@@ -81,7 +81,7 @@ def test_cancelling_keeps_what_has_worked(script):
     cancel, trials = threading.Event(), []
 
     def progress(text):
-        trials.extend([text] * text.startswith("Trying"))
+        trials.extend([text] * text.startswith("Trying:"))
         if len(trials) == 2:
             cancel.set()
 
@@ -180,7 +180,7 @@ def test_padding_is_offered_only_where_it_does_not_change_the_result(script):
     fixes = recorded(script, text.format(" - batch.mean(0)")).advise()
     assert not [fix for fix in fixes if fix.summary.startswith("pad")]
     assert any(
-        each.summary.startswith("pad") and "changes what call 1 computes" in each.reason for each in fixes.rejected
+        each.summary.startswith("pad") and "the result of call 1 differs" in each.reason for each in fixes.rejected
     )
 
 
@@ -292,7 +292,7 @@ def test_a_change_that_leaves_one_recompile_of_many_is_offered_as_not_verified(s
     with torch.compiler.config.patch(dynamic_sources="another"):
         fixes = recorded(script, WARM_UP.format(width=3)).advise()
     assert [(fix.summary, fix.verified) for fix in fixes] == [("set `allow_unspec_int_on_nn_module` to True", False)]
-    assert fixes[0].cost.endswith("of 4 calls that recompiled, call 2 still does.")
+    assert fixes[0].doubt == "of 4 calls that recompiled, call 2 still does."
     assert fixes[0].summary not in [each.summary for each in fixes.rejected]
 
 

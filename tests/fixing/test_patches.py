@@ -1,9 +1,11 @@
 import ast
 import linecache
+import textwrap
 
 import pytest
 
-from compdbg.compilers.pytorch.fixing.change import edited
+from compdbg.compilers.pytorch.fixing.edits import patched
+from compdbg.compilers.pytorch.fixing.sites import calls_in
 from compdbg.compilers.pytorch.fixing.source import SourceFile
 from compdbg.whatif.advise_patch import unified_diff
 from tests.fixing.support import apply
@@ -14,29 +16,82 @@ SAVED = {
     "crlf": TEXT.replace("\n", "\r\n"),
     "bom": "\ufeff" + TEXT,
     "tabs": TEXT.replace("    ", "\t"),
+    "two spaces": TEXT.replace("    ", "  "),
     "no last newline": TEXT.rstrip(),
     "form feed": TEXT.replace("\n\n\n", "\n\f\n\n"),
 }
+
+
+def opened(path, content):
+    path.write_bytes(content)
+    return SourceFile(str(path), "".join(linecache.getlines(str(path))))
+
+
+def patch_of(file, change):
+    return patched({file.name: file.text}, change.edits)
 
 
 @pytest.mark.parametrize("way", SAVED)
 def test_a_patch_applies_to_a_file_however_it_was_saved(way, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     path = tmp_path / "my model.py"
-    path.write_bytes(SAVED[way].encode())
-    texts = {str(path): "".join(linecache.getlines(str(path)))}
-    file = SourceFile(str(path), texts[str(path)])
+    file = opened(path, SAVED[way].encode())
     total = file.statement_at(6)
     change = file.with_imports("import math") + file.with_helper(total, "def g(x):\n    return x + 1")
     change += file.replace(total.value, "g(x)") + file.within(file.statement_at(7), "with torch.no_grad():")
-    apply(unified_diff(texts, edited(texts, change.edits)), tmp_path)
-    patched = path.read_bytes()
-    assert ast.unparse(ast.parse(patched)).splitlines()[1:] == [
+    patch = patch_of(file, change)
+    apply(unified_diff(patch), tmp_path)
+    result = path.read_bytes()
+    assert ast.unparse(ast.parse(result)).splitlines()[1:] == [
         *("import torch", "import math", "", "def g(x):", "    return x + 1", ""),
         *("def f(x):", "    é = 'ü'", "    y = g(x)", "    with torch.no_grad():", "        return y"),
     ]
-    assert b"# sum" in patched
-    assert patched.count(b"\r\n") == (patched.count(b"\n") if way == "crlf" else 0)
+    assert path.read_text(encoding="utf-8-sig") == patch[0].new
+    assert b"# sum" in result
+    assert result.count(b"\r\n") == (result.count(b"\n") if way == "crlf" else 0)
+    indent = {"tabs": "\t", "two spaces": "  "}.get(way, "    ")
+    assert {f"{indent}return x + 1", f"{indent * 2}return y"} <= set(patch[0].new.split("\n"))
+
+
+def test_a_file_in_another_encoding_keeps_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = "# coding: latin-1\ndef f(x):\n    # Größe\n    x = x + 1\n    y = x * 2\n    return y\n"
+    file = opened(tmp_path / "model.py", text.encode("latin-1"))
+    apply(unified_diff(patch_of(file, file.replace(file.statement_at(5).value, "g(x)"))), tmp_path)
+    assert (tmp_path / "model.py").read_bytes() == text.replace("x * 2", "g(x)").encode("latin-1")
+
+
+def test_a_call_on_many_lines_keeps_its_layout_and_is_found_again():
+    text = """\
+        y = torch.compile(
+            model,  # the encoder
+            fullgraph=True,
+        )(
+            größe,
+            *rest, **batch
+        )
+    """
+    file = SourceFile("model.py", textwrap.dedent(text))
+    call = file.tree.body[0].value
+    change = file.with_keywords(call.func, {"fullgraph": None, "dynamic": True}) + file.with_first_argument(call, "via")
+    [patch] = patch_of(file, change)
+    assert "    model,  # the encoder\n    dynamic=True,\n" in patch.new
+    now = calls_in(ast.parse(patch.new))
+    assert [ast.unparse(now[patch.moved[end]]) for end in calls_in(file.tree)] == [
+        "via(torch.compile(model, dynamic=True), größe, *rest, **batch)",
+        "torch.compile(model, dynamic=True)",
+    ]
+
+
+def test_a_bare_decorator_gets_keywords_and_a_helper_stays_above_the_comments():
+    file = SourceFile(
+        "model.py", "#!/usr/bin/env python\nimport torch\n\n\n# Doubles.\n@torch.compile\ndef f(x): ...\n"
+    )
+    function = file.tree.body[1]
+    change = file.with_keywords(function.decorator_list[0], {"dynamic": False}) + file.with_helper(function, "A = 1")
+    assert patch_of(file, change)[0].new == (
+        "#!/usr/bin/env python\nimport torch\n\n\nA = 1\n\n# Doubles.\n@torch.compile(dynamic=False)\ndef f(x): ...\n"
+    )
 
 
 def test_nothing_is_inserted_before_a_statement_that_shares_its_line():
@@ -48,7 +103,7 @@ def test_nothing_is_inserted_before_a_statement_that_shares_its_line():
 def test_a_setting_goes_after_whatever_the_program_does_to_torch():
     text = '"""Uses torch.compile."""\nfrom torch import nn\ndef run():\n    model(x)\nPATCHED = patch()\n'
     file = SourceFile("model.py", text + 'if __name__ == "__main__":\n    run()\n')
-    new = edited({"model.py": file.text}, file.with_setting(4, "torch.setting = 1").edits)["model.py"]
+    new = patch_of(file, file.with_setting(4, "torch.setting = 1"))[0].new
     assert [line for line in new.splitlines() if line][2:7] == [
         *("import torch", "def run():", "    model(x)", "PATCHED = patch()", "torch.setting = 1")
     ]

@@ -8,7 +8,7 @@ from compdbg.compilers.pytorch.fixing.case import Case, Line
 from compdbg.compilers.pytorch.fixing.change import Change, Loss, Works
 from compdbg.compilers.pytorch.messages import cause_of, is_branch_on_tensor
 from compdbg.diagnose.wording import listed
-from compdbg.model import Finding, Node, Source, Value
+from compdbg.model import Node, Value
 from compdbg.shapes import Expr, show, substitute, variables
 
 MAX_TRIALS = 8
@@ -41,7 +41,7 @@ def search(case: Case, works: Works) -> Change | None:
         if attempt:
             return change
         following = next((each for each in attempt.findings[:1] if cause_of(each.message) == "data_dependent"), None)
-        if following and (line := _line_of(case, following)):
+        if following and (line := case.line_at(following.source)):
             answers = [(line, each) for each in _answers(case, line, following.expr)]
             # A question that comes again was not settled by either answer.
             pending[:0] = [(*stated, each) for each in answers if set(stated).isdisjoint(answers)]
@@ -59,17 +59,6 @@ def _change(stated: Stated) -> Change | None:
     return change.described(
         f"state that {conditions}", "a call for which that is false raises an error", Loss.SOME_VALUES
     )
-
-
-def _line_of(case: Case, finding: Finding) -> Line | None:
-    """The checks have moved the lines of a trial's finding, so it is told by its text."""
-    source = finding.source
-    file = case.files.get(source.file) if source else None
-    if file is None or source is None:
-        return None
-    numbers = [number for number, text in enumerate(file.text.split("\n"), 1) if text.strip() == source.text]
-    nearest = max((number for number in numbers if number <= source.line), default=None)
-    return None if nearest is None else case.line_at(Source(source.file, nearest))
 
 
 def _answers(case: Case, line: Line, expr: Expr | None) -> Iterator[str]:

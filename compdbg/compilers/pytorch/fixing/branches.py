@@ -1,7 +1,6 @@
 """Turns an `if` on a tensor's value into an op, so that the graph stays whole."""
 
 import ast
-import copy
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -29,11 +28,8 @@ def branchless(case: Case) -> Iterator[Change]:
     test, sides = ast.unparse(statement.test), (choice.yes, choice.no)
     # Neither side of `torch.cond` may return a tensor that was made outside it.
     lambdas = [f"lambda: {ast.unparse(each)}{'.clone()' * isinstance(each, ast.Name)}" for each in sides]
-    whole = copy.copy(statement)
-    last = choice.absorbed or statement
-    whole.end_lineno, whole.end_col_offset = last.end_lineno, last.end_col_offset
-    change = file.with_torch() + file.overwrite(whole, f"{choice.lead} torch.cond({test}, {', '.join(lambdas)})")
-    yield (change + Change(reshapes=True)).described(
+    text = f"{choice.lead} torch.cond({test}, {', '.join(lambdas)})"
+    yield (file.with_torch() + file.overwrite(statement, text, choice.absorbed)).described(
         f"choose with `torch.cond` at {line}",
         "both sides must give the same shape and dtype, and neither is fused with the code around it",
         Loss.AN_OPTIMIZATION,

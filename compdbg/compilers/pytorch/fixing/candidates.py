@@ -22,7 +22,8 @@ class Candidate:
 
 def candidates(case: Case) -> list[Candidate]:
     """Those that give up least come first."""
-    found = [Candidate(change.loss, functools.partial(_as_it_is, change), change) for change in _changes(case)]
+    changes = [each for each in _changes(case) if each.whole]
+    found = [Candidate(change.loss, functools.partial(_as_it_is, change), change) for change in changes]
     if assertions.applies(case):
         found.insert(0, Candidate(Loss.SOME_VALUES, functools.partial(assertions.search, case)))
     constrained = case.failure is not None and case.failure.cause in ("constraint", "data_dependent")
@@ -50,7 +51,7 @@ def _changes(case: Case) -> Iterator[Change]:
         yield from inputs.contiguous(case)
     yield from inputs.requiring_grad(case)
     yield from lines.fallbacks(case)
-    if case.is_fault and case.finding.stage == "trace" and (breaks := settings.breaks_allowed(case)).options:
+    if case.is_fault and case.finding.stage == "trace" and (breaks := settings.breaks_allowed(case)).edits:
         yield breaks
     yield from lines.eager_lines(case)
     yield from lines.eager_functions(case)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import builtins
 import contextlib
 import re
 from collections.abc import Iterator, Mapping
@@ -12,6 +11,8 @@ from functools import cached_property
 
 from compdbg.compilers.pytorch import stacks
 from compdbg.compilers.pytorch.fixing.change import Change, Survey
+from compdbg.compilers.pytorch.fixing.origins import Located, locate
+from compdbg.compilers.pytorch.fixing.sites import bound_count
 from compdbg.compilers.pytorch.fixing.source import Function, SourceFile
 from compdbg.model import Call, Compile, Failure, Finding, Guard, Node, Run, Source
 
@@ -54,6 +55,12 @@ class Case:
     @property
     def is_fault(self) -> bool:
         return self.finding.kind in FAULTS
+
+    @property
+    def leaves_code_cached(self) -> bool:
+        """Whether the code at fault was compiled to the end, so that torch's disk caches can serve it again."""
+        is_compile_error = self.finding.kind == "error" and self.finding.stage != "runtime"
+        return self.survey.options.get("backend") == "inductor" and self.is_fault and not is_compile_error
 
     @property
     def failure(self) -> Failure | None:
@@ -116,65 +123,8 @@ class Case:
         return ((file, node) for file in self.files.values() for node in ast.walk(file.tree))
 
     @cached_property
-    def call_sites(self) -> list[tuple[SourceFile, ast.Call]] | None:
-        """None unless each recorded call can be told from the other calls on its line."""
-        sites: dict[ast.Call, SourceFile] = {}
-        for source in dict.fromkeys(call.source for call in self.calls):
-            file = self.files.get(source.file) if source else None
-            site = self._call_on(file, source.line) if file and source else None
-            if file is None or site is None:
-                return None
-            # Calls like an earlier one were not kept, and may come from other lines.
-            scope, callee = file.scope_of(site), ast.unparse(site.func)
-            alike = [
-                each for each in ast.walk(scope) if isinstance(each, ast.Call) and ast.unparse(each.func) == callee
-            ]
-            sites |= {each: file for each in alike if file.scope_of(each) is scope}
-        return [(file, site) for site, file in sites.items()]
-
-    def _call_on(self, file: SourceFile, line: int) -> ast.Call | None:
-        calls = [
-            node
-            for node in ast.walk(file.tree)
-            if isinstance(node, ast.Call) and node.lineno <= line <= (node.end_lineno or 0) and not _is_compile(node)
-        ]
-        compiled = {name for each, site in self._compile_sites for name in _names_for(each, site)}
-        known = [each for each in calls if ast.unparse(each.func) in compiled or _is_compile(each.func)]
-        plausible = [
-            each
-            for each in calls
-            if isinstance(each.func, ast.Name | ast.Attribute)
-            and not hasattr(builtins, root := ast.unparse(each.func).partition(".")[0])
-            and root.isidentifier()
-            and root != "torch"
-            and len(each.args) + len(each.keywords) == len(self.survey.arguments)
-        ]
-        chosen = known or plausible
-        return chosen[0] if len({ast.unparse(each.func) for each in chosen}) == 1 else None
-
-    @cached_property
-    def _compile_sites(self) -> list[tuple[SourceFile, ast.expr]]:
-        sites: list[tuple[SourceFile, ast.expr]] = []
-        for file, node in self.all_nodes():
-            if isinstance(node, ast.Call) and _is_compile(node):
-                sites.append((file, node))
-            decorators = getattr(node, "decorator_list", ())
-            sites += [(file, each) for each in decorators if ast.unparse(each) == "torch.compile"]
-        return sites
-
-    @cached_property
-    def compile_site(self) -> tuple[SourceFile, ast.expr] | None:
-        """The use of `torch.compile` that made the function, if only one can have."""
-        callees = [site.func for _, site in self.call_sites or ()]
-        names = set(self.calls[0].function.partition("#")[0].split(".")) - {"forward"}
-        sites = self._compile_sites
-        called = [
-            (f, site) for f, site in sites if site in callees or _names_for(f, site) & {*map(ast.unparse, callees)}
-        ]
-        named = [
-            (f, site) for f, site in sites if names & {*_names_for(f, site), *re.findall(r"\w+", ast.unparse(site))}
-        ]
-        return next((found[0] for found in (called, named, sites) if len(found) == 1), None)
+    def located(self) -> list[Located]:
+        return locate(self.run, self.calls, self.files, self.survey.passing)
 
     def with_setup(self, imports: str, statement: str) -> Change:
         """Adds a statement that runs before the first call."""
@@ -185,42 +135,50 @@ class Case:
         file = self.files[source.file]
         return file.with_imports(imports) + file.with_setting(source.line, statement)
 
-    def with_options(self, **options: bool) -> Change:
-        """Changes keywords of `torch.compile`."""
-        site = self.compile_site
-        if site is None or any(each.arg is None for each in getattr(site[1], "keywords", ())):
-            shown = ", ".join(f"{name}={value}" for name, value in options.items())
-            return Change(shown=(f"torch.compile(..., {shown})",), whole=False, options=options)
-        file, node = site
-        call = node if isinstance(node, ast.Call) else ast.Call(node, [], [])
-        keywords = {each.arg: file.segment(each.value) for each in call.keywords} | options
-        given = [f"{name}={value}" for name, value in keywords.items() if (name, value) != ("fullgraph", False)]
-        text = f"{file.segment(call.func)}({', '.join([*map(file.segment, call.args), *given])})"
-        return file.replace(node, text) + Change(options=options)
+    def with_options(self, **options: bool | None) -> Change:
+        """Changes keywords of `torch.compile`. None takes one away."""
+        change = Change()
+        for site in dict.fromkeys(each.compile for each in self.located):
+            if site is None or any(each.arg is None for each in getattr(site[1], "keywords", ())):
+                return Change(whole=False)
+            change += site[0].with_keywords(site[1], options)
+        guessed = any(each.compile_is_guessed for each in self.located)
+        doubt = "`torch.compile` ran before the recording, so the line that it changes may not be the one that did."
+        return change + Change(doubt=doubt if guessed else None)
 
     def with_caller(self, name: str, names: list[str], body: list[str], after: str = "") -> Change | None:
         """Has calls go through a helper, which runs `body` on the arguments that hold `names`, outside the graph."""
-        roots = {_root(each) for each in names}
-        arguments = self.survey.arguments
-        if not roots <= set(arguments):
+        sites = [each.call for each in self.located if each.call]
+        signature = self._signature({_root(each) for each in names})
+        if len(sites) < len(self.located) or signature is None:
             return None
-        used = arguments[: max(map(arguments.index, roots)) + 1]
-        if not all(each.isidentifier() and each not in ("compiled", "args", "kwargs") for each in used):
-            return None
-        sites = self.call_sites or []
-        name = sites[0][0].fresh_name(name) if sites else name
-        passed = ", ".join([*used, "*args", "**kwargs"])
-        lines = [f"def {name}(compiled, {passed}):", *body, f"return compiled({passed}){after}"]
-        helper = "\n    ".join(lines)
-        if not sites:
-            return Change(setup=(helper,), shown=(f"{name}(compiled, ...)",), whole=False, caller=name)
-        change = Change(caller=name)
+        name = sites[0][0].fresh_name(name)
+        lines = [f"def {name}(compiled, {signature[0]}):", *body, f"return compiled({signature[1]}){after}"]
+        change = Change()
         for file in dict.fromkeys(file for file, _ in sites):
-            own = sorted((site for each, site in sites if each is file), key=file.span)
-            change += file.with_helper(own[0], helper)
+            own = sorted({site for each, site in sites if each is file}, key=file.span)
+            change += file.with_helper(own[0], "\n    ".join(lines))
             for site in own:
                 change += file.with_first_argument(site, name)
         return change
+
+    def _signature(self, wanted: set[str]) -> tuple[str, str] | None:
+        """A helper's parameters, and how it hands them on: by position only where every call passes them so."""
+        ways = []
+        for each in self.located:
+            if each.call and (passing := self.survey.passing.get(each.kept)):
+                ways.append((passing.positional[bound_count(each.call[1], passing) :], passing.keywords))
+        if not ways or not all(wanted <= {*positional, *keywords} for positional, keywords in ways):
+            return None
+        shortest, longest = (pick((positional for positional, _ in ways), key=len) for pick in (min, max))
+        if wanted <= set(shortest):
+            first, named, rest = shortest[: max(map(shortest.index, wanted)) + 1], [], ["*args", "**kwargs"]
+        else:
+            first, rest = shortest, ["**kwargs"]
+            named = [*longest[len(first) :], *sorted(wanted - set(longest))]
+        if not all(each.isidentifier() and each not in ("compiled", "args", "kwargs") for each in (*first, *named)):
+            return None
+        return ", ".join([*first, *named, *rest]), ", ".join([*first, *(f"{each}={each}" for each in named), *rest])
 
 
 def _root(name: str) -> str:
@@ -230,22 +188,3 @@ def _root(name: str) -> str:
 def _stores_into(node: ast.AST) -> bool:
     targets = node.targets if isinstance(node, ast.Assign) else [node.target] if isinstance(node, ast.AugAssign) else []
     return any(isinstance(each, ast.Subscript | ast.Attribute) for each in targets)
-
-
-def _is_compile(node: ast.AST) -> bool:
-    """`torch.compile(...)`, or `Module.compile`, which unlike `re.compile` has no positional argument."""
-    if not isinstance(node, ast.Call) or not isinstance(node.func, ast.Attribute) or node.func.attr != "compile":
-        return False
-    return ast.unparse(node.func.value) == "torch" or not node.args
-
-
-def _names_for(file: SourceFile, site: ast.expr) -> set[str]:
-    """What the program calls the thing that a use of `torch.compile` gives."""
-    match next(file.ancestors(site)), site:
-        case ast.Assign(targets=targets), _:
-            return {ast.unparse(each) for each in targets}
-        case ast.FunctionDef(name=name), _:
-            return {name}
-        case ast.Expr(), ast.Call(func=ast.Attribute(value=module)):
-            return {ast.unparse(module)}
-    return set()

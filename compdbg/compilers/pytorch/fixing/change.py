@@ -1,12 +1,18 @@
-"""A change to the user's program: as edits of its text, and as what a replay of its calls has to do differently."""
+"""A change to the user's program, and what workers report about the program with and without it."""
 
 from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
-from compdbg.model import Call, Finding, Run
+from compdbg.compilers.pytorch.fixing.sites import Passing
+from compdbg.model import Call, Finding, Run, Source
+from compdbg.model.fix import EagerWork
+
+if TYPE_CHECKING:
+    from compdbg.compilers.pytorch.fixing.edits import Edit
 
 
 class Loss(enum.IntEnum):
@@ -26,41 +32,19 @@ class Loss(enum.IntEnum):
 
 
 @dataclass(frozen=True)
-class Edit:
-    file: str
-    start: int
-    end: int
-    text: str
-
-
-@dataclass(frozen=True)
 class Change:
     summary: str = ""
     cost: str = ""
     loss: Loss = Loss.NOTHING
     setup: tuple[str, ...] = ()
-    """The new top-level statements: imports, settings and helpers."""
+    """The new top-level statements, for reading."""
     shown: tuple[str, ...] = ()
     """The other new code, for reading."""
     edits: tuple[Edit, ...] = ()
     whole: bool = True
-    """The edits make all of the change. If not, the source of some part is not known, and there is no patch."""
-
-    # A replay runs the edited functions and `setup`, but not the code that compiled and called them.
-    # The rest stands for the edits to that.
-    options: Mapping[str, object] = field(default_factory=dict)
-    """Keywords of `torch.compile`."""
-    settings: tuple[str, ...] = ()
-    """Assignments to torch's settings that take the place of the recorded ones."""
-    caller: str | None = None
-    """The helper that calls now go through."""
-    reshapes: bool = False
-    """That helper changes values, so that it has to be compared with eager mode too."""
-    weak_marks: bool = False
-    mark_range: tuple[int, int, int] | None = None
-    """A dimension, and the bounds that its marks now have."""
-    disabled: tuple[str, int] | None = None
-    """The file and the first line of a function that is now decorated with `torch.compiler.disable`."""
+    """False if some part has no known place in the user's text. Then there is no patch, and so nothing to try."""
+    doubt: str | None = None
+    """Why no trial could verify it."""
 
     @property
     def code(self) -> str:
@@ -73,8 +57,7 @@ class Change:
 
     def includes(self, other: Change) -> bool:
         """Whether it does all that the other does."""
-        made = {*self.edits, *self.setup, *self.settings, *self.options.items()}
-        return made >= {*other.edits, *other.setup, *other.settings, *other.options.items()}
+        return set(self.edits) >= set(other.edits)
 
     def __add__(self, other: Change) -> Change:
         return Change(
@@ -85,31 +68,16 @@ class Change:
             (*self.shown, *other.shown),
             tuple(dict.fromkeys((*self.edits, *other.edits))),
             self.whole and other.whole,
-            {**self.options, **other.options},
-            (*self.settings, *other.settings),
-            self.caller or other.caller,
-            self.reshapes or other.reshapes,
-            self.weak_marks or other.weak_marks,
-            self.mark_range or other.mark_range,
-            self.disabled or other.disabled,
+            self.doubt or other.doubt,
         )
-
-
-def edited(texts: Mapping[str, str], edits: tuple[Edit, ...]) -> dict[str, str]:
-    """The new text of each file that changes. Insertions at one place keep their order."""
-    new: dict[str, str] = {}
-    for edit in sorted(edits, key=lambda each: (each.start, each.end))[::-1]:
-        text = new.get(edit.file, texts[edit.file])
-        new[edit.file] = text[: edit.start] + edit.text + text[edit.end :]
-    return new
 
 
 @dataclass(frozen=True)
 class Survey:
     """What a worker saw of the program that a recording does not keep."""
 
-    arguments: tuple[str, ...] = ()
-    """The names of those that every call passes, in order."""
+    passing: Mapping[int, Passing] = field(default_factory=dict)
+    """By call."""
     options: Mapping[str, object] = field(default_factory=dict)
     """`backend` (as a name), `dynamic` and `fullgraph`."""
     variables: Mapping[tuple[str, int], Mapping[str, str]] = field(default_factory=dict)
@@ -122,7 +90,7 @@ class Survey:
 
 @dataclass(frozen=True)
 class Trial:
-    """What came of making the recorded calls with a change. Calls have their recorded numbers."""
+    """What came of making the recorded calls with a patch. Calls and lines have their recorded numbers."""
 
     trouble: str | None = None
     findings: tuple[Finding, ...] = ()
@@ -130,9 +98,13 @@ class Trial:
     """The call that made each compile."""
     eager: tuple[int, ...] = ()
     """The calls that no compiled graph took part in, or whose first frame was left to eager mode."""
-    compared: Mapping[int, str] = field(default_factory=dict)
-    """As in `Checker.compared`."""
-    notes: tuple[str, ...] = ()
+    eager_work: tuple[EagerWork, ...] = ()
+    room: int | None = None
+    """How many more compiles the fullest cache has room for."""
+    uncompared: str | None = None
+    """Why its results are not known to be those of the unpatched program."""
+    not_run: tuple[Source, ...] = ()
+    """The statements of the patch that never ran."""
 
 
 @dataclass(frozen=True)

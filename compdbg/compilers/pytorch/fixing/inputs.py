@@ -42,6 +42,6 @@ def contiguous(case: Case) -> Iterator[Change]:
     strided = [name for name in strided if re.fullmatch(r"\w+", name)]
     body = [f"{name} = {name}.contiguous()" for name in strided]
     if strided and (change := case.with_caller("call_contiguous", strided, body)):
-        yield (change + Change(reshapes=True)).described(
+        yield change.described(
             f"make {listed(strided)} contiguous before the call", "a copy, for each call that is not", Loss.A_COPY
         )

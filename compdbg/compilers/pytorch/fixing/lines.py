@@ -34,8 +34,7 @@ def contiguous(case: Case) -> Iterator[Change]:
             change = line.file.insert_before(statement, [f"{name} = {name}.contiguous()" for name in read])
             change = change and Change(shown=(f"# before {line}:",)) + change
         if change is not None:
-            # A copy is no longer a view, so whatever wrote through it has to be compared with the code as it was.
-            yield (change + Change(reshapes=True)).described(
+            yield change.described(
                 f"make `{'` and `'.join(read)}` contiguous at {line}", "a copy, unless Inductor fuses it", Loss.A_COPY
             )
 
@@ -126,9 +125,6 @@ def eager_functions(case: Case) -> Iterator[Change]:
             continue
         if any(each and (each.file, each.line) == (line.file.name, first_line(function)) for each in entries):
             continue
-        if change := line.file.insert_before(function, ["@torch.compiler.disable"]):
-            change += Change(shown=(f"def {function.name}(...):",), disabled=(line.file.name, function.lineno))
-            cost = "a graph break at each call of it, and it is not compiled"
-            yield (line.file.with_torch() + change).described(
-                f"run `{function.name}` eagerly", cost, Loss.ONE_FUNCTION
-            ) + breaks_allowed(case)
+        change = line.file.with_torch() + line.file.decorated(function, "torch.compiler.disable")
+        cost = "a graph break at each call of it, and it is not compiled"
+        yield change.described(f"run `{function.name}` eagerly", cost, Loss.ONE_FUNCTION) + breaks_allowed(case)

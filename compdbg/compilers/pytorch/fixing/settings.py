@@ -32,7 +32,7 @@ def setting(case: Case, name: str, value: object) -> Change:
     module, _, short = name.partition("config.")
     statement = f"{name} = {value!r}"
     own = [(file, node.value) for file, node in case.all_nodes() if isinstance(node, ast.Assign) and _sets(node, short)]
-    change = Change(settings=(statement,))
+    change = Change()
     for file, node in own:
         change += file.replace(node, repr(value))
     if not own:
@@ -84,9 +84,7 @@ def options(case: Case) -> Iterator[Change]:
 
 def dynamic_attributes(case: Case) -> Iterator[Change]:
     """Dynamo keeps the integers of modules static, however often they change."""
-    state = case.compile.state if case.compile and not case.is_fault else {}
-    counters = [name for name in case.finding.sizes if type(state.get(name)) is int and re.search(r"\.\w+$", name)]
-    name = "torch.compiler.config.dynamic_sources"
+    counters, name = _counters(case), "torch.compiler.config.dynamic_sources"
     if counters and name not in case.run.options:
         # torch matches these with its own names, in which a submodule is an item of `_modules`.
         patterns = ",".join(dict.fromkeys(f".*[.]{each.rpartition('.')[2]}$" for each in counters))
@@ -97,13 +95,20 @@ def dynamic_attributes(case: Case) -> Iterator[Change]:
         )
 
 
+def _counters(case: Case) -> list[str]:
+    """The integer attributes among the values that made the function recompile."""
+    state = case.compile.state if case.compile and not case.is_fault else {}
+    return [name for name in case.finding.sizes if type(state.get(name)) is int and re.search(r"\.\w+$", name)]
+
+
 def _named_by_torch(case: Case) -> Iterator[Change]:
-    """The options that the error or its hints, or torch's reason for a recompile, suggest."""
+    """The options that the error or its hints, or torch's reason for rejecting the closest compile, suggest."""
     texts = [case.finding.message, (case.finding.traceback or "").rpartition('\n  File "')[2]]
     texts += case.failure.hints or () if case.failure else ()
-    texts += case.compile.reasons if case.compile else ()
+    rejections = case.compile.rejections if case.compile and not case.is_fault else ()
+    texts += [each.reason for each in rejections if each.compile == case.finding.closest]
     named = dict(_NAMED.findall(" ".join(texts)))
-    if not case.is_fault and any(name.startswith("self.") and "(" not in name for name in case.finding.sizes):
+    if _counters(case):
         named[f"{_DYNAMO}.allow_unspec_int_on_nn_module"] = "True"
     for name, value in named.items():
         short = name.partition("config.")[2]
@@ -133,7 +138,7 @@ def _undone(case: Case) -> Iterator[Change]:
 def breaks_allowed(case: Case) -> Change:
     if not case.survey.options.get("fullgraph"):
         return Change()
-    return case.with_options(fullgraph=False).described("allow graph breaks", "no longer one graph", Loss.ONE_GRAPH)
+    return case.with_options(fullgraph=None).described("allow graph breaks", "no longer one graph", Loss.ONE_GRAPH)
 
 
 def _for_graph_break(case: Case) -> Iterator[Change]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from compdbg.compilers.pytorch.fixing.case import Case
 from compdbg.compilers.pytorch.fixing.change import Change, Loss
+from compdbg.compilers.pytorch.fixing.sites import is_mark
 from compdbg.compilers.pytorch.fixing.source import SourceFile, first_statement
 from compdbg.diagnose.symbolic import is_size
 from compdbg.diagnose.wording import listed
@@ -82,8 +83,8 @@ def _at_start(case: Case, lines: list[str], imports: list[str]) -> Change | None
 
 
 def _mark_sites(case: Case) -> list[tuple[SourceFile, ast.Call]]:
-    calls = ((file, node) for file, node in case.all_nodes() if isinstance(node, ast.Call))
-    return [(file, node) for file, node in calls if ast.unparse(node.func).rpartition(".")[2] == "mark_dynamic"]
+    """The marks that stand before a recorded call. A trial can run no others."""
+    return list(dict.fromkeys(mark for each in case.located for mark in each.marks))
 
 
 def _narrower_range(case: Case) -> Iterator[Change]:
@@ -109,26 +110,32 @@ def _narrower_range(case: Case) -> Iterator[Change]:
         least = last_that_holds(range(example, (least if isinstance(least, int) else 2) - 1, -1))
         most = last_that_holds(range(example, min(most, example + _MAX_RANGE) + 1))
         if least < most:
-            text = f"{file.segment(node.func)}({', '.join(map(file.segment, node.args))}, min={least}, max={most})"
-            yield (file.replace(node, text) + Change(mark_range=(parts[2], least, most))).described(
+            yield file.with_keywords(node, {"min": least, "max": most}).described(
                 f"declare that `{least} <= {name} <= {most}`", "a size outside that range is an error", Loss.SOME_VALUES
             )
 
 
 def weak_marks(case: Case) -> Change:
     marks = _mark_sites(case)
-    change = Change(weak_marks=True)
-    if not marks or any(len(node.args) != 2 for _, node in marks):
+    everywhere = sum(is_mark(node) for _, node in case.all_nodes())
+    change = Change()
+    if not marks or len(marks) < everywhere or not all(_is_plain_mark(node) for _, node in marks):
         change = case.with_setup("import torch._dynamo", "torch._dynamo.config.allow_ignore_mark_dynamic = True")
     else:
         for file, node in marks:
-            arguments = ", ".join(map(file.segment, node.args))
-            change += file.with_torch() + file.replace(node, f"torch._dynamo.maybe_mark_dynamic({arguments})")
+            keywords = dict.fromkeys(each.arg or "" for each in node.keywords)
+            change += file.with_torch() + file.with_keywords(node, keywords, "torch._dynamo.maybe_mark_dynamic")
     return change.described(
         "let marked sizes be specialized where they have to be",
         f"one compile for each new value of {listed(case.finding.sizes) or 'such a size'}",
         Loss.SOME_SIZES,
     )
+
+
+def _is_plain_mark(mark: ast.Call) -> bool:
+    """Whether all but its tensor is written out, since a trial has the values of a call's arguments alone."""
+    given = [*mark.args[1:], *(each.value for each in mark.keywords)]
+    return len(mark.args) == 2 and not any(isinstance(each, ast.Name) for node in given for each in ast.walk(node))
 
 
 def _partners(case: Case, sizes: Sequence[str]) -> list[str]:
@@ -172,7 +179,7 @@ def marks(case: Case) -> Iterator[Change]:
         numbers = [name for name in varying if name in sizes and name not in tensor_sizes]
         if not numbers and (change := _marked(case, "maybe_mark_dynamic", tensor_sizes)):
             yield change.described(f"mark {listed(tensor_sizes)} as dynamic from the first call", cost, Loss.NOTHING)
-        if case.survey.options.get("dynamic") is not True:
+        if case.survey.options.get("dynamic") is not True and set(varying) & set(sizes):
             yield case.with_options(dynamic=True).described(
                 "make every size and number symbolic from the first call",
                 "kernels know none of the sizes",
@@ -205,8 +212,9 @@ def padded(case: Case) -> Iterator[Change]:
         later = 2 * (int(case.calls[-1].values.get(f"{tensor}.dim()") or 0) - dim) - 1
         body.append(f"{tensor} = torch.nn.functional.pad({tensor}, ({'0, ' * later}-size % {bucket}))")
     after = "".join(f".narrow({dim}, 0, size)" for dim in following)
-    if "size" not in case.survey.arguments and (change := case.with_caller("call_padded", sizes, body, after)):
-        yield (change + Change(reshapes=True)).described(
+    is_free = all("size" not in (*each.positional, *each.keywords) for each in case.survey.passing.values())
+    if is_free and (change := case.with_caller("call_padded", sizes, body, after)):
+        yield change.described(
             f"pad {listed(sizes)} with zeros to a multiple of {bucket}",
             f"a copy, and the work on up to {bucket - 1} rows of padding",
             Loss.WASTED_WORK,

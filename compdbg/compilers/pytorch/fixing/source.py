@@ -1,4 +1,4 @@
-"""Finds statements in one of the user's files or cells, and makes edits that keep the rest of its text as it is."""
+"""Finds statements in one of the user's files or cells, and says how to edit them."""
 
 from __future__ import annotations
 
@@ -6,9 +6,11 @@ import ast
 import itertools
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
-from compdbg.compilers.pytorch.fixing.change import Change, Edit
+from compdbg.compilers.pytorch.fixing.change import Change
+from compdbg.compilers.pytorch.fixing.edits import Edit, Kind
+from compdbg.compilers.pytorch.fixing.sites import end_of
 from compdbg.model import Source
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -67,54 +69,55 @@ class SourceFile:
         before, rest = line[: statement.col_offset].decode(), line[statement.col_offset :]
         return None if before.strip() or rest.startswith(b"elif") else before
 
-    def replace(self, node: ast.stmt | ast.expr | ast.keyword, text: str) -> Change:
-        """Shows the statement that it is in, or the first line of a compound one."""
-        start, end = self.span(node)
-        owner = next(each for each in (node, *self.ancestors(node)) if isinstance(each, ast.stmt))
-        first, last = (node.lineno, node.end_lineno) if hasattr(owner, "body") else (owner.lineno, owner.end_lineno)
-        shown = self.text[self._starts[first - 1] : start] + text + self.text[end : self._starts[last or first] - 1]
-        shown = textwrap.dedent(shown) + "\n    ..." * (hasattr(owner, "body") and shown.rstrip().endswith(":"))
-        return Change(shown=(f"# at {Source(self.name, first)}:\n{shown}",), edits=(Edit(self.name, start, end, text),))
+    def replace(self, node: ast.stmt | ast.expr, text: str) -> Change:
+        return self._shown(node, text) + self._edit("replace", node, text)
 
-    def overwrite(self, statement: ast.stmt, text: str) -> Change:
-        """Replaces a whole statement, with any blocks that it has."""
-        shown = f"# in place of {Source(self.name, statement.lineno)} to {statement.end_lineno}:\n{text}"
-        return Change(shown=(shown,), edits=(Edit(self.name, *self.span(statement), text),))
+    def with_keywords(self, call: ast.expr, keywords: Mapping[str, object], function: str | None = None) -> Change:
+        """None takes a keyword away. A decorator that is no call becomes one. `function` is a new callee."""
+        callee, old = (call.func, call) if isinstance(call, ast.Call) else (call, ast.Call(call, [], []))
+        merged = {each.arg: self.segment(each.value) for each in old.keywords} | dict(keywords)
+        given = [*map(self.segment, old.args), *(f"{k}={value}" for k, value in merged.items() if value is not None)]
+        change = self._shown(call, f"{function or self.segment(callee)}({', '.join(given)})")
+        for name, value in keywords.items():
+            change += self._edit("keyword", call, f"{name}={'' if value is None else value}")
+        return change + self._edit("replace", callee, function) if function else change
+
+    def overwrite(self, statement: ast.stmt, text: str, following: ast.stmt | None = None) -> Change:
+        """Replaces a whole statement, with any blocks that it has, and perhaps the one after it."""
+        last = (following or statement).end_lineno
+        change = Change(shown=(f"# in place of {Source(self.name, statement.lineno)} to {last}:\n{text}",))
+        change += self._edit("overwrite", statement, text)
+        return change + self._edit("overwrite", following, "") if following else change
 
     def with_first_argument(self, call: ast.Call, function: str) -> Change:
-        """`f(x)` becomes `function(f, x)`. The arguments stay as they are, since they may hold other edits."""
-        start, end = self.span(call)[0], self.span(call.func)[1]
-        bracket = self.text.index("(", end)
-        shown = self.replace(
-            call, f"{function}({self.text[start:bracket]}, {self.text[bracket + 1 : self.span(call)[1]]}"
-        )
-        spaced = ", " if self.text[bracket + 1] != "\n" else ","
-        edits = Edit(self.name, start, start, f"{function}("), Edit(self.name, bracket, bracket + 1, spaced)
-        return Change(shown=shown.shown, edits=edits)
+        """`f(x)` becomes `function(f, x)`."""
+        given = [self.segment(call.func), *map(self.segment, call.args), *map(ast.unparse, call.keywords)]
+        return self._shown(call, f"{function}({', '.join(given)})") + self._edit("through", call, function)
 
     def insert_before(self, statement: ast.stmt, lines: list[str]) -> Change | None:
-        indent = self.indent_of(statement)
-        if indent is None:
+        if self.indent_of(statement) is None:
             return None
-        at = self._starts[first_line(statement) - 1]
-        edit = Edit(self.name, at, at, "".join(f"{indent}{line}\n" for line in lines))
-        return Change(shown=tuple(lines), edits=(edit,))
+        return Change(shown=tuple(lines)) + self._edit("before", statement, "\n".join(lines))
+
+    def decorated(self, function: Function, decorator: str) -> Change:
+        return Change(shown=(f"@{decorator}\ndef {function.name}(...):",)) + self._edit("decorate", function, decorator)
 
     def within(self, statement: ast.stmt, header: str) -> Change | None:
         """Puts a statement into a `with` block."""
         indent = self.indent_of(statement)
         if indent is None or hasattr(statement, "body"):
             return None
-        step = "\t" if "\t" in indent else "    "
-        return self.replace(statement, f"{header}\n{indent}{step}{self.segment(statement)}")
+        shown = self._shown(statement, f"{header}\n{indent}    {self.segment(statement)}")
+        return shown + self._edit("within", statement, header)
 
     def with_imports(self, *statements: str) -> Change:
         """Puts those that it lacks after the imports at the top."""
-        body = self.tree.body
-        head = list(itertools.takewhile(_is_preliminary, body))
-        at = self._starts[head[-1].end_lineno or 0] if head else self._starts[first_line(body[0]) - 1]
-        new = [each for each in statements if each not in map(ast.unparse, head)]
-        return Change(setup=tuple(new), edits=tuple(Edit(self.name, at, at, f"{each}\n") for each in new))
+        head = list(itertools.takewhile(_is_preliminary, self.tree.body))
+        change = Change()
+        for each in (each for each in statements if each not in map(ast.unparse, head)):
+            edit = self._edit("after", head[-1], each) if head else self._edit("before", self.tree.body[0], each)
+            change += Change(setup=(each,)) + edit
+        return change
 
     def with_torch(self) -> Change:
         aliases = [each for node in self.tree.body if isinstance(node, ast.Import) for each in node.names]
@@ -136,17 +139,23 @@ class SourceFile:
         """Puts code before the top-level statement that uses it."""
         top = next(each for each in (user, *self.ancestors(user)) if each in self.tree.body)
         assert isinstance(top, ast.stmt)
-        line = first_line(top) - 1
-        while line > 1 and self._lines[line - 1].startswith("#"):
-            line -= 1
-        blank = "\n\n" if "\n" in code else "\n"
-        gap = blank if line and self._lines[line - 1].strip() else ""
-        edit = Edit(self.name, self._starts[line], self._starts[line], f"{gap}{code}\n{blank}")
-        return self.with_torch() + Change(setup=(code,), edits=(edit,))
+        return self.with_torch() + Change(setup=(code,)) + self._edit("above", top, code)
 
     def fresh_name(self, wanted: str) -> str:
         taken = set(re.findall(r"\w+", self.text))
         return next(name for n in itertools.count(1) if (name := wanted if n == 1 else f"{wanted}_{n}") not in taken)
+
+    def _edit(self, kind: Kind, node: ast.stmt | ast.expr, code: str) -> Change:
+        return Change(edits=(Edit(self.name, kind, (node.lineno, node.col_offset), end_of(node), code),))
+
+    def _shown(self, node: ast.stmt | ast.expr, text: str) -> Change:
+        """The statement that a node is in, or the first line of a compound one, with a text in the node's place."""
+        start, end = self.span(node)
+        owner = next(each for each in (node, *self.ancestors(node)) if isinstance(each, ast.stmt))
+        first, last = (node.lineno, node.end_lineno) if hasattr(owner, "body") else (owner.lineno, owner.end_lineno)
+        shown = self.text[self._starts[first - 1] : start] + text + self.text[end : self._starts[last or first] - 1]
+        shown = textwrap.dedent(shown) + "\n    ..." * (hasattr(owner, "body") and shown.rstrip().endswith(":"))
+        return Change(shown=(f"# at {Source(self.name, first)}:\n{shown}",))
 
 
 def first_line(statement: ast.stmt) -> int:

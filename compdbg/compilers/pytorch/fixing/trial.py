@@ -1,144 +1,244 @@
 """The jobs that `advise` gives to workers."""
 
-import functools
+import contextlib
+import random
 import sys
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from types import FrameType
 from typing import Any
 
 import torch
+from torch._functorch._aot_autograd.autograd_cache import AOTAutogradCache
+from torch._inductor.codecache import FxGraphCache
 
 from compdbg.compilers.pytorch.checking.arithmetic import Arithmetic
-from compdbg.compilers.pytorch.checking.graph_runs import tensors_in
-from compdbg.compilers.pytorch.checking.tolerance import differences
+from compdbg.compilers.pytorch.checking.copies import Uncomparable
+from compdbg.compilers.pytorch.checking.state import State
+from compdbg.compilers.pytorch.checking.tolerance import GRADIENT, differences, in_doubt
 from compdbg.compilers.pytorch.checking.whole_call import numbers_in
-from compdbg.compilers.pytorch.fixing.change import Change, Survey, Trial, runs_graph
+from compdbg.compilers.pytorch.fixing.change import Survey, Trial, runs_graph
+from compdbg.compilers.pytorch.fixing.patch import Patch, unpatched
 from compdbg.compilers.pytorch.fixing.patching import Patched
+from compdbg.compilers.pytorch.fixing.sites import Origin, Passing
 from compdbg.compilers.pytorch.hooks import describe
 from compdbg.compilers.pytorch.probing.keeper import SavedCall
 from compdbg.compilers.pytorch.probing.session import Session
 from compdbg.diagnose import diagnose
+from compdbg.model import Run
+from compdbg.model.fix import EagerWork
 from compdbg.whatif import history, serving
 from compdbg.whatif.history import Step
+from compdbg.whatif.program import Program
 
 
 def survey(session: Session, steps: Sequence[Step], function: str, files: Collection[str]) -> Survey:
     """Makes the calls eagerly."""
     variables: dict[tuple[str, int], dict[str, str]] = {}
-    shapes, calls = {}, []
+    shapes, passing = {}, {}
+
+    def look(frame: FrameType) -> None:
+        kinds = variables.setdefault((frame.f_code.co_filename, frame.f_lineno), {})
+        for name, value in frame.f_locals.items():
+            if isinstance(value, torch.Tensor) and value.layout is torch.strided and not value.is_contiguous():
+                kinds[name] = "strided"
+
+    for step in (each for each in steps if each.function == function):
+        call = session.prepare(step)
+        names = tuple(call.arguments)
+        passing[step.number] = Passing(names[: call.positional], names[call.positional :])
+        try:
+            with _tracing(files, look):
+                result = session.invoke(call, step.backward, eager=True)
+        except Exception as error:
+            return Survey(rejection=f"call {step.number} fails in eager mode too, with {describe(error)}")
+        if isinstance(result, torch.Tensor):
+            shapes[step.number] = tuple(result.shape)
+    backend = call.options["backend"]
+    options = {name: call.options.get(name) for name in ("dynamic", "fullgraph")}
+    return Survey(passing, {**options, "backend": backend if isinstance(backend, str) else None}, variables, shapes)
+
+
+def trial(
+    session: Session, steps: Sequence[Step], origins: Mapping[int, Origin], patch: Patch, check: bool, cold: bool
+) -> Trial:
+    """Makes the calls with a patch, until one of them goes wrong. With an empty patch, this is the control run.
+
+    It starts after the replay, whose graphs stay in the disk caches unless it is `cold`. A cache can hide a fault, by
+    giving back fewer guards than a compile adds, and can keep one, by giving back code that the patch was to replace.
+    """
+    session.record().stop()
+    torch._dynamo.reset()
+    if cold:
+        FxGraphCache.clear()
+        AOTAutogradCache.clear()
+    script = _Script(session.program, steps, origins, patch)
+    actual, numbers = _Results(), {}
+    with script.loaded() as replay:
+        replay.checker.on = check
+        replay.checker.locates(False)
+        recorder = replay.record()
+        for step, call in replay.calls():
+            try:
+                numbers[replay.make(step, call)] = step.number
+            except RuntimeError as error:
+                return Trial(str(error))
+            if replay.obstacle:
+                return Trial(replay.obstacle)
+            run = recorder.snapshot()
+            if failed := any(history.failure_of(run, each) for each in run.calls):
+                break
+            actual.add_call(step, call, replay.result)
+        actual.add_state(call)
+        run = diagnose(recorder.stop())
+    observed = _observed(run, numbers, patch)
+    if failed or not patch or any(each.kind == "wrong_result" for each in run.findings):
+        return observed
+    compared = {numbers[number]: how for number, how in replay.checker.compared.items() if number in numbers}
+    unchecked = next((note for note in run.notes if "eager mode" in note), "its graphs could not be compared.")
+    return _compared(observed, script, actual, None if compared.keys() >= set(numbers.values()) else unchecked)
+
+
+def _observed(run: Run, numbers: Mapping[int, int], patch: Patch) -> Trial:
+    work = []
+    for each in run.compiles:
+        if each.source and each.skipped in ("graph_break", "recompile_limit"):
+            work.append(EagerWork(replace(unpatched(patch, each.source), function=each.function), True))
+        work += [EagerWork(unpatched(patch, broken.source)) for broken in each.breaks if broken.source]
+    return Trial(
+        findings=tuple(
+            replace(each, traceback=None, expressions=(), source=each.source and unpatched(patch, each.source))
+            for each in run.findings
+        ),
+        compiled_at=tuple(numbers.get(each.call or 0, 0) for each in run.compiles if each.rivals or not each.skipped),
+        eager=tuple(numbers.get(each.number, 0) for each in run.calls if not runs_graph(run, each)),
+        eager_work=tuple(dict.fromkeys(work)),
+        room=min((each.limit - len(each.compiles) for each in run.caches if each.limit), default=None),
+    )
+
+
+def _compared(observed: Trial, script: "_Script", actual: "_Results", unchecked: str | None) -> Trial:
+    """Holds the results against those of the unpatched program in eager mode."""
+    original, lines = replace(script, patch=()), set[tuple[str, int]]()
+    try:
+        with _tracing([each.name for each in script.patch], lambda at: lines.add((at.f_code.co_filename, at.f_lineno))):
+            patched = script.eagerly()
+    except Exception as error:
+        return Trial(f"with it, eager mode raises {describe(error)}")
+    observed, expected = replace(observed, not_run=Patched(script.patch).not_run(lines)), original.eagerly()
+    if expected.random and in_doubt(actual.values, expected.values):
+        # Compiled code draws other random numbers. The check has tied it to the patched program in eager mode.
+        actual, observed = patched, replace(observed, uncompared=unchecked)
+    subjects = [name for name in expected.values if name in actual.values or name not in expected.optional]
+    found = differences(actual.values, expected.values, subjects, lambda other: original.eagerly(other).values)
+    return Trial(f"it changes what the program computes: {found[0].text}") if found else observed
+
+
+@dataclass
+class _Results:
+    """What some calls gave, and the state that they left."""
+
+    values: dict[str, Any] = field(default_factory=dict)
+    optional: set[str] = field(default_factory=set)
+    """Code may keep a cache in eager mode alone, so state counts only where both runs have it."""
+    random: bool = False
+
+    def add_call(self, step: Step, call: SavedCall, result: Any) -> None:
+        for path, value in numbers_in(result):
+            self._add(f"the result of call {step.number}{f' at `{path}`' if path else ''}", value)
+        for name, argument in call.arguments.items():
+            for path, value in numbers_in(argument):
+                self._add(f"`{name}{path}` after call {step.number}", value, optional=True)
+
+    def add_state(self, call: SavedCall) -> None:
+        try:
+            tensors = list(State({"self": call.target}).tensors.values())
+        except Uncomparable:
+            module = getattr(call.target, "__self__", call.target)
+            named = module.state_dict(prefix="self.", keep_vars=True) if isinstance(module, torch.nn.Module) else {}
+            tensors = list(named.items())
+        for path, tensor in tensors:
+            self._add(f"`{path}` after the last call", tensor, optional=True)
+
+    def _add(self, name: str, value: Any, optional: bool = False) -> None:
+        is_tensor = isinstance(value, torch.Tensor)
+        self.values[name] = value.detach().clone() if is_tensor else value
+        if optional:
+            self.optional.add(name)
+        if optional and is_tensor and value.is_leaf and value.grad is not None:
+            self._add(GRADIENT + name, value.grad)
+
+
+@dataclass(frozen=True)
+class _Script:
+    """The recorded calls, as a patch has them made."""
+
+    program: Program
+    steps: Sequence[Step]
+    origins: Mapping[int, Origin]
+    patch: Patch
+
+    @contextlib.contextmanager
+    def loaded(self) -> Iterator["_Replay"]:
+        """A new copy of the program, so that every run starts from the same weights and buffers."""
+        replay = _Replay(self)
+        for template in dict.fromkeys(step.template for step in self.steps):
+            replay.loader.call(template)
+        with replay.patched:
+            yield replay
+
+    def eagerly(self, arithmetic: Arithmetic | None = None) -> _Results:
+        results, seeded = _Results(), torch.manual_seed(0).get_state()
+        with self.loaded() as replay:
+            for step, call in replay.calls():
+                with arithmetic or contextlib.nullcontext():
+                    replay.invoke(replace(call, target=replay.line(call, call.target)), step.backward, True)
+                results.random |= not torch.equal(torch.get_rng_state(), seeded)
+                results.add_call(step, call, replay.result)
+            results.add_state(call)
+        return results
+
+
+class _Replay(Session):
+    def __init__(self, script: _Script) -> None:
+        super().__init__(script.program, script.steps)
+        self.patched = Patched(script.patch)
+        self.result: Any = None
+        self._origins, self._origin = script.origins, Origin()
+
+    def calls(self) -> Iterator[tuple[Step, SavedCall]]:
+        for step in self.steps:
+            serving.tell(None)
+            call, self._origin = self.prepare(step), self._origins.get(step.number, Origin())
+            self.patched.adapt(call, self._origin)
+            random.seed(0)
+            yield step, call
+
+    def compiled(self, call: SavedCall) -> Any:
+        return self.line(call, super().compiled(call))
+
+    def line(self, call: SavedCall, callee: Any) -> Callable[..., Any]:
+        def made(*args: Any, **kwargs: Any) -> Any:
+            self.result = self.patched.caller(call, self._origin, callee)(*args, **kwargs)
+            return self.result
+
+        return made
+
+
+@contextlib.contextmanager
+def _tracing(files: Collection[str], look: Callable[[FrameType], object]) -> Iterator[None]:
+    """Shows `look` each line that runs in these files."""
 
     def trace(frame: FrameType, event: str, argument: Any) -> Any:
         if frame.f_code.co_filename not in files:
             return None
         if event == "line":
-            kinds = variables.setdefault((frame.f_code.co_filename, frame.f_lineno), {})
-            for name, value in frame.f_locals.items():
-                if isinstance(value, torch.Tensor) and value.layout is torch.strided and not value.is_contiguous():
-                    kinds[name] = "strided"
+            look(frame)
         return trace
 
-    for step in (each for each in steps if each.function == function):
-        calls.append(call := session.prepare(step))
-        sys.settrace(trace)
-        try:
-            result = session.invoke(call, step.backward, eager=True)
-        except Exception as error:
-            return Survey(rejection=f"call {step.number} fails in eager mode too, with {describe(error)}")
-        finally:
-            sys.settrace(None)
-        if isinstance(result, torch.Tensor):
-            shapes[step.number] = tuple(result.shape)
-    backend = calls[-1].options["backend"]
-    options = {name: calls[-1].options.get(name) for name in ("dynamic", "fullgraph")}
-    arguments = tuple(name for name in calls[-1].arguments if all(name in each.arguments for each in calls))
-    return Survey(arguments, {**options, "backend": backend if isinstance(backend, str) else None}, variables, shapes)
-
-
-def trial(session: Session, steps: Sequence[Step], function: str, change: Change, texts: Mapping[str, str]) -> Trial:
-    """Makes the calls with a change, until one of them goes wrong.
-
-    It starts after the replay, where torch is warm and its disk caches hold what the fault left in the user's.
-    """
-    session.record().stop()
-    torch._dynamo.reset()
-    session = Session(session.program, steps)
-    session.checker.on, session.checker._locate = True, False
-    expected = {}
-    for step in steps:
-        call = session.prepare(step)
-        if change.reshapes and step.function == function:
-            expected[step.number] = _results(session.invoke(call, eager=True), call)
-    patched = Patched(change, texts)
-    checker, recorder = session.checker, session.record()
-    compiled, latest, numbers = session.compiled, {}, {}
-
-    def through_helper(call: SavedCall, *args: Any, **kwargs: Any) -> Any:
-        helper = functools.partial(patched.scope[change.caller], compiled(call)) if change.caller else compiled(call)
-        latest["result"] = helper(*args, **kwargs)
-        return latest["result"]
-
-    for step in steps:
-        serving.tell(None)
-        own = step.function == function
-        call = _prepared(session, step, change, own)
-        patched.decorate()
-        vars(session)["compiled"] = (lambda call: functools.partial(through_helper, call)) if own else compiled
-        try:
-            numbers[session.make(step, call)] = step.number
-        except RuntimeError as error:
-            return Trial(str(error))
-        run = recorder.snapshot()
-        if any(history.failure_of(run, each) for each in run.calls):
-            break
-        if step.number in expected and (
-            wrong := _differs(session, step, _results(latest["result"], call), expected[step.number])
-        ):
-            return Trial(f"it changes what call {step.number} computes: {wrong}")
-    run = diagnose(recorder.stop())
-    return Trial(
-        None,
-        tuple(replace(each, traceback=None, expressions=()) for each in run.findings),
-        tuple(numbers.get(each.call or 0, 0) for each in run.compiles if not each.skipped),
-        tuple(numbers.get(each.number, 0) for each in run.calls if not runs_graph(run, each)),
-        {numbers[number]: how for number, how in checker.compared.items() if number in numbers},
-        tuple(note for note in run.notes if "eager mode" in note),
-    )
-
-
-def _prepared(session: Session, step: Step, change: Change, own: bool) -> SavedCall:
-    call = session.prepare(step)
-    overridden = {statement.partition(" = ")[0] for statement in change.settings}
-    call.modes.config = {
-        key: each for key, each in call.modes.config.items() if key.replace(":", ".") not in overridden
-    }
-    call.options = {**call.options, **(change.options if own else {})}
-    for tensor in tensors_in([value for _, value in numbers_in(call.arguments)]):
-        _mark_again(tensor, change)
-    return call
-
-
-def _mark_again(tensor: Any, change: Change) -> None:
-    if change.mark_range and (ranges := vars(tensor).get("_dynamo_dynamic_range")):
-        narrowed = {each for each in ranges if each.dim == change.mark_range[0] and each.max is not None}
-        tensor._dynamo_dynamic_range = ranges - narrowed | {type(each)(*change.mark_range) for each in narrowed}
-    if change.weak_marks:
-        vars(tensor).pop("_dynamo_dynamic_range", None)
-        torch._dynamo.maybe_mark_dynamic(tensor, sorted(vars(tensor).pop("_dynamo_dynamic_indices", ())))
-
-
-def _results(result: Any, call: SavedCall) -> dict[str, Any]:
-    found = {f"the result{path}": value for path, value in numbers_in(result)}
-    return found | {f"the argument{path}": value for path, value in numbers_in(call.arguments)}
-
-
-def _differs(session: Session, step: Step, actual: dict[str, Any], expected: dict[str, Any]) -> str | None:
-    """The check compares the changed code with itself. This compares it with the code as it was."""
-
-    def rerun(arithmetic: Arithmetic) -> dict[str, Any]:
-        call = session.prepare(step)
-        with arithmetic:
-            return _results(session.invoke(call, eager=True), call)
-
-    found = differences(actual, expected, [*{**expected, **actual}], rerun)
-    return found[0].text if found else None
+    previous = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        yield
+    finally:
+        sys.settrace(previous)
