@@ -14,7 +14,7 @@ from compdbg.compilers.pytorch.fixing.patch import PatchedFile, Position
 
 Kind = Literal["replace", "through", "keyword", "decorate", "overwrite", "within", "before", "after", "above"]
 _ON_STATEMENTS = ("decorate", "overwrite", "within", "before", "after", "above")
-_TIGHT = cst.AssignEqual(cst.SimpleWhitespace(""), cst.SimpleWhitespace(""))
+_NOTHING, _SPACE, _LINE_END = cst.SimpleWhitespace(""), cst.SimpleWhitespace(" "), cst.ParenthesizedWhitespace
 
 
 @dataclass(frozen=True)
@@ -128,25 +128,35 @@ def _with_keyword(call: cst.Call, name: str, value: str) -> cst.Call:
             arguments.append(each.with_changes(value=cst.parse_expression(value)))
             value = ""
     if value:
-        arguments.append(cst.Arg(cst.parse_expression(value), cst.Name(name), _TIGHT))
+        arguments.append(cst.Arg(cst.parse_expression(value), cst.Name(name), cst.AssignEqual(_NOTHING, _NOTHING)))
     return _with_arguments(call, arguments, call.args)
 
 
 def _with_arguments(call: cst.Call, arguments: list[cst.Arg], old: Sequence[cst.Arg]) -> cst.Call:
-    """Where each argument has a line of its own, so does a new one, and the closing bracket stays where it is."""
+    """Where arguments have lines of their own, so does a new one. Each keeps its comment, and the bracket its place."""
     if not old or not arguments:
         return call.with_changes(args=arguments)
-    lead, last = call.whitespace_before_args, old[-1]
-    is_stacked = isinstance(lead, cst.ParenthesizedWhitespace)
-    gap = (
-        lead.with_changes(first_line=cst.TrailingWhitespace(), empty_lines=())
-        if is_stacked
-        else cst.SimpleWhitespace(" ")
-    )
-    ending = {"comma": last.comma, "whitespace_after_arg": last.whitespace_after_arg}
-    between = {"comma": cst.Comma(whitespace_after=gap), "whitespace_after_arg": cst.SimpleWhitespace("")}
-    earlier = [each if each in old[:-1] else each.with_changes(**between) for each in arguments[:-1]]
-    return call.with_changes(args=[*earlier, arguments[-1].with_changes(**ending)])
+    closing, has_comma = _gap_after(old[-1]), isinstance(old[-1].comma, cst.Comma)
+    between = call.whitespace_before_args if isinstance(call.whitespace_before_args, _LINE_END) else _SPACE
+
+    def followed_by(gap: Any, argument: cst.Arg, comma: bool) -> cst.Arg:
+        own = _gap_after(argument)
+        if isinstance(gap, _LINE_END):
+            comment = own.first_line if isinstance(own, _LINE_END) else cst.TrailingWhitespace()
+            gap = gap.with_changes(first_line=comment, empty_lines=())
+        elif isinstance(own, _LINE_END) and own.first_line.comment:
+            gap = own
+        if comma:
+            return argument.with_changes(comma=cst.Comma(whitespace_after=gap), whitespace_after_arg=_NOTHING)
+        return argument.with_changes(comma=cst.MaybeSentinel.DEFAULT, whitespace_after_arg=gap)
+
+    earlier = [each if each in old[:-1] else followed_by(between, each, True) for each in arguments[:-1]]
+    return call.with_changes(args=[*earlier, followed_by(closing, arguments[-1], has_comma)])
+
+
+def _gap_after(argument: cst.Arg) -> Any:
+    after_comma = getattr(argument.comma, "whitespace_after", _NOTHING)
+    return argument.whitespace_after_arg if after_comma.empty else after_comma
 
 
 def _statements(statement: Any, edits: Sequence[Edit]) -> list[Any]:
