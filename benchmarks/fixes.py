@@ -12,25 +12,24 @@ import time
 from pathlib import Path
 
 from benchmarks.cases import FOLDERS
-from compdbg.compilers.pytorch.probing.isolation import cache_folder
 from compdbg.diagnose import diagnose
 from compdbg.errors import CompdbgError
-from compdbg.whatif import pool, scripting
+from compdbg.whatif import kernel_cache, pool, scripting
 from compdbg.whatif.advise import advise
+from compdbg.whatif.journals import Journals
 from compdbg.whatif.program import Script
 from tests.fixing import plain_run
 from tests.fixing.support import flaw
 
 TARGET = 0.8
-KERNELS = cache_folder() / "inductor"
-"""Plain runs share the workers' C++ builds, and start with no cached graph."""
 
 
 def attempt(program: Path, check: bool, folder: Path) -> tuple[list[bool], str]:
     """Whether each verified fix holds. The recording is made in a fork of a warm worker, to spare importing torch."""
     path = Path(shutil.copy(program, folder))
-    run, code, _ = scripting._record(pool.clean_process(), Script(str(path)), (False, check, None, False), True)
-    run = diagnose(run)
+    process = pool.clean_process()
+    recorded, _ = scripting._record_in(process, Journals(process.folder), Script(str(path)), None, False, check, True)
+    run, code = diagnose(recorded.run), recorded.program
     try:
         fixes = advise(run, code)
     except CompdbgError as error:
@@ -43,7 +42,7 @@ def attempt(program: Path, check: bool, folder: Path) -> tuple[list[bool], str]:
     eager, flaws = plain_run.run(path, eager=True), []
     for fix in verified:
         for graphs in ("fxgraph", "aotautograd"):
-            shutil.rmtree(KERNELS / graphs, ignore_errors=True)
+            shutil.rmtree(Path(os.environ["TORCHINDUCTOR_CACHE_DIR"], graphs), ignore_errors=True)
         flaws.append(flaw(fix, path, run.findings, eager))
     lines = [f"{fix.summary}{f'; FALSE: {why}' if why else ''}" for fix, why in zip(verified, flaws, strict=True)]
     return [each is None for each in flaws], "\n".join(lines)
@@ -68,6 +67,7 @@ def score(given: Path) -> bool:
 
 
 if __name__ == "__main__":
-    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(KERNELS)
+    # Plain runs share the workers' C++ builds. Workers keep no graphs there, so each run can start with none.
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(kernel_cache.claim() / "inductor")
     scores = [score(given) for given in [Path(name) for name in sys.argv[1:]] or FOLDERS]
     sys.exit(not all(scores))

@@ -43,7 +43,7 @@ class Case:
         """Those that are the user's to edit."""
         files = {}
         for name, text in self.texts.items():
-            if stacks.is_users(name) and "-packages" not in name:
+            if stacks.is_users(name) and not stacks.is_installed(name):
                 with contextlib.suppress(SyntaxError, ValueError):
                     files[name] = SourceFile(name, text)
         return {name: file for name, file in files.items() if file.tree.body}
