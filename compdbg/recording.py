@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from concurrent.futures import Executor
 
     from compdbg.bundle.archive import Bundle
+    from compdbg.bundle.masks import StandIns
+    from compdbg.bundle.redaction import Redaction
     from compdbg.compilers import Prober
     from compdbg.compilers.pytorch.recorder import Recorder, Watcher
     from compdbg.diffing import Diff
@@ -33,6 +35,7 @@ if TYPE_CHECKING:
 Factories = Mapping[str, Callable[[tuple[int, ...]], Any]]
 
 _UNTRUSTED = "the code in a bundle runs only if you trust it: pass --trust, or trust=True to compdbg.load"
+_UNPARTED = "The code for probes was left out, since its values cannot be taken out of it. `values=True` keeps both."
 
 
 class Recording:
@@ -181,20 +184,28 @@ class Recording:
     ) -> Reproduction | None:
         """Saves in the format that the suffix names.
 
-        A bundle holds the code that probes run, but no weights or other values of tensors unless `values` is set.
+        A file holds the program, and none of its data unless `values` is set; docs/privacy.md says which is which.
         `source=False` leaves out that code and all source text.
         For `.py`, `.ipynb` and `.md`, the result says whether the reproducer in the file failed alike when it was run.
         """
         from compdbg.bundle.saving import save
 
-        attachments = self._code.attachments(values) if self._code else self._attachments
-        return save(self._run, path, attachments, source, not self._untrusted, progress)
+        redaction = self._redaction(values)
+        run, attachments = redaction.run(), self._code.attachments(redaction) if self._code else self._attachments
+        if attachments is None:
+            run = run.with_notes([_UNPARTED])
+        return save(run, path, attachments, values, source, not self._untrusted, progress)
 
     def panel(self) -> Panel:
         """The widget that shows this recording."""
         from compdbg.ui.panel import Panel
 
         return Panel(self)
+
+    def _redaction(self, values: bool = False, stand_ins: StandIns | None = None) -> Redaction:
+        from compdbg.bundle.redaction import Redaction
+
+        return Redaction(self._run, self._code.holdings() if self._code else None, values, stand_ins)
 
     def _why_no_probes(self) -> str | None:
         try:
@@ -339,8 +350,11 @@ def opened(bundle: Bundle, trust: bool) -> Recording:
 
 def diff(before: Recording, after: Recording) -> Diff:
     """What differs between two recordings: findings, compiles, guards, graphs and times."""
+    from compdbg.bundle.masks import StandIns
+    from compdbg.bundle.privacy import shareable
     from compdbg.diffing import compare
 
     if not (isinstance(before, Recording) and isinstance(after, Recording)):
         raise CompdbgError("diff takes two recordings; compdbg.load opens a file as one")
-    return compare(before._run, after._run)
+    stand_ins = StandIns()
+    return compare(*(shareable(each._redaction(stand_ins=stand_ins).run()) for each in (before, after)))

@@ -1,34 +1,19 @@
-"""Takes out of a run what should not leave its owner's machine."""
+"""Takes the home folders out of a run, and on request its source."""
 
 import json
-import os
 import re
 from collections.abc import Iterator
 from typing import Any
 
+from compdbg.bundle.homes import without_home
 from compdbg.model import Run
 from compdbg.model.codec import from_json, to_json
 
-# Paths come from other machines too, so any user's folder counts. JSON and `repr` double a backslash.
-_START = r"(?:(?<![\w.~/\\-])|(?<=\\[nt])|(?<=\s-[IL])|(?<=file://))"
-_HOMES = (
-    r"(?:/(?:home|Users|usr/home|data/users|mnt/[a-z]/Users)/[\w.@$-]+|/root(?![\w.-]))"
-    r"|[A-Za-z]:(?:\\+|/)Users(?:\\+|/)(?:[\w.@$ -]{1,64}(?=\\|/)|[\w.@$-]+)"
-)
-_CACHE_FOLDER = re.compile(r"(?<=[/\\]torchinductor_)[\w.@-]+")
 _COMMENT = re.compile(r"(?<=\S) +# .*")
 _PROSE = frozenset({"message", "title", "explanation", "detail", "reason", "reasons", "hints", "notes", "summary"})
 _QUOTING = frozenset({"files", "traceback", "patch"})
 _SOURCE_LANGUAGES = ("bytecode", "mlir", "julia")
 _SHORTEST_LINE = 8
-
-
-def without_home(text: str) -> str:
-    """With `~` for each home folder, and without the user's name in that of Inductor's cache."""
-    own = os.path.expanduser("~").rstrip("/\\")
-    # A home of `/` or `/tmp`, as containers have, names nobody.
-    mine = re.escape(own).replace(r"\\", r"\\+") + r"(?![\w.-])|" if len(re.findall(r"[/\\]", own)) > 1 else ""
-    return _CACHE_FOLDER.sub("user", re.sub(rf"(?=/|[A-Za-z]:){_START}(?:{mine}{_HOMES})", "~", text))
 
 
 def shareable(run: Run, source: bool = True) -> Run:

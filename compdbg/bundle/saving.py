@@ -12,6 +12,8 @@ from compdbg.model import Run
 from compdbg.model.reproduction import Reproduction
 
 SUFFIXES = (".compdbg", ".html", ".ipynb", ".py", ".md", ".dot", ".svg")
+VALUES = ".values"
+"""How the name of an attachment ends that holds weights or other values of tensors."""
 
 
 def check_destination(path: str | os.PathLike[str]) -> Path:
@@ -30,16 +32,21 @@ def save(
     run: Run,
     path: str | os.PathLike[str],
     attachments: Mapping[str, bytes] | None = None,
+    values: bool = False,
     source: bool = True,
     trusted: bool = False,
     progress: Callable[[str], None] | None = None,
 ) -> Reproduction | None:
-    """For a format that holds a reproducer, says whether that reproduced. It is run only if `trusted`."""
+    """Writes a run as it is, but for home folders and source. `Redaction` takes the user's data out beforehand.
+
+    For a format that holds a reproducer, says whether that reproduced. It is run only if `trusted`.
+    """
     target = check_destination(path)
     run, suffix = shareable(run, source), target.suffix.lower()
     reproduction = None
     if suffix == ".compdbg":
-        content = pack(Bundle(run, (attachments or {}) if source else {}))
+        kept = {name: each for name, each in (attachments or {}).items() if values or not name.endswith(VALUES)}
+        content = pack(Bundle(run, kept if source else {}))
     elif suffix in (".py", ".ipynb", ".md"):
         text, reproduction = _with_reproducer(run, suffix, trusted, progress)
         content = text.encode("utf-8", "replace")

@@ -14,10 +14,11 @@ from compdbg.errors import CompdbgError
 @json_option
 def diff(before: str, after: str, check: bool, as_json: bool) -> None:
     """Compare two recordings: findings, compiles, guards, graphs and times."""
-    from compdbg.diffing import compare, showing
+    from compdbg.diffing import showing
+    from compdbg.recording import diff as compare
     from compdbg.ui.answers import dumps
 
     if before == after == "-":
         raise CompdbgError("standard input can be only one of the two")
-    result = compare(*(open_input(source, check=check)._run for source in (before, after)))
+    result = compare(*(open_input(source, check=check) for source in (before, after)))
     click.echo(dumps(showing.as_json(result)) if as_json else str(result))

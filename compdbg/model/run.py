@@ -41,6 +41,8 @@ class Run:
     compared: int | None = None
     """How many calls were compared with eager mode; None if that was not asked for."""
     callers: tuple[Caller, ...] = ()
+    redacted: bool = False
+    """Stand-ins have taken the place of the user's data."""
 
     def with_notes(self, notes: Iterable[str]) -> "Run":
         return replace(self, notes=tuple(dict.fromkeys((*self.notes, *notes))))

@@ -10,6 +10,8 @@ import anywidget
 import traitlets
 from IPython import get_ipython
 
+from compdbg.bundle.privacy import shareable
+from compdbg.model import Run
 from compdbg.model.codec import from_json, to_json
 from compdbg.shapes import Scalar, literal
 from compdbg.ui import assets
@@ -51,13 +53,14 @@ class Panel(anywidget.AnyWidget):
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
         self._run = recording._run
+        self._saved = _as_saved(recording)
         self._esm = assets.script("loader.js")
         self._jobs = Jobs(recording, self.send)
         super().__init__(
             _id=(identity := uuid4().hex),
             model_id=identity,
             _version=assets.version(),
-            _summary=static_html(self._run),
+            _summary=static_html(self._saved),
             _why_no_probes=recording._why_no_probes() or "",
         )
         self.on_msg(self._receive)
@@ -109,8 +112,17 @@ class Panel(anywidget.AnyWidget):
 
     def _repr_mimebundle_(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         data, metadata = super()._repr_mimebundle_(**options) or ({}, {})
-        text = shortened(report(self._run), MAX_BYTES)
+        text = shortened(report(self._saved), MAX_BYTES)
         return {**data, PANEL_TYPE: {"id": self._id}, "text/html": self._summary, "text/plain": text}, metadata
+
+
+def _as_saved(recording: Recording) -> Run:
+    """A notebook's file holds the traits and the static outputs. The viewer's own run comes in a message."""
+    run, redaction = recording._run, recording._redaction()
+    told = shareable(
+        Run(run.origin, findings=redaction.part(run.findings), notes=tuple(map(redaction.text, run.notes)))
+    )
+    return replace(run, findings=told.findings, notes=told.notes)
 
 
 def mimebundle(recording: Recording) -> Any:
@@ -118,7 +130,8 @@ def mimebundle(recording: Recording) -> Any:
     shell: Any = get_ipython()
     kernel = getattr(shell, "kernel", None)
     if kernel is None:
-        return {"text/plain": report(recording._run), "text/html": static_html(recording._run)}
+        saved = _as_saved(recording)
+        return {"text/plain": report(saved), "text/html": static_html(saved)}
     panel = Panel(recording)
     if not getattr(kernel, "_allow_stdin", True):
         # Nobody attends this run. `nbconvert --execute` keeps only the widget of an output that has one, and that is

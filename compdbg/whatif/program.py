@@ -11,14 +11,17 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+from compdbg.bundle.holdings import Datum, Holdings, Plain, read_data, write_data
+from compdbg.bundle.homes import without_home
 from compdbg.errors import CompdbgError
 from compdbg.model.codec import from_json, to_json
 
 if TYPE_CHECKING:
+    from compdbg.bundle.redaction import Redaction
     from compdbg.whatif.processes import Process
 
 PYTHON = "{}.{}".format(*sys.version_info)
-_FOLDER, _ABOUT, _VALUES = "program/", "about.json", ".values"
+_FOLDER, _ABOUT, _DATA, _VALUES = "program/", "about.json", ".data", ".values"
 
 
 @dataclass(frozen=True)
@@ -38,15 +41,16 @@ class About:
     modules: dict[str, tuple[str, bool]] = field(default_factory=dict)
     texts: dict[str, str] = field(default_factory=dict)
     private: tuple[tuple[str, bool], ...] = ()
-    """The program's strings that hold a home folder or, where marked, the value of a secret environment variable."""
+    """Only in files of the first release, whose pickles hold all other strings themselves: those with a home folder."""
+    libraries: tuple[str, ...] = ()
+    names: tuple[str, ...] = ()
+    """Both are as in `Holdings`."""
     backward: tuple[int, ...] = ()
     """The calls that a backward pass followed."""
     retained: tuple[int, ...] = ()
     """The calls whose backward pass kept the graph for another."""
     problems: dict[str, str] = field(default_factory=dict)
     """Why a function could not be copied."""
-    raw_values: bool = False
-    """A pickle holds values of a tensor that cannot be taken out of it."""
 
 
 class Program:
@@ -76,19 +80,34 @@ class Program:
     @classmethod
     def from_attachments(cls, attachments: Mapping[str, bytes]) -> Program | None:
         parts = {name.removeprefix(_FOLDER): each for name, each in attachments.items() if name.startswith(_FOLDER)}
-        return cls.from_parts(parts) if parts else None
+        if not parts:
+            return None
+        program = cls.from_parts(parts)
+        # A file has no say in which files are read here.
+        program.about = replace(program.about, libraries=())
+        return program
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "home": None, "_parts": dict(self._parts)}
 
-    def add(self, name: str, content: bytes, values: bytes) -> None:
-        self._parts.update({name: content, name + _VALUES: values})
+    def add(self, name: str, content: bytes, data: bytes, values: bytes) -> None:
+        self._parts.update({name + _DATA: data, name + _VALUES: values, name: content})
 
     def describe(
-        self, modules: Mapping[str, tuple[str, bool]], texts: Mapping[str, str], private: Iterable[tuple[str, bool]]
+        self,
+        modules: Mapping[str, tuple[str, bool]],
+        texts: Mapping[str, str],
+        libraries: Iterable[str],
+        names: Iterable[str],
     ) -> None:
-        path = self.about.path or tuple(os.path.abspath(folder) for folder in sys.path)
-        self.about = replace(self.about, path=path, modules=dict(modules), texts=dict(texts), private=tuple(private))
+        self.about = replace(
+            self.about,
+            path=self.about.path or tuple(os.path.abspath(folder) for folder in sys.path),
+            modules=dict(modules),
+            texts=dict(texts),
+            libraries=tuple(sorted(libraries)),
+            names=tuple(sorted(names)),
+        )
 
     def note_backward(self, calls: Iterable[int]) -> None:
         if new := set(calls).difference(self.about.backward):
@@ -101,35 +120,50 @@ class Program:
     def note_problem(self, function: str, problem: str) -> None:
         self.about = replace(self.about, problems={**self.about.problems, function: problem})
 
-    def note_raw_values(self) -> None:
-        self.about = replace(self.about, raw_values=True)
-
     def has_call(self, number: int) -> bool:
         return f"call/{number}" in self._parts
 
-    def part(self, name: str) -> tuple[bytes, bytes | None]:
-        """A pickle, and the values of its tensors if they were kept."""
-        return self._parts[name], self._parts.get(name + _VALUES)
+    def part(self, name: str) -> tuple[bytes, list[Plain], bytes | None]:
+        """A pickle, its strings and numbers, and the values of its tensors if they were kept."""
+        if name + _DATA in self._parts:
+            data = [each.value for each in read_data(self._parts[name + _DATA])]
+        else:
+            data = [text for text, _ in self.about.private]
+        return self._parts[name], data, self._parts.get(name + _VALUES)
 
     def parts(self) -> dict[str, bytes]:
         return {**self._parts, _ABOUT: json.dumps(to_json(self.about)).encode()}
 
-    def attachments(self, values: bool = False) -> dict[str, bytes]:
-        """For a bundle. Folders and secrets stay out, and so do the values of tensors unless they are asked for."""
-        if not self._parts or (self.about.raw_values and not values):
-            return {}
-        from compdbg.bundle.privacy import without_home
+    def holdings(self) -> Holdings:
+        data = [datum for each in (self._data() or {}).values() for datum in each]
+        about = self.about
+        return Holdings(data, [*about.texts.values()], about.libraries, about.names, [*about.problems.values()])
 
+    def attachments(self, redaction: Redaction) -> dict[str, bytes] | None:
+        """For a bundle. None if values are to stay out, and the pickles cannot be parted from theirs."""
+        data = self._data()
+        if data is None and not redaction.keeps_values:
+            return None
         about = replace(
             self.about,
             path=(),
             modules={name: (without_home(file), package) for name, (file, package) in self.about.modules.items()},
             texts={without_home(file): without_home(text) for file, text in self.about.texts.items()},
-            private=tuple(("" if secret else without_home(text), secret) for text, secret in self.about.private),
-            problems={function: without_home(problem) for function, problem in self.about.problems.items()},
+            libraries=(),
+            names=redaction.words_in_use(),
+            problems={function: redaction.text(problem) for function, problem in self.about.problems.items()},
         )
-        parts = Program(about, self._parts).parts()
-        return {_FOLDER + name: content for name, content in parts.items() if values or not name.endswith(_VALUES)}
+        kept = {name: write_data(map(redaction.datum, each)) for name, each in (data or {}).items()}
+        parts = Program(about, self._parts | kept).parts() if self._parts else {}
+        return {_FOLDER + name: content for name, content in parts.items()}
+
+    def _data(self) -> dict[str, list[Datum]] | None:
+        parts = dict(self._parts)
+        pickles = (name for name in parts if re.fullmatch(r"(?:call|state)/\d+", name))
+        try:
+            return {name + _DATA: read_data(parts[name + _DATA]) for name in pickles}
+        except (KeyError, ValueError):
+            return None
 
 
 def why_not_here(program: Program) -> str | None:

@@ -4,7 +4,7 @@ import zipfile
 import pytest
 
 import compdbg
-from compdbg.bundle.privacy import without_home
+from compdbg.bundle.homes import without_home
 from tests.logs.support import SAMPLES, artifact, edited, load, sample
 
 PROGRAM = """\

@@ -57,7 +57,7 @@ def test_what_cannot_be_pickled_does_not_stop_a_probe(tmp_path):
 def test_a_program_that_is_too_large_says_so_and_still_runs(monkeypatch):
     monkeypatch.setattr(pickling, "MAX_PICKLE_BYTES", 1 << 20)
     model = nn.Linear(3, 3)
-    model.corpus = bytes(2 << 20)
+    vars(model).update({f"chapter{number}": bytes(1 << 16) for number in range(20)})
     with compdbg.record() as recording:
         assert torch.compile(model, backend="eager")(torch.ones(2, 3)).shape == (2, 3)
     with pytest.raises(compdbg.CompdbgError, match=r"cannot be probed.*more than 1 MiB"):

@@ -1,14 +1,17 @@
 """Copies what probes need while a recording goes on, since the model may be gone by the time of the first probe."""
 
 import functools
+import os
 import sys
 import threading
+import types
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from compdbg.compilers.pytorch.call_log import KeptCall
+from compdbg.compilers.pytorch.compile_log import CompileLog
 from compdbg.compilers.pytorch.hooks import After, describe
 from compdbg.compilers.pytorch.observer import LiveCall
 from compdbg.compilers.pytorch.probing import arguments, modes
@@ -52,6 +55,12 @@ class Keeper(Watcher):
             else:
                 self._keep(kept, call, None)
 
+    def compile_finished(self, log: CompileLog) -> None:
+        with self._lock:
+            if self._writer is not None:
+                self._writer.code.libraries.update(filter(os.path.isfile, log.files))
+                self._writer.describe()
+
     def stopped(self) -> None:
         self._writer = None
 
@@ -86,7 +95,8 @@ class Keeper(Watcher):
             return
         try:
             saved = _saved(call, made_up)
-            owners = [saved.options["backend"], getattr(call.target, "__self__", call.target)]
+            owner = call.target.__self__ if type(call.target) is types.MethodType else call.target
+            owners = [saved.options["backend"], owner]
             self._writer.write_call(kept.number, saved, owners)
         except Exception as error:
             self.program.note_problem(kept.function, describe(error))
@@ -117,7 +127,7 @@ def _saved(call: LiveCall, made_up: dict[str, Any] | None) -> SavedCall:
         extra = {f"{entry.extra}[{index}]": each for index, each in enumerate(made_up.pop(entry.extra or "", ()))}
         given, positional = {**dict.fromkeys(required), **extra, **made_up}, len(required) + len(extra)
     defaults = {name: value for name, value in entry.defaults.items() if name not in given}
-    own = vars(call.target).get("_compiled_call_impl") if isinstance(call.target, torch.nn.Module) else None
+    own = vars(call.target).get("_compiled_call_impl") if issubclass(type(call.target), torch.nn.Module) else None
     in_place = own is not None and any(cell.cell_contents is call.context for cell in own.__closure__ or ())
     options, now = modes.compile_keywords(call.context), modes.current_modes(call.context)
     return SavedCall(call.target, options, given, positional, defaults, now, in_place)

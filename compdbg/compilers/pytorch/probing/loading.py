@@ -1,8 +1,9 @@
 """Reads what `pickling.py` wrote. This runs the program's code, so it happens only in a worker, and only with trust.
 
-Saved bundles name the functions of this file, so they have to keep their names and their parameters.
+Saved programs call the functions of this file through `saved_names.py`, so they have to keep their parameters.
 """
 
+import dataclasses
 import importlib
 import io
 import operator
@@ -13,8 +14,11 @@ from typing import Any
 
 import torch
 
-from compdbg.compilers.pytorch.probing import local_code, samples, state
+from compdbg.compilers.pytorch.probing import local_code, samples, saved_names, state
 from compdbg.whatif.program import Program
+
+LOADER = "loader"
+"""A pickle's name for the loader that reads it."""
 
 
 class Loader:
@@ -35,7 +39,7 @@ class Loader:
             state.write(holder, slot, value)
         for place, slot, value in changes:
             state.write(importlib.import_module(place) if isinstance(place, str) else self.shared(*place), slot, value)
-        return call
+        return _with_defaults(call)
 
     def holders(self) -> list[Any]:
         """The models, functions and classes that have been loaded."""
@@ -57,21 +61,38 @@ class Loader:
         return as_kind(tensor, kind)
 
     def _read(self, name: str) -> tuple[Any, Any]:
-        content, values = self._program.part(name)
+        content, data, values = self._program.part(name)
         outer, self._values = self._values, values
         try:
             unpickler = _Unpickler(io.BytesIO(content))
-            unpickler.persistent = [*(text for text, _ in self._about.private), self]
+            unpickler.persistent = [*data, self]
             return unpickler.load(), unpickler.load()
         finally:
             self._values = outer
 
 
+def _with_defaults(saved: Any) -> Any:
+    """A file lacks the fields that were added after it was saved."""
+    for each in dataclasses.fields(saved) if dataclasses.is_dataclass(saved) else ():
+        if each.name not in vars(saved) and each.default_factory is not dataclasses.MISSING:
+            setattr(saved, each.name, each.default_factory())
+        elif each.name == "modes":
+            _with_defaults(saved.modes)
+    return saved
+
+
 class _Unpickler(pickle.Unpickler):
     persistent: list[Any]
+    """The strings and numbers of the pickle, and then its loader."""
 
-    def persistent_load(self, index: int) -> Any:
-        return self.persistent[index]
+    def persistent_load(self, key: int | str) -> Any:
+        if isinstance(key, int):
+            return self.persistent[key]
+        return self.persistent[-1] if key == LOADER else saved_names.named(key)
+
+    def find_class(self, module: str, name: str) -> Any:
+        is_ours = module.startswith(saved_names.FIRST_RELEASE)
+        return saved_names.named(name) if is_ours else super().find_class(module, name)
 
 
 class Missing:

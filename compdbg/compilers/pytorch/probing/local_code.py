@@ -23,6 +23,8 @@ class LocalCode:
     def __init__(self) -> None:
         self.modules: dict[str, tuple[str, bool]] = {}
         """Each one's file, and whether it is a package."""
+        self.libraries: set[str] = set()
+        """The installed files that were met. The strings in them are the program's own words."""
         self._sources = Sources()
         self._met: set[str] = set()
 
@@ -42,14 +44,17 @@ class LocalCode:
         self._met.add(name)
         own = attributes(sys.modules.get(name))
         file = own.get("__file__")
-        if not isinstance(file, str) or not file.endswith(".py") or not _is_local(file):
+        if not isinstance(file, str) or not file.endswith(".py"):
+            return
+        if not _is_local(file):
+            self.libraries.add(file)
             return
         if len(self.modules) < _MAX_MODULES and (self.label(file) in self.texts or "__path__" in own):
             self.modules[name] = (file, "__path__" in own)
             self.meet(name.rpartition(".")[0])
             for value in list(own.values()):
                 if type(value) is types.ModuleType:
-                    self.meet(value.__name__)
+                    self.meet(vars(value).get("__name__"))
                 else:
                     self.meet((value if issubclass(type(value), type | types.FunctionType) else type(value)).__module__)
 

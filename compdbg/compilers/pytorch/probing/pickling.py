@@ -1,21 +1,22 @@
 """Pickles the user's program so that it compiles in a worker as it did here. `loading.py` reads the result.
 
 cloudpickle alone loses the options of a compiled module, cannot take a compiled function or an op, copies every weight,
-and gives functions a copy of their globals, which Dynamo looks for in their module.
+gives functions a copy of their globals, which Dynamo looks for in their module, and runs the user's `__getstate__`.
+No string or number of the user's lies in a pickle: each is a `Datum` in a list beside it.
 """
 
 from __future__ import annotations
 
-import copyreg
+import dataclasses
+import enum
 import importlib
 import io
 import os
 import pickle
-import re
 import sys
 import types
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -23,11 +24,13 @@ import cloudpickle
 import torch
 from torch._dynamo import eval_frame, external_utils, trace_rules
 
-from compdbg.bundle.privacy import without_home
+from compdbg.bundle.holdings import Datum, write_data
+from compdbg.bundle.homes import without_home
 from compdbg.compilers.pytorch import stacks
 from compdbg.compilers.pytorch.entries import is_inline_wrapper
 from compdbg.compilers.pytorch.leaves import attributes, storage_id
-from compdbg.compilers.pytorch.probing import loading, modes, samples, state
+from compdbg.compilers.pytorch.probing import loading, modes, objects, rebuilding, samples, saved_names, state
+from compdbg.compilers.pytorch.probing.contents import MAX_VALUES, Contents, Place, Reduced
 from compdbg.compilers.pytorch.probing.loading import Loader
 from compdbg.compilers.pytorch.probing.local_code import LocalCode
 from compdbg.whatif.program import Program
@@ -39,11 +42,12 @@ VALUE_BUDGET = 32 << 20
 WHOLE_BYTES = 1 << 20
 CORNER_BYTES = 16 << 10
 
-_SECRET = re.compile(r"KEY|TOKEN|SECRET|PASS|CREDENTIAL")
+_CLASS_TEXT = ("__module__", "__qualname__", "__slots__", "__match_args__", "__firstlineno__", "_fields", "_abc_impl")
 
 
 class TooLargeError(Exception):
-    pass
+    def __str__(self) -> str:
+        return f"the program holds more than {MAX_PICKLE_BYTES >> 20} MiB besides its tensors"
 
 
 class Watch(NamedTuple):
@@ -68,10 +72,9 @@ class Writer:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.code = LocalCode()
-        self.private: dict[tuple[str, bool], int] = {}
+        self.names: set[str] = set()
         self.pickled_bytes = 0
         self.value_bytes = {"call": 0, "state": 0}
-        self.secrets = {value for name, value in os.environ.items() if _SECRET.search(name) and len(value) >= 8}
         self._chunks: list[Chunk] = []
         self._places: dict[int, tuple[weakref.ref[Any], tuple[int, int]]] = {}
 
@@ -80,8 +83,9 @@ class Writer:
         with samples.unobserved():
             pickler = _Pickler(self, "call")
             pickler.needs |= {self.share(each)[0] for each in owners if type(each).__weakrefoffset__}
-            pickler.dump(call)
-            pickler.dump(list(self._changes(pickler.needs)))
+            pickler.dump(pickler.contents.of(call, Place()))
+            changes = list(self._changes(pickler.needs))
+            pickler.dump([(*where, pickler.contents.of(value, _place(where[1]))) for *where, value in changes])
         self._store(f"call/{number}", pickler)
 
     def place_of(self, value: Any) -> tuple[int, int] | None:
@@ -127,9 +131,20 @@ class Writer:
                             yield watch.place, slot, value
 
     def _store(self, name: str, pickler: _Pickler) -> None:
-        self.pickled_bytes += pickler.file.tell()
-        self.program.add(name, pickler.file.getvalue(), bytes(pickler.values))
-        self.program.describe(self.code.modules, self.code.texts, self.private)
+        data = write_data(pickler.data)
+        size = self.pickled_bytes + pickler.file.tell() + len(data)
+        if size > MAX_PICKLE_BYTES:
+            raise TooLargeError
+        self.pickled_bytes = size
+        self.program.add(name, pickler.file.getvalue(), data, bytes(pickler.values))
+        self.describe()
+
+    def describe(self) -> None:
+        self.program.describe(self.code.modules, self.code.texts, self.code.libraries, self.names)
+
+
+def _place(slot: state.Slot) -> Place:
+    return Place().under(str(slot[1]))
 
 
 class _Capped(io.BytesIO):
@@ -137,15 +152,8 @@ class _Capped(io.BytesIO):
 
     def write(self, data: Any) -> int:
         if self.tell() + memoryview(data).nbytes > self.room:
-            raise TooLargeError(f"the program holds more than {MAX_PICKLE_BYTES >> 20} MiB besides its tensors")
+            raise TooLargeError
         return super().write(data)
-
-
-class _Call(NamedTuple):
-    """Stands for what a function returns when the pickle is read."""
-
-    function: Any
-    arguments: tuple[Any, ...]
 
 
 _LOADER = object()
@@ -157,68 +165,82 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.file.room = MAX_PICKLE_BYTES - writer.pickled_bytes
         super().__init__(self.file, pickle.HIGHEST_PROTOCOL)
         self.values = bytearray()
+        self.data: list[Datum] = []
+        self.contents = Contents(writer.names)
         self.needs: set[int] = set()
         self.met: dict[int, Any] = {}
         self.globals: dict[str, set[str]] = {}
-        self._storages: dict[int, _Call] = {}
+        self._storages: dict[int, Reduced] = {}
         self._writer, self._role = writer, role
+        self._ours = {**saved_names.names_by_id(), id(_LOADER): loading.LOADER}
 
-    def persistent_id(self, value: Any) -> int | None:
-        """Keeps home folders and secrets in a list of their own, which a bundle can leave out."""
-        if type(value) is str:
-            secret = value in self._writer.secrets
-            if secret or (os.sep in value and without_home(value) != value):
-                return self._writer.private.setdefault((value, secret), len(self._writer.private))
-        return -1 if value is _LOADER else None
+    def persistent_id(self, value: Any) -> int | str | None:
+        if type(value) is str and os.sep in value and without_home(value) != value:
+            value = Datum("text", "", value)
+        if type(value) is Datum:
+            self.data.append(value)
+            self.file.room -= len(value.value) if isinstance(value.value, str | bytes) else 8
+            return len(self.data) - 1
+        return self._ours.get(id(value))
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
-        if kind is _Call:
-            return tuple(value)
+        if kind is Reduced:
+            return value.parts
         if (place := self._writer.place_of(value)) is not None:
             return self._refer(place)
         if issubclass(kind, torch.Tensor):
-            return self._tensor(value) if samples.is_plain(value) else self._anything(value)
+            return self._tensor(value) if samples.is_plain(value) else self._special_tensor(value)
+        if kind in (torch.UntypedStorage, torch.TypedStorage):
+            return self._raw_storage(value)
         if issubclass(kind, type | types.FunctionType):
             return self._definition(value)
-        if issubclass(kind, types.ModuleType) and sys.modules.get(name := value.__name__) is value:
+        if issubclass(kind, types.ModuleType) and sys.modules.get(name := attributes(value).get("__name__")) is value:
             self._writer.code.meet(name)
             return importlib.import_module, (name,)
         if kind is types.CodeType:
-            nameless = _Call(*self.dispatch_table[kind](value.replace(co_filename="")))
+            nameless = Reduced(*self.dispatch_table[kind](value.replace(co_filename="")))
             return Loader.code, (_LOADER, nameless, self._writer.code.label(value.co_filename))
-        if kind.__module__ == "numpy" and kind.__name__ == "ndarray" and value.dtype.kind in "biufc":
+        if "numpy" in sys.modules and issubclass(kind, sys.modules["numpy"].ndarray):
             return self._array(value)
+        if str(kind.__module__).partition(".")[0] == "compdbg":
+            return self._own(value)
         if (reduced := _by_name(value)) is not None:
             return reduced
         if self._role == "call" and issubclass(kind, state.SHARED):
             return self._refer(self._writer.share(value))
-        if issubclass(kind, state.SHARED) or (kind.__weakrefoffset__ and kind.__dictoffset__ and _is_users(kind)):
+        followed = kind.__weakrefoffset__ and kind.__dictoffset__ and self.contents.place_of(value).role != "row"
+        if issubclass(kind, state.SHARED) or (followed and _is_users(kind)):
             self.met[id(value)] = value
-        return self._anything(value)
+        return objects.reduced(value, self.contents)
 
     def _refer(self, place: tuple[int, int]) -> Any:
         self.needs.add(place[0])
         return Loader.shared, (_LOADER, *place)
 
-    def _anything(self, value: Any) -> Any:
-        """A lock or an open file seldom matters to a compile. If it does, the worker fails to reproduce it."""
-        if issubclass(type(value), torch.UntypedStorage | torch.TypedStorage):
-            self._writer.program.note_raw_values()
-        try:
-            reducer = self.dispatch_table.get(type(value)) or copyreg.dispatch_table.get(type(value))
-            if isinstance(value, io.IOBase):
-                raise TypeError("cloudpickle would copy the whole file")
-            return reducer(value) if reducer else value.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
-        except Exception:
-            return loading.Missing, (type(value).__name__,)
+    def _own(self, value: Any) -> Any:
+        """One of compdbg's objects. Those without a saved name, such as a recording, are no part of the program."""
+        kind = type(value)
+        if id(kind) not in self._ours:
+            return loading.Missing, (kind.__name__,)
+        if not dataclasses.is_dataclass(kind):
+            return kind, tuple(value)
+        own = dict(vars(value))
+        for name in own.keys() & {"arguments", "defaults"}:
+            own[name] = self.contents.attributes(own[name], Place())
+        for name in own.keys() & {"options", "config"}:
+            own[name] = self.contents.attributes(own[name], Place("setting"))
+        if type(backend := attributes(value).get("options", {}).get("backend")) is str:
+            self._writer.names.add(backend)
+        return rebuilding.blank, (kind, object), own
 
     def _definition(self, value: Any) -> Any:
         if type(value) is types.FunctionType and (reduced := _torch_wrapper(value)) is not None:
             return reduced
         reduced = super().reducer_override(value)
         if reduced is NotImplemented:
-            self._writer.code.meet(value.__module__)
+            for each in (value, *(value.__mro__ if issubclass(type(value), type) else ())):
+                self._writer.code.meet(each.__module__)
             if self._role == "state" and value.__module__ in self._writer.code.modules:
                 own = vars(sys.modules[value.__module__])
                 numbers = (name for name, each in own.items() if type(each) in (bool, int, float))
@@ -227,44 +249,97 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if self._role == "call":
             return self._refer(self._writer.share(value))
         self.met[id(value)] = value
-        return self._function(value, reduced) if type(value) is types.FunctionType else reduced
+        return self._function(value, reduced) if type(value) is types.FunctionType else self._class(value, reduced)
+
+    def _class(self, kind: type, reduced: tuple[Any, ...]) -> Any:
+        if len(reduced) < 3:
+            return reduced
+        make, arguments, (own, slots), *setters = reduced
+        self._writer.names.update(own.get("__annotations__", ()))
+        if issubclass(kind, enum.Enum):
+            members = self.contents.attributes(arguments[3], Place("setting"))
+            arguments = (*arguments[:3], members, *arguments[4:])
+        kept = self.contents.attributes(own, Place()) | {name: own[name] for name in _CLASS_TEXT if name in own}
+        return make, arguments, (kept, slots), *setters
 
     def _function(self, function: Any, reduced: tuple[Any, ...]) -> Any:
         make, (code, scope, *rest), (own, slots), *setters = reduced
         name = function.__globals__.get("__name__")
         if attributes(sys.modules.get(name)) is function.__globals__:
-            scope = _Call(loading.globals_of, (name,))
+            scope = Reduced(loading.globals_of, (name,))
             self._writer.code.meet(name)
             if name == "__main__":
                 self.globals.setdefault(name, set()).update(slots["__globals__"])
             else:
                 slots["__globals__"] = {}
+        own, slots = self.contents.attributes(own, Place()), self._function_slots(function.__code__, slots)
         if id(function) in trace_rules._allowed_callable_ids:
-            return loading.allowed_in_graph, (_Call(make, (code, scope, *rest)),), (own, slots), *setters
+            return loading.allowed_in_graph, (Reduced(make, (code, scope, *rest)),), (own, slots), *setters
         return make, (code, scope, *rest), (own, slots), *setters
+
+    def _function_slots(self, code: types.CodeType, slots: dict[str, Any]) -> dict[str, Any]:
+        def by_name(names: Sequence[str], values: Sequence[Any] | None) -> tuple[Any, ...] | None:
+            pairs = zip(reversed(names), reversed(values or ()), strict=False)
+            return tuple(self.contents.of(value, Place().under(name)) for name, value in pairs)[::-1] or None
+
+        tables = ("__globals__", "__kwdefaults__", "__annotations__")
+        return {
+            **slots,
+            **{name: self.contents.attributes(slots[name], Place()) for name in tables if slots.get(name)},
+            "__doc__": self.contents.of(slots["__doc__"], Place()),
+            "__defaults__": by_name(code.co_varnames[: code.co_argcount], slots["__defaults__"]),
+            "__closure__": by_name(code.co_freevars, slots["__closure__"]),
+        }
+
+    def _special_tensor(self, tensor: Any) -> Any:
+        """A sparse, nested or quantized one, or a wrapper. torch describes it by plain tensors and storages."""
+        try:
+            make, arguments = torch.Tensor._reduce_ex_internal(tensor, pickle.HIGHEST_PROTOCOL)
+        except RuntimeError:
+            return loading.Missing, (type(tensor).__name__,)
+        made = rebuilding.attempt, (type(tensor).__name__, rebuilding.special_tensor, (make, arguments, type(tensor)))
+        return *made, (object, None, self._extras(tensor)), None, None, rebuilding.fill
+
+    def _raw_storage(self, storage: Any) -> Any:
+        untyped = storage if type(storage) is torch.UntypedStorage else storage._untyped_storage
+        content = torch.empty(0, dtype=torch.uint8, device=untyped.device).set_(untyped)
+        return rebuilding.storage_of, (content, None if untyped is storage else storage.dtype)
+
+    def _extras(self, tensor: Any) -> dict[str, Any]:
+        own = objects.own_attributes(tensor)
+        marks = [name for name in own if type(name) is str and name.startswith(("_dynamo_", "_specialize_on"))]
+        return self.contents.attributes(own, Place(), marks)
 
     def _tensor(self, tensor: Any) -> Any:
         base, storage = tensor._base, self._storage(tensor)
         if base is not None and (not samples.is_plain(base) or base.dtype != tensor.dtype):
             empty = samples.Form((0,), (1,), 0, tensor.dtype, str(tensor.device))
-            base = _Call(samples.build, (empty, None, None, False, storage))
+            base = Reduced(samples.build, (empty, None, None, False, storage))
         elif base is not None and base.numel() > max(4 * tensor.numel(), WHOLE_BYTES):
             # A batch that is a slice of a whole data set needs its place in it, and none of the other values.
-            base = _Call(samples.build, (samples.form_of(base), None, None, False, storage))
-        extras = dict(attributes(tensor)), tensor.grad if tensor.is_leaf else None
+            base = Reduced(samples.build, (samples.form_of(base), None, None, False, storage))
+        extras = self._extras(tensor), tensor.grad if tensor.is_leaf else None
         arguments = _LOADER, samples.form_of(tensor), self._corner(tensor), base, type(tensor), storage
         return Loader.tensor, arguments, extras, None, None, loading.finish_tensor
 
-    def _storage(self, tensor: Any) -> _Call:
+    def _storage(self, tensor: Any) -> Reduced:
         """One object for all the tensors in one piece of memory. After `detach`, or as another type, none is a view."""
-        return self._storages.setdefault(storage_id(tensor), _Call(samples.new_storage, (str(tensor.device),)))
+        return self._storages.setdefault(storage_id(tensor), Reduced(samples.new_storage, (str(tensor.device),)))
 
-    def _array(self, array: Any) -> Any:
-        corner = array
-        while corner.nbytes > WHOLE_BYTES:
+    def _array(self, value: Any) -> Any:
+        numpy = sys.modules["numpy"]
+        array = corner = numpy.ndarray.view(value, numpy.ndarray)
+        about = array.shape, array.dtype, type(value) if type(value) is numpy.memmap else numpy.ndarray
+        if array.dtype.hasobject:
+            items = self.contents.sequence(array.flat, min(array.size, MAX_VALUES), self.contents.place_of(value))
+            return rebuilding.attempt, ("array", rebuilding.array_like, (items, *about))
+        while corner.nbytes > WHOLE_BYTES and corner.size > 1:
             longest = corner.shape.index(max(corner.shape))
             corner = corner[(slice(None),) * longest + (slice((corner.shape[longest] + 1) // 2),)]
-        return loading.array_from, (torch.from_numpy(corner.copy()), array.shape)
+        corner = corner.copy()
+        if not (corner.dtype.char in "?bBhilqefdFD" and corner.dtype.isnative):
+            corner = corner.reshape(-1).view("u1").reshape(*corner.shape, corner.itemsize)
+        return rebuilding.attempt, ("array", rebuilding.array_like, (torch.from_numpy(corner), *about))
 
     def _corner(self, tensor: Any) -> samples.Corner:
         spent, before = self._writer.value_bytes, len(self.values)

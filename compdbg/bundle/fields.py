@@ -1,0 +1,117 @@
+"""The allow-list of the model's fields. One that is not listed here is saved at its default."""
+
+from typing import Literal
+
+from compdbg import model
+from compdbg.model.fix import Advice, EagerWork, Fix, NewFinding, Rejected
+from compdbg.model.outcome import Outcome
+from compdbg.model.site import Caller, Site
+from compdbg.model.sizemap import Region, SizeMap
+
+Treatment = Literal["keep", "parts", "name", "text", "code", "quote", "expr", "values"]
+"""What a field can hold of the user's data, and so what is done to it.
+
+keep    nothing: a size, a kind, an id, a position, or the program's source
+parts   other parts of the model, each treated by its own list
+name    the names of variables and nodes, which can hold the keys of a dict
+text    sentences, which can quote a value
+code    a guard or the compiler's reason, in which every string that is compared is a value
+quote   an error of running code, which can also quote the elements of a tensor
+expr    expressions
+values  the values of variables, by their names
+"""
+
+
+def _listed(**treatments: str) -> dict[str, Treatment]:
+    return {name: treatment for treatment, names in treatments.items() for name in names.split()}  # type: ignore[misc]
+
+
+FIELDS: dict[type, dict[str, Treatment]] = {
+    model.Run: _listed(
+        keep="origin call_count versions files compared redacted",
+        parts="calls compiles caches failures findings probes maps fixes advice callers",
+        text="notes",
+        code="options",
+    ),
+    model.Source: _listed(keep="file line text function"),
+    model.Call: _listed(
+        keep="number function outcome compile count last seconds rebuilt failed_in dispatch",
+        parts="inputs visits source failure",
+        values="values",
+        expr="follows",
+    ),
+    model.Input: _listed(keep="kind shape stride dtype device requires_grad", name="name alias", values="value"),
+    model.Visit: _listed(keep="frame compile direct failed unsure on_miss", expr="bindings", values="observed"),
+    model.Compile: _listed(
+        keep="id function frame outcome seconds cache call backend guards_known conflicts rivals branches skipped "
+        "reads_sizes rank collectives",
+        parts="source stages symbols guards rejections breaks failure stack",
+        values="example state",
+        code="reasons options",
+        text="metrics cudagraphs_skipped",
+    ),
+    model.Cache: _listed(keep="frame compiles on_miss limit"),
+    model.Symbol: _listed(
+        keep="name lower upper reason op", parts="source", name="sources", values="example", expr="replacement"
+    ),
+    model.Guard: _listed(
+        keep="kind stage backward op cause fatal type",
+        parts="source compiler_source",
+        code="text",
+        expr="expr",
+        name="reads",
+    ),
+    model.Rejection: _listed(keep="compile guards", code="reason"),
+    model.GraphBreak: _listed(parts="source", text="reason explanation hints"),
+    model.Stage: _listed(keep="name title backward is_pass seconds", parts="graph listing"),
+    model.Graph: _listed(parts="nodes subgraphs"),
+    model.Node: _listed(
+        keep="kind subgraphs", parts="values source lowering", name="name op inputs module origins", text="args"
+    ),
+    model.Value: _listed(keep="dtype device", expr="shape stride expr"),
+    model.Lowering: _listed(keep="kind buffers", text="text"),
+    model.Listing: _listed(keep="language", parts="kernels", text="text"),
+    model.Kernel: _listed(keep="name kind buffers lines", name="nodes"),
+    model.Failure: _listed(
+        keep="kind exception stage backward op likely cause suppressed",
+        parts="source related compiler_source",
+        name="node sizes",
+        expr="expressions",
+        text="detail hints",
+        quote="message traceback",
+    ),
+    model.Finding: _listed(
+        keep="kind stage function compile call backward op exception compiles closest guards",
+        parts="source related compiler_source expressions",
+        name="node",
+        expr="expr",
+        values="sizes values",
+        text="hints",
+        quote="title message explanation traceback",
+    ),
+    model.Expression: _listed(parts="parts", expr="assumes", code="assumes_text"),
+    model.Part: _listed(name="name", code="text", expr="expr", values="value"),
+    Outcome: _listed(
+        keep="outcome same_as_recorded verified function mode depth seconds compiles",
+        parts="findings",
+        values="values sizes",
+        quote="message",
+    ),
+    SizeMap: _listed(
+        keep="probes function complete verified", parts="regions", name="ranges tied", values="fixed", text="message"
+    ),
+    Region: _listed(
+        keep="count compile outcome tried verdict compiles",
+        code="condition",
+        expr="expr",
+        values="example",
+        quote="message",
+    ),
+    Fix: _listed(keep="verified", parts="new_findings runs_eagerly", text="summary code cost patch", quote="doubt"),
+    NewFinding: _listed(keep="kind", parts="source", text="title"),
+    EagerWork: _listed(keep="whole_function", parts="source"),
+    Caller: _listed(keep="call kept", parts="site compiled_at"),
+    Site: _listed(keep="end", parts="source"),
+    Advice: _listed(parts="rejected", text="message"),
+    Rejected: _listed(text="summary", quote="reason"),
+}
