@@ -96,19 +96,28 @@ def _read_text(stream: Stream) -> Run:
 
 def _read_other_compilers(lines: Sequence[str]) -> Run | None:
     from compdbg import compilers
+    from compdbg.alarms import unexplained, with_alarms
     from compdbg.compilers.pytorch.logs.prefixes import clean
     from compdbg.diagnose import diagnose
 
-    run = compilers.read_log("\n".join(clean(line)[0] for line in lines))
-    return None if run is None else diagnose(run)
+    cleaned = [clean(line)[0] for line in lines]
+    if (run := compilers.read_log("\n".join(cleaned))) is None:
+        return None
+    run = diagnose(run)
+    return with_alarms(run, unexplained(run, cleaned))
 
 
 def _why_not(lines: Sequence[str], label: str) -> str:
+    from compdbg.alarms import alarms_in, quoted
+    from compdbg.compilers.pytorch.logs.prefixes import clean
+
     start = next((line.strip() for line in lines if line.strip()), "")
     if not start:
         return f"{label} is empty, apart from white space"
     if start.lower().startswith(("<!doctype html", "<html")):
         return f"{label} is a web page; open the log or the bundle that it was made from, or copy its text"
     if any("Traceback (most recent call last)" in line for line in lines):
-        return f"{label} has a Python traceback, but no error in it comes from torch.compile"
-    return f"{label} is not {_KNOWN}"
+        return f"{label} has a Python traceback, but as far as it shows, no error in it comes from torch.compile"
+    if alarms := alarms_in(clean(line)[0] for line in lines):
+        return f"compdbg does not understand what {label} reports: {quoted(alarms[:1])}"
+    return f"{label} is not {_KNOWN}, as far as compdbg can tell"

@@ -16,6 +16,7 @@ KINDS = (
     "graph_break",
     "specialized",
     "cudagraphs_skipped",
+    "unread_text",
 )
 """Worst first."""
 

@@ -46,7 +46,7 @@ export function IconButton(props: { icon: keyof typeof ICONS; label: string; onC
 
 const TONES = new Map<string, Tone>([
   ...["ok", "reuse", "hit"].map((word) => [word, "good"] as const),
-  ...["recompile", "recompile_limit", "eager", "timeout", "fallback", "unfinished", "divergence"].map(
+  ...["recompile", "recompile_limit", "eager", "timeout", "fallback", "unfinished", "divergence", "unread_text"].map(
     (w) => [w, "warn"] as const,
   ),
   ...["error", "crash", "wrong_result", "failed"].map((word) => [word, "bad"] as const),

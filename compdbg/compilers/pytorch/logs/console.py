@@ -3,8 +3,9 @@
 import re
 from typing import NamedTuple
 
+from compdbg.alarms import Alarm
 from compdbg.compilers.pytorch import stacks
-from compdbg.compilers.pytorch.logs import fields, frames, guard_tree
+from compdbg.compilers.pytorch.logs import errors, fields, frames, guard_tree
 from compdbg.compilers.pytorch.logs.draft import Created, Decision, Draft, Printed, Process
 from compdbg.compilers.pytorch.logs.prefixes import GLOG
 from compdbg.compilers.pytorch.logs.reasons import line_in, take_break
@@ -14,7 +15,7 @@ from compdbg.model import Source
 
 _ID = r"(?:\[(?P<id>!?\d{1,9}(?:/\d{1,9}){0,2})(?:_(?P<attempt>\d{1,4}))?\] ?)?"
 _NEW = re.compile(rf"{GLOG.pattern} ?{_ID}(?:\[__(?P<artifact>\w+)\] ?)?")
-_OLD = re.compile(rf"{_ID}(?P<place>torch\.[\w.]{{1,200}}?)(?:\.__(?P<artifact>\w+))?: \[[A-Z]{{4,8}}\] ?")
+_OLD = re.compile(rf"{_ID}(?P<place>torch\.[\w.]{{1,200}}?)(?:\.__(?P<artifact>\w+))?: \[(?P<level>[A-Z]{{4,8}})\] ?")
 """Before 2.3. The time in front of it has been taken off with the other prefixes."""
 
 _PLACE = r"(?P<file>[^\n\"]{1,1000}?):(?P<line>\d{1,9})"
@@ -30,6 +31,7 @@ _UNBACKED = re.compile(r"create_unbacked_sym\w+ (\w{1,20}) (\[[^\]]{1,400}\])(.*
 _DECISION = re.compile(r"^eval (?:\(forcing_spec\) )?(.{1,5000}?) \[guard added\](.*)", re.MULTILINE)
 _REPLACEMENT = re.compile(r"set_replacement (\w{1,20}) = (.{1,5000}?) \([a-z_]+\)")
 _ASKED = re.compile(r"\((\S{1,500}):(\d{1,9}) in (\S{1,200})\)")
+_TRACEBACK = re.compile(r'Traceback \(most recent call last\)|^ *File "|^torch\.[\w.]+Error: ', re.MULTILINE)
 _GRAPHS = (
     ("Forward graph", "aot", "Forward graph"),
     ("Backward graph", "aot", "Backward graph"),
@@ -46,13 +48,17 @@ class Header(NamedTuple):
     id: str | None
     attempt: int
     artifact: str | None
+    level: str
+    """The first letter of its name."""
 
 
 def split_header(line: str) -> tuple[Header, str] | None:
     match = _NEW.match(line) or _OLD.match(line)
     if match is None:
         return None
-    return Header(match["place"], match["id"], int(match["attempt"] or 0), match["artifact"]), line[match.end() :]
+    level = line[0] if match.re is _NEW else match["level"][0]
+    header = Header(match["place"], match["id"], int(match["attempt"] or 0), match["artifact"], level)
+    return header, line[match.end() :]
 
 
 class ConsoleReader:
@@ -62,6 +68,7 @@ class ConsoleReader:
         self.process = Process(whole=False)
         self.logged_errors: list[tuple[Draft, list[Raised]]] = []
         """Tracebacks that torch logged on its way to raising them, which ties them to a compile."""
+        self._unread: list[tuple[Draft | None, Alarm]] = []
         self._header: Header | None = None
         self._lines: list[str] = []
         self._pending: tuple[Source, list[str]] | None = None
@@ -79,7 +86,8 @@ class ConsoleReader:
         if header is None:
             return
         if header.id is None:
-            self._take_unnamed(text)
+            if not self._take_unnamed(text):
+                self._leave(header, None, text)
             return
         draft = self.process.draft(
             header.id, starting=header.attempt == 0 and _opens(text) and self._is_over(header.id)
@@ -92,7 +100,18 @@ class ConsoleReader:
             and not header.id.endswith("/0")
         ):
             (draft.source, draft.reasons), self._pending = self._pending, None
-        self._take(draft, header.artifact, text)
+        if not self._take(draft, header.artifact, text):
+            self._leave(header, draft, text)
+
+    def unread(self) -> list[Alarm]:
+        """The warnings and errors that were not understood. Those of a compile that failed belong to its error."""
+        return [alarm for draft, alarm in self._unread if draft is None or not draft.error]
+
+    def _leave(self, header: Header, draft: Draft | None, text: str) -> None:
+        if header.level in "WEFC" and text.strip():
+            raised = [f"{each[-1].name}: {each[-1].text}" for each in chains_in(text.split("\n"))]
+            line = (raised[0] if raised else text).strip().partition("\n")[0]
+            self._unread.append((draft, Alarm(header.level != "W", line)))
 
     def finish(self) -> None:
         """Says how each compile ended. Its guards come last; where none are logged, only an error would show."""
@@ -112,7 +131,7 @@ class ConsoleReader:
         draft.started = draft.guards is not None or draft is not self.process.drafts[-1]
         return draft.started
 
-    def _take_unnamed(self, text: str) -> None:
+    def _take_unnamed(self, text: str) -> bool:
         """Before 2.3, some messages have no compile id, and name their frame instead."""
         if match := _RECOMPILES.search(text):
             self._take_pending()
@@ -126,6 +145,9 @@ class ConsoleReader:
             self._take(draft, None, text)
         elif "skipping cudagraphs" in text and self.process.drafts:
             self._take(self.process.drafts[-1], None, text)
+        else:
+            return False
+        return True
 
     def _take_pending(self) -> None:
         if self._pending is not None:
@@ -147,14 +169,17 @@ class ConsoleReader:
         for draft in self.process.drafts:
             frame = draft.torch_id.rpartition("/")[0]
             rivals = [reason.partition(": ")[0] for reason in reversed(draft.reasons)]
-            for id in [f"{frame}/0", *rivals] if draft.reasons else ():
+            # At the limit torch names only the last rival, which would then pass for a recompile without a cause.
+            first = [] if draft.limit and any(each.startswith(f"{frame}/") for each in rivals) else [f"{frame}/0"]
+            for id in [*first, *rivals] if draft.reasons else ():
                 if re.fullmatch(rf"{re.escape(frame)}/\d{{1,9}}", id) and (draft.frame, id) not in known:
                     known.add((draft.frame, id))
                     drafts.append(Draft(id, draft.frame, draft.source, outcome="ok"))
             drafts.append(draft)
         self.process.drafts = drafts
 
-    def _take(self, draft: Draft, artifact: str | None, text: str) -> None:
+    def _take(self, draft: Draft, artifact: str | None, text: str) -> bool:
+        """Whether it was more than a line about sizes, or an error that may yet be caught."""
         opening = text[:3000]
         if (
             match := _STARTS.search(opening)
@@ -177,20 +202,27 @@ class ConsoleReader:
         elif match and match.re is _LIMIT:
             draft.outcome, draft.skipped, draft.limit = "ok", "recompile_limit", int(match["limit"])
             draft.reasons = draft.reasons or re.findall(r"(?:last reason|reasons): +(.*)", text)
-        elif "Traceback (most recent call last)" in text:
-            self._take_traceback(draft, text, refused=match is not None)
+        elif chains := _TRACEBACK.search(text) and chains_in(text.split("\n")):
+            return self._take_traceback(draft, text, chains[0], refused=match is not None)
         elif skipped := re.search(r"skipping cudagraphs.{0,1500}", opening, re.DOTALL):
             draft.cudagraphs_skipped = skipped[0].strip()
         else:
             self._take_shapes(draft, text)
+            return False
+        return True
 
-    def _take_traceback(self, draft: Draft, text: str, refused: bool) -> None:
-        for chain in chains_in(text.split("\n"))[:1]:
-            if refused:
-                draft.outcome, draft.error, draft.suppressed = "error", chain, True
-            elif "failed to eagerly compile backwards" in text[:200]:
-                draft.dormant = chain
-            self.logged_errors.append((draft, chain))
+    def _take_traceback(self, draft: Draft, text: str, chain: list[Raised], refused: bool) -> bool:
+        self.logged_errors.append((draft, chain))
+        if refused:
+            draft.outcome, draft.error, draft.suppressed = "error", chain, True
+        elif "failed to eagerly compile backwards" in text[:200]:
+            draft.dormant = chain
+        elif errors.failure_of(chain, exact=True).stage == "guard":
+            # torch may recover from another error that it logs, but this one it always raises.
+            draft.outcome, draft.error = "error", chain
+        else:
+            return False
+        return True
 
     def _take_shapes(self, draft: Draft, text: str) -> None:
         attempt = draft.attempt

@@ -131,6 +131,12 @@ class Draft:
     def resumes(self) -> bool:
         return self.source is not None and (self.source.function or "").startswith(("torch_dynamo_res", "<resume in"))
 
+    @property
+    def has_facts(self) -> bool:
+        """Whether more than its id was understood."""
+        facts = (self.source, self.reasons, self.guards, self.breaks, self.error, self.dormant, self.cudagraphs_skipped)
+        return any(facts) or self.attempt != Attempt(self.attempt.number)
+
     def restart(self, number: int) -> None:
         if number > self.attempt.number:
             self.attempt = Attempt(number)

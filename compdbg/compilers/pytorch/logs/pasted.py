@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
+from compdbg.alarms import Alarm, alarms_in, with_alarms
 from compdbg.compilers.pytorch.logs import errors, frames, paths
 from compdbg.compilers.pytorch.logs.assembly import Assembly
 from compdbg.compilers.pytorch.logs.console import ConsoleReader, split_header
@@ -38,6 +39,8 @@ def read_pasted(lines: Sequence[str], notes: Sequence[str] = ()) -> Run | None:
     assembly = Assembly("log")
     failures: list[Failure] = []
     versions: dict[str, str] = {}
+    alarms: list[Alarm] = []
+    understood = False
     for rank, own in _by_rank(lines).items():
         console, rest = ConsoleReader(), []
         whole = unwrapped(_single_spaced(own))
@@ -52,13 +55,16 @@ def read_pasted(lines: Sequence[str], notes: Sequence[str] = ()) -> Run | None:
         console.flush()
         process = console.process
         process.rank = rank
-        failures += _take_errors(console, rest)
+        chains = [chain for chain in chains_in(rest) if errors.is_compilers(chain)]
+        failures += _take_errors(console, chains[:MAX_ERRORS], "\n".join(_warnings(rest)))
+        understood = understood or any(draft.has_facts for draft in process.drafts)
         console.finish()
+        alarms += [*console.unread(), *_alarms_beside(chains, rest)]
         assembly.add(process)
-    if not assembly and not failures:
+    if not (assembly and understood) and not failures:
         return None
     run = assembly.run([*notes, _NOTE], failures)
-    return replace(run, versions=run.versions | versions)
+    return with_alarms(replace(run, versions=run.versions | versions), alarms)
 
 
 def _by_rank(lines: Sequence[str]) -> dict[int | None, list[str]]:
@@ -101,11 +107,19 @@ def _single_spaced(lines: list[str]) -> list[str]:
     return [line for index, line in enumerate(lines) if line.strip() or (index and not lines[index - 1].strip())]
 
 
-def _take_errors(console: ConsoleReader, lines: Sequence[str]) -> Iterator[Failure]:
+def _alarms_beside(chains: Sequence[list[Raised]], lines: Sequence[str]) -> list[Alarm]:
+    """What follows an error counts as its text, up to the next error."""
+    raised = [each for chain in chains for each in chain]
+    taken = {line.strip() for each in raised for line in (*each.printed, *each.lines)}
+    openings = tuple({f"{each.name}: {each.lines[0]}".strip(": ") for each in raised})
+    # pytest marks the lines of an error, and repeats its start in the summary.
+    left = ((alarm, re.sub(r"^E +|^FAILED \S+ - |\.\.\.$", "", alarm.text)) for alarm in alarms_in(lines))
+    return [alarm for alarm, text in left if text not in taken and not any(x.startswith(text) for x in openings)]
+
+
+def _take_errors(console: ConsoleReader, chains: Sequence[list[Raised]], warnings: str) -> Iterator[Failure]:
     """Gives each error of the compiler's to its compile, and yields those that happened in none."""
     seen: set[tuple[object, ...]] = set()
-    warnings = "\n".join(_warnings(lines))
-    chains = [chain for chain in chains_in(lines) if errors.is_compilers(chain)][:MAX_ERRORS]
     # A report often quotes its error twice, and only once with the frames.
     found = sorted(
         ((errors.failure_of(chain, exact=False), chain) for chain in chains), key=lambda each: not each[1][-1].frames

@@ -6,8 +6,10 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
+from compdbg.alarms import Alarm, alarm_in, unexplained, with_alarms
 from compdbg.compilers.pytorch.logs import paths
 from compdbg.compilers.pytorch.logs.assembly import Assembly
+from compdbg.compilers.pytorch.logs.prefixes import clean
 from compdbg.compilers.pytorch.logs.records import starts_record
 from compdbg.compilers.pytorch.logs.trace import TraceReader
 from compdbg.errors import CompdbgError
@@ -32,16 +34,25 @@ class Traces:
         self._assembly = Assembly("trace")
         self._skipped = self._altered = 0
         self._notes: list[str] = []
+        self._unread: list[Alarm] = []
+        self._strays: list[str] = []
 
     def add(self, lines: Iterator[str], stream: Stream) -> None:
         ranks = _RANK.findall("/".join(Path(stream.label).parts[-2:]))
         reader = TraceReader(int(ranks[-1]) if ranks else None)
-        reader.read(lines, stream.label)
+        reader.read(map(self.overheard, lines), stream.label)
+        self._unread += reader.unread
         self._skipped += reader.skipped
         self._altered += reader.altered
         self._notes += cut_short(stream)
         for process in reader.processes:
             self._assembly.add(process)
+
+    def overheard(self, line: str) -> str:
+        """Notes an error or a warning that was printed among the records."""
+        if "\t" not in line[:1000] and '] {"' not in line and alarm_in(text := clean(line)[0]):
+            self._strays.append(text)
+        return line
 
     def run(self, label: str, notes: Sequence[str] = ()) -> Run:
         if not self._assembly:
@@ -49,16 +60,22 @@ class Traces:
             raise CompdbgError(f"{label} is a TORCH_TRACE log, but no compile is in it{damage}")
         skipped = [f"Skipped {_count(self._skipped, 'corrupt or cut-off record')}."] * bool(self._skipped)
         altered = f"Read {_count(self._altered, 'record')} that had been cut off or edited, as the checksum shows."
-        return self._assembly.run([*notes, *self._notes, *skipped, *[altered] * bool(self._altered), _NOTE])
+        run = self._assembly.run([*notes, *self._notes, *skipped, *[altered] * bool(self._altered), _NOTE])
+        # Beside a finding, the notes say enough of what was lost.
+        lost = [] if run.findings else [Alarm(False, note.removesuffix(".")) for note in (*skipped, *self._notes)]
+        return with_alarms(run, [*self._unread, *unexplained(run, self._strays), *lost])
 
 
 @paths.one_log()
 def read_trace_or_text(stream: Stream) -> Run | list[str]:
     """The run, if the stream holds a trace; else its lines."""
-    lines, before, size = stream.lines(), [], 0
+    before: list[str] = []
+    lines, size = stream.lines(), 0
     for line in lines:
         if starts_record(line):
             traces = Traces()
+            for earlier in before:
+                traces.overheard(earlier)
             traces.add(chain([line], lines), stream)
             return traces.run(stream.label)
         before.append(line)

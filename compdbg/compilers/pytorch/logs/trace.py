@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from compdbg.alarms import Alarm
 from compdbg.compilers.pytorch import stacks
 from compdbg.compilers.pytorch.logs import fields, frames, guard_tree, metrics, paths
 from compdbg.compilers.pytorch.logs.draft import NO_FRAME, Created, Decision, Described, Draft, Printed, Process
@@ -36,6 +37,7 @@ _CACHE = re.compile(r"(fx_graph|aotautograd)(?:_bundled)?_cache_(hit|miss|bypass
 _CACHE_RESULTS = ("miss", "bypass", "hit")
 """The first of these that any of a compile's graphs had stands for the compile."""
 _DEVICE = re.compile(r"device\(type='(\w+)'(?:, index=(\d+))?\)")
+_TROUBLE = re.compile(r"error|fail|exception|warn")
 _MALFORMED = (TypeError, ValueError, KeyError, IndexError, AttributeError, OverflowError, RecursionError)
 
 
@@ -48,6 +50,8 @@ class TraceReader:
         """Records that are corrupt or cut off."""
         self.altered = 0
         """Graphs, guards and the like that were read although they do not match their checksums."""
+        self.unread: list[Alarm] = []
+        """The records that tell of trouble, and were not understood."""
         self._rank = rank
         self._running: dict[tuple[int, int | None], Process] = {}
         self._latest: dict[int, Process] = {}
@@ -85,7 +89,13 @@ class TraceReader:
             draft = process.draft(_compile_id(record.context), starting=kind in ("dynamo_start", "recompile_reasons"))
             draft.restart(fields.integer(record.context.get("attempt") or 0))
             take(process, draft, record)
+        elif _TROUBLE.search(kind):
+            self._leave(record)
         return take is not None
+
+    def _leave(self, record: Record) -> None:
+        last_line = record.payload.strip().rpartition("\n")[2]
+        self.unread.append(Alarm("warn" not in record.kind, f"{record.kind}: {last_line or record.body}"))
 
     def _process(self, pid: int, rank: object) -> Process:
         """Records have a rank only once the process has joined its group."""
@@ -141,6 +151,8 @@ class TraceReader:
         chains = chains_in(record.payload.split("\n"))
         if chains:
             draft.outcome, draft.error = "error", chains[0]
+        else:
+            self._leave(record)
 
     def _on_eager_compile_backwards_failure(self, process: Process, draft: Draft, record: Record) -> None:
         draft.dormant = next(iter(chains_in(record.payload.split("\n"))), None)
