@@ -73,7 +73,7 @@ def pytest_runtest_call(item: pytest.Item) -> None:
 
 
 # The newer kind of wrapper needs pluggy 1.1, and would stop every run of an older pytest.
-@pytest.hookimpl(hookwrapper=True, trylast=True)
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, _Outcome, None]:
     recording = _recordings.get(item) if call.when == "call" else None
     if recording is not None:
@@ -94,12 +94,13 @@ def _judged(item: pytest.Item, call: pytest.CallInfo[None], own: Recording) -> R
     recorded = _journals[item.session].with_own(own._run, own._code)
     marker = item.get_closest_marker("compdbg")
     given = marker.kwargs.get("fail_on", ()) if marker else item.config.getoption("compdbg_fail_on")
-    try:
+
+    def gate() -> None:
         kinds = _check_kinds([given] if isinstance(given, str) else list(given))
         if kinds and (reasons := [*map(describe, matching(recorded.run.findings, kinds)), *recorded.unrecorded]):
             pytest.fail("\n\n".join(reasons), pytrace=False)
-    except (pytest.fail.Exception, pytest.UsageError):
-        call.excinfo = call.excinfo or pytest.ExceptionInfo.from_current()
+
+    call.excinfo = call.excinfo or type(call).from_call(gate, "call").excinfo
     return Recording(recorded.run, program=recorded.program)
 
 
