@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from compdbg.compilers import hand_on
 from compdbg.compilers.pytorch.support import require_torch
 from compdbg.errors import CompdbgError
 
@@ -117,7 +118,7 @@ class Recording:
         check_choices(mode, depth)
         run, sizes = self._run, {} if sizes is None else sizes
         if other := self._other_compiler():
-            outcome = other.probe(sizes, mode, function, progress, cancel, timeout)
+            outcome = hand_on(self.probe, locals(), other.probe)
         else:
             program, point = self._program, resolve(run, sizes, function)
             outcome = probe(run, program, point, mode, depth, inputs, timeout, progress, cancel)
@@ -146,7 +147,7 @@ class Recording:
         from compdbg.whatif.explore import explore
 
         if other := self._other_compiler():
-            size_map = other.explore(ranges, function, progress, cancel, timeout, limit)
+            size_map = hand_on(self.explore, locals(), other.explore)
         else:
             run, program = self._run, self._program
             axes = axes_of(run, ranges, function)
@@ -165,7 +166,7 @@ class Recording:
         from compdbg.whatif.advise import advise
 
         if other := self._other_compiler():
-            fixes = other.advise(function, progress, cancel)
+            fixes = hand_on(self.advise, locals(), other.advise)
         else:
             fixes = advise(self._run, self._program, function, progress, cancel)
         if fixes or cancel is None or not cancel.is_set():

@@ -6,12 +6,13 @@ compiler on a file, `logs.read` reads what it printed, and `probing.Prober`, com
 
 from __future__ import annotations
 
+import inspect
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from compdbg.errors import CompdbgError
 
@@ -25,13 +26,15 @@ if TYPE_CHECKING:
     from compdbg.model.sizemap import SizeMap
 
 SUFFIXES = {".mlir": "iree", ".mlirbc": "iree", ".onnx": "iree", ".jl": "julia"}
+_SPELLINGS = {"executor": "executor= (--scheduler)", "depth": "depth= (--depth)"}
 _NAMES = tuple(dict.fromkeys(SUFFIXES.values()))
 
 Progress = Callable[[Any], None] | None
+Answer = TypeVar("Answer")
 
 
 class Prober(Protocol):
-    """Compiles a recorded program again, at other sizes."""
+    """Compiles a recorded program again, at other sizes. A method has the options that it honours; see `hand_on`."""
 
     refusal: str | None
     """Why it cannot."""
@@ -96,6 +99,21 @@ def prober(bundle: Bundle) -> Prober | None:
         return None
     found: Prober = import_module(f"{__name__}.{name}.probing").Prober(bundle)
     return found
+
+
+def hand_on(front: Callable[..., Any], given: Mapping[str, Any], method: Callable[..., Answer]) -> Answer:
+    """Calls a prober's method with what the public method `front` was given, as its `locals()` hold it.
+
+    An option that the method lacks is refused unless it has its default, so no new option can be dropped unnoticed.
+    """
+    taken, options = inspect.signature(method).parameters, {}
+    takes_all = any(each.kind is each.VAR_KEYWORD for each in taken.values())
+    for name, parameter in inspect.signature(front).parameters.items():
+        if takes_all or name in taken:
+            options[name] = given[name]
+        elif given[name] != parameter.default:
+            raise CompdbgError(f"{_SPELLINGS.get(name, f'{name}=')} works only for a recording of torch")
+    return method(**options)
 
 
 def _without_timeout(flags: Sequence[str]) -> tuple[list[str], float | None]:

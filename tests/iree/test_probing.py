@@ -2,10 +2,12 @@ import json
 import re
 import subprocess
 import threading
+from concurrent.futures import Executor
 
 import pytest
 
 import compdbg
+from compdbg import CompdbgError, compilers
 from tests.iree.support import PROGRAMS, needs_iree, record, recorded
 from tests.support import cli
 
@@ -101,3 +103,34 @@ def test_advise_says_what_it_tried_where_sizes_are_not_the_cause(tmp_path):
     assert fixes == ()
     # No shape function gives the size of the result, so no number is made up for it.
     assert [each.summary for each in fixes.rejected] == [f"signal.size(1) = {number}" for number in (8, 64, 224)]
+
+
+@pytest.mark.parametrize(
+    ("method", "option", "value"),
+    [
+        ("probe", "depth", "node"),
+        ("probe", "inputs", {}),
+        ("explore", "inputs", {}),
+        ("explore", "executor", Executor()),
+    ],
+)
+def test_an_option_that_only_torch_has_is_refused(method, option, value):
+    with pytest.raises(CompdbgError, match=f"{option}=.* works only for a recording of torch"):
+        getattr(recorded("sort"), method)({}, **{option: value})
+
+
+def test_an_option_that_is_added_later_cannot_be_dropped():
+    def front(sizes, seed=0):
+        return compilers.hand_on(front, locals(), lambda sizes: sizes)
+
+    assert front("asked") == "asked"
+    with pytest.raises(CompdbgError, match="seed= works only"):
+        front("asked", seed=1)
+
+
+def test_one_of_several_functions_cannot_be_tried_alone(tmp_path):
+    function = "func.func @{}(%x: tensor<?xf32>) -> tensor<?xf32> {{ return %x : tensor<?xf32> }}\n"
+    (tmp_path / "two.mlir").write_text(function.format("first") + function.format("second"))
+    with pytest.raises(CompdbgError, match="cannot try second alone"):
+        record(tmp_path / "two.mlir").probe(function="second")
+    assert recorded("sort").probe(function=recorded("sort").compiles[0].function).outcome == "error"

@@ -123,7 +123,12 @@ def _fix(subject: Subject, sizes: Sequence[Size], pins: Pins, trial: Trial) -> F
     from_data = listed((size.name for size in sizes if size.kind == "data"), quoted=False)
     old, new = subject.program.text, trial.program.text.replace(NEW_LINE, "\n")
     file = Path(subject.program.file).name
-    lines = list(difflib.unified_diff(_lines(old), _lines(new), f"a/{file}", f"b/{file}"))
+    # A patch may not quote a weight, not even as context.
+    private = set(_lines(old)) - set(_lines(subject.program.hidden))
+    for context in (3, 2, 1, 0):
+        lines = list(difflib.unified_diff(_lines(old), _lines(new), f"a/{file}", f"b/{file}", n=context))
+        if is_clean := private.isdisjoint(line[1:] for line in lines):
+            break
     changed = [clipped(line[1:].strip(), 400) for line in lines[2:] if line.startswith("+")]
     more = [f"// and {len(changed) - _MAX_CODE_LINES} more lines"] * (len(changed) > _MAX_CODE_LINES)
     return Fix(
@@ -133,7 +138,7 @@ def _fix(subject: Subject, sizes: Sequence[Size], pins: Pins, trial: Trial) -> F
         + (f"; the data must then always give that value for {from_data}" if from_data else ""),
         verified=True,
         patch="".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
-        if subject.setup.is_users_text
+        if subject.setup.is_users_text and is_clean
         else None,
     )
 

@@ -3,7 +3,7 @@
 import time
 from dataclasses import replace
 
-from compdbg.compilers.iree import causes, logs, syntax, tools
+from compdbg.compilers.iree import causes, logs, syntax, tools, weights
 from compdbg.compilers.iree.compiling import Attempt, Compiler, attempt
 from compdbg.compilers.iree.graphs import node_name
 from compdbg.compilers.iree.program import FILE, Program, clipped
@@ -19,6 +19,8 @@ def failure_of(
     compiler: Compiler, program: Program, sizes: Sizes, failed: Attempt, search: bool = True
 ) -> tuple[Failure, Op | None]:
     """With the op at fault. Where IREE names none, `search` compiles parts of the program to find it."""
+    if program.has_weights:
+        failed = replace(failed, output=weights.without_numbers(failed.output))
     error = next(iter(logs.errors(failed.output)), None) if failed.outcome == "error" else None
     located = error is not None and error.file == FILE
     named = program.ops_at.get((error.line, error.column)) if error and located else None

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from compdbg import model
-from compdbg.compilers.iree import syntax
+from compdbg.compilers.iree import syntax, weights
 from compdbg.compilers.iree.program import Program
 from compdbg.compilers.iree.sizes import Sizes
 from compdbg.compilers.iree.syntax import Op, Value
@@ -64,7 +64,7 @@ class _Builder:
         ]
         operands = [self.made_by.get(value.name, value.name) for value in op.operands]
         settings = [f"{key}={text}" if text else key for key, text in op.settings().items() if key not in _UNSHOWN]
-        arguments = ", ".join([*operands, *settings])
+        arguments = weights.hidden(", ".join([*operands, *settings]))
         origin = node_name(self.program, users) if users and not self.is_users else None
         self.nodes.append(
             model.Node(

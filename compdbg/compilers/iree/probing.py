@@ -2,6 +2,8 @@
 
 import json
 import numbers
+import os
+import re
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,10 +13,10 @@ from typing import Any
 from compdbg.bundle.archive import Bundle
 from compdbg.compilers import Progress
 from compdbg.compilers.children import CancelledError
-from compdbg.compilers.iree import advising, exploring, syntax
+from compdbg.compilers.iree import advising, exploring, syntax, weights
 from compdbg.compilers.iree import program as programs
 from compdbg.compilers.iree.compiling import Compiler
-from compdbg.compilers.iree.recorder import ID, PROGRAM, SETUP, Setup
+from compdbg.compilers.iree.recorder import ID, PROGRAM, SETUP, WHOLE, Setup
 from compdbg.compilers.iree.sizes import Place
 from compdbg.compilers.iree.trials import Subject
 from compdbg.diagnose import diagnose
@@ -26,6 +28,7 @@ from compdbg.model.outcome import Outcome
 from compdbg.model.sizemap import SizeMap
 from compdbg.shapes import Scalar, names
 from compdbg.whatif.axes import side_of
+from compdbg.whatif.probe import time_limit
 
 _MAX_SIZE = 2**63 - 1
 _MAX_LISTED = 24
@@ -70,6 +73,7 @@ class Prober:
             trial.message or ("It compiles; the module was not run." if trial.outcome == "ok" else ""),
             f"It follows that {', '.join(followers)}." if followers else "",
             f"Still dynamic: {', '.join(symbol.name for symbol in symbols[:6])}." if symbols and trial.attempt else "",
+            "Its weights are made up, since the bundle holds none." if self._lacks_weights() else "",
             "" if verified else "As written, the program does not end here as it did in the recording.",
         )
         return Outcome(
@@ -115,12 +119,18 @@ class Prober:
     def advise(self, function: str | None, progress: Progress, cancel: Event | None) -> Fixes:
         return advising.advise(self._subject(function, cancel), self._bundle.run.compiles[0].failure, progress)
 
+    def _lacks_weights(self) -> bool:
+        held = self._bundle.attachments
+        return WHOLE not in held and weights.GAP.encode() in held[PROGRAM]
+
     def _subject(self, function: str | None, cancel: Event | None, timeout: float | None = None) -> Subject:
         if self.refusal:
             raise CompdbgError(self.refusal)
         try:
-            setup = from_json(json.loads(self._bundle.attachments[SETUP]), Setup)
-            program = programs.read(setup.file, self._bundle.attachments[PROGRAM].decode())
+            held = self._bundle.attachments
+            setup = from_json(json.loads(held[SETUP]), Setup)
+            text = held[WHOLE].decode() if WHOLE in held else weights.filled(held[PROGRAM].decode())
+            program = programs.read(next(iter(self._bundle.run.files), setup.file), text)
         except ValueError as error:
             raise CompdbgError(f"the program in this recording is damaged: {error}") from None
         if not set(setup.sizes.dimensions) <= set(program.values):
@@ -128,7 +138,13 @@ class Prober:
         known = [op.symbol or "" for op in program.functions]
         if function is not None and function not in known:
             raise CompdbgError(f"{function!r} is not a function of the program; choose from {', '.join(known)}")
-        return Subject(program, setup, Compiler(setup.flags, timeout or setup.patience, cancel))
+        if function is not None and [op.symbol for op in program.entries] != [function]:
+            raise CompdbgError(
+                f"IREE compiles all of a program's functions together, so it cannot try {function} alone"
+            )
+        flags = tuple(re.sub(r"(?<![^=])~(?=/)", lambda _: os.path.expanduser("~"), flag) for flag in setup.flags)
+        patience = setup.patience if timeout is None else time_limit(self._bundle.run, timeout)
+        return Subject(program, setup, Compiler(flags, patience, cancel))
 
 
 def _faults(findings: Sequence[Finding]) -> set[object]:

@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import chain, count
 from keyword import iskeyword
 
-from compdbg.compilers.iree import syntax, tools
+from compdbg.compilers.iree import syntax, tools, weights
 from compdbg.compilers.iree.syntax import Op, Value
 from compdbg.model import Source
 
@@ -35,6 +35,15 @@ class Program:
     @cached_property
     def bare(self) -> str:
         return without_locations(self.text)
+
+    @cached_property
+    def hidden(self) -> str:
+        """The text without its weights."""
+        return weights.hidden(self.text)
+
+    @cached_property
+    def has_weights(self) -> bool:
+        return self.hidden != self.text
 
     @cached_property
     def resources(self) -> str:
@@ -167,7 +176,6 @@ def without_locations(text: str, keep_columns: bool = True) -> str:
 
 
 def clipped(text: str, length: int = MAX_LINE) -> str:
-    """Shortens each long line, which holds a constant."""
-    return "\n".join(
-        f"{line[: length - 200]} … {line[-197:]}" if len(line) > length else line for line in text.split("\n")
-    )
+    """As a recording holds it: without weights, and with each long line shortened."""
+    lines = weights.hidden(text).split("\n")
+    return "\n".join(f"{line[: length - 200]} … {line[-197:]}" if len(line) > length else line for line in lines)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from compdbg.bundle.archive import Bundle
+from compdbg.bundle.homes import without_home
+from compdbg.bundle.saving import VALUES
 from compdbg.compilers.children import decoded
 from compdbg.compilers.iree import blame, logs, stages, syntax, tools
 from compdbg.compilers.iree import program as programs
@@ -19,6 +21,8 @@ from compdbg.model.codec import to_json
 from compdbg.shapes import names
 
 PROGRAM, SETUP = "iree/program.mlir", "iree/setup.json"
+WHOLE = PROGRAM + VALUES
+"""The text as it was, where `PROGRAM` lacks its weights or a home folder. Only `values=True` saves it."""
 ID = "0"
 EXAMPLE = 8
 
@@ -80,11 +84,13 @@ def record(path: Path, content: bytes, flags: Sequence[str], timeout: float | No
         notes=tuple(notes),
         versions={"iree": tools.version()},
         options={"flags": repr(list(compiler.flags))},
-        files={program.file: programs.clipped(text)},
+        files={program.file: programs.clipped(program.hidden)},
     )
     flags = compiler.without_outputs().flags
     setup = Setup(program.file, flags, compiler.patience, sizes, first.outcome, first.stage, is_users_text)
-    return Bundle(run, {PROGRAM: text.encode(), SETUP: json.dumps(to_json(setup)).encode()})
+    texts = {PROGRAM: without_home(program.hidden), SETUP: without_home(json.dumps(to_json(setup)))}
+    texts |= {WHOLE: text} if text != texts[PROGRAM] else {}
+    return Bundle(run, {name: each.encode() for name, each in texts.items()})
 
 
 def example_for(size: Size, wanted: int = EXAMPLE) -> int:

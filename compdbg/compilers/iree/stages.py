@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from compdbg.compilers.iree import logs, syntax, tools
+from compdbg.compilers.iree import logs, syntax, tools, weights
 from compdbg.compilers.iree.compiling import SERIAL, Attempt, Compiler, invoke
 from compdbg.compilers.iree.graphs import graph_of
-from compdbg.compilers.iree.program import Program, clipped, without_locations
+from compdbg.compilers.iree.program import Program, clipped, read, without_locations
 from compdbg.compilers.iree.sizes import Sizes
 from compdbg.model import Graph, Listing, Stage
 
@@ -39,15 +39,21 @@ class _Dump:
 
 def input_stage(program: Program, sizes: Sizes) -> Stage:
     graph = graph_of(program.module, program, sizes) if program.module else None
-    return Stage("input", "Input", graph=graph, listing=Listing(clipped(program.text), "mlir"))
+    return Stage("input", "Input", graph=graph, listing=Listing(clipped(program.hidden), "mlir"))
 
 
 def passes(compiler: Compiler, program: Program, sizes: Sizes, first: Attempt) -> tuple[list[Stage], list[str]]:
     """Compiles again, printing as it goes; and notes on what is missing."""
+    notes = []
+    if program.has_weights:
+        # Passes fold weights into other constants, in which they could no longer be told from the code's.
+        program = read(program.file, weights.filled(program.hidden))
+        notes.append(f"Weights are shown as `{weights.GAP}`, and the IR after each pass comes from made-up ones.")
     seconds = min(first.ended.seconds, 15.0) if first.outcome == "timeout" else 20 + 5 * first.ended.seconds
     ended = invoke(compiler.without_outputs(), program.bare, _DUMPING, total=seconds)
     dumps = _dumps(ended.stderr)
-    notes = []
+    if ended.status is not None and (ended.status == 0) != (first.outcome == "ok"):
+        notes.append("The compile that printed the IR ended differently from the first, so its passes may differ too.")
     if ended.status is None and first.outcome != "timeout":
         notes.append("Printing the IR after each pass took too long, so the last passes are missing.")
     with_text = _within(dumps, MAX_TEXT, lambda dump: len(dump.text) // 2)

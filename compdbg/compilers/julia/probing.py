@@ -12,7 +12,7 @@ class Prober:
     def __init__(self, bundle: Bundle) -> None:
         pass
 
-    def probe(self, *arguments: object, **options: object) -> NoReturn:
+    def probe(self, **options: object) -> NoReturn:
         raise CompdbgError(self.refusal)
 
     explore = advise = probe
