@@ -71,7 +71,7 @@ class Step:
     @property
     def raised_in_run(self) -> bool:
         """It raised an error that was not the compiler's."""
-        fault = self.expected and self.expected.fault
+        fault = self.expected.fault if self.expected else None
         return fault is not None and fault.kind == "error" and fault.stage in ("runtime", None)
 
     @property

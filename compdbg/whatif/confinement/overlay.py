@@ -134,10 +134,10 @@ def _cover(ours: Sequence[str], usual: Sequence[Path]) -> None:
             for number, folder in enumerate(_covered):
                 with contextlib.suppress(OSError):
                     _overlay(folder, held(folder), layers / str(number), usual)
-        for folder, source in real.items():
-            call("mount", source, folder, None, _BIND, None)
-            flags = os.statvfs(folder).f_flag
-            _remount(folder, 0, [name for name, flag in _LOCKED.items() if flags & flag])
+        for own, source in real.items():
+            call("mount", source, own, None, _BIND, None)
+            flags = os.statvfs(own).f_flag
+            _remount(own, 0, [name for name, flag in _LOCKED.items() if flags & flag])
     with contextlib.suppress(OSError):
         os.chdir(os.getcwd())
 

@@ -18,8 +18,10 @@ _DOORS = frozenset(
     {"io", "_io", "posix", "nt", "_posixsubprocess", "_socket", "_ssl", "_sqlite3", "sqlite3", "mmap", "_csv", "_dbm"}
 )
 """The modules in C through which Python reaches the world outside the process."""
-_ONLY_LOOK = ("get", "stat", "lstat", "fstat", "fspath", "listdir", "scandir", "access", "readlink", "urandom", "_path")
-_ONLY_LOOK += ("cpu_count", "sched_get", "uname", "isatty", "fileno", "flush", "StringIO.", "BytesIO.")
+_ONLY_LOOK = (
+    *("get", "stat", "lstat", "fstat", "fspath", "listdir", "scandir", "access", "readlink", "urandom", "_path"),
+    *("cpu_count", "sched_get", "uname", "isatty", "fileno", "flush", "StringIO.", "BytesIO."),
+)
 _WRITERS = frozenset({"tofile", "dump", "serialize_file"})
 _LOADERS = ("importlib", "_frozen_importlib", "linecache")
 _BUILDERS = ("torch._inductor", "torch.utils._filelock", "triton")
