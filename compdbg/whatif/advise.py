@@ -19,7 +19,7 @@ from compdbg.whatif.advise_verdict import REMAINS, Judge
 from compdbg.whatif.history import Step
 from compdbg.whatif.probe import distrust, time_limit
 from compdbg.whatif.program import Program
-from compdbg.whatif.sizes import last_call
+from compdbg.whatif.sizes import last_call, point_at
 
 MAX_FIXES = 3
 MAX_LATER_CANDIDATES = 2
@@ -98,7 +98,7 @@ class _Search:
 
     def run(self) -> str:
         title = self._case.finding.title
-        result = self._execute("survey", self._function, tuple(self._case.files))
+        result = self._execute("survey", self._steps, self._function, tuple(self._case.files))
         if result.ending != "done":
             return f"No fix could be tried for: {title}\n{result.message[:1].upper()}{result.message[1:].rstrip('.')}."
         if result.value.rejection:
@@ -157,6 +157,9 @@ class _Search:
             return Attempt(False)
         self._trials += 1
         self._progress(f"Trying: {change.summary}")
+        if lost := self._lost_sizes(change):
+            self.rejected.append(Rejected(change.summary, lost))
+            return Attempt(False)
         result = self._trial(patch)
         reason = self._objection(result)
         if reason is None and self._case.leaves_code_cached:
@@ -175,18 +178,28 @@ class _Search:
         self._worked[change] = replace(fix, verified=doubt is None, doubt=doubt)
         return Attempt(True)
 
+    def _lost_sizes(self, change: Change) -> str | None:
+        """The program's later calls were never made, but it has declared which sizes they may have."""
+        run = self._case.run
+        for sizes in change.forbids:
+            step = history.step_at(run, self._replayed, point_at(last_call(run, self._function), dict(sizes)))
+            if self._execute("accepts", step).value is not False:
+                return f"the program declares that `{sizes[0][0]}` may be {sizes[0][1]}, which would become an error"
+        return None
+
     def _objection(self, result: pool.Result) -> str | None:
         return self._judge.objection(result.value) if result.ending == "done" else result.message
 
     def _trial(self, patch: Patch, check: bool = True, cold: bool = True) -> pool.Result:
         origins = {each.number: each.origin for each in self._case.located}
-        return self._execute("trial", origins, patch, check, cold)
+        return self._execute("trial", self._steps, origins, patch, check, cold)
 
     def _execute(self, job: str, *arguments: Any) -> pool.Result:
         if self._cancel is not None and self._cancel.is_set():
             raise _CancelledError
-        given = (self._steps, *arguments)
-        task = pool.Task(self._program, self._replayed, f"{_JOBS}:{job}", given, True, time_limit(self._case.run, None))
+        task = pool.Task(
+            self._program, self._replayed, f"{_JOBS}:{job}", arguments, True, time_limit(self._case.run, None)
+        )
         result = pool.execute(task, lambda note: self._progress(note) if isinstance(note, str) else None, self._cancel)
         if result.ending == "cancelled":
             raise _CancelledError

@@ -45,6 +45,8 @@ class Change:
     """False if some part has no known place in the user's text. Then there is no patch, and so nothing to try."""
     doubt: str | None = None
     """Why no trial could verify it."""
+    forbids: tuple[tuple[tuple[str, int], ...], ...] = ()
+    """Sizes that the program declares, and that it turns into an error. Eager mode has to reject them too."""
 
     @property
     def code(self) -> str:
@@ -69,6 +71,7 @@ class Change:
             tuple(dict.fromkeys((*self.edits, *other.edits))),
             self.whole and other.whole,
             self.doubt or other.doubt,
+            (*self.forbids, *other.forbids),
         )
 
 

@@ -107,10 +107,13 @@ def _narrower_range(case: Case) -> Iterator[Change]:
         least, most = given.get("min"), given.get("max")
         if len(node.args) != 2 or ast.unparse(node.args[1]) != str(parts[2]) or not isinstance(most, int):
             continue
-        least = last_that_holds(range(example, (least if isinstance(least, int) else 2) - 1, -1))
+        declared = range(least if isinstance(least, int) else 2, most + 1)
+        least = last_that_holds(range(example, declared[0] - 1, -1))
         most = last_that_holds(range(example, min(most, example + _MAX_RANGE) + 1))
-        if least < most:
-            yield file.with_keywords(node, {"min": least, "max": most}).described(
+        lost = [each for each in dict.fromkeys((least - 1, most + 1, declared[0], declared[-1])) if each in declared]
+        forbids = tuple(tuple((size, n) for size in _partners(case, [name])) for n in lost if not least <= n <= most)
+        if least < most and forbids:
+            yield (file.with_keywords(node, {"min": least, "max": most}) + Change(forbids=forbids)).described(
                 f"declare that `{least} <= {name} <= {most}`", "a size outside that range is an error", Loss.SOME_VALUES
             )
 
@@ -179,7 +182,7 @@ def marks(case: Case) -> Iterator[Change]:
         numbers = [name for name in varying if name in sizes and name not in tensor_sizes]
         if not numbers and (change := _marked(case, "maybe_mark_dynamic", tensor_sizes)):
             yield change.described(f"mark {listed(tensor_sizes)} as dynamic from the first call", cost, Loss.NOTHING)
-        if case.survey.options.get("dynamic") is not True and set(varying) & set(sizes):
+        if case.survey.options.get("dynamic") is not True and sizes:
             yield case.with_options(dynamic=True).described(
                 "make every size and number symbolic from the first call",
                 "kernels know none of the sizes",

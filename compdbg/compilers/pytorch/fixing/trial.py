@@ -59,6 +59,11 @@ def survey(session: Session, steps: Sequence[Step], function: str, files: Collec
     return Survey(passing, {**options, "backend": backend if isinstance(backend, str) else None}, variables, shapes)
 
 
+def accepts(session: Session, step: Step) -> bool:
+    """Whether eager mode can make a call."""
+    return session.rejection(step) is None
+
+
 def trial(
     session: Session, steps: Sequence[Step], origins: Mapping[int, Origin], patch: Patch, check: bool, cold: bool
 ) -> Trial:
