@@ -25,3 +25,5 @@ class Caller:
     """None if other code, such as a `Sequential`, stands between the user's line and the function."""
     compiled_at: Site | None = None
     """The use of `torch.compile`, if that ran during the recording."""
+    in_thread: bool = False
+    """It was not made by the main thread."""

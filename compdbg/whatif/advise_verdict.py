@@ -58,6 +58,8 @@ class Judge:
         if trial.not_run:
             return f"the recorded calls never run its `{trial.not_run[0].text}`, at {trial.not_run[0]}."
         recompiles = self.case.finding.kind == "recompile_limit" and any(f.kind == "recompile" for f in trial.findings)
+        if recompiles and self.case.finding.exception and max(trial.compiled_at) >= (self.case.finding.call or 0):
+            return "it still recompiles, and the calls that the error kept the program from making may reach the limit."
         if recompiles and trial.room is not None and trial.room < self.calls_left_out:
             return f"it still recompiles, and the {self.calls_left_out} calls that were not kept may reach the limit."
         return trial.uncompared

@@ -3,6 +3,7 @@
 import dis
 import itertools
 import sys
+import threading
 import weakref
 from types import CodeType, FrameType
 from typing import Any
@@ -35,7 +36,8 @@ class Callers:
         if number == kept.number or (kept.function, id(site)) not in self._seen:
             self._seen.add((kept.function, id(site)))
             compiled_at = None if call.context is None else self._compiled_at.get(call.context)
-            self.found[number] = Caller(number, kept.number, site, compiled_at)
+            in_thread = threading.current_thread() is not threading.main_thread()
+            self.found[number] = Caller(number, kept.number, site, compiled_at, in_thread)
 
     def _compiles(self, *args: Any, **kwargs: Any) -> After:
         frame: FrameType | None = sys._getframe()
@@ -57,7 +59,7 @@ class Callers:
         code, offset = frame.f_code, frame.f_lasti
         if (key := (id(code), offset)) not in self._sites:
             source = self._sources.at(place_of(frame)) if _is_call(code, offset) else None
-            self._sites[key] = code, source and Site(source, _end(code, offset))
+            self._sites[key] = code, Site(source, _end(code, offset)) if source else None
         return self._sites[key][1]
 
 

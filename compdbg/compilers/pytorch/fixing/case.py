@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,6 +15,7 @@ from compdbg.compilers.pytorch.fixing.origins import Located, locate
 from compdbg.compilers.pytorch.fixing.sites import bound_count
 from compdbg.compilers.pytorch.fixing.source import Function, SourceFile
 from compdbg.model import Call, Compile, Failure, Finding, Guard, Node, Run, Source
+from compdbg.model.site import Caller, Site
 
 FAULTS = ("error", "crash", "wrong_result")
 _MAX_LINES = 3
@@ -133,7 +134,21 @@ class Case:
         if source is None:
             return Change(setup=(imports, statement), whole=False)
         file = self.files[source.file]
-        return file.with_imports(imports) + file.with_setting(source.line, statement)
+        change = file.with_imports(imports) + file.with_setting(source.line, statement)
+        in_thread = any(each.in_thread for each in self._callers(own=True))
+        return change + Change(
+            doubt="torch may not apply the main thread's settings in another." if in_thread else None
+        )
+
+    def _callers(self, own: bool) -> list[Caller]:
+        numbers = {call.number for call in self.calls}
+        return [each for each in self.run.callers if (each.kept in numbers) == own]
+
+    def _if_shared(self, site_of: Callable[[Caller], Site | None]) -> Change:
+        """A trial runs an edited site for this function alone."""
+        shared = ({site_of(each) for each in self._callers(own)} for own in (True, False))
+        site = next(filter(None, set.intersection(*shared)), None)
+        return Change(doubt=f"{site.source} also serves functions that were not tried with it." if site else None)
 
     def with_options(self, **options: bool | None) -> Change:
         """Changes keywords of `torch.compile`. None takes one away."""
@@ -144,7 +159,7 @@ class Case:
             change += site[0].with_keywords(site[1], options)
         guessed = any(each.compile_is_guessed for each in self.located)
         doubt = "`torch.compile` ran before the recording, so the line that it changes may not be the one that did."
-        return change + Change(doubt=doubt if guessed else None)
+        return change + Change(doubt=doubt if guessed else None) + self._if_shared(lambda each: each.compiled_at)
 
     def with_caller(self, name: str, names: list[str], body: list[str], after: str = "") -> Change | None:
         """Has calls go through a helper, which runs `body` on the arguments that hold `names`, outside the graph."""
@@ -160,7 +175,7 @@ class Case:
             change += file.with_helper(own[0], "\n    ".join(lines))
             for site in own:
                 change += file.with_first_argument(site, name)
-        return change
+        return change + self._if_shared(lambda each: each.site)
 
     def _signature(self, wanted: set[str]) -> tuple[str, str] | None:
         """A helper's parameters, and how it hands them on: by position only where every call passes them so."""

@@ -69,7 +69,7 @@ def locate(
     found = []
     for caller in callers:
         call = run.call_by_number[caller.kept]
-        site = caller.site if caller.call in seen else call.source and Site(call.source)
+        site = caller.site if caller.call in seen else Site(call.source) if call.source else None
         made = _call_at(files, site, passing.get(caller.kept) or passing[max(passing)], caller.call in seen)
         compile = _compile_at(files, caller.compiled_at) if caller.compiled_at else _decorator(run, call, files)
         guess = _named(files, made[1]) if made and not compile and not caller.compiled_at else None

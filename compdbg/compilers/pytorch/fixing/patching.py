@@ -124,7 +124,7 @@ class _File:
                 continue
             undo.callback(setattr, function, "__code__", function.__code__)
             function.__code__ = after[paths[0]]
-            old, new = (trees[paths[0]].decorator_list if paths[0] in trees else [] for trees in (old_trees, new_trees))
+            old, new = (getattr(trees.get(paths[0]), "decorator_list", ()) for trees in (old_trees, new_trees))
             if added := new[: len(new) - len(old)]:
                 wrapper = functools.reduce(lambda inner, each: self._evaluate(each, {})(inner), added[::-1], function)
                 self._decorated.append((function, wrapper))

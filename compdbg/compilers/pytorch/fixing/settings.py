@@ -53,7 +53,8 @@ def options(case: Case) -> Iterator[Change]:
     if finding.kind == "graph_break":
         yield from _for_graph_break(case)
     if finding.kind == "recompile_limit":
-        count = 1 << min(sum(call.count for call in case.calls), _MAX_COMPILES - 1).bit_length()
+        sharing = [call for call in case.run.calls if compile and any(v.frame == compile.frame for v in call.visits)]
+        count = 1 << min(sum(call.count for call in sharing or case.calls), _MAX_COMPILES - 1).bit_length()
         yield setting(case, f"{_DYNAMO}.recompile_limit", count).described(
             f"allow {count} compiles", "every one of them still happens", Loss.ALL_SIZES
         )

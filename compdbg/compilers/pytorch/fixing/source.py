@@ -111,8 +111,10 @@ class SourceFile:
         return shown + self._edit("within", statement, header)
 
     def with_imports(self, *statements: str) -> Change:
-        """Puts those that it lacks after the imports at the top."""
-        head = list(itertools.takewhile(_is_preliminary, self.tree.body))
+        """Puts those that it lacks after its own imports of torch, before which it may set the environment."""
+        body = self.tree.body
+        first = next((index for index, each in enumerate(body) if _imports_torch(each)), 0)
+        head = list(itertools.takewhile(_is_preliminary, body[first:]))
         change = Change()
         for each in (each for each in statements if each not in map(ast.unparse, head)):
             edit = self._edit("after", head[-1], each) if head else self._edit("before", self.tree.body[0], each)
@@ -131,9 +133,11 @@ class SourceFile:
         body = self.tree.body
         top = next((each for each in body if line <= (each.end_lineno or 0)), body[-1])
         is_main = isinstance(body[-1], ast.If) and "__name__" in ast.unparse(body[-1].test)
-        is_definition = isinstance(top, Function | ast.ClassDef)
-        only_definitions = not any(isinstance(each, ast.Expr | ast.For | ast.With) for each in body[body.index(top) :])
-        return self.with_helper(body[-1] if is_main and is_definition and only_definitions else top, code)
+        defined = {each.name for each in body if isinstance(each, Function | ast.ClassDef)}
+        between = [each for each in body[body.index(top) : -1] if not isinstance(each, Function | ast.ClassDef)]
+        used = {node.id for each in between for node in ast.walk(each) if isinstance(node, ast.Name)}
+        is_first_use = isinstance(top, Function | ast.ClassDef) and not used & defined
+        return self.with_helper(body[-1] if is_main and is_first_use else top, code)
 
     def with_helper(self, user: ast.AST, code: str) -> Change:
         """Puts code before the top-level statement that uses it."""
@@ -169,6 +173,12 @@ def first_statement(function: Function) -> ast.stmt:
 
 def _is_docstring(statement: ast.stmt) -> bool:
     return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
+
+
+def _imports_torch(statement: ast.stmt) -> bool:
+    if isinstance(statement, ast.ImportFrom):
+        return (statement.module or "").partition(".")[0] == "torch"
+    return isinstance(statement, ast.Import) and any(each.name.partition(".")[0] == "torch" for each in statement.names)
 
 
 def _is_preliminary(statement: ast.stmt) -> bool:
