@@ -1,9 +1,15 @@
 """Does what a user does with a fix: applies its patch with git, and runs the program again."""
 
+import contextlib
 import json
+import runpy
 import shutil
 import subprocess
+import textwrap
 
+import torch
+
+import compdbg
 from tests.fixing import plain_run
 from tests.support import EXPECTED, PROGRAMS, cli
 
@@ -12,6 +18,16 @@ FAULTS = ("error", "crash", "wrong_result", "recompile_limit")
 
 def apply(patch, folder):
     subprocess.run(["git", "apply", "--whitespace=nowarn"], input=patch.encode(), cwd=folder, check=True)
+
+
+def recorded(script, text=None, **options):
+    if text is not None:
+        script.write_text("import torch\n\n" + textwrap.dedent(text))
+    torch._dynamo.reset()
+    settings = {"capture_scalar_outputs": False, "capture_dynamic_output_shape_ops": False}
+    with torch._dynamo.config.patch(settings), contextlib.suppress(Exception), compdbg.record(**options) as recording:
+        runpy.run_path(str(script), run_name="__main__")
+    return recording
 
 
 def answer_of(command, script, *options):

@@ -1,8 +1,6 @@
 """Each program runs here, gets its fixes from workers, is patched, and runs here again. None needs Inductor."""
 
-import contextlib
 import linecache
-import runpy
 import textwrap
 import threading
 
@@ -10,7 +8,7 @@ import pytest
 import torch
 
 import compdbg
-from tests.fixing.support import apply
+from tests.fixing.support import apply, recorded
 from tests.support import only_on
 
 pytestmark = only_on("2.13", because="the programs show its faults")
@@ -24,22 +22,6 @@ XOR = """
     for width in (5, 6, 7):
         compiled(torch.randn(40, width), 2)
 """
-
-
-@pytest.fixture
-def script(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    return tmp_path / "model.py"
-
-
-def recorded(script, text=None, **options):
-    if text is not None:
-        script.write_text("import torch\n\n" + textwrap.dedent(text))
-    torch._dynamo.reset()
-    settings = {"capture_scalar_outputs": False, "capture_dynamic_output_shape_ops": False}
-    with torch._dynamo.config.patch(settings), contextlib.suppress(Exception), compdbg.record(**options) as recording:
-        runpy.run_path(str(script), run_name="__main__")
-    return recording
 
 
 def after(fix, script):
