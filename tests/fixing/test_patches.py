@@ -4,6 +4,7 @@ import textwrap
 
 import pytest
 
+from compdbg.compilers.pytorch.fixing.callees import may_call_others
 from compdbg.compilers.pytorch.fixing.edits import patched
 from compdbg.compilers.pytorch.fixing.sites import calls_in
 from compdbg.compilers.pytorch.fixing.source import SourceFile
@@ -107,3 +108,23 @@ def test_a_setting_goes_after_whatever_the_program_does_to_torch():
     assert [line for line in new.splitlines() if line][2:7] == [
         *("import torch", "def run():", "    model(x)", "PATCHED = patch()", "torch.setting = 1")
     ]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("for x in rows: model(x)", False),
+        ("def run(f): f(x)\nrun(model)\nrun(f=model)", False),
+        ("def timed(f): f(x)\n@timed\ndef model(x): ...", False),
+        ("def run(f): f(x)\nrun(model)\nrun(load)", True),
+        ("def run(f): f(x)\nfor each in (model, load): run(each)", True),
+        ("def timed(f): f(x)\n@timed\ndef model(x): ...\n@timed\ndef load(x): ...", True),
+        ("[layer(x) for layer in layers]", True),
+        ("f = table[name]\nf(x)", True),
+        ("f = functools.partial(model, weights)\nf(x)", True),
+    ],
+)
+def test_the_text_shows_whether_a_line_may_call_several_things(text, expected):
+    file = SourceFile("model.py", text)
+    [call] = [each for each in calls_in(file.tree).values() if ast.unparse(each).endswith("(x)")]
+    assert may_call_others({file.name: file}, file, call) is expected

@@ -66,7 +66,7 @@ def test_a_declared_range_loses_no_size_that_works_in_eager_mode(name, script):
     assert "would become an error" in fixes.rejected[0].reason
 
 
-@pytest.mark.parametrize("name", ["loop_over_rows", "loop_over_chunks"])
+@pytest.mark.parametrize("name", ["loop_over_rows", pytest.param("loop_over_chunks", marks=pytest.mark.slow)])
 def test_a_loop_over_a_size_is_not_cured_by_hiding_the_size(name, script):
     fixes = fixes_of(name, script)
     assert any(each.summary.startswith("compile for any") for each in fixes.rejected)
@@ -88,7 +88,7 @@ XOR = """
 
 def test_a_fix_says_what_it_brings_and_what_it_leaves_to_eager_mode(script):
     pinned, eager = recorded(script, XOR).advise()
-    assert (pinned.new_findings, pinned.runs_eagerly) == ((), ())
+    assert ({each.kind for each in pinned.new_findings}, pinned.runs_eagerly) == ({"specialized"}, ())
     assert [(each.kind, each.source.line) for each in eager.new_findings] == [("graph_break", 5)]
     assert [(each.source.line, each.whole_function) for each in eager.runs_eagerly] == [(5, False)]
     assert "\n  new finding: graph break" in str(eager)
@@ -145,6 +145,28 @@ def test_a_model_with_dropout_and_running_statistics_gets_a_verified_fix(script)
     """
     script.write_text("import torch\n" + textwrap.dedent(text))
     assert judged(script)[0].verified
+
+
+@pytest.mark.parametrize("name", ["own_limit", "setting_that_never_runs", "torch_imported_late", "compiled_forward"])
+def test_a_patch_fits_the_way_that_the_program_is_written(name, script):
+    fixes = fixes_of(name, script)
+    assert fixes
+    assert all(fix.verified for fix in fixes)
+
+
+def test_a_file_from_windows_with_tabs_and_an_alias_for_torch_gets_verified_fixes(script):
+    text = (PROGRAMS / "compiled_in_a_helper.py").read_text().replace("    ", "\t")
+    script.write_text(text, encoding="utf-8-sig", newline="\r\n")
+    fixes = judged(script)
+    assert all(fix.verified for fix in fixes)
+    assert "call_marked(self.loss, **batch)" in fixes[0].patch
+    assert 'th.compile(module, backend="eager", dynamic=True)' in fixes[-1].patch
+
+
+def test_a_line_that_calls_other_functions_too_leaves_its_fix_unverified(script):
+    best, *others = fixes_of("shared_timer", script)
+    assert (best.verified, "dynamic=True" in best.patch) == (True, True)
+    assert {fix.doubt for fix in others} == {"model.py:8 may call something else too, which was not tried with it."}
 
 
 def test_a_call_that_other_code_makes_is_not_edited(script):

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from compdbg.compilers.pytorch import stacks
+from compdbg.compilers.pytorch.fixing.callees import may_call_others
 from compdbg.compilers.pytorch.fixing.change import Change, Survey
 from compdbg.compilers.pytorch.fixing.origins import Located, locate
 from compdbg.compilers.pytorch.fixing.sites import bound_count
@@ -175,7 +176,11 @@ class Case:
             change += file.with_helper(own[0], "\n    ".join(lines))
             for site in own:
                 change += file.with_first_argument(site, name)
-        return change + self._if_shared(lambda each: each.site)
+        unsure = next(
+            (Source(file.name, site.lineno) for file, site in sites if may_call_others(self.files, file, site)), None
+        )
+        doubt = unsure and f"{unsure} may call something else too, which was not tried with it."
+        return change + self._if_shared(lambda each: each.site) + Change(doubt=doubt)
 
     def _signature(self, wanted: set[str]) -> tuple[str, str] | None:
         """A helper's parameters, and how it hands them on: by position only where every call passes them so."""

@@ -93,8 +93,14 @@ def _call_at(
 
 def _compile_at(files: Mapping[str, SourceFile], site: Site) -> tuple[SourceFile, ast.expr] | None:
     file = files.get(site.source.file)
-    found = [each for each in at_site(file.tree, site) if is_compile(each)] if file else []
+    found = at_site(file.tree, site) if file else []
+    # Where the very expression is known, it may have torch under any name.
+    found = [each for each in found if is_compile(each) or (site.end and _last_name(each) == "compile")]
     return (file, found[0]) if file and len(found) == 1 else None
+
+
+def _last_name(node: ast.expr) -> str:
+    return ast.unparse(node.func if isinstance(node, ast.Call) else node).rpartition(".")[2]
 
 
 def _decorator(run: Run, call: Call, files: Mapping[str, SourceFile]) -> tuple[SourceFile, ast.expr] | None:

@@ -201,17 +201,10 @@ class _File:
 
     def _added(self) -> Iterator[ast.stmt]:
         """The top-level statements that are new, as opposed to those that are edited."""
-        old, names = (
-            {ast.dump(each) for each in self._old.body},
-            {getattr(each, "name", None) for each in self._old.body},
-        )
-        edited = set(self._patch.moved.values())
-        for statement in (each for each in self._new.body if ast.dump(each) not in old):
-            if isinstance(statement, _DEFINITIONS):
-                is_new = statement.name not in names
-            else:
-                is_new = not hasattr(statement, "body") and edited.isdisjoint(calls_in(statement))
-            if is_new:
+        old, edited = {_identity(each) for each in self._old.body}, set(self._patch.moved.values())
+        for statement in (each for each in self._new.body if _identity(each) not in old):
+            is_simple = not hasattr(statement, "body")
+            if isinstance(statement, _DEFINITIONS) or (is_simple and edited.isdisjoint(calls_in(statement))):
                 yield statement
 
     def _reassignments(self) -> Iterator[ast.stmt]:
@@ -265,6 +258,13 @@ def _values(call: ast.Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> l
         values.append(kwargs[keyword.arg] if keyword.arg else others)
         others = others if keyword.arg else {}
     return values
+
+
+def _identity(statement: ast.stmt) -> str:
+    """What an edit of a definition or an assignment leaves as it is."""
+    if isinstance(statement, _DEFINITIONS):
+        return statement.name
+    return ast.dump(statement.targets[0] if isinstance(statement, ast.Assign) else statement)
 
 
 def _marks_of(tensor: Any) -> dict[str, Any]:

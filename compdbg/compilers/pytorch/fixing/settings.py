@@ -28,16 +28,17 @@ _INDUCTOR_OPTIONS = (
 
 
 def setting(case: Case, name: str, value: object) -> Change:
-    """Changes the user's own assignments, which would override a new one."""
+    """Changes the user's own assignments, which would override a new one. One within a block may never have run."""
     module, _, short = name.partition("config.")
     statement = f"{name} = {value!r}"
     own = [(file, node.value) for file, node in case.all_nodes() if isinstance(node, ast.Assign) and _sets(node, short)]
     change = Change()
     for file, node in own:
         change += file.replace(node, repr(value))
-    if not own:
-        change += case.with_setup(f"import {module}config", statement) + Change(whole=name not in case.run.options)
-    return change
+    if name in case.run.options:
+        return change + Change(whole=any(ast.unparse(node) == case.run.options[name] for _, node in own))
+    is_certain = any(next(file.ancestors(node)) in file.tree.body for file, node in own)
+    return change if is_certain else change + case.with_setup(f"import {module}config", statement)
 
 
 def _sets(node: ast.Assign, short: str) -> bool:

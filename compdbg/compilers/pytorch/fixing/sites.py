@@ -81,8 +81,9 @@ def bound_count(call: ast.Call, passing: Passing) -> int | None:
         return None
     plain = sum(not isinstance(each, ast.Starred) for each in call.args)
     spare = len(passing.positional) - plain
-    is_method = spare > 0 and passing.positional[0] in ("self", "cls") and isinstance(call.func, ast.Attribute)
-    fits = spare >= is_method if plain < len(call.args) else spare == is_method
+    is_method = spare > 0 and passing.positional[0] in ("self", "cls")
+    # What `*` unpacks may hold `self`, or the callee may bring it.
+    fits = spare >= 0 and not is_method if plain < len(call.args) else spare == is_method
     return int(is_method) if fits else None
 
 

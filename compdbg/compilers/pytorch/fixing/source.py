@@ -112,17 +112,19 @@ class SourceFile:
 
     def with_imports(self, *statements: str) -> Change:
         """Puts those that it lacks after its own imports of torch, before which it may set the environment."""
-        body = self.tree.body
-        first = next((index for index, each in enumerate(body) if _imports_torch(each)), 0)
-        head = list(itertools.takewhile(_is_preliminary, body[first:]))
-        change = Change()
+        head, change = self._head(), Change()
         for each in (each for each in statements if each not in map(ast.unparse, head)):
             edit = self._edit("after", head[-1], each) if head else self._edit("before", self.tree.body[0], each)
             change += Change(setup=(each,)) + edit
         return change
 
+    def _head(self) -> list[ast.stmt]:
+        body = self.tree.body
+        first = next((index for index, each in enumerate(body) if _imports_torch(each)), 0)
+        return list(itertools.takewhile(_is_preliminary, body[first:]))
+
     def with_torch(self) -> Change:
-        aliases = [each for node in self.tree.body if isinstance(node, ast.Import) for each in node.names]
+        aliases = [each for node in self._head() if isinstance(node, ast.Import) for each in node.names]
         imported = any(each.asname is None and each.name.partition(".")[0] == "torch" for each in aliases)
         # A cell that uses torch has it from an earlier one.
         used = any(isinstance(node, ast.Name) and node.id == "torch" for node in ast.walk(self.tree))
@@ -140,9 +142,11 @@ class SourceFile:
         return self.with_helper(body[-1] if is_main and is_first_use else top, code)
 
     def with_helper(self, user: ast.AST, code: str) -> Change:
-        """Puts code before the top-level statement that uses it."""
+        """Puts code before the top-level statement that uses it, but not before torch is imported."""
         top = next(each for each in (user, *self.ancestors(user)) if each in self.tree.body)
         assert isinstance(top, ast.stmt)
+        if (head := self._head()) and top.lineno < head[-1].lineno:
+            return self.with_torch() + Change(setup=(code,)) + self._edit("after", head[-1], code)
         return self.with_torch() + Change(setup=(code,)) + self._edit("above", top, code)
 
     def fresh_name(self, wanted: str) -> str:
