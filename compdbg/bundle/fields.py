@@ -110,7 +110,7 @@ FIELDS: dict[type, dict[str, Treatment]] = {
     Fix: _listed(keep="verified", parts="new_findings runs_eagerly", text="summary code cost patch", quote="doubt"),
     NewFinding: _listed(keep="kind", parts="source", text="title"),
     EagerWork: _listed(keep="whole_function", parts="source"),
-    Caller: _listed(keep="call kept", parts="site compiled_at"),
+    Caller: _listed(keep="call kept in_thread", parts="site compiled_at"),
     Site: _listed(keep="end", parts="source"),
     Advice: _listed(parts="rejected", text="message"),
     Rejected: _listed(text="summary", quote="reason"),

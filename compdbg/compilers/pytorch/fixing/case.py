@@ -179,7 +179,7 @@ class Case:
         unsure = next(
             (Source(file.name, site.lineno) for file, site in sites if may_call_others(self.files, file, site)), None
         )
-        doubt = unsure and f"{unsure} may call something else too, which was not tried with it."
+        doubt = f"{unsure} may call something else too, which was not tried with it." if unsure else None
         return change + self._if_shared(lambda each: each.site) + Change(doubt=doubt)
 
     def _signature(self, wanted: set[str]) -> tuple[str, str] | None:
