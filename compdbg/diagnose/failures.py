@@ -9,7 +9,7 @@ from compdbg.diagnose.symbolic import is_size, newly_symbolic, why_symbolic
 from compdbg.diagnose.wording import function_title, heading, listed, sentences
 from compdbg.model import Call, Compile, Failure, Finding, Run
 from compdbg.shapes import Scalar, show, value_or_none, variables, walk
-from compdbg.whatif.predict import frame_values
+from compdbg.whatif.matching import frame_values
 from compdbg.whatif.sizes import point_at, size_names
 
 _MAX_SIZES = 12

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from compdbg.diagnose import parts
 from compdbg.diagnose.hints import for_recompile
 from compdbg.diagnose.wording import function_title, heading, listed, sentences, with_values
 from compdbg.model import Compile, Finding, Guard, Run
-from compdbg.shapes import Scalar, variables
-from compdbg.whatif.predict import closest_match, match_guards
+from compdbg.shapes import Scalar, names, variables
+from compdbg.whatif.matching import closest_match, match_guards
 
 _WHO = {
     "trace": "Tracing",
@@ -28,7 +28,9 @@ class Miss:
     compile: Compile
     closest: Compile | None
     failed: tuple[int, ...]
-    """The most telling guard first."""
+    """The guard that torch rejected, then the others that were seen to fail."""
+    words: str | None = None
+    """torch's own reason."""
 
     @property
     def guards(self) -> list[Guard]:
@@ -48,7 +50,7 @@ class Miss:
         if not self.failed:
             return self.compile.frame
         guard = self.guards[0]
-        subject = variables(guard.expr) if guard.expr is not None else guard.text.partition(" ")[0]
+        subject = variables(guard.expr) if guard.expr is not None else guard.reads or guard.text
         return (self.compile.frame, self.sort, guard.source if guard.cause == "decision" else None, subject)
 
 
@@ -57,7 +59,11 @@ def recompiles(run: Run) -> Iterator[Finding]:
     causes_by_call: dict[object, object] = {}
     for compile in run.compiles:
         gave_up = compile.skipped == "recompile_limit"
-        if gave_up or ((compile.rivals or compile.reasons) and compile.failure is None and not compile.skipped):
+        if gave_up or (
+            (compile.rivals or compile.reasons or compile.rejections)
+            and compile.failure is None
+            and not compile.skipped
+        ):
             miss = _miss(run, compile)
             # A frame after a graph break recompiles for the same change as the frame before it, under other names.
             cause = causes_by_call.setdefault((compile.call or compile.id, miss.sort), miss.cause)
@@ -67,18 +73,40 @@ def recompiles(run: Run) -> Iterator[Finding]:
 
 
 def _miss(run: Run, compile: Compile) -> Miss:
+    """The cause is a guard that torch rejected. Only where it named none do the guards' own values speak."""
     values = compile.state | compile.example
-    rivals = [run.compile_by_id[id] for id in compile.rivals if id in run.compile_by_id]
-    match = closest_match(run, [m for rival in rivals if (m := match_guards(rival, values, compile)).failed])
+    call = run.call_by_number.get(compile.call or 0)
+    visit = next((each for each in call.visits if each.compile == compile.id), None) if call else None
+    # Without its compile, a visit gives only what was seen in it, and nothing that follows from other guards.
+    seen = replace(visit, compile=None, unsure={}) if visit else None
+    rejection = next(iter(compile.rejections), None)
+    rivals = [run.compile_by_id[id] for id in ([rejection.compile] if rejection else compile.rivals)]
+    match = closest_match(run, [m for rival in rivals if (m := match_guards(rival, values, seen)).failed or rejection])
     if match is None:
         return Miss(compile, rivals[0] if rivals else None, ())
-    guards = match.compile.guards
+    guards, named = match.compile.guards, rejection.guards if rejection else ()
+    if rejection and not named:
+        return Miss(compile, match.compile, (), rejection.reason)
 
-    def rank(index: int) -> tuple[bool, int, bool]:
+    # Some versions check a stride before the size that it follows from.
+    strided = {_tensor_of(guards[index]) for index in named if guards[index].cause == "layout"} - {None}
+
+    def rank(index: int) -> tuple[bool, bool, int, bool, int]:
         guard = guards[index]
-        return guard.cause == "layout", _TELLING_FIRST.index(guard.kind), guard.cause != "zero_one"
+        first = index in named or (guard.cause == "static" and _tensor_of(guard) in strided)
+        return not first, guard.cause == "layout", _TELLING_FIRST.index(guard.kind), guard.cause != "zero_one", index
 
-    return Miss(compile, match.compile, tuple(sorted(match.failed, key=rank)))
+    return Miss(
+        compile,
+        match.compile,
+        tuple(sorted({*named, *match.failed}, key=rank)),
+        rejection.reason if rejection else None,
+    )
+
+
+def _tensor_of(guard: Guard) -> str | None:
+    parts = names.split(next(iter(variables(guard.expr or 0)), ""))
+    return parts[0] if parts else None
 
 
 def _finding(run: Run, misses: list[Miss]) -> Finding:
@@ -91,7 +119,8 @@ def _finding(run: Run, misses: list[Miss]) -> Finding:
     sizes = {name: miss.values.get(name) for name in _subjects([*alike, *others])[:_MAX_SIZES]}
     made = [each.compile for each in misses if not each.compile.skipped]
     kind = "recompile limit" if limit else "recompile" if len(made) == 1 else f"{len(made)} recompiles"
-    reason = f"guard failed: {', '.join(each.text for each in alike[:4])}" if alike else "\n".join(compile.reasons[:3])
+    failed = f"guard failed: {', '.join(each.text for each in alike[:4])}" if alike else None
+    reason = failed or miss.words or "\n".join(compile.reasons[:3])
     long = guard is not None and guard.expr is not None and len(guard.text) > parts.WIDTH
     return Finding(
         kind="recompile_limit" if limit else "recompile",
@@ -148,6 +177,8 @@ def _limit(run: Run, compile: Compile) -> str:
 
 def _explain(miss: Miss, alike: list[Guard], sizes: dict[str, Scalar]) -> str | None:
     if not alike or miss.closest is None:
+        if miss.words and miss.closest:
+            return f"torch would not reuse compile {miss.closest.id}: `{miss.words}`."
         return "No guard that the recording can evaluate tells why." if not miss.compile.reasons else None
     guard = alike[0]
     needs = f"Compile {miss.closest.id} needs {listed((each.text for each in alike), most=2)}"

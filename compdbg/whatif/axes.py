@@ -10,6 +10,7 @@ from compdbg.model import Call, Run, Visit
 from compdbg.shapes import Expr, Scalar, UndefinedError, UnknownError, evaluate, literal, names, substitute, variables
 from compdbg.shapes.expr import operands
 from compdbg.whatif.boxes import Box, Place
+from compdbg.whatif.matching import reads_of
 from compdbg.whatif.sizes import Point, point_at, resolve, variables_named
 
 MAX_ELEMENTS = 1 << 24
@@ -115,8 +116,12 @@ def _conditions(run: Run, call: Call, visit: Visit, axes: Axes, formulas: Mappin
     yield compile.guards_known
     frame = {name: literal(value) for name, value in compile.state.items()} | (dict(formulas) if visit.direct else {})
     frame |= {name: substitute(formula, formulas) for name, formula in visit.bindings.items()}
+    moved = reads_of({name for name, formula in frame.items() if variables(formula)} | set(visit.observed))
     for guard in compile.guards:
-        if guard.expr is not None:
+        if guard.expr is None:
+            # An axis keeps the type of what it sets.
+            yield moved.isdisjoint(guard.reads) or (guard.type is not None and guard.reads[0] in frame)
+        else:
             known = all(name in frame for name in variables(guard.expr))
             yield _folded(substitute(guard.expr, frame)) if known else False
 

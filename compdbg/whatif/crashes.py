@@ -14,7 +14,8 @@ from typing import Any
 from compdbg.compilers.pytorch import stacks
 from compdbg.compilers.pytorch.stacks import Place
 from compdbg.model import Call, Compile, Failure, Run, Source, Visit
-from compdbg.whatif.predict import Match, walk
+from compdbg.whatif.matching import Match
+from compdbg.whatif.predict import walk
 from compdbg.whatif.serving import STACK
 from compdbg.whatif.sizes import Point
 

@@ -3,28 +3,14 @@
 The viewer repeats this in TypeScript, so a change here needs the same change there.
 """
 
-from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from compdbg.model import Cache, Call, Compile, Guard, Run, Visit
 from compdbg.model.prediction import Prediction
-from compdbg.shapes import Scalar, UndefinedError, UnknownError, evaluate, show, truth, value_or_none, variables
-from compdbg.whatif.sizes import Point
-
-
-@dataclass(frozen=True)
-class Match:
-    """How one compile's guards fare at a point."""
-
-    compile: Compile
-    failed: tuple[int, ...] = ()
-    undecided: tuple[int, ...] = ()
-    fatal: bool = False
-
-    @property
-    def passes(self) -> bool | None:
-        return False if self.failed else None if self.undecided or not self.compile.guards_known else True
+from compdbg.shapes import Scalar, show, truth, value_or_none, variables
+from compdbg.whatif.matching import Match, closest_match, frame_values, match_guards, reads_of
+from compdbg.whatif.sizes import Point, differing
 
 
 @dataclass(frozen=True)
@@ -67,13 +53,27 @@ def predict(run: Run, point: Point) -> Prediction:
 
 def walk(run: Run, point: Point) -> list[Step]:
     """The verdict on each frame of the call, up to the first that is not reused. The last one covers the call."""
-    if not point.base.visits:
-        if point.base.outcome == "eager":
+    base = point.base
+    if base.dispatch == "unknown":
+        return [Step("unknown", "Unknown: under torch's stance or settings, the guards do not decide what runs.")]
+    if base.dispatch == "eager":
+        return [Step("eager", "Runs eagerly: torch's stance is force_eager.")]
+    if not base.visits:
+        if base.outcome == "eager":
             return [Step("eager", "Runs eagerly: no frame of this function is compiled.")]
         return [Step("unknown", "Unknown: the recording does not show which frames this function runs.")]
-    calls = [point.base, *(call for call in reversed(run.calls) if call.function == point.base.function)]
-    steps: list[Step] = []
-    while True:
+    steps = _follow(run, point, [base, *(call for call in reversed(run.calls) if call.function == base.function)], [])
+    if steps[-1].verdict == "reuse":
+        ids = list(dict.fromkeys(step.match.compile.id for step in steps if step.match))
+        shaky = next((text for id in ids for text in _shaky_guards(run, run.compile_by_id[id])), None)
+        proviso = f", but only while {shaky}, which changed between the recorded calls" if shaky else ""
+        steps[-1] = replace(steps[-1], message=f"Reuses compile{'s' * (len(ids) > 1)} {', '.join(ids)}{proviso}.")
+    return _with_recorded_failure(run, point, steps)
+
+
+def _follow(run: Run, point: Point, calls: Sequence[Call], steps: list[Step]) -> list[Step]:
+    """Adds the frames after `steps`. `calls` are those that came the same way, the one to go by first."""
+    while len(calls[0].visits) > len(steps):
         index, call = len(steps), calls[0]
         chosen: Compile | None
         served = run.compile_by_id.get(call.visits[index].compile or "")
@@ -82,29 +82,32 @@ def walk(run: Run, point: Point) -> list[Step]:
         else:
             step = _choose(run, call, call.visits[index], point)
             chosen = step.match.compile if step.match else None
-        steps.append(step)
-        if step.verdict != "reuse" or chosen is None:
-            return _with_recorded_failure(run, point, steps)
-        if not chosen.breaks and not _goes_on(run, call, index):
+        steps = [*steps, step]
+        if step.verdict != "reuse" or chosen is None or not (chosen.breaks or _goes_on(run, call, index)):
             break
         # What runs next depends on which compile ran, so go on along a recorded call that ran the same ones.
         same = [each for each in calls if len(each.visits) > index and each.visits[index].compile == chosen.id]
-        longer = [each for each in same if len(each.visits) > index + 1]
-        # Past the recompile limit, a frame runs without a trace in the call.
+        # Where it may not compile, a frame that no compile fits runs without a trace in the call.
         silent = any(cache.on_miss == "eager" and cache.limit for cache in run.caches)
-        calls = (
-            longer if silent else [each for each in same if len(each.visits) > index + 1 or not _was_cut_short(each)]
-        )
+        calls = [each for each in same if len(each.visits) > index + 1 or not (silent or _was_cut_short(each))]
         if not calls:
             message = f"Unknown: no recorded call shows what runs after compile {chosen.id} on this path."
-            return _with_recorded_failure(run, point, [*steps, Step("unknown", message, step.match)])
-        if len(calls[0].visits) == index + 1:
-            break
-    ids = list(dict.fromkeys(step.match.compile.id for step in steps if step.match))
-    shaky = next((text for id in ids for text in _shaky_guards(run, run.compile_by_id[id])), None)
-    proviso = f", but only while {shaky}, which changed between the recorded calls" if shaky else ""
-    steps[-1] = replace(steps[-1], message=f"Reuses compile{'s' * (len(ids) > 1)} {', '.join(ids)}{proviso}.")
-    return _with_recorded_failure(run, point, steps)
+            return [*steps, Step("unknown", message, step.match)]
+        if chosen.branches and differing(point.values, calls[0].values):
+            return _either_way(run, point, calls, steps, chosen)
+    return steps
+
+
+def _either_way(run: Run, point: Point, calls: Sequence[Call], steps: list[Step], chosen: Compile) -> list[Step]:
+    """Other sizes bring other data, so a branch on data has a verdict only if both of its sides give the same."""
+    sides: dict[str, list[Call]] = {}
+    for call in calls:
+        sides.setdefault("".join(each.frame for each in call.visits[len(steps) :][:1]), []).append(call)
+    ways = [_follow(run, point, side, steps) for side in sides.values()]
+    if len(ways) > 1 and len({way[-1].verdict for way in ways}) == 1:
+        return ways[0]
+    message = f"Unknown: compile {chosen.id} fits, but what runs after it depends on the values in a tensor."
+    return [*steps, Step("unknown", message, steps[-1].match)]
 
 
 def _shaky_guards(run: Run, compile: Compile) -> list[str]:
@@ -120,7 +123,7 @@ def _shaky_guards(run: Run, compile: Compile) -> list[str]:
 
 def _assumed_subject(compile: Compile, guard: Guard) -> str | None:
     if guard.expr is None:
-        return guard.text.partition(" ")[0] if guard.kind in ("structure", "identity") else None
+        return next(iter(guard.reads), None) if guard.kind in ("structure", "identity") else None
     names = variables(guard.expr)
     is_state = all(name in compile.state and not name.endswith(".training") for name in names)
     return names[0] if names and is_state else None
@@ -128,7 +131,7 @@ def _assumed_subject(compile: Compile, guard: Guard) -> str | None:
 
 def _pass_through(skipped: Compile, call: Call, point: Point) -> Step:
     """A frame that runs eagerly has no guards, so it calls the same frames only while it cannot tell the change."""
-    changed = [name for name, value in point.values.items() if call.values.get(name) != value]
+    changed = differing(point.values, call.values)
     plain = {each.name for each in call.inputs if each.kind != "tensor"}
     if changed and (skipped.reads_sizes or plain.intersection(changed)):
         return Step(
@@ -152,7 +155,7 @@ def _with_recorded_failure(run: Run, point: Point, steps: list[Step]) -> list[St
     if steps[-1].verdict in ("reuse", "unknown"):
         for call in run.calls:
             failed = call.failure is not None and call.failure.kind != "wrong_result"
-            if failed and call.function == point.base.function and call.values == point.values:
+            if failed and call.function == point.base.function and not differing(call.values, point.values):
                 message = f"Fails: call {call.number} passed the guards at these sizes, and then failed."
                 return [*steps[:-1], replace(steps[-1], verdict="error", message=message)]
     return steps
@@ -162,37 +165,40 @@ def _choose(run: Run, call: Call, visit: Visit, point: Point) -> Step:
     cache = next((c for c in run.caches if c.frame == visit.frame), Cache(visit.frame, on_miss="unknown"))
     served = run.compile_by_id.get(visit.compile or "")
     values = frame_values(run, call, visit, point)
-    cached = [match_guards(run.compile_by_id[id], values, served) for id in cache.compiles if id in run.compile_by_id]
+    recorded = frame_values(run, call, visit, Point(call, {}, call.values))
+    moved = reads_of(differing(values, recorded))
+    cache = replace(cache, on_miss=visit.on_miss or cache.on_miss)
+    compiles = [run.compile_by_id[id] for id in cache.compiles if id in run.compile_by_id]
+    cached = [match_guards(compile, values, visit, moved) for compile in compiles]
+    cached = [replace(each, doubted=_is_doubted(run, each, cache, visit, recorded)) for each in cached]
     for match in cached:
         if match.fatal:
             return Step("error", f"Fails: a guard of compile {match.compile.id} divides by zero in C++.", match)
         if match.passes:
             return _failing(match) if match.compile.failure else Step("reuse", "", match)
     if undecided := next((match for match in cached if match.passes is None), None):
-        return Step("unknown", _why_unknown(undecided, values), undecided)
+        return Step("unknown", _why_unknown(undecided, values, visit), undecided)
     failures = [
         c for c in reversed(run.compiles) if c.frame == visit.frame and c.failure and c.id not in cache.compiles
     ]
-    failed = [match_guards(compile, values, served) for compile in failures if compile.guards]
+    failed = [match_guards(compile, values, visit, moved) for compile in failures if compile.guards]
     closest = closest_match(run, cached or failed)
     if cache.on_miss == "recompile":
         if again := next((match for match in failed if match.passes), None):
             return _failing(again)
-        if served in failures and point.values == point.base.values and served is not None:
+        if served in failures and not differing(point.values, point.base.values) and served is not None:
             return _failing(Match(served))
     return _on_miss(cache, served, closest, point)
 
 
-def closest_match(run: Run, matches: Sequence[Match]) -> Match | None:
-    """The one whose failed guards concern the fewest things, strides aside; of several, the latest."""
-    position = {compile.id: index for index, compile in enumerate(run.compiles)}
-
-    def distance(match: Match) -> tuple[int, int]:
-        guards = [match.compile.guards[index] for index in match.failed]
-        subjects = {name for g in guards if g.cause != "layout" for name in variables(g.expr or 0) or (g.text,)}
-        return len(subjects), -position[match.compile.id]
-
-    return min(matches, key=distance, default=None)
+def _is_doubted(run: Run, match: Match, cache: Cache, visit: Visit, recorded: Mapping[str, Scalar]) -> bool:
+    """Whether torch has rejected a compile in words that name no guard, or passed it over although it seems to fit."""
+    compile = match.compile
+    if not match.passes or visit.compile == compile.id:
+        return False
+    if any(each.compile == compile.id and not each.guards for other in run.compiles for each in other.rejections):
+        return True
+    return visit.compile not in cache.compiles and not match_guards(compile, recorded, visit).failed
 
 
 def _failing(match: Match) -> Step:
@@ -209,12 +215,16 @@ def _on_miss(cache: Cache, served: Compile | None, closest: Match | None, point:
     if served is not None and served.skipped in ("graph_break", "empty"):
         return Step("eager", f"Runs eagerly: Dynamo skips {served.function}.", closest)
     if cache.on_miss == "eager":
-        why = f"the recompile limit of {cache.limit} is reached" if cache.limit else "the frame is no longer compiled"
+        why = (
+            f"the recompile limit of {cache.limit} is reached" if cache.limit else "torch makes no more for this frame"
+        )
         return Step("eager", f"Runs eagerly: no compile fits, and {why}.", closest)
     if cache.on_miss == "error":
         return Step("error", "Fails: no compile fits, and another is not allowed.", closest)
     if cache.on_miss == "unknown":
-        return Step("unknown", "Unknown: no recorded compile fits, but the recording may lack some.", closest)
+        return Step(
+            "unknown", "Unknown: no recorded compile fits, and the recording does not show what follows.", closest
+        )
     if closest is None or not closest.failed:
         return Step("recompile", "Recompiles: the cache holds nothing for this frame.", closest)
     count = len(closest.failed)
@@ -227,52 +237,18 @@ def _on_miss(cache: Cache, served: Compile | None, closest: Match | None, point:
     return Step("recompile", f"Recompiles: {guards}.{caveat}", closest)
 
 
-def _why_unknown(match: Match, values: Mapping[str, Scalar]) -> str:
+def _why_unknown(match: Match, values: Mapping[str, Scalar], visit: Visit) -> str:
+    id = match.compile.id
+    if match.doubted:
+        return f"Unknown: torch has passed over compile {id} for a reason that the recording cannot evaluate."
     if not match.undecided:
-        return f"Unknown: the recording lacks some guards of compile {match.compile.id}."
+        return f"Unknown: the recording lacks some guards of compile {id}."
     guard = match.compile.guards[match.undecided[0]]
     missing = [name for name in variables(guard.expr or 0) if name not in values]
     why = f"{missing[0]} is not known at these sizes" if missing else "it cannot be evaluated"
-    return f"Unknown: compile {match.compile.id} needs {guard.text}, and {why}."
-
-
-def frame_values(run: Run, call: Call, visit: Visit, point: Point) -> dict[str, Scalar]:
-    """The variables of one frame of a recorded call, when the call has the point's values."""
-    served = run.compile_by_id.get(visit.compile or "")
-    values = dict(served.state) if served else {}
-    values.update(point.values if visit.direct else {})
-    values.update(visit.observed if point.values == call.values else {})
-    for name, formula in visit.bindings.items():
-        try:
-            values[name] = evaluate(formula, point.values)
-        except (UnknownError, UndefinedError):
-            values.pop(name, None)
-    if "training" in point.settings:
-        for compile in run.compiles:
-            values.update({name: point.settings["training"] for name in compile.state if name.endswith(".training")})
-    return values
-
-
-def match_guards(compile: Compile, values: Mapping[str, Scalar], served: Compile | None = None) -> Match:
-    """Evaluates a compile's guards on a frame's values. `served` is a compile whose other guards pass there."""
-    known = ChainMap(values, compile.state)  # type: ignore[arg-type]
-    conflicts = compile.conflicts.get(served.id, ()) if served else ()
-    failed: list[int] = []
-    undecided: list[int] = []
-    fatal = False
-    for index, guard in enumerate(compile.guards):
-        if guard.expr is None or index in conflicts:
-            failed += [index] * (index in conflicts)
-            continue
-        try:
-            if not evaluate(guard.expr, known):
-                failed.append(index)
-        except UnknownError:
-            undecided.append(index)
-        except UndefinedError:
-            fatal = fatal or (guard.fatal and not failed and not undecided)
-            failed.append(index)
-    return Match(compile, tuple(failed), tuple(undecided), fatal)
+    if match.undecided[0] in visit.unsure.get(id, ()):
+        why = "what that reads has changed while recording"
+    return f"Unknown: compile {id} needs {guard.text}, and {why}."
 
 
 def _finding_values(run: Run, point: Point) -> tuple[dict[str, Scalar], bool | None, tuple[str, ...]]:

@@ -55,6 +55,14 @@ def point_at(base: Call, settings: Mapping[str, Scalar]) -> Point:
     return Point(base, dict(settings), values)
 
 
+def differing(a: Mapping[str, Scalar], b: Mapping[str, Scalar]) -> set[str]:
+    """The variables that a guard can tell apart, as it does 1 and 1.0, or that one side lacks."""
+    shared = a.keys() & b.keys()
+    return (a.keys() ^ b.keys()) | {
+        name for name in shared if a[name] is not b[name] and repr(a[name]) != repr(b[name])
+    }
+
+
 def last_call(run: Run, function: str | None = None) -> Call:
     """The last call of the named function; by default, of the one with the worst finding, else of the first called."""
     if not run.calls:
@@ -164,7 +172,7 @@ def _check(name: str, value: object, recorded: Scalar) -> Scalar:
         if not isinstance(value, str):
             raise CompdbgError(f"{name} was {recorded!r} when recorded, and cannot be set to {value!r}")
         return value
-    if isinstance(recorded, float) and isinstance(value, numbers.Real) and not isinstance(value, bool):
+    if isinstance(recorded, float) and isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral):
         return float(value)
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise CompdbgError(f"{name} must be a {'whole ' * isinstance(recorded, int)}number, not {value!r}")

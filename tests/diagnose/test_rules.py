@@ -228,7 +228,7 @@ def test_a_rule_that_raises_costs_only_its_own_findings(monkeypatch):
 SEEN = []
 
 
-def test_a_list_that_grows_from_empty_is_one_finding_and_a_proviso_of_reuse():
+def test_a_list_that_grows_from_empty_is_one_finding_and_makes_reuse_unknown():
     compiled = eager(lambda x: x * max(len(SEEN), 1))
     with compdbg.record() as recording:
         for _ in range(4):
@@ -237,7 +237,7 @@ def test_a_list_that_grows_from_empty_is_one_finding_and_a_proviso_of_reuse():
 
     (finding,) = recording.findings
     assert finding.title.startswith("3 recompiles: len(SEEN) changed")
-    assert "but only while len(SEEN) == 3, which changed between the recorded calls" in recording.whatif().message
+    assert recording.whatif().message.startswith("Unknown: compile 0/3 needs len(SEEN) == 3, and what that reads has")
     builtins = [{each.text for each in made.guards if "__builtins" in each.text} for made in recording.compiles]
     assert builtins[0] == builtins[1] != set()
 

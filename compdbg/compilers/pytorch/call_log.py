@@ -10,7 +10,9 @@ from typing import Any
 
 import torch
 
+from compdbg.compilers.pytorch.claims import Question
 from compdbg.compilers.pytorch.compile_log import CompileLog
+from compdbg.compilers.pytorch.dispatch import Options, Settings, settings_now
 from compdbg.compilers.pytorch.entries import Entry
 from compdbg.compilers.pytorch.links import Step
 from compdbg.compilers.pytorch.observer import LiveCall, Path
@@ -39,6 +41,12 @@ class KeptCall:
     count: int = 1
     last: int | None = None
     rebuilt: bool = False
+    compiles: list[CompileLog] = field(default_factory=list)
+    """Those that it made."""
+    options: set[Options] = field(default_factory=set)
+    settings: Settings = field(default_factory=settings_now)
+    modes: dict[Question, str] = field(default_factory=dict)
+    """The global state in which it was made."""
 
 
 @dataclass

@@ -19,6 +19,7 @@ from compdbg.compilers.pytorch.guard_origins import note_decision
 from compdbg.compilers.pytorch.hooks import After, locate
 from compdbg.compilers.pytorch.observer import Observer
 from compdbg.compilers.pytorch.options import compile_options, innermost_backend
+from compdbg.compilers.pytorch.scopes import Scope
 from compdbg.compilers.pytorch.sources import frames_of_compile
 from compdbg.compilers.pytorch.variables import values_of
 
@@ -76,9 +77,10 @@ class CompileHooks:
         log.example = values_of(frame.leaves(given["locals"])) | {"grad_enabled": torch.is_grad_enabled()}
         if call is not None and not call.steps and frame.code is call.entry.code and call.entry.direct:
             log.example |= call.ambient
-        met = frame.other_values(log.example, given["locals"], given["globals"])
+        met = frame.other_values(log.example, Scope(given["locals"], given["globals"]))
         log.state = {name: value for name, value in met.items() if frame.naming.is_state(name)}
-        frame.limit, frame.strict = torch._dynamo.config.recompile_limit, bool(given["one_graph"])
+        frame.limit = torch._dynamo.config.recompile_limit
+        log.region = getattr(torch._C._dynamo.eval_frame, "get_eval_frame_isolate_recompiles_id", lambda: log.region)()
         if cache_size.exceeds_recompile_limit(given["cache_size"], given["compile_id"])[0]:
             log.skipped = "recompile_limit"
         for listener in observer.listeners:
@@ -96,7 +98,9 @@ class CompileHooks:
                 if call is not None and log.code is None and (log.skipped != "empty" or frame.code is call.entry.code):
                     step = call.add_step(frame, log)
                     if call.linker is not None:
-                        call.linker.link(step, call.parent_of(sys._getframe()), given["locals"], given["globals"])
+                        call.linker.link(
+                            step, call.parent_of(sys._getframe()), Scope(given["locals"], given["globals"])
+                        )
             finally:
                 log.copier.release()
                 for listener in observer.listeners:
@@ -110,8 +114,7 @@ class CompileHooks:
         box = given.get("convert_frame_box")
         strict = given["one_graph"] or getattr(box, "error_on_graph_break", False)
         if guarded is not None:
-            region = getattr(torch._C._dynamo.eval_frame, "get_eval_frame_isolate_recompiles_id", lambda: -1)()
-            log.take_entry(guarded.code, guarded.guard_manager, backend, region)
+            log.take_entry(guarded.code, guarded.guard_manager, backend)
             self._observer.cache.remember(log, guarded.code)
         elif error is None or (isinstance(error, exc.Unsupported | exc.UserError) and not strict):
             if error is not None and not log.skipped and not log.breaks:
@@ -129,9 +132,8 @@ class CompileHooks:
         def after(reasons: Any, error: BaseException | None) -> None:
             if any(_NO_GUARD_FAILS in reason for reason in reasons or ()) and self._observer.arrivals.pressed():
                 raise KeyboardInterrupt
-            # Built-in modules share one code object, so torch takes a second kind of module for a recompile.
-            if log is not None and (log.rivals or log.skipped):
-                log.reasons = tuple(messages.essence(reason) for reason in reasons or ())
+            if log is not None:
+                log.take_reasons(reasons or ())
 
         return after
 

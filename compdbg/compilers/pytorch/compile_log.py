@@ -6,26 +6,32 @@ import contextlib
 import dis
 import inspect
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
 
 import torch
 
-from compdbg.compilers.pytorch import stacks
+from compdbg.compilers.pytorch import messages, stacks
+from compdbg.compilers.pytorch.claims import Question
 from compdbg.compilers.pytorch.exits import Exits, read_outputs
 from compdbg.compilers.pytorch.graphs import Copier
 from compdbg.compilers.pytorch.guard_facts import guards_reached, pinned_values, read_guards
 from compdbg.compilers.pytorch.guard_text import ReadGuard
 from compdbg.compilers.pytorch.guards import raw_guards
-from compdbg.compilers.pytorch.leaves import find_leaves, look_up
+from compdbg.compilers.pytorch.leaves import find_leaves
 from compdbg.compilers.pytorch.naming import Naming
+from compdbg.compilers.pytorch.rejections import guards_named, split_reason
+from compdbg.compilers.pytorch.scopes import Scope
 from compdbg.compilers.pytorch.stage_log import StageLog
 from compdbg.compilers.pytorch.symbols import read_symbols
 from compdbg.compilers.pytorch.variables import Leaf, values_of
 from compdbg.model import Failure, GraphBreak, Guard, Listing, Source, Symbol
 from compdbg.shapes import Expr, Scalar, show, unknown, variables
+
+SHARED_REGION = -1
+"""Where cache entries go unless `isolate_recompiles` is given. Calls of any region may reuse them."""
 
 
 @dataclass(eq=False)
@@ -43,8 +49,11 @@ class FrameLog:
     """Its cache, as the last call that was kept left it."""
     backends: list[Any] = field(default_factory=list)
     limit: int | None = None
-    strict: bool = False
-    """Reaching the limit is an error."""
+    """The recompile limit, as its last compile met it."""
+    readable: set[Question] = field(default_factory=set)
+    """What its guards ask, where we were seen to get the same answer as torch."""
+    agreed: dict[Question, str] | None = None
+    """What all its compiles ask alike, so that it holds wherever one of them serves."""
 
     @property
     def resumes(self) -> bool:
@@ -58,18 +67,25 @@ class FrameLog:
         }
         return [leaf._replace(name=naming.rename(leaf.name)) for leaf in find_leaves(roots)]
 
-    def other_values(
-        self, known: Mapping[str, Scalar], frame_locals: Mapping[str, Any], scope: Mapping[str, Any]
-    ) -> dict[str, Scalar]:
+    def answers(self, served: CompileLog | None, scope: Scope) -> dict[Question, str | None]:
+        """The answers on which its compiles may differ, as the frame starts in `scope`."""
+        if served is not None and served.code is not None and not served.has_served:
+            served.has_served, needed = True, served.answers
+            self.readable.update(each for each, answer in needed.items() if scope.answer(each) == answer)
+            self.agreed = needed if self.agreed is None else dict(self.agreed.items() & needed.items())
+        contested = self.readable.difference(self.agreed or ()) if served and served.code else self.readable
+        return {each: scope.answer(each) for each in contested}
+
+    def other_values(self, known: Mapping[str, Scalar], scope: Scope) -> dict[str, Scalar]:
         """What the guards of its compiles read beyond the `known` leaves, such as a module's growing cache."""
         values: dict[str, Scalar] = {}
         for name, source in {name: source for log in self.compiles for name, source in log.reads.items()}.items():
             if name not in known and f"{name}.dim()" not in known:
                 with contextlib.suppress(LookupError):
-                    values |= values_of(find_leaves({name: look_up(source, frame_locals, scope)}))
+                    values |= values_of(find_leaves({name: scope.look_up(source)}))
         return values
 
-    def backend_guard(self, backend: Any, region: int) -> ReadGuard:
+    def backend_guard(self, backend: Any) -> ReadGuard:
         """A cache entry serves only calls with an equal backend and options, which no guard of torch's says."""
         equal = (
             known is backend or (type(known).__module__ == "torch" and known == backend) for known in self.backends
@@ -77,7 +93,9 @@ class FrameLog:
         number = next((index for index, same in enumerate(equal) if same), len(self.backends))
         self.backends[number:] = self.backends[number:] or [backend]
         text = f"the backend is {backend_name(backend)}, with the same options"
-        return ReadGuard(Guard(text, "global", stage="trace"), claims=(("backend", f"{number} {region}"),))
+        return ReadGuard(
+            Guard(text, "global", stage="trace"), "", ((Question("backend", ""), str(number)),), ("backend",)
+        )
 
 
 def backend_name(backend: Any) -> str:
@@ -113,6 +131,16 @@ class CompileLog:
     """The sources of the tensors and numbers that its guards can evaluate, by their names."""
     rivals: list[CompileLog] = field(default_factory=list)
     reasons: tuple[str, ...] = ()
+    rejected: dict[CompileLog, tuple[str, tuple[int, ...]]] = field(default_factory=dict)
+    """For each compile that torch would not reuse for it: torch's words, and the guards that those name."""
+    rejected_for: set[int] = field(default_factory=set)
+    """The positions of its own guards that torch has ever named so."""
+    answers: dict[Question, str] = field(default_factory=dict)
+    asking: dict[Question, list[int]] = field(default_factory=dict)
+    """The positions of the guards that need each of those answers."""
+    has_served: bool = False
+    region: int = SHARED_REGION
+    branches: bool = False
     breaks: list[GraphBreak] = field(default_factory=list)
     exits: Exits = field(default_factory=Exits)
     outputs: list[dict[str, Expr]] = field(default_factory=list)
@@ -134,7 +162,7 @@ class CompileLog:
         hints = {source: symbol.example for symbol in self.symbols for source in symbol.sources}
         self.state = {name: value for name, value in hints.items() if value is not None} | self.state
 
-    def take_entry(self, code: CodeType, manager: Any, backend: Any, region: int) -> None:
+    def take_entry(self, code: CodeType, manager: Any, backend: Any) -> None:
         """Reads a finished compile from the parts of its cache entry."""
         self.code, self.outcome, self.backend = weakref.ref(code), "ok", backend and backend_name(backend)
         naming = self.frame.naming
@@ -143,10 +171,15 @@ class CompileLog:
         guards = read_guards(
             raws, naming, self.copier.sources.at, self.files, self.decisions, self.state | self.example, self.symbols
         )
-        self.guards = [*([self.frame.backend_guard(backend, region)] if backend else []), *guards]
+        self.guards = [*([self.frame.backend_guard(backend)] if backend else []), *guards]
         if not any("grad_enabled" in variables(read.guard.expr or 0) for read in guards):
             self.guards.append(self._grad_guard())
         self.guards_known = True
+        self.branches = sum(name.startswith("__resume_at") for name in code.co_names) > 1
+        for index, read in enumerate(self.guards):
+            self.answers.update(read.claims)
+            for question, _ in read.claims:
+                self.asking.setdefault(question, []).append(index)
         values = pinned_values([read.guard for read in guards], self.state | self.example)
         self.state = {name: value for name, value in values.items() if naming.is_state(name)}
         self.example = self.example or {name: value for name, value in values.items() if name not in self.state}
@@ -159,7 +192,19 @@ class CompileLog:
         """For a torch that does not say what its guard on the global state holds."""
         same: Expr = ("eq", "grad_enabled", bool(self.example.get("grad_enabled", torch.is_grad_enabled())))
         expr = same if self.watched else ("or", same, unknown("the grad mode that it was compiled in"))
-        return ReadGuard(Guard(show(same), "global", expr, "trace"))
+        return ReadGuard(Guard(show(same), "global", expr, "trace"), keys=("global grad_mode",))
+
+    def take_reasons(self, reasons: Sequence[str]) -> None:
+        """Reads torch's account of why no entry would do. It covers dead entries too, and those of other functions."""
+        entries = {log.torch_id: log for log in self.frame.kin if log.code is not None and log is not self}
+        for reason in reasons:
+            id, words, _ = split_reason(reason)
+            if (log := entries.get(id or "")) is not None and log.frame is self.frame:
+                self.rejected[log] = words, guards_named(words, log.guards)
+                log.rejected_for.update(self.rejected[log][1])
+        # Built-in modules share one code object, so torch takes a second kind of module for a recompile.
+        if self.rejected or self.skipped:
+            self.reasons = tuple(map(messages.essence, reasons))
 
     def take_failure(self, failure: Failure) -> None:
         self.outcome, self.failure = "error", failure

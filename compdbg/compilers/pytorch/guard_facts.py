@@ -44,7 +44,13 @@ def read_guards(
             or (guard.cause == "layout" and any(d.expr == guard.expr for d in decisions))
         ):
             guard = with_origin(replace(guard, stage="trace" if guard.source else None), decisions, example, symbols)
-        guards.setdefault((guard.text, read.claims), replace(read, guard=guard, comment=""))
+        # Older versions name the type only by its address.
+        subject = guard.reads[0] if guard.kind == "type" and guard.reads and not guard.type else None
+        if subject is not None and subject in example and not naming.is_state(subject):
+            guard = replace(guard, type=type(example[subject]).__name__)
+        same = guards.setdefault((guard.text, read.claims), replace(read, guard=guard, comment=""))
+        if same.keys != read.keys:
+            guards[guard.text, read.claims] = replace(same, keys=(*same.keys, *read.keys))
     return list(guards.values())
 
 
@@ -102,11 +108,7 @@ def conflicts_of(guards: Sequence[ReadGuard], others: Sequence[ReadGuard]) -> tu
     return tuple(
         index
         for index, read in enumerate(guards)
-        if any(
-            answers.get(question, answer) != answer
-            for question, answer in read.claims
-            if read.guard.expr is None or not question.startswith("value ")
-        )
+        if any(answers.get(each, answer) != answer and not read.evaluates(each) for each, answer in read.claims)
     )
 
 

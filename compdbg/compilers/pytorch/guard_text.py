@@ -1,12 +1,20 @@
 """Turns the source of Dynamo's guards into the model's guards. It needs no torch, so it serves logs too."""
 
-import ast
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from compdbg.compilers.pytorch.claims import (
+    Claim,
+    Question,
+    claims_of,
+    compared_with,
+    global_answers,
+    split_code,
+    tensor_answer,
+)
 from compdbg.compilers.pytorch.naming import Naming
 from compdbg.model import Guard
 from compdbg.shapes import Expr, conjuncts, literal, names, show, unknown, variables
@@ -27,7 +35,7 @@ _KINDS = {
     "global": ("GLOBAL_STATE", "TORCH_FUNCTION_MODE_STACK", "DEFAULT_DEVICE", "DUAL_LEVEL_MATCH"),
 }
 _KIND_OF = {check: kind for kind, checks in _KINDS.items() for check in checks}
-_SINGLE_VALUED = frozenset({"EQUALS_MATCH", "TRUE_MATCH", "FALSE_MATCH", "NONE_MATCH", "ID_MATCH"})
+_NOTE = re.compile(r":\d+ in \S+ \((.*?)(?:\) and |$)")
 _SOURCE = re.compile(r"\b[LG]\['\w+'\](?:\.\w+\b(?!\()|\['[^'\\]*'\]|\[-?\d+\])*")
 
 
@@ -43,8 +51,13 @@ class RawGuard(NamedTuple):
 class ReadGuard:
     guard: Guard
     comment: str = ""
-    claims: tuple[tuple[str, str], ...] = ()
-    """What it asks about and the answer that it needs. No call passes two guards that need different answers."""
+    claims: tuple[Claim, ...] = ()
+    keys: tuple[str, ...] = ()
+    """What torch calls it when it fails; see `rejections.guards_named`."""
+
+    def evaluates(self, question: Question) -> bool:
+        """Whether its expression settles a question, at whatever value a user chooses."""
+        return question.asks == "value" and self.guard.expr is not None
 
 
 def mark_bit(kind: str, dim: int) -> int:
@@ -67,24 +80,54 @@ def read_guard(raw: RawGuard, naming: Naming) -> Iterator[ReadGuard]:
     elif raw.check == "GLOBAL_STATE" and "{" in code:
         yield from _global_guards(json.loads(code[code.index("{") :]))
     elif (expr := _evaluable(raw.check, code, name, naming)) is not None:
-        numeric = raw.check == "EQUALS_MATCH" and name is not None and not naming.is_state(name) and "'" not in code[-1]
+        numeric = type(compared_with(code)) in (int, float, tuple, list) and not naming.is_state(name or "")
         kind, cause = ("shape", "static") if numeric else (_KIND_OF[raw.check], None)
         text = show(expr) if kind != "identity" else _readable(code, naming)
-        yield ReadGuard(Guard(text, kind, expr, "trace", cause=cause), comment, _claims(raw, code))
+        yield _about_an_object(Guard(text, kind, expr, "trace", cause=cause), raw, code, comment, naming)
     else:
         for part in raw.parts:
             code, comment = split_comment(part)
-            if raw.check in ("LENGTH_CHECK", "DICT_LENGTH") and code.startswith("not "):
-                code = f"len({code.removeprefix('not ')}) == 0"
-            guard = Guard(_readable(code, naming), _KIND_OF.get(raw.check, "other"), stage="trace")
-            yield ReadGuard(guard, comment, _claims(raw, code))
+            empty = raw.check in ("LENGTH_CHECK", "DICT_LENGTH") and code.startswith("not ")
+            text = _readable(f"len({code.removeprefix('not ')}) == 0" if empty else code, naming)
+            guard = Guard(text, _KIND_OF.get(raw.check, "other"), stage="trace")
+            yield _about_an_object(guard, raw, code, comment, naming)
+
+
+def _about_an_object(guard: Guard, raw: RawGuard, code: str, comment: str, naming: Naming) -> ReadGuard:
+    claims = tuple(claims_of(raw.check, raw.source, code))
+    name = naming.of_text(raw.source)
+    subjects = [name] if name else [each for source in _SOURCE.findall(code) if (each := naming.of_text(source))]
+    # Only these guards are sure to look at the object alone, and not at what it holds.
+    shallow = name and (guard.kind in ("type", "structure") or guard.expr is not None or raw.check == "NOT_NONE")
+    reads = tuple(each if shallow or naming.is_state(each) else f"{each}.*" for each in dict.fromkeys(subjects))
+    if raw.check == "NO_TENSOR_ALIASING":
+        reads = tuple(f"{each}._id" for each in dict.fromkeys(subjects))
+    asks_class = raw.check in ("TYPE_MATCH", "NONE_MATCH") or (name and guard.expr is not None)
+    kind = dict(claims).get(Question("class", raw.source), "float" if raw.check == "FLOAT_IS_NAN" else None)
+    if asks_class and name and not naming.is_state(name):
+        guard = replace(guard, reads=(name,), type=kind)
+    elif name or guard.expr is None:
+        guard = replace(guard, reads=reads)
+    source = without_scope(raw.source)
+    dead = {"ID_MATCH": f"dead {source}", "TYPE_MATCH": f"dead type({source})", "NO_TENSOR_ALIASING": "aliasing"}
+    return ReadGuard(guard, comment, claims, (without_scope(code), dead.get(raw.check, "")))
 
 
 def split_comment(part: str) -> tuple[str, str]:
     """A guard's code, and its comment from the `#` on."""
-    code, mark, comment = part.partition("  # ")
+    code, comment = split_code(part, "  # ")
     # Where torch 2.8 has no comment for a guard, its hint follows the code directly.
-    return code.partition(" (HINT: ")[0].strip(), (mark + comment).strip()
+    return split_code(code, " (HINT: ")[0].strip(), comment and f"# {comment}".strip()
+
+
+def torchs_note(comment: str) -> str:
+    """What torch itself says in a guard's comment, which also quotes the user's line."""
+    return " ".join(_NOTE.findall(comment)) if re.search(r":\d+ in ", comment) else comment
+
+
+def without_scope(code: str) -> str:
+    """As torch writes locals in its reasons: `x`, for `L['x']`."""
+    return re.sub(r"""L\[\s*['"](.*?)['"]\s*\]""", r"\1", code)
 
 
 def _readable(code: str, naming: Naming) -> str:
@@ -94,20 +137,6 @@ def _readable(code: str, naming: Naming) -> str:
     text = re.sub(r"^___check_obj_id\((.*?), \d+\)(?:, type=.*)?$", r"\1 is the same object", text)
     text = re.sub(r"^(not )?___dict_contains\(('.*?'), (.*)\)$", r"\2 \1in \3", text)
     return re.sub(r"^check_no_aliasing\((.*)\)$", r"no two of \1 are one tensor", text)[:400]
-
-
-def _claims(raw: RawGuard, code: str) -> tuple[tuple[str, str], ...]:
-    if raw.check in _SINGLE_VALUED:
-        kind = {"NONE_MATCH": "NoneType", "TRUE_MATCH": "bool", "FALSE_MATCH": "bool"}.get(raw.check)
-        return ((f"value {raw.source}", code), *([(f"class {raw.source}", kind)] if kind else []))
-    if raw.check == "TYPE_MATCH":
-        kind_name = re.search(r"type=<class '(?:[^']*\.)?([^'.]*)'", code)
-        return ((f"type {raw.source}", code), *([(f"class {raw.source}", kind_name[1])] if kind_name else []))
-    if raw.check in ("LENGTH_CHECK", "DICT_LENGTH"):
-        return ((f"length {raw.source}", code.rpartition(" ")[2] if "==" in code else "0"),)
-    if raw.check in ("DICT_CONTAINS", "SET_CONTAINS", "NO_HASATTR"):
-        return ((code.removeprefix("not "), str(code.startswith("not "))),)
-    return ((code.partition(" == ")[0], code),) if " == " in code else ()
 
 
 def _evaluable(check: str, code: str, name: str | None, naming: Naming) -> Expr | None:
@@ -120,12 +149,11 @@ def _evaluable(check: str, code: str, name: str | None, naming: Naming) -> Expr 
         if len(ids) < 2:
             return None
         return ("eq" if check == "OBJECT_ALIASING" else "distinct", *ids)
+    if name is not None and check == "FLOAT_IS_NAN":
+        return ("isnan", name)
     if name is None or check not in ("EQUALS_MATCH", "TRUE_MATCH", "FALSE_MATCH"):
         return None
-    try:
-        value = ast.literal_eval(code.rpartition(" == ")[2])
-    except (ValueError, SyntaxError):
-        return None
+    value = compared_with(code)
     if isinstance(value, tuple | list) and not naming.is_state(name) and all(type(item) is int for item in value):
         return ("and", True, *(("eq", f"{name}[{index}]", literal(item)) for index, item in enumerate(value)))
     plain = isinstance(value, bool | int | float) or (isinstance(value, str) and len(value) <= 80)
@@ -134,57 +162,65 @@ def _evaluable(check: str, code: str, name: str | None, naming: Naming) -> Expr 
 
 def _shape_guards(code: str, comment: str, naming: Naming, fatal: bool) -> Iterator[ReadGuard]:
     for expr in conjuncts(parse(code, naming.of_syntax)):
-        cause = _cause(expr, comment)
+        cause = _cause(expr, torchs_note(comment))
         used = variables(expr)
         kind = "value" if used and all(naming.is_state(name) and not names.split(name) for name in used) else "shape"
         stage = None if cause == "decision" else "trace"
-        yield ReadGuard(Guard(show(expr), kind, expr, stage, cause=cause, fatal=fatal), comment)
+        guard = Guard(show(expr), kind, expr, stage, cause=cause, fatal=fatal)
+        yield ReadGuard(guard, comment, keys=(without_scope(code),))
         for base in dict.fromkeys(name.partition("._base.")[0] for name in used if "._base." in name):
             yield ReadGuard(Guard(f"{base} is a view", "tensor", f"{base}._is_view", "trace", cause="layout"))
 
 
-def _cause(expr: Expr, comment: str) -> str:
+def _cause(expr: Expr, note: str) -> str:
     match expr:
-        case ("le", 2, str()) if "0/1 specialization" in comment:
+        case ("le", 2, str()) if "0/1 specialization" in note:
             return "zero_one"
-        case ("eq", str(), _) if "duck sizing" in comment:
+        case ("eq", str(), _) if "duck sizing" in note:
             return "duck"
         case ("eq", str(name), _) if ".stride(" in name or "._base." in name or name.endswith(".storage_offset()"):
             return "layout"
-    return "marked" if "mark_dynamic" in comment or "constrain" in comment else "decision"
+    return "marked" if "mark_dynamic" in note or "constrain" in note else "decision"
 
 
 def _tensor_guards(source: str, code: str, comment: str, naming: Naming) -> Iterator[ReadGuard]:
-    name, match = naming.of_text(source), _TENSOR.search(code)
+    name, match, short = naming.of_text(source), _TENSOR.search(code), without_scope(source)
     root = _SOURCE.search(source)
-    state = naming.is_state((naming.of_text(root[0]) or "") if root else "")
+    subject = name or (naming.of_text(root[0]) if root else None) or ""
+    state = naming.is_state(subject)
     if match is None or name is None or "from_numpy" in source or (state and "None" not in match["size"]):
         # An input that we cannot name may be one whose size the user changes.
         expr = None if state or "from_numpy" in source else unknown(code)
-        text = f"{name} is {match['dtype']}[{match['size']}]" if match and name else _readable(code, naming)
-        grad = ", requires grad" if match and match["grad"] == "True" else ""
-        yield ReadGuard(Guard(text + grad, "parameter", expr, "trace"), comment, ((f"tensor {source}", code),))
+        facts = tensor_answer(match["dtype"], match["grad"], match["size"]) if match else code
+        text = f"{name} is {facts}" if match and name else _readable(code, naming)
+        # Where a size is symbolic, guards that differ can both pass.
+        claims = ((Question("tensor", source), facts),) if "None" not in facts else ()
+        guard = Guard(text, "parameter", expr, "trace", reads=(subject,))
+        yield ReadGuard(guard, comment, claims, (f"tensor {short}",))
         return
     sizes, strides = ([item.strip() for item in match[key].split(",") if item.strip()] for key in ("size", "stride"))
     backend = match["keys"].partition(",")[0]
     device = backend.lower() + ("" if match["index"] == "None" else f":{match['index']}")
-    facts: list[tuple[str, Expr]] = [
-        (f"{name}.dim()", len(sizes)),
-        (f"{name}.dtype", literal(match["dtype"])),
-        (f"{name}.requires_grad", match["grad"] == "True"),
-        *([(f"{name}.device", literal(device))] if backend == "CPU" or ":" in device else []),
-    ]
-    for variable, value in facts:
-        expr = ("eq", variable, value)
-        yield ReadGuard(Guard(show(expr), "tensor", expr, "trace"), comment)
-    for spell, cause, numbers in ((names.size, "static", sizes), (names.stride, "layout", strides)):
+    on_device = (f"dispatch key set {short}", f"device index {short}")
+    for variable, value, keys in [
+        (f"{name}.dim()", len(sizes), (f"rank {short}",)),
+        (f"{name}.dtype", match["dtype"], (f"dtype {short}",)),
+        (f"{name}.requires_grad", match["grad"] == "True", (f"requires_grad {short}",)),
+        *([(f"{name}.device", device, on_device)] if backend == "CPU" or ":" in device else []),
+    ]:
+        expr = ("eq", variable, literal(value))
+        yield ReadGuard(Guard(show(expr), "tensor", expr, "trace"), comment, keys=keys)
+    for part, cause, numbers in (("size", "static", sizes), ("stride", "layout", strides)):
         for dim, number in enumerate(numbers):
             if number != "None":
-                expr = ("eq", spell(name, dim), literal(int(number)))
-                yield ReadGuard(Guard(show(expr), "shape", expr, "trace", cause=cause), comment)
-    keys = match["keys"].replace(backend, "").strip(", ")
-    claims = ((f"class {source}", match["type"].rpartition(".")[2]), (f"keys {source}", keys))
-    yield ReadGuard(Guard(f"{name} is a {match['type']} with the keys {keys}", "type", stage="trace"), comment, claims)
+                expr = ("eq", f"{name}.{part}({dim})", literal(int(number)))
+                guard = Guard(show(expr), "shape", expr, "trace", cause=cause)
+                yield ReadGuard(guard, comment, keys=(f"{part} {short} {dim}",))
+    kind, others = match["type"].rpartition(".")[2], match["keys"].replace(backend, "").strip(", ")
+    text = f"{name} is a {match['type']} with the keys {others}"
+    guard = Guard(text, "type", stage="trace", reads=(name,), type=None if state else kind)
+    asked = ((Question("class", source), kind), (Question("keys", source), others))
+    yield ReadGuard(guard, comment, asked, (f"class {short}", *on_device))
 
 
 def _marks_guard(name: str, parts: tuple[str, ...], comment: str) -> ReadGuard:
@@ -192,20 +228,18 @@ def _marks_guard(name: str, parts: tuple[str, ...], comment: str) -> ReadGuard:
     marks = [(m[1], int(dim)) for m in found if m[1] in MARKS for dim in m[2].split(",")]
     allowed = literal(sum(mark_bit(kind, dim) for kind, dim in marks if dim >= 0))
     but = " but " + ", ".join(f"{kind} on dimension {dim}" for kind, dim in marks) if marks else ""
+    keys = ("marks", *(without_scope(split_comment(part)[0]) for part in parts))
     expr = ("eq", ("bitor", f"{name}._marks", allowed), allowed)
-    return ReadGuard(Guard(f"{name} has no mark{but}", "tensor", expr, "trace"), comment)
+    return ReadGuard(Guard(f"{name} has no mark{but}", "tensor", expr, "trace"), comment, keys=keys)
 
 
 def _global_guards(state: dict[str, object]) -> Iterator[ReadGuard]:
-    for key, value in state.items():
-        if key == "grad_mode":
-            expr = ("eq", "grad_enabled", bool(value))
-            yield ReadGuard(Guard(show(expr), "global", expr, "trace"))
-            continue
-        if isinstance(value, dict) and "enabled" in value and "dtype" in value:
-            # The dtype of an autocast that is off does not count.
-            on = {index: dtype for index, dtype in enumerate(value["dtype"]) if value["enabled"][index]}
-            text, answer = f"autocast is {'on' if on else 'off'}", str(on)
-        else:
-            text, answer = f"{key} == {value}", str(value)
-        yield ReadGuard(Guard(text, "global", stage="trace"), "", ((f"global {key}", answer),))
+    if "grad_mode" in state:
+        expr = ("eq", "grad_enabled", bool(state["grad_mode"]))
+        yield ReadGuard(Guard(show(expr), "global", expr, "trace"), keys=("global grad_mode",))
+    for question, answer in global_answers(state).items():
+        name = question.source.removesuffix("_state")
+        text = f"autocast is {'off' if answer == '{}' else 'on'}" if name == "autocast" else f"{name} == {answer}"
+        yield ReadGuard(
+            Guard(text, "global", stage="trace", reads=(name,)), "", ((question, answer),), (f"global {name}",)
+        )

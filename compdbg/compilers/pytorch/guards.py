@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 
-from compdbg.compilers.pytorch.guard_text import RawGuard
+from compdbg.compilers.pytorch.claims import split_code
+from compdbg.compilers.pytorch.guard_text import RawGuard, split_comment
 from compdbg.compilers.pytorch.naming import Naming
 
 
@@ -14,7 +15,7 @@ def raw_guards(manager: Any, naming: Naming) -> list[RawGuard]:
     found = dict.fromkeys(_leaves(manager.root, naming))
     for guard in manager.root.get_epilogue_lambda_guards():
         for part in guard.verbose_code_parts():
-            aliasing = " is " in part.partition("  # ")[0]
+            aliasing = split_code(split_comment(part)[0], " is ")[1]
             found[RawGuard("OBJECT_ALIASING" if aliasing else "SHAPE", "L", (part,))] = None
     naming.tensors.update(naming.of_text(raw.source) for raw in found if raw.check == "TENSOR_MATCH")
     return sorted(found, key=lambda raw: raw.check == "NATIVE_SHAPE")

@@ -1,6 +1,5 @@
 """Finds the tensors and plain values in a call's arguments, without running any of the user's code."""
 
-import ast
 import enum
 import types
 from collections.abc import Iterator, Mapping
@@ -9,7 +8,6 @@ from typing import Any
 import torch
 
 from compdbg.compilers.pytorch.guard_text import MARKS, mark_bit
-from compdbg.compilers.pytorch.naming import plain_syntax
 from compdbg.compilers.pytorch.variables import Layout, Leaf, Tensor
 
 MAX_LEAVES = 512
@@ -90,29 +88,3 @@ def storage_id(tensor: Any) -> int:
 
 def marks_of(own: Mapping[str, Any]) -> int:
     return sum(mark_bit(kind, dim) for kind in MARKS for dim in own.get(f"_dynamo_{kind}_indices", ()) if dim >= 0)
-
-
-def look_up(source: str, frame_locals: Mapping[str, Any], frame_globals: Mapping[str, Any]) -> Any:
-    """The object that one of Dynamo's sources names. Raises `LookupError` where only running code would tell."""
-
-    def follow(node: ast.expr) -> Any:
-        match node:
-            case ast.Subscript(value=ast.Name(id=scope), slice=ast.Constant(value=str(key))):
-                return (frame_locals if scope == "L" else frame_globals)[key]
-            case ast.Subscript(value=owner, slice=ast.Constant(value=key)):
-                container = follow(owner)
-                for kind in (dict, list, tuple):
-                    if issubclass(type(container), kind):
-                        return kind.__getitem__(container, key)  # type: ignore[index, operator, unused-ignore]
-            case ast.Attribute(value=owner, attr=attribute):
-                holder = follow(owner)
-                own = attributes(holder)
-                if attribute == "__dict__":
-                    return own
-                registries = (own.get(name, {}) for name in ("_modules", "_parameters", "_buffers"))
-                for table in (own, *registries, *map(vars, type(holder).__mro__)):
-                    if attribute in table and not isinstance(table[attribute], property):
-                        return table[attribute]
-        raise LookupError(source)
-
-    return follow(plain_syntax(ast.parse(source, mode="eval").body))

@@ -12,7 +12,9 @@ from typing import Any
 
 import torch
 
+from compdbg.compilers.pytorch.claims import Question
 from compdbg.compilers.pytorch.compile_log import CompileLog, FrameLog
+from compdbg.compilers.pytorch.scopes import Roots, Scope
 from compdbg.compilers.pytorch.variables import Leaf, values_of
 from compdbg.shapes import Expr, Scalar, literal, names, substitute, unknown, value_or_none, variables
 
@@ -28,29 +30,37 @@ class Step:
     direct: bool = False
     bindings: dict[str, Expr] = field(default_factory=dict)
     observed: dict[str, Scalar] = field(default_factory=dict)
+    answers: dict[Question, str | None] = field(default_factory=dict)
+    """What the frame's guards would have found, where they may differ. None if we looked and could not tell."""
+    roots: Roots | None = None
 
 
 class Linker:
-    def __init__(self, leaves: Sequence[Leaf], ambient: Mapping[str, Scalar]) -> None:
+    def __init__(self, leaves: Sequence[Leaf], ambient: Mapping[str, Scalar], function: Any) -> None:
+        self._function = function
+        self._plain = [leaf.name for leaf in leaves if leaf.kind != "tensor"]
+        self._latest: Step | None = None
         self._values = values_of(leaves) | dict(ambient)
         self._arguments = {leaf.identity: leaf.name for leaf in reversed(leaves) if leaf.identity is not None}
         self._outputs: dict[int, tuple[weakref.ref[Any], dict[str, Expr]]] = {}
 
-    def link(self, step: Step, parent: Step | None, frame_locals: Mapping[str, Any], scope: Mapping[str, Any]) -> None:
-        """`parent` is the compiled frame that called this one, and `scope` holds the frame's globals."""
+    def link(self, step: Step, parent: Step | None, scope: Scope) -> None:
+        """`parent` is the compiled frame that called this one."""
+        step.answers, step.roots = step.frame.answers(step.log, scope), Roots(scope, step.frame.naming, self._function)
         known = self._values
         if not step.direct:
-            leaves = step.frame.leaves(frame_locals)
+            leaves = step.frame.leaves(scope.locals)
             known = values_of(leaves)
             for leaf in leaves:
                 self._link_leaf(step, parent, leaf, known)
             step.bindings["grad_enabled"] = torch.is_grad_enabled() if parent else "grad_enabled"
         served = step.log.state if step.log else {}
-        for name, value in step.frame.other_values(known, frame_locals, scope).items():
+        for name, value in step.frame.other_values(known, scope).items():
             if not (step.direct or step.frame.naming.is_state(name)):
                 step.observed[name] = value
             elif name not in served or served[name] != value:
                 step.bindings[name] = literal(value)
+        self._latest = step
 
     def take_outputs(self, step: Step, results: Sequence[Any]) -> None:
         for result, layout in zip(results, step.log.outputs if step.log else (), strict=False):
@@ -70,13 +80,28 @@ class Linker:
                 candidates.append(output[1][suffix])
             if leaf.kind != "tensor":
                 candidates += self._plain_candidates(step, parent, leaf)
-            if leaf.kind in ("bool", "str", "none") or suffix in _UNSIZED:
-                candidates.append(literal(value))
+            if suffix in _UNSIZED or (leaf.kind in ("bool", "str", "none") and not candidates):
+                candidates += self._as_recorded(step, parent, leaf, suffix, value)
             tie = next((each for each in candidates if self._gives(each, value)), None)
             if tie is None:
                 step.observed[name] = value
             else:
                 step.bindings[name] = tie
+
+    def _as_recorded(self, step: Step, parent: Step | None, leaf: Leaf, suffix: str, value: Scalar) -> list[Expr]:
+        """The value itself, where no size can have led to it, for as long as no input that it may be has changed."""
+        returned = step.frame.resumes and leaf.name.startswith("___stack")
+        eager = returned and self._latest is parent
+        if leaf.kind == "tensor":
+            named = eager and suffix in (".dtype", ".device", ".requires_grad")
+            inputs = [name for name in self._values if name.endswith(suffix)] if named else []
+        elif eager or (returned and leaf.kind == "bool" and "." not in leaf.name):
+            # No guard says what eager code returns, and a graph can return a comparison of sizes.
+            return []
+        else:
+            inputs = [name for name in self._plain if self._gives(name, value)]
+        same = [("eq", name, literal(self._values[name])) for name in inputs]
+        return [("if", ("and", *same), literal(value), unknown(leaf.name)) if same else literal(value)]
 
     def _plain_candidates(self, step: Step, parent: Step | None, leaf: Leaf) -> list[Expr]:
         if parent is None or parent.log is None:

@@ -9,10 +9,11 @@ from typing import Any
 import torch
 from torch._C._dynamo.eval_frame import _debug_get_cache_entry_list
 from torch._dynamo.eval_frame import innermost_fn
-from torch._dynamo.utils import orig_code_map
+from torch._dynamo.utils import guard_failures, orig_code_map
 
 from compdbg.compilers.pytorch import messages, stacks
 from compdbg.compilers.pytorch.compile_log import CompileLog, FrameLog
+from compdbg.compilers.pytorch.dispatch import is_skipped
 from compdbg.compilers.pytorch.entries import Entry, wrapper_entry
 from compdbg.compilers.pytorch.graphs import Copier, value_of
 from compdbg.compilers.pytorch.guard_origins import past_decisions
@@ -117,7 +118,9 @@ class LiveCache:
             log.breaks.append(messages.graph_break(reason.reason, self.sources.users(reason.user_stack)))
         elif any(name.startswith("__resume_at") for name in entry.code.co_names):
             log.breaks.append(GraphBreak("Graph break", explanation="The cache does not keep its line or its reason."))
-        log.take_entry(entry.code, entry.guard_manager, backend, getattr(entry, "isolate_recompiles_id", -1))
+        log.take_entry(entry.code, entry.guard_manager, backend)
+        log.region = getattr(entry, "isolate_recompiles_id", log.region)
+        log.take_reasons(past_reasons(frame.code, log.torch_id))
         log.copier.release()
         self.remember(log, entry.code)
 
@@ -182,29 +185,16 @@ def shape_env_of(graph: Any) -> Any:
     return None
 
 
-def is_skipped(frame: FrameLog) -> bool:
-    """Once Dynamo has given a frame up, it does not even look at its cache, until the next reset."""
-    last = frame.kin[-1] if frame.kin else None
-    gave_up = last is not None and (
-        last.skipped in ("graph_break", "empty") or bool(last.failure and last.failure.suppressed)
-    )
-    return gave_up and frame.code in torch._dynamo.convert_frame.input_codes
-
-
-def on_miss(frame: FrameLog) -> tuple[str, int | None]:
-    """What a call that no entry fits would do, and the frame's recompile limit."""
-    if is_skipped(frame):
-        return "eager", None
-    config = torch._dynamo.config
-    limit: int = frame.limit or config.recompile_limit
-    entries = cache_entries(frame.code)
-
-    def group(entry: Any) -> object:
-        objects = entry.guard_manager.id_matched_objs.values()
-        return getattr(entry, "isolate_recompiles_id", -1), sorted(id(each()) for each in objects)
-
-    alike = sum(group(entry) == group(entries[0]) for entry in entries)
-    gave_up = bool(entries) and any(log.skipped == "recompile_limit" for log in frame.kin[-1:])
-    if gave_up or alike >= limit or len(entries) >= config.accumulated_recompile_limit:
-        return "error" if frame.strict or config.fail_on_recompile_limit_hit else "eager", limit
-    return "recompile", limit
+def past_reasons(code: CodeType, torch_id: str) -> list[str]:
+    """What torch said at the miss that led to a compile. It keeps one list for a frame, with each miss's reasons."""
+    frame, _, number = torch_id.rpartition("/")
+    if not (frame.isdigit() and number.isdigit()):
+        return []
+    by_entry: dict[int, list[str]] = {}
+    for reason in guard_failures.get(code, ()):
+        if (entry := reason.partition(":")[0].removeprefix(f"{frame}/")).isdigit():
+            by_entry.setdefault(int(entry), []).append(reason)
+    # Only where an entry has a reason for every later compile is it sure which is whose.
+    count = torch._dynamo.convert_frame.FRAME_COMPILE_COUNTER.get(int(frame), 0)
+    whole = {entry: each for entry, each in by_entry.items() if len(each) == count - entry - 1 and int(number) < count}
+    return [each[int(number) - entry - 1] for entry, each in whole.items() if entry < int(number)][::-1]

@@ -14,12 +14,13 @@ import torch
 from torch._C._dynamo import eval_frame as native
 
 from compdbg.compilers.pytorch.compile_log import CompileLog, FrameLog
+from compdbg.compilers.pytorch.dispatch import Options, is_skipped, options_of
 from compdbg.compilers.pytorch.entries import Entries, Entry
 from compdbg.compilers.pytorch.hooks import Hooks, is_observing
 from compdbg.compilers.pytorch.interrupts import Arrivals, Unraising
 from compdbg.compilers.pytorch.leaves import find_leaves
 from compdbg.compilers.pytorch.links import Linker, Step
-from compdbg.compilers.pytorch.live_cache import LiveCache, is_skipped
+from compdbg.compilers.pytorch.live_cache import LiveCache
 from compdbg.compilers.pytorch.peeking import Peek, Spotter, is_ours, stop_peeking
 from compdbg.compilers.pytorch.sources import frames_above
 from compdbg.compilers.pytorch.uncompiled import never_compiled
@@ -60,6 +61,8 @@ class LiveCall:
     handling: BaseException | None = None
     started: float = 0.0
     entered: bool = False
+    options: set[Options] = field(default_factory=set)
+    """Those of its own `torch.compile` and of any that it calls, once it is followed."""
 
     @property
     def first_entry(self) -> Entry | None:
@@ -71,7 +74,14 @@ class LiveCall:
         return next((kept.steps for kept in reversed([*(self.expected or {}).values()]) if kept.steps), [])
 
     def follow(self) -> None:
-        self.linker = self.linker or Linker(self.leaves, self.ambient)
+        if self.linker is None:
+            self.linker = Linker(self.leaves, self.ambient, self.target)
+            self.options.add(options_of(self.context))
+
+    def enters(self, wrapper: FrameType) -> None:
+        """It calls another compiled function."""
+        if self.linker is not None:
+            self.options.add(options_of(wrapper.f_locals.get("self")))
 
     def add_step(self, frame: FrameLog, log: CompileLog | None) -> Step:
         step = Step(frame, log, not self.steps and self.entry.direct and frame.code is self.entry.code)
@@ -176,6 +186,8 @@ class Observer:
                     self.hooks.safely("calls", self._drop_interrupted, caller)
                 if thread.call is None and thread.compiling is None:
                     self.hooks.safely("calls", self._call_starts, caller)
+                elif thread.call is not None and thread.compiling is None:
+                    self.hooks.safely("calls", thread.call.enters, caller)
             elif callback is None and (call := thread.call) and call.on_graph and thread.compiling is None:
                 self.hooks.safely("calls", call.on_graph, sys._getframe(1))
             return original(callback)

@@ -13,6 +13,7 @@ from torch._dynamo.utils import orig_code_map
 from compdbg.compilers.pytorch import stacks
 from compdbg.compilers.pytorch.hooks import Hooks
 from compdbg.compilers.pytorch.links import Linker, Step
+from compdbg.compilers.pytorch.scopes import Scope
 from compdbg.compilers.pytorch.uncompiled import never_compiled
 
 
@@ -45,7 +46,7 @@ class Peek:
     def _arrived(self, frame: FrameType) -> bool:
         """Links the frame's inputs, and says whether a later frame may need its outputs."""
         step, log = self._step, self._step.log
-        self._linker.link(step, self._parent_of(frame.f_back), frame.f_locals, frame.f_globals)
+        self._linker.link(step, self._parent_of(frame.f_back), Scope(frame.f_locals, frame.f_globals))
         return bool(log and log.outputs and (log.breaks or not step.direct))
 
 

@@ -13,6 +13,7 @@ from compdbg.compilers.pytorch.backward_failures import backward_compile_id
 from compdbg.compilers.pytorch.call_log import KeptCall
 from compdbg.compilers.pytorch.chains import Chain, chain_of
 from compdbg.compilers.pytorch.compile_log import CompileLog
+from compdbg.compilers.pytorch.dispatch import options_of
 from compdbg.compilers.pytorch.failures import compile_failure
 from compdbg.compilers.pytorch.hooks import Hooks
 from compdbg.compilers.pytorch.live_cache import LiveCache, cache_entries
@@ -82,6 +83,8 @@ def _run(
     made: dict[CompileLog, int | None] = {log: None for log in cache.compiles() if log not in failed}
     made |= {each.steps[0].log: each.number for each in calls if each.rebuilt and each.steps[0].log}
     hooks = Hooks(notes.append)
+    for kept in calls:
+        kept.options = {options_of(call and call.context)}
     for watcher in watchers if call else ():
         for kept in calls:
             hooks.safely(type(watcher).__name__, watcher.call_kept, kept, call)

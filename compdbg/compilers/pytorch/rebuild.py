@@ -58,6 +58,7 @@ def rebuild_calls(call: LiveCall, cache: LiveCache) -> list[KeptCall]:
             steps=[Step(frame, log, direct=True)],
             outcome="compile",
             rebuilt=True,
+            compiles=[log],
         )
         for number, log in enumerate((log for log in frame.compiles if log in cached), 1)
     ]

@@ -31,6 +31,7 @@ from compdbg.compilers.pytorch.inductor_hooks import InductorHooks
 from compdbg.compilers.pytorch.interrupts import is_interruption
 from compdbg.compilers.pytorch.observer import LiveCall, Observer, Path
 from compdbg.compilers.pytorch.runtime_failures import ran_compiled_code, runtime_failure
+from compdbg.compilers.pytorch.scopes import global_state
 from compdbg.compilers.pytorch.snapshot import Collected, snapshot
 from compdbg.compilers.pytorch.sources import frames_above, place_of
 from compdbg.model import Run
@@ -205,7 +206,8 @@ class Recorder:
         running = self._running.get(call) if call else None
         self._made[log] = running.number if running else None
         if running and call:
-            call.compiles += [log] * (log not in call.compiles)
+            if log not in call.compiles:
+                call.compiles.append(log)
             self._keep(running, call)
         self.changes += 1
         self._tell("compile_started", log)
@@ -248,6 +250,8 @@ class Recorder:
             source = self.observer.cache.sources.at(caller)
             name = running.function.name
             running.kept = KeptCall(running.number, name, call.entry, call.leaves, call.ambient, call.steps, source)
+            running.kept.compiles, running.kept.options = call.compiles, call.options
+            running.kept.modes = global_state()
             self.calls.kept.append(running.kept)
             self._note_caller(running.number, running.kept, call)
             self.changes += 1

@@ -11,10 +11,11 @@ from compdbg.compilers.pytorch.compile_log import CompileLog, backend_name
 from compdbg.compilers.pytorch.failures import compile_failure
 from compdbg.compilers.pytorch.guard_origins import past_decisions
 from compdbg.compilers.pytorch.leaves import attributes
-from compdbg.compilers.pytorch.live_cache import LiveCache
+from compdbg.compilers.pytorch.live_cache import LiveCache, past_reasons
 from compdbg.compilers.pytorch.lowerings import buffers_by_node, describe_lowering
 from compdbg.compilers.pytorch.observer import LiveCall
 from compdbg.compilers.pytorch.options import compile_options, innermost_backend
+from compdbg.compilers.pytorch.scopes import Scope
 from compdbg.compilers.pytorch.stage_log import Lowered
 from compdbg.compilers.pytorch.variables import values_of
 from compdbg.model import Lowering
@@ -36,7 +37,8 @@ def failed_compile(error: BaseException, chain: Chain, call: LiveCall, cache: Li
     log.rivals, log.backend = rivals, backend_name(backend)
     log.dynamic = bool(call.context._dynamic) if hasattr(call.context, "_dynamic") else None
     if type(chain.errors[0]).__name__ == "FailOnRecompileLimitHit":
-        log.skipped, frame.strict = "recompile_limit", True
+        log.skipped = "recompile_limit"
+    log.take_reasons(past_reasons(code, log.torch_id))
     step = call.add_step(frame, log)
     leaves = frame.leaves(given["locals"]) if given else call.leaves if code is call.entry.code else []
     log.example = values_of(leaves) | {"grad_enabled": _grad_was_enabled(output)}
@@ -44,7 +46,9 @@ def failed_compile(error: BaseException, chain: Chain, call: LiveCall, cache: Li
     if given:
         call.follow()
         assert call.linker is not None
-        call.linker.link(step, call.steps[-2] if len(call.steps) > 1 else None, given["locals"], given["globals"])
+        call.linker.link(
+            step, call.steps[-2] if len(call.steps) > 1 else None, Scope(given["locals"], given["globals"])
+        )
     if output is not None:
         _take_graphs(log, output, chain)
     log.take_symbols()

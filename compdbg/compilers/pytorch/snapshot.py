@@ -11,10 +11,12 @@ import torch
 from compdbg.compilers.pytorch.call_log import KeptCall
 from compdbg.compilers.pytorch.compile_log import CompileLog, FrameLog
 from compdbg.compilers.pytorch.guard_facts import conflicts_of
-from compdbg.compilers.pytorch.live_cache import LiveCache, on_miss
+from compdbg.compilers.pytorch.live_cache import LiveCache
 from compdbg.compilers.pytorch.options import changed_options
+from compdbg.compilers.pytorch.rejections import Rejected, closest_first
 from compdbg.compilers.pytorch.variables import follows_of, input_of, values_of
-from compdbg.model import Cache, Call, Compile, Run, Visit
+from compdbg.compilers.pytorch.visits import Visits
+from compdbg.model import Call, Compile, Run
 
 _SIZE_READERS = frozenset({"size", "shape", "len", "numel", "stride", "split", "chunk", "unbind", "is_contiguous"})
 
@@ -38,16 +40,18 @@ def snapshot(collected: Collected) -> Run:
     )
     cached = {frame: collected.cache.serving(frame) for frame in frames}
     needed = {*made, *ran, *(log for logs in cached.values() for log in logs), *(r for log in made for r in log.rivals)}
+    needed.update(rival for log in made for rival in log.rejected)
     logs = [*(log for frame in frames for log in frame.compiles if log in needed and log not in made), *made]
     ids = _unique_ids(logs)
     frame_ids = {frame: str(number) for number, frame in enumerate(frames)}
     compiles = tuple(_compile(log, ids, frame_ids, made.get(log)) for log in logs)
+    visits = Visits(calls, cached, ids, frame_ids)
     return Run(
         origin=collected.origin,
-        calls=tuple(_call(call, ids, frame_ids) for call in calls),
+        calls=tuple(_call(call, ids, visits) for call in calls),
         call_count=collected.call_count,
         compiles=compiles,
-        caches=tuple(Cache(frame_ids[f], tuple(ids[log] for log in cached[f]), *on_miss(f)) for f in frames),
+        caches=tuple(visits.caches.values()),
         notes=tuple(_notes(logs, ids, made)),
         versions={
             "compdbg": metadata.version("compdbg"),
@@ -74,6 +78,9 @@ def _compile(
 ) -> Compile:
     siblings = [other for other in log.frame.compiles if other is not log and other in ids]
     conflicts = {ids[other]: found for other in siblings if (found := conflicts_of(log.guards, other.guards))}
+    rejected = [
+        Rejected(ids[each], each.guards, *log.rejected[each]) for each in siblings[::-1] if each in log.rejected
+    ]
     return Compile(
         id=ids[log],
         function=log.frame.function,
@@ -95,25 +102,18 @@ def _compile(
         conflicts=conflicts,
         rivals=tuple(ids[rival] for rival in log.rivals if rival in ids),
         reasons=log.reasons,
+        rejections=closest_first(rejected, log.guards, log.state | log.example),
         breaks=tuple(log.breaks),
+        branches=log.branches,
         skipped=log.skipped,
         reads_sizes=bool(log.skipped and _SIZE_READERS.intersection(log.frame.code.co_names)),
         failure=log.failure,
     )
 
 
-def _call(call: KeptCall, ids: Mapping[CompileLog, str], frames: Mapping[FrameLog, str]) -> Call:
+def _call(call: KeptCall, ids: Mapping[CompileLog, str], all_visits: Visits) -> Call:
     aliases = {new: old for old, new in call.entry.renames.items()}
-    visits = tuple(
-        Visit(
-            frames[step.frame],
-            ids[step.log] if step.log else None,
-            dict(step.bindings),
-            dict(step.observed),
-            step.direct,
-        )
-        for step in call.steps
-    )
+    visits = all_visits.of(call)
     return Call(
         number=call.number,
         function=call.function,
@@ -130,6 +130,7 @@ def _call(call: KeptCall, ids: Mapping[CompileLog, str], frames: Mapping[FrameLo
         rebuilt=call.rebuilt,
         failure=call.failure,
         failed_in=ids.get(call.failed_in) if call.failed_in else None,
+        dispatch=all_visits.dispatch(call),
     )
 
 

@@ -30,6 +30,8 @@ function readCall(json: Json): model.Call {
       ...visit,
       bindings: table(visit.bindings),
       observed: readScalars(visit.observed),
+      failed: table(visit.failed),
+      unsure: table(visit.unsure),
     })),
     failure: readFailure(json.failure),
   };
@@ -83,7 +85,8 @@ function readCompile(json: Json): model.Compile {
     ...json,
     stages: list(json.stages, readStage),
     symbols: list(json.symbols, readSymbol),
-    guards: list(json.guards, (guard) => ({ kind: "other", ...guard })),
+    guards: list(json.guards, (guard) => ({ kind: "other", reads: NONE, ...guard })),
+    rejections: list(json.rejections, (rejection) => ({ guards: [], ...rejection })),
     example: readScalars(json.example),
     state: readScalars(json.state),
     conflicts: table(json.conflicts),

@@ -34,6 +34,9 @@ export interface Visit {
   bindings: ReadonlyMap<string, Expr>;
   observed: Scalars;
   direct?: boolean;
+  failed: ReadonlyMap<string, number[]>;
+  unsure: ReadonlyMap<string, number[]>;
+  on_miss?: string;
 }
 
 export interface Call {
@@ -50,6 +53,7 @@ export interface Call {
   seconds?: number;
   source?: Source;
   rebuilt?: boolean;
+  dispatch?: string;
   failure?: Failure;
 }
 
@@ -76,6 +80,8 @@ export interface Guard {
   op?: string;
   cause?: string;
   fatal?: boolean;
+  reads: string[];
+  type?: string;
 }
 
 export interface GraphBreak {
@@ -160,6 +166,8 @@ export interface Compile {
   conflicts: ReadonlyMap<string, number[]>;
   rivals: string[];
   reasons: string[];
+  rejections: { compile: string; reason: string; guards: number[] }[];
+  branches?: boolean;
   breaks: GraphBreak[];
   skipped?: string;
   reads_sizes?: boolean;

@@ -8,7 +8,7 @@ import { variables } from "../shapes/expr";
 import { showValue } from "../shapes/printing";
 import { useStore } from "../state/store";
 import { closestEarlier, compiledFor, type Frame } from "../whatif/frame";
-import type { Match } from "../whatif/predict";
+import type { Match } from "../whatif/matching";
 import * as bits from "./bits";
 import { Rows } from "./rows";
 import { ExpressionTree } from "./tree";

@@ -6,7 +6,7 @@ import { assignments, duration, spaced } from "../model/words";
 import { writeScalars } from "../shapes/expr";
 import { useStore } from "../state/store";
 import { type Flip, nearestFlip } from "../whatif/flips";
-import type { Match } from "../whatif/predict";
+import type { Match } from "../whatif/matching";
 import { type Point, pointAt, sameValues, sizeNames } from "../whatif/sizes";
 import { Badge, Choice, classes, Icon, Prose, SourceLine, toneOf, Truth } from "./bits";
 import { Title } from "./diagnosis";

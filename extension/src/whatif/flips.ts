@@ -4,7 +4,8 @@ import { groupBy, memo } from "../memo";
 import type { Compile, Run } from "../model/types";
 import { evaluate, NoValue, truth } from "../shapes/evaluate";
 import { chain, type Expr, parts, type Values, variables } from "../shapes/expr";
-import { callsFor, frameValues, predict, type Step } from "./predict";
+import { frameValues } from "./matching";
+import { callsFor, predict, type Step } from "./predict";
 import { isExtent, type Point, pointAt } from "./sizes";
 
 /** Every value this near is tried, which finds periodic guards. Further out, the search follows the comparisons. */

@@ -2,7 +2,8 @@
 
 import type { Call, Compile, Run, Visit } from "../model/types";
 import { chain, type Values } from "../shapes/expr";
-import { callsFor, closestMatch, frameValues, type Match, matchGuards } from "./predict";
+import { closestMatch, frameValues, type Match, matchGuards, movedAt } from "./matching";
+import { callsFor } from "./predict";
 import type { Point } from "./sizes";
 
 export interface Frame {
@@ -24,8 +25,8 @@ function visitOf(run: Run, point: Point, compile: Compile): [Call, Visit] | unde
 export function frameAt(run: Run, point: Point | undefined, compile: Compile): Frame {
   const found = point && visitOf(run, point, compile);
   const values = found ? frameValues(run, ...found, point) : compiledFor(compile);
-  const served = run.compileById.get(found?.[1].compile ?? "");
-  return { values: chain(values, compile.state), match: matchGuards(compile, values, served), live: Boolean(found) };
+  const match = matchGuards(compile, values, found?.[1], found && movedAt(run, ...found, point));
+  return { values: chain(values, compile.state), match, live: Boolean(found) };
 }
 
 /** The values that a compile was made for. */
@@ -36,13 +37,15 @@ export function compiledFor(compile: Compile): Values {
   return chain(compile.example, new Map(examples), compile.state);
 }
 
-/** The earlier compile of the same frame that came nearest to serving this one's call, and its guards that failed. */
+/** The earlier compile that came nearest to serving this one's call, and the guards for which torch rejected it. */
 export function closestEarlier(run: Run, compile: Compile): Match | undefined {
-  const earlier = compile.rivals.flatMap((id) => run.compileById.get(id) ?? []).filter((each) => each.guards.length);
   const finding = run.findings.find((each) => each.compile === compile.id && each.closest);
-  const named = earlier.filter((each) => each.id === finding?.closest);
+  const [rejection] = compile.rejections;
+  const id = finding?.closest ?? rejection?.compile;
+  const earlier = (id ? [id] : compile.rivals).flatMap((each) => run.compileById.get(each) ?? []);
   const values = compiledFor(compile);
-  const matches = (named.length ? named : earlier).map((each) => matchGuards(each, values, compile));
+  const matches = earlier.filter((each) => each.guards.length).map((each) => matchGuards(each, values));
   const best = closestMatch(run, matches);
-  return best && finding?.guards.length && named.length ? { ...best, failed: finding.guards } : best;
+  const named = finding?.guards ?? rejection?.guards;
+  return best && named ? { ...best, failed: finding ? named : [...new Set([...named, ...best.failed])] } : best;
 }

@@ -1,30 +1,29 @@
 /** Predicts what a call would do, as compdbg/whatif/predict.py does. tests/ui/test_parity.py binds the two. */
 
 import type { Cache, Call, Compile, Guard, Run, Visit } from "../model/types";
-import { equal, evaluate, NoValue, passes, truth, valueOrNull } from "../shapes/evaluate";
-import { chain, type Scalar, type Values, variables } from "../shapes/expr";
+import { truth, valueOrNull } from "../shapes/evaluate";
+import { type Scalar, type Values, variables } from "../shapes/expr";
 import { show } from "../shapes/printing";
-import { type Point, sameValues } from "./sizes";
+import { groupBy } from "../memo";
+import {
+  asRecorded,
+  closestMatch,
+  compileOf,
+  frameValues,
+  type Match,
+  matchGuards,
+  matchPasses,
+  movedAt,
+} from "./matching";
+import { differing, type Point, sameValues } from "./sizes";
 
 export type Verdict = "reuse" | "recompile" | "eager" | "error" | "unknown";
-
-/** How one compile's guards fare at a point. */
-export interface Match {
-  compile: Compile;
-  failed: number[];
-  undecided: number[];
-  fatal: boolean;
-}
 
 /** The verdict on one frame. */
 export interface Step {
   verdict: Verdict;
   message: string;
   match?: Match;
-}
-
-function matchPasses(match: Match): boolean | null {
-  return match.failed.length ? false : match.undecided.length || !match.compile.guards_known ? null : true;
 }
 
 /** The verdict on the whole call, with the compile that is reused, else the closest. */
@@ -40,24 +39,40 @@ export function callsFor(run: Run, point: Point): Call[] {
 }
 
 function walk(run: Run, point: Point): Step[] {
-  let calls = callsFor(run, point);
-  if (!point.base.visits.length) {
-    return point.base.outcome === "eager"
+  const { dispatch, visits, outcome } = point.base;
+  if (dispatch === "unknown") {
+    const message = "Unknown: under torch's stance or settings, the guards do not decide what runs.";
+    return [{ verdict: "unknown", message }];
+  }
+  if (dispatch === "eager") return [{ verdict: "eager", message: "Runs eagerly: torch's stance is force_eager." }];
+  if (!visits.length) {
+    return outcome === "eager"
       ? [{ verdict: "eager", message: "Runs eagerly: no frame of this function is compiled." }]
       : [{ verdict: "unknown", message: "Unknown: the recording does not show which frames this function runs." }];
   }
-  const steps: Step[] = [];
+  const steps = follow(run, point, callsFor(run, point), []);
+  const last = steps.at(-1) as Step;
+  if (last.verdict !== "reuse") return withRecordedFailure(run, point, steps);
+  const ids = [...new Set(steps.flatMap((step) => step.match?.compile.id ?? []))];
+  const [shaky] = steps.flatMap((step) => (step.match ? shakyGuards(run, step.match.compile) : []));
+  const proviso = shaky ? `, but only while ${shaky}, which changed between the recorded calls` : "";
+  const message = `Reuses compile${ids.length > 1 ? "s" : ""} ${ids.join(", ")}${proviso}.`;
+  return withRecordedFailure(run, point, [...steps.slice(0, -1), { ...last, message }]);
+}
+
+/** Adds the frames after `steps`. `calls` are those that came the same way, the one to go by first. */
+function follow(run: Run, point: Point, calls: Call[], steps: Step[]): Step[] {
   for (;;) {
     const index = steps.length;
     const call = calls[0] as Call;
-    const visit = call.visits[index] as Visit;
+    const visit = call.visits[index];
+    if (!visit) return steps;
     const served = compileOf(run, visit);
     const passing = served?.skipped === "graph_break" && call.visits.length > index + 1;
     const step = passing ? passThrough(served, call, point) : choose(run, call, visit, point);
     const chosen = passing ? served : step.match?.compile;
-    steps.push(step);
-    if (step.verdict !== "reuse" || !chosen) return withRecordedFailure(run, point, steps);
-    if (!chosen.breaks.length && !goesOn(run, call, index)) break;
+    steps = [...steps, step];
+    if (step.verdict !== "reuse" || !chosen || !(chosen.breaks.length || goesOn(run, call, index))) return steps;
     const silent = run.caches.some((cache) => cache.on_miss === "eager" && cache.limit);
     calls = calls.filter(
       (each) =>
@@ -65,15 +80,21 @@ function walk(run: Run, point: Point): Step[] {
     );
     if (!calls[0]) {
       const message = `Unknown: no recorded call shows what runs after compile ${chosen.id} on this path.`;
-      return withRecordedFailure(run, point, [...steps, { verdict: "unknown", message, match: step.match }]);
+      return [...steps, { verdict: "unknown", message, match: step.match }];
     }
-    if (calls[0].visits.length === index + 1) break;
+    if (chosen.branches && !sameValues(point.values, calls[0].values)) {
+      return eitherWay(run, point, calls, steps, chosen);
+    }
   }
-  const ids = [...new Set(steps.flatMap((step) => step.match?.compile.id ?? []))];
-  const [shaky] = steps.flatMap((step) => (step.match ? shakyGuards(run, step.match.compile) : []));
-  const proviso = shaky ? `, but only while ${shaky}, which changed between the recorded calls` : "";
-  const message = `Reuses compile${ids.length > 1 ? "s" : ""} ${ids.join(", ")}${proviso}.`;
-  return withRecordedFailure(run, point, [...steps.slice(0, -1), { ...(steps.at(-1) as Step), message }]);
+}
+
+/** Other sizes bring other data, so a branch on data has a verdict only if both of its sides give the same. */
+function eitherWay(run: Run, point: Point, calls: Call[], steps: Step[], chosen: Compile): Step[] {
+  const sides = groupBy(calls, (call) => call.visits[steps.length]?.frame ?? "");
+  const ways = [...sides.values()].map((side) => follow(run, point, side, steps));
+  if (ways[0] && ways.length > 1 && new Set(ways.map((way) => way.at(-1)?.verdict)).size === 1) return ways[0];
+  const message = `Unknown: compile ${chosen.id} fits, but what runs after it depends on the values in a tensor.`;
+  return [...steps, { verdict: "unknown", message, match: steps.at(-1)?.match }];
 }
 
 const shakyByCompile = new WeakMap<Compile, string[]>();
@@ -97,20 +118,16 @@ function shakyGuards(run: Run, compile: Compile): string[] {
 function assumedSubject(compile: Compile, guard: Guard | undefined): string | undefined {
   if (!guard) return undefined;
   if (guard.expr === undefined || guard.expr === null) {
-    return ["structure", "identity"].includes(guard.kind) ? guard.text.split(" ")[0] : undefined;
+    return ["structure", "identity"].includes(guard.kind) ? guard.reads[0] : undefined;
   }
   const names = variables(guard.expr);
   return names.every((name) => compile.state.has(name) && !name.endsWith(".training")) ? names[0] : undefined;
 }
 
-function compileOf(run: Run, visit: Visit | undefined): Compile | undefined {
-  return run.compileById.get(visit?.compile ?? "");
-}
-
 function passThrough(skipped: Compile, call: Call, point: Point): Step {
-  const changed = [...point.values].filter(([name, value]) => !equal(call.values.get(name) ?? null, value));
+  const changed = differing(point.values, call.values);
   const isPlain = (name: string) => call.inputs.some((input) => input.kind !== "tensor" && input.name === name);
-  if (!changed.some(([name]) => skipped.reads_sizes || isPlain(name))) return { verdict: "reuse", message: "" };
+  if (!changed.some((name) => skipped.reads_sizes || isPlain(name))) return { verdict: "reuse", message: "" };
   const message = `Unknown: ${skipped.function} runs eagerly, so no guard says what it calls at these sizes.`;
   return { verdict: "unknown", message };
 }
@@ -136,16 +153,20 @@ function withRecordedFailure(run: Run, point: Point, steps: Step[]): Step[] {
 }
 
 function choose(run: Run, call: Call, visit: Visit, point: Point): Step {
-  const cache = run.caches.find((each) => each.frame === visit.frame) ?? {
+  const own = run.caches.find((each) => each.frame === visit.frame);
+  const cache: Cache = {
     frame: visit.frame,
     compiles: [],
-    on_miss: "unknown",
+    ...own,
+    on_miss: visit.on_miss ?? own?.on_miss ?? "unknown",
   };
   const served = compileOf(run, visit);
   const values = frameValues(run, call, visit, point);
+  const moved = movedAt(run, call, visit, point);
   const cached: Match[] = [];
   for (const compile of cache.compiles.flatMap((id) => run.compileById.get(id) ?? [])) {
-    const match = matchGuards(compile, values, served);
+    const match = matchGuards(compile, values, visit, moved);
+    match.doubted = isDoubted(run, match, cache, call, visit);
     if (match.fatal) {
       return { verdict: "error", message: `Fails: a guard of compile ${compile.id} divides by zero in C++.`, match };
     }
@@ -153,11 +174,11 @@ function choose(run: Run, call: Call, visit: Visit, point: Point): Step {
     cached.push(match);
   }
   const undecided = cached.find((match) => matchPasses(match) === null);
-  if (undecided) return { verdict: "unknown", message: whyUnknown(undecided, values), match: undecided };
+  if (undecided) return { verdict: "unknown", message: whyUnknown(undecided, values, visit), match: undecided };
   const failures = run.compiles
     .filter((each) => each.frame === visit.frame && each.failure && !cache.compiles.includes(each.id))
     .reverse();
-  const failed = failures.filter((each) => each.guards.length).map((each) => matchGuards(each, values, served));
+  const failed = failures.filter((each) => each.guards.length).map((each) => matchGuards(each, values, visit, moved));
   const closest = closestMatch(run, cached.length ? cached : failed);
   if (cache.on_miss === "recompile") {
     const again = failed.find(matchPasses);
@@ -170,17 +191,14 @@ function choose(run: Run, call: Call, visit: Visit, point: Point): Step {
   return { verdict, message, match: closest };
 }
 
-/** The one whose failed guards concern the fewest things, strides aside; of several, the latest. */
-export function closestMatch(run: Run, matches: Match[]): Match | undefined {
-  const ranked = matches.map((match) => {
-    const guards = match.failed.flatMap((index) => match.compile.guards[index] ?? []);
-    const subjects = guards.flatMap(({ cause, expr, text }) => {
-      const names = variables(expr ?? 0);
-      return cause === "layout" ? [] : names.length ? names : [text];
-    });
-    return { match, distance: new Set(subjects).size, position: run.compiles.indexOf(match.compile) };
-  });
-  return ranked.sort((a, b) => a.distance - b.distance || b.position - a.position)[0]?.match;
+/** Whether torch has rejected a compile in words that name no guard, or passed it over although it seems to fit. */
+function isDoubted(run: Run, match: Match, cache: Cache, call: Call, visit: Visit): boolean {
+  const { compile } = match;
+  if (!matchPasses(match) || visit.compile === compile.id) return false;
+  const rejections = run.compiles.flatMap((other) => other.rejections);
+  if (rejections.some((each) => each.compile === compile.id && !each.guards.length)) return true;
+  if (cache.compiles.includes(visit.compile ?? "")) return false;
+  return !matchGuards(compile, frameValues(run, call, visit, asRecorded(call)), visit).failed.length;
 }
 
 function failing(match: Match): Step {
@@ -196,12 +214,12 @@ function onMiss(cache: Cache, served: Compile | undefined, closest: Match | unde
     return ["eager", `Runs eagerly: Dynamo skips ${served.function}.`];
   }
   if (cache.on_miss === "eager") {
-    const why = cache.limit ? `the recompile limit of ${cache.limit} is reached` : "the frame is no longer compiled";
+    const why = cache.limit ? `the recompile limit of ${cache.limit} is reached` : "torch makes no more for this frame";
     return ["eager", `Runs eagerly: no compile fits, and ${why}.`];
   }
   if (cache.on_miss === "error") return ["error", "Fails: no compile fits, and another is not allowed."];
   if (cache.on_miss === "unknown") {
-    return ["unknown", "Unknown: no recorded compile fits, but the recording may lack some."];
+    return ["unknown", "Unknown: no recorded compile fits, and the recording does not show what follows."];
   }
   if (!closest?.failed.length) return ["recompile", "Recompiles: the cache holds nothing for this frame."];
   const { failed, compile } = closest;
@@ -213,49 +231,16 @@ function onMiss(cache: Cache, served: Compile | undefined, closest: Match | unde
   return ["recompile", `Recompiles: ${guards}.${caveat}`];
 }
 
-function whyUnknown({ compile, undecided }: Match, values: Values): string {
-  const guard = compile.guards[undecided[0] ?? -1];
-  if (!guard) return `Unknown: the recording lacks some guards of compile ${compile.id}.`;
+function whyUnknown({ compile, undecided, doubted }: Match, values: Values, visit: Visit): string {
+  const { id } = compile;
+  if (doubted) return `Unknown: torch has passed over compile ${id} for a reason that the recording cannot evaluate.`;
+  const index = undecided[0] ?? -1;
+  const guard = compile.guards[index];
+  if (!guard) return `Unknown: the recording lacks some guards of compile ${id}.`;
   const missing = variables(guard.expr ?? 0).find((name) => values.get(name) === undefined);
-  const why = missing ? `${missing} is not known at these sizes` : "it cannot be evaluated";
-  return `Unknown: compile ${compile.id} needs ${guard.text}, and ${why}.`;
-}
-
-/** The variables of a frame when the call has the point's values. */
-export function frameValues(run: Run, call: Call, visit: Visit, point: Point): Values {
-  const state = compileOf(run, visit)?.state;
-  const observed = visit.observed.size && sameValues(point.values, call.values) ? visit.observed : undefined;
-  const training = point.settings.get("training");
-  const bound = new Map([...visit.bindings].map(([name, formula]) => [name, evaluate(formula, point.values)]));
-  return {
-    get(name) {
-      if (training !== undefined && name.endsWith(".training") && run.compiles.some((each) => each.state.has(name))) {
-        return training;
-      }
-      const binding = bound.get(name);
-      if (binding !== undefined) return binding instanceof NoValue ? undefined : binding;
-      if (observed?.has(name)) return observed.get(name);
-      const own = visit.direct ? point.values.get(name) : undefined;
-      return own === undefined ? state?.get(name) : own;
-    },
-  };
-}
-
-/** Evaluates a compile's guards on a frame's values. `served` is the compile whose other guards are known to pass. */
-export function matchGuards(compile: Compile, values: Values, served?: Compile): Match {
-  const known = chain(values, compile.state);
-  const conflicts = new Set(served && compile.conflicts.get(served.id));
-  const match: Match = { compile, failed: [], undecided: [], fatal: false };
-  compile.guards.forEach((guard, index) => {
-    const value = !conflicts.has(index) && evaluate(guard.expr ?? true, known);
-    const holds = passes(value);
-    if (holds === null) match.undecided.push(index);
-    else if (!holds) {
-      match.fatal ||= value instanceof NoValue && !!guard.fatal && !match.failed.length && !match.undecided.length;
-      match.failed.push(index);
-    }
-  });
-  return match;
+  let why = missing ? `${missing} is not known at these sizes` : "it cannot be evaluated";
+  if (visit.unsure.get(id)?.includes(index)) why = "what that reads has changed while recording";
+  return `Unknown: compile ${id} needs ${guard.text}, and ${why}.`;
 }
 
 /** The findings' expressions at the point, whether they still hold, and the guards that say they do not. */

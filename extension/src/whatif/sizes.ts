@@ -69,8 +69,13 @@ export function isPrivate(name: string): boolean {
   return /\._(?:id|marks|is_view|base)\b|\.dim\(\)$/.test(name);
 }
 
+/** The variables that a guard can tell apart, as it does 1 and 1.0, or that one side lacks. */
+export function differing(a: Scalars, b: Scalars): string[] {
+  return [...new Set([...a.keys(), ...b.keys()])].filter((name) => !Object.is(a.get(name), b.get(name)));
+}
+
 export function sameValues(a: Scalars, b: Scalars): boolean {
-  return a.size === b.size && [...a].every(([name, value]) => equal(value, b.get(name)));
+  return a.size === b.size && [...a].every(([name, value]) => Object.is(value, b.get(name)));
 }
 
 /** The fewest settings that turn `base` into another call; undefined if its arguments have another structure. */

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from compdbg.compilers.pytorch.guard_text import RawGuard
+from compdbg.compilers.pytorch.claims import split_code
+from compdbg.compilers.pytorch.guard_text import RawGuard, split_comment
 from compdbg.compilers.pytorch.logs.draft import Draft
 
 TREE = "TREE_GUARD_MANAGER:"
@@ -54,7 +55,7 @@ def _take_tree(draft: Draft, lines: Iterable[str]) -> None:
         elif code:
             source = "L" if check in _ON_SEVERAL or not 0 < depth <= len(owners) else owners[depth - 1]
             if check == "LAMBDA_GUARD" and depth == 0:
-                check = "OBJECT_ALIASING" if " is " in code.partition("  # ")[0] else "SHAPE"
+                check = "OBJECT_ALIASING" if split_code(split_comment(code)[0], " is ")[1] else "SHAPE"
             check = "NATIVE_SHAPE" if check == "SYMBOLIC_SHAPE_GUARD" else check
             # Each condition of a guard has a line of its own, and only those on marks must be read together.
             if check == "DIMENSION_DYNAMIC_MARKING_GUARD" and found and found[-1][:2] == (check, source):
@@ -72,7 +73,7 @@ def take_flat_guards(draft: Draft, lines: Iterable[str]) -> None:
 
 
 def _classified(part: str) -> RawGuard:
-    code = part.partition("  # ")[0].strip()
+    code = split_comment(part)[0]
     if code.endswith("___is_grad_enabled()"):
         mode = "false" if code.startswith("not ") else "true"
         return RawGuard("GLOBAL_STATE", "L", (f'{{"grad_mode": {mode}}}',))

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from compdbg.compilers.pytorch.guard_facts import conflicts_of
-from compdbg.compilers.pytorch.guard_text import ReadGuard
+from compdbg.compilers.pytorch.guard_text import ReadGuard, split_comment
 from compdbg.compilers.pytorch.logs import frames
 from compdbg.compilers.pytorch.logs.compiles import Read
 from compdbg.compilers.pytorch.logs.draft import NO_FRAME, Process
 from compdbg.compilers.pytorch.logs.reasons import Reason, line_in, read_reason
+from compdbg.compilers.pytorch.rejections import Rejected, closest_first, guards_named
 from compdbg.compilers.pytorch.variables import follows_of, input_of, leaves_of, values_of
 from compdbg.model import Cache, Call, Input, Visit
-from compdbg.shapes import truth, unknown
 
 MAX_RIVALS = 256
 """Dynamo's own limit for one frame."""
@@ -40,13 +40,10 @@ def relate(reads: Sequence[Read]) -> None:
             read.compile = replace(read.compile, function=named.function, source=named.source)
         if read.draft.torch_id != NO_FRAME:
             read.compile = replace(read.compile, rivals=tuple(each.compile.id for each in reversed(cached.values())))
-        for text in read.draft.reasons[:MAX_RIVALS]:
-            reason = read_reason(text, read.naming)
-            if rival := cached.get(reason.rival) if reason.rival else _unnamed_rival(reason, [*cached.values()]):
-                _take_reason(read, rival, reason)
+        _take_reasons(read, cached)
         if is_cached(read) and len(cached) < MAX_RIVALS:
             cached[read.draft.torch_id] = read
-    backends = any("backend" in text.lower().partition("  # ")[0] for read in reads for text in read.draft.reasons)
+    backends = any("backend" in split_comment(text)[0].lower() for read in reads for text in read.draft.reasons)
     for read in reads[-MAX_RIVALS:]:
         others = (
             other for other in reads[-MAX_RIVALS:] if other is not read and other.draft.guards and read.draft.guards
@@ -54,7 +51,20 @@ def relate(reads: Sequence[Read]) -> None:
         conflicts = {other.compile.id: found for other in others if (found := conflicts_of(read.guards, other.guards))}
         # No guard tells two backends apart, and a failed compile's guards leave out the numbers that it kept static.
         known = read.compile.guards_known and not backends and (read.draft.guards is not None or read is reads[-1])
-        read.compile = replace(read.compile, conflicts=read.compile.conflicts | conflicts, guards_known=known)
+        read.compile = replace(read.compile, conflicts=conflicts, guards_known=known)
+
+
+def _take_reasons(read: Read, cached: Mapping[str, Read]) -> None:
+    """`cached` has the frame's earlier compiles by torch's ids, oldest first."""
+    rejected = {}
+    for text in read.draft.reasons[:MAX_RIVALS]:
+        reason = read_reason(text, read.naming)
+        if rival := cached.get(reason.rival) if reason.rival else _unnamed_rival(reason, [*cached.values()]):
+            named = _take_reason(read, rival, reason)
+            rejected[rival] = Rejected(rival.compile.id, rival.guards, reason.code, named)
+    latest_first = [rejected[rival] for rival in reversed([*cached.values()]) if rival in rejected]
+    own, values = read.guards if read.draft.guards else [], read.compile.state | read.compile.example
+    read.compile = replace(read.compile, rejections=closest_first(latest_first, own, values))
 
 
 def _unnamed_rival(reason: Reason, cached: Sequence[Read]) -> Read | None:
@@ -64,7 +74,8 @@ def _unnamed_rival(reason: Reason, cached: Sequence[Read]) -> Read | None:
     return next(reversed(owners or cached), None)
 
 
-def _take_reason(read: Read, rival: Read, reason: Reason) -> None:
+def _take_reason(read: Read, rival: Read, reason: Reason) -> tuple[int, ...]:
+    """Returns the positions of the rival's guards that the reason names."""
     if rival.draft.guards is None:
         line = line_in(reason.comment)
         new = [each for each in reason.guards if all(each.text != known.guard.text for known in rival.guards)]
@@ -77,13 +88,9 @@ def _take_reason(read: Read, rival: Read, reason: Reason) -> None:
         # Dynamo checks the global state first, so it was the same.
         example = {**example, "grad_enabled": example.get("grad_enabled", rival.compile.example["grad_enabled"])}
     read.compile = replace(read.compile, example=example)
-    values = read.compile.state | example
     wanted = {each.text for each in reason.guards}
-    named = [index for index, each in enumerate(rival.guards) if each.guard.text in wanted]
-    open_ones = [index for index in named if truth(rival.guards[index].guard.expr or unknown(""), values) is None]
-    if len(named) == len(open_ones) == 1 and not _has_inputs(read):
-        # The values are not in the log, but torch's word that this guard failed is. No call stands on this compile.
-        rival.compile = replace(rival.compile, conflicts={**rival.compile.conflicts, read.compile.id: tuple(named)})
+    alike = tuple(index for index, each in enumerate(rival.guards) if each.guard.text in wanted)
+    return guards_named(reason.code, rival.guards) or alike
 
 
 def _has_inputs(read: Read) -> bool:

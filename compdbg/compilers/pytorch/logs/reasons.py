@@ -4,11 +4,12 @@ import re
 from typing import NamedTuple
 
 from compdbg.compilers.pytorch import messages
-from compdbg.compilers.pytorch.guard_text import split_comment
+from compdbg.compilers.pytorch.guard_text import torchs_note
 from compdbg.compilers.pytorch.logs import frames
 from compdbg.compilers.pytorch.logs.draft import Draft
 from compdbg.compilers.pytorch.logs.tracebacks import frames_in
 from compdbg.compilers.pytorch.naming import Naming
+from compdbg.compilers.pytorch.rejections import split_reason
 from compdbg.model import Guard, Source
 from compdbg.shapes import Expr, Scalar, conjuncts, literal, names, show, walk
 from compdbg.shapes.parsing import parse
@@ -18,7 +19,6 @@ _BREAK_END = re.compile(r"\n\s*(?:User code traceback|Traceback \(most|from user
 _BREAK_START = re.compile(
     r"\A\s*Graph break[^\n]{0,1200}? in user code at [^\n]*\n|^Graph [Bb]reak(?: Reason)?:|^Reason:", re.MULTILINE
 )
-_REASON = re.compile(r"(?:(!?[\d/]{3,30}): )?(.*)", re.DOTALL)
 _LAYOUT = re.compile(
     r"tensor '(.{1,500}?)' (size|stride) mismatch at index (\d{1,4})\. expected (\d{1,20}), actual (\d{1,20})"
 )
@@ -52,9 +52,7 @@ class Reason(NamedTuple):
 
 
 def read_reason(text: str, naming: Naming) -> Reason:
-    match = _REASON.match(text.partition("\n")[0][:5000])
-    rival, line = (match[1], match[2]) if match else (None, "")
-    code, comment = split_comment(line)
+    rival, code, comment = split_reason(text)
 
     def name(source: str) -> str:
         return naming.of_text(source) or naming.rename(names.canonical(source) or source)
@@ -82,7 +80,7 @@ def _guard(expr: Expr, comment: str) -> Guard:
     match expr:
         case ("le", 2, str(name)) if names.split(name):
             return Guard(show(expr), "shape", expr, "trace", cause="zero_one")
-        case ("eq", str(), str()) if "duck sizing" in comment:
+        case ("eq", str(), str()) if "duck sizing" in torchs_note(comment):
             return Guard(show(expr), "shape", expr, "trace", cause="duck")
         case ("eq", str(name), int() | ("float", _) as value) if not names.split(name) and not isinstance(value, bool):
             return Guard(show(expr), "shape", expr, "trace", cause="static")

@@ -23,7 +23,8 @@ from compdbg.model import Call, Compile, Run
 from compdbg.model.outcome import Outcome
 from compdbg.shapes import Scalar, truth
 from compdbg.whatif.history import fault_of
-from compdbg.whatif.predict import frame_values, walk
+from compdbg.whatif.matching import frame_values
+from compdbg.whatif.predict import walk
 from compdbg.whatif.probe import outcome_of
 from compdbg.whatif.sizes import Point
 

@@ -11,7 +11,7 @@ from compdbg.compilers.pytorch.reproducing.script import MAX_CALLS, Body, Invoca
 from compdbg.compilers.pytorch.reproducing.spelling import Names, UnwritableError, comment, constant
 from compdbg.model import Compile, Node, Run
 from compdbg.shapes import Scalar, names, value_or_none
-from compdbg.whatif.predict import frame_values
+from compdbg.whatif.matching import frame_values
 from compdbg.whatif.sizes import point_at
 
 _NEAR = 24
