@@ -102,7 +102,12 @@ class _Search:
         if result.ending != "done":
             return f"No fix could be tried for: {title}\n{result.message[:1].upper()}{result.message[1:].rstrip('.')}."
         if result.value.rejection:
-            return f"No fix was tried for: {title}\nThe compiler is not to blame: {result.value.rejection}."
+            number, error = result.value.rejection
+            if result.doubt or self._case.run.call_by_number[number].outcome != "error":
+                why = f"The worker's copy of the program is not faithful: call {number} fails there with {error}."
+            else:
+                why = f"The compiler is not to blame: call {number} fails in eager mode too, with {error}."
+            return f"No fix was tried for: {title}\n{why}"
         self._case = replace(self._case, survey=result.value)
         self._steps = _at_every_site(self._steps, self._case)
         if not (known := candidates(self._case)):

@@ -353,3 +353,26 @@ def test_nothing_is_offered_for_a_fault_that_the_worker_does_not_have(script):
     fixes = recorded(script, text).advise()
     assert (fixes, fixes.rejected) == ((), ())
     assert "did not reproduce the recording: call 1 gave no error" in fixes.message
+
+
+def test_a_call_that_fails_only_in_the_worker_is_not_blamed_on_the_program(script):
+    text = """
+        import os
+
+        HERE = str(os.getpid())
+
+        @torch.compiler.disable
+        def stay():
+            assert str(os.getpid()) == HERE
+
+        def double(x):
+            stay()
+            return x * 2
+
+        compiled = torch.compile(double, backend="eager")
+        for size in (2, 3):
+            compiled(torch.ones(size))
+    """
+    fixes = recorded(script, text).advise()
+    assert fixes == ()
+    assert "copy of the program is not faithful: call 1 fails there with AssertionError" in fixes.message

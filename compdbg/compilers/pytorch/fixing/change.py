@@ -87,8 +87,8 @@ class Survey:
     """For a file and a line, whether each local is a `tensor`, a `strided` one (not contiguous) or an `int` there."""
     result_shapes: Mapping[int, tuple[int, ...]] = field(default_factory=dict)
     """By call, where the result is one tensor."""
-    rejection: str | None = None
-    """How eager mode fails on a recorded call."""
+    rejection: tuple[int, str] | None = None
+    """The recorded call on which eager mode fails, and its error."""
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,7 @@ def survey(session: Session, steps: Sequence[Step], function: str, files: Collec
             with _tracing(files, look):
                 result = session.invoke(call, step.backward, eager=True)
         except Exception as error:
-            return Survey(rejection=f"call {step.number} fails in eager mode too, with {describe(error)}")
+            return Survey(rejection=(step.number, describe(error)))
         if isinstance(result, torch.Tensor):
             shapes[step.number] = tuple(result.shape)
     backend = call.options["backend"]
