@@ -1,6 +1,7 @@
 """`%compdbg` and `%%compdbg`."""
 
 import ast
+import atexit
 import keyword
 import os
 import shlex
@@ -16,6 +17,7 @@ from compdbg import compilers
 from compdbg.compilers.pytorch.support import require_torch
 from compdbg.errors import CompdbgError
 from compdbg.recording import Recording, inspect, load, opened, postmortem, start_recording
+from compdbg.whatif.dead_kernels import dead_kernels
 
 _cell_parser = MagicArgumentParser(prog="%%compdbg")
 _cell_parser.add_argument("name", nargs="?")
@@ -35,6 +37,8 @@ class CompdbgMagics(Magics):
         self._announced: set[object] = set()
         self._outdated: int | None = None
         """The id of an error that a recording has seen, or that is older than the latest recording."""
+        if dead := dead_kernels(shell.starting_dir):
+            print(f"compdbg: {dead[-1]}. %compdbg --crash shows the recording.")
 
     @line_cell_magic
     def compdbg(self, line: str, cell: str | None = None) -> Recording | None:
@@ -42,6 +46,7 @@ class CompdbgMagics(Magics):
 
         %compdbg            explain the cell that failed; otherwise show the latest recording
         %compdbg --debug    open the debugger in the compiler's frame that failed
+        %compdbg --crash    show what the last kernel in this folder was recording when it died
         %compdbg MODEL      show what the cache holds for a compiled function or module
         %compdbg FILE       open a bundle, a trace or a log, or compile a .mlir, .onnx or .jl program
         %compdbg on         record every later cell, until `%compdbg off`
@@ -77,6 +82,8 @@ class CompdbgMagics(Magics):
         if error is not None and fresh and _is_compile_error(error):
             return postmortem(error)
         latest = self._continuous or self._latest
+        if latest is None and dead_kernels(self.shell.starting_dir):
+            return self._crash()
         if latest is None:
             what = (
                 f"the last error, a {type(error).__name__}, did not come from torch.compile"
@@ -88,6 +95,14 @@ class CompdbgMagics(Magics):
             name = type(error).__name__
             print(f"compdbg: the last error, a {name}, did not come from torch.compile. This is the latest recording.")
         return latest
+
+    def _crash(self) -> Recording:
+        dead = dead_kernels(self.shell.starting_dir)
+        if not dead:
+            raise CompdbgError("no kernel in this folder has died while it was recording")
+        print(f"compdbg: {dead[-1]}. To keep this recording, run `rec = %compdbg` and `rec.save(...)`.")
+        atexit.register(dead[-1].remove)
+        return opened(dead[-1].bundle(), trust=True)
 
     def _debug(self) -> None:
         error = getattr(sys, "last_value", None)
@@ -102,6 +117,8 @@ class CompdbgMagics(Magics):
     def _open(self, text: str) -> Recording:
         path = os.path.expanduser(text[1:-1] if text[0] == text[-1] and text[0] in "'\"" else text)
         root = text.partition(".")[0].partition("[")[0]
+        if text == "--crash":
+            return self._crash()
         if text.startswith("-"):
             raise CompdbgError(f"%compdbg has no option {text.split()[0]}; see %compdbg?")
         program, _, flags = (path, "", "") if os.path.isfile(path) else text.partition(" ")

@@ -285,11 +285,12 @@ def start_recording(cold: bool = False, check: bool = False, watchers: Sequence[
     """A recording that goes on until its `_stop` is called."""
     require_torch()
     from compdbg.compilers.pytorch.probing.keeper import Keeper, checkers
+    from compdbg.compilers.pytorch.probing.kernel_journal import kernel_journals
     from compdbg.compilers.pytorch.recorder import Recorder
     from compdbg.model import Run
 
     keeper = Keeper(check)
-    recorder = Recorder(cold, [keeper, *watchers, *checkers(check)])
+    recorder = Recorder(cold, [keeper, *kernel_journals(keeper.program), *watchers, *checkers(check)])
     recorder.start()
     return Recording(Run("recording"), recorder, keeper.program)
 

@@ -7,7 +7,7 @@ import re
 import signal
 import struct
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +53,8 @@ class Author:
     rank: int | None = None
     finished: bool = False
     """It wrote the whole recording as it ended."""
+    cells: dict[str, str] = field(default_factory=dict)
+    """The label of each notebook cell, by the name of the file that Python takes it for."""
 
 
 def signal_name(status: int | None) -> str | None:
@@ -209,7 +211,8 @@ def _stack(folder: Path) -> list[Place]:
         return []
     threads.sort(key=lambda text: (not text.startswith("Current thread"), "compile_wrapper" not in text))
     found = (re.findall(r'File "(.+)", line (\d+) in (\S+)', text) for text in threads)
-    return [Place(file, int(line), function) for file, line, function in reversed(next(filter(None, found), []))]
+    cells, frames = author_of(folder).cells, reversed(next(filter(None, found), []))
+    return [Place(cells.get(Path(file).name, file), int(line), function) for file, line, function in frames]
 
 
 def _source(run: Run, place: Place | None) -> Source | None:

@@ -141,9 +141,9 @@ class Journal(Watcher):
     def _admitted_parts(self, program: Program) -> Mapping[str, bytes]:
         return program.parts()
 
-    def _may_take_stack(self) -> bool:
-        """There is one `faulthandler`, and a program that has asked for it keeps it."""
-        return serving.is_worker() or not faulthandler.is_enabled()
+    def _author(self, finished: bool) -> Author:
+        self._rank = _rank(self._rank)
+        return Author(_process_name(), self._rank, finished)
 
     def _open(self) -> bool:
         """Whether this process is to write, and still can."""
@@ -155,7 +155,8 @@ class Journal(Watcher):
             with self._writing():
                 self._folder.mkdir(0o700, exist_ok=True)
                 self._position = _Descriptor(self._folder / POSITION)
-                if self._own_folder and self._may_take_stack():
+                # There is one `faulthandler`, and a program that has asked for it keeps it.
+                if self._own_folder and (serving.is_worker() or not faulthandler.is_enabled()):
                     self._stack = _Descriptor(self._folder / serving.STACK)
                     faulthandler.enable(self._stack.number)
             self.save()
@@ -193,11 +194,9 @@ class Journal(Watcher):
             self._written.update(new)
 
     def _save_run(self, run: Run, finished: bool) -> None:
-        self._rank = _rank(self._rank)
-        author = Author(_process_name(), self._rank, finished)
         scratch = self._folder / f"{RUN}.new"
         scratch.unlink(missing_ok=True)
-        self._append(scratch.name, pickle.dumps(author) + pickle.dumps(self._admitted(run)))
+        self._append(scratch.name, pickle.dumps(self._author(finished)) + pickle.dumps(self._admitted(run)))
         scratch.replace(self._folder / RUN)
         self._save_program()
 
