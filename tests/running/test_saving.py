@@ -79,3 +79,16 @@ def test_our_options_are_ours_after_another_compilers_file(tmp_path):
     ):
         refused = cli(*words, cwd=tmp_path)
         assert (refused.returncode, why in refused.stderr) == (2, True)
+
+
+def test_the_caches_are_saved_as_they_were_before_pythons_exit_emptied_them(tmp_path):
+    """torch drops a compile that guards an object's identity, here that of `len`, when finalizers run."""
+    (tmp_path / "job.py").write_text(
+        "import torch\ntorch._dynamo.config.recompile_limit = 2\n"
+        "f = torch.compile(lambda x, name: x + len(name), backend='eager')\n"
+        "for name in 'abc':\n    f(torch.ones(3), name)\n"
+    )
+    launch([*RUN, "--values", "job.py"], tmp_path)
+    recording = compdbg.load(tmp_path / "job.compdbg")
+
+    assert [recording.whatif({"x": (size,), "name": "a"}).verdict for size in (3, 8)] == ["reuse", "eager"]

@@ -6,6 +6,8 @@ import multiprocessing
 import os
 import sys
 import time
+import weakref
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,10 +15,12 @@ import torch
 import torch._functorch.config
 import torch._inductor.config
 
+from compdbg.compilers.pytorch.compile_log import CompileLog
 from compdbg.compilers.pytorch.hooks import After
 from compdbg.compilers.pytorch.probing.journal import Journal
 from compdbg.compilers.pytorch.probing.keeper import Keeper, checkers
-from compdbg.compilers.pytorch.recorder import Recorder
+from compdbg.compilers.pytorch.recorder import Recorder, Watcher
+from compdbg.model import Cache, Run
 
 if TYPE_CHECKING:
     from compdbg.compilers.pytorch.startup.compdbg_watch import Watch
@@ -35,8 +39,11 @@ class ProcessRecording:
         self._spare = Path(watch.spare, name)
         keeper = Keeper(watch.check)
         self._journal = Journal(Path(watch.folder, name), keeper.program)
-        self._recorder = Recorder(False, [keeper, self._journal, *checkers(watch.check), self._journal.afterword])
+        self._last_caches = _LastCaches()
+        watchers = [keeper, self._journal, *checkers(watch.check), self._journal.afterword, self._last_caches]
+        self._recorder = Recorder(False, watchers)
         if inherited is not None:
+            inherited._last_caches.stopped()
             inherited._recorder.hooks.remove()
         self._recorder.start()
         if inherited is not None and (observer := self._recorder.observer) is not None:
@@ -51,7 +58,7 @@ class ProcessRecording:
             return
         if isinstance(error := getattr(sys, "last_value", None), BaseException):
             self._recorder.error_escaped(error)
-        self._journal.finish(self._recorder.stop(), self._spare)
+        self._journal.finish(self._last_caches.put_in(self._recorder.stop()), self._spare)
 
     def _bypass_disk_caches(self) -> None:
         """In every thread, which `config.patch` would not do."""
@@ -72,3 +79,38 @@ class ProcessRecording:
                 self._journal.save()
 
         return after
+
+
+class _LastCaches(Watcher):
+    """Dynamo's caches as the program left them.
+
+    As Python exits it calls the finalizers, by which torch drops every compile that guards the identity of an object.
+    It calls the newest first, so this makes one after each compile.
+    """
+
+    _recorder: Recorder
+
+    def __init__(self) -> None:
+        self._caches: tuple[Cache, ...] | None = None
+        self._finalizer: weakref.finalize[[], _LastCaches] | None = None
+
+    def started(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._await_exit()
+
+    def compile_finished(self, log: CompileLog) -> None:
+        self._await_exit()
+
+    def stopped(self) -> None:
+        if self._finalizer is not None:
+            self._finalizer.detach()
+
+    def put_in(self, run: Run) -> Run:
+        return run if self._caches is None else replace(run, caches=self._caches)
+
+    def _await_exit(self) -> None:
+        self.stopped()
+        self._caches, self._finalizer = None, weakref.finalize(self, self._read)
+
+    def _read(self) -> None:
+        self._caches = self._recorder.snapshot().caches
