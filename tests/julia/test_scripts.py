@@ -66,6 +66,16 @@ def test_other_mistakes_give_one_finding_even_where_they_kill_julia(julia, mista
     assert {each.function: each.outcome for each in recording.compiles} == {"Tracer": "error", "unrolled": "ok"}
 
 
+def test_the_second_run_after_a_crash_repeats_no_write(julia, tmp_path):
+    runs = tmp_path / "runs"
+    (tmp_path / "dies.jl").write_text('open(file -> write(file, "x"), ARGS[1], "a")\nccall(:abort, Cvoid, ())\n')
+
+    recording = record(tmp_path / "dies.jl", str(runs))
+
+    assert ([each.kind for each in recording.findings], runs.read_text()) == (["crash"], "x")
+    assert "second run" in str(recording)
+
+
 def test_no_rule_objects_to_the_code_that_julia_itself_lowers(julia):
     rules = Path(compilers.__file__).parent / "julia" / "Rules.jl"
     script = """

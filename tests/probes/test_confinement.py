@@ -174,6 +174,13 @@ def test_a_clean_worker_writes_for_real_only_in_its_own_folder(way, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_another_program_is_confined_too(way, tmp_path):
+    (own := tmp_path / "own").mkdir()
+    script = f"echo text > {tmp_path}/made; echo text > {own}/made"
+    subprocess.run(confinement.confined(["/bin/sh", "-c", script], str(own)), check=True)
+    assert [path.relative_to(tmp_path) for path in tmp_path.rglob("made")] == [Path("own/made")]
+
+
 def test_where_the_kernel_has_no_means_nothing_runs_unless_the_user_says_so(tmp_path, monkeypatch):
     recording = record_effects([lambda folder, x: Path(folder, "made").touch()], tmp_path, from_size=4)
     with monkeypatch.context() as patch:
@@ -189,7 +196,7 @@ def test_where_the_kernel_has_no_means_nothing_runs_unless_the_user_says_so(tmp_
     assert (tmp_path / "made").exists()
 
 
-def test_a_reproducer_is_tried_without_touching_a_file(tmp_path):
+def test_a_reproducer_is_tried_without_touching_a_file(way, tmp_path):
     text = f"try:\n    open({str(tmp_path / 'made')!r}, 'w')\nfinally:\n    raise SystemExit(3)"
     assert Trials(None, 60).in_new_process(text).status == 3
     assert not list(tmp_path.iterdir())

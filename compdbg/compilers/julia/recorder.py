@@ -15,6 +15,7 @@ from compdbg.compilers.julia import blame, collected, logs
 from compdbg.compilers.julia.collected import Collected, Instance
 from compdbg.errors import CompdbgError
 from compdbg.model import Compile, Failure, Run, Source
+from compdbg.whatif import confinement
 
 SECONDS = 300.0
 
@@ -50,7 +51,7 @@ def record(path: Path, content: bytes, flags: Sequence[str], timeout: float | No
             "Julia is not installed (there is no julia on the PATH); get it from https://julialang.org/install"
         )
     limit = timeout or SECONDS
-    ended, found = _run(julia, path, flags, limit, with_types=True)
+    ended, found = _run(julia, path, flags, limit)
     finished = _MARK in ended.stderr
     out, err = (each.partition(_MARK)[0] for each in (ended.stdout, ended.stderr))
     events = logs.events(err)
@@ -59,8 +60,15 @@ def record(path: Path, content: bytes, flags: Sequence[str], timeout: float | No
     notes = []
     if ended.signal and not finished:
         # The interpreter raises an error where the compiler dies, so this time Julia gets to exit.
-        found = _run(julia, path, ["--compile=min", *flags], limit, with_types=False)[1]
-        notes.append("Julia died, so the script was run a second time, in the interpreter, to get the generated code.")
+        again, found = _run(julia, path, ["--compile=min", *flags], limit, is_repeat=True)
+        if again.stderr.startswith(confinement.REFUSED):
+            why = again.stderr.removeprefix(confinement.REFUSED).strip()
+            notes.append(f"Julia died, and only a second run could give the generated code, but {why}.")
+        else:
+            notes.append(
+                "Julia died, so the generated code comes from a second run, in the interpreter, which was kept from "
+                "your files and from the network."
+            )
     elif finished and (ended.signal or ended.status is None):
         notes.append("Julia died or hung while it inferred the generated code again, so some typed stages are missing.")
     files = _Files(path, {str(path): decoded(content)})
@@ -89,7 +97,9 @@ def record(path: Path, content: bytes, flags: Sequence[str], timeout: float | No
     return Bundle(run)
 
 
-def _run(julia: str, path: Path, flags: Sequence[str], limit: float, with_types: bool) -> tuple[Ended, Collected]:
+def _run(
+    julia: str, path: Path, flags: Sequence[str], limit: float, is_repeat: bool = False
+) -> tuple[Ended, Collected]:
     """Flags before `--` are Julia's, and the rest are the script's arguments; without `--`, those with a dash are."""
     split = (
         flags.index("--") if "--" in flags else next((i for i, each in enumerate(flags) if each[:1] != "-"), len(flags))
@@ -101,11 +111,13 @@ def _run(julia: str, path: Path, flags: Sequence[str], limit: float, with_types:
         environment = {
             "COMPDBG_JULIA_OUTPUT": str(output),
             "COMPDBG_JULIA_MARK": _MARK,
-            "COMPDBG_JULIA_TYPES": str(int(with_types)),
+            "COMPDBG_JULIA_TYPES": str(int(not is_repeat)),
         }
         collector = f"--load={Path(__file__).with_name('Collect.jl')}"
         command = [julia, "--startup-file=no", "--color=no", *own, collector, os.path.join(".", path), *arguments]
-        ended = run_child(command, limit, environment=environment)
+        ended = run_child(
+            confinement.confined(command, folder) if is_repeat else command, limit, environment=environment
+        )
         return ended, collected.read(output.read_text(encoding="utf-8", errors="replace"))
 
 

@@ -16,6 +16,8 @@ from compdbg.whatif import kernel_cache, serving
 from compdbg.whatif.confinement import inherited, landlock, overlay
 
 SETTING = "COMPDBG_CONFINE"
+REFUSED = "compdbg: "
+"""How the message of a command from `confined` begins, if the program was not started."""
 _WAYS = {"overlay": overlay, "landlock": landlock} if sys.platform == "linux" else {}
 _REFUSALS = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOSPC, errno.ENETUNREACH, errno.ECONNREFUSED)
 _way: str | None = None
@@ -47,6 +49,21 @@ def confine(ways: tuple[str, ...]) -> None:
         os.environ["TMPDIR"] = tempfile.tempdir = str(scratch)
     if sys.platform == "linux":
         inherited.reopen_files(ours, by_path=_way == "overlay", streams=is_first)
+
+
+def confined(command: Sequence[str], folder: str) -> list[str]:
+    """A command that runs another program confined, or says on standard error why not. Only `folder` is written."""
+    path = [os.path.abspath(each) for each in sys.path]
+    start = f"import sys; sys.path[:] = {path!r}; from {__name__} import _become; _become(*sys.argv[1:])"
+    return [sys.executable, "-c", start, folder, *command]
+
+
+def _become(folder: str, *command: str) -> None:
+    try:
+        _enter(wanted(), [os.path.realpath(folder)])
+    except CompdbgError as error:
+        sys.exit(f"{REFUSED}{error}")
+    os.execve(command[0], command, {**os.environ, "TMPDIR": folder})
 
 
 def way() -> str | None:
