@@ -12,11 +12,10 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
-
 from compdbg.bundle.archive import Bundle
 from compdbg.diagnose import diagnose
 from compdbg.whatif import crashes
+from compdbg.whatif.processes import is_running
 
 _KEPT_SECONDS = 7 * 24 * 3600
 _PREFIX = "compdbg-kernel"
@@ -57,7 +56,7 @@ def dead_kernels(notebook_folder: str) -> list[DeadKernel]:
                 if not _is_private(journal):
                     continue
                 crashed = crashes.fatal_status(journal) is not None
-                if not crashed and (host != _digest(socket.gethostname()) or _is_running(int(pid))):
+                if not crashed and (host != _digest(socket.gethostname()) or is_running(int(pid))):
                     continue
                 kernel = DeadKernel(journal, max(each.stat().st_mtime for each in (journal, *journal.iterdir())))
                 if time.time() - kernel.ended > _KEPT_SECONDS or not (crashed or crashes.unfinished_call(journal)):
@@ -71,13 +70,6 @@ def _is_private(journal: Path) -> bool:
     """A journal holds pickles, and anyone can make a folder beside ours."""
     facts = journal.lstat()
     return stat.S_ISDIR(facts.st_mode) and facts.st_uid == os.getuid() and not facts.st_mode & 0o077
-
-
-def _is_running(pid: int) -> bool:
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def _digest(text: str) -> str:

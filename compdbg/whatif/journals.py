@@ -15,6 +15,7 @@ from compdbg.diagnose.processes import ProcessRun, combined, worst_first
 from compdbg.errors import CompdbgError
 from compdbg.model import Run
 from compdbg.whatif import crashes
+from compdbg.whatif.processes import is_running
 from compdbg.whatif.program import Program
 
 _ENOUGH_ROOM = 256 << 20
@@ -72,7 +73,7 @@ class Journals:
     def _read(self, pid: int | None, status: int | None, own: tuple[ProcessRun, Program | None] | None) -> Recorded:
         entries = list(self._entries())
         unrecorded = [
-            f"A process that compiles was not recorded, in {path.read_text(errors='replace') or 'an unknown Python'}"
+            path.read_text(errors="replace") or "A process was not recorded."
             for path in entries
             if path.suffix == UNRECORDED
         ]
@@ -86,6 +87,8 @@ class Journals:
             found.append((ProcessRun(run, author.name, author.rank, name in mains), folder))
             if crashes.is_out_of_date(folder):
                 unrecorded.append(crashes.OUT_OF_DATE)
+            elif not (own or author.finished or name in mains) and is_running(int(name.rpartition("-")[2])):
+                unrecorded.append(f"{author.name} outlived the script, so its later calls were not recorded.")
         if not own and not mains and crashes.signal_name(status):
             found.append((ProcessRun(crashes.recover_nothing(status), is_main=True), None))
         return _recorded(found, own[1] if own else None, list(dict.fromkeys(unrecorded)))

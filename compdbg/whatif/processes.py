@@ -100,10 +100,7 @@ class Process:
 
     @property
     def alive(self) -> bool:
-        try:
-            return not self._ended and psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE
-        except psutil.Error:
-            return False
+        return not self._ended and is_running(self.pid)
 
     def call(
         self,
@@ -172,6 +169,13 @@ class Process:
         with contextlib.suppress(OSError):
             return (self.folder / serving.OUTPUT).read_text(errors="replace").strip().rpartition("\n")[2][:300]
         return ""
+
+
+def is_running(pid: int) -> bool:
+    try:
+        return bool(psutil.Process(pid).status() != psutil.STATUS_ZOMBIE)
+    except psutil.Error:
+        return False
 
 
 def _plumbing(within: Path | None = None) -> tuple[socket.socket, socket.socket, Path]:

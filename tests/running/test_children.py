@@ -101,6 +101,40 @@ def test_the_gate_does_not_pass_a_child_that_compiles_and_cannot_be_recorded(tmp
     assert re.search("--fail-on cannot pass.*not 2.1.0", done.stderr)
 
 
+@pytest.mark.parametrize(
+    ("start", "why"),
+    [
+        ("subprocess.run([sys.executable, '-u', '-I', '-c', 'pass'])", "`python -I`"),
+        ("subprocess.run(f'{sys.executable} -BS -c pass', shell=True)", "`python -BS`"),
+        ("os.system(f'PYTHONPATH=. {sys.executable} -c pass')", "PYTHONPATH"),
+        ("os.system(f'PYTHONPATH=.:$PYTHONPATH {sys.executable} -Wignore::ImportWarning -c pass -I; ls -S')", None),
+    ],
+)
+def test_the_gate_does_not_pass_a_python_that_cannot_be_watched(tmp_path, start, why):
+    done, _ = record(tmp_path, f"import os, subprocess, sys\n{start}\n")
+
+    assert done.returncode == (2 if why else 0)
+    assert why is None or re.search(f"--fail-on cannot pass.*{why}", done.stderr)
+
+
+def test_the_gate_does_not_pass_a_child_that_outlives_the_script(tmp_path):
+    (tmp_path / "stays.py").write_text(
+        "import os, time, work\nwork.work(2)\nprint(flush=True)\n"
+        "while os.path.exists('stays.py'):\n    time.sleep(0.1)\n"
+    )
+    try:
+        done, recording = record(
+            tmp_path,
+            "import sys\nfrom subprocess import *\n"
+            "Popen([sys.executable, 'stays.py'], stdout=PIPE, stderr=DEVNULL).stdout.readline()\n",
+        )
+    finally:
+        (tmp_path / "stays.py").unlink()
+
+    assert (done.returncode, len(recording.compiles)) == (2, 1)
+    assert "stays.py outlived the script" in done.stderr
+
+
 @pytest.mark.slow
 def test_torchruns_ranks_are_named_and_compared(tmp_path):
     done, recording = record(

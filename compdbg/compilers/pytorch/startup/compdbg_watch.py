@@ -65,6 +65,7 @@ class Watch:
                 self._when_imported(module, self._await_compile)
         self._when_imported("subprocess", lambda module: self._wrap(module.Popen, "_execute_child", self._popen))
         self._wrap(os, "execve", self._execve)
+        self._wrap(os, "system", self._system)
         self._wrap(os, "putenv", self._changing_environment)
         self._wrap(os, "unsetenv", self._changing_environment)
         self._export()
@@ -148,7 +149,7 @@ class Watch:
             try:
                 self._recording = _recording_class()(self, inherited)
             except Exception as error:
-                self._say_why_not(error)
+                self._say_why_not(f"A process that compiles was not recorded, in {sys.executable}: {error}")
             except BaseException:
                 self._waiting = True
                 raise
@@ -157,10 +158,10 @@ class Watch:
             self._wrap(os, "_exit", self._exit)
             return True
 
-    def _say_why_not(self, error: Exception) -> None:
+    def _say_why_not(self, why: str) -> None:
         try:
             with open(os.path.join(self.folder, f"{os.getpid()}{UNRECORDED}"), "w", errors="replace") as file:
-                file.write(f"{sys.executable}: {error}")
+                file.write(why)
         except OSError:
             pass
 
@@ -203,18 +204,28 @@ class Watch:
 
         return change
 
-    def _for_child(self, given: Mapping[Any, Any] | None) -> Mapping[Any, Any] | None:
+    def _for_child(self, command: Any, given: Mapping[Any, Any] | None) -> Mapping[Any, Any] | None:
+        """The environment to start a command with."""
         if not self._active or VARIABLE in (given or ()):
             return given
         if _is_for_a_tool(sys._getframe()):
             return os.environ if given is None else given
+        if obstacle := _hiding_in(command):
+            self._say_why_not(f"A child process was started with {obstacle}, so whatever it compiled was not recorded.")
         return None if given is None else self.environment(given)
 
     def _popen(self, original: Any) -> Callable[..., Any]:
-        return lambda *args: original(*args[:_ENV], self._for_child(args[_ENV]), *args[_ENV + 1 :])
+        return lambda *args: original(*args[:_ENV], self._for_child(args[1], args[_ENV]), *args[_ENV + 1 :])
 
     def _execve(self, original: Any) -> Callable[..., Any]:
-        return lambda path, argv, env: original(path, argv, self._for_child(env))
+        return lambda path, argv, env: original(path, argv, self._for_child(argv, env))
+
+    def _system(self, original: Any) -> Callable[..., Any]:
+        def system(command: Any) -> Any:
+            self._for_child(command, None)
+            return original(command)
+
+        return system
 
 
 class _TellingLoader:
@@ -245,6 +256,24 @@ def watch_from_start() -> None:
         watch.set()
         # The first to be registered runs last, after the program's threads and its own exit handlers.
         atexit.register(watch.end)
+
+
+def _hiding_in(command: Any) -> str | None:
+    """What in a command keeps the Python that it starts from setting a watch."""
+    parts = command if isinstance(command, (list, tuple)) else [command]
+    words = [
+        word for each in parts if isinstance(each, (str, bytes, os.PathLike)) for word in os.fsdecode(each).split()
+    ]
+    is_pythons = False
+    for word in words:
+        if word.startswith("PYTHONPATH=") and word.count("PYTHONPATH") == 1:
+            return "a PYTHONPATH that its command replaces"
+        if is_pythons and word[0] == "-" and word[1:2] not in "-WXcm" and not set(word).isdisjoint("IES"):
+            return f"`python {word}`"
+        is_pythons = os.path.basename(word).startswith("python") or (
+            is_pythons and word[0] == "-" and word[-1] not in "cm"
+        )
+    return None
 
 
 def _is_for_a_tool(frame: FrameType | None) -> bool:
