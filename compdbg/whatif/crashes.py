@@ -211,8 +211,9 @@ def _stack(folder: Path) -> list[Place]:
         return []
     threads.sort(key=lambda text: (not text.startswith("Current thread"), "compile_wrapper" not in text))
     found = (re.findall(r'File "(.+)", line (\d+) in (\S+)', text) for text in threads)
-    cells, frames = author_of(folder).cells, reversed(next(filter(None, found), []))
-    return [Place(cells.get(Path(file).name, file), int(line), function) for file, line, function in frames]
+    cells, frames = author_of(folder).cells, next(filter(None, found), [])[::-1]
+    start = next((index for index, frame in enumerate(frames) if Path(frame[0]).name in cells), 0)
+    return [Place(cells.get(Path(file).name, file), int(line), function) for file, line, function in frames[start:]]
 
 
 def _source(run: Run, place: Place | None) -> Source | None:

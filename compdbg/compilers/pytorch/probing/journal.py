@@ -57,6 +57,7 @@ class Journal(Watcher):
         self._length = 0
         self._due = 0.0
         self._compiled = False
+        self._called: set[str] = set()
 
     def started(self, recorder: Recorder) -> None:
         self._recorder = recorder
@@ -89,6 +90,10 @@ class Journal(Watcher):
             return
         self._mark(POSITION_HEADER.pack(number, False, self._length))
         is_new = kept is not None and kept.number == number
+        # The compiles that are older than the recording become known as a function's first call goes through them.
+        if kept is not None and kept.function not in self._called:
+            self._called.add(kept.function)
+            self._compiled = True
         if self._compiled or (is_new and (call.error is not None or time.perf_counter() > self._due)):
             self._compiled = False
             self.save()
