@@ -221,7 +221,8 @@ class Observer:
         thread, stack = self.thread, frames_above(wrapper)
         if not any(map(is_observing, stack)):
             thread.compiling = None
-        if (call := thread.call) is not None and call.wrapper not in stack:
+        # The blank call behind which the check runs code has no wrapper.
+        if (call := thread.call) is not None and call.wrapper is not None and call.wrapper not in stack:
             thread.call = None
             self._call_ends(call, KeyboardInterrupt())
 
