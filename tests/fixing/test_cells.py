@@ -5,6 +5,7 @@ import sys
 import pytest
 import torch
 from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
 
 from tests.fixing.support import apply
 from tests.support import only_on
@@ -34,7 +35,7 @@ def shell(tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
     with torch._dynamo.config.patch(capture_scalar_outputs=False):
-        yield InteractiveShell.instance()
+        yield InteractiveShell.instance(config=Config(HistoryManager={"hist_file": ":memory:"}))
     InteractiveShell.clear_instance()
 
 
