@@ -28,12 +28,28 @@ PANEL_TYPE = "application/vnd.compdbg.panel+json"
 _SCRIPTS = ("widget.js", "graphviz.js")
 
 
-def _write_sizes(sizes: dict[str, Scalar], _: object) -> Any:
-    return {name: to_json(literal(value)) if isinstance(value, int | float) else value for name, value in sizes.items()}
+def _write_sizes(sizes: dict[str, Scalar], panel: Panel) -> Any:
+    """A notebook can save this, so the value of a recorded argument goes as the number of a call that had it."""
+
+    def written(name: str, value: Scalar) -> Any:
+        for call in panel._run.calls:
+            if any(
+                each.name == name and type(each.value) is type(value) and each.value == value for each in call.inputs
+            ):
+                return ["call", str(call.number)]
+        return to_json(literal(value)) if isinstance(value, int | float) else value
+
+    return {name: written(name, value) for name, value in sizes.items()}
 
 
-def _read_sizes(data: object, _: object) -> dict[str, Scalar]:
-    return from_json(data, dict[str, Scalar])
+def _read_sizes(data: dict[str, Any], panel: Panel) -> dict[str, Scalar]:
+    def read(name: str, value: Any) -> Scalar:
+        for call in panel._run.calls:
+            if value == ["call", str(call.number)]:
+                return next((each.value for each in call.inputs if each.name == name), None)
+        return from_json({name: value}, dict[str, Scalar])[name]
+
+    return {name: read(name, value) for name, value in data.items()}
 
 
 class Panel(anywidget.AnyWidget):

@@ -46,6 +46,14 @@ def test_sizes_take_any_spelling_that_whatif_takes_and_reach_the_browser_exactly
     assert other.sizes == panel.sizes
 
 
+def test_the_widgets_state_holds_no_recorded_argument(recording):
+    panel, other = recording.panel(), recording.panel()
+    panel.sizes = {"k": 0.5}
+    assert panel.get_state("sizes") == {"sizes": {"k": ["call", "1"]}}
+    other.set_state(panel.get_state("sizes"))
+    assert other.sizes == {"k": 0.5}
+
+
 def test_sizes_belong_to_the_selected_function(recording):
     panel = recording.panel()
     panel.sizes = {"x.shape[0]": 9}

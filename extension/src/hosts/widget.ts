@@ -2,7 +2,8 @@
 
 import { batch, effect } from "@preact/signals";
 import { readOutcome, readResults, readRun, readSizeMap } from "../model/read";
-import { readScalars, type ScalarJson, writeScalars } from "../shapes/expr";
+import type { Call } from "../model/types";
+import { readScalar, type Scalar, type ScalarJson, writeScalar } from "../shapes/expr";
 import type { Selection } from "../state/selection";
 import { createStore, isActive, type Job, type Store } from "../state/store";
 import { mountPanel } from "../views/panel";
@@ -26,6 +27,26 @@ export type Connect = typeof connect;
 
 const GONE = "The kernel that made this panel is gone. Run the cell again to probe.";
 const WATCH_MS = 1000;
+
+const argumentOf = (call: Call | undefined, name: string) => call?.inputs.find((each) => each.name === name)?.value;
+
+/** A notebook can save this, so the value of a recorded argument goes as the number of a call that had it. */
+function writeSizes(calls: readonly Call[], sizes: ReadonlyMap<string, Scalar>): Record<string, ScalarJson> {
+  const written = [...sizes].map(([name, value]): [string, ScalarJson] => {
+    const call = calls.find((each) => argumentOf(each, name) === value);
+    return [name, call ? ["call", String(call.number)] : writeScalar(value)];
+  });
+  return Object.fromEntries(written);
+}
+
+function readSizes(calls: readonly Call[], json: Record<string, ScalarJson>): Map<string, Scalar> {
+  const read = Object.entries(json).map(([name, value]): [string, Scalar] => {
+    if (!Array.isArray(value) || value[0] !== "call") return [name, readScalar(value)];
+    const call = calls.find((each) => String(each.number) === value[1]);
+    return [name, argumentOf(call, name) ?? null];
+  });
+  return new Map(read);
+}
 
 export function connect(model: Model, json: string, graphviz: () => Promise<string>): Mount {
   /** A restart tells a widget nothing, so this has to be asked. */
@@ -87,13 +108,14 @@ export function connect(model: Model, json: string, graphviz: () => Promise<stri
     batch(() => {
       if (writing) return;
       store.selection.value = model.get("selection") as Selection;
-      store.settings.value = readScalars(model.get("sizes") as Record<string, ScalarJson>);
+      store.settings.value = readSizes(store.run.calls, model.get("sizes") as Record<string, ScalarJson>);
     });
   read();
   model.on("change:selection", read);
   model.on("change:sizes", read);
   effect(() => {
-    const traits = Object.entries({ selection: store.selection.value, sizes: writeScalars(store.settings.value) });
+    const sizes = writeSizes(store.run.calls, store.settings.value);
+    const traits = Object.entries({ selection: store.selection.value, sizes });
     const changed = traits.filter(([name, value]) => JSON.stringify(value) !== JSON.stringify(model.get(name)));
     writing = true;
     for (const [name, value] of changed) model.set(name, value);
