@@ -13,7 +13,7 @@ from compdbg.model import Graph, Run
 from compdbg.model.codec import from_json, to_json
 from compdbg.streams import EXPANSION_ALLOWANCE, MAX_EXPANSION
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_UNPACKED_BYTES = 2**31
 MAX_RECORDING_BYTES = 2**29
 MAX_MEMBERS = 10_000

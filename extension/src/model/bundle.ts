@@ -4,7 +4,7 @@ import { strFromU8, unzipSync } from "fflate";
 import { readRun } from "./read";
 import type { Run } from "./types";
 
-const FORMAT_VERSION = 1;
+const FORMAT_VERSION = 2;
 /** The longest string that a browser can hold. */
 const MAX_BYTES = 2 ** 29 - 24;
 

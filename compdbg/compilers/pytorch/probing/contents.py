@@ -1,7 +1,8 @@
 """Parts the user's strings and numbers from the structure that holds them, and keeps only the start of a large one."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import re
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from compdbg.bundle.holdings import Datum, Role
@@ -14,6 +15,8 @@ MAX_VALUES = 30_000
 MAX_TEXT = 1 << 16
 
 _SCALARS = frozenset({int, float, str, bytes})
+_SPELLED = re.compile(r"\d{1,4}|[^\W\d]\w*(?:\[\d+\])?|torch(?:\.\w+)+")
+"""Also a layer's position, an item of `*args`, and one of torch's settings."""
 
 
 class Reduced:
@@ -71,14 +74,20 @@ class Contents:
     def place_of(self, value: Any) -> Place:
         return self._places.get(id(value), (None, Place()))[1]
 
-    def attributes(self, own: Mapping[Any, Any], place: Place, settings: Iterable[str] = ()) -> dict[str, Any]:
-        """The same for an object's attributes, whose names are part of the program."""
-        named = [(name, value) for name, value in dict.items(own) if type(name) is str]  # type: ignore[arg-type]
-        self._names.update(name for name, _ in named)
+    def attributes(self, own: dict[Any, Any], place: Place, settings: Iterable[str] = ()) -> dict[Any, Any]:
+        """The same for an object's attributes."""
+        named = [(name, value) for name, value in dict.items(own) if type(name) is str]
         return {
-            name: self.of(value, Place("setting", name) if name in settings else place.under(name))
+            self._name(name): self.of(value, Place("setting", name) if name in settings else place.under(name))
             for name, value in named
         }
+
+    def _name(self, name: str) -> str | Datum:
+        """A name is part of the program if code can spell it. Any other was made from data."""
+        if not _SPELLED.fullmatch(name):
+            return Datum("key", "", name)
+        self._names.add(name)
+        return name
 
     def sequence(self, items: Iterable[Any], length: int, place: Place, kind: type = list) -> Reduced:
         inner = place.within(length)

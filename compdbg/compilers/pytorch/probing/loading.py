@@ -91,8 +91,10 @@ class _Unpickler(pickle.Unpickler):
         return self.persistent[-1] if key == LOADER else saved_names.named(key)
 
     def find_class(self, module: str, name: str) -> Any:
-        is_ours = module.startswith(saved_names.FIRST_RELEASE)
-        return saved_names.named(name) if is_ours else super().find_class(module, name)
+        """Format version 1 has each of our names after the module that then held it."""
+        if saved_names.is_private(module):
+            return saved_names.table().get(name) or Missing(name)
+        return super().find_class(module, name)
 
 
 class Missing:

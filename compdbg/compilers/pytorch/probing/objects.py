@@ -26,7 +26,12 @@ _ASKED = frozenset({*sys.stdlib_module_names, "torch", "numpy"})
 _HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__", "__getnewargs__", "__getnewargs_ex__")
 _BUILT_IN = 1 << 8
 """The flag of a type that cannot be changed, as those written in C."""
-_SCALARS = {int: int.__int__, float: float.__float__, str: str.__str__, bytes: lambda value: bytes(memoryview(value))}
+_SCALARS: dict[type, Any] = {
+    int: int.__int__,
+    float: float.__float__,
+    str: str.__str__,
+    bytes: lambda value: bytes(memoryview(value)),
+}
 _TABLES = ("_parameters", "_buffers", "_modules")
 _HOLDERS = (torch.nn.Module, torch.optim.Optimizer)
 
@@ -75,7 +80,8 @@ def _is_asked(kind: type) -> bool:
 def _as_described(value: Any, description: Any, contents: Contents) -> Any:
     if isinstance(description, str):
         return description
-    make, arguments, state, items, pairs = (*description, None, None, None)[:5]
+    padded: list[Any] = [*description, None, None, None]
+    make, arguments, state, items, pairs = padded[:5]
     place = contents.place_of(value)
     if make is getattr:
         return make, (contents.of(arguments[0], place), arguments[1])

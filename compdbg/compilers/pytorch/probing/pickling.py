@@ -42,6 +42,8 @@ VALUE_BUDGET = 32 << 20
 WHOLE_BYTES = 1 << 20
 CORNER_BYTES = 16 << 10
 
+_MAX_COUNTED = 1000
+"""An enum's smaller values only count its members."""
 _CLASS_TEXT = ("__module__", "__qualname__", "__slots__", "__match_args__", "__firstlineno__", "_fields", "_abc_impl")
 
 
@@ -172,7 +174,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.globals: dict[str, set[str]] = {}
         self._storages: dict[int, Reduced] = {}
         self._writer, self._role = writer, role
-        self._ours = {**saved_names.names_by_id(), id(_LOADER): loading.LOADER}
+        self._ours = {id(each): name for name, each in (saved_names.table() | {loading.LOADER: _LOADER}).items()}
 
     def persistent_id(self, value: Any) -> int | str | None:
         if type(value) is str and os.sep in value and without_home(value) != value:
@@ -195,9 +197,14 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return self._raw_storage(value)
         if issubclass(kind, type | types.FunctionType):
             return self._definition(value)
-        if issubclass(kind, types.ModuleType) and sys.modules.get(name := attributes(value).get("__name__")) is value:
+        if (
+            issubclass(kind, types.ModuleType)
+            and sys.modules.get(name := attributes(value).get("__name__", "")) is value
+        ):
             self._writer.code.meet(name)
-            return importlib.import_module, (name,)
+            return (
+                (loading.Missing, ("module",)) if saved_names.is_private(name) else (importlib.import_module, (name,))
+            )
         if kind is types.CodeType:
             nameless = Reduced(*self.dispatch_table[kind](value.replace(co_filename="")))
             return Loader.code, (_LOADER, nameless, self._writer.code.label(value.co_filename))
@@ -237,6 +244,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def _definition(self, value: Any) -> Any:
         if type(value) is types.FunctionType and (reduced := _torch_wrapper(value)) is not None:
             return reduced
+        if saved_names.is_private(value.__module__):
+            return loading.Missing, (value.__name__,)
         reduced = super().reducer_override(value)
         if reduced is NotImplemented:
             for each in (value, *(value.__mro__ if issubclass(type(value), type) else ())):
@@ -257,7 +266,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         make, arguments, (own, slots), *setters = reduced
         self._writer.names.update(own.get("__annotations__", ()))
         if issubclass(kind, enum.Enum):
-            members = self.contents.attributes(arguments[3], Place("setting"))
+            counted = [name for name, each in arguments[3].items() if type(each) is int and abs(each) < _MAX_COUNTED]
+            members = self.contents.attributes(arguments[3], Place(), counted)
             arguments = (*arguments[:3], members, *arguments[4:])
         kept = self.contents.attributes(own, Place()) | {name: own[name] for name in _CLASS_TEXT if name in own}
         return make, arguments, (kept, slots), *setters
