@@ -57,6 +57,7 @@ class Evidence:
         self._values: dict[str, set[Scalar]] = defaultdict(set)
         for name, value in variables_of(run):
             self._values[name].add(value)
+        self._held = {abs(each.value) for each in holdings.data if isinstance(each.value, int | float)}
         self.crossed = self._crossed(run)
         """For each frame, the numbers among its inputs that came out of a tensor, or from who knows where."""
         self.crossed_numbers = {
@@ -134,7 +135,10 @@ class Evidence:
                 later = (broken and compile.frame not in first) or name.startswith("___stack")
                 if later and name not in compile.state:
                     unseen = (compile.frame, name) not in tied or isinstance(value, bool)
-                    untied += [(compile.frame, name, 0 if value is None and name in pinned else value)] * unseen
+                    if unseen:
+                        untied.append((compile.frame, name, 0 if value is None and name in pinned else value))
+            if broken and compile.frame not in first:
+                untied += [(compile.frame, *pair) for pair in compile.state.items() if self._was_stored(*pair)]
         crossed: dict[str, set[str]] = defaultdict(set)
         for frame, name, value in untied:
             if isinstance(value, int | float) and not is_property(name, value):
@@ -142,6 +146,12 @@ class Evidence:
                 if fresh or not all(self.is_plain(each) for each in self._values[name] if type(each) in (int, float)):  # type: ignore[arg-type]
                     crossed[frame].add(name)
         return dict(crossed)
+
+    def _was_stored(self, name: str, value: Scalar) -> bool:
+        """Whether the program put this number in an attribute or a global during a call: no call began with it."""
+        if not isinstance(value, int | float) or not self._held or abs(value) in self._held:
+            return False
+        return _WORD.findall(_ITEM.sub("", name))[-1] in self.vocabulary.stored and not self.is_plain(value)
 
     def _take(self, compile: Compile) -> None:
         crossed = self.crossed.get(compile.frame, set())

@@ -3,10 +3,11 @@
 import ast
 import re
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 
 NUMBER = re.compile(r"(?<![\w.])\d{1,400}(?:\.\d+)?(?:e[+-]?\d{1,3})?(?![\w.]\d|[a-km-zA-KM-Z_\d])")
 SUBSCRIPT = re.compile(r"(?<=[\w\])]\[)-?\d{1,400}(?=\])")
+CONSTANT = re.compile(r"(_CONST +\d+ )\((?!<code )(.*)\)$", re.MULTILINE)
 _STRING = r"""'(?:[^'\\\n]|\\.)*(?:'|\\?$)|"(?=[^"\n]*')(?:[^"\\\n]|\\.)*(?:"|\\?$)"""
 """As `repr` writes one. It may have been cut short."""
 _STRINGS = re.compile(_STRING, re.MULTILINE)
@@ -22,6 +23,15 @@ _MIN_FRAGMENT = 8
 
 def number_of(text: str) -> int | float:
     return int(text) if text.lstrip("-").isdigit() else float(text)
+
+
+def words_of(text: str) -> list[str]:
+    return _WORD.findall(text)
+
+
+def without_words(text: str, words: Container[str]) -> str:
+    """Numbers stay."""
+    return _WORD.sub(lambda word: "*" * len(word[0]) if word[0] in words and not word[0].isdecimal() else word[0], text)
 
 
 def _unquoted(literal: str) -> str:

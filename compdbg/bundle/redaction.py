@@ -13,13 +13,13 @@ from compdbg.bundle.fields import FIELDS, Treatment
 from compdbg.bundle.holdings import Datum, Holdings
 from compdbg.bundle.homes import without_home
 from compdbg.bundle.masks import NUMBER, Mask, StandIns, number_of
-from compdbg.model import Compile, Failure, Finding, Guard, Input, Node, Part, Run, Stage, Symbol, Visit
+from compdbg.bundle.raised import private_words
+from compdbg.model import Compile, Failure, Finding, Guard, Input, Listing, Node, Part, Run, Stage, Symbol, Visit
 from compdbg.shapes import Expr, Scalar, literal, unknown, variables
 from compdbg.shapes.expr import LEAVES
 
 _SECRET = re.compile(r"KEY|TOKEN|SECRET|PASS|CREDENTIAL")
 _LEFT_OUT = "a value that was not saved"
-_FRAME = re.compile(r'^\s*File "(.*)", line \d+.*\n(?: {4}(.*)\n)?', re.MULTILINE)
 _TEXTS = ("name", "text", "code", "quote")
 _MAX_RIVALS = 16
 _MAX_INDEX = 512
@@ -35,6 +35,8 @@ class _Scope(NamedTuple):
     """An error here was raised by running code, so a number in it can be a tensor's element."""
     private: frozenset[str] = frozenset()
     """Words and numbers that are too common to be replaced anywhere else."""
+    folded: bool = False
+    """Generated code has values from tensors built in, in any spelling and folded with others."""
 
 
 class Redaction:
@@ -52,14 +54,15 @@ class Redaction:
         self._texts: dict[tuple[str, Treatment, _Scope], str] = {}
 
     def run(self) -> Run:
-        return replace(self.part(self._run), redacted=self._run.redacted or not self._open)
+        run: Run = self.part(self._run)
+        return replace(run, redacted=self._run.redacted or not self._open)
 
     def part(self, value: Any) -> Any:
         """One part of the run, such as a finding."""
-        return self._part(value, _Scope())
+        return self._part(value, _Scope(private=self._raised))
 
     def text(self, text: str) -> str:
-        return without_home(self._text(text, "text", _Scope()))
+        return without_home(self._text(text, "text", _Scope(private=self._raised)))
 
     def datum(self, datum: Datum) -> Datum:
         role, name, value = datum
@@ -85,6 +88,13 @@ class Redaction:
     @cached_property
     def _evidence(self) -> Evidence:
         return Evidence(self._run, self._holdings)
+
+    @cached_property
+    def _raised(self) -> frozenset[str]:
+        """The private words of all errors, which a probe's or a fix's message can repeat."""
+        errors = (each for each in parts_of(self._run) if isinstance(each, Failure | Finding) and not self._open)
+        words = (word for each in errors for word in private_words(each, self._run, self._evidence))
+        return frozenset(word for word in words if len(word) > 3)
 
     @cached_property
     def _fields(self) -> list[tuple[str, Treatment]]:
@@ -199,9 +209,13 @@ class Redaction:
         if self._open or not isinstance(part, Compile | Visit | Finding | Failure):
             return outer
         if isinstance(part, Compile | Visit):
-            return _Scope(frozenset(self._evidence.crossed.get(part.frame, ())))
+            crossed = frozenset(self._evidence.crossed.get(part.frame, ()))
+            frozen = isinstance(part, Compile) and any(
+                "freezing" in f"{each}" for each in (*part.options.items(), *self._run.options)
+            )
+            return _Scope(crossed, private=outer.private, folded=bool(crossed) or frozen)
         runs = part.kind == "wrong_result" or (part.kind == "error" and part.stage in ("runtime", None))
-        private = set(self._raised_words(part))
+        private = set(private_words(part, self._run, self._evidence))
         if isinstance(part, Failure):
             return _Scope(outer.crossed, runs, frozenset(private))
         compile = self._run.compile_by_id.get(part.compile or "")
@@ -211,15 +225,6 @@ class Redaction:
             values = {part.sizes.get(name), *self._evidence.values_of(name)} - {None}
             private.update(str(each) for each in values if self._value(name, each, _Scope(crossed)) != each)
         return _Scope(crossed, runs, frozenset(private))
-
-    def _raised_words(self, part: Failure | Finding) -> Iterator[str]:
-        """An error that the user's own code raises says whatever it likes, so only the program's words are kept."""
-        frames = _FRAME.findall(part.traceback or "")
-        if frames and frames[-1][0] in self._run.files and frames[-1][1].startswith(("raise ", "assert ")):
-            vocabulary = self._evidence.vocabulary
-            for word in re.findall(r"[^\W_]+", part.message.partition("\n")[0].partition(": ")[2]):
-                if not (self._evidence.is_public(int(word)) if word.isdecimal() else vocabulary.has_word(word.lower())):
-                    yield word
 
     def _field(self, part: Any, name: str, treatment: Treatment, scope: _Scope) -> Any:
         value = getattr(part, name)
@@ -244,14 +249,22 @@ class Redaction:
 
     def _finished(self, made: Any, part: Any, scope: _Scope) -> Any:
         """What no one field tells."""
-        if isinstance(part, Stage) and scope.crossed and part.listing:
-            # Generated code has those numbers built in, in any spelling and folded with others.
+        if isinstance(part, Stage) and scope.folded and part.listing:
             return replace(made, listing=None)
-        if isinstance(part, Node) and scope.crossed and part.lowering:
+        if isinstance(part, Listing) and part.language == "bytecode" and not self._open:
+            return replace(made, text=masks.CONSTANT.sub(self._constant, made.text))
+        if isinstance(part, Node) and scope.folded and part.lowering:
             return replace(made, lowering=replace(made.lowering, text=None))
         if isinstance(part, Guard) and (unsure := self._unsure(part.expr, made.expr)):
             return replace(made, expr=unsure)
         return made
+
+    def _constant(self, match: re.Match[str]) -> str:
+        """Dynamo builds whatever it has worked out while tracing into the bytecode that it writes."""
+        evidence, strings = self._evidence, masks.strings_in(match[2])
+        numbers = map(number_of, NUMBER.findall(match[2]))
+        shown = all(each in evidence.vocabulary for each in strings) and all(map(evidence.allows_key, numbers))
+        return match[0] if shown else f"{match[1]}(...)"
 
     def _unsure(self, old: Expr | None, new: Any) -> Expr | None:
         """A value that the file never saw may be the very one that a stand-in replaces."""
@@ -328,7 +341,9 @@ class Redaction:
             if re.search(spelled, text):
                 pinned = rf"({spelled}(?:'\])?(?:\[\d+\])* ==? )([\[(][^#\n`]*[\])]|[\w.+-]+)"
                 text = re.sub(pinned, lambda match: match[1] + re.sub(r"[\w.+-]+", "*", match[2]), text)
-        for word in sorted(scope.private, key=len, reverse=True) if treatment in ("quote", "text") else ():
+        private = scope.private if treatment in ("quote", "text") else frozenset()
+        text = masks.without_words(text, private) if private else text
+        for word in sorted((each for each in private if each in text), key=len, reverse=True):
             # A number before a noun counts things.
             after = r"(?! (?!and )[a-z])" if NUMBER.fullmatch(word) and len(word) < 3 else ""
             text = re.sub(rf"(?<![\w./\[(*]){re.escape(word)}(?![\w/*]|\.\d){after}", "*" * len(word), text)

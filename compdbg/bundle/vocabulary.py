@@ -35,6 +35,8 @@ class Text(NamedTuple):
     strings: frozenset[str]
     numbers: frozenset[float]
     functions: tuple[Function, ...]
+    stored: frozenset[str] = frozenset()
+    """The names that a function assigns to, or whose items it changes."""
 
 
 class Vocabulary:
@@ -42,6 +44,7 @@ class Vocabulary:
         """`texts` are source code, and `libraries` the paths of more."""
         read = [read_text(each) for each in texts]
         self.numbers = {number for each in read for number in each.numbers}
+        self.stored = {name for each in read for name in each.stored}
         self._own = {"", *_TORCH_WORDS.split(), *(string for each in read for string in each.strings)}
         self._all = self._own.union(names, *map(_library_strings, libraries))
         self._pieces = {piece for each in self._all for piece in re.findall("[a-z]+", each.lower())}
@@ -83,6 +86,7 @@ def read_text(text: str) -> Text:
 def _read_tree(tree: ast.AST) -> Text:
     strings: set[str] = set()
     numbers: set[float] = set()
+    stored: set[str] = set()
     functions = []
     for node in ast.walk(tree):
         if isinstance(node, ast.Constant):
@@ -93,8 +97,9 @@ def _read_tree(tree: ast.AST) -> Text:
         elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
             first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
             functions.append(Function(range(first, (node.end_lineno or first) + 1), frozenset(_reads(node))))
+            stored.update(_stores(node) if getattr(node, "name", None) != "__init__" else ())
         strings.update(name for field in ("id", "attr", "arg", "name") if type(name := vars(node).get(field)) is str)
-    return Text(frozenset(strings), frozenset(numbers), tuple(functions))
+    return Text(frozenset(strings), frozenset(numbers), tuple(functions), frozenset(stored))
 
 
 def _reads(function: ast.AST) -> Iterator[str]:
@@ -102,6 +107,17 @@ def _reads(function: ast.AST) -> Iterator[str]:
         match node:
             case ast.Name(name, ast.Load()) | ast.Attribute(_, name, ast.Load()) | ast.Constant(str(name)):
                 yield name
+
+
+def _stores(function: ast.AST) -> Iterator[str]:
+    for node in ast.walk(function):
+        match node:
+            case ast.Global(names) | ast.Nonlocal(names):
+                yield from names
+            case ast.Attribute(_, name, ast.Store()):
+                yield name
+            case ast.Subscript(owner, _, ast.Store()) | ast.Call(ast.Attribute(owner, "append" | "extend" | "update")):
+                yield from _reads(node if isinstance(node, ast.Subscript) else owner)
 
 
 @lru_cache(maxsize=1024)

@@ -3,11 +3,13 @@
 import collections
 import contextlib
 import dataclasses
+import enum
+import ipaddress
 import os
-import pathlib
 import random
 import runpy
 import types
+from pathlib import Path
 
 import pytest
 import torch
@@ -57,6 +59,9 @@ USES = {
     "float": "y = y * x[0, 0].item()",
     "index": "y = y[ids]",
     "raise": "refuse(label)",
+    "check": "torch._check(x.size(0) > 5, lambda: f'bad_{label[:60]}')",
+    "constant": "print(label.encode()[:30], (self.title[3:], 1), file=self.sink); y = y * 2",
+    "stored": "self.first = ids[0].item(); torch._dynamo.graph_break(); y = y + self.first",
     "traced raise": "raise KeyError(f'{label} is missing')",
     "whole graph": "y = y if x.sum() > 0 else -y",
     "wrong result": "y = x.clone()",
@@ -87,7 +92,7 @@ def planted(canaries, depth=0):
     choose = canaries.random.choice
     if depth > 2 or canaries.random.random() < 0.25:
         kinds = [canaries.text, canaries.bytes, canaries.integer, canaries.real, canaries.tensor, canaries.array]
-        more = [lambda: pathlib.Path(canaries.text()), lambda: bytearray(canaries.bytes()), lambda: {canaries.text()}]
+        more = [lambda: Path(canaries.text()), lambda: bytearray(canaries.bytes()), lambda: {canaries.text()}]
         rare = [lambda: canaries.array()[0], lambda: canaries.tensor().to_sparse(), lambda: complex(canaries.real())]
         return choose([*kinds, *kinds, *more, *rare])()
     first, second = planted(canaries, depth + 1), planted(canaries, depth + 1)
@@ -100,6 +105,8 @@ def planted(canaries, depth=0):
             lambda: collections.OrderedDict(content=first),
             lambda: collections.deque([first, second]),
             lambda: types.SimpleNamespace(content=first),
+            lambda: types.SimpleNamespace(**{f"{canaries.text()}@": first}),
+            lambda: enum.Enum("Keys", {"FIRST": canaries.integer(), "SECOND": canaries.text()}).FIRST,
             lambda: Pair(first, second),
             lambda: Record(first),
             lambda: Slotted(first),
@@ -151,3 +158,42 @@ def test_the_search_finds_what_was_asked_for_and_a_second_save_drops_it(tmp_path
     assert {type(canary) for name, canary, _ in found if name == ".compdbg"} == {str, int, float}
     assert {".html", ".compdbg"} <= {name for name, _, _ in found}
     assert canaries.found_in(outputs_of(compdbg.load(tmp_path / "saved.compdbg"), tmp_path)) == []
+
+
+def refusing_backend(graph, inputs):
+    raise RuntimeError(f"no route to {Path(os.environ['NOTE']).read_text()}")
+
+
+def checked(x):
+    torch._check(x.size(0) > 5, lambda: f"no route to {Path(os.environ['NOTE']).read_text()}")
+
+
+def converted(x):
+    return x * float(Path(os.environ["NOTE"]).read_text())
+
+
+def parsed(x):
+    return x * ipaddress.ip_address(Path(os.environ["NOTE"]).read_text()).version
+
+
+@pytest.mark.parametrize(
+    ("fails", "backend", "kept"),
+    [
+        (torch.neg, refusing_backend, "no route to"),
+        (checked, "eager", "no route to"),
+        (converted, "eager", "could not convert string to float"),
+        (parsed, "eager", "does not appear to be an IPv4 or IPv6 address"),
+    ],
+)
+def test_an_error_keeps_only_the_words_of_the_code_that_raised_it(fails, backend, kept, tmp_path, monkeypatch):
+    """The program holds these words nowhere, so they cannot be looked up among its values."""
+    words = ["".join(random.Random(seed).choices("bcdfghjk", k=6)) for seed in range(2)]
+    (tmp_path / "note").write_text(f"{words[0]} /{words[1]}_1")
+    monkeypatch.setenv("NOTE", str(tmp_path / "note"))
+    eagerly = torch.compiler.disable(fails)
+    with compdbg.record() as recording, pytest.raises(Exception, match=kept):
+        torch.compile(lambda x: eagerly(x + 1), backend=backend)(torch.ones(2))
+    assert words[0] in str(recording)
+    outputs = outputs_of(recording, tmp_path)
+    assert [name for name, content in outputs.items() if any(word.encode() in content for word in words)] == []
+    assert kept in compdbg.load(tmp_path / "saved.compdbg").findings[0].message
