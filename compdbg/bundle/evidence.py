@@ -141,7 +141,9 @@ class Evidence:
                 untied += [(compile.frame, *pair) for pair in compile.state.items() if self._was_stored(*pair)]
         crossed: dict[str, set[str]] = defaultdict(set)
         for frame, name, value in untied:
-            if isinstance(value, int | float) and not is_property(name, value):
+            # The frames that a call ran tell a lone flag in any case.
+            is_flag = isinstance(value, bool) and not _ITEM.search(name)
+            if isinstance(value, int | float) and not is_property(name, value) and not is_flag:
                 fresh = name.startswith("___stack") or _ITEM.search(name)
                 if fresh or not all(self.is_plain(each) for each in self._values[name] if type(each) in (int, float)):  # type: ignore[arg-type]
                     crossed[frame].add(name)
