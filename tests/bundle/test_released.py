@@ -10,8 +10,10 @@ import pytest
 import compdbg
 from compdbg.loading import read
 from compdbg.model.codec import to_json
+from tests.iree.support import needs_iree
 
 RELEASED = Path(__file__).parent / "released"
+SLOW = pytest.mark.slow
 needs_their_python = pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="their code was saved by Python 3.11")
 
 
@@ -24,7 +26,7 @@ def lost(saved, opened, path=""):
     return [] if saved == opened else [path]
 
 
-@pytest.mark.parametrize("name", ["live", "values", "log", "iree"])
+@pytest.mark.parametrize("name", ["live", "values", "log", "iree", "live2", "values2"])
 def test_it_opens_whole(name):
     path = RELEASED / f"{name}.compdbg"
     with zipfile.ZipFile(path) as archive:
@@ -36,7 +38,7 @@ def test_it_opens_whole(name):
 
 
 @needs_their_python
-@pytest.mark.parametrize("name", ["live", "values"])
+@pytest.mark.parametrize("name", ["live", "live2", *(pytest.param(each, marks=SLOW) for each in ("values", "values2"))])
 def test_it_is_predicted_and_probed(name):
     recording = compdbg.load(RELEASED / f"{name}.compdbg", trust=True)
     assert recording.whatif({"x.size(0)": 9}).verdict == "reuse"
@@ -46,9 +48,26 @@ def test_it_is_predicted_and_probed(name):
 
 
 @needs_their_python
-def test_it_is_advised_on():
-    fixes = compdbg.load(RELEASED / "live.compdbg", trust=True).advise()
+@pytest.mark.parametrize("name", ["live", pytest.param("live2", marks=SLOW)])
+def test_it_is_advised_on(name):
+    fixes = compdbg.load(RELEASED / f"{name}.compdbg", trust=True).advise()
     assert any("dynamic" in fix.code for fix in fixes), fixes
+
+
+@SLOW
+@pytest.mark.parametrize("name", ["live", "values", "live2", "log"])
+def test_it_gives_a_reproducer_that_reproduces(name, tmp_path):
+    reproduction = compdbg.load(RELEASED / f"{name}.compdbg", trust=True).save(tmp_path / "bug.py")
+    assert reproduction.reproduced, reproduction
+
+
+@needs_iree
+def test_irees_is_probed_advised_on_and_reported(tmp_path):
+    recording = compdbg.load(RELEASED / "iree.compdbg", trust=True)
+    assert recording.probe().verified
+    assert recording.advise()[0].summary == "make ones.size(0) and ones.size(1) static"
+    recording.save(tmp_path / "bug.md")
+    assert "onnx.Unsqueeze" in (tmp_path / "bug.md").read_text()
 
 
 @pytest.mark.parametrize("name", ["live", "log"])

@@ -228,7 +228,7 @@ class Counting(torch.nn.Module):
 
 def test_a_recompile_for_an_attribute_is_reproduced_by_setting_it_and_nothing_else(tmp_path):
     model = Counting()
-    compiled = torch.compile(model, backend="eager")
+    compiled = torch.compile(model, backend="eager", dynamic=True)
     with compdbg.record() as recording:
         for model.step in range(2):
             compiled(torch.ones(3 + model.step))
