@@ -89,6 +89,8 @@ def test_torch_is_imported_when_the_script_does_and_all_its_calls_are_recorded(t
         "import torch\n"
         "print(torch.get_num_threads(), 'torch._dynamo' in sys.modules)\n"
         "os.environ['TORCHDYNAMO_SUPPRESS_ERRORS'] = '1'\n"
+        "import torch._dynamo, warnings\n"
+        "warnings.simplefilter('error')\n"
         "f = torch.compile(lambda x: x + 1, backend='eager', dynamic=True)\n"
         "print(torch._dynamo.config.suppress_errors)\n"
         "pool = ThreadPoolExecutor(1)\n"

@@ -3,8 +3,9 @@
 import contextlib
 import functools
 import importlib
+import warnings
 from collections.abc import Callable
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import Any, TypeVar
 
 from compdbg.compilers.pytorch.interrupts import is_interruption
@@ -103,10 +104,23 @@ def locate(target: str) -> tuple[Any, str] | None:
     module, _, path = target.partition(":")
     *parents, name = path.split(".")
     try:
-        owner = functools.reduce(getattr, parents, importlib.import_module(module))
+        owner = functools.reduce(getattr, parents, _import_quietly(module))
     except (ImportError, AttributeError):
         return None
     return (owner, name) if hasattr(owner, name) else None
+
+
+def _import_quietly(module: str) -> ModuleType:
+    """The program did not ask for this import, and may take warnings for errors.
+
+    `catch_warnings` would drop the filters that the import adds, and show again what was to be shown once.
+    """
+    filters: Any = warnings.filters
+    filters.insert(0, ignore := ("ignore", None, Warning, None, 0))
+    try:
+        return importlib.import_module(module)
+    finally:
+        filters[:] = [each for each in filters if each is not ignore]
 
 
 def describe(error: BaseException) -> str:
