@@ -18,7 +18,7 @@ from compdbg.whatif import crashes
 from compdbg.whatif.processes import is_running
 from compdbg.whatif.program import Program
 
-_ENOUGH_ROOM = 256 << 20
+_ENOUGH_ROOM, _LEAST_ROOM = 256 << 20, 32 << 20
 
 
 @dataclass(frozen=True)
@@ -35,11 +35,17 @@ class Recorded:
 
 class Journals:
     def __init__(self, within: Path | None = None) -> None:
-        """They go in the temporary folder, unless it has little room and the user's own has more."""
+        """They go in the temporary folder, unless it has little room and the user's own has more.
+
+        The program may list the current folder, so that is taken only where both are all but full.
+        """
         name = f"compdbg-{secrets.token_hex(8)}"
         places = [platformdirs.user_state_path("compdbg")]
         with contextlib.suppress(OSError):
             places.insert(0, within or Path(tempfile.gettempdir()))
+        if max(map(_room, places)) < _LEAST_ROOM:
+            with contextlib.suppress(OSError):
+                places.append(Path.cwd())
         places.sort(key=lambda place: -min(_room(place), _ENOUGH_ROOM))
         for place in places:
             with contextlib.suppress(OSError):

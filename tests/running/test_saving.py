@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import compdbg
+from compdbg.whatif import journals
 from tests.running.support import ONE_CALL, RUN, launch
 from tests.support import cli
 
@@ -92,3 +93,12 @@ def test_the_caches_are_saved_as_they_were_before_pythons_exit_emptied_them(tmp_
     recording = compdbg.load(tmp_path / "job.compdbg")
 
     assert [recording.whatif({"x": (size,), "name": "a"}).verdict for size in (3, 8)] == ["reuse", "eager"]
+
+
+@pytest.mark.parametrize(("full", "taken"), [((), "tmp"), (("tmp",), "compdbg"), (("tmp", "compdbg"), "here")])
+def test_journals_go_to_the_first_folder_with_room(tmp_path, monkeypatch, full, taken):
+    (tmp_path / "here").mkdir()
+    monkeypatch.chdir(tmp_path / "here")
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    monkeypatch.setattr(journals, "_room", lambda place: 4096 if place.name in full else 1 << 30)
+    assert journals.Journals(tmp_path / "tmp").folder.parent == tmp_path / taken
