@@ -10,7 +10,7 @@ FRONT_END := $(shell find extension -type f -not -path '*/node_modules/*' -not -
 # Node comes from a wheel in the virtual environment, so none has to be installed.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup lab browser test test-slow test-julia lint bench cases cases-fixes reproducers models matrix
+.PHONY: setup lab browser test test-slow test-julia lint bench cases cases-fixes predictions reproducers models matrix
 
 # An editable install leaves out the bytecode that pip writes otherwise, and $PYTHONDONTWRITEBYTECODE would keep it so.
 setup: .venv/.installed
@@ -66,6 +66,9 @@ cases: setup
 
 cases-fixes: setup
 	$(BIN)/python -m benchmarks.fixes
+
+predictions: setup
+	$(BIN)/python -m benchmarks.predictions
 
 reproducers: setup
 	$(BIN)/pytest -s -m slow tests/reproducing/test_error_cases.py

@@ -27,7 +27,7 @@ def recording_and_log():
 
 
 def false_causes(recording, messages):
-    """The recompile findings that rest on no reason that torch logged, or blame a guard on something else than it names."""
+    """The recompile findings whose reason torch did not log, or whose guard is not the one that it names."""
     false, compiles = [], {each.id: each for each in recording.compiles}
     for finding in recording.findings:
         if finding.kind in ("recompile", "recompile_limit"):
