@@ -1,12 +1,26 @@
 import os
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from compdbg.whatif import confinement
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def confinable(tmp_path_factory):
+    """Where the system cannot confine a worker, the tests of confinement skip, and the others run theirs unconfined."""
+    command = confinement.confined([sys.executable, "-c", ""], str(tmp_path_factory.mktemp("confined")))
+    can = subprocess.run(command, capture_output=True, check=False).returncode == 0
+    with pytest.MonkeyPatch.context() as patch:
+        if not can:
+            patch.setenv(confinement.SETTING, "none")
+        yield can
 
 
 @pytest.fixture(autouse=True)

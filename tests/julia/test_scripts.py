@@ -66,7 +66,9 @@ def test_other_mistakes_give_one_finding_even_where_they_kill_julia(julia, mista
     assert {each.function: each.outcome for each in recording.compiles} == {"Tracer": "error", "unrolled": "ok"}
 
 
-def test_the_second_run_after_a_crash_repeats_no_write(julia, tmp_path):
+def test_the_second_run_after_a_crash_repeats_no_write(julia, confinable, tmp_path):
+    if not confinable:
+        pytest.skip("this system cannot confine a process")
     runs = tmp_path / "runs"
     (tmp_path / "dies.jl").write_text('open(file -> write(file, "x"), ARGS[1], "a")\nccall(:abort, Cvoid, ())\n')
 

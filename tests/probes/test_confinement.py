@@ -185,6 +185,7 @@ def test_where_the_kernel_has_no_means_nothing_runs_unless_the_user_says_so(tmp_
     recording = record_effects([lambda folder, x: Path(folder, "made").touch()], tmp_path, from_size=4)
     with monkeypatch.context() as patch:
         patch.setattr(confinement, "_WAYS", {})
+        patch.delenv(confinement.SETTING, raising=False)
         with pytest.raises(compdbg.CompdbgError, match="cannot keep a worker from changing your files"):
             recording.probe({"x": (5,)})
     assert not list(tmp_path.iterdir())
