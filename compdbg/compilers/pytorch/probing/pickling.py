@@ -235,6 +235,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         own = dict(vars(value))
         for name in own.keys() & {"arguments", "defaults"}:
             own[name] = self.contents.attributes(own[name], Place())
+        # The names of torch's settings are no data of the user's, and a worker cannot do without them.
+        self._writer.names.update(own.get("config", ()))
         for name in own.keys() & {"options", "config"}:
             own[name] = self.contents.attributes(own[name], Place("setting"))
         if type(backend := attributes(value).get("options", {}).get("backend")) is str:
