@@ -26,7 +26,7 @@ def lost(saved, opened, path=""):
     return [] if saved == opened else [path]
 
 
-@pytest.mark.parametrize("name", ["live", "values", "log", "iree", "live2", "values2"])
+@pytest.mark.parametrize("name", ["live", "values", "log", "trace", "iree", "live2", "values2"])
 def test_it_opens_whole(name):
     path = RELEASED / f"{name}.compdbg"
     with zipfile.ZipFile(path) as archive:
@@ -55,7 +55,7 @@ def test_it_is_advised_on(name):
 
 
 @SLOW
-@pytest.mark.parametrize("name", ["live", "values", "live2", "log"])
+@pytest.mark.parametrize("name", ["live", "values", "live2", "trace"])
 def test_it_gives_a_reproducer_that_reproduces(name, tmp_path):
     reproduction = compdbg.load(RELEASED / f"{name}.compdbg", trust=True).save(tmp_path / "bug.py")
     assert reproduction.reproduced, reproduction
