@@ -1,13 +1,13 @@
 """Findings for recompiles, one for each cause, and for the recompile limit."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from compdbg.diagnose import parts
 from compdbg.diagnose.hints import for_recompile
 from compdbg.diagnose.wording import function_title, heading, listed, sentences, with_values
-from compdbg.model import Compile, Finding, Guard, Run
+from compdbg.model import Compile, Finding, Guard, Run, Visit
 from compdbg.shapes import Scalar, names, variables
 from compdbg.whatif.matching import closest_match, match_guards
 
@@ -31,10 +31,16 @@ class Miss:
     """The guard that torch rejected, then the others that were seen to fail."""
     words: str | None = None
     """torch's own reason."""
+    visit: Visit | None = None
 
     @property
     def guards(self) -> list[Guard]:
         return [self.closest.guards[index] for index in self.failed] if self.closest else []
+
+    @property
+    def alike(self) -> list[Guard]:
+        """The first guard that failed, and the others of its sort."""
+        return [each for each in self.guards if (each.kind, each.cause) == self.sort]
 
     @property
     def values(self) -> dict[str, Scalar]:
@@ -53,10 +59,22 @@ class Miss:
         subject = variables(guard.expr) if guard.expr is not None else guard.reads or guard.text
         return (self.compile.frame, self.sort, guard.source if guard.cause == "decision" else None, subject)
 
+    def changes(self, guards: Sequence[Guard]) -> set[object]:
+        """What failed these guards, in terms that hold in every frame of a call: the call's own variables where a
+        frame's are tied to them, and else the old value with the new one."""
+        before = self.closest.state | self.closest.example if self.closest else {}
+        now, found = self.values, set[object](guard.text for guard in guards if guard.expr is None)
+        for name in _subjects(guards):
+            formula = self.visit.bindings.get(name, name if self.visit.direct else 0) if self.visit else 0
+            found.update(variables(formula))
+            if name in before and name in now and before[name] != now[name]:
+                found.add((before[name], now[name]))
+        return found
+
 
 def recompiles(run: Run) -> Iterator[Finding]:
     groups: dict[object, list[Miss]] = {}
-    causes_by_call: dict[object, object] = {}
+    in_call: dict[object, list[tuple[set[object], object]]] = {}
     for compile in run.compiles:
         gave_up = compile.skipped == "recompile_limit"
         if gave_up or (
@@ -65,8 +83,10 @@ def recompiles(run: Run) -> Iterator[Finding]:
             and not compile.skipped
         ):
             miss = _miss(run, compile)
-            # A frame after a graph break recompiles for the same change as the frame before it, under other names.
-            cause = causes_by_call.setdefault((compile.call or compile.id, miss.sort), miss.cause)
+            # A frame after a graph break may recompile for the same change as one before it, under other names.
+            earlier, own = in_call.setdefault(compile.call or compile.id, []), miss.changes(miss.guards[:1])
+            cause = next((cause for changes, cause in earlier if changes & own), miss.cause)
+            earlier.append((miss.changes(miss.alike), cause))
             groups.setdefault(cause, []).append(miss)
     for misses in groups.values():
         yield _finding(run, misses)
@@ -101,6 +121,7 @@ def _miss(run: Run, compile: Compile) -> Miss:
         match.compile,
         tuple(sorted({*named, *match.failed}, key=rank)),
         rejection.reason if rejection else None,
+        visit,
     )
 
 
@@ -113,7 +134,7 @@ def _finding(run: Run, misses: list[Miss]) -> Finding:
     limit = next((miss for miss in misses if miss.compile.skipped), None)
     miss = limit or misses[0]
     compile, guard = miss.compile, next(iter(miss.guards), None)
-    alike = [each for each in miss.guards if guard and (each.kind, each.cause) == (guard.kind, guard.cause)]
+    alike = miss.alike
     others = [each for each in miss.guards if each not in alike and each.cause != "layout"]
     named = {name: miss.values.get(name) for name in _subjects(alike)}
     sizes = {name: miss.values.get(name) for name in _subjects([*alike, *others])[:_MAX_SIZES]}
@@ -152,7 +173,7 @@ def _finding(run: Run, misses: list[Miss]) -> Finding:
     )
 
 
-def _subjects(guards: list[Guard]) -> list[str]:
+def _subjects(guards: Sequence[Guard]) -> list[str]:
     return list(dict.fromkeys(name for each in guards for name in variables(each.expr or 0) if "._" not in name))
 
 

@@ -45,7 +45,7 @@ def test_t5_recompiles_for_the_length_of_its_input():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("rows", "new_tokens", "blamed"), [(3, 3, "size(0)"), (2, 9, "size(")])
+@pytest.mark.parametrize(("rows", "new_tokens", "blamed"), [(3, 3, "size(0)"), (2, 9, "cache.layers[0].")])
 def test_a_step_of_decoding_is_compared_with_other_such_steps(rows, new_tokens, blamed):
     model = transformers.LlamaForCausalLM(build("llama").config).eval()
     model.forward = eager(model.forward)
@@ -68,6 +68,20 @@ def test_the_closest_entry_is_the_one_that_went_through_the_same_code():
         compiled(torch.ones(4), a=1)
 
     assert (recompiles(recording)[-1].closest, recompiles(recording)[-1].sizes) == ("0/0", {"x.size(0)": 4})
+    assert false_causes(recording, log) == []
+
+
+def test_a_later_frame_with_a_cause_of_its_own_is_a_finding_of_its_own():
+    def split(x, counts):
+        total, count = x.sum(), counts.tolist()[0]
+        torch._dynamo.graph_break()
+        return total * count
+
+    with recording_and_log() as (recording, log):
+        for length, count in ((3, 7), (4, 9)):
+            eager(split)(torch.ones(length), torch.tensor([count]))
+
+    assert [set(each.sizes.values()) for each in recompiles(recording)] == [{4}, {9}]
     assert false_causes(recording, log) == []
 
 

@@ -23,5 +23,6 @@ def test_each_cause_is_one_that_torch_gave(kind):
             compiled(**batch(model, rows, length))
 
     recompiles = [each for each in recording.findings if each.kind in ("recompile", "recompile_limit")]
-    assert sum(len(each.compiles) for each in recompiles) == len(log) > 0
+    # torch also logs a frame that it then skips, and a decorator's code when that wraps a second function.
+    assert 0 < sum(len(each.compiles) for each in recompiles) <= len(log)
     assert false_causes(recording, log) == []

@@ -24,7 +24,7 @@ MARKS = ("dynamic", "weak_dynamic", "unbacked", "strict_unbacked", "static")
 """The kinds of mark that `mark_dynamic` and its like leave on a tensor, each in `_dynamo_{kind}_indices`."""
 
 _TENSOR = re.compile(
-    r"check_tensor\(.*, (?P<type>[\w.]+), DispatchKeySet\((?P<keys>.*?)\), (?P<dtype>torch\.\w+), "
+    r"check_tensor\((?P<name>.*), (?P<type>[\w.]+), DispatchKeySet\((?P<keys>.*?)\), (?P<dtype>torch\.\w+), "
     r"device=(?P<index>\w+), requires_grad=(?P<grad>\w+), size=\[(?P<size>.*?)\], stride=\[(?P<stride>.*?)\]\)"
 )
 _KINDS = {
@@ -184,7 +184,9 @@ def _cause(expr: Expr, note: str) -> str:
 
 
 def _tensor_guards(source: str, code: str, comment: str, naming: Naming) -> Iterator[ReadGuard]:
-    name, match, short = naming.of_text(source), _TENSOR.search(code), without_scope(source)
+    name, match = naming.of_text(source), _TENSOR.search(code)
+    # For an item of a dict, torch's reasons spell the source as the guard's code does, and not as its manager does.
+    short = without_scope(match["name"] if match else source)
     root = _SOURCE.search(source)
     subject = name or (naming.of_text(root[0]) if root else None) or ""
     state = naming.is_state(subject)
