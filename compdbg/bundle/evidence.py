@@ -213,8 +213,9 @@ def _literals(expr: Any) -> list[Scalar]:
 
 
 def _names(run: Run) -> Iterator[str]:
-    """The names of modules; and where a log gives no source to look them up in, the keys that are spelled as names."""
+    """The names of functions and modules; and where a log has no source to look in, the keys spelled as names."""
     for compile in run.compiles:
+        yield from _WORD.findall(compile.function)
         nodes = [node for stage in compile.stages[:1] if stage.graph for node in stage.graph.all_nodes()]
         yield from (word for path in {node.module[-1] for node in nodes if node.module} for word in _bare(path))
         for guard in compile.guards:

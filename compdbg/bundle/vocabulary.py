@@ -22,6 +22,7 @@ _TORCH_FORMS = re.compile(
 )
 """Devices, dtypes and the equations of `einsum`."""
 _QUOTED = re.compile(r"""(?=(["'])([^"'\n\\]{1,200})\1)""")
+_DEFINED = re.compile(r"\b(?:class|def) (\w+)")
 _IDENTIFIER = re.compile(r"[^\W\d]\w*")
 _NUMBER = re.compile(r"(?<![\w.])\d+(?:\.\d*)?(?:e[+-]?\d+)?")
 
@@ -47,7 +48,8 @@ class Vocabulary:
         self.stored = {name for each in read for name in each.stored}
         self._own = {"", *_TORCH_WORDS.split(), *(string for each in read for string in each.strings)}
         self._all = self._own.union(names, *map(_library_strings, libraries))
-        self._pieces = {piece for each in self._all for piece in re.findall("[a-z]+", each.lower())}
+        whole = "\n".join(self._all).lower()
+        self._pieces, self._words = set(re.findall("[a-z]+", whole)), set(re.findall(r"[^\W_]+", whole))
         self.borrowed: set[str] = set()
         """The strings that were asked about, and that only the libraries or the names hold."""
 
@@ -59,7 +61,7 @@ class Vocabulary:
         return found
 
     def has_word(self, word: str) -> bool:
-        return word in self._pieces or word in self._all
+        return word in self._pieces or word in self._words
 
     def _is_compound(self, string: str) -> bool:
         """A name that code builds from its own words and a counter, such as `layer3` or `blocks.0.weight`."""
@@ -127,4 +129,4 @@ def _library_strings(path: str) -> frozenset[str]:
         text = Path(path).read_text(encoding="utf-8", errors="replace")
     except OSError:
         return frozenset()
-    return frozenset(string for _, string in _QUOTED.findall(text))
+    return frozenset(string for _, string in _QUOTED.findall(text)).union(_DEFINED.findall(text))

@@ -39,3 +39,15 @@ def test_it_gives_the_same_causes_and_no_other_verdict(seed, tmp_path, monkeypat
             continue
         is_private = not sizes.keys().isdisjoint(PRIVATE)
         assert saved.whatif(sizes).verdict in (said, "unknown" if is_private else said), (program.source, calls, sizes)
+
+
+def test_the_name_of_a_librarys_class_stays_although_a_string_holds_it_too(tmp_path):
+    model = getattr(torch.nn, "ConvTranspose" + str(1) + "d")(2, 2, 1)  # So that this source does not hold the name.
+    model.architectures = [str(type(model))]
+    with compdbg.record() as live:
+        compiled = torch.compile(lambda layer, x: layer(x), backend="eager")
+        for layer in (model, torch.nn.ReLU()):
+            compiled(layer, torch.ones(2, 3))
+    live.save(tmp_path / "saved.compdbg")
+    assert type(model).__name__ in str(live)
+    assert str(compdbg.load(tmp_path / "saved.compdbg")) == str(live)

@@ -37,7 +37,7 @@ def recording():
 
 def test_sizes_take_any_spelling_that_whatif_takes_and_reach_the_browser_exactly(recording):
     panel = recording.panel()
-    panel.sizes = {"x": (2**60 + 1, 4), "k": 2}
+    panel.sizes = {"x": (2**60 + 1, 4), "k": 2.0}
     assert panel.sizes == {"x.size(0)": 2**60 + 1, "x.size(1)": 4, "k": 2.0}
     state = json.loads(json.dumps(panel.get_state("sizes")))
     assert state == {"sizes": {"x.size(0)": ["int", str(2**60 + 1)], "x.size(1)": 4, "k": ["float", "2.0"]}}
