@@ -12,7 +12,7 @@ from compdbg.compilers.pytorch.fixing.candidates import Candidate
 from compdbg.compilers.pytorch.fixing.change import Loss
 from compdbg.whatif import advise
 from tests.fixing import plain_run
-from tests.fixing.support import flaw, recorded
+from tests.fixing.support import answer_of, flaw, recorded
 from tests.support import only_on
 
 pytestmark = only_on("2.13", because="the programs show its faults")
@@ -199,3 +199,13 @@ def test_a_use_of_compile_that_was_not_seen_leaves_its_fix_unverified(script):
         (True, False),
         (False, True),
     ]
+
+
+def test_the_first_use_of_compile_in_a_script_is_seen(script):
+    script.write_text(
+        "import torch\n"
+        "compiled = torch.compile(lambda x: x + 1, backend='eager')\n"
+        "list(map(compiled, [torch.ones(2), torch.ones(3)]))\n"
+    )
+    [fix] = answer_of("advise", script)["fixes"]
+    assert (fix["verified"], "dynamic=True" in fix["patch"]) == (True, True)

@@ -26,7 +26,7 @@ UNRECORDED = ".unrecorded"
 
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
 _COMPILE_ENTRIES = {
-    "torch._dynamo.eval_frame": "_TorchDynamoContext.__call__",
+    "torch._dynamo.eval_frame": "_optimize_catch_errors",
     "torch.export._trace": "_export",
     "torch._inductor.compile_fx": "compile_fx_aot",
 }
@@ -118,16 +118,15 @@ class Watch:
         setattr(owner, name, wrapper)
         self._wrapped.append((owner, name, original, wrapper))
 
-    def _unwrap(self, *names: str) -> None:
+    def _unwrap(self) -> None:
         """A wrapper that someone has since wrapped has to stay."""
         for owner, name, original, wrapper in reversed(self._wrapped):
-            if (name in names or not names) and getattr(owner, name) is wrapper:
+            if getattr(owner, name) is wrapper:
                 setattr(owner, name, original)
 
     def _await_compile(self, module: ModuleType) -> None:
         """torch reads the environment as each of its parts is imported, so none may be imported ahead of its time."""
-        holder, _, name = _COMPILE_ENTRIES[module.__name__].rpartition(".")
-        owner = getattr(module, holder, None) if holder else module
+        owner, name = module, _COMPILE_ENTRIES[module.__name__]
 
         def wrapping(original: Any) -> Callable[..., Any]:
             def entry(*args: Any, **kwargs: Any) -> Any:
@@ -153,7 +152,6 @@ class Watch:
             except BaseException:
                 self._waiting = True
                 raise
-            self._unwrap("__call__")
             # multiprocessing ends its forks in this way.
             self._wrap(os, "_exit", self._exit)
             return True
