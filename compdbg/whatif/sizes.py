@@ -163,7 +163,9 @@ def _check(name: str, value: object, recorded: Scalar) -> Scalar:
     if isinstance(recorded, bool):
         if value not in (True, False):
             raise CompdbgError(f"{name} must be True or False, not {value!r}")
-        return bool(value)
+        # torch's own flags are always bools, but a guard on an argument tells 1 from True.
+        is_flag = name in ("grad_enabled", "training") or name.endswith(".requires_grad")
+        return value if type(value) in (int, float) and not is_flag else bool(value)  # type: ignore[return-value]
     if name.endswith(".dtype"):
         return _dtype(name, value)
     if name.endswith(".device"):

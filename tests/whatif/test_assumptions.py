@@ -52,6 +52,7 @@ def judge():
         (lambda x, k: x + 1 if k is None else x.relu(), [None], "relu"),
         (lambda x, k: x * k, [1, 0.5], 1.0),
         (lambda x, k: x * k, [1.0], 1),
+        (lambda x, k: x * k, [True], 1),
         (lambda x, k: x + len(k), ["a == b"], "zz"),
         (lambda x, k: x + len(k), ["a  # b"], "zz"),
     ],
