@@ -59,7 +59,7 @@ JULIAS := .julia/1.6.5/bin/julia .julia/1.12/bin/julia
 	micromamba create --yes --quiet --prefix $(CURDIR)/.julia/$* --channel conda-forge julia=$*
 
 test-julia: setup $(JULIAS)
-	COMPDBG_JULIAS="$(abspath $(JULIAS))" $(BIN)/pytest tests/julia
+	COMPDBG_JULIAS="$(abspath $(JULIAS))" $(BIN)/pytest tests/compilers/julia
 
 cases: setup
 	$(BIN)/python -m benchmarks.cases
@@ -71,7 +71,7 @@ predictions: setup
 	$(BIN)/python -m benchmarks.predictions
 
 reproducers: setup
-	$(BIN)/pytest -s -m slow tests/reproducing/test_error_cases.py
+	$(BIN)/pytest -s -m slow tests/compilers/pytorch/reproduce/test_error_cases.py
 
 models: setup
 	$(BIN)/pytest -m slow tests/models
@@ -80,7 +80,7 @@ models: setup
 MATRIX := .matrix/2.8.0/.installed .matrix/2.14.1/.installed
 PYTHON_FOR_2.8.0 := 3.10
 PYTHON_FOR_2.14.1 := 3.13
-MATRIX_TESTS := tests --ignore=tests/browser --ignore=tests/iree --ignore=tests/julia
+MATRIX_TESTS := tests --ignore=tests/browser --ignore=tests/compilers/iree --ignore=tests/compilers/julia
 
 .matrix/%/.installed: .venv/.installed
 	test -d $(@D) || micromamba create --yes --quiet --prefix $(CURDIR)/$(@D) --channel conda-forge 'pytorch=$*=cpu*' \

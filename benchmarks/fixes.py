@@ -12,14 +12,15 @@ import time
 from pathlib import Path
 
 from benchmarks.cases import FOLDERS
-from compdbg.diagnose import diagnose
+from compdbg.analysis.diagnose import diagnose
+from compdbg.compilers.pytorch.fix.advise import advise
+from compdbg.compilers.pytorch.replay import pool, scripting
+from compdbg.compilers.pytorch.replay.journals import Journals
+from compdbg.compilers.pytorch.replay.program.program import Script
 from compdbg.errors import CompdbgError
-from compdbg.whatif import kernel_cache, pool, scripting
-from compdbg.whatif.advise import advise
-from compdbg.whatif.journals import Journals
-from compdbg.whatif.program import Script
-from tests.fixing import plain_run
-from tests.fixing.support import flaw
+from compdbg.process import kernel_cache
+from tests.compilers.pytorch.fix import plain_run
+from tests.compilers.pytorch.fix.support import flaw
 
 TARGET = 0.8
 

@@ -4,7 +4,7 @@ import collections
 import logging
 import sys
 
-from tests.whatif.generated import answers
+from tests.analysis.generated import answers
 
 CALLS_PER_PROGRAM = 20
 

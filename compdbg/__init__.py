@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from compdbg.api.recording import Recording, diff, inspect, load, postmortem, record
 from compdbg.errors import CompdbgError
-from compdbg.recording import Recording, diff, inspect, load, postmortem, record
 
 __all__ = ["CompdbgError", "Recording", "diff", "inspect", "load", "postmortem", "record"]
 

@@ -14,10 +14,10 @@ from IPython.core.magic_arguments import MagicArgumentParser
 from IPython.display import display
 
 from compdbg import compilers
-from compdbg.compilers.pytorch.support import require_torch
+from compdbg.api.recording import Recording, inspect, load, opened, postmortem, start_recording
+from compdbg.compilers.pytorch.facts.support import require_torch
+from compdbg.compilers.pytorch.replay.journal.dead_kernels import dead_kernels
 from compdbg.errors import CompdbgError
-from compdbg.recording import Recording, inspect, load, opened, postmortem, start_recording
-from compdbg.whatif.dead_kernels import dead_kernels
 
 _cell_parser = MagicArgumentParser(prog="%%compdbg")
 _cell_parser.add_argument("name", nargs="?")
@@ -108,7 +108,7 @@ class CompdbgMagics(Magics):
         error = getattr(sys, "last_value", None)
         if error is None or not _is_compile_error(error):
             raise UsageError("there is nothing to debug: the last error, if any, did not come from torch.compile")
-        from compdbg.compilers.pytorch.debugging import compilers_traceback
+        from compdbg.compilers.pytorch.record.debugging import compilers_traceback
 
         debugger = self.shell.InteractiveTB.debugger_cls()
         debugger.reset()
@@ -143,7 +143,7 @@ class CompdbgMagics(Magics):
         statements, last = self._compile_cell(cell)
         stops = []
         if options.op:
-            from compdbg.compilers.pytorch.debugging import Breakpoint
+            from compdbg.compilers.pytorch.record.debugging import Breakpoint
 
             stops.append(Breakpoint(options.op, self.shell.InteractiveTB.debugger_cls))
         recording = self._latest = start_recording(options.cold, options.check, stops)
@@ -218,7 +218,7 @@ def _is_compile_error(error: BaseException) -> bool:
     if "torch._dynamo" not in sys.modules:
         return False
     require_torch()
-    from compdbg.compilers.pytorch.postmortem import is_compile_error
+    from compdbg.compilers.pytorch.record.postmortem import is_compile_error
 
     return is_compile_error(error)
 

@@ -10,8 +10,8 @@ from weakref import WeakKeyDictionary
 import pytest
 
 if TYPE_CHECKING:
-    from compdbg.recording import Recording
-    from compdbg.whatif.journals import Journals
+    from compdbg.api.recording import Recording
+    from compdbg.compilers.pytorch.replay.journals import Journals
 
     _Outcome = Any
     """pluggy's result of a hook, whose class was private before pluggy 1.3."""
@@ -46,9 +46,9 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.fixture
 def compile_recording(request: pytest.FixtureRequest) -> Iterator[Recording]:
     """Records the compiled functions that the test runs. If the test fails, the recording is saved."""
-    from compdbg.compilers.pytorch.startup.compdbg_watch import Watch
-    from compdbg.recording import record
-    from compdbg.whatif.journals import Journals
+    from compdbg.api.recording import record
+    from compdbg.compilers.pytorch.replay.journals import Journals
+    from compdbg.compilers.pytorch.replay.startup.compdbg_watch import Watch
 
     # One folder serves all tests, since a fork server outlives the test that starts it.
     if request.session not in _journals:
@@ -85,8 +85,8 @@ def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) ->
 
 def _judged(item: pytest.Item, call: pytest.CallInfo[None], own: Recording) -> Recording:
     """The recording with those of the test's child processes. A finding that is not allowed fails the call."""
-    from compdbg.failing import matching
-    from compdbg.recording import Recording
+    from compdbg.analysis.failing import matching
+    from compdbg.api.recording import Recording
     from compdbg.ui.text import describe
 
     if call.excinfo is not None and isinstance(call.excinfo.value, Exception):
@@ -105,8 +105,8 @@ def _judged(item: pytest.Item, call: pytest.CallInfo[None], own: Recording) -> R
 
 
 def _save(recording: Recording, item: pytest.Item) -> str:
+    from compdbg.analysis.failing import for_this_rank
     from compdbg.errors import CompdbgError
-    from compdbg.failing import for_this_rank
 
     folder = item.config.invocation_params.dir / item.config.getoption("compdbg_dir")
     path = folder / for_this_rank(re.sub(r"[^\w.-]+", "-", item.nodeid).strip("-")[-200:] + ".compdbg")

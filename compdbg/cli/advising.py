@@ -24,8 +24,8 @@ from compdbg.cli.programs import open_input
 @json_option
 def advise(source: str, flags: tuple[str, ...], check: bool, function: str | None, trust: bool, as_json: bool) -> None:
     """Try changes against the recorded calls, and print those that work."""
+    from compdbg.model.answers import dumps, pick, source_json
     from compdbg.model.fix import EagerWork, Fixes, NewFinding
-    from compdbg.ui.answers import dumps, pick, source_json
     from compdbg.ui.text import printable
 
     def placed(value: NewFinding | EagerWork, *names: str) -> dict[str, object]:

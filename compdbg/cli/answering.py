@@ -22,7 +22,7 @@ from compdbg.cli.programs import open_input
 @json_option
 def report(source: str, flags: tuple[str, ...], check: bool, as_json: bool) -> None:
     """Print the findings, worst first."""
-    from compdbg.ui.answers import dumps, report_json
+    from compdbg.model.answers import dumps, report_json
 
     recording = open_input(source, check=check, flags=flags)
     click.echo(dumps(report_json(recording._run)) if as_json else str(recording))
@@ -36,7 +36,7 @@ def report(source: str, flags: tuple[str, ...], check: bool, as_json: bool) -> N
 @json_option
 def whatif(source: str, flags: tuple[str, ...], settings: tuple[str, ...], function: str | None, as_json: bool) -> None:
     """Predict from the guards what a call at other sizes would do."""
-    from compdbg.ui.answers import dumps, prediction_json
+    from compdbg.model.answers import dumps, prediction_json
     from compdbg.ui.text import printable
 
     sizes = parse_settings(settings)

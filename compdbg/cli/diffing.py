@@ -14,9 +14,9 @@ from compdbg.errors import CompdbgError
 @json_option
 def diff(before: str, after: str, check: bool, as_json: bool) -> None:
     """Compare two recordings: findings, compiles, guards, graphs and times."""
-    from compdbg.diffing import showing
-    from compdbg.recording import diff as compare
-    from compdbg.ui.answers import dumps
+    from compdbg.analysis.diff import showing
+    from compdbg.api.recording import diff as compare
+    from compdbg.model.answers import dumps
 
     if before == after == "-":
         raise CompdbgError("standard input can be only one of the two")

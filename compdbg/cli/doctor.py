@@ -41,14 +41,14 @@ def _programs() -> Iterator[tuple[str, str]]:
 
 
 def _hooks() -> Iterator[tuple[str, str]]:
-    from compdbg.compilers.pytorch.support import require_torch
+    from compdbg.compilers.pytorch.facts.support import require_torch
 
     try:
         require_torch()
     except CompdbgError as error:
         yield "none", str(error)
         return
-    from compdbg.compilers.pytorch.selftest import try_hooks
+    from compdbg.compilers.pytorch.record.selftest import try_hooks
 
     views, run = try_hooks()
     yield from ((view, "ok" if works else "missing") for view, works in views.items())

@@ -34,7 +34,7 @@ def export(
     OUT is a bundle (.compdbg), a page (.html), a reproducer (.py, .ipynb), a bug report (.md) or a graph (.dot, .svg).
     A reproducer is cut down and run before it is saved, unless INPUT is a bundle or a log that you do not --trust.
     """
-    from compdbg.bundle.saving import check_destination
+    from compdbg.api.saving import check_destination
     from compdbg.ui.text import printable
 
     destination = check_destination(output).absolute()

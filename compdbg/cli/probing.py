@@ -60,7 +60,7 @@ def probe(
     as_json: bool,
 ) -> None:
     """Really compile and run a call at other sizes, in a worker."""
-    from compdbg.ui.answers import dumps, finding_json, pick
+    from compdbg.model.answers import dumps, finding_json, pick
 
     sizes = parse_settings(settings)
     recording = open_input(source, trust, to_probe=True, flags=flags)
@@ -105,7 +105,7 @@ def explore(
     as_json: bool,
 ) -> None:
     """Map which sizes reuse a compile, recompile or fail. Ctrl-C prints what has been found."""
-    from compdbg.ui.answers import dumps, pick
+    from compdbg.model.answers import dumps, pick
 
     ranges, sizes = parse_ranges(spans), parse_settings(settings)
     if twice := ranges.keys() & sizes.keys():

@@ -11,8 +11,8 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from compdbg import compilers
+from compdbg.api.recording import Recording, load, opened
 from compdbg.errors import CompdbgError
-from compdbg.recording import Recording, load, opened
 
 _OPTIONS_OF_RUN = ("--fail-on", "--cold", "-o", "--output")
 
@@ -61,8 +61,8 @@ def record_program(
 
     `to_probe` keeps its process, so that probes find whatever it did to torch.
     """
-    from compdbg.whatif.program import Script
-    from compdbg.whatif.scripting import record_script
+    from compdbg.compilers.pytorch.replay.program.program import Script
+    from compdbg.compilers.pytorch.replay.scripting import record_script
 
     if not is_module and compilers.is_program(target):
         if check:

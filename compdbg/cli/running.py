@@ -12,12 +12,12 @@ import click
 import platformdirs
 
 from compdbg import compilers
+from compdbg.analysis.failing import for_this_rank, matching
+from compdbg.api.recording import Recording
 from compdbg.cli.options import check_option, no_source_option, values_option
 from compdbg.cli.programs import record_program
 from compdbg.errors import CompdbgError
-from compdbg.failing import for_this_rank, matching
 from compdbg.model import KINDS
-from compdbg.recording import Recording
 
 _OWN_OPTIONS = ("--fail-on", "--check", "--cold", "--no-source")
 """Those that a script is unlikely to have itself."""
@@ -80,7 +80,7 @@ def run(
 
     The report goes to standard error, and the exit status is the script's. Its child processes are recorded too.
     """
-    from compdbg.whatif.signals import signals_held
+    from compdbg.process.signals import signals_held
 
     name = for_this_rank(output or f"{script if is_module else _stem(script)}.compdbg")
     destination = _destination(name, script)
@@ -109,7 +109,7 @@ def _stem(script: str) -> str:
 
 def _destination(name: str, script: str) -> Path:
     """Refuses at once what would otherwise fail only after a long run."""
-    from compdbg.bundle.saving import check_destination
+    from compdbg.api.saving import check_destination
 
     destination = check_destination(name).absolute()
     if destination.exists() and Path(script).exists() and destination.samefile(script):

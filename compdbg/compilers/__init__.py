@@ -19,7 +19,7 @@ from compdbg.errors import CompdbgError
 if TYPE_CHECKING:
     from threading import Event
 
-    from compdbg.bundle.archive import Bundle
+    from compdbg.formats.archive import Bundle
     from compdbg.model import Run
     from compdbg.model.fix import Fixes
     from compdbg.model.outcome import Outcome
@@ -69,8 +69,8 @@ def is_program(path: str | os.PathLike[str]) -> bool:
 
 def record_file(path: str | os.PathLike[str], flags: Sequence[str] = ()) -> Bundle:
     """Runs the file's compiler in a child process. It gets all the flags but `--timeout=SECONDS`, which is ours."""
-    from compdbg.bundle.archive import Bundle
-    from compdbg.diagnose import diagnose
+    from compdbg.analysis.diagnose import diagnose
+    from compdbg.formats.archive import Bundle
 
     file = Path(path).expanduser()
     try:

@@ -12,7 +12,7 @@ from compdbg.model.sizemap import SizeMap
 from compdbg.shapes import Scalar
 
 if TYPE_CHECKING:
-    from compdbg.recording import Recording
+    from compdbg.api.recording import Recording
 
 
 class Jobs:

@@ -10,7 +10,8 @@ import anywidget
 import traitlets
 from IPython import get_ipython
 
-from compdbg.bundle.privacy import shareable
+from compdbg.analysis.sizes import last_call, resolve
+from compdbg.formats.privacy.sharing import shareable
 from compdbg.model import Run
 from compdbg.model.codec import from_json, to_json
 from compdbg.shapes import Scalar, literal
@@ -19,10 +20,9 @@ from compdbg.ui.jobs import Jobs
 from compdbg.ui.selection import checked
 from compdbg.ui.summary import MAX_BYTES, shortened, static_html
 from compdbg.ui.text import report
-from compdbg.whatif.sizes import last_call, resolve
 
 if TYPE_CHECKING:
-    from compdbg.recording import Recording
+    from compdbg.api.recording import Recording
 
 PANEL_TYPE = "application/vnd.compdbg.panel+json"
 _SCRIPTS = ("widget.js", "graphviz.js")

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from compdbg.analysis.sizes import last_call
 from compdbg.errors import CompdbgError
 from compdbg.model import Compile, Graph, Run
-from compdbg.whatif.sizes import last_call
 
 VIEWS = ("overview", "graph", "code", "guards", "shapes", "map", "fixes")
 _TYPES: dict[str, type] = {

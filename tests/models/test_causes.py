@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from tests.diagnose.causes import false_causes, recording_and_log
+from tests.analysis.diagnose.causes import false_causes, recording_and_log
 from tests.models.architectures import batch, build
 
 ARCHITECTURES = (

@@ -16,7 +16,7 @@ from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
 from torch.utils._sympy import functions
 from torch.utils._sympy.printers import PythonPrinter
 
-from compdbg.compilers.pytorch.expressions import from_sympy
+from compdbg.compilers.pytorch.record.compiles.expressions import from_sympy
 from compdbg.model.codec import from_json, to_json
 from compdbg.shapes import Expr, Scalar, UndefinedError, UnknownError, evaluate, literal, show
 from compdbg.shapes.evaluate import LAZY_OPERATIONS, OPERATIONS

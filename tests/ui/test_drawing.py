@@ -4,8 +4,8 @@ from xml.etree import ElementTree
 import pytest
 
 from compdbg import CompdbgError
-from compdbg.bundle.drawing import MAX_BOXES, dot, svg
 from compdbg.model import Compile, Finding, Graph, Node, Run, Stage
+from compdbg.ui.drawing import MAX_BOXES, dot, svg
 from tests.support import record_program
 
 needs_dot = pytest.mark.skipif(not shutil.which("dot"), reason="Graphviz is not installed")

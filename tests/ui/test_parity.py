@@ -12,10 +12,10 @@ import pytest
 import torch
 
 import compdbg
+from compdbg.analysis.predict import predict
+from compdbg.analysis.sizes import last_call, point_at, resolve, size_names
 from compdbg.model.codec import from_json, to_json
 from compdbg.shapes import Scalar, literal
-from compdbg.whatif.predict import predict
-from compdbg.whatif.sizes import last_call, point_at, resolve, size_names
 from tests.support import record_program
 
 EXTENSION = Path(__file__).parents[2] / "extension"

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import combinations, islice
 from pathlib import Path
 
+from compdbg.analysis.diagnose.wording import listed
 from compdbg.compilers import Progress
-from compdbg.compilers.children import CancelledError
 from compdbg.compilers.iree import syntax
 from compdbg.compilers.iree.inference import Pins
 from compdbg.compilers.iree.pinning import NEW_LINE
@@ -14,9 +14,9 @@ from compdbg.compilers.iree.program import clipped
 from compdbg.compilers.iree.recorder import example_for
 from compdbg.compilers.iree.sizes import Place, Size
 from compdbg.compilers.iree.trials import Subject, Trial
-from compdbg.diagnose.wording import listed
 from compdbg.model import Failure
 from compdbg.model.fix import Fix, Fixes, Rejected
+from compdbg.process.children import CancelledError
 
 _NUMBERS = (8, 64, 224, 1)
 _MAX_EXHAUSTIVE = 4

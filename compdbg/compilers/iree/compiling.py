@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from threading import Event
 
-from compdbg.compilers.children import Ended, run_child
 from compdbg.compilers.iree import logs, tools
 from compdbg.compilers.iree.program import FILE
 from compdbg.errors import CompdbgError
+from compdbg.process.children import Ended, run_child
 
 PATIENCE = 60.0
 """How many seconds one pass may take before it counts as a hang."""

@@ -10,11 +10,11 @@ from itertools import islice, product
 from typing import NamedTuple
 
 from compdbg.compilers import Progress
-from compdbg.compilers.children import CancelledError
 from compdbg.compilers.iree.inference import Pins
 from compdbg.compilers.iree.sizes import Place
 from compdbg.compilers.iree.trials import Subject, Trial
 from compdbg.model.sizemap import Region, SizeMap
+from compdbg.process.children import CancelledError
 from compdbg.shapes import Expr, literal
 
 Point = tuple[int, ...]

@@ -10,25 +10,25 @@ from dataclasses import replace
 from threading import Event
 from typing import Any
 
-from compdbg.bundle.archive import Bundle
+from compdbg.analysis.diagnose import diagnose
 from compdbg.compilers import Progress
-from compdbg.compilers.children import CancelledError
 from compdbg.compilers.iree import advising, exploring, syntax, weights
 from compdbg.compilers.iree import program as programs
 from compdbg.compilers.iree.compiling import Compiler
 from compdbg.compilers.iree.recorder import ID, PROGRAM, SETUP, WHOLE, Setup
 from compdbg.compilers.iree.sizes import Place
 from compdbg.compilers.iree.trials import Subject
-from compdbg.diagnose import diagnose
+from compdbg.compilers.pytorch.replay.probe import time_limit
 from compdbg.errors import CompdbgError
+from compdbg.formats.archive import Bundle
 from compdbg.model import Compile, Finding, Run
 from compdbg.model.codec import from_json
 from compdbg.model.fix import Fixes
 from compdbg.model.outcome import Outcome
 from compdbg.model.sizemap import SizeMap
+from compdbg.process.children import CancelledError
+from compdbg.search.axes import side_of
 from compdbg.shapes import Scalar, names
-from compdbg.whatif.axes import side_of
-from compdbg.whatif.probe import time_limit
 
 _MAX_SIZE = 2**63 - 1
 _MAX_LISTED = 24

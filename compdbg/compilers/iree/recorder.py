@@ -5,10 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from compdbg.bundle.archive import Bundle
-from compdbg.bundle.homes import without_home
-from compdbg.bundle.saving import VALUES
-from compdbg.compilers.children import decoded
+from compdbg.api.saving import VALUES
 from compdbg.compilers.iree import blame, logs, stages, syntax, tools
 from compdbg.compilers.iree import program as programs
 from compdbg.compilers.iree import sizes as sizing
@@ -16,8 +13,11 @@ from compdbg.compilers.iree.compiling import PATIENCE, Attempt, Compiler, attemp
 from compdbg.compilers.iree.program import Program
 from compdbg.compilers.iree.sizes import Size, Sizes
 from compdbg.errors import CompdbgError
+from compdbg.formats.archive import Bundle
+from compdbg.formats.privacy.homes import without_home
 from compdbg.model import Cache, Call, Compile, Guard, Input, Run, Symbol, Visit
 from compdbg.model.codec import to_json
+from compdbg.process.children import decoded
 from compdbg.shapes import names
 
 PROGRAM, SETUP = "iree/program.mlir", "iree/setup.json"

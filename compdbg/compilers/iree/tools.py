@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from threading import Event
 
-from compdbg.compilers.children import Ended, run_child
 from compdbg.errors import CompdbgError
+from compdbg.process.children import Ended, run_child
 
 INSTALL = "install it with `pip install '.[iree]'` in compdbg's folder, or `pip install iree-base-compiler onnx`"
 GENERIC = ("--mlir-print-op-generic", "--mlir-print-unique-ssa-ids", "--mlir-print-local-scope")

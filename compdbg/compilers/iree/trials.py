@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from compdbg.compilers.children import CancelledError
 from compdbg.compilers.iree import blame, logs, syntax
 from compdbg.compilers.iree.compiling import Attempt, Compiler, attempt
 from compdbg.compilers.iree.inference import Inferred, Pins, infer
@@ -13,6 +12,7 @@ from compdbg.compilers.iree.program import Program
 from compdbg.compilers.iree.recorder import Setup
 from compdbg.compilers.iree.sizes import Place, Sizes
 from compdbg.model import Failure
+from compdbg.process.children import CancelledError
 from compdbg.shapes import names
 
 

@@ -2,8 +2,8 @@
 
 from typing import NoReturn
 
-from compdbg.bundle.archive import Bundle
 from compdbg.errors import CompdbgError
+from compdbg.formats.archive import Bundle
 
 
 class Prober:

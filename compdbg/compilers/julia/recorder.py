@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from compdbg.bundle.archive import Bundle
-from compdbg.compilers.children import Ended, decoded, run_child
 from compdbg.compilers.julia import blame, collected, logs
 from compdbg.compilers.julia.collected import Collected, Instance
 from compdbg.errors import CompdbgError
+from compdbg.formats.archive import Bundle
 from compdbg.model import Compile, Failure, Run, Source
-from compdbg.whatif import confinement
+from compdbg.process import confinement
+from compdbg.process.children import Ended, decoded, run_child
 
 SECONDS = 300.0
 

@@ -1,4 +1,4 @@
-/** Opens a `.compdbg` file, as compdbg/bundle/archive.py does. Its attachments are never unpacked. */
+/** Opens a `.compdbg` file, as compdbg/formats/archive.py does. Its attachments are never unpacked. */
 
 import { strFromU8, unzipSync } from "fflate";
 import { readRun } from "./read";

@@ -1,4 +1,4 @@
-/** Evaluates the guards of one frame at a point, as compdbg/whatif/matching.py does. */
+/** Evaluates the guards of one frame at a point, as compdbg/analysis/matching.py does. */
 
 import type { Call, Compile, Guard, Run, Visit } from "../model/types";
 import { evaluate, NoValue, passes } from "../shapes/evaluate";

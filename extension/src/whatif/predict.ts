@@ -1,4 +1,4 @@
-/** Predicts what a call would do, as compdbg/whatif/predict.py does. tests/ui/test_parity.py binds the two. */
+/** Predicts what a call would do, as compdbg/analysis/predict.py does. tests/ui/test_parity.py binds the two. */
 
 import type { Cache, Call, Compile, Guard, Run, Visit } from "../model/types";
 import { truth, valueOrNull } from "../shapes/evaluate";

@@ -1,4 +1,4 @@
-/** Applies chosen sizes to a recorded call, as compdbg/whatif/sizes.py does. */
+/** Applies chosen sizes to a recorded call, as compdbg/analysis/sizes.py does. */
 
 import type { Call, Run, Scalars } from "../model/types";
 import { equal, evaluate, NoValue } from "../shapes/evaluate";

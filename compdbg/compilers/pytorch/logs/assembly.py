@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from compdbg.compilers.pytorch import messages
+from compdbg.analysis.diagnose import diagnose, ranks
+from compdbg.compilers.pytorch.facts import messages
 from compdbg.compilers.pytorch.logs import errors, history
 from compdbg.compilers.pytorch.logs.compiles import Read, read_compile
 from compdbg.compilers.pytorch.logs.draft import NO_FRAME, Draft, Process
-from compdbg.diagnose import diagnose, ranks
 from compdbg.model import Cache, Call, Compile, Failure, Finding, Run
 
 

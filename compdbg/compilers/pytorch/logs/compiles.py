@@ -4,18 +4,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
-from compdbg.compilers.pytorch import guard_facts, messages
-from compdbg.compilers.pytorch.guard_text import ReadGuard
+from compdbg.compilers.pytorch.facts import guard_facts, messages
+from compdbg.compilers.pytorch.facts.guard_text import ReadGuard
+from compdbg.compilers.pytorch.facts.naming import Naming
+from compdbg.compilers.pytorch.facts.scalar_lines import with_scalar_lines
+from compdbg.compilers.pytorch.facts.stacks import Place
+from compdbg.compilers.pytorch.facts.variables import Leaf, Tensor, follows_of, leaves_of, values_of
 from compdbg.compilers.pytorch.logs import errors, fields, frames
 from compdbg.compilers.pytorch.logs.draft import NO_FRAME, Created, Decision, Described, Draft, Process
 from compdbg.compilers.pytorch.logs.graph_text import GraphReader, placeholder_key
 from compdbg.compilers.pytorch.logs.reasons import line_in
 from compdbg.compilers.pytorch.logs.stages import read_stages
 from compdbg.compilers.pytorch.logs.wrapping import SYMBOL
-from compdbg.compilers.pytorch.naming import Naming
-from compdbg.compilers.pytorch.scalar_lines import with_scalar_lines
-from compdbg.compilers.pytorch.stacks import Place
-from compdbg.compilers.pytorch.variables import Leaf, Tensor, follows_of, leaves_of, values_of
 from compdbg.model import Compile, Failure, Graph, Guard, Node, Source, Stage, Symbol, Value
 from compdbg.shapes import Expr, Scalar, literal, names, show, substitute, unknown, variables
 from compdbg.shapes.parsing import parse

@@ -3,14 +3,14 @@
 import re
 from typing import NamedTuple
 
-from compdbg.alarms import Alarm
-from compdbg.compilers.pytorch import stacks
+from compdbg.analysis.alarms import Alarm
+from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.logs import errors, fields, frames, guard_tree
 from compdbg.compilers.pytorch.logs.draft import Created, Decision, Draft, Printed, Process
-from compdbg.compilers.pytorch.logs.prefixes import GLOG
 from compdbg.compilers.pytorch.logs.reasons import line_in, take_break
 from compdbg.compilers.pytorch.logs.trace import is_backward_graph
 from compdbg.compilers.pytorch.logs.tracebacks import Raised, chains_in
+from compdbg.formats.prefixes import GLOG
 from compdbg.model import Source
 
 _ID = r"(?:\[(?P<id>!?\d{1,9}(?:/\d{1,9}){0,2})(?:_(?P<attempt>\d{1,4}))?\] ?)?"

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from compdbg.compilers.pytorch.guard_text import RawGuard
+from compdbg.compilers.pytorch.facts.guard_text import RawGuard
+from compdbg.compilers.pytorch.facts.variables import Layout
 from compdbg.compilers.pytorch.logs import frames
 from compdbg.compilers.pytorch.logs.tracebacks import Raised
-from compdbg.compilers.pytorch.variables import Layout
 from compdbg.model import Failure, GraphBreak, Source
 from compdbg.shapes import Scalar
 

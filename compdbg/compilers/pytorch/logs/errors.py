@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from compdbg.compilers.pytorch import messages, stacks
+from compdbg.compilers.pytorch.facts import messages, stacks
 from compdbg.compilers.pytorch.logs import frames
 from compdbg.compilers.pytorch.logs.tracebacks import EXCEPTION, Raised, frames_in
 from compdbg.compilers.pytorch.logs.wrapping import expression_at, loose

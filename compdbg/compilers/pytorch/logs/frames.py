@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from compdbg.compilers.pytorch import stacks
+from compdbg.compilers.pytorch.facts import stacks
+from compdbg.compilers.pytorch.facts.sources import plain_name
+from compdbg.compilers.pytorch.facts.stacks import Place
 from compdbg.compilers.pytorch.logs import paths
-from compdbg.compilers.pytorch.sources import plain_name
-from compdbg.compilers.pytorch.stacks import Place
 from compdbg.model import Source
 
 MAX_LINE_TEXT = 1000

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from compdbg.compilers.pytorch.claims import split_code
-from compdbg.compilers.pytorch.guard_text import RawGuard, split_comment
+from compdbg.compilers.pytorch.facts.claims import split_code
+from compdbg.compilers.pytorch.facts.guard_text import RawGuard, split_comment
 from compdbg.compilers.pytorch.logs.draft import Draft
 
 TREE = "TREE_GUARD_MANAGER:"

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from compdbg.compilers.pytorch.guard_facts import conflicts_of
-from compdbg.compilers.pytorch.guard_text import ReadGuard, split_comment
+from compdbg.compilers.pytorch.facts.guard_facts import conflicts_of
+from compdbg.compilers.pytorch.facts.guard_text import ReadGuard, split_comment
+from compdbg.compilers.pytorch.facts.rejections import Rejected, closest_first, guards_named
+from compdbg.compilers.pytorch.facts.variables import follows_of, input_of, leaves_of, values_of
 from compdbg.compilers.pytorch.logs import frames
 from compdbg.compilers.pytorch.logs.compiles import Read
 from compdbg.compilers.pytorch.logs.draft import NO_FRAME, Process
 from compdbg.compilers.pytorch.logs.reasons import Reason, line_in, read_reason
-from compdbg.compilers.pytorch.rejections import Rejected, closest_first, guards_named
-from compdbg.compilers.pytorch.variables import follows_of, input_of, leaves_of, values_of
 from compdbg.model import Cache, Call, Input, Visit
 
 MAX_RIVALS = 256

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from compdbg.compilers.pytorch import messages
+from compdbg.compilers.pytorch.facts import messages
 from compdbg.compilers.pytorch.logs import fields, frames
 from compdbg.compilers.pytorch.logs.draft import Draft, Process
 from compdbg.compilers.pytorch.logs.tracebacks import Raised

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from compdbg.alarms import Alarm, alarms_in, with_alarms
+from compdbg.analysis.alarms import Alarm, alarms_in, with_alarms
 from compdbg.compilers.pytorch.logs import errors, frames, paths
 from compdbg.compilers.pytorch.logs.assembly import Assembly
 from compdbg.compilers.pytorch.logs.console import ConsoleReader, split_header
 from compdbg.compilers.pytorch.logs.draft import Created, Draft, Process
-from compdbg.compilers.pytorch.logs.prefixes import GLOG, clean
 from compdbg.compilers.pytorch.logs.tracebacks import MAX_LINE, Raised, chains_in
 from compdbg.compilers.pytorch.logs.wrapping import SYMBOL, unwrapped
+from compdbg.formats.prefixes import GLOG, clean
 from compdbg.model import Failure, Run
 from compdbg.shapes import variables
 

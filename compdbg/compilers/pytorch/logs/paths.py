@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from contextvars import ContextVar
 
-from compdbg.compilers.pytorch import roots
+from compdbg.compilers.pytorch.facts import roots
 
 _INSTALLED = re.compile(r".*\b(?:site|dist)-packages/")
 _STANDARD = re.compile(r".*/(?:lib(?:64)?/python\d[\d.]*t?|[Pp]ython[\d.]*/Lib|envs/[^/]+/[Ll]ib|\w*conda\d?/Lib)/")

@@ -6,15 +6,15 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
-from compdbg.alarms import Alarm, alarm_in, unexplained, with_alarms
+from compdbg.analysis.alarms import Alarm, alarm_in, unexplained, with_alarms
 from compdbg.compilers.pytorch.logs import paths
 from compdbg.compilers.pytorch.logs.assembly import Assembly
-from compdbg.compilers.pytorch.logs.prefixes import clean
 from compdbg.compilers.pytorch.logs.records import starts_record
 from compdbg.compilers.pytorch.logs.trace import TraceReader
 from compdbg.errors import CompdbgError
+from compdbg.formats.prefixes import clean
+from compdbg.formats.streams import Stream
 from compdbg.model import Run
-from compdbg.streams import Stream
 
 MAX_TEXT_CHARACTERS = 2**28
 """For text that is no trace, which is held in memory whole."""

@@ -3,13 +3,13 @@
 import re
 from typing import NamedTuple
 
-from compdbg.compilers.pytorch import messages
-from compdbg.compilers.pytorch.guard_text import torchs_note
+from compdbg.compilers.pytorch.facts import messages
+from compdbg.compilers.pytorch.facts.guard_text import torchs_note
+from compdbg.compilers.pytorch.facts.naming import Naming
+from compdbg.compilers.pytorch.facts.rejections import split_reason
 from compdbg.compilers.pytorch.logs import frames
 from compdbg.compilers.pytorch.logs.draft import Draft
 from compdbg.compilers.pytorch.logs.tracebacks import frames_in
-from compdbg.compilers.pytorch.naming import Naming
-from compdbg.compilers.pytorch.rejections import split_reason
 from compdbg.model import Guard, Source
 from compdbg.shapes import Expr, Scalar, conjuncts, literal, names, show, walk
 from compdbg.shapes.parsing import parse

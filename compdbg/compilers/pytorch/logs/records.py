@@ -5,8 +5,8 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from compdbg.compilers.pytorch.logs.prefixes import GLOG, clean
 from compdbg.errors import CompdbgError
+from compdbg.formats.prefixes import GLOG, clean
 
 MAX_PAYLOAD_CHARACTERS = 2**28
 _MAX_PREFIX = 1000

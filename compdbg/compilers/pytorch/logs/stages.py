@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from compdbg.compilers.pytorch.listings import listing_of
+from compdbg.compilers.pytorch.facts.listings import listing_of
 from compdbg.compilers.pytorch.logs.draft import Draft, Printed
 from compdbg.compilers.pytorch.logs.graph_text import GraphReader
 from compdbg.model import Graph, Kernel, Listing, Stage

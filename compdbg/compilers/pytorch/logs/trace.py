@@ -5,14 +5,14 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from compdbg.alarms import Alarm
-from compdbg.compilers.pytorch import stacks
+from compdbg.analysis.alarms import Alarm
+from compdbg.compilers.pytorch.facts import stacks
+from compdbg.compilers.pytorch.facts.variables import Layout
 from compdbg.compilers.pytorch.logs import fields, frames, guard_tree, metrics, paths
 from compdbg.compilers.pytorch.logs.draft import NO_FRAME, Created, Decision, Described, Draft, Printed, Process
 from compdbg.compilers.pytorch.logs.reasons import take_break
 from compdbg.compilers.pytorch.logs.records import Record, records
 from compdbg.compilers.pytorch.logs.tracebacks import chains_in
-from compdbg.compilers.pytorch.variables import Layout
 from compdbg.model import Failure, Source
 from compdbg.shapes.parsing import parse
 

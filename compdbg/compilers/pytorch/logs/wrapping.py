@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from compdbg.compilers.pytorch.logs.prefixes import GLOG
 from compdbg.compilers.pytorch.logs.tracebacks import EXCEPTION
+from compdbg.formats.prefixes import GLOG
 from compdbg.shapes import Expr, walk
 from compdbg.shapes.parsing import parse
 

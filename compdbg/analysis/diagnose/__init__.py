@@ -1,0 +1,33 @@
+"""Turns the facts of a run into findings. Each rule reads the model alone, so it serves every source."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from compdbg.analysis.diagnose.breaks import graph_breaks
+from compdbg.analysis.diagnose.cudagraphs import skipped_cudagraphs
+from compdbg.analysis.diagnose.failures import failures
+from compdbg.analysis.diagnose.ranks import diverging_ranks
+from compdbg.analysis.diagnose.recompiles import recompiles
+from compdbg.analysis.diagnose.specialized import specialized_sizes
+from compdbg.model import KINDS, Finding, Run
+
+RULES: tuple[Callable[[Run], Iterable[Finding]], ...] = (
+    failures,
+    recompiles,
+    graph_breaks,
+    specialized_sizes,
+    diverging_ranks,
+    skipped_cudagraphs,
+)
+"""Each rule sees the findings of those before it in `run.findings`."""
+
+
+def diagnose(run: Run) -> Run:
+    """The run with its findings, worst first."""
+    run = replace(run, findings=())
+    for rule in RULES:
+        try:
+            run = replace(run, findings=(*run.findings, *rule(run)))
+        except Exception as error:
+            run = run.with_notes([f"compdbg failed while looking for {rule.__name__}: {type(error).__name__}: {error}"])
+    return replace(run, findings=tuple(sorted(run.findings, key=lambda finding: KINDS.index(finding.kind))))

@@ -1,0 +1,200 @@
+"""Findings for errors, crashes and wrong results."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from compdbg.analysis.diagnose import parts
+from compdbg.analysis.diagnose.hints import for_failure
+from compdbg.analysis.diagnose.symbolic import is_size, newly_symbolic, why_symbolic
+from compdbg.analysis.diagnose.wording import function_title, heading, listed, sentences
+from compdbg.analysis.matching import frame_values
+from compdbg.analysis.sizes import point_at, size_names
+from compdbg.model import Call, Compile, Failure, Finding, Run
+from compdbg.shapes import Scalar, show, value_or_none, variables, walk
+
+_MAX_SIZES = 12
+_WHO = {"trace": "Dynamo", "aot": "AOTAutograd", "lowering": "Inductor", "codegen": "Inductor's code generator"}
+_SUBJECTS = {
+    "data_dependent": "a decision depends on data",
+    "constraint": "a dynamic size was narrowed",
+    "assertion": "an assumption does not hold",
+    "bad_code": "the generated code does not compile",
+}
+
+
+def failures(run: Run) -> Iterator[Finding]:
+    """One finding for all the failures that have the same place and cause."""
+    found: dict[object, Finding] = {}
+    for failure, finding in sorted(_each(run), key=lambda pair: pair[1].call or 0):
+        key = (
+            failure.kind,
+            failure.stage,
+            failure.op,
+            failure.source,
+            failure.exception,
+            failure.compiler_source,
+            failure.detail,
+        )
+        first = found.setdefault(key, finding)
+        found[key] = replace(first, compiles=tuple(dict.fromkeys((*first.compiles, *finding.compiles))))
+    yield from found.values()
+
+
+def _each(run: Run) -> Iterator[tuple[Failure, Finding]]:
+    for compile in run.compiles:
+        if compile.failure and compile.skipped != "recompile_limit":
+            yield compile.failure, _finding(run, compile.failure, compile, None, compile.state | compile.example)
+    for call in run.calls:
+        if call.failure:
+            visits = [visit for visit in reversed(call.visits) if visit.compile in run.compile_by_id]
+            visit = next((each for each in visits if call.failed_in in (None, each.compile)), None)
+            values = frame_values(run, call, visit, point_at(call, {})) if visit else call.values
+            yield (
+                call.failure,
+                _finding(run, call.failure, run.compile_by_id[visit.compile or ""] if visit else None, call, values),
+            )
+    for failure in run.failures:
+        yield failure, _finding(run, failure, None, None, {})
+
+
+def _finding(
+    run: Run, failure: Failure, compile: Compile | None, call: Call | None, values: Mapping[str, Scalar]
+) -> Finding:
+    guards = compile.guards if compile else ()
+    shown = failure.expressions if failure.cause not in ("constraint", "guard_false") else {}
+    expressions = tuple(parts.expression(name, expr, values, guards) for name, expr in shown.items())
+    sizes = _sizes(run, failure, compile, call)
+    quoted = [f"{name} = {show(expr)}" for name, expr in shown.items()]
+    function = function_title(compile) if compile else call.function if call else None
+    return Finding(
+        kind=failure.kind,
+        message="\n".join([failure.message, *quoted]),
+        title=heading(failure.kind.replace("_", " "), failure.stage, _subject(failure), function, failure.backward),
+        explanation=sentences(
+            failure.detail or _what_happened(failure, compile),
+            _overflow(failure, {name: values.get(name) for name in sizes})
+            if failure.stage == "runtime" or failure.kind != "error"
+            else None,
+            why_symbolic(run, compile, sizes) if compile else None,
+            "Several lines may be to blame; this one is the likeliest." if failure.likely else None,
+            "Errors are suppressed, so the function ran eagerly." if failure.suppressed else None,
+        ),
+        stage=failure.stage,
+        function=(compile.function if compile else function) or None,
+        compile=compile.id if compile else None,
+        call=call.number if call else compile.call if compile else None,
+        backward=failure.backward,
+        op=failure.op,
+        node=failure.node,
+        source=failure.source,
+        related=failure.related,
+        compiler_source=failure.compiler_source,
+        exception=failure.exception,
+        sizes={name: values.get(name) for name in sizes},
+        values={each.parts[0].name: each.parts[0].value for each in expressions},
+        expressions=expressions,
+        expr=next(iter(failure.expressions.values()), None),
+        compiles=(compile.id,) if compile else (),
+        guards=tuple(i for i, guard in enumerate(guards) if guard.expr in failure.expressions.values()),
+        hints=for_failure(failure, compile, sizes) if failure.hints is None else failure.hints,
+        traceback=failure.traceback,
+    )
+
+
+def _subject(failure: Failure) -> str | None:
+    return failure.op or _SUBJECTS.get(failure.cause or "")
+
+
+def _sizes(run: Run, failure: Failure, compile: Compile | None, call: Call | None) -> list[str]:
+    """The sizes in the offending expression; failing that, the ones that are most likely to matter."""
+    if failure.sizes is not None:
+        return list(failure.sizes[:_MAX_SIZES])
+    used = [name for expr in failure.expressions.values() for name in variables(expr)]
+    if compile is not None and compile.symbols:
+        # An index expression also holds the compiler's loop variables.
+        known = {*compile.example, *compile.state, *(symbol.name for symbol in compile.symbols)}
+        used = [name for name in used if name in known or any(name in symbol.sources for symbol in compile.symbols)]
+    if not used and compile is not None:
+        symbolic = [symbol.sources[0] if symbol.sources else symbol.name for symbol in compile.symbols]
+        at_node = [name for name in _sizes_at_node(failure, compile) if name in symbolic]
+        from_data = [name for name in at_node if name not in compile.example and name not in compile.state]
+        own = [name for name in symbolic if name in compile.example]
+        used = from_data or newly_symbolic(run, compile) or at_node or own
+        used = [name for name in used if is_size(name)]
+    if not used and call is not None and failure.compiler_source is not None:
+        used = size_names(call)
+    return sorted(set(used))[:_MAX_SIZES]
+
+
+def _sizes_at_node(failure: Failure, compile: Compile) -> list[str]:
+    for stage in reversed(compile.stages):
+        nodes = (
+            {node.name: node for node in stage.graph.nodes}
+            if stage.graph and stage.backward == failure.backward
+            else {}
+        )
+        if failure.node in nodes:
+            around = [nodes[failure.node], *(nodes[name] for name in nodes[failure.node].inputs if name in nodes)]
+            exprs = [
+                expr for node in around for value in node.values for expr in (*(value.shape or ()), value.expr or 0)
+            ]
+            return [name for expr in exprs for name in variables(expr)]
+    return []
+
+
+def _what_happened(failure: Failure, compile: Compile | None) -> str | None:
+    who = _WHO.get(failure.stage or "", "The compiler")
+    place = failure.compiler_source
+    where = f" ({place})" if place else ""
+    names, several = listed(failure.expressions), len(failure.expressions) > 1
+    guard = f"`{show(failure.expressions['guard'])}`" if "guard" in failure.expressions else None
+    match failure.cause:
+        case "undecided":
+            question = _question(place.text or "") if place else None
+            asked = f"`{question}`" if question else "a condition"
+            subject = names if question and names and not several else "that"
+            return f"{who} needs a yes or no for {asked}{where}, but {subject} depends on symbolic sizes."
+        case "not_concrete":
+            subject = f"{names} {'are' if several else 'is'}" if names else "it was given a size that is"
+            return f"{who} needs a plain integer{where}, but {subject} symbolic."
+        case "data_dependent":
+            return f"{who} needs to know, while compiling, something that only the values in a tensor can tell."
+        case "constraint" if guard:
+            return f"A size that must stay dynamic was narrowed by the guard {guard}{where}."
+        case "constraint":
+            return "A size that must stay dynamic was narrowed by a guard."
+        case "guard_raised" if guard:
+            return "A guard that this line added raises an error when it is checked, even on the call that made it."
+        case "guard_false" if guard:
+            return f"The guard {guard} is false on the very call that made it."
+        case "assertion":
+            return "The compiler could not tell whether this holds, so it assumed so, and checks at run time."
+        case "bad_code":
+            return "Inductor generated code that does not compile."
+    if failure.kind != "error":
+        return None
+    if failure.stage == "runtime":
+        generated = place is not None and compile is not None
+        return (
+            f"The guards of compile {compile.id} passed, and then its code raised." if generated and compile else None
+        )
+    what = "the backward graph" if failure.backward else "this line" if failure.source else "the function"
+    verb = {"trace": "tracing", "aot": "tracing", "lowering": "lowering", "guard": "building the guards of"}
+    return f"{who} raised an error{where} while {verb.get(failure.stage or '', 'compiling')} {what}."
+
+
+def _overflow(failure: Failure, values: Mapping[str, Scalar]) -> str | None:
+    """Python's integers, in which guards are checked, have no bounds; those of a kernel do."""
+    for expr in (*values, *(part for whole in failure.expressions.values() for part in walk(whole))):
+        value = value_or_none(expr, values)
+        if isinstance(value, int) and not -(2**31) <= value < 2**31 and variables(expr):
+            bits = 32 if -(2**63) <= value < 2**63 else 64
+            return f"`{show(expr)}` is {value}, which does not fit in a kernel's {bits}-bit integer."
+    return None
+
+
+def _question(line: str) -> str | None:
+    keyword, _, rest = line.partition(" ")
+    return (
+        rest.removesuffix(":") if keyword in ("if", "elif", "while", "assert") and rest not in ("(", "not (") else None
+    )

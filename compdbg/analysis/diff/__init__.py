@@ -1,0 +1,6 @@
+"""Compares two recordings, such as those before and after a fix, or from two releases of torch."""
+
+from compdbg.analysis.diff.comparing import compare
+from compdbg.analysis.diff.diff import Diff
+
+__all__ = ["Diff", "compare"]

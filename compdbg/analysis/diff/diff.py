@@ -1,0 +1,93 @@
+"""What differs between two recordings. The attributes are the keys of `compdbg diff --json`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from compdbg.model import Finding
+
+
+@dataclass(frozen=True)
+class Change:
+    name: str
+    before: Any
+    after: Any
+    """None on the side that lacks it."""
+
+
+@dataclass(frozen=True)
+class FindingDiff:
+    removed: tuple[Finding, ...]
+    added: tuple[Finding, ...]
+    kept: tuple[Finding, ...]
+    """As the second recording has them."""
+
+
+@dataclass(frozen=True)
+class GraphDiff:
+    stage: str
+    title: str
+    backward: bool
+    nodes_before: int
+    nodes_after: int
+    ops: tuple[Change, ...]
+    """How often each op comes, where that differs."""
+    patch: str
+    """A unified diff of the nodes."""
+
+
+@dataclass(frozen=True)
+class CompileDiff:
+    function: str
+    before: str | None
+    after: str | None
+    """The ids. One is None for a compile that only the other recording has."""
+    changes: tuple[Change, ...] = ()
+    """Of its `outcome`, `skipped`, `cache` and `backend`, and of the sizes that it was made for."""
+    guards_removed: tuple[str, ...] = ()
+    guards_added: tuple[str, ...] = ()
+    graphs: tuple[GraphDiff, ...] = ()
+    """Those that both have, and that differ."""
+    seconds_before: float | None = None
+    seconds_after: float | None = None
+
+    @property
+    def same(self) -> bool:
+        paired = self.before is not None and self.after is not None
+        return paired and not (self.changes or self.guards_removed or self.guards_added or self.graphs)
+
+
+@dataclass(frozen=True, repr=False)
+class Diff:
+    """It shows as a table in a notebook, and prints as text."""
+
+    findings: FindingDiff
+    compiles: tuple[CompileDiff, ...]
+    seconds: tuple[Change, ...]
+    """The time spent compiling: `total`, then each stage."""
+    versions: tuple[Change, ...]
+    options: tuple[Change, ...]
+    notes: tuple[str, ...]
+    """What could not be compared."""
+
+    @property
+    def same(self) -> bool:
+        """Whether the findings, compiles, guards and graphs are the same. Times, versions and options do not count."""
+        return not (self.findings.removed or self.findings.added) and all(each.same for each in self.compiles)
+
+    def __str__(self) -> str:
+        from compdbg.analysis.diff.showing import as_text
+
+        return as_text(self)
+
+    def __repr__(self) -> str:
+        from compdbg.analysis.diff.showing import headline
+
+        return f"<Diff: {headline(self)}>"
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
+    def _repr_html_(self) -> str:
+        from compdbg.analysis.diff.showing import as_html
+
+        return as_html(self)

@@ -1,0 +1,151 @@
+"""A diff as text, as HTML and as JSON. The first two show one outline."""
+
+import html
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from compdbg.analysis.diff.diff import Change, CompileDiff, Diff, GraphDiff
+from compdbg.model import Finding
+from compdbg.model.answers import finding_json
+from compdbg.ui.text import printable
+
+_MAX_ROWS = 30
+_MAX_COMPILES = 100
+_TEXT_PATCH_LINES = 24
+
+# JupyterLab strips style sheets from an output that is not trusted, but keeps these.
+_FRAME = (
+    "font-family:var(--jp-ui-font-family,system-ui,sans-serif);font-size:var(--jp-ui-font-size1,13px);"
+    "color:var(--jp-ui-font-color1,inherit);max-width:900px"
+)
+_ROW = (
+    "font-family:var(--jp-code-font-family,monospace);white-space:pre-wrap;overflow-wrap:anywhere;"
+    "padding:1px 6px 1px 22px;text-indent:-16px"
+)
+_TINTS = {"+": ";background:rgba(46,160,67,.18)", "-": ";background:rgba(248,81,73,.18)"}
+_RULE = "border-left:2px solid var(--jp-border-color2,rgba(128,128,128,.4))"
+
+
+@dataclass(frozen=True)
+class _Section:
+    title: str
+    rows: Sequence[str] = ()
+    """Each starts with `+`, `-` or a space."""
+    sections: Sequence["_Section"] = field(default=())
+    folded: bool = False
+
+
+def headline(diff: Diff) -> str:
+    if diff.same:
+        return "The findings, compiles, guards and graphs are the same."
+    findings = diff.findings
+    before, after = (sum(getattr(each, side) is not None for each in diff.compiles) for side in ("before", "after"))
+    changed = sum(bool(each.before and each.after and not each.same) for each in diff.compiles)
+    return (
+        f"Findings: {len(findings.removed)} gone, {len(findings.added)} new, {len(findings.kept)} kept. "
+        f"Compiles: {before} -> {after}, {changed} changed."
+    )
+
+
+def _outline(diff: Diff) -> list[_Section]:
+    findings = diff.findings
+    signed = (("-", findings.removed), ("+", findings.added), (" ", findings.kept))
+    differing = [each for each in diff.compiles if not each.same]
+    same, more = len(diff.compiles) - len(differing), len(differing) - _MAX_COMPILES
+    counts = [f"  {same} the same"] * bool(same) + [f"  {more} more differ than are shown"] * (more > 0)
+    sections = [
+        _Section("Findings", _capped([_finding(sign, each) for sign, group in signed for each in group])),
+        _Section("Compiles", counts, [_compile(each) for each in differing[:_MAX_COMPILES]]),
+        _Section("Seconds compiling", [_time(each.name, each.before, each.after) for each in diff.seconds]),
+        _Section("Versions", [_change(each) for each in diff.versions]),
+        _Section("Options", [_change(each, "default") for each in diff.options]),
+        _Section("Notes", [f"  {note}" for note in diff.notes]),
+    ]
+    return [each for each in sections if each.rows or each.sections]
+
+
+def _finding(sign: str, finding: Finding) -> str:
+    return f"{sign} {finding.title or finding.kind}" + (f"  ({finding.source})" if finding.source else "")
+
+
+def _change(change: Change, missing: str = "none") -> str:
+    before, after = (missing if each is None else each for each in (change.before, change.after))
+    return f"  {change.name}: {before} -> {after}"
+
+
+def _time(name: str, before: float | None, after: float | None) -> str:
+    ratio = f"  ({after / before:.2f}x)" if before and after else ""
+    return f"  {name}: {' -> '.join('unknown' if each is None else f'{each:.2f}' for each in (before, after))}{ratio}"
+
+
+def _compile(each: CompileDiff) -> _Section:
+    if each.before is None or each.after is None:
+        sign, word = ("+", "new") if each.after else ("-", "gone")
+        facts = [f"{c.name} = {c.after if each.after else c.before}" for c in each.changes[:8]]
+        return _Section(f"{each.function} {each.after or each.before}: {word}", [f"{sign} {', '.join(facts)}"])
+    rows = [_change(change) for change in each.changes]
+    rows += [_time("seconds", each.seconds_before, each.seconds_after)] * bool(
+        each.seconds_before or each.seconds_after
+    )
+    guards = [
+        *_capped([f"- {text}" for text in each.guards_removed]),
+        *_capped([f"+ {text}" for text in each.guards_added]),
+    ]
+    ids = each.after if each.before == each.after else f"{each.before} -> {each.after}"
+    inner = [*[_Section("Guards", guards)] * bool(guards), *map(_graph, each.graphs)]
+    return _Section(f"{each.function} {ids}", _capped(rows), inner)
+
+
+def _graph(graph: GraphDiff) -> _Section:
+    title = graph.title + " (backward)" * (graph.backward and "ackward" not in graph.title)
+    ops = ", ".join(f"{each.after - each.before:+} {each.name}" for each in graph.ops[:6]) + ", ..." * (
+        len(graph.ops) > 6
+    )
+    rows = [f"  {line}" if line.startswith("@") else f"{line[0]} {line[1:]}" for line in graph.patch.split("\n")]
+    counts = f"{graph.nodes_before} -> {graph.nodes_after} nodes" + f" ({ops})" * bool(ops)
+    return _Section(f"{title}: {counts}", rows, folded=True)
+
+
+def _capped(rows: list[str], most: int = _MAX_ROWS) -> list[str]:
+    return rows if len(rows) <= most else [*rows[:most], f"  and {len(rows) - most} more"]
+
+
+def as_text(diff: Diff) -> str:
+    def lines(section: _Section, indent: str) -> Iterator[str]:
+        yield indent + section.title
+        rows = _capped(list(section.rows), _TEXT_PATCH_LINES) if section.folded else section.rows
+        yield from (f"{indent}  {row}" for row in rows)
+        for inner in section.sections:
+            yield from lines(inner, indent + "  ")
+
+    return printable("\n\n".join([headline(diff), *("\n".join(lines(each, "")) for each in _outline(diff))]))
+
+
+def as_html(diff: Diff) -> str:
+    """It has no script, and takes its colours from the page. Each sign is in the text, so colour only repeats it."""
+
+    def text(value: str) -> str:
+        # A notebook would hand what stands between two dollar signs to MathJax.
+        return html.escape(printable(value)).replace("$", "<span>$</span>")
+
+    def block(section: _Section) -> str:
+        rows = "".join(f'<div style="{_ROW}{_TINTS.get(row[:1], "")}">{text(row)}</div>' for row in section.rows)
+        return (
+            f'<details{"" if section.folded else " open"} style="margin:4px 0">'
+            f'<summary style="cursor:pointer;font-weight:600">{text(section.title)}</summary>'
+            f'<div style="margin-left:4px;padding-left:8px;{_RULE}">{rows}{"".join(map(block, section.sections))}</div>'
+            "</details>"
+        )
+
+    return f'<div style="{_FRAME}"><p><b>{text(headline(diff))}</b></p>{"".join(map(block, _outline(diff)))}</div>'
+
+
+def as_json(diff: Diff) -> dict[str, Any]:
+    return {
+        "same": diff.same,
+        "findings": {name: list(map(finding_json, group)) for name, group in vars(diff.findings).items()},
+        "compiles": [{**asdict(each), "same": each.same} for each in diff.compiles],
+        **{name: list(map(asdict, getattr(diff, name))) for name in ("seconds", "versions", "options")},
+        "notes": diff.notes,
+    }

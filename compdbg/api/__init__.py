@@ -1,0 +1,1 @@
+"""The Python interface: recordings, loading and saving, and the list of compilers."""

@@ -1,0 +1,123 @@
+"""Works out what a file is, and reads it."""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO
+
+from compdbg.errors import CompdbgError
+from compdbg.formats.archive import MAX_UNPACKED_BYTES, Bundle, unpack
+from compdbg.formats.streams import Stream
+from compdbg.model import Run
+
+_KNOWN = "a compdbg bundle, a TORCH_TRACE log, or a log or an error from torch.compile, IREE or Julia"
+_FOREIGN = {
+    b"\x89PNG": "an image",
+    b"\xff\xd8\xff": "an image",
+    b"%PDF": "a PDF",
+    b"\x7fELF": "a program",
+    b"\x80\x02": "a pickle",
+    b"\x80\x04": "a pickle",
+    b"\x80\x05": "a pickle",
+    b"\x28\xb5\x2f\xfd": "a zstd archive",
+    b"version https://git-lfs": "a Git LFS pointer",
+}
+
+
+def read(path: str | os.PathLike[str]) -> Bundle:
+    """`-` is standard input."""
+    if not isinstance(path, str | os.PathLike):
+        raise CompdbgError(f"load takes the path of a file or a folder, not a {type(path).__name__}")
+    label = "standard input" if path == "-" else os.fspath(path)
+    if not label or "\n" in label or "\0" in label:
+        raise CompdbgError("load takes the path of a file or a folder; save pasted text to a file first")
+    try:
+        if path == "-":
+            return _read_stream(sys.stdin.buffer, label)
+        return _read_path(Path(os.path.expanduser(path)), label)
+    except OSError as error:
+        raise CompdbgError(f"cannot read {label}: {error.strerror or error}") from None
+    except CompdbgError:
+        raise
+    except Exception as error:
+        raise CompdbgError(f"compdbg failed while reading {label}: {type(error).__name__}: {error}"[:300]) from error
+
+
+def _read_path(path: Path, label: str) -> Bundle:
+    from compdbg import compilers
+
+    if path.is_dir():
+        from compdbg.compilers.pytorch.logs.reading import read_folder
+
+        return Bundle(read_folder(path, label))
+    with path.open("rb") as file:
+        if path.suffix == ".py" or compilers.is_program(path):
+            raise CompdbgError(f"{label} is a program, which load does not run; use `compdbg report {label}`")
+        return _read_stream(file, label)
+
+
+def _read_stream(file: IO[bytes], label: str) -> Bundle:
+    stream = Stream(file, label).unpacked()
+    if not stream.head:
+        raise CompdbgError(f"{label} is {'damaged or cut short' if stream.cut_short else 'empty'}")
+    if stream.head.startswith((b"PK\x03\x04", b"PK\x05\x06")) or stream.head == b"PK\x03"[: len(stream.head)]:
+        return unpack(_whole(stream), label)
+    if stream.head[257:262] == b"ustar":
+        raise CompdbgError(f"{label} is a tar archive; unpack it, and open the folder")
+    kind = next((kind for magic, kind in _FOREIGN.items() if stream.head.startswith(magic)), None)
+    if kind or stream.encoding is None:
+        raise CompdbgError(f"{label} is {kind or 'a binary file'}, not {_KNOWN}")
+    return Bundle(_read_text(stream))
+
+
+def _whole(stream: Stream) -> bytes:
+    chunks = []
+    while chunk := stream.read(2**22):
+        chunks.append(chunk)
+        if stream.position > MAX_UNPACKED_BYTES:
+            raise CompdbgError(f"{stream.label} is larger than the limit of {MAX_UNPACKED_BYTES >> 30} GiB")
+    return b"".join(chunks)
+
+
+def _read_text(stream: Stream) -> Run:
+    from compdbg.compilers.pytorch.logs.reading import cut_short, read_trace_or_text
+
+    found = read_trace_or_text(stream)
+    if isinstance(found, Run):
+        return found
+    from compdbg.compilers.pytorch.logs.pasted import read_pasted
+
+    run = read_pasted(found) or _read_other_compilers(found)
+    if run is None:
+        raise CompdbgError(_why_not(found, stream.label))
+    return run.with_notes(cut_short(stream))
+
+
+def _read_other_compilers(lines: Sequence[str]) -> Run | None:
+    from compdbg import compilers
+    from compdbg.analysis.alarms import unexplained, with_alarms
+    from compdbg.analysis.diagnose import diagnose
+    from compdbg.formats.prefixes import clean
+
+    cleaned = [clean(line)[0] for line in lines]
+    if (run := compilers.read_log("\n".join(cleaned))) is None:
+        return None
+    run = diagnose(run)
+    return with_alarms(run, unexplained(run, cleaned))
+
+
+def _why_not(lines: Sequence[str], label: str) -> str:
+    from compdbg.analysis.alarms import alarms_in, quoted
+    from compdbg.formats.prefixes import clean
+
+    start = next((line.strip() for line in lines if line.strip()), "")
+    if not start:
+        return f"{label} is empty, apart from white space"
+    if start.lower().startswith(("<!doctype html", "<html")):
+        return f"{label} is a web page; open the log or the bundle that it was made from, or copy its text"
+    if any("Traceback (most recent call last)" in line for line in lines):
+        return f"{label} has a Python traceback, but as far as it shows, no error in it comes from torch.compile"
+    if alarms := alarms_in(clean(line)[0] for line in lines):
+        return f"compdbg does not understand what {label} reports: {quoted(alarms[:1])}"
+    return f"{label} is not {_KNOWN}, as far as compdbg can tell"

@@ -1,1 +1,0 @@
-"""The `.compdbg` file, and the other forms in which a recording is saved."""

@@ -1,0 +1,113 @@
+"""Catches each of Dynamo's graphs as it is about to run, with a copy of its inputs."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+import torch
+
+from compdbg.compilers.pytorch.check.copies import Uncomparable
+from compdbg.compilers.pytorch.check.graph_runs import NAME, Inputs, placeholders, plain_copy, tensors_in
+from compdbg.compilers.pytorch.check.private_compiles import Piece
+from compdbg.compilers.pytorch.check.tracing_faults import Path, note_line
+from compdbg.compilers.pytorch.record.access.hooks import Hooks
+from compdbg.compilers.pytorch.record.access.options import innermost_backend
+from compdbg.compilers.pytorch.record.calls.live_cache import cache_entries, graph_module
+from compdbg.compilers.pytorch.record.calls.observer import LiveCall, Observer
+from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
+
+_OUTSIDE_EFFECTS = ("c10d", "with_effects", "_print", "higher_order.print", "streams", "leaf_function")
+
+
+@dataclass(frozen=True)
+class GraphRun:
+    log: CompileLog
+    piece: Piece
+    compiled: Callable[..., Any]
+    backend: Any
+    differentiable: bool
+    sequence: int
+    """The number that autograd was about to give its next step."""
+
+
+class Graphs:
+    """What the check needs to know of compiles, beyond what the recording keeps."""
+
+    def __init__(self) -> None:
+        self._modules: weakref.WeakKeyDictionary[CompileLog, Any] = weakref.WeakKeyDictionary()
+        self._paths: weakref.WeakKeyDictionary[CompileLog, Path] = weakref.WeakKeyDictionary()
+
+    def watch(self, hooks: Hooks, observer: Observer) -> None:
+        def backend(output: Any, module: Any, *args: Any, **kwargs: Any) -> None:
+            if (log := observer.thread.compiling) is not None:
+                self._modules[log] = plain_copy(module)
+
+        def line(translator: Any, number: int) -> None:
+            if (log := observer.thread.compiling) is not None:
+                note_line(self._paths.setdefault(log, {}), translator, number)
+
+        observe = hooks.observe
+        observe("torch._dynamo.output_graph:OutputGraph.call_user_compiler", "the check of graphs", backend)
+        observe("torch._dynamo.symbolic_convert:InstructionTranslatorBase.starts_line", "the check of branches", line)
+
+    def path_of(self, logs: Sequence[CompileLog]) -> Path | None:
+        if not all(log in self._paths for log in logs):
+            return None
+        return {place: previous for log in logs for place, previous in self._paths[log].items()}
+
+    def log_of(self, call: LiveCall, frame: FrameType) -> CompileLog | None:
+        """The compile whose graph a `torch.compiler.disable` wrapper is about to run, if that is what it wraps."""
+        caller = frame.f_back
+        names = [name for name in caller.f_code.co_names if name.startswith("__compiled_fn")] if caller else []
+        if caller is None or not names:
+            return None
+        wrapped = [getattr(caller.f_globals.get(name), "_torchdynamo_orig_callable", None) for name in names]
+        if not any(each is frame.f_locals.get("fn") for each in wrapped):
+            return None
+        logs = (step.log for step in reversed(call.steps) if step.log and step.log.code)
+        return next((log for log in logs if log.code and log.code() is caller.f_code), None)
+
+    def run_of(self, call: LiveCall, log: CompileLog, frame: FrameType) -> GraphRun:
+        code = log.code() if log.code else None
+        entry = next(each for each in cache_entries(log.frame.code) if each.code is code)
+        if log not in self._modules:
+            if (found := graph_module(entry)) is None:
+                raise Uncomparable("it was compiled before the recording began, and its backend did not keep it")
+            self._modules[log] = plain_copy(found)
+        module, args = _named(self._modules[log], log), frame.f_locals["args"]
+        backend = getattr(entry, "backend", None) or innermost_backend(call.context.callback)
+        _check_repeatable(module, backend, args)
+        differentiable = any(each.requires_grad for each in tensors_in(args)) and torch.is_grad_enabled()
+        piece = Piece(module, Inputs(args))
+        return GraphRun(log, piece, frame.f_locals["fn"], backend, differentiable, torch.autograd._get_sequence_nr())
+
+
+def _named(module: Any, log: CompileLog) -> Any:
+    graph = log.stages.first_graph
+    names = {node.name: node.op for node in (graph.nodes if graph else ()) if node.kind == "input"}
+    for node in placeholders(module):
+        node.meta[NAME] = names.get(node.name) or node.name
+    return module
+
+
+def _check_repeatable(module: Any, backend: Any, args: Sequence[Any]) -> None:
+    graphs = [each for each in module.modules() if isinstance(each, torch.fx.GraphModule)]
+    nodes = [node for each in graphs for node in each.graph.nodes]
+    if any(node.op == "call_module" for node in nodes) or [*module.parameters(), *module.buffers()]:
+        raise Uncomparable("it holds tensors of its own, of which no copy can be put in their place")
+    targets = (
+        f"{getattr(node.target, '__module__', '')}.{_name(node.target)}" for node in nodes if node.op == "call_function"
+    )
+    if any(effect in target for target in targets for effect in _OUTSIDE_EFFECTS):
+        raise Uncomparable("it prints or talks to other processes, which must not happen twice")
+    replays = getattr(backend, "config", {}).get("triton.cudagraphs") or torch._inductor.config.triton.cudagraphs
+    if (replays or getattr(backend, "compiler_name", "") == "cudagraphs") and any(t.is_cuda for t in tensors_in(args)):
+        raise Uncomparable("another run of a CUDA graph would write over the results of this one")
+
+
+def _name(target: Any) -> str:
+    return str(getattr(target, "__name__", ""))

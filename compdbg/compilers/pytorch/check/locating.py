@@ -1,0 +1,125 @@
+"""Finds the stage and the node at which a compiled graph parts from eager mode, by compiling pieces of it."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch._dynamo.backends.registry import lookup_backend
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from compdbg.compilers.pytorch.check.graph_runs import subjects, tensors_in, walk
+from compdbg.compilers.pytorch.check.private_compiles import Piece, prefix, without
+from compdbg.compilers.pytorch.check.tolerance import Difference
+from compdbg.compilers.pytorch.record.compiles.compile_log import backend_name
+from compdbg.compilers.pytorch.record.compiles.graphs import op_name
+
+SEARCH_SECONDS = 180
+_STAGES = {"inductor": "lowering", "aot_eager": "aot", "aot_eager_decomp_partition": "aot"}
+_BOOKKEEPING = frozenset({"_unsafe_view", "clone", "_to_copy", "empty", "empty_like", "zeros", "ones_like", "copy_"})
+
+
+@dataclass(frozen=True)
+class Location:
+    stage: str | None
+    node: Any = None
+    op: str | None = None
+    sure: bool = False
+    related: tuple[Any, ...] = ()
+    fresh_compile_agrees: bool = False
+    cause: str | None = None
+    """Where more is known than the stage."""
+    hint: str | None = None
+
+
+def first_guess(piece: Piece, backend: Any, difference: Difference) -> Location:
+    """Without compiling, all that is known is which node made the wrong value."""
+    node = subjects(piece.module).get(difference.subject)
+    if node is not None and node.op == "placeholder":
+        node = next(reversed(node.users), None)
+    return Location(_STAGES.get(backend_name(backend)), node)
+
+
+def locate(whole: Piece, backend: Any, difference: Difference) -> Location:
+    guess, backward = first_guess(whole, backend, difference), difference.backward
+    piece = without(whole, [node.name for node in walk(whole.module, whole.inputs).random])
+
+    def differs(part: Piece, compiler: Any) -> bool | None:
+        try:
+            return any(each.backward == backward for each in part.compared(compiler, backward).differences)
+        except Exception:
+            return None
+
+    stage = guess.stage
+    # AOTAutograd with Inductor's decompositions, but without Inductor, is far quicker to search.
+    if stage == "lowering" and differs(piece, earlier := lookup_backend("aot_eager_decomp_partition")):
+        stage, backend = "aot", earlier
+    elif not (again := differs(piece, backend)):
+        if piece.tangled and stage is not None:
+            # AOTAutograd builds the way in which its inputs overlap into the graph.
+            writer = next((node for node in piece.computing() if op_name(node).endswith("_")), guess.node)
+            return Location("aot", writer, fresh_compile_agrees=again is False)
+        return Location(stage, guess.node, fresh_compile_agrees=again is False)
+    nodes = piece.computing()
+    right, wrong = _bisect(len(nodes), lambda index: differs(prefix(piece, nodes[index].name), backend))
+    node = nodes[wrong]
+    if wrong - right > 1:
+        return Location(stage, node, related=tuple(nodes[right + 1 : wrong]))
+    fused = stage == "lowering" and wrong > 0 and differs(_alone(piece, node), backend) is False
+    related = tuple(node.all_input_nodes) if fused else ()
+    return Location("codegen" if fused else stage, node, _aten_op(piece, node, backward), True, related)
+
+
+def _bisect(count: int, differs: Callable[[int], bool | None]) -> tuple[int, int]:
+    """The last node known to be right, and the first known to be wrong."""
+    right, wrong, deadline = -1, count - 1, time.monotonic() + SEARCH_SECONDS
+    unknown: set[int] = set()
+    while (untried := [i for i in range(right + 1, wrong) if i not in unknown]) and time.monotonic() < deadline:
+        middle = untried[len(untried) // 2]
+        verdict = differs(middle)
+        if verdict is None:
+            unknown.add(middle)
+        right, wrong = (right, middle) if verdict else (right if verdict is None else middle, wrong)
+    return right, wrong
+
+
+def _alone(piece: Piece, node: Any) -> Piece:
+    """The graph up to a node, which is given its inputs from memory and so cannot be fused with what made them."""
+    made = [each for each in node.all_input_nodes if isinstance(each.meta.get("example_value"), torch.Tensor)]
+    return without(prefix(piece, node.name), [each.name for each in made if each.op != "placeholder"])
+
+
+class _Ops(TorchDispatchMode):  # type: ignore[misc]
+    supports_higher_order_operators = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.seen: dict[str, None] = {}
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if not getattr(op, "is_view", False) and op.__name__.partition(".")[0] not in _BOOKKEEPING:
+            self.seen[str(op)] = None
+        return op(*args, **(kwargs or {}))
+
+
+def _aten_op(piece: Piece, node: Any, backward: bool) -> str:
+    """The one operator that does a node's work, or the node's own name if there are several."""
+    forward, derivative = _Ops(), _Ops()
+
+    def visit(current: Any, known: Any, compute: Callable[[], Any]) -> Any:
+        if current is not node:
+            return compute()
+        sources = [each for each in tensors_in([known[n] for n in node.all_input_nodes]) if each.requires_grad]
+        with forward:
+            value = compute()
+        roots = [each for each in tensors_in(value) if each.requires_grad]
+        if backward and roots and sources:
+            cotangents = [torch.ones_like(each) for each in roots]
+            with derivative:
+                torch.autograd.grad(roots, sources, cotangents, retain_graph=True, allow_unused=True)
+        return value
+
+    walk(piece.module, piece.inputs, visit)
+    dedicated = [op for op in derivative.seen if "backward" in op]
+    return next((ops[0] for ops in (dedicated, [*forward.seen]) if len(ops) == 1), op_name(node))

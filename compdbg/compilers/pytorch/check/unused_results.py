@@ -1,0 +1,104 @@
+"""Finds gradients that a result spoils although the loss does not use it.
+
+Eager mode skips what leads only to such a result. A compiled backward graph runs it with a gradient of zeros, and zero
+times an infinite derivative is NaN. Made-up cotangents reach every result, so only the user's own pass can show this.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+from compdbg.compilers.pytorch.check.captured import GraphRun
+from compdbg.compilers.pytorch.check.graph_runs import Comparison, compare, descendants, run, tensors_in, walk
+from compdbg.compilers.pytorch.check.locating import Location
+from compdbg.compilers.pytorch.check.private_compiles import Piece
+from compdbg.compilers.pytorch.check.tolerance import GRADIENT, Difference
+from compdbg.compilers.pytorch.record.compiles.graphs import op_name
+
+_CAUSE = (
+    "The loss does not use this line's result, so eager mode skips its derivative, which is not finite here. "
+    "The compiled backward graph multiplies that by a gradient of zeros."
+)
+_HINT = "Detach the results that the loss does not use, within the compiled function."
+
+
+class UnusedResults:
+    """Learns from the user's backward pass which results of one run of a graph get no gradient."""
+
+    def __init__(self, graph: GraphRun, node: Any, slots: dict[int, int]) -> None:
+        self.graph = graph
+        self._unused: list[set[int]] = []
+        unused = self._unused
+
+        def note(gradients: Sequence[Any]) -> None:
+            unused[:] = [{index for index, slot in slots.items() if gradients[slot] is None}]
+
+        self.stop: Callable[[], None] = node.register_prehook(note).remove
+
+    @classmethod
+    def watch(cls, graph: GraphRun, comparison: Comparison, results: Sequence[Any]) -> UnusedResults | None:
+        """None, and no hook, unless a derivative is not finite at this run's inputs. `results` are the call's."""
+        piece = graph.piece
+        if sum(bool(getattr(each.meta.get("example_value"), "requires_grad", 0)) for each in _outputs(piece)) < 2:
+            return None
+        eager = run(piece.module, piece.module, piece.inputs, True) if comparison.waits_for else comparison.eager
+        if all(value.isfinite().all() for name, value in eager.items() if name.startswith(GRADIENT)):
+            return None
+        if (node := _autograd_node(results, graph.sequence)) is None:
+            return None
+        with piece.inputs.ambient.again():
+            made = enumerate(tree_leaves(graph.compiled(*piece.inputs.values())))
+        slots = {index: each.output_nr for index, each in made if type(getattr(each, "grad_fn", None)) is type(node)}
+        return cls(graph, node, slots)
+
+    @property
+    def ready(self) -> bool:
+        return bool(self._unused)
+
+    def fault(self) -> tuple[list[Difference], Location] | None:
+        piece, (unused,) = self.graph.piece, self._unused
+        if not unused or (node := _singular_node(piece, unused)) is None:
+            return None
+        found = compare(piece.module, self.graph.compiled, piece.inputs, unused=unused).differences
+        return (found, Location("aot", node, op_name(node), sure=True, cause=_CAUSE, hint=_HINT)) if found else None
+
+
+def _outputs(piece: Piece) -> list[Any]:
+    return list(tree_leaves(piece.module.graph.output_node().args[0]))
+
+
+def _autograd_node(results: Sequence[Any], sequence: int) -> Any:
+    """The first compiled step that autograd numbered from `sequence` on."""
+    pending, seen = [each.grad_fn for each in results], set()
+    while pending:
+        node = pending.pop()
+        if node is not None and node not in seen and node._sequence_nr() >= sequence:
+            seen.add(node)
+            pending += [parent for parent, _ in node.next_functions]
+    compiled = [node for node in seen if hasattr(getattr(node, "_forward_cls", None), "compiled_fw")]
+    return min(compiled, key=lambda node: node._sequence_nr(), default=None)
+
+
+def _singular_node(piece: Piece, unused: Collection[int]) -> Any:
+    """The first node that only unused results need, and whose derivative makes NaN of zeros."""
+    used = {node for index, node in enumerate(_outputs(piece)) if index not in unused}
+    found = []
+
+    def visit(node: Any, known: Any, compute: Callable[[], Any]) -> Any:
+        value = compute()
+        roots = [each for each in tensors_in(value) if each.grad_fn is not None]
+        sources = [each for each in tensors_in([known[n] for n in node.all_input_nodes]) if each.requires_grad]
+        if node.op != "output" and roots and sources:
+            zeros = [torch.zeros_like(each) for each in roots]
+            slopes = torch.autograd.grad(roots, sources, zeros, retain_graph=True, allow_unused=True)
+            if any(each.isnan().any() for each in tensors_in(slopes)):
+                found.append(node)
+        return value
+
+    walk(piece.module, piece.inputs, visit)
+    needed = {node for node in used if getattr(node.meta.get("example_value"), "requires_grad", False)}
+    return next((node for node in found if not needed & {node, *descendants(node)}), None)

@@ -1,0 +1,247 @@
+"""Turns the source of Dynamo's guards into the model's guards. It needs no torch, so it serves logs too."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from compdbg.compilers.pytorch.facts.claims import (
+    Claim,
+    Question,
+    claims_of,
+    compared_with,
+    global_answers,
+    split_code,
+    tensor_answer,
+)
+from compdbg.compilers.pytorch.facts.naming import Naming
+from compdbg.model import Guard
+from compdbg.shapes import Expr, conjuncts, literal, names, show, unknown, variables
+from compdbg.shapes.parsing import parse
+
+MARKS = ("dynamic", "weak_dynamic", "unbacked", "strict_unbacked", "static")
+"""The kinds of mark that `mark_dynamic` and its like leave on a tensor, each in `_dynamo_{kind}_indices`."""
+
+_TENSOR = re.compile(
+    r"check_tensor\((?P<name>.*), (?P<type>[\w.]+), DispatchKeySet\((?P<keys>.*?)\), (?P<dtype>torch\.\w+), "
+    r"device=(?P<index>\w+), requires_grad=(?P<grad>\w+), size=\[(?P<size>.*?)\], stride=\[(?P<stride>.*?)\]\)"
+)
+_KINDS = {
+    "type": ("TYPE_MATCH",),
+    "identity": ("ID_MATCH", "OBJECT_ALIASING", "NO_TENSOR_ALIASING", "STORAGE_OVERLAPPING"),
+    "value": ("EQUALS_MATCH", "TRUE_MATCH", "FALSE_MATCH", "NONE_MATCH", "NOT_NONE", "FLOAT_IS_NAN"),
+    "structure": ("LENGTH_CHECK", "DICT_LENGTH", "DICT_CONTAINS", "DICT_VERSION", "NO_HASATTR", "SET_CONTAINS"),
+    "global": ("GLOBAL_STATE", "TORCH_FUNCTION_MODE_STACK", "DEFAULT_DEVICE", "DUAL_LEVEL_MATCH"),
+}
+_KIND_OF = {check: kind for kind, checks in _KINDS.items() for check in checks}
+_NOTE = re.compile(r":\d+ in \S+ \((.*?)(?:\) and |$)")
+_SOURCE = re.compile(r"\b[LG]\['\w+'\](?:\.\w+\b(?!\()|\['[^'\\]*'\]|\[-?\d+\])*")
+
+
+class RawGuard(NamedTuple):
+    check: str
+    """The class of the leaf guard, such as `TENSOR_MATCH`; `SHAPE` for a shape guard, `NATIVE_SHAPE` for one in C++."""
+    source: str
+    parts: tuple[str, ...]
+    """Its conditions as Python source, each with torch's comment."""
+
+
+@dataclass(frozen=True)
+class ReadGuard:
+    guard: Guard
+    comment: str = ""
+    claims: tuple[Claim, ...] = ()
+    keys: tuple[str, ...] = ()
+    """What torch calls it when it fails; see `rejections.guards_named`."""
+
+    def evaluates(self, question: Question) -> bool:
+        """Whether its expression settles a question, at whatever value a user chooses."""
+        return question.asks == "value" and self.guard.expr is not None
+
+
+def mark_bit(kind: str, dim: int) -> int:
+    return 1 << (dim * len(MARKS) + MARKS.index(kind))
+
+
+def read_guard(raw: RawGuard, naming: Naming) -> Iterator[ReadGuard]:
+    if not raw.parts:
+        return
+    code, comment = split_comment(raw.parts[0])
+    name = naming.of_text(raw.source)
+    if raw.check in ("SHAPE", "NATIVE_SHAPE"):
+        for part in raw.parts:
+            yield from _shape_guards(*split_comment(part), naming, fatal=raw.check == "NATIVE_SHAPE")
+    elif raw.check == "TENSOR_MATCH":
+        yield from _tensor_guards(raw.source, code, comment, naming)
+    elif raw.check == "DIMENSION_DYNAMIC_MARKING_GUARD":
+        if name is not None and not naming.is_state(name):
+            yield _marks_guard(name, raw.parts, comment)
+    elif raw.check == "GLOBAL_STATE" and "{" in code:
+        yield from _global_guards(json.loads(code[code.index("{") :]))
+    elif (expr := _evaluable(raw.check, code, name, naming)) is not None:
+        numeric = type(compared_with(code)) in (int, float, tuple, list) and not naming.is_state(name or "")
+        kind, cause = ("shape", "static") if numeric else (_KIND_OF[raw.check], None)
+        text = show(expr) if kind != "identity" else _readable(code, naming)
+        yield _about_an_object(Guard(text, kind, expr, "trace", cause=cause), raw, code, comment, naming)
+    else:
+        for part in raw.parts:
+            code, comment = split_comment(part)
+            empty = raw.check in ("LENGTH_CHECK", "DICT_LENGTH") and code.startswith("not ")
+            text = _readable(f"len({code.removeprefix('not ')}) == 0" if empty else code, naming)
+            guard = Guard(text, _KIND_OF.get(raw.check, "other"), stage="trace")
+            yield _about_an_object(guard, raw, code, comment, naming)
+
+
+def _about_an_object(guard: Guard, raw: RawGuard, code: str, comment: str, naming: Naming) -> ReadGuard:
+    claims = tuple(claims_of(raw.check, raw.source, code))
+    name = naming.of_text(raw.source)
+    subjects = [name] if name else [each for source in _SOURCE.findall(code) if (each := naming.of_text(source))]
+    # Only these guards are sure to look at the object alone, and not at what it holds.
+    shallow = name and (guard.kind in ("type", "structure") or guard.expr is not None or raw.check == "NOT_NONE")
+    reads = tuple(each if shallow or naming.is_state(each) else f"{each}.*" for each in dict.fromkeys(subjects))
+    if raw.check == "NO_TENSOR_ALIASING":
+        reads = tuple(f"{each}._id" for each in dict.fromkeys(subjects))
+    asks_class = raw.check in ("TYPE_MATCH", "NONE_MATCH") or (name and guard.expr is not None)
+    kind = dict(claims).get(Question("class", raw.source), "float" if raw.check == "FLOAT_IS_NAN" else None)
+    if asks_class and name and not naming.is_state(name):
+        guard = replace(guard, reads=(name,), type=kind)
+    elif name or guard.expr is None:
+        guard = replace(guard, reads=reads)
+    source = without_scope(raw.source)
+    dead = {"ID_MATCH": f"dead {source}", "TYPE_MATCH": f"dead type({source})", "NO_TENSOR_ALIASING": "aliasing"}
+    return ReadGuard(guard, comment, claims, (without_scope(code), dead.get(raw.check, "")))
+
+
+def split_comment(part: str) -> tuple[str, str]:
+    """A guard's code, and its comment from the `#` on."""
+    code, comment = split_code(part, "  # ")
+    # Where torch 2.8 has no comment for a guard, its hint follows the code directly.
+    return split_code(code, " (HINT: ")[0].strip(), comment and f"# {comment}".strip()
+
+
+def torchs_note(comment: str) -> str:
+    """What torch itself says in a guard's comment, which also quotes the user's line."""
+    return " ".join(_NOTE.findall(comment)) if re.search(r":\d+ in ", comment) else comment
+
+
+def without_scope(code: str) -> str:
+    """As torch writes locals in its reasons: `x`, for `L['x']`."""
+    return re.sub(r"""L\[\s*['"](.*?)['"]\s*\]""", r"\1", code)
+
+
+def _readable(code: str, naming: Naming) -> str:
+    text = _SOURCE.sub(lambda match: naming.of_text(match[0]) or match[0], code)
+    text = re.sub(r"^___check_type_id\((.*), \d+\), type=<\w+ '([^']*)'>.*", r"type(\1) is \2", text)
+    text = re.sub(r"(?<= is )(?:\w+\.){2,}(?=\w+$)", "", text)
+    text = re.sub(r"^___check_obj_id\((.*?), \d+\)(?:, type=.*)?$", r"\1 is the same object", text)
+    text = re.sub(r"^(not )?___dict_contains\(('.*?'), (.*)\)$", r"\2 \1in \3", text)
+    return re.sub(r"^check_no_aliasing\((.*)\)$", r"no two of \1 are one tensor", text)[:400]
+
+
+def _evaluable(check: str, code: str, name: str | None, naming: Naming) -> Expr | None:
+    """The expression of a guard that compares a named value with a plain one, or inputs with each other."""
+    if check in ("OBJECT_ALIASING", "NO_TENSOR_ALIASING"):
+        found = [naming.of_text(source) for source in _SOURCE.findall(code)]
+        # Of two names for one tensor, only one has a guard that says it is a tensor.
+        tensors = found if check == "OBJECT_ALIASING" and naming.tensors.intersection(found) else naming.tensors
+        ids = [f"{each}._id" for each in found if each and each in tensors and not naming.is_state(each)]
+        if len(ids) < 2:
+            return None
+        return ("eq" if check == "OBJECT_ALIASING" else "distinct", *ids)
+    if name is not None and check == "FLOAT_IS_NAN":
+        return ("isnan", name)
+    if name is None or check not in ("EQUALS_MATCH", "TRUE_MATCH", "FALSE_MATCH"):
+        return None
+    value = compared_with(code)
+    if isinstance(value, tuple | list) and not naming.is_state(name) and all(type(item) is int for item in value):
+        return ("and", True, *(("eq", f"{name}[{index}]", literal(item)) for index, item in enumerate(value)))
+    plain = isinstance(value, bool | int | float) or (isinstance(value, str) and len(value) <= 80)
+    return ("eq", name, literal(value)) if plain else None
+
+
+def _shape_guards(code: str, comment: str, naming: Naming, fatal: bool) -> Iterator[ReadGuard]:
+    for expr in conjuncts(parse(code, naming.of_syntax)):
+        cause = _cause(expr, torchs_note(comment))
+        used = variables(expr)
+        kind = "value" if used and all(naming.is_state(name) and not names.split(name) for name in used) else "shape"
+        stage = None if cause == "decision" else "trace"
+        guard = Guard(show(expr), kind, expr, stage, cause=cause, fatal=fatal)
+        yield ReadGuard(guard, comment, keys=(without_scope(code),))
+        for base in dict.fromkeys(name.partition("._base.")[0] for name in used if "._base." in name):
+            yield ReadGuard(Guard(f"{base} is a view", "tensor", f"{base}._is_view", "trace", cause="layout"))
+
+
+def _cause(expr: Expr, note: str) -> str:
+    match expr:
+        case ("le", 2, str()) if "0/1 specialization" in note:
+            return "zero_one"
+        case ("eq", str(), _) if "duck sizing" in note:
+            return "duck"
+        case ("eq", str(name), _) if ".stride(" in name or "._base." in name or name.endswith(".storage_offset()"):
+            return "layout"
+    return "marked" if "mark_dynamic" in note or "constrain" in note else "decision"
+
+
+def _tensor_guards(source: str, code: str, comment: str, naming: Naming) -> Iterator[ReadGuard]:
+    name, match = naming.of_text(source), _TENSOR.search(code)
+    # For an item of a dict, torch's reasons spell the source as the guard's code does, and not as its manager does.
+    short = without_scope(match["name"] if match else source)
+    root = _SOURCE.search(source)
+    subject = name or (naming.of_text(root[0]) if root else None) or ""
+    state = naming.is_state(subject)
+    if match is None or name is None or "from_numpy" in source or (state and "None" not in match["size"]):
+        # An input that we cannot name may be one whose size the user changes.
+        expr = None if state or "from_numpy" in source else unknown(code)
+        facts = tensor_answer(match["dtype"], match["grad"], match["size"]) if match else code
+        text = f"{name} is {facts}" if match and name else _readable(code, naming)
+        # Where a size is symbolic, guards that differ can both pass.
+        claims = ((Question("tensor", source), facts),) if "None" not in facts else ()
+        guard = Guard(text, "parameter", expr, "trace", reads=(subject,))
+        yield ReadGuard(guard, comment, claims, (f"tensor {short}",))
+        return
+    sizes, strides = ([item.strip() for item in match[key].split(",") if item.strip()] for key in ("size", "stride"))
+    backend = match["keys"].partition(",")[0]
+    device = backend.lower() + ("" if match["index"] == "None" else f":{match['index']}")
+    on_device = (f"dispatch key set {short}", f"device index {short}")
+    for variable, value, keys in [
+        (f"{name}.dim()", len(sizes), (f"rank {short}",)),
+        (f"{name}.dtype", match["dtype"], (f"dtype {short}",)),
+        (f"{name}.requires_grad", match["grad"] == "True", (f"requires_grad {short}",)),
+        *([(f"{name}.device", device, on_device)] if backend == "CPU" or ":" in device else []),
+    ]:
+        expr = ("eq", variable, literal(value))
+        yield ReadGuard(Guard(show(expr), "tensor", expr, "trace"), comment, keys=keys)
+    for part, cause, numbers in (("size", "static", sizes), ("stride", "layout", strides)):
+        for dim, number in enumerate(numbers):
+            if number != "None":
+                expr = ("eq", f"{name}.{part}({dim})", literal(int(number)))
+                guard = Guard(show(expr), "shape", expr, "trace", cause=cause)
+                yield ReadGuard(guard, comment, keys=(f"{part} {short} {dim}",))
+    kind, others = match["type"].rpartition(".")[2], match["keys"].replace(backend, "").strip(", ")
+    text = f"{name} is a {match['type']} with the keys {others}"
+    guard = Guard(text, "type", stage="trace", reads=(name,), type=None if state else kind)
+    asked = ((Question("class", source), kind), (Question("keys", source), others))
+    yield ReadGuard(guard, comment, asked, (f"class {short}", *on_device))
+
+
+def _marks_guard(name: str, parts: tuple[str, ...], comment: str) -> ReadGuard:
+    found = [m for part in parts if (m := re.search(r"'_dynamo_(\w+)_indices', set\(\)\)\.issubset\(\{(.*?)\}", part))]
+    marks = [(m[1], int(dim)) for m in found if m[1] in MARKS for dim in m[2].split(",")]
+    allowed = literal(sum(mark_bit(kind, dim) for kind, dim in marks if dim >= 0))
+    but = " but " + ", ".join(f"{kind} on dimension {dim}" for kind, dim in marks) if marks else ""
+    keys = ("marks", *(without_scope(split_comment(part)[0]) for part in parts))
+    expr = ("eq", ("bitor", f"{name}._marks", allowed), allowed)
+    return ReadGuard(Guard(f"{name} has no mark{but}", "tensor", expr, "trace"), comment, keys=keys)
+
+
+def _global_guards(state: dict[str, object]) -> Iterator[ReadGuard]:
+    if "grad_mode" in state:
+        expr = ("eq", "grad_enabled", bool(state["grad_mode"]))
+        yield ReadGuard(Guard(show(expr), "global", expr, "trace"), keys=("global grad_mode",))
+    for question, answer in global_answers(state).items():
+        name = question.source.removesuffix("_state")
+        text = f"autocast is {'off' if answer == '{}' else 'on'}" if name == "autocast" else f"{name} == {answer}"
+        yield ReadGuard(
+            Guard(text, "global", stage="trace", reads=(name,)), "", ((question, answer),), (f"global {name}",)
+        )

@@ -1,0 +1,87 @@
+"""Turns places in running code into sources, with their text."""
+
+import linecache
+import re
+import sys
+from collections.abc import Iterable
+from types import FrameType
+from typing import Any
+
+from compdbg.compilers.pytorch.facts import stacks
+from compdbg.compilers.pytorch.facts.stacks import Place
+from compdbg.model import Source
+
+MAX_FILE_CHARACTERS = 1_000_000
+_RESUMED = re.compile(r"torch_dynamo_resume_in_|_at_\d+")
+
+
+class Sources:
+    """Makes sources, and keeps the text of the user's files as it was then."""
+
+    def __init__(self) -> None:
+        self.files: dict[str, str] = {}
+        self._made: dict[Place, Source] = {}
+        self._traces: dict[str, Source | None] = {}
+
+    def at(self, place: Place | None) -> Source | None:
+        if place is None:
+            return None
+        if place not in self._made:
+            label = _label(place.file)
+            if stacks.is_users(place.file) and label not in self.files:
+                text = "".join(linecache.getlines(place.file))
+                if 0 < len(text) <= MAX_FILE_CHARACTERS:
+                    self.files[label] = text
+            line = linecache.getline(place.file, place.line).strip()
+            self._made[place] = Source(label, place.line, line or None, plain_name(place.function))
+        return self._made[place]
+
+    def users(self, summaries: Iterable[Any] | None) -> Source | None:
+        """The user's innermost line in a `traceback.StackSummary`."""
+        places = [Place(each.filename, each.lineno or 0, each.name) for each in summaries or ()]
+        return self.at(stacks.users_place(places))
+
+    def in_trace(self, text: str | None) -> Source | None:
+        """The user's innermost line in a node's `stack_trace`."""
+        if text and text not in self._traces:
+            self._traces[text] = self.at(stacks.users_place(stacks.parse_places(text)))
+        return self._traces[text] if text else None
+
+
+def plain_name(function: str) -> str:
+    """A function's name without what Dynamo adds when it resumes after a graph break."""
+    return _RESUMED.sub("", function) if "torch_dynamo_resume_in_" in function else function
+
+
+def frames_above(frame: FrameType | None) -> list[FrameType]:
+    """A frame and its callers, outermost first."""
+    frames = []
+    while frame is not None:
+        frames.append(frame)
+        frame = frame.f_back
+    return frames[::-1]
+
+
+def frames_of_compile(frame: FrameType | None) -> list[FrameType]:
+    """The same, from where the innermost compile begins."""
+    frames = []
+    while frame is not None:
+        frames.append(frame)
+        code = frame.f_code
+        if code.co_name in stacks.COMPILE_STARTS and stacks.starts_compile(code.co_filename, code.co_name):
+            break
+        frame = frame.f_back
+    return frames[::-1]
+
+
+def place_of(frame: FrameType) -> Place:
+    return Place(frame.f_code.co_filename, frame.f_lineno or 0, frame.f_code.co_name)
+
+
+def _label(file: str) -> str:
+    """A notebook cell's label; a path within torch from `torch/` on; any other path as it is."""
+    if path := stacks.in_torch(file):
+        return f"torch/{path}"
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    count = getattr(getattr(shell, "compile", None), "_filename_map", {}).get(file)
+    return file if count is None else f"In[{count}]"

@@ -1,0 +1,80 @@
+"""Chooses what to try for a finding, and in which order."""
+
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from compdbg.compilers.pytorch.fix import assertions, branches, inputs, lines, settings, sizes
+from compdbg.compilers.pytorch.fix.case import Case
+from compdbg.compilers.pytorch.fix.change import Change, Loss, Works
+
+MAX_SHRINKING_TRIALS = 8
+
+
+@dataclass(frozen=True)
+class Candidate:
+    loss: Loss
+    search: Callable[[Works], Change | None]
+    """Gives a change that worked."""
+    change: Change | None = None
+    """What it tries, if that is one change, known beforehand."""
+
+
+def candidates(case: Case) -> list[Candidate]:
+    """Those that give up least come first."""
+    changes = [each for each in _changes(case) if each.whole]
+    found = [Candidate(change.loss, functools.partial(_as_it_is, change), change) for change in changes]
+    if assertions.applies(case):
+        found.insert(0, Candidate(Loss.SOME_VALUES, functools.partial(assertions.search, case)))
+    constrained = case.failure is not None and case.failure.cause in ("constraint", "data_dependent")
+    if case.is_fault and not constrained and sizes.symbolic_sizes(case):
+        found.append(Candidate(Loss.SOME_SIZES, lambda works: _fewest_pins(case, works)))
+    return sorted(found, key=lambda each: each.loss)
+
+
+def _as_it_is(change: Change, works: Works) -> Change | None:
+    return change if works(change) else None
+
+
+def _changes(case: Case) -> Iterator[Change]:
+    yield from settings.options(case)
+    yield from branches.branchless(case)
+    if case.finding.kind == "graph_break":
+        return
+    marks = list(sizes.marks(case))
+    for change in settings.dynamic_attributes(case):
+        # A size may have changed in the same call as the attribute.
+        yield from (change, *(change + mark for mark in marks[:1]))
+    yield from marks
+    yield from lines.contiguous(case)
+    if case.finding.stage != "trace" or not case.is_fault:
+        yield from inputs.contiguous(case)
+    yield from inputs.requiring_grad(case)
+    yield from lines.fallbacks(case)
+    if case.is_fault and case.finding.stage == "trace" and (breaks := settings.breaks_allowed(case)).edits:
+        yield breaks
+    yield from lines.eager_lines(case)
+    yield from lines.eager_functions(case)
+    if not case.is_fault:
+        yield from sizes.padded(case)
+        return
+    yield from sizes.all_static(case)
+
+
+def _fewest_pins(case: Case, works: Works) -> Change | None:
+    """Starts from the sizes that the finding names, and then frees each size that can be freed."""
+    everything = sizes.symbolic_sizes(case)
+    named = [name for name in everything if name in case.finding.sizes]
+    starts = [(named, False), (everything, False), *([(named, True)] * (case.frame is None)), (everything, True)]
+    for pins, outside in dict.fromkeys((tuple(pins), outside) for pins, outside in starts if pins):
+        best = sizes.pinned(case, pins, outside)
+        if best is None or not works(best):
+            continue
+        kept = list(pins)
+        # Sizes that the finding does not name are the likeliest to be innocent.
+        for name in sorted(pins, key=lambda name: name in named)[:MAX_SHRINKING_TRIALS]:
+            fewer = [each for each in kept if each != name]
+            if fewer and (change := sizes.pinned(case, fewer, outside)) and works(change):
+                kept, best = fewer, change
+        return best
+    return None

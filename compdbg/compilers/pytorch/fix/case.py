@@ -1,0 +1,210 @@
+"""One finding, with all that is known of the program around it."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from compdbg.compilers.pytorch.facts import stacks
+from compdbg.compilers.pytorch.fix.callees import may_call_others
+from compdbg.compilers.pytorch.fix.change import Change, Survey
+from compdbg.compilers.pytorch.fix.origins import Located, locate
+from compdbg.compilers.pytorch.fix.sites import bound_count
+from compdbg.compilers.pytorch.fix.source import Function, SourceFile
+from compdbg.model import Call, Compile, Failure, Finding, Guard, Node, Run, Source
+from compdbg.model.site import Caller, Site
+
+FAULTS = ("error", "crash", "wrong_result")
+_MAX_LINES = 3
+
+
+@dataclass(frozen=True)
+class Line:
+    file: SourceFile
+    statement: ast.stmt
+
+    def __str__(self) -> str:
+        return str(Source(self.file.name, self.statement.lineno))
+
+
+@dataclass(frozen=True)
+class Case:
+    run: Run
+    finding: Finding
+    calls: tuple[Call, ...]
+    """Of the function that has the finding."""
+    texts: Mapping[str, str]
+    survey: Survey
+
+    @cached_property
+    def files(self) -> dict[str, SourceFile]:
+        """Those that are the user's to edit."""
+        files = {}
+        for name, text in self.texts.items():
+            if stacks.is_users(name) and not stacks.is_installed(name):
+                with contextlib.suppress(SyntaxError, ValueError):
+                    files[name] = SourceFile(name, text)
+        return {name: file for name, file in files.items() if file.tree.body}
+
+    @property
+    def compile(self) -> Compile | None:
+        return self.run.compile_by_id.get(self.finding.compile or "")
+
+    @property
+    def is_fault(self) -> bool:
+        return self.finding.kind in FAULTS
+
+    @property
+    def leaves_code_cached(self) -> bool:
+        """Whether the code at fault was compiled to the end, so that torch's disk caches can serve it again."""
+        is_compile_error = self.finding.kind == "error" and self.finding.stage != "runtime"
+        return self.survey.options.get("backend") == "inductor" and self.is_fault and not is_compile_error
+
+    @property
+    def failure(self) -> Failure | None:
+        call = self.run.call_by_number.get(self.finding.call or 0)
+        return (call.failure if call else None) or (self.compile.failure if self.compile else None)
+
+    @property
+    def guard(self) -> Guard | None:
+        """The most telling of those at fault."""
+        owner = self.run.compile_by_id.get(self.finding.closest or "") or self.compile
+        return owner.guards[self.finding.guards[0]] if owner and self.finding.guards else None
+
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        graphs = [stage.graph for stage in self.compile.stages if stage.graph] if self.compile else []
+        return graphs[0].nodes if graphs else ()
+
+    def line_at(self, source: Source | None) -> Line | None:
+        file = self.files.get(source.file) if source else None
+        statement = file.statement_at(source.line) if file and source else None
+        in_function = file and statement and isinstance(file.scope_of(statement), Function)
+        return Line(file, statement) if file and statement and in_function else None
+
+    @cached_property
+    def blamed(self) -> list[Line]:
+        """The lines to change, the likeliest first."""
+        named = [self.line_at(each) for each in (self.finding.source, *self.finding.related)]
+        # An error with no stage was raised in the user's own backend, whose line is not one of the model's.
+        if not self.is_fault or (any(named) and (self.finding.stage or self.finding.kind != "error")):
+            return list(dict.fromkeys(each for each in named if each))[:_MAX_LINES]
+        words = {*re.findall(r"\w+", self.finding.message), *(self.finding.op or "").split(".")}
+        ops = [(node.op.rpartition(".")[2], self.line_at(node.source)) for node in self.nodes if node.kind == "op"]
+        mentioned = [line for op, line in ops if line and op in words]
+        lines = [line for _, line in reversed(ops) if line]
+        guesses = mentioned or sorted(lines, key=lambda line: not _stores_into(line.statement))
+        return list(dict.fromkeys(guesses))[:_MAX_LINES]
+
+    @cached_property
+    def frame(self) -> tuple[SourceFile, Function] | None:
+        """The function whose compile has the finding."""
+        source = self.compile.source if self.compile else None
+        file = self.files.get(source.file) if source else None
+        function = file.function_around(source.line) if file and source else None
+        return (
+            (file, function) if file and function and self.compile and function.name == self.compile.function else None
+        )
+
+    @property
+    def is_first_frame(self) -> bool:
+        """Whether the compile's names are those of the call."""
+        frame = self.compile.frame if self.compile else None
+        return any(call.visits and call.visits[0].frame == frame for call in self.calls) or frame is None
+
+    def variables_at(self, line: Line) -> Mapping[str, str]:
+        numbers = range(line.statement.lineno, (line.statement.end_lineno or 0) + 1)
+        found = (self.survey.variables.get((line.file.name, number)) for number in numbers)
+        return next((each for each in found if each is not None), {})
+
+    def all_nodes(self) -> Iterator[tuple[SourceFile, ast.AST]]:
+        return ((file, node) for file in self.files.values() for node in ast.walk(file.tree))
+
+    @cached_property
+    def located(self) -> list[Located]:
+        return locate(self.run, self.calls, self.files, self.survey.passing)
+
+    def with_setup(self, imports: str, statement: str) -> Change:
+        """Adds a statement that runs before the first call."""
+        sources = [self.calls[0].source, self.compile.source if self.compile else None]
+        source = next((each for each in sources if each and each.file in self.files), None)
+        if source is None:
+            return Change(setup=(imports, statement), whole=False)
+        file = self.files[source.file]
+        change = file.with_imports(imports) + file.with_setting(source.line, statement)
+        in_thread = any(each.in_thread for each in self._callers(own=True))
+        return change + Change(
+            doubt="torch may not apply the main thread's settings in another." if in_thread else None
+        )
+
+    def _callers(self, own: bool) -> list[Caller]:
+        numbers = {call.number for call in self.calls}
+        return [each for each in self.run.callers if (each.kept in numbers) == own]
+
+    def _if_shared(self, site_of: Callable[[Caller], Site | None]) -> Change:
+        """A trial runs an edited site for this function alone."""
+        shared = ({site_of(each) for each in self._callers(own)} for own in (True, False))
+        site = next(filter(None, set.intersection(*shared)), None)
+        return Change(doubt=f"{site.source} also serves functions that were not tried with it." if site else None)
+
+    def with_options(self, **options: bool | None) -> Change:
+        """Changes keywords of `torch.compile`. None takes one away."""
+        change = Change()
+        for site in dict.fromkeys(each.compile for each in self.located):
+            if site is None or any(each.arg is None for each in getattr(site[1], "keywords", ())):
+                return Change(whole=False)
+            change += site[0].with_keywords(site[1], options)
+        guessed = any(each.compile_is_guessed for each in self.located)
+        doubt = "`torch.compile` ran before the recording, so the line that it changes may not be the one that did."
+        return change + Change(doubt=doubt if guessed else None) + self._if_shared(lambda each: each.compiled_at)
+
+    def with_caller(self, name: str, names: list[str], body: list[str], after: str = "") -> Change | None:
+        """Has calls go through a helper, which runs `body` on the arguments that hold `names`, outside the graph."""
+        sites = [each.call for each in self.located if each.call]
+        signature = self._signature({_root(each) for each in names})
+        if len(sites) < len(self.located) or signature is None:
+            return None
+        name = sites[0][0].fresh_name(name)
+        lines = [f"def {name}(compiled, {signature[0]}):", *body, f"return compiled({signature[1]}){after}"]
+        change = Change()
+        for file in dict.fromkeys(file for file, _ in sites):
+            own = sorted({site for each, site in sites if each is file}, key=file.span)
+            change += file.with_helper(own[0], "\n    ".join(lines))
+            for site in own:
+                change += file.with_first_argument(site, name)
+        unsure = next(
+            (Source(file.name, site.lineno) for file, site in sites if may_call_others(self.files, file, site)), None
+        )
+        doubt = f"{unsure} may call something else too, which was not tried with it." if unsure else None
+        return change + self._if_shared(lambda each: each.site) + Change(doubt=doubt)
+
+    def _signature(self, wanted: set[str]) -> tuple[str, str] | None:
+        """A helper's parameters, and how it hands them on: by position only where every call passes them so."""
+        ways = []
+        for each in self.located:
+            if each.call and (passing := self.survey.passing.get(each.kept)):
+                ways.append((passing.positional[bound_count(each.call[1], passing) :], passing.keywords))
+        if not ways or not all(wanted <= {*positional, *keywords} for positional, keywords in ways):
+            return None
+        shortest, longest = (pick((positional for positional, _ in ways), key=len) for pick in (min, max))
+        if wanted <= set(shortest):
+            first, named, rest = shortest[: max(map(shortest.index, wanted)) + 1], [], ["*args", "**kwargs"]
+        else:
+            first, rest = shortest, ["**kwargs"]
+            named = [*longest[len(first) :], *sorted(wanted - set(longest))]
+        if not all(each.isidentifier() and each not in ("compiled", "args", "kwargs") for each in (*first, *named)):
+            return None
+        return ", ".join([*first, *named, *rest]), ", ".join([*first, *(f"{each}={each}" for each in named), *rest])
+
+
+def _root(name: str) -> str:
+    return name.partition(".")[0].partition("[")[0]
+
+
+def _stores_into(node: ast.AST) -> bool:
+    targets = node.targets if isinstance(node, ast.Assign) else [node.target] if isinstance(node, ast.AugAssign) else []
+    return any(isinstance(each, ast.Subscript | ast.Attribute) for each in targets)

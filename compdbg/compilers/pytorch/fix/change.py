@@ -1,0 +1,134 @@
+"""A change to the user's program, and what workers report about the program with and without it."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+from compdbg.compilers.pytorch.fix.sites import Passing
+from compdbg.model import Call, Finding, Run, Source
+from compdbg.model.fix import EagerWork
+
+if TYPE_CHECKING:
+    from compdbg.compilers.pytorch.fix.edits import Edit
+
+
+class Loss(enum.IntEnum):
+    """What a change gives up, the least first."""
+
+    NOTHING = enum.auto()
+    A_COPY = enum.auto()
+    AN_OPTIMIZATION = enum.auto()
+    SOME_VALUES = enum.auto()
+    SOME_SIZES = enum.auto()
+    ONE_KERNEL = enum.auto()
+    WASTED_WORK = enum.auto()
+    ONE_LINE = enum.auto()
+    ONE_GRAPH = enum.auto()
+    ONE_FUNCTION = enum.auto()
+    ALL_SIZES = enum.auto()
+
+
+@dataclass(frozen=True)
+class Change:
+    summary: str = ""
+    cost: str = ""
+    loss: Loss = Loss.NOTHING
+    setup: tuple[str, ...] = ()
+    """The new top-level statements, for reading."""
+    shown: tuple[str, ...] = ()
+    """The other new code, for reading."""
+    edits: tuple[Edit, ...] = ()
+    whole: bool = True
+    """False if some part has no known place in the user's text. Then there is no patch, and so nothing to try."""
+    doubt: str | None = None
+    """Why no trial could verify it."""
+    forbids: tuple[tuple[tuple[str, int], ...], ...] = ()
+    """Sizes that the program declares, and that it turns into an error. Eager mode has to reject them too."""
+
+    @property
+    def code(self) -> str:
+        parts = (*self.setup, *self.shown)
+        text = "".join(f"\n{part}\n\n" if "def " in part else f"{part}\n" for part in parts)
+        return text.strip("\n").replace("\n\n\n", "\n\n")
+
+    def described(self, summary: str, cost: str, loss: Loss) -> Change:
+        return replace(self, summary=summary, cost=cost, loss=loss)
+
+    def includes(self, other: Change) -> bool:
+        """Whether it does all that the other does."""
+        return set(self.edits) >= set(other.edits)
+
+    def __add__(self, other: Change) -> Change:
+        return Change(
+            ", and ".join(filter(None, (self.summary, other.summary))),
+            "; ".join(filter(None, (self.cost, other.cost))),
+            max(self.loss, other.loss),
+            tuple(dict.fromkeys((*self.setup, *other.setup))),
+            (*self.shown, *other.shown),
+            tuple(dict.fromkeys((*self.edits, *other.edits))),
+            self.whole and other.whole,
+            self.doubt or other.doubt,
+            (*self.forbids, *other.forbids),
+        )
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What a worker saw of the program that a recording does not keep."""
+
+    passing: Mapping[int, Passing] = field(default_factory=dict)
+    """By call."""
+    options: Mapping[str, object] = field(default_factory=dict)
+    """`backend` (as a name), `dynamic` and `fullgraph`."""
+    variables: Mapping[tuple[str, int], Mapping[str, str]] = field(default_factory=dict)
+    """For a file and a line, whether each local is a `tensor`, a `strided` one (not contiguous) or an `int` there."""
+    result_shapes: Mapping[int, tuple[int, ...]] = field(default_factory=dict)
+    """By call, where the result is one tensor."""
+    rejection: tuple[int, str] | None = None
+    """The recorded call on which eager mode fails, and its error."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What came of making the recorded calls with a patch. Calls and lines have their recorded numbers."""
+
+    trouble: str | None = None
+    findings: tuple[Finding, ...] = ()
+    compiled_at: tuple[int, ...] = ()
+    """The call that made each compile."""
+    eager: tuple[int, ...] = ()
+    """The calls that no compiled graph took part in, or whose first frame was left to eager mode."""
+    eager_work: tuple[EagerWork, ...] = ()
+    room: int | None = None
+    """How many more compiles the fullest cache has room for."""
+    uncompared: str | None = None
+    """Why its results are not known to be those of the unpatched program."""
+    not_run: tuple[Source, ...] = ()
+    """The statements of the patch that never ran."""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """It is true if the change worked."""
+
+    worked: bool
+    findings: tuple[Finding, ...] = ()
+
+    def __bool__(self) -> bool:
+        return self.worked
+
+
+Works = Callable[[Change], Attempt]
+"""Tries a change."""
+
+
+def runs_graph(run: Run, call: Call) -> bool:
+    compiles = [run.compile_by_id.get(visit.compile or "") for visit in call.visits]
+    if not compiles or compiles[0] is None or compiles[0].skipped in ("graph_break", "recompile_limit"):
+        return False
+    graphs = [stage.graph for each in compiles if each and not each.skipped for stage in each.stages[:1] if stage.graph]
+    nodes = (node for graph in graphs for node in graph.all_nodes() if node.kind == "op")
+    return any(value.shape is not None for node in nodes for value in node.values)

@@ -1,0 +1,103 @@
+"""Writes a change as a unified diff that applies to the files and cells as the user has them."""
+
+import difflib
+import io
+import os
+import re
+import sys
+import tokenize
+from pathlib import Path
+
+from compdbg.compilers.pytorch.fix.patch import Patch, PatchedFile
+
+_BOM = "\ufeff"
+_CELL = re.compile(r"In\[(\d+)\]")
+_CONTEXT = 3
+
+
+def unified_diff(patch: Patch) -> str | None:
+    """None if it would have to change a line that IPython rewrites, such as a magic."""
+    names = _short_names([file.name for file in patch])
+    diffs = [_diff(names[file.name], file) for file in sorted(patch, key=lambda file: file.name)]
+    return None if None in diffs else "".join(filter(None, diffs))
+
+
+def _diff(name: str, file: PatchedFile) -> str | None:
+    """The recorded text is as Python read it: decoded, with plain line ends, and without a cell's magics."""
+    old, new = _lines(file.old), _lines(file.new)
+    stored, is_utf8 = _stored(file.name)
+    places = _places(old, stored, is_cell=bool(_CELL.fullmatch(file.name)))
+    if places is None:
+        stored, is_utf8, places = old, True, dict(enumerate(range(len(old))))
+    ending = "\r\n" if stored[0].endswith("\r\n") else "\n"
+    result = [stored[0].removeprefix(_BOM), *stored[1:]]
+    # The blank line that stands for a cell's magic must not be matched with one that the patch adds.
+    skip = int(stored[0].startswith("%%") and old[:1] == new[:1])
+    for kind, *block in reversed(difflib.SequenceMatcher(None, old[skip:], new[skip:], False).get_opcodes()):
+        start, end, new_start, new_end = (each + skip for each in block)
+        if kind == "equal":
+            continue
+        if not all(each in places for each in range(start, end)):
+            return None
+        first = (
+            places[start]
+            if start in places
+            else max((places[n] + 1 for n in range(start) if n in places), default=skip)
+        )
+        if first == len(result) and not result[-1].endswith("\n"):
+            result[-1] += ending
+        result[first : first + end - start] = [line.rstrip("\n") + ending for line in new[new_start:new_end]]
+    if stored[0].startswith(_BOM):
+        result[0] = _BOM + result[0]
+    # A patch is saved as UTF-8, so only its ASCII lines match those of a file in another encoding.
+    texts = [_unified(name, stored, result, context) for context in range(_CONTEXT, 0, -1)]
+    return next((each for each in texts if is_utf8 or each.isascii()), texts[0])
+
+
+def _unified(name: str, old: list[str], new: list[str], context: int) -> str:
+    # `patch` takes a name with spaces to end at a tab.
+    tab = "\t" if " " in name else ""
+    lines = difflib.unified_diff(old, new, f"a/{name}{tab}", f"b/{name}{tab}", n=context)
+    return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
+
+
+def _lines(text: str) -> list[str]:
+    return re.findall(r"[^\n]*\n|[^\n]+", text)
+
+
+def _stored(file: str) -> tuple[list[str], bool]:
+    """The lines as they are on disk or in the notebook now, and whether they are in UTF-8."""
+    if cell := _CELL.fullmatch(file):
+        shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+        typed = shell.history_manager.input_hist_raw if shell else []
+        return _lines(f"{typed[int(cell[1])]}\n" if int(cell[1]) < len(typed) else ""), True
+    try:
+        content = Path(file).read_bytes() if os.path.isfile(file) else b""
+        encoding = tokenize.detect_encoding(io.BytesIO(content).readline)[0].removesuffix("-sig")
+        return _lines(content.decode(encoding)), encoding == "utf-8"
+    except (OSError, UnicodeError, SyntaxError):
+        return [], True
+
+
+def _places(recorded: list[str], stored: list[str], is_cell: bool) -> dict[int, int] | None:
+    """Where each recorded line is among the stored ones. None if those have changed since."""
+    skip = int(is_cell and bool(stored) and stored[0].startswith("%%") and not recorded[0].strip())
+    mine, theirs = ([line.removeprefix(_BOM).strip() for line in lines[skip:]] for lines in (recorded, stored))
+    places: dict[int, int] = {}
+    for kind, start, end, their_start, their_end in difflib.SequenceMatcher(None, mine, theirs, False).get_opcodes():
+        if kind == "equal":
+            places |= {skip + start + each: skip + their_start + each for each in range(end - start)}
+            continue
+        is_magic = any("get_ipython()" in line for line in mine[start:end])
+        if not is_cell or (not is_magic and any([*mine[start:end], *theirs[their_start:their_end]])):
+            return None
+    return places or None
+
+
+def _short_names(files: list[str]) -> dict[str, str]:
+    """From the current folder if they are all in it, else from the folder that they share."""
+    paths = {file: os.path.abspath(file) for file in files if not _CELL.fullmatch(file)}
+    root = os.getcwd()
+    if not all(Path(path).is_relative_to(root) for path in paths.values()):
+        root = os.path.commonpath([os.path.dirname(path) for path in paths.values()])
+    return {file: os.path.relpath(paths[file], root) if file in paths else file for file in files}

@@ -1,0 +1,190 @@
+"""Edits of the user's source. LibCST applies them, and keeps comments, layout and indentation as they are."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import libcst as cst
+from libcst.metadata import MetadataWrapper, PositionProvider
+
+from compdbg.compilers.pytorch.fix.patch import PatchedFile, Position
+
+Kind = Literal["replace", "through", "keyword", "decorate", "overwrite", "within", "before", "after", "above"]
+_ON_STATEMENTS = ("decorate", "overwrite", "within", "before", "after", "above")
+_NOTHING, _SPACE, _LINE_END = cst.SimpleWhitespace(""), cst.SimpleWhitespace(" "), cst.ParenthesizedWhitespace
+
+
+@dataclass(frozen=True)
+class Edit:
+    """A change to the expression or statement that spans from `start` to `end`.
+
+    | Kind | `code` |
+    |---|---|
+    | `replace` | takes the place of an expression, or of a statement within its line |
+    | `through` | names a function that a call goes through: `f(x)` becomes `code(f, x)` |
+    | `keyword` | is `name=value` for a call, or `name=` to take that keyword away |
+    | `decorate` | becomes a function's outermost decorator |
+    | `overwrite` | takes the place of a statement with all its blocks |
+    | `within` | is the `with` line of a block round a statement |
+    | `before`, `after` | stands next to a statement |
+    | `above` | stands before a top-level statement and its comments, between blank lines |
+    """
+
+    file: str
+    kind: Kind
+    start: Position
+    end: Position
+    code: str
+
+
+def patched(texts: Mapping[str, str], edits: Sequence[Edit]) -> tuple[PatchedFile, ...]:
+    files = dict.fromkeys(edit.file for edit in edits)
+    return tuple(_patched(file, texts[file], [each for each in edits if each.file == file]) for file in files)
+
+
+def _patched(file: str, text: str, edits: Sequence[Edit]) -> PatchedFile:
+    module, spans = _parsed(text)
+    editor = _Editor(spans, edits)
+    new = module.visit(editor)
+    placed = _spans(new, new.code)
+    moved = {spans[old][1]: placed[node][1] for old, node in editor.became.items() if node in placed}
+    return PatchedFile(file, text, new.code, moved)
+
+
+@functools.lru_cache(maxsize=8)
+def _parsed(text: str) -> tuple[cst.Module, dict[cst.CSTNode, tuple[Position, Position]]]:
+    module = cst.parse_module(text)
+    return module, _spans(module, text)
+
+
+def _spans(module: cst.Module, text: str) -> dict[cst.CSTNode, tuple[Position, Position]]:
+    """With columns in bytes, as `ast` and code objects count them."""
+    lines = [*text.split("\n"), ""]
+
+    def position(at: Any) -> Position:
+        return at.line, len(lines[at.line - 1][: at.column].encode())
+
+    ranges = MetadataWrapper(module, unsafe_skip_copy=True).resolve(PositionProvider)
+    kinds = cst.BaseExpression | cst.BaseSmallStatement | cst.BaseStatement
+    return {node: (position(at.start), position(at.end)) for node, at in ranges.items() if isinstance(node, kinds)}
+
+
+class _Editor(cst.CSTTransformer):
+    def __init__(self, spans: Mapping[cst.CSTNode, tuple[Position, Position]], edits: Iterable[Edit]) -> None:
+        self.became: dict[cst.CSTNode, cst.CSTNode] = {}
+        """What each call and each decorator has become."""
+        self._edits: dict[cst.CSTNode, list[Edit]] = {}
+        for edit in edits:
+            self._edits.setdefault(_target(spans, edit), []).append(edit)
+
+    def on_leave(self, original_node: Any, updated_node: Any) -> Any:
+        edits = self._edits.get(original_node, [])
+        if isinstance(original_node, cst.BaseStatement):
+            return cst.FlattenSentinel(_statements(updated_node, edits)) if edits else updated_node
+        for edit in edits:
+            updated_node = _expression(updated_node, edit)
+        if isinstance(original_node, cst.Decorator):
+            self.became[original_node.decorator] = updated_node.decorator
+        elif isinstance(original_node, cst.Call):
+            self.became[original_node] = updated_node
+        return updated_node
+
+
+def _target(spans: Mapping[cst.CSTNode, tuple[Position, Position]], edit: Edit) -> cst.CSTNode:
+    """`ast` counts the brackets of a tuple or a generator as part of it, so a node may lie just within the span."""
+    if edit.kind in _ON_STATEMENTS:
+        around = [
+            n for n, (start, end) in spans.items() if isinstance(n, cst.BaseStatement) and start <= edit.start < end
+        ]
+        return max(around, key=lambda node: spans[node][0])
+    inside = [
+        node
+        for node, (start, end) in spans.items()
+        if edit.start <= start and end <= edit.end and not isinstance(node, cst.BaseStatement | cst.Expr)
+    ]
+    first = min(spans[node][0] for node in inside)
+    return max((node for node in inside if spans[node][0] == first), key=lambda node: spans[node][1])
+
+
+def _expression(node: Any, edit: Edit) -> Any:
+    if edit.kind == "through":
+        return _with_arguments(node.with_changes(func=cst.Name(edit.code)), [cst.Arg(node.func), *node.args], node.args)
+    if edit.kind == "keyword":
+        return _with_keyword(node if isinstance(node, cst.Call) else cst.Call(node), *edit.code.split("=", 1))
+    if isinstance(node, cst.BaseSmallStatement):
+        return cst.Expr(cst.parse_expression(edit.code), node.semicolon)
+    return cst.parse_expression(edit.code)
+
+
+def _with_keyword(call: cst.Call, name: str, value: str) -> cst.Call:
+    arguments: list[cst.Arg] = []
+    for each in call.args:
+        if each.keyword is None or each.keyword.value != name:
+            arguments.append(each)
+        elif value:
+            arguments.append(each.with_changes(value=cst.parse_expression(value)))
+            value = ""
+    if value:
+        arguments.append(cst.Arg(cst.parse_expression(value), cst.Name(name), cst.AssignEqual(_NOTHING, _NOTHING)))
+    return _with_arguments(call, arguments, call.args)
+
+
+def _with_arguments(call: cst.Call, arguments: list[cst.Arg], old: Sequence[cst.Arg]) -> cst.Call:
+    """Where arguments have lines of their own, so does a new one. Each keeps its comment, and the bracket its place."""
+    if not old or not arguments:
+        return call.with_changes(args=arguments)
+    closing, has_comma = _gap_after(old[-1]), isinstance(old[-1].comma, cst.Comma)
+    between = call.whitespace_before_args if isinstance(call.whitespace_before_args, _LINE_END) else _SPACE
+
+    def followed_by(gap: Any, argument: cst.Arg, comma: bool) -> cst.Arg:
+        own = _gap_after(argument)
+        if isinstance(gap, _LINE_END):
+            comment = own.first_line if isinstance(own, _LINE_END) else cst.TrailingWhitespace()
+            gap = gap.with_changes(first_line=comment, empty_lines=())
+        elif isinstance(own, _LINE_END) and own.first_line.comment:
+            gap = own
+        if comma:
+            return argument.with_changes(comma=cst.Comma(whitespace_after=gap), whitespace_after_arg=_NOTHING)
+        return argument.with_changes(comma=cst.MaybeSentinel.DEFAULT, whitespace_after_arg=gap)
+
+    earlier = [each if each in old[:-1] else followed_by(between, each, True) for each in arguments[:-1]]
+    return call.with_changes(args=[*earlier, followed_by(closing, arguments[-1], has_comma)])
+
+
+def _gap_after(argument: cst.Arg) -> Any:
+    after_comma = getattr(argument.comma, "whitespace_after", _NOTHING)
+    return argument.whitespace_after_arg if after_comma.empty else after_comma
+
+
+def _statements(statement: Any, edits: Sequence[Edit]) -> list[Any]:
+    def of(kind: Kind) -> list[Any]:
+        return [each for edit in edits if edit.kind == kind for each in _parse(edit.code)]
+
+    leading, own = list(statement.leading_lines), [statement.with_changes(leading_lines=())]
+    for edit in edits:
+        if edit.kind == "decorate":
+            own = [own[0].with_changes(decorators=[cst.Decorator(cst.parse_expression(edit.code)), *own[0].decorators])]
+        elif edit.kind == "within":
+            own = [_parse(f"{edit.code} pass")[0].with_changes(body=cst.IndentedBlock(own))]
+        elif edit.kind == "overwrite":
+            own = _parse(edit.code)
+    result, above = [*of("before"), *own, *of("after")], of("above")
+    # An import that opens a file belongs over a helper that does.
+    imports = of("before") if above else []
+    result = result[len(imports) :]
+    if above:
+        blank = [cst.EmptyLine()] * (2 if any(isinstance(each, cst.FunctionDef) for each in above) else 1)
+        split = max((index + 1 for index, line in enumerate(leading) if line.comment is None), default=0)
+        above = [each.with_changes(leading_lines=blank) for each in above]
+        if split or not imports:
+            above[0] = above[0].with_changes(leading_lines=leading[:split])
+        leading = [*blank, *leading[split:]]
+    return [*imports, *above, *(each.with_changes(leading_lines=leading) for each in result[:1]), *result[1:]]
+
+
+def _parse(code: str) -> list[Any]:
+    """Its blocks and line ends have no style of their own, so they take that of the file."""
+    return list(cst.parse_module(f"{code}\n").body)

@@ -1,0 +1,308 @@
+"""Makes a worker's copy of the program run the text of a patch.
+
+The user's script does not run again, so each kind of edit is run where the script would have run it:
+
+| Edit | How it runs |
+|---|---|
+| Within a function | The function gets the code that the new text compiles to |
+| A new import, helper, setting or decorator | The statement runs in its file's globals |
+| To a call, a mark or `torch.compile` | The expression runs, with recorded values for the parts that are unchanged |
+
+All of it is compiled with its own file and lines, so that a trace shows whether any edit was left out.
+This is the user's code, which a worker runs only with their trust.
+"""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import copy
+import functools
+import gc
+import types
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from compdbg.compilers.pytorch.fix.patch import Patch, PatchedFile
+from compdbg.compilers.pytorch.fix.sites import At, Origin, Passing, bound_count, calls_in, end_of, parts_of
+from compdbg.compilers.pytorch.replay.program.keeper import SavedCall
+from compdbg.compilers.pytorch.replay.program.local_code import show_as
+from compdbg.model import Source
+
+_MARKS = ("_dynamo_", "_has_dynamo_")
+_DEFINITIONS = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+
+
+class Patched:
+    """A patch, in force within a `with` block, for a program that has been loaded."""
+
+    def __init__(self, patch: Patch) -> None:
+        self._files = {each.name: _File(each) for each in patch}
+        self._undo = contextlib.ExitStack()
+
+    def __enter__(self) -> Patched:
+        objects = gc.get_objects() if self._files else []
+        functions = [each for each in objects if type(each) is types.FunctionType]
+        classes = [each for each in objects if issubclass(type(each), type)]
+        for name, file in self._files.items():
+            file.install([each for each in functions if each.__code__.co_filename == name], classes, self._undo)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._undo.close()
+
+    def adapt(self, call: SavedCall, origin: Origin) -> None:
+        """Gives a call the settings and options that it has with the patch, after its state has been loaded."""
+        for file in self._files.values():
+            file.decorate(self._undo)
+            call.modes.config = {k: v for k, v in call.modes.config.items() if not file.reassigns(k, v)}
+        if edited := self._edited(origin.compile):
+            call.options = edited[0].options(*edited[1:], call.options)
+
+    def caller(self, call: SavedCall, origin: Origin, callee: Callable[..., Any]) -> Callable[..., Any]:
+        """Stands for the user's line: it takes the recorded arguments, and calls `callee` as the new text does."""
+        file = self._files.get(origin.call.file) if origin.call else None
+        if file is None or origin.call is None:
+            return callee
+        site, names = file.old_calls[origin.call.end], list(call.arguments)
+        assert isinstance(site, ast.Call)
+        bound = bound_count(site, Passing(tuple(names[: call.positional]), tuple(names[call.positional :])))
+
+        def line(*args: Any, **kwargs: Any) -> Any:
+            values = _values(site, args[bound:], kwargs)
+            if any(map(self._edited, origin.marks)):
+                file.mark(origin.marks, dict(zip(map(ast.dump, parts_of(site)), values, strict=True)))
+            if (edited := self._edited(origin.call)) is None:
+                return callee(*args, **kwargs)
+            return file.call(site, edited[2], [functools.partial(callee, *args[:bound]) if bound else callee, *values])
+
+        return callee if bound is None else line
+
+    def not_run(self, lines: Collection[tuple[str, int]]) -> tuple[Source, ...]:
+        """The new or changed statements of which no line is among those that ran."""
+        return tuple(each for file in self._files.values() for each in file.not_run(lines))
+
+    def _edited(self, at: At | None) -> tuple[_File, Any, Any] | None:
+        file = self._files.get(at.file) if at else None
+        if file is None or at is None:
+            return None
+        old, new = file.old_calls[at.end], file.now(file.old_calls[at.end])
+        return None if new is None or ast.dump(old) == ast.dump(new) else (file, old, new)
+
+
+class _File:
+    def __init__(self, patch: PatchedFile) -> None:
+        self._patch, self._name = patch, patch.name
+        self._old, self._new = ast.parse(patch.old), ast.parse(patch.new)
+        self.old_calls, self._new_calls = calls_in(self._old), calls_in(self._new)
+        self._scope: dict[str, Any] = {}
+        self._decorated: list[tuple[Any, Any]] = []
+        self._classes: Sequence[type] = ()
+        self._reassigned: list[tuple[str, object]] = []
+
+    def now(self, old: ast.expr) -> ast.expr | None:
+        end = self._patch.moved.get(end_of(old))
+        return self._new_calls.get(end) if end and self.old_calls.get(end_of(old)) is old else None
+
+    def install(self, functions: Sequence[Any], classes: Sequence[type], undo: contextlib.ExitStack) -> None:
+        """Functions keep their identity, since models and closures refer to them."""
+        scopes = list({id(each.__globals__): each.__globals__ for each in functions}.values()) or [{}]
+        self._scope, self._classes, imported = scopes[0], classes, self._torch_names()
+        statements = [*self._added(), *self._reassignments()]
+        for scope in scopes:
+            for name, value in imported.items():
+                scope.setdefault(name, value)
+            exec(self._compiled(ast.Module(statements, []), "exec"), scope)
+        before, after = (dict(_codes(self._compiled(tree, "exec"), ())) for tree in (self._old, self._new))
+        old_trees, new_trees = dict(_definitions(self._old, ())), dict(_definitions(self._new, ()))
+        for function in functions:
+            paths = [path for path, each in before.items() if _outline(each) == _outline(function.__code__)]
+            if len(paths) != 1 or paths[0] not in after:
+                continue
+            undo.callback(setattr, function, "__code__", function.__code__)
+            function.__code__ = after[paths[0]]
+            old, new = (getattr(trees.get(paths[0]), "decorator_list", ()) for trees in (old_trees, new_trees))
+            if added := new[: len(new) - len(old)]:
+                wrapper = functools.reduce(lambda inner, each: self._evaluate(each, {})(inner), added[::-1], function)
+                self._decorated.append((function, wrapper))
+        show_as(self._name, self._patch.new)
+        undo.callback(show_as, self._name, self._patch.old)
+
+    def decorate(self, undo: contextlib.ExitStack) -> None:
+        """Loading the state of a call puts the undecorated functions back."""
+        for function, wrapper in self._decorated:
+            name = function.__name__
+            if function.__globals__.get(name) is function:
+                function.__globals__[name] = wrapper
+                undo.callback(function.__globals__.__setitem__, name, function)
+            for owner in (each for each in self._classes if vars(each).get(name) is function):
+                setattr(owner, name, wrapper)
+                undo.callback(setattr, owner, name, function)
+
+    def reassigns(self, setting: str, recorded: object) -> bool:
+        """Whether a recorded setting came from an assignment that the patch changes."""
+        ending = f"config.{setting.partition(':')[2]}"
+        return any(target.endswith(ending) and value == recorded for target, value in self._reassigned)
+
+    def options(self, old: ast.expr, new: ast.Call, recorded: Mapping[str, Any]) -> dict[str, Any]:
+        given = {each.arg: ast.dump(each.value) for each in getattr(old, "keywords", ())}
+        changed = [each for each in new.keywords if given.get(each.arg) != ast.dump(each.value)]
+        dropped = given.keys() - {each.arg for each in new.keywords}
+        keywords = ast.copy_location(ast.Call(ast.Name("_keywords", ast.Load()), [], changed), new)
+        kept = {name: value for name, value in recorded.items() if name not in dropped}
+        return {**kept, **self._evaluate(keywords, {"_keywords": dict})}
+
+    def call(self, old: ast.Call, new: ast.Call, values: Sequence[Any]) -> Any:
+        """`values` are those of the callee and the arguments. Two arguments may have the same text."""
+        pending = list(zip([old.func, *parts_of(old)], values, strict=True))
+        holes = {}
+        for part in (new.func, *parts_of(new)):
+            same = (
+                i for i, (each, _) in enumerate(pending) if ast.dump(each) == ast.dump(part) or self.now(each) is part
+            )
+            if (index := next(same, None)) is not None:
+                holes[part] = pending.pop(index)[1]
+        return self._filled(new, holes)
+
+    def mark(self, marks: Sequence[At], arguments: Mapping[str, Any]) -> None:
+        """Runs the old statements first, which shows whether they are what made the recorded marks."""
+
+        def run(node: Any) -> Any:
+            return self._filled(
+                node, {each: arguments[key] for each in ast.walk(node) if (key := ast.dump(each)) in arguments}
+            )
+
+        old: list[Any] = [self.old_calls[each.end] for each in marks]
+        tensors = [run(each.args[0]) for each in old]
+        recorded = [_marks_of(each) for each in tensors]
+        for statements in (old, [self.now(each) or each for each in old]):
+            for tensor in tensors:
+                for key in _marks_of(tensor):
+                    del vars(tensor)[key]
+            for statement in statements:
+                run(statement)
+            if statements is old and recorded != [_marks_of(each) for each in tensors]:
+                raise ValueError("the marks of the arguments do not come from the lines that the patch changes")
+
+    def not_run(self, lines: Collection[tuple[str, int]]) -> Iterator[Source]:
+        nodes = [each for each in ast.walk(self._new) if isinstance(each, ast.stmt)]
+        nodes += [each for node in nodes for each in getattr(node, "decorator_list", ())]
+        texts = self._patch.new.split("\n")
+        for line in self._patch.changed_lines:
+            around = [each for each in nodes if each.lineno <= line <= (each.end_lineno or 0)]
+            node = max(around, key=lambda each: each.lineno, default=None)
+            if node is None or texts[line - 1].lstrip()[:1] in ("", "#"):
+                continue
+            if not any((self._name, each) in lines for each in range(node.lineno, (node.end_lineno or 0) + 1)):
+                yield Source(self._name, self._patch.old_line(line), texts[line - 1].strip())
+
+    def _added(self) -> Iterator[ast.stmt]:
+        """The top-level statements that are new, as opposed to those that are edited."""
+        old, edited = {_identity(each) for each in self._old.body}, set(self._patch.moved.values())
+        for statement in (each for each in self._new.body if _identity(each) not in old):
+            is_simple = not hasattr(statement, "body")
+            if isinstance(statement, _DEFINITIONS) or (is_simple and edited.isdisjoint(calls_in(statement))):
+                yield statement
+
+    def _reassignments(self) -> Iterator[ast.stmt]:
+        """The assignments to a setting that have another constant now."""
+        for (target, old), (same, new) in zip(
+            _settings(self._old, ()), _settings(self._new, [*self._added()]), strict=False
+        ):
+            if target == same and ast.dump(old.value) != ast.dump(new.value) and isinstance(old.value, ast.Constant):
+                self._reassigned.append((target, old.value.value))
+                yield new
+
+    def _torch_names(self) -> dict[str, Any]:
+        """What the file takes from torch. A worker has only the globals that the compiled code reads."""
+        names: dict[str, Any] = {}
+        for node in ast.walk(self._old):
+            if isinstance(node, ast.Name) and node.id == "torch":
+                names["torch"] = torch
+            elif isinstance(node, ast.Import | ast.ImportFrom):
+                modules = [each.name for each in node.names] if isinstance(node, ast.Import) else [node.module or ""]
+                if all(each.partition(".")[0] == "torch" for each in modules):
+                    with contextlib.suppress(ImportError):
+                        exec(ast.unparse(node), names)
+        return names
+
+    def _filled(self, node: ast.expr, holes: Mapping[Any, Any]) -> Any:
+        names = {each: f"_recorded_{index}" for index, each in enumerate(holes)}
+        memo: dict[int, Any] = {id(each): ast.copy_location(ast.Name(names[each], ast.Load()), each) for each in holes}
+        return self._evaluate(copy.deepcopy(node, memo), {names[each]: value for each, value in holes.items()})
+
+    def _evaluate(self, node: ast.expr, names: dict[str, Any]) -> Any:
+        return eval(self._compiled(ast.fix_missing_locations(ast.Expression(node)), "eval"), self._scope, names)
+
+    def _compiled(self, tree: Any, mode: str) -> types.CodeType:
+        code: types.CodeType = compile(tree, self._name, mode, ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+        return code
+
+
+def _values(call: ast.Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    """A value for each of a call's parts. The first `*` and the first `**` take all that no other part does."""
+    rest = list(args)
+    spare = len(rest) - sum(not isinstance(each, ast.Starred) for each in call.args)
+    values: list[Any] = []
+    for each in call.args:
+        if isinstance(each, ast.Starred):
+            values.append(rest[:spare])
+            rest, spare = rest[spare:], 0
+        else:
+            values.append(rest.pop(0))
+    others = {name: value for name, value in kwargs.items() if all(each.arg != name for each in call.keywords)}
+    for keyword in call.keywords:
+        values.append(kwargs[keyword.arg] if keyword.arg else others)
+        others = others if keyword.arg else {}
+    return values
+
+
+def _identity(statement: ast.stmt) -> str:
+    """What an edit of a definition or an assignment leaves as it is."""
+    if isinstance(statement, _DEFINITIONS):
+        return statement.name
+    return ast.dump(statement.targets[0] if isinstance(statement, ast.Assign) else statement)
+
+
+def _marks_of(tensor: Any) -> dict[str, Any]:
+    return {key: copy.copy(value) for key, value in vars(tensor).items() if key.startswith(_MARKS)}
+
+
+def _settings(tree: ast.AST, but: Collection[ast.AST]) -> list[tuple[str, ast.Assign]]:
+    found = [each for each in ast.walk(tree) if isinstance(each, ast.Assign) and each not in but]
+    return [
+        (target, each) for each in sorted(found, key=end_of) if "config." in (target := ast.unparse(each.targets[0]))
+    ]
+
+
+def _outline(code: types.CodeType) -> tuple[object, ...]:
+    """IPython compiles each statement apart, which gives other bytecode for the same text."""
+    return code.co_name, code.co_firstlineno, code.co_argcount, code.co_freevars
+
+
+def _codes(code: types.CodeType, path: tuple[object, ...]) -> Iterator[tuple[object, types.CodeType]]:
+    """The code within some code, under a key that edits elsewhere do not change."""
+    seen: Counter[str] = Counter()
+    for each in code.co_consts:
+        if isinstance(each, types.CodeType):
+            seen[each.co_name] += 1
+            own = (*path, each.co_name, seen[each.co_name])
+            yield own, each
+            yield from _codes(each, own)
+
+
+def _definitions(scope: ast.AST, path: tuple[object, ...]) -> Iterator[tuple[object, Any]]:
+    """The functions and classes within a scope, under the keys of `_codes`."""
+    seen: Counter[str] = Counter()
+    pending = list(ast.iter_child_nodes(scope))[::-1]
+    while pending:
+        if isinstance(node := pending.pop(), _DEFINITIONS):
+            seen[node.name] += 1
+            own = (*path, node.name, seen[node.name])
+            yield own, node
+            yield from _definitions(node, own)
+        else:
+            pending += list(ast.iter_child_nodes(node))[::-1]

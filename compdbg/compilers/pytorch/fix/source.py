@@ -1,0 +1,189 @@
+"""Finds statements in one of the user's files or cells, and says how to edit them."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+import re
+import textwrap
+from collections.abc import Iterator, Mapping
+
+from compdbg.compilers.pytorch.fix.change import Change
+from compdbg.compilers.pytorch.fix.edits import Edit, Kind
+from compdbg.compilers.pytorch.fix.sites import end_of
+from compdbg.model import Source
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+
+
+class SourceFile:
+    def __init__(self, name: str, text: str) -> None:
+        """Raises `SyntaxError` or `ValueError` if the text is not Python."""
+        self.name, self.text = name, text
+        self.tree = ast.parse(text)
+        self._lines = text.split("\n")
+        self._starts = [0, *itertools.accumulate(len(line) + 1 for line in self._lines)]
+        self._parents = {child: node for node in ast.walk(self.tree) for child in ast.iter_child_nodes(node)}
+
+    def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
+        while node in self._parents:
+            node = self._parents[node]
+            yield node
+
+    def scope_of(self, node: ast.AST) -> ast.AST:
+        return next((each for each in self.ancestors(node) if isinstance(each, _SCOPES)), self.tree)
+
+    def statement_at(self, line: int) -> ast.stmt | None:
+        """The innermost one."""
+        around = [n for n in ast.walk(self.tree) if isinstance(n, ast.stmt) and n.lineno <= line <= (n.end_lineno or 0)]
+        return max(around, key=lambda node: (node.lineno, node.col_offset), default=None)
+
+    def functions(self) -> list[Function]:
+        return [node for node in ast.walk(self.tree) if isinstance(node, Function)]
+
+    def function_around(self, line: int) -> Function | None:
+        around = [each for each in self.functions() if first_line(each) <= line <= (each.end_lineno or 0)]
+        return max(around, key=first_line, default=None)
+
+    def locals_at(self, node: ast.AST) -> set[str]:
+        """The names that the functions around a node bind."""
+        inside = [each for scope in self.ancestors(node) if isinstance(scope, _SCOPES) for each in ast.walk(scope)]
+        names = {each.arg for each in inside if isinstance(each, ast.arg)}
+        names |= {each.id for each in inside if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)}
+        return names | {(each.asname or each.name).partition(".")[0] for each in inside if isinstance(each, ast.alias)}
+
+    def span(self, node: ast.stmt | ast.expr | ast.keyword) -> tuple[int, int]:
+        def offset(line: int, column: int) -> int:
+            return self._starts[line - 1] + len(self._lines[line - 1].encode()[:column].decode())
+
+        return offset(node.lineno, node.col_offset), offset(node.end_lineno or 0, node.end_col_offset or 0)
+
+    def segment(self, node: ast.stmt | ast.expr) -> str:
+        """On one line, so that it can stand anywhere."""
+        return self.text[slice(*self.span(node))] if node.lineno == node.end_lineno else ast.unparse(node)
+
+    def indent_of(self, statement: ast.stmt) -> str | None:
+        """None if something else comes before it on its line, or it is an `elif`."""
+        line = self._lines[statement.lineno - 1].encode()
+        before, rest = line[: statement.col_offset].decode(), line[statement.col_offset :]
+        return None if before.strip() or rest.startswith(b"elif") else before
+
+    def replace(self, node: ast.stmt | ast.expr, text: str) -> Change:
+        return self._shown(node, text) + self._edit("replace", node, text)
+
+    def with_keywords(self, call: ast.expr, keywords: Mapping[str, object], function: str | None = None) -> Change:
+        """None takes a keyword away. A decorator that is no call becomes one. `function` is a new callee."""
+        callee, old = (call.func, call) if isinstance(call, ast.Call) else (call, ast.Call(call, [], []))
+        merged = {each.arg: self.segment(each.value) for each in old.keywords} | dict(keywords)
+        given = [*map(self.segment, old.args), *(f"{k}={value}" for k, value in merged.items() if value is not None)]
+        change = self._shown(call, f"{function or self.segment(callee)}({', '.join(given)})")
+        for name, value in keywords.items():
+            change += self._edit("keyword", call, f"{name}={'' if value is None else value}")
+        return change + self._edit("replace", callee, function) if function else change
+
+    def overwrite(self, statement: ast.stmt, text: str, following: ast.stmt | None = None) -> Change:
+        """Replaces a whole statement, with any blocks that it has, and perhaps the one after it."""
+        last = (following or statement).end_lineno
+        change = Change(shown=(f"# in place of {Source(self.name, statement.lineno)} to {last}:\n{text}",))
+        change += self._edit("overwrite", statement, text)
+        return change + self._edit("overwrite", following, "") if following else change
+
+    def with_first_argument(self, call: ast.Call, function: str) -> Change:
+        """`f(x)` becomes `function(f, x)`."""
+        given = [self.segment(call.func), *map(self.segment, call.args), *map(ast.unparse, call.keywords)]
+        return self._shown(call, f"{function}({', '.join(given)})") + self._edit("through", call, function)
+
+    def insert_before(self, statement: ast.stmt, lines: list[str]) -> Change | None:
+        if self.indent_of(statement) is None:
+            return None
+        return Change(shown=tuple(lines)) + self._edit("before", statement, "\n".join(lines))
+
+    def decorated(self, function: Function, decorator: str) -> Change:
+        return Change(shown=(f"@{decorator}\ndef {function.name}(...):",)) + self._edit("decorate", function, decorator)
+
+    def within(self, statement: ast.stmt, header: str) -> Change | None:
+        """Puts a statement into a `with` block."""
+        indent = self.indent_of(statement)
+        if indent is None or hasattr(statement, "body"):
+            return None
+        shown = self._shown(statement, f"{header}\n{indent}    {self.segment(statement)}")
+        return shown + self._edit("within", statement, header)
+
+    def with_imports(self, *statements: str) -> Change:
+        """Puts those that it lacks after its own imports of torch, before which it may set the environment."""
+        head, change = self._head(), Change()
+        for each in (each for each in statements if each not in map(ast.unparse, head)):
+            edit = self._edit("after", head[-1], each) if head else self._edit("before", self.tree.body[0], each)
+            change += Change(setup=(each,)) + edit
+        return change
+
+    def _head(self) -> list[ast.stmt]:
+        body = self.tree.body
+        first = next((index for index, each in enumerate(body) if _imports_torch(each)), 0)
+        return list(itertools.takewhile(_is_preliminary, body[first:]))
+
+    def with_torch(self) -> Change:
+        aliases = [each for node in self._head() if isinstance(node, ast.Import) for each in node.names]
+        imported = any(each.asname is None and each.name.partition(".")[0] == "torch" for each in aliases)
+        # A cell that uses torch has it from an earlier one.
+        used = any(isinstance(node, ast.Name) and node.id == "torch" for node in ast.walk(self.tree))
+        return Change() if imported or (used and self.name.startswith("In[")) else self.with_imports("import torch")
+
+    def with_setting(self, line: int, code: str) -> Change:
+        """Puts a statement as late as it can be and still run before a line, so that the program cannot undo it."""
+        body = self.tree.body
+        top = next((each for each in body if line <= (each.end_lineno or 0)), body[-1])
+        is_main = isinstance(body[-1], ast.If) and "__name__" in ast.unparse(body[-1].test)
+        defined = {each.name for each in body if isinstance(each, Function | ast.ClassDef)}
+        between = [each for each in body[body.index(top) : -1] if not isinstance(each, Function | ast.ClassDef)]
+        used = {node.id for each in between for node in ast.walk(each) if isinstance(node, ast.Name)}
+        is_first_use = isinstance(top, Function | ast.ClassDef) and not used & defined
+        return self.with_helper(body[-1] if is_main and is_first_use else top, code)
+
+    def with_helper(self, user: ast.AST, code: str) -> Change:
+        """Puts code before the top-level statement that uses it, but not before torch is imported."""
+        top = next(each for each in (user, *self.ancestors(user)) if each in self.tree.body)
+        assert isinstance(top, ast.stmt)
+        if (head := self._head()) and top.lineno < head[-1].lineno:
+            return self.with_torch() + Change(setup=(code,)) + self._edit("after", head[-1], code)
+        return self.with_torch() + Change(setup=(code,)) + self._edit("above", top, code)
+
+    def fresh_name(self, wanted: str) -> str:
+        taken = set(re.findall(r"\w+", self.text))
+        return next(name for n in itertools.count(1) if (name := wanted if n == 1 else f"{wanted}_{n}") not in taken)
+
+    def _edit(self, kind: Kind, node: ast.stmt | ast.expr, code: str) -> Change:
+        return Change(edits=(Edit(self.name, kind, (node.lineno, node.col_offset), end_of(node), code),))
+
+    def _shown(self, node: ast.stmt | ast.expr, text: str) -> Change:
+        """The statement that a node is in, or the first line of a compound one, with a text in the node's place."""
+        start, end = self.span(node)
+        owner = next(each for each in (node, *self.ancestors(node)) if isinstance(each, ast.stmt))
+        first, last = (node.lineno, node.end_lineno) if hasattr(owner, "body") else (owner.lineno, owner.end_lineno)
+        shown = self.text[self._starts[first - 1] : start] + text + self.text[end : self._starts[last or first] - 1]
+        shown = textwrap.dedent(shown) + "\n    ..." * (hasattr(owner, "body") and shown.rstrip().endswith(":"))
+        return Change(shown=(f"# at {Source(self.name, first)}:\n{shown}",))
+
+
+def first_line(statement: ast.stmt) -> int:
+    """With its decorators, as in a code object."""
+    return min([statement.lineno, *(each.lineno for each in getattr(statement, "decorator_list", ()))])
+
+
+def first_statement(function: Function) -> ast.stmt:
+    return next((each for each in function.body if not _is_docstring(each)), function.body[-1])
+
+
+def _is_docstring(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
+
+
+def _imports_torch(statement: ast.stmt) -> bool:
+    if isinstance(statement, ast.ImportFrom):
+        return (statement.module or "").partition(".")[0] == "torch"
+    return isinstance(statement, ast.Import) and any(each.name.partition(".")[0] == "torch" for each in statement.names)
+
+
+def _is_preliminary(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Import | ast.ImportFrom) or _is_docstring(statement)

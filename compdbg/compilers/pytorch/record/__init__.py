@@ -1,0 +1,1 @@
+"""Records a running program through hooks, or reads what an error or the cache still holds."""

@@ -1,0 +1,1 @@
+"""Reaches torch's functions and settings, and the user's objects, without changing them."""

@@ -1,0 +1,1 @@
+"""Follows each call of a compiled function through its frames."""

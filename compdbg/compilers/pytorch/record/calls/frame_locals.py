@@ -1,0 +1,77 @@
+"""Reads the arguments of a compiled frame, and the outputs of its graph, with a short-lived profile function.
+
+Nothing else gives the locals of a frame that hits the cache. Only a call with new inputs pays for it.
+"""
+
+import sys
+from collections.abc import Callable
+from types import CodeType, FrameType
+from typing import Any
+
+from torch._dynamo.utils import orig_code_map
+
+from compdbg.compilers.pytorch.facts import stacks
+from compdbg.compilers.pytorch.record.access.hooks import Hooks
+from compdbg.compilers.pytorch.record.access.scopes import Scope
+from compdbg.compilers.pytorch.record.access.uncompiled import never_compiled
+from compdbg.compilers.pytorch.record.calls.bindings import Linker, Step
+
+
+class Peek:
+    """Watches one frame, and then hands over to `afterwards`."""
+
+    def __init__(
+        self,
+        hooks: Hooks,
+        linker: Linker,
+        step: Step,
+        code: CodeType,
+        parent_of: Callable[[FrameType | None], Step | None],
+        afterwards: Callable[..., None] | None,
+    ) -> None:
+        self._hooks, self._linker, self._step, self._code = hooks, linker, step, code
+        self._parent_of, self._afterwards = parent_of, afterwards
+
+    @never_compiled
+    def event(self, frame: FrameType, event: str, result: Any) -> None:
+        if frame.f_code is self._code:
+            if event == "return" or (event == "call" and not self._hooks.safely("calls", self._arrived, frame)):
+                sys.setprofile(self._afterwards)
+        elif frame.f_back is not None and frame.f_back.f_code is self._code and event == "return":
+            in_dynamo = stacks.in_torch(frame.f_code.co_filename) == "_dynamo/eval_frame.py"
+            if in_dynamo and isinstance(result, tuple | list):
+                sys.setprofile(self._afterwards)
+                self._hooks.safely("calls", self._linker.take_outputs, self._step, result)
+
+    def _arrived(self, frame: FrameType) -> bool:
+        """Links the frame's inputs, and says whether a later frame may need its outputs."""
+        step, log = self._step, self._step.log
+        self._linker.link(step, self._parent_of(frame.f_back), Scope(frame.f_locals, frame.f_globals))
+        return bool(log and log.outputs and (log.breaks or not step.direct))
+
+
+class Spotter:
+    """Notices compiled frames on a torch that does not announce them."""
+
+    def __init__(self, announce: Callable[[CodeType], None]) -> None:
+        self._announce = announce
+
+    @never_compiled
+    def event(self, frame: FrameType, event: str, result: Any) -> None:
+        if event == "call" and frame.f_code in orig_code_map:
+            sys.setprofile(None)
+            self._announce(frame.f_code)
+            peek = sys.getprofile()
+            if peek is None:
+                sys.setprofile(self.event)
+            else:
+                peek(frame, "call", result)
+
+
+def stop_peeking() -> None:
+    if is_ours(sys.getprofile()):
+        sys.setprofile(None)
+
+
+def is_ours(profile: object) -> bool:
+    return type(getattr(profile, "__self__", None)) in (Peek, Spotter)

@@ -1,0 +1,229 @@
+"""Watches Dynamo and AOTAutograd compile a frame."""
+
+import inspect
+import sys
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch._dynamo import cache_size, convert_frame, exc
+from torch._dynamo.utils import counters
+
+from compdbg.compilers.pytorch.facts import messages
+from compdbg.compilers.pytorch.facts.sources import frames_of_compile
+from compdbg.compilers.pytorch.facts.variables import values_of
+from compdbg.compilers.pytorch.record.access.hooks import After, locate
+from compdbg.compilers.pytorch.record.access.options import compile_options, innermost_backend
+from compdbg.compilers.pytorch.record.access.scopes import Scope
+from compdbg.compilers.pytorch.record.calls.observer import Observer
+from compdbg.compilers.pytorch.record.compiles.blame import running_derivative
+from compdbg.compilers.pytorch.record.compiles.break_outputs import read_exits
+from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog, backend_name
+from compdbg.compilers.pytorch.record.compiles.guard_origins import note_decision
+from compdbg.compilers.pytorch.record.errors.compile_errors import compile_failure
+
+_OLD_BREAK = "torch._dynamo.symbolic_convert:log_graph_break"
+_NO_GUARD_FAILS = "Unexpected recompilation"
+_AOT = "torch._functorch._aot_autograd.graph_compile"
+
+
+class CompileHooks:
+    def __init__(self, observer: Observer) -> None:
+        self._observer = observer
+        self._signature = inspect.signature(convert_frame._compile)
+        self._lazy: dict[str, CompileLog] = {}
+
+    def install(self) -> None:
+        observe = self._observer.hooks.observe
+        observe("torch._dynamo.convert_frame:_compile", "compiles", self._compile)
+        observe("torch._dynamo.convert_frame:get_and_maybe_log_recompilation_reasons", "recompiles", self._reasons)
+        observe("torch._dynamo.symbolic_convert:InstructionTranslator.run", "Dynamo's graph", self._trace)
+        if locate(_OLD_BREAK):
+            observe(_OLD_BREAK, "graph breaks", self._break_at)
+        else:
+            observe(
+                "torch._dynamo.symbolic_convert:InstructionTranslatorBase.log_graph_break", "graph breaks", self._break
+            )
+        observe("torch._dynamo.output_graph:OutputGraph.compile_subgraph", "graph breaks", self._subgraph)
+        observe("torch._dynamo.output_graph:OutputGraph.call_user_compiler", "Dynamo's graph", self._backend)
+        observe("torch._dynamo.guards:CheckFunctionManager.__init__", "times", self._guards)
+        observe("torch.fx.experimental.symbolic_shapes:ShapeEnv._log_guard", "the origins of guards", self._decision)
+        observe("torch.fx.traceback:set_grad_fn_seq_nr", "the lines of derivatives", self._derivative)
+        observe(f"{_AOT}:_aot_stage2b_compile_forward_or_inference", "AOTAutograd's graphs", self._forward)
+        observe(f"{_AOT}:_aot_stage2b_bw_compile", "AOTAutograd's graphs", self._backward)
+
+    @property
+    def current(self) -> CompileLog | None:
+        """The compile that this thread is working on. A backward graph may be compiled long after its frame."""
+        running = self._observer.thread.compiling
+        if running is not None:
+            return running
+        return self._lazy.get(str(torch._guards.CompileContext.current_compile_id()))
+
+    def _compile(self, *args: Any, **kwargs: Any) -> After | None:
+        observer, given = self._observer, self._signature.bind(*args, **kwargs).arguments
+        outer, call = observer.thread.compiling, observer.thread.call
+        observer.spot_frames(False)
+        if outer is not None:
+            call = None
+        frame = observer.cache.frame(given["code"], call.first_entry if call else None, given["locals"])
+        rivals = observer.cache.adopt(frame)
+        log = observer.cache.new_compile(frame, given["compile_id"])
+        backend = innermost_backend(given["compiler_fn"])
+        log.rivals, log.backend = rivals, backend_name(backend)
+        log.options = compile_options(call.context if call else None, backend)
+        log.dynamic = not torch._dynamo.config.assume_static_by_default
+        log.example = values_of(frame.leaves(given["locals"])) | {"grad_enabled": torch.is_grad_enabled()}
+        if call is not None and not call.steps and frame.code is call.entry.code and call.entry.direct:
+            log.example |= call.ambient
+        met = frame.other_values(log.example, Scope(given["locals"], given["globals"]))
+        log.state = {name: value for name, value in met.items() if frame.naming.is_state(name)}
+        frame.limit = torch._dynamo.config.recompile_limit
+        log.region = getattr(torch._C._dynamo.eval_frame, "get_eval_frame_isolate_recompiles_id", lambda: log.region)()
+        if cache_size.exceeds_recompile_limit(given["cache_size"], given["compile_id"])[0]:
+            log.skipped = "recompile_limit"
+        for listener in observer.listeners:
+            listener.compile_started(log, call)
+        before = _cache_counts()
+        observer.thread.compiling = self._lazy[log.torch_id] = log
+        log.stages.enter("trace")
+
+        def after(result: Any, error: BaseException | None) -> None:
+            observer.thread.compiling = outer
+            log.stages.leave()
+            log.cache = _cache_result(before, _cache_counts())
+            try:
+                self._finish(log, given, backend, result, error)
+                if call is not None and log.code is None and (log.skipped != "empty" or frame.code is call.entry.code):
+                    step = call.add_step(frame, log)
+                    if call.linker is not None:
+                        call.linker.link(
+                            step, call.parent_of(sys._getframe()), Scope(given["locals"], given["globals"])
+                        )
+            finally:
+                log.copier.release()
+                for listener in observer.listeners:
+                    listener.compile_finished(log)
+                observer.spot_frames(outer is None)
+
+        return after
+
+    def _finish(self, log: CompileLog, given: Mapping[str, Any], backend: Any, result: Any, error: Any) -> None:
+        guarded = getattr(result, "guarded_code", None)
+        box = given.get("convert_frame_box")
+        strict = given["one_graph"] or getattr(box, "error_on_graph_break", False)
+        if guarded is not None:
+            log.take_entry(guarded.code, guarded.guard_manager, backend)
+            self._observer.cache.remember(log, guarded.code)
+        elif error is None or (isinstance(error, exc.Unsupported | exc.UserError) and not strict):
+            if error is not None and not log.skipped and not log.breaks:
+                log.breaks.append(messages.graph_break(error.msg, log.copier.sources.users(error.real_stack)))
+            log.outcome, log.skipped = "ok", log.skipped or ("graph_break" if log.breaks else "empty")
+        elif isinstance(error, Exception):
+            log.outcome = "error"
+            log.take_symbols()
+            suppressed = bool(torch._dynamo.config.suppress_errors) and not strict
+            log.take_failure(replace(compile_failure(error, log), suppressed=suppressed))
+
+    def _reasons(self, *args: Any, **kwargs: Any) -> After | None:
+        log = self.current
+
+        def after(reasons: Any, error: BaseException | None) -> None:
+            if any(_NO_GUARD_FAILS in reason for reason in reasons or ()) and self._observer.arrivals.pressed():
+                raise KeyboardInterrupt
+            if log is not None:
+                log.take_reasons(reasons or ())
+
+        return after
+
+    def _trace(self, translator: Any) -> After | None:
+        log = self._observer.thread.compiling
+        if log is None:
+            return None
+        # A restarted attempt replaces the one before it, and has a ShapeEnv of its own.
+        output = translator.output
+        log.copier.restart(output.shape_env)
+        log.stages.stages.clear()
+        log.decisions.clear()
+        log.assertions.clear()
+        log.outputs = []
+
+        def after(result: Any, error: BaseException | None) -> None:
+            for code in output.tracing_context.traced_code:
+                log.add_file(code.co_filename)
+            if error is not None and not log.stages.stages and not isinstance(error, exc.RestartAnalysis):
+                log.take_graph(output.root_tracer.graph, title="Dynamo graph, as far as it got")
+
+        return after
+
+    def _break(self, translator: Any, code_options: Any, reason: str = "", exc: Any = None, **kwargs: Any) -> None:
+        self._break_at(code_options, getattr(exc, "msg", reason), user_stack=getattr(exc, "real_stack", None))
+
+    def _break_at(self, code_options: Any, reason: str = "", exc_info: Any = None, user_stack: Any = None) -> None:
+        log = self._observer.thread.compiling
+        if log is not None and log.skipped is None:
+            stack = user_stack or torch._guards.TracingContext.extract_stack()
+            found = messages.graph_break(reason, log.copier.sources.users(stack))
+            if all(found.source != known.source for known in log.breaks):
+                log.breaks.append(found)
+
+    def _subgraph(self, output: Any, translator: Any, reason: Any = None, stack_pops: int = 0, **kwargs: Any) -> None:
+        log = self._observer.thread.compiling
+        if log is not None and reason is not None and reason.graph_break:
+            if not log.breaks:
+                log.breaks.append(messages.graph_break(reason.reason, log.copier.sources.users(reason.user_stack)))
+            log.exits = read_exits(translator, stack_pops, log.copier)
+
+    def _backend(self, output: Any, module: Any, *args: Any, **kwargs: Any) -> After | None:
+        log = self._observer.thread.compiling
+        if log is None:
+            return None
+        log.take_graph(module.graph, module)
+        return timed(log, "backend")
+
+    def _guards(self, *args: Any, **kwargs: Any) -> After | None:
+        log = self._observer.thread.compiling
+        return None if log is None else timed(log, "guard")
+
+    def _decision(self, shape_env: Any, prefix: str, condition: Any, *args: Any, **kwargs: Any) -> None:
+        log = self._observer.thread.compiling
+        if log is not None and log.ahead_of_time and log.copier.shape_env is None:
+            log.copier.restart(shape_env)
+        if log is not None and shape_env is log.copier.shape_env and prefix in ("eval", "runtime_assert"):
+            notes = log.decisions if prefix == "eval" else log.assertions
+            notes.append(note_decision(condition, frames_of_compile(sys._getframe()), log.copier))
+
+    def _derivative(self, *args: Any) -> None:
+        if (log := self._observer.thread.compiling) is not None:
+            log.derivative = running_derivative()
+
+    def _forward(self, module: Any, *args: Any, **kwargs: Any) -> None:
+        if (log := self._observer.thread.compiling) is not None:
+            log.stages.add("aot", "Forward graph", log.copier.graph(module.graph, module))
+
+    def _backward(self, module: Any, *args: Any, **kwargs: Any) -> After | None:
+        log = self._observer.thread.compiling
+        if log is None:
+            return None
+        log.stages.add("aot", "Backward graph", log.copier.graph(module.graph, module), backward=True)
+        return timed(log, "aot", backward=True)
+
+
+def timed(log: CompileLog, stage: str, backward: bool = False) -> After:
+    log.stages.enter(stage, backward)
+    return lambda result, error: log.stages.leave()
+
+
+def _cache_counts() -> dict[str, int]:
+    # `counters` is a defaultdict, so indexing it would add to it.
+    inductor, autograd = counters.get("inductor", {}), counters.get("aot_autograd", {})
+    return {
+        "miss": inductor.get("fxgraph_cache_miss", 0),
+        "bypass": inductor.get("fxgraph_cache_bypass", 0),
+        "hit": inductor.get("fxgraph_cache_hit", 0) + autograd.get("autograd_cache_hit", 0),
+    }
+
+
+def _cache_result(before: Mapping[str, int], after: Mapping[str, int]) -> str | None:
+    return next((result for result in after if after[result] > before[result]), None)

@@ -1,0 +1,1 @@
+"""Copies what one compile produces: graphs, guards, symbols and code."""

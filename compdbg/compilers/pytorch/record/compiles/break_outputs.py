@@ -1,0 +1,73 @@
+"""What a compiled frame hands on at a graph break, in terms of its own inputs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from compdbg.compilers.pytorch.record.access.leaves import MAX_DEPTH, attributes
+from compdbg.compilers.pytorch.record.compiles.graphs import Copier, value_of
+from compdbg.shapes import Expr, literal, names
+
+
+@dataclass(frozen=True)
+class Exits:
+    locals: dict[str, Expr] = field(default_factory=dict)
+    """The plain values among the frame's locals, and on its stack under the names that a resumed frame gives them."""
+    arguments: tuple[Expr, ...] = ()
+    """The plain values that the call at which the graph broke was given."""
+
+
+def read_exits(translator: Any, popped: int, copier: Copier) -> Exits:
+    """`popped` is the number of stack entries that the instruction at the break takes."""
+    stack = [each for each in translator.stack if type(each).__name__ != "NullVariable"]
+    taken = translator.stack[len(translator.stack) - popped :] if popped else []
+    kept = [each for each in stack if not any(each is other for other in taken)]
+    named = {**translator.symbolic_locals, **{f"___stack{index}": each for index, each in enumerate(kept)}}
+    return Exits(
+        dict(pair for name, variable in named.items() for pair in _plain_values(name, variable, copier, 0)),
+        tuple(expr for variable in taken for _, expr in _plain_values("", variable, copier, 0)),
+    )
+
+
+def _plain_values(name: str, variable: Any, copier: Copier, depth: int) -> Iterator[tuple[str, Expr]]:
+    # Only `__dict__` may be read: any other use realizes a lazy variable, and that adds a guard.
+    own = attributes(variable)
+    kind = type(variable).__name__
+    if "_cache" in own and kind.startswith("Lazy"):
+        cache = attributes(own["_cache"])
+        if cache.get("vt") is not None:
+            yield from _plain_values(name, cache["vt"], copier, depth)
+        elif cache.get("source") is not None and (source := copier.naming.of_source(cache["source"])):
+            yield name, source
+    elif "sym_num" in own:
+        yield name, copier.expr(own["sym_num"])
+    elif kind == "ConstantVariable" and isinstance(own["value"], bool | int | float | str | None):
+        yield name, literal(own["value"])
+    elif isinstance(own.get("items"), list) and depth < MAX_DEPTH:
+        for index, item in enumerate(own["items"]):
+            yield from _plain_values(f"{name}[{index}]", item, copier, depth + 1)
+
+
+def read_outputs(graph: Any, copier: Copier) -> list[dict[str, Expr]]:
+    """For each output of Dynamo's graph, its layout, keyed by what follows the tensor's name in a variable."""
+    output = next((node for node in reversed(graph.nodes) if node.op == "output"), None)
+    results = output.args[0] if output is not None and isinstance(output.args[0], tuple | list) else ()
+    layouts = []
+    with torch._C.DisableTorchFunction():
+        for node in results:
+            tensor = value_of(node) if isinstance(node, torch.fx.Node) else None
+            layout = _layout("", tensor, copier)
+            layouts.append(layout | _layout("._base", tensor._base, copier) if layout and tensor is not None else {})
+    return layouts
+
+
+def _layout(name: str, tensor: Any, copier: Copier) -> dict[str, Expr]:
+    if not isinstance(tensor, torch.Tensor) or tensor.is_nested or tensor.layout is not torch.strided:
+        return {}
+    return {
+        **{names.size(name, dim): copier.expr(size) for dim, size in enumerate(tensor.shape)},
+        **{names.stride(name, dim): copier.expr(stride) for dim, stride in enumerate(tensor.stride())},
+        f"{name}.storage_offset()": copier.expr(tensor.storage_offset()),
+    }

@@ -1,0 +1,232 @@
+"""What is known about one frame and each of its compiles, while it is being collected."""
+
+from __future__ import annotations
+
+import contextlib
+import dis
+import inspect
+import weakref
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from types import CodeType
+from typing import Any
+
+import torch
+
+from compdbg.compilers.pytorch.facts import messages, stacks
+from compdbg.compilers.pytorch.facts.claims import Question
+from compdbg.compilers.pytorch.facts.guard_facts import guards_reached, pinned_values, read_guards
+from compdbg.compilers.pytorch.facts.guard_text import ReadGuard
+from compdbg.compilers.pytorch.facts.naming import Naming
+from compdbg.compilers.pytorch.facts.rejections import guards_named, split_reason
+from compdbg.compilers.pytorch.facts.variables import Leaf, values_of
+from compdbg.compilers.pytorch.record.access.leaves import find_leaves
+from compdbg.compilers.pytorch.record.access.scopes import Scope
+from compdbg.compilers.pytorch.record.compiles.break_outputs import Exits, read_outputs
+from compdbg.compilers.pytorch.record.compiles.graphs import Copier
+from compdbg.compilers.pytorch.record.compiles.guards import raw_guards
+from compdbg.compilers.pytorch.record.compiles.stage_log import StageLog
+from compdbg.compilers.pytorch.record.compiles.symbols import read_symbols
+from compdbg.model import Failure, GraphBreak, Guard, Listing, Source, Symbol
+from compdbg.shapes import Expr, Scalar, show, unknown, variables
+
+SHARED_REGION = -1
+"""Where cache entries go unless `isolate_recompiles` is given. Calls of any region may reuse them."""
+
+
+@dataclass(eq=False)
+class FrameLog:
+    """A code object that Dynamo compiles."""
+
+    code: CodeType
+    function: str
+    source: Source | None
+    naming: Naming
+    compiles: list[CompileLog] = field(default_factory=list)
+    kin: list[CompileLog] = field(default_factory=list)
+    """The compiles of its code object, which a decorator shares among the functions that it wraps."""
+    alive: list[CompileLog] = field(default_factory=list)
+    """Its cache, as the last call that was kept left it."""
+    backends: list[Any] = field(default_factory=list)
+    limit: int | None = None
+    """The recompile limit, as its last compile met it."""
+    readable: set[Question] = field(default_factory=set)
+    """What its guards ask, where we were seen to get the same answer as torch."""
+    agreed: dict[Question, str] | None = None
+    """What all its compiles ask alike, so that it holds wherever one of them serves."""
+
+    @property
+    def resumes(self) -> bool:
+        return self.code.co_name.startswith("torch_dynamo_resume_in")
+
+    def leaves(self, frame_locals: Mapping[str, Any]) -> list[Leaf]:
+        """The frame's inputs, under the user's names."""
+        naming = self.naming
+        roots = {
+            name: frame_locals[name] for name in naming.arguments if name in frame_locals and not naming.is_state(name)
+        }
+        return [leaf._replace(name=naming.rename(leaf.name)) for leaf in find_leaves(roots)]
+
+    def answers(self, served: CompileLog | None, scope: Scope) -> dict[Question, str | None]:
+        """The answers on which its compiles may differ, as the frame starts in `scope`."""
+        if served is not None and served.code is not None and not served.has_served:
+            served.has_served, needed = True, served.answers
+            self.readable.update(each for each, answer in needed.items() if scope.answer(each) == answer)
+            self.agreed = needed if self.agreed is None else dict(self.agreed.items() & needed.items())
+        contested = self.readable.difference(self.agreed or ()) if served and served.code else self.readable
+        return {each: scope.answer(each) for each in contested}
+
+    def other_values(self, known: Mapping[str, Scalar], scope: Scope) -> dict[str, Scalar]:
+        """What the guards of its compiles read beyond the `known` leaves, such as a module's growing cache."""
+        values: dict[str, Scalar] = {}
+        for name, source in {name: source for log in self.compiles for name, source in log.reads.items()}.items():
+            if name not in known and f"{name}.dim()" not in known:
+                with contextlib.suppress(LookupError):
+                    values |= values_of(find_leaves({name: scope.look_up(source)}))
+        return values
+
+    def backend_guard(self, backend: Any) -> ReadGuard:
+        """A cache entry serves only calls with an equal backend and options, which no guard of torch's says."""
+        equal = (
+            known is backend or (type(known).__module__ == "torch" and known == backend) for known in self.backends
+        )
+        number = next((index for index, same in enumerate(equal) if same), len(self.backends))
+        self.backends[number:] = self.backends[number:] or [backend]
+        text = f"the backend is {backend_name(backend)}, with the same options"
+        return ReadGuard(
+            Guard(text, "global", stage="trace"), "", ((Question("backend", ""), str(number)),), ("backend",)
+        )
+
+
+def backend_name(backend: Any) -> str:
+    return str(getattr(backend, "compiler_name", None) or getattr(backend, "__name__", None) or type(backend).__name__)
+
+
+@dataclass(eq=False)
+class CompileLog:
+    frame: FrameLog
+    torch_id: str
+    copier: Copier
+    watched: bool = True
+    """False for one that was found in the cache."""
+    ahead_of_time: bool = False
+    """It comes from `torch.export` or AOTInductor, so it has no cache entry."""
+    outcome: str = "unfinished"
+    backend: str | None = None
+    options: dict[str, str] = field(default_factory=dict)
+    cache: str | None = None
+    dynamic: bool | None = None
+    stages: StageLog = field(default_factory=StageLog)
+    files: list[str] = field(default_factory=list)
+    """The files that were traced."""
+    decisions: list[Guard] = field(default_factory=list)
+    assertions: list[Guard] = field(default_factory=list)
+    """What was assumed about sizes from data, to be checked at run time."""
+    guards: list[ReadGuard] = field(default_factory=list)
+    guards_known: bool = False
+    symbols: tuple[Symbol, ...] = ()
+    example: dict[str, Scalar] = field(default_factory=dict)
+    state: dict[str, Scalar] = field(default_factory=dict)
+    reads: dict[str, str] = field(default_factory=dict)
+    """The sources of the tensors and numbers that its guards can evaluate, by their names."""
+    rivals: list[CompileLog] = field(default_factory=list)
+    reasons: tuple[str, ...] = ()
+    rejected: dict[CompileLog, tuple[str, tuple[int, ...]]] = field(default_factory=dict)
+    """For each compile that torch would not reuse for it: torch's words, and the guards that those name."""
+    rejected_for: set[int] = field(default_factory=set)
+    """The positions of its own guards that torch has ever named so."""
+    answers: dict[Question, str] = field(default_factory=dict)
+    asking: dict[Question, list[int]] = field(default_factory=dict)
+    """The positions of the guards that need each of those answers."""
+    has_served: bool = False
+    region: int = SHARED_REGION
+    branches: bool = False
+    breaks: list[GraphBreak] = field(default_factory=list)
+    exits: Exits = field(default_factory=Exits)
+    outputs: list[dict[str, Expr]] = field(default_factory=list)
+    skipped: str | None = None
+    failure: Failure | None = None
+    dormant: str | None = None
+    """An error in the backward graph that torch holds back until the graph is needed."""
+    derivative: tuple[str, str] | None = None
+    """The derivative that AOTAutograd traced last, and the stack of its forward op."""
+    code: weakref.ref[CodeType] | None = None
+    """The rewritten code, which identifies its cache entry. Holding it would keep the entry's graph alive."""
+
+    def take_graph(self, graph: Any, owner: Any = None, title: str = "Dynamo graph") -> None:
+        self.stages.add("trace", title, self.copier.graph(graph, owner))
+        self.outputs = read_outputs(graph, self.copier)
+
+    def take_symbols(self) -> None:
+        self.symbols = read_symbols(self.copier, self.stages.first_graph, self.example, self.dynamic)
+        hints = {source: symbol.example for symbol in self.symbols for source in symbol.sources}
+        self.state = {name: value for name, value in hints.items() if value is not None} | self.state
+
+    def take_entry(self, code: CodeType, manager: Any, backend: Any) -> None:
+        """Reads a finished compile from the parts of its cache entry."""
+        self.code, self.outcome, self.backend = weakref.ref(code), "ok", backend and backend_name(backend)
+        naming = self.frame.naming
+        self.take_symbols()
+        raws = raw_guards(manager, naming)
+        guards = read_guards(
+            raws, naming, self.copier.sources.at, self.files, self.decisions, self.state | self.example, self.symbols
+        )
+        self.guards = [*([self.frame.backend_guard(backend)] if backend else []), *guards]
+        if not any("grad_enabled" in variables(read.guard.expr or 0) for read in guards):
+            self.guards.append(self._grad_guard())
+        self.guards_known = True
+        self.branches = sum(name.startswith("__resume_at") for name in code.co_names) > 1
+        for index, read in enumerate(self.guards):
+            self.answers.update(read.claims)
+            for question, _ in read.claims:
+                self.asking.setdefault(question, []).append(index)
+        values = pinned_values([read.guard for read in guards], self.state | self.example)
+        self.state = {name: value for name, value in values.items() if naming.is_state(name)}
+        self.example = self.example or {name: value for name, value in values.items() if name not in self.state}
+        used = {name for read in guards for name in variables(read.guard.expr or 0)}
+        used |= {name.removesuffix(".dim()") for name in used}
+        self.reads = {name: raw.source for raw in raws if (name := naming.of_text(raw.source)) in used and name}
+        self.stages.add("trace", "Rewritten bytecode", listing=Listing(_disassemble(code), "bytecode"))
+
+    def _grad_guard(self) -> ReadGuard:
+        """For a torch that does not say what its guard on the global state holds."""
+        same: Expr = ("eq", "grad_enabled", bool(self.example.get("grad_enabled", torch.is_grad_enabled())))
+        expr = same if self.watched else ("or", same, unknown("the grad mode that it was compiled in"))
+        return ReadGuard(Guard(show(same), "global", expr, "trace"), keys=("global grad_mode",))
+
+    def take_reasons(self, reasons: Sequence[str]) -> None:
+        """Reads torch's account of why no entry would do. It covers dead entries too, and those of other functions."""
+        entries = {log.torch_id: log for log in self.frame.kin if log.code is not None and log is not self}
+        for reason in reasons:
+            id, words, _ = split_reason(reason)
+            if (log := entries.get(id or "")) is not None and log.frame is self.frame:
+                self.rejected[log] = words, guards_named(words, log.guards)
+                log.rejected_for.update(self.rejected[log][1])
+        # Built-in modules share one code object, so torch takes a second kind of module for a recompile.
+        if self.rejected or self.skipped:
+            self.reasons = tuple(map(messages.essence, reasons))
+
+    def take_failure(self, failure: Failure) -> None:
+        self.outcome, self.failure = "error", failure
+        if not self.guards_known:
+            self.state = {name: value for name, value in self.state.items() if self.frame.naming.is_state(name)}
+            self.guards = guards_reached(self.example, self.symbols, self.stages.first_graph, self.decisions)
+            self.guards_known = self.copier.shape_env is not None
+
+    def add_file(self, file: str) -> None:
+        if file not in self.files and stacks.is_users(file):
+            self.files.append(file)
+
+
+def _disassemble(code: CodeType) -> str:
+    """As `dis` prints it, but without calling `repr` on a constant of the user's."""
+    plain = (int, float, str, bytes, bool, type(None), torch.dtype)
+
+    def is_plain(value: object) -> bool:
+        return type(value) in plain or (type(value) is tuple and all(map(is_plain, value)))
+
+    constants = tuple(
+        each if is_plain(each) else f"<{each.co_name if inspect.iscode(each) else type(each).__name__}>"
+        for each in code.co_consts
+    )
+    return dis.Bytecode(code.replace(co_consts=constants)).dis()

@@ -1,0 +1,1 @@
+"""Reads the facts of a failure from the frames of its error."""

@@ -1,0 +1,126 @@
+"""Explains the errors that a compiled backward graph raises before any of its own code runs."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+
+from compdbg.compilers.pytorch.facts import stacks
+from compdbg.compilers.pytorch.facts.error_chains import Chain
+from compdbg.compilers.pytorch.facts.sources import Sources
+from compdbg.model import Failure, Graph, Node
+
+_WRAPPERS = "_functorch/_aot_autograd/runtime_wrappers.py"
+_REFUSED_RESULT = re.compile(r"Function '?CompiledFunctionBackward'? returned")
+_OVERWRITTEN = re.compile(
+    r"modified by an inplace operation: \[[\w.]*?(\w+)(?:Tensor|Type) \[([\d, ]*)\]\](, which is)?"
+)
+_DTYPES = {
+    "Float": "float32",
+    "Double": "float64",
+    "Half": "float16",
+    "BFloat16": "bfloat16",
+    "Long": "int64",
+    "Int": "int32",
+    "Byte": "uint8",
+    "Bool": "bool",
+}
+
+
+def in_compiled_backward(chain: Chain) -> bool:
+    return bool(_REFUSED_RESULT.search(str(chain.root))) or any(
+        place.function in ("backward", "_backward_impl") and stacks.in_torch(place.file) == _WRAPPERS
+        for place in chain.places
+    )
+
+
+def backward_compile_id(chain: Chain) -> str | None:
+    """torch's id of the compile whose backward graph raised."""
+    for frame, place in zip(chain.frames, chain.places, strict=True):
+        for value in frame.f_locals.values() if stacks.in_torch(place.file) == _WRAPPERS else ():
+            if isinstance(value, torch.autograd.function.FunctionCtx):
+                function = getattr(type(value), "_forward_cls", None)
+                context = getattr(getattr(function, "_lazy_backward_info", None), "saved_compile_context", None)
+                stated = getattr(getattr(function, "metadata", None), "compile_id_str", None)
+                if stated or context is not None:
+                    return str(stated or getattr(context, "compile_id", None))
+    return None
+
+
+def explain_refusal(failure: Failure, chain: Chain, graphs: Sequence[Graph], sources: Sources) -> Failure:
+    """`failure` has the line that started the backward pass, and `graphs` are Dynamo's."""
+    if overwritten := _OVERWRITTEN.search(failure.message):
+        return _overwritten(failure, overwritten, graphs)
+    if (frame := chain.frame(_WRAPPERS, "process_runtime_tangent")) is not None:
+        gradient = frame.f_locals.get("orig_x")
+        made = {node.source for graph in graphs for node in _results(graph)}
+        source = sources.in_trace(frame.f_locals.get("tangent_stack_trace")) or (made.pop() if len(made) == 1 else None)
+        sparse = isinstance(gradient, torch.Tensor) and gradient.layout is not torch.strided
+        failure = replace(
+            failure,
+            detail=f"The gradient that came back for a result is {'sparse' if sparse else 'of another tensor type'}, "
+            "but the backward graph was compiled for one like the result itself.",
+            hints=(
+                "Make the gradient dense, as with `sparse=False`, or compute this result outside the compiled function."
+                if sparse
+                else "Convert the result to the other tensor type within the compiled function.",
+            ),
+        )
+        return replace(failure, source=source, related=(failure.source,)) if source and failure.source else failure
+    if "through the graph a second time" in failure.message:
+        return replace(
+            failure,
+            detail="A compiled graph is one step to autograd, so a backward pass through any of its results frees "
+            "what all of them need.",
+            hints=("Add the losses up and call `backward` once, and detach what you carry over to the next step.",),
+        )
+    if "does not currently support double backward" in failure.message:
+        hint = 'Run what you differentiate twice outside the compiled function, or use `backend="eager"`.'
+        return replace(failure, hints=(hint,))
+    return failure
+
+
+def _overwritten(failure: Failure, said: re.Match[str], graphs: Sequence[Graph]) -> Failure:
+    """torch gives only the type and the shape, and whether the tensor has a history, as every result does."""
+    dtype, shape = _DTYPES.get(said[1]), [int(size) for size in re.findall(r"\d+", said[2])]
+    suspects = [
+        (graph, node)
+        for graph in graphs
+        for node in (*(each for each in graph.nodes if each.kind == "input"), *(_results(graph) if said[3] else ()))
+        if _could_be(node, dtype, shape)
+    ]
+    detail = (
+        "A tensor that the backward graph needs was changed in place after the call. A compiled backward graph "
+        "computes some values again from the inputs, so it can need one that eager mode does not."
+    )
+    failure = replace(failure, detail=detail, hints=("Change the tensor only after `backward`, or change a clone.",))
+    if len(suspects) != 1 or failure.source is None:
+        return failure
+    ((graph, node),), asked = suspects, failure.source
+    if node.kind == "input":
+        failure = replace(
+            failure,
+            detail=f"{detail} Of the inputs, only `{node.op}` fits that type and size.",
+            hints=(f"Change `{node.op}` only after `backward`, or give the call a clone of it.",),
+        )
+        readers = (each for each in graph.nodes if node.name in each.inputs and each.values and each.values[0].dtype)
+        node = next((each for each in readers if each.values[0].shape is not None), node)
+    return replace(failure, source=node.source, related=(asked,), likely=True) if node.source else failure
+
+
+def _results(graph: Graph) -> list[Node]:
+    returned = {name for node in graph.nodes if node.kind == "output" for name in node.inputs}
+    return [node for node in graph.nodes if node.name in returned and node.kind == "op"]
+
+
+def _could_be(node: Node, dtype: str | None, shape: Sequence[int]) -> bool:
+    """What is saved may be a transposed or flattened view, so only the number of elements has to fit."""
+    for value in node.values:
+        if value.shape is not None and (dtype is None or value.dtype == f"torch.{dtype}"):
+            static = [size for size in value.shape if isinstance(size, int)]
+            count, known = math.prod(shape), math.prod(static)
+            if count == known or (len(static) < len(value.shape) and known and count % known == 0):
+                return True
+    return False

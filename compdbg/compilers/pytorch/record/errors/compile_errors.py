@@ -1,0 +1,110 @@
+"""Reads the facts of a failed compile from its error, whose frames still hold the compiler's state."""
+
+import re
+import sys
+import traceback
+from dataclasses import replace
+from typing import Any
+
+import sympy
+
+from compdbg.compilers.pytorch.facts import messages, stacks
+from compdbg.compilers.pytorch.facts.code_errors import blame_kernel
+from compdbg.compilers.pytorch.facts.error_chains import Chain, chain_of
+from compdbg.compilers.pytorch.facts.guard_facts import blame_mutation
+from compdbg.compilers.pytorch.facts.scalar_lines import with_scalar_lines
+from compdbg.compilers.pytorch.record.compiles.blame import Blame, blame_derivative, blame_node
+from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
+from compdbg.compilers.pytorch.record.compiles.expressions import is_symbolic
+from compdbg.compilers.pytorch.record.compiles.symbols import later_symbols
+from compdbg.compilers.pytorch.record.errors.guard_errors import explain_guard_failure
+from compdbg.compilers.pytorch.record.errors.symbolic_operands import expressions_at_hand, offending_expressions
+from compdbg.model import Failure
+
+MAX_TRACEBACK = 60_000
+
+
+def bare_failure(chain: Chain) -> Failure:
+    """What any error tells, without a look at its frames."""
+    name = type(chain.root).__name__
+    text = messages.essence(str(chain.root))
+    formatted = "".join(traceback.format_exception(chain.errors[0]))
+    return Failure(f"{name}: {text}" if text else name, exception=name, traceback=formatted[-MAX_TRACEBACK:])
+
+
+def compile_failure(error: BaseException, log: CompileLog) -> Failure:
+    chain = chain_of(error).within_compile()
+    sources = log.copier.sources
+    failure = bare_failure(chain)
+    stage = stacks.stage_of(chain.places)
+    if len(chain.frames) < 2 or (stage is None and any(vars(each).get("real_stack") for each in chain.errors)):
+        # torch strips every frame from the errors that it raises for code that it cannot trace.
+        stage = "trace"
+    if type(chain.root).__name__ == "ConstraintViolationError":
+        stage = "guard"
+    backward = stacks.is_backward(chain.places)
+    asked = next((i for i in reversed(range(len(chain.places))) if stacks.is_compilers(chain.places[i])), None)
+    expressions = _expressions(chain, asked)
+    blame = _blame(chain, log, stage, backward)
+    cause = messages.cause_of(failure.message)
+    failure = replace(
+        failure,
+        stage=stage,
+        backward=backward,
+        op=blame.op,
+        node=blame.node,
+        source=blame.source,
+        likely=blame.likely,
+        related=blame.related,
+        compiler_source=sources.at(stacks.deciding_place(chain.places)) if cause != "bad_code" else None,
+        expressions={name: log.copier.expr(value) for name, value in expressions.items()},
+        cause=cause,
+    )
+    graphs = [each.graph for each in log.stages.stages if each.graph]
+    log.symbols += later_symbols(failure.expressions.values(), log.symbols, graphs)
+    if stage == "guard":
+        return explain_guard_failure(failure, chain, log)
+    if failure.source is None and re.search(r"mutat|alias", failure.message):
+        return blame_mutation(failure, log.stages.first_graph, set(log.example))
+    if cause == "bad_code" and failure.source is None:
+        failure = blame_kernel(failure, log.stages.stages, str(chain.root))
+    unused = stage == "trace" or cause == "bad_code"
+    at_hand = [] if unused else [log.copier.expr(each) for each in expressions_at_hand(chain.frames[-12:])]
+    return with_scalar_lines(failure, log.stages.first_graph, log.symbols, str(chain.root), at_hand)
+
+
+def _expressions(chain: Chain, asked: int | None) -> dict[str, Any]:
+    condition = next((vars(each)["cond"] for each in chain.errors if is_symbolic(vars(each).get("cond"))), None)
+    if condition is not None:
+        return {"condition" if condition.kind is sympy.core.kind.BooleanKind else "size": condition}
+    if asked is None:
+        return {}
+    place = chain.places[asked]
+    return offending_expressions(
+        chain.frames[asked], place.file, place.line, chain.frames[asked + 1 :], str(chain.root)
+    )
+
+
+def _blame(chain: Chain, log: CompileLog, stage: str | None, backward: bool) -> Blame:
+    sources = log.copier.sources
+    blame = blame_node(chain.frames, sources, stage == "codegen")
+    if stage == "trace":
+        stacks_seen = (vars(each).get("real_stack") for each in reversed(chain.errors))
+        running = sources.at(stacks.users_place(chain.places)) if log.ahead_of_time else None
+        return replace(blame, source=next(filter(None, map(sources.users, stacks_seen)), blame.source or running))
+    if stage == "aot" and backward and (derivative := log.derivative or _warned_derivative(log)):
+        return blame_derivative(*derivative, sources)
+    if blame.source is None and stage is None:
+        return replace(blame, source=sources.at(stacks.users_place(chain.places)))
+    return blame
+
+
+def _warned_derivative(log: CompileLog) -> tuple[str, str] | None:
+    """With nobody watching, the only trace of the derivative that failed is the warning that autograd gave."""
+    graph = log.stages.first_graph
+    lines = {node.source for node in graph.all_nodes()} if graph else set()
+    for key in reversed(getattr(sys.modules["torch.autograd.graph"], "__warningregistry__", {})):
+        match = re.match(r"Error detected in (\w+)\.", key[0]) if isinstance(key, tuple) else None
+        if match and log.copier.sources.in_trace(key[0]) in lines:
+            return match[1], key[0]
+    return None

@@ -1,0 +1,138 @@
+"""Reads the facts of an error that was raised while compiled code ran."""
+
+import linecache
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from compdbg.compilers.pytorch.facts import stacks
+from compdbg.compilers.pytorch.facts.error_chains import Chain
+from compdbg.compilers.pytorch.facts.sources import Sources
+from compdbg.compilers.pytorch.facts.stacks import Place
+from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
+from compdbg.compilers.pytorch.record.errors.backward_errors import explain_refusal, in_compiled_backward
+from compdbg.compilers.pytorch.record.errors.compile_errors import bare_failure
+from compdbg.model import Failure, Node, Stage
+
+
+def ran_compiled_code(chain: Chain) -> bool:
+    return in_compiled_backward(chain) or any(stacks.is_generated(place.file) for place in chain.places)
+
+
+def runtime_failure(chain: Chain, logs: Sequence[CompileLog], sources: Sources) -> Failure:
+    """`logs` are the compiles that the call ran, in order."""
+    entered = [
+        i for i, place in enumerate(chain.places) if place.function in ("compile_wrapper", "_engine_run_backward")
+    ]
+    places = chain.places[entered[0] :] if entered else chain.places
+    backward = in_compiled_backward(chain)
+    failure = replace(bare_failure(chain), stage="runtime", backward=backward)
+    generated = [
+        i for i, place in enumerate(places) if stacks.is_generated(place.file) or "<eval_with_key>" in place.file
+    ]
+    if not generated:
+        # A backward graph that refuses to run objects to how it was asked to.
+        failure = replace(failure, source=sources.at(stacks.users_place(chain.places if backward else places)))
+        graphs = [graph for log in logs if (graph := log.stages.first_graph)]
+        return explain_refusal(failure, chain, graphs, sources) if backward else failure
+    place = places[generated[-1]]
+    failure = replace(failure, compiler_source=sources.at(place))
+    if asserted := _assertion(failure, logs):
+        return asserted
+    for log in reversed(logs):
+        stages = [stage for stage in log.stages.stages if stage.backward == backward and not stage.is_pass]
+        if (
+            nodes := nodes_at(place, stages)
+            or _runners_of(place, stages)
+            or _nodes_named_in_comment(place, log)
+            or _nodes_in_name(place, log)
+        ):
+            return blame_among(failure, nodes, next(stage for stage in reversed(stages) if stage.graph))
+    return failure
+
+
+def _assertion(failure: Failure, logs: Sequence[CompileLog]) -> Failure | None:
+    """What the compiler could not prove about a size from data, it checks at run time. The error quotes that."""
+    quoted = failure.message.partition(": ")[2]
+    for graph in (stage.graph for log in reversed(logs) for stage in log.stages.stages if stage.graph):
+        nodes = {node.name: node for node in graph.nodes}
+        for node in graph.nodes:
+            said = re.search(r"assertion failed for expression (.*) on node", node.args)
+            if said and node.inputs and (quoted == said[1] or said[0] in quoted):
+                condition = nodes[node.inputs[0]]
+                expr = condition.values[0].expr if condition.values else None
+                # The node has the line that made the last of its sizes, not the one that needed this of them.
+                asked = next((each.source for log in logs for each in log.assertions if each.expr == expr), None)
+                return replace(
+                    failure,
+                    cause="assertion",
+                    source=asked or node.source,
+                    likely=asked is None,
+                    node=node.name,
+                    expressions={} if expr is None else {"condition": expr},
+                )
+    return None
+
+
+def blame_among(failure: Failure, nodes: Sequence[Node], stage: Stage) -> Failure:
+    """Of the nodes in one kernel, the likeliest is the first that computes with a symbolic number."""
+    numbers = {
+        n.name: n for n in (stage.graph.nodes if stage.graph else ()) if n.values and n.values[0].expr is not None
+    }
+    suspects = [node for node in nodes if numbers.keys() & set(node.inputs)] or nodes[-1:]
+    node = suspects[0]
+    used = [numbers[name] for name in node.inputs if name in numbers] if len(nodes) > 1 else []
+    lines = dict.fromkeys(each.source for each in (*used, *nodes) if each.source and each.source != node.source)
+    return replace(
+        failure,
+        source=node.source,
+        op=node.op if len(nodes) == 1 else None,
+        node=node.name,
+        likely=len({each.source for each in nodes}) > 1,
+        related=tuple(lines)[:4],
+        expressions={"value": used[0].values[0].expr or 0} if used else {},
+    )
+
+
+def nodes_at(place: Place, stages: Sequence[Stage]) -> list[Node]:
+    """The nodes behind a line of generated code, which names a kernel, a buffer or, in FX's code, the node."""
+    graph = next((stage.graph for stage in reversed(stages) if stage.graph), None)
+    text = linecache.getline(place.file, place.line)
+    words = re.findall(r"\w+", text)
+    nodes = [node for node in (graph.nodes if graph else ()) if node.kind == "op"]
+    if not stacks.is_generated(place.file):
+        return [node for node in nodes if [node.name] == words[:1]]
+    kernels = [kernel for stage in stages if stage.listing for kernel in stage.listing.kernels]
+    called = [kernel for kernel in kernels if kernel.name in words and kernel.kind in ("cpp", "triton")]
+    written = re.search(r"out=(buf\d+)", text) or re.search(r"\b(buf\d+)\b", text)
+    names = {name for k in called or [k for k in kernels if written and written[1] in k.buffers] for name in k.nodes}
+    found = [node for node in nodes if node.name in names]
+    return found or [node for node in nodes if written and node.lowering and written[1] in node.lowering.buffers]
+
+
+def _runners_of(place: Place, stages: Sequence[Stage]) -> list[Node]:
+    """The code of a subgraph, such as a branch of `cond`, has the subgraph's name in its function or its buffers."""
+    graph = next((stage.graph for stage in reversed(stages) if stage.graph), None)
+    text = f"{place.function} {linecache.getline(place.file, place.line)}"
+    return [node for node in (graph.nodes if graph else ()) if any(name in text for name in node.subgraphs)]
+
+
+def _nodes_named_in_comment(place: Place, log: CompileLog) -> list[Node]:
+    """Where Inductor was not watched, its comment above a library call still names the nodes of Dynamo's graph."""
+    graph = log.stages.first_graph
+    buffer = re.search(r"\bbuf\d+\b", linecache.getline(place.file, place.line))
+    for number in range(place.line, max(place.line - 4, 0), -1):
+        comment = re.search(r"Source Nodes: \[(.*?)\]", linecache.getline(place.file, number - 1))
+        if comment and graph and buffer and buffer[0] in linecache.getline(place.file, number):
+            return [node for node in graph.nodes if node.name in comment[1].split(", ")]
+    return []
+
+
+def _nodes_in_name(place: Place, log: CompileLog) -> list[Node]:
+    """Failing that, a fused kernel is one of the graph's tensor ops, and is named after those that it holds."""
+    graph = log.stages.first_graph
+    name = re.search(r"\b(?:cpp|triton)_\w*fused(\w*)", linecache.getline(place.file, place.line))
+    if graph is None or name is None:
+        return []
+    nodes = [node for node in graph.nodes if node.kind == "op" and node.values and node.values[0].shape is not None]
+    return [node for node in nodes if f"_{node.op.rpartition('.')[2]}_" in name[1]] or nodes

@@ -1,0 +1,84 @@
+"""Watches `torch.export` and AOTInductor, which compile a module without a call of a compiled function."""
+
+import itertools
+from dataclasses import replace
+from typing import Any
+
+from compdbg.compilers.pytorch.facts.guard_text import ReadGuard
+from compdbg.compilers.pytorch.facts.variables import values_of
+from compdbg.compilers.pytorch.record.access.hooks import After
+from compdbg.compilers.pytorch.record.access.leaves import find_leaves
+from compdbg.compilers.pytorch.record.calls.entries import entry_of
+from compdbg.compilers.pytorch.record.calls.live_cache import shape_env_of
+from compdbg.compilers.pytorch.record.calls.observer import Observer
+from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
+from compdbg.compilers.pytorch.record.errors.compile_errors import compile_failure
+
+
+class ExportHooks:
+    def __init__(self, observer: Observer) -> None:
+        self._observer = observer
+        self._numbers = itertools.count()
+
+    def install(self) -> None:
+        observe = self._observer.hooks.observe
+        observe("torch.export._trace:_export", "torch.export", self._export)
+        observe("torch._inductor.compile_fx:compile_fx_aot", "AOTInductor", self._ahead_of_time)
+
+    def _export(self, mod: Any, args: tuple[Any, ...], kwargs: Any = None, *rest: Any, **options: Any) -> After | None:
+        if self._observer.thread.compiling is not None:
+            return None
+        entry = entry_of(mod.__call__)
+        given = entry.bind(args, kwargs or {})
+        leaves = find_leaves(given)
+        # Each of export's tracers reaches the arguments through a wrapper of its own.
+        renames = {f"args[0][{index}]": name for index, name in enumerate(list(given)[: len(args)])}
+        renames |= {f"args[1][{name!r}]": name for name in kwargs or ()}
+        renames |= {f"flat_args[{index}]": leaf.name for index, leaf in enumerate(leaves)}
+        log = self._begin(replace(entry, variant=object(), renames=renames), "export", "trace")
+        log.example = values_of(leaves)
+
+        def after(result: Any, error: BaseException | None) -> None:
+            try:
+                if error is None:
+                    log.copier.restart(shape_env_of(result.graph))
+                    log.stages.add("aot", "Exported graph", log.copier.graph(result.graph, result.graph_module))
+            finally:
+                self._end(log, error)
+
+        return after
+
+    def _ahead_of_time(self, module: Any, *args: Any, **kwargs: Any) -> After | None:
+        if self._observer.thread.compiling is not None:
+            return None
+        graph = module.graph
+        log = self._begin(replace(entry_of(module.__call__), variant=object()), "aoti", "aot")
+        self._observer.hooks.safely("AOTInductor", self._take_input, log, graph, module)
+        return lambda result, error: self._end(log, error)
+
+    def _take_input(self, log: CompileLog, graph: Any, module: Any) -> None:
+        log.copier.restart(shape_env_of(graph))
+        log.stages.add("aot", "Exported graph", log.copier.graph(graph, module))
+
+    def _begin(self, entry: Any, backend: str, stage: str) -> CompileLog:
+        cache = self._observer.cache
+        log = cache.new_compile(cache.frame(entry.code, entry), f"{backend}/{next(self._numbers)}")
+        log.backend, log.ahead_of_time = backend, True
+        for listener in self._observer.listeners:
+            listener.compile_started(log, None)
+        log.stages.enter(stage)
+        self._observer.thread.compiling = log
+        return log
+
+    def _end(self, log: CompileLog, error: BaseException | None) -> None:
+        self._observer.thread.compiling = None
+        log.stages.leave()
+        log.take_symbols()
+        log.guards = [ReadGuard(decision) for decision in log.decisions]
+        if error is None:
+            log.outcome = "ok"
+        elif isinstance(error, Exception):
+            log.outcome, log.failure = "error", compile_failure(error, log)
+        log.copier.release()
+        for listener in self._observer.listeners:
+            listener.compile_finished(log)

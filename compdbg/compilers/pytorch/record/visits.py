@@ -1,0 +1,85 @@
+"""Freezes the frames of each call, with all that a prediction needs to know about the next call like it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from compdbg.compilers.pytorch.record.assumptions import Assumptions
+from compdbg.compilers.pytorch.record.calls.bindings import Step
+from compdbg.compilers.pytorch.record.calls.call_log import KeptCall
+from compdbg.compilers.pytorch.record.calls.dispatch import (
+    Options,
+    dispatch_of,
+    on_miss,
+    regions_at_limit,
+    settings_now,
+)
+from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog, FrameLog
+from compdbg.model import Cache, Visit
+
+
+class Visits:
+    def __init__(
+        self,
+        calls: Sequence[KeptCall],
+        cached: Mapping[FrameLog, Sequence[CompileLog]],
+        ids: Mapping[CompileLog, str],
+        frames: Mapping[FrameLog, str],
+    ) -> None:
+        """`calls` are in the order of their numbers, and `cached` has the compiles that each frame can reuse."""
+        self._cached, self._ids, self._frames, self._now = cached, ids, frames, settings_now()
+        self._misses: dict[object, tuple[str, int | None]] = {}
+        self._stopped = {frame for frame in frames if regions_at_limit(frame)}
+        recent = sorted(calls, key=lambda call: call.last or call.number)
+        # Predictions start from a function's last call, and go on along the last that took the same way.
+        self._followed = {*{call.function: call for call in recent}.values()}
+        self._followed.update({(call.function, *(step.log for step in call.steps)): call for call in calls}.values())
+        last = {step.frame: call for call in recent for step in call.steps}
+        self.caches = {
+            frame: Cache(id, tuple(ids[log] for log in cached[frame]), *self._on_miss(frame, last.get(frame)))
+            for frame, id in frames.items()
+        }
+
+    def dispatch(self, call: KeptCall) -> str:
+        return dispatch_of(call.settings, self._now, (step.frame for step in call.steps))
+
+    def of(self, call: KeptCall) -> tuple[Visit, ...]:
+        visits, limited = [], False
+        for step in call.steps:
+            miss = self._on_miss(step.frame, call)[0]
+            if miss != "eager" and (limited or (step.log is None and call.settings.stance == "default")):
+                # A frame at its limit keeps those that it calls from compiling. And this one may have run eagerly for
+                # a reason from before the recording.
+                miss = "unknown"
+            limited = limited or step.frame in self._stopped
+            visits.append(
+                replace(self._visit(step, call), on_miss=None if miss == self.caches[step.frame].on_miss else miss)
+            )
+        return tuple(visits)
+
+    def _on_miss(self, frame: FrameLog, call: KeptCall | None) -> tuple[str, int | None]:
+        """The one answer under all the settings and options that a next call may meet, if there is one."""
+        settings = (call.settings if call else self._now, self._now)
+        options = frozenset(call.options if call and call.options else [Options()])
+        key = (frame, settings[0]._replace(backend=None), options)
+        if key not in self._misses:
+            answers = [on_miss(frame, each, option) for each in settings for option in options]
+            self._misses[key] = answers[0] if len({miss for miss, _ in answers}) == 1 else ("unknown", answers[0][1])
+        return self._misses[key]
+
+    def _visit(self, step: Step, call: KeptCall) -> Visit:
+        made_here = step.log is not None and step.log in call.compiles
+        rejected = step.log.rejected if step.log and made_here else {}
+        assumptions = Assumptions(step, call.modes, {each.region for each in call.options}, call in self._followed)
+        failed, unsure = {}, {}
+        for log in dict.fromkeys([*self._cached[step.frame], *rejected]):
+            if (id := self._ids.get(log)) is not None:
+                failed[id], unsure[id] = assumptions.about(log, rejected.get(log, ("", ()))[1])
+        return Visit(
+            self._frames[step.frame],
+            self._ids[step.log] if step.log else None,
+            dict(step.bindings),
+            dict(step.observed),
+            step.direct,
+            {id: positions for id, positions in failed.items() if positions},
+            {id: positions for id, positions in unsure.items() if positions},
+        )

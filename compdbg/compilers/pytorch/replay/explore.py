@@ -1,0 +1,291 @@
+"""Maps ranges of sizes: compiles at one point, reads off the points that its guards cover, and goes on elsewhere."""
+
+import os
+import threading
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Executor, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from compdbg.analysis.predict import walk
+from compdbg.compilers.pytorch.replay import pool, probe
+from compdbg.compilers.pytorch.replay.program.program import Program
+from compdbg.compilers.pytorch.replay.tasks import history
+from compdbg.errors import CompdbgError
+from compdbg.model import Run
+from compdbg.model.outcome import Outcome
+from compdbg.model.sizemap import SizeMap
+from compdbg.search import boxes, sampling
+from compdbg.search.axes import Axes, conditions_of
+from compdbg.search.boxes import Box, Place
+from compdbg.search.conditions import negated
+from compdbg.search.regions import Patch, Tried, regions_of
+from compdbg.shapes import Expr
+
+_JOB = "compdbg.compilers.pytorch.replay.worker.surveying:survey"
+_CANDIDATES = 256
+_ATTEMPTS = 3
+_RESTARTS = 8
+_RETIREMENTS = 256
+_REMOTE_WIDTH = 8
+
+
+@dataclass(frozen=True)
+class Survey:
+    """A worker's job: to compile at the first candidate that eager mode accepts, and to run points that this covers."""
+
+    axes: Axes
+    step: history.Step
+    points: list[Box]
+    candidates: Sequence[Place] = ()
+    """With none, recorded compiles serve all the points, and they are only run."""
+    done: frozenset[Place] = frozenset()
+    factories: bytes | None = None
+
+
+class Trying(NamedTuple):
+    place: Place
+
+
+class Retired:
+    """An error has spoilt the worker, so the point that it was trying and the rest are left to a new one."""
+
+
+class Found(NamedTuple):
+    place: Place
+    result: Tried | None
+    """None if it is too large for the worker's memory."""
+    compiles: int = 0
+    covers: list[Expr] | None = None
+    """The conditions under which a point goes the same way, if this one was the candidate."""
+
+
+@dataclass
+class _Order:
+    survey: Survey
+    patch: Patch | None = None
+    attempts: int = 1
+    restarts: int = 0
+
+
+def tried(outcome: Outcome, verdict: str = "unknown", compile: str | None = None) -> Tried:
+    faults = [each for each in outcome.findings if each.kind == outcome.outcome]
+    if faults:
+        cause = faults[0].title + (f", at {faults[0].source}" if faults[0].source else "")
+    else:
+        cause = {"ok": "", "invalid": "Eager mode rejects these sizes too."}.get(outcome.outcome, outcome.message)
+    return Tried(outcome.outcome, cause, verdict, compile)
+
+
+def explore(
+    run: Run,
+    program: Program,
+    axes: Axes,
+    executor: Executor | None = None,
+    inputs: Mapping[str, Callable[..., Any]] | None = None,
+    limit: int = 100,
+    timeout: float | None = None,
+    progress: Callable[[SizeMap], None] | None = None,
+    cancel: threading.Event | None = None,
+) -> SizeMap:
+    if type(limit) is not int or limit < 0:
+        raise CompdbgError(f"the limit must be a whole number of compiles, not {limit!r}")
+    if executor is not None and not isinstance(executor, Executor):
+        raise CompdbgError("executor must be a concurrent.futures.Executor; for Dask, pass client.get_executor()")
+    steps = history.steps_for(run, program, axes.base)
+    task = pool.Task(program, steps, _JOB, timeout=probe.time_limit(run, timeout))
+    step = history.step_at(run, steps, axes.point(tuple(side[0] for side in axes.box)))
+    survey = Survey(axes, step, [], factories=probe.pickled_factories(axes.base, inputs))
+    sweep = _Sweep(run, task, survey, executor, limit)
+    try:
+        sweep.go(progress or (lambda size_map: None), cancel or threading.Event())
+    except KeyboardInterrupt:
+        sweep.trouble = "It was interrupted."
+    except boxes.TooIntricateError:
+        sweep.trouble = "The guards divide these ranges too finely to count; narrow one of them."
+    finally:
+        sweep.stop()
+    return sweep.size_map()
+
+
+class _Sweep:
+    def __init__(self, run: Run, task: pool.Task, survey: Survey, executor: Executor | None, limit: int) -> None:
+        self.trouble: str | None = None
+        self._run, self._task, self._survey, self._axes, self._limit = run, task, survey, survey.axes, limit
+        self._remote = executor
+        self._width = _REMOTE_WIDTH if executor else max(1, min(4, (os.cpu_count() or 1) // 2))
+        self._local = ThreadPoolExecutor(self._width, thread_name_prefix="compdbg")
+        self._stopping = threading.Event()
+        self._orders: dict[Future[pool.Result], _Order] = {}
+        self._patches: list[Patch] = []
+        self._open: list[Box] = [self._axes.box]
+        self._covered: list[Expr] = []
+        self._asked: set[Place] = set()
+        self._surveys = self._compiles = 0
+        self._pinned = self._verified = False
+        self._doubt: str | None = None
+
+    def go(self, progress: Callable[[SizeMap], None], cancel: threading.Event) -> None:
+        self._take_recorded()
+        progress(self.size_map())
+        while self.trouble is None and not cancel.is_set():
+            self._ask_for_more()
+            if not self._orders:
+                return
+            finished = wait(self._orders, timeout=0.1, return_when=FIRST_COMPLETED).done
+            for future in [future for future in self._orders if future in finished]:
+                self._receive(future, self._orders.pop(future))
+                progress(self.size_map())
+        self.trouble = self.trouble or "It was cancelled."
+
+    def stop(self) -> None:
+        self._stopping.set()
+        for future in self._orders:
+            future.cancel()
+        self._local.shutdown()
+
+    def size_map(self) -> SizeMap:
+        axes = self._axes
+        regions = regions_of(axes, self._patches, self._open)
+        why = self.trouble
+        if why is None and self._open and not self._orders and self._verified:
+            spent = self._surveys >= self._limit
+            why = (
+                f"It stopped at the limit of {self._limit} probes."
+                if spent
+                else "The other points are too large to try."
+            )
+        return SizeMap(
+            {name: (side.start, side.stop, side.step) for name, side in zip(axes.names, axes.box, strict=True)},
+            regions,
+            self._compiles,
+            axes.base.function,
+            complete=not (self._open or self._orders or self.trouble),
+            fixed=axes.fixed,
+            tied=axes.tied,
+            verified=self._verified and self._doubt is None,
+            message=" ".join(filter(None, [self._doubt, why])),
+        )
+
+    def _take_recorded(self) -> None:
+        """The guards say at once which points the recorded compiles serve, in the order in which they are tried."""
+        run, axes = self._run, self._axes
+        rank = {id: index for cache in run.caches for index, id in enumerate(cache.compiles)}
+        calls = [call for call in run.calls if call.function == axes.base.function and call.visits]
+        paths = {tuple(visit.compile or "" for visit in call.visits): call for call in calls}
+        for path in sorted(paths, key=lambda path: [rank.get(id, -1) for id in path]):
+            conditions = conditions_of(run, paths[path], axes)
+            inside, outside = boxes.split(axes.names, self._open, conditions)
+            # Only a prediction knows about the guards that no size decides, and about what is still in the cache.
+            steps = walk(run, axes.point(next(boxes.places(inside)))) if inside else []
+            served = [step.match.compile.id for step in steps if step.match and step.match.passes]
+            reused = served and served == [id for id in path if id in rank] and steps[-1].verdict in ("reuse", "error")
+            if reused and not run.compile_by_id[served[-1]].failure:
+                patch = self._cover(inside, outside, conditions, Tried("unknown", "Not run.", "reuse", served[0]))
+                self._submit(_Order(replace(self._survey, points=inside), patch))
+
+    def _cover(self, inside: list[Box], outside: list[Box], conditions: list[Expr], expected: Tried) -> Patch:
+        self._patches.append(Patch(inside, [*conditions, *self._covered], expected))
+        if len(conditions) > 0 and boxes.count(inside) > 1:
+            self._covered.append(negated(("and", *conditions)))
+        self._open = outside
+        return self._patches[-1]
+
+    def _ask_for_more(self) -> None:
+        """One compile at a time, since each may cover the next one's point, unless they have stopped doing so."""
+        width = self._width if self._pinned else 1
+        while sum(order.patch is None for order in self._orders.values()) < width and self._surveys < self._limit:
+            free = boxes.without(self._open, self._asked)
+            first = None if self._pinned else sampling.typical(self._axes, free)
+            # Only one survey at a time looks further afield for sizes that eager mode accepts.
+            alone = all(order.patch is not None for order in self._orders.values())
+            others = sampling.lowest(self._axes, free, _CANDIDATES)[: _CANDIDATES if alone else 1]
+            if not (candidates := list(dict.fromkeys([first, *others] if first else others))):
+                return
+            self._asked.add(candidates[0])
+            self._surveys += 1
+            self._submit(_Order(replace(self._survey, points=self._open, candidates=candidates)))
+
+    def _submit(self, order: _Order) -> None:
+        task = replace(self._task, arguments=(order.survey,))
+        try:
+            if self._remote is None:
+                self._orders[self._local.submit(pool.execute, task, None, self._stopping)] = order
+            else:
+                self._orders[self._remote.submit(pool.execute, replace(task, label=uuid.uuid4().hex))] = order
+        except RuntimeError as error:
+            self.trouble = f"The executor takes no more work: {error}"
+
+    def _receive(self, future: Future[pool.Result], order: _Order) -> None:
+        try:
+            result = future.result()
+        except CompdbgError:
+            raise
+        except (Exception, CancelledError) as error:
+            if order.attempts >= _ATTEMPTS:
+                self.trouble = f"The executor failed {_ATTEMPTS} times: {type(error).__name__}: {error}"
+            else:
+                self._submit(replace(order, attempts=order.attempts + 1))
+            return
+        if result.ending == "failed":
+            self.trouble = probe.ended(result).message
+            return
+        if result.doubt is not None:
+            self._doubt, stands = probe.distrust(result, self._run)
+            if not stands:
+                self.trouble = "So nothing that it finds could be trusted."
+                return
+        self._verified = True
+        self._take(result, order)
+
+    def _take(self, result: pool.Result, order: _Order) -> None:
+        notes = [note for note in result.notes if isinstance(note, Trying | Found | Retired)]
+        found, patch = [note for note in notes if isinstance(note, Found)], order.patch
+        if notes and isinstance(notes[-1], Trying):
+            known = patch.expected if patch else next((each.result for each in found if each.covers is not None), None)
+            outcome = probe.ended(result)
+            found.append(
+                Found(notes[-1].place, tried(outcome, *(known[2:] if known else ())), min(outcome.compiles, 1))
+            )
+        loose = Patch([])
+        for note in found:
+            self._compiles += note.compiles
+            if note.covers is not None and patch is None:
+                patch = self._claim(note)
+            owner = patch or loose
+            if note.result is not None and boxes.holds(patch.points if patch else self._open, note.place):
+                owner.results[note.place] = note.result
+                owner.compiles += note.compiles
+        self._asked.update(note.place for note in found if note.result is None)
+        if loose.results:
+            loose.points, self._open = (
+                boxes.merged(map(boxes.single, loose.results)),
+                boxes.without(self._open, loose.results),
+            )
+            self._patches.append(loose)
+        retired = any(isinstance(note, Retired) for note in notes)
+        allowed = _RETIREMENTS if retired else _RESTARTS if result.ending in ("crash", "timeout") else 0
+        if patch is not None and order.restarts < allowed:
+            self._restart(order, patch)
+
+    def _restart(self, order: _Order, patch: Patch) -> None:
+        """The points after a fatal one need a new worker, in which a new compile has to be made again."""
+        left = [place for place in sampling.sample(self._axes, patch.points) if place not in patch.results]
+        harmless = [place for place, found in patch.results.items() if found.outcome == "ok"]
+        anchors = (harmless[:1] or left) if order.survey.candidates else []
+        if left and (not anchors or self._surveys < self._limit):
+            self._surveys += bool(anchors)
+            again = replace(order.survey, points=patch.points, candidates=anchors, done=frozenset(patch.results))
+            self._submit(_Order(again, patch, restarts=order.restarts + 1))
+
+    def _claim(self, note: Found) -> Patch:
+        assert note.covers is not None
+        assert note.result is not None
+        inside, outside = boxes.split(self._axes.names, self._open, note.covers)
+        covers = note.covers
+        if not boxes.holds(inside, note.place):
+            inside = [boxes.single(note.place)] if boxes.holds(self._open, note.place) else []
+            covers, outside = [], boxes.without(self._open, [note.place])
+        self._pinned = boxes.count(inside) <= 1 and min(note.place) > 1
+        return self._cover(inside, outside, covers, note.result)

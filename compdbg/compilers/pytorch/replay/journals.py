@@ -1,0 +1,120 @@
+"""The folder in which the processes of one program keep their journals, and the one recording that those make."""
+
+import contextlib
+import secrets
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from compdbg.analysis.diagnose.processes import ProcessRun, combined, worst_first
+from compdbg.compilers.pytorch.replay.journal import crashes
+from compdbg.compilers.pytorch.replay.program.program import Program
+from compdbg.compilers.pytorch.replay.startup.compdbg_watch import UNRECORDED
+from compdbg.errors import CompdbgError
+from compdbg.model import Run
+from compdbg.process.workers import is_running
+
+_ENOUGH_ROOM, _LEAST_ROOM = 256 << 20, 32 << 20
+
+
+@dataclass(frozen=True)
+class Recorded:
+    run: Run
+    """With its findings."""
+    program: Program | None
+    """That of the process with the worst finding."""
+    is_mains: bool
+    """The program is that of the main process."""
+    unrecorded: tuple[str, ...]
+    """Why compiles may be missing."""
+
+
+class Journals:
+    def __init__(self, within: Path | None = None) -> None:
+        """They go in the temporary folder, unless it has little room and the user's own has more.
+
+        The program may list the current folder, so that is taken only where both are all but full.
+        """
+        name = f"compdbg-{secrets.token_hex(8)}"
+        places = [platformdirs.user_state_path("compdbg")]
+        with contextlib.suppress(OSError):
+            places.insert(0, within or Path(tempfile.gettempdir()))
+        if max(map(_room, places)) < _LEAST_ROOM:
+            with contextlib.suppress(OSError):
+                places.append(Path.cwd())
+        places.sort(key=lambda place: -min(_room(place), _ENOUGH_ROOM))
+        for place in places:
+            with contextlib.suppress(OSError):
+                (place / name).mkdir(0o700, parents=True)
+                self.folder = place / name
+                self.spare = next((other for other in places if other != place), place) / f"{name}-spare"
+                return
+        raise CompdbgError(f"cannot record: neither {' nor '.join(map(str, places))} can be written")
+
+    def remove(self) -> None:
+        for folder in (self.folder, self.spare):
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def clear(self) -> None:
+        for path in self._entries():
+            shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)
+
+    def of_ended(self, pid: int, status: int | None) -> Recorded:
+        """The recording of a program whose main process has ended."""
+        return self._read(pid, status, None)
+
+    def with_own(self, run: Run, program: Program | None) -> Recorded:
+        """The recording of this process, together with those of its children."""
+        return self._read(None, None, (ProcessRun(run, is_main=True), program))
+
+    def _entries(self) -> Iterator[Path]:
+        for folder in (self.folder, self.spare):
+            with contextlib.suppress(OSError):
+                yield from sorted(folder.iterdir())
+
+    def _read(self, pid: int | None, status: int | None, own: tuple[ProcessRun, Program | None] | None) -> Recorded:
+        entries = list(self._entries())
+        unrecorded = [
+            path.read_text(errors="replace") or "A process was not recorded."
+            for path in entries
+            if path.suffix == UNRECORDED
+        ]
+        folders = {path.name: path for path in entries if path.is_dir()}
+        # A process that replaces its program keeps its id, and starts another journal.
+        mains = [name for name in sorted(folders) if name.endswith(f"-{pid}")]
+        found: list[tuple[ProcessRun, Path | None]] = [(own[0], None)] if own else []
+        for name, folder in sorted(folders.items()):
+            author = crashes.author_of(folder)
+            run = crashes.recover(folder, status) if name in mains[-1:] else crashes.recover_child(folder)
+            found.append((ProcessRun(run, author.name, author.rank, name in mains), folder))
+            if crashes.is_out_of_date(folder):
+                unrecorded.append(crashes.OUT_OF_DATE)
+            elif not (own or author.finished or name in mains) and is_running(int(name.rpartition("-")[2])):
+                unrecorded.append(f"{author.name} outlived the script, so its later calls were not recorded.")
+        if not own and not mains and crashes.signal_name(status):
+            found.append((ProcessRun(crashes.recover_nothing(status), is_main=True), None))
+        return _recorded(found, own[1] if own else None, list(dict.fromkeys(unrecorded)))
+
+
+def _recorded(found: Sequence[tuple[ProcessRun, Path | None]], own: Program | None, lacks: Sequence[str]) -> Recorded:
+    ordered = worst_first([process for process, _ in found])
+    folder = next((folder for process, folder in found if process is ordered[0]), None) if found else None
+    parts = crashes.recover_parts(folder) if folder else {}
+    program = Program.from_parts(parts) if parts else None if folder else own
+    run = combined(ordered).with_notes(lacks)
+    if program is not None:
+        first = {call.function for call in ordered[0].run.calls}
+        for function in {call.function for call in run.calls} - first:
+            program.note_problem(function, "only the code of the process with the worst finding is kept")
+    return Recorded(run, program, bool(ordered) and ordered[0].is_main, tuple(lacks))
+
+
+def _room(place: Path) -> int:
+    for folder in (place, *place.parents):
+        with contextlib.suppress(OSError):
+            return shutil.disk_usage(folder).free
+    return 0

@@ -1,0 +1,95 @@
+"""The user's own modules travel as text, so that a worker imports them as they were, on any machine."""
+
+import importlib.abc
+import importlib.machinery
+import linecache
+import os
+import sys
+import types
+from collections.abc import Mapping
+from typing import Any
+
+from compdbg.compilers.pytorch.facts import stacks
+from compdbg.compilers.pytorch.facts.sources import Sources
+from compdbg.compilers.pytorch.facts.stacks import Place
+from compdbg.compilers.pytorch.record.access.leaves import attributes
+
+_MAX_MODULES = 300
+
+
+class LocalCode:
+    """Collects the modules that are not installed, and the text of the scripts and cells."""
+
+    def __init__(self) -> None:
+        self.modules: dict[str, tuple[str, bool]] = {}
+        """Each one's file, and whether it is a package."""
+        self.libraries: set[str] = set()
+        """The installed files that were met. The strings in them are the program's own words."""
+        self._sources = Sources()
+        self._met: set[str] = set()
+
+    @property
+    def texts(self) -> dict[str, str]:
+        return self._sources.files
+
+    def label(self, file: str) -> str:
+        """The name that the recording has for a file. Keeps its text, unless it is installed."""
+        source = self._sources.at(Place(file, 1, "")) if _is_local(file) else None
+        return source.file if source else file
+
+    def meet(self, name: object) -> None:
+        """Takes a module, its packages, and the modules that it has imported from."""
+        if not isinstance(name, str) or name in self._met or name == "__main__" or name.split(".")[0] == "compdbg":
+            return
+        self._met.add(name)
+        own = attributes(sys.modules.get(name))
+        file = own.get("__file__")
+        if not isinstance(file, str) or not file.endswith(".py"):
+            return
+        if not _is_local(file):
+            self.libraries.add(file)
+            return
+        if len(self.modules) < _MAX_MODULES and (self.label(file) in self.texts or "__path__" in own):
+            self.modules[name] = (file, "__path__" in own)
+            self.meet(name.rpartition(".")[0])
+            for value in list(own.values()):
+                if type(value) is types.ModuleType:
+                    self.meet(vars(value).get("__name__"))
+                else:
+                    self.meet((value if issubclass(type(value), type | types.FunctionType) else type(value)).__module__)
+
+
+def _is_local(file: str) -> bool:
+    return stacks.is_users(file) and "-packages" not in file
+
+
+def show_as(file: str, text: str) -> None:
+    """Tracebacks and torch read a file through `linecache`, which never drops an entry that has no date."""
+    linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
+
+
+def install(modules: Mapping[str, tuple[str, bool]], texts: Mapping[str, str]) -> None:
+    for file, text in texts.items():
+        show_as(file, text)
+    sys.meta_path.insert(0, _Importer(modules, texts))
+
+
+class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    def __init__(self, modules: Mapping[str, tuple[str, bool]], texts: Mapping[str, str]) -> None:
+        self._modules, self._texts = modules, texts
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
+        if name not in self._modules:
+            below = any(each.startswith(f"{name}.") for each in self._modules)
+            # A folder without an `__init__.py` is a package too.
+            missing = below and importlib.machinery.PathFinder.find_spec(name, path) is None
+            return importlib.machinery.ModuleSpec(name, None, is_package=True) if missing else None
+        file, is_package = self._modules[name]
+        spec = importlib.machinery.ModuleSpec(name, self, origin=file)
+        spec.has_location = True
+        spec.submodule_search_locations = [os.path.dirname(file)] if is_package else None
+        return spec
+
+    def exec_module(self, module: types.ModuleType) -> None:
+        file = self._modules[module.__name__][0]
+        exec(compile(self._texts.get(file, ""), file, "exec", dont_inherit=True), vars(module))  # Trusted code only.

@@ -1,0 +1,176 @@
+"""The copy of the user's program that probes run. Here it is only bytes: nothing but a worker unpickles it."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sys
+import uuid
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from compdbg.errors import CompdbgError
+from compdbg.formats.privacy.homes import without_home
+from compdbg.model.codec import from_json, to_json
+from compdbg.model.holdings import Datum, Holdings, Plain, read_data, write_data
+
+if TYPE_CHECKING:
+    from compdbg.formats.privacy.redaction import Redaction
+    from compdbg.process.workers import Process
+
+PYTHON = "{}.{}".format(*sys.version_info)
+_FOLDER, _ABOUT, _DATA, _VALUES = "program/", "about.json", ".data", ".values"
+
+
+@dataclass(frozen=True)
+class Script:
+    target: str
+    """A path, or the name of a module."""
+    arguments: tuple[str, ...] = ()
+    is_module: bool = False
+
+
+@dataclass(frozen=True)
+class About:
+    python: str = ""
+    check: bool = False
+    """The recording compared its calls with eager mode."""
+    path: tuple[str, ...] = ()
+    modules: dict[str, tuple[str, bool]] = field(default_factory=dict)
+    texts: dict[str, str] = field(default_factory=dict)
+    private: tuple[tuple[str, bool], ...] = ()
+    """Only in files of the first release, whose pickles hold all other strings themselves: those with a home folder."""
+    libraries: tuple[str, ...] = ()
+    names: tuple[str, ...] = ()
+    """Both are as in `Holdings`."""
+    backward: tuple[int, ...] = ()
+    """The calls that a backward pass followed."""
+    retained: tuple[int, ...] = ()
+    """The calls whose backward pass kept the graph for another."""
+    problems: dict[str, str] = field(default_factory=dict)
+    """Why a function could not be copied."""
+
+
+class Program:
+    def __init__(self, about: About, parts: Mapping[str, bytes] | None = None) -> None:
+        self.about = about
+        self.identity = uuid.uuid4().hex
+        self.script: Script | None = None
+        self.home: Process | int | None = None
+        """Where it ran, so where its patches to torch hold: a script's worker, or the id of this process."""
+        self._parts = dict(parts or {})
+
+    @classmethod
+    def new(cls, check: bool = False) -> Program:
+        program = cls(About(PYTHON, check))
+        program.home = os.getpid()
+        return program
+
+    @classmethod
+    def from_parts(cls, parts: Mapping[str, bytes]) -> Program:
+        try:
+            about = from_json(json.loads(parts[_ABOUT]), About)
+        except (KeyError, ValueError, RecursionError, CompdbgError):
+            # The rest of the bundle is still worth reading.
+            about = About()
+        return cls(about, {name: content for name, content in parts.items() if name != _ABOUT})
+
+    @classmethod
+    def from_attachments(cls, attachments: Mapping[str, bytes]) -> Program | None:
+        parts = {name.removeprefix(_FOLDER): each for name, each in attachments.items() if name.startswith(_FOLDER)}
+        if not parts:
+            return None
+        program = cls.from_parts(parts)
+        # A file has no say in which files are read here.
+        program.about = replace(program.about, libraries=())
+        return program
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "home": None, "_parts": dict(self._parts)}
+
+    def add(self, name: str, content: bytes, data: bytes, values: bytes) -> None:
+        self._parts.update({name + _DATA: data, name + _VALUES: values, name: content})
+
+    def describe(
+        self,
+        modules: Mapping[str, tuple[str, bool]],
+        texts: Mapping[str, str],
+        libraries: Iterable[str],
+        names: Iterable[str],
+    ) -> None:
+        self.about = replace(
+            self.about,
+            path=self.about.path or tuple(os.path.abspath(folder) for folder in sys.path),
+            modules=dict(modules),
+            texts=dict(texts),
+            libraries=tuple(sorted(libraries)),
+            names=tuple(sorted(names)),
+        )
+
+    def note_backward(self, calls: Iterable[int]) -> None:
+        if new := set(calls).difference(self.about.backward):
+            self.about = replace(self.about, backward=(*self.about.backward, *sorted(new)))
+
+    def note_retained(self, calls: Iterable[int]) -> None:
+        if new := set(calls).difference(self.about.retained):
+            self.about = replace(self.about, retained=(*self.about.retained, *sorted(new)))
+
+    def note_problem(self, function: str, problem: str) -> None:
+        self.about = replace(self.about, problems={**self.about.problems, function: problem})
+
+    def has_call(self, number: int) -> bool:
+        return f"call/{number}" in self._parts
+
+    def part(self, name: str) -> tuple[bytes, list[Plain], bytes | None]:
+        """A pickle, its strings and numbers, and the values of its tensors if they were kept."""
+        if name + _DATA in self._parts:
+            data = [each.value for each in read_data(self._parts[name + _DATA])]
+        else:
+            data = [text for text, _ in self.about.private]
+        return self._parts[name], data, self._parts.get(name + _VALUES)
+
+    def parts(self) -> dict[str, bytes]:
+        return {**self._parts, _ABOUT: json.dumps(to_json(self.about)).encode()}
+
+    def holdings(self) -> Holdings:
+        data = [datum for each in (self._data() or {}).values() for datum in each]
+        about = self.about
+        return Holdings(data, [*about.texts.values()], about.libraries, about.names, [*about.problems.values()])
+
+    def attachments(self, redaction: Redaction) -> dict[str, bytes] | None:
+        """For a bundle. None if values are to stay out, and the pickles cannot be parted from theirs."""
+        data = self._data()
+        if data is None and not redaction.keeps_values:
+            return None
+        about = replace(
+            self.about,
+            path=(),
+            modules={name: (without_home(file), package) for name, (file, package) in self.about.modules.items()},
+            texts={without_home(file): without_home(text) for file, text in self.about.texts.items()},
+            libraries=(),
+            names=redaction.words_in_use(),
+            problems={function: redaction.text(problem) for function, problem in self.about.problems.items()},
+        )
+        kept = {name: write_data(map(redaction.datum, each)) for name, each in (data or {}).items()}
+        parts = Program(about, self._parts | kept).parts() if self._parts else {}
+        return {_FOLDER + name: content for name, content in parts.items()}
+
+    def _data(self) -> dict[str, list[Datum]] | None:
+        parts = dict(self._parts)
+        pickles = (name for name in parts if re.fullmatch(r"(?:call|state)/\d+", name))
+        try:
+            return {name + _DATA: read_data(parts[name + _DATA]) for name in pickles}
+        except (KeyError, ValueError):
+            return None
+
+
+def why_not_here(program: Program) -> str | None:
+    if os.name != "posix":
+        return "probes need Linux or macOS"
+    if not re.fullmatch(r"\d+\.\d+", program.about.python):
+        return "the code in this bundle is damaged"
+    if program.about.python != PYTHON:
+        return f"this recording's code was saved by Python {program.about.python}, and cannot run on Python {PYTHON}"
+    return None

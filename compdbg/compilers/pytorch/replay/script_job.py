@@ -1,0 +1,88 @@
+"""Runs a script within a worker whose `__main__` is still empty, so that the process can serve probes afterwards.
+
+A Python that is shutting down may neither fork nor start a thread, so the script cannot be its main program here.
+"""
+
+import builtins
+import concurrent.futures.process
+import concurrent.futures.thread
+import contextlib
+import contextvars
+import importlib.machinery
+import io
+import linecache
+import os
+import runpy
+import sys
+import threading
+
+from compdbg.compilers.pytorch.replay.program.program import Script
+from compdbg.compilers.pytorch.replay.startup.compdbg_watch import Watch
+from compdbg.process import serving
+
+
+def run_script(script: Script, text: str | None, *settings: str | bool) -> tuple[int, bool]:
+    """A job. Returns the exit status, and whether this process can be forked for probes. `settings` are a watch's."""
+    watch = Watch(*settings)  # type: ignore[arg-type]
+    watch.set()
+    try:
+        # Probes set torch's options as each call had them, not as the script left them.
+        status = contextvars.copy_context().run(_run_to_end, script, text, watch)
+    finally:
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(OSError, ValueError, AttributeError):
+                stream.flush()
+    keeper = sys.modules.get("compdbg.compilers.pytorch.replay.program.keeper")
+    return status, keeper is not None and keeper.can_fork()
+
+
+def _run_to_end(script: Script, text: str | None, watch: Watch) -> int:
+    try:
+        status = _run_as_main(script, text)
+        if serving.is_worker():
+            _wait_for_threads()
+    finally:
+        watch.end()
+    return status
+
+
+def _wait_for_threads() -> None:
+    """As Python does before it exits. The executors' modules are then opened again, since Inductor needs them."""
+    concurrent.futures.thread._python_exit()
+    concurrent.futures.process._python_exit()
+    while others := [each for each in threading.enumerate() if not each.daemon and each is not threading.main_thread()]:
+        others[0].join()
+    concurrent.futures.thread._shutdown = concurrent.futures.process._global_shutdown = False
+
+
+def _run_as_main(script: Script, text: str | None) -> int:
+    sys.argv = [script.target, *script.arguments]
+    try:
+        if script.is_module:
+            sys.path.insert(0, os.getcwd())
+            runpy._run_module_as_main(script.target)  # type: ignore[attr-defined]
+        else:
+            sys.path.insert(0, os.path.dirname(os.path.realpath(script.target)))
+            _run_file(os.path.join(os.getcwd(), script.target), text)
+    except SystemExit as stop:
+        if stop.code is None or isinstance(stop.code, int):
+            return stop.code or 0
+        print(stop.code, file=sys.stderr)
+        return 1
+    except BaseException as error:
+        while error.__traceback__ is not None and error.__traceback__.tb_frame.f_globals is globals():
+            error.__traceback__ = error.__traceback__.tb_next
+        sys.last_value = error
+        sys.excepthook(type(error), error, error.__traceback__)
+        return 130 if isinstance(error, KeyboardInterrupt) else 1
+    return 0
+
+
+def _run_file(path: str, text: str | None) -> None:
+    loader = importlib.machinery.SourceFileLoader("__main__", path)
+    if text is not None:
+        # `linecache` never drops an entry that has no date.
+        linecache.cache[path] = (len(text), None, io.StringIO(text, None).readlines(), path)
+    scope = vars(sys.modules["__main__"])
+    scope.update(__file__=path, __loader__=loader, __builtins__=builtins, __cached__=None)
+    exec(compile(loader.get_data(path) if text is None else text, path, "exec", dont_inherit=True), scope)

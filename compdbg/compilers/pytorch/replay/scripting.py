@@ -1,0 +1,108 @@
+"""Runs a script in a process of its own, so that the recording outlives a crash."""
+
+import os
+import subprocess
+import sys
+import threading
+
+from compdbg.compilers.pytorch.facts.support import require_installed_torch
+from compdbg.compilers.pytorch.replay import pool
+from compdbg.compilers.pytorch.replay.journals import Journals, Recorded
+from compdbg.compilers.pytorch.replay.program.program import Script
+from compdbg.compilers.pytorch.replay.startup.compdbg_watch import Watch
+from compdbg.errors import CompdbgError
+from compdbg.model import Run
+from compdbg.process.signals import signals_relayed
+from compdbg.process.workers import EndedError, JobError, Process
+
+_JOB = "compdbg.compilers.pytorch.replay.script_job:run_script"
+
+
+def record_script(script: Script, cold: bool, check: bool, keep_worker: bool) -> tuple[Recorded, int]:
+    """The recording, and the exit status as a shell would give it.
+
+    `keep_worker` keeps the script's process, so that probes find whatever it did to torch.
+    """
+    if os.name != "posix":
+        raise CompdbgError("running a script needs Linux or macOS; record from within it with `compdbg.record()`")
+    require_installed_torch()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    words = [*(["-m"] if script.is_module else []), script.target, *script.arguments]
+    journals = Journals()
+    try:
+        with signals_relayed(words) as relay_to:
+            if keep_worker:
+                process = Process.spawn(for_script=True)
+                relay_to(process.pid)
+                return _record_in(process, journals, script, None, cold, check, keep=True)
+            environment = Watch(str(journals.folder), str(journals.spare), cold, check).environment(os.environ)
+            child = subprocess.Popen([sys.executable, *_python_options(), *words], env=environment, close_fds=False)
+            relay_to(child.pid)
+            status = child.wait()
+        return _recorded(journals, script, child.pid, status)
+    finally:
+        journals.remove()
+
+
+def try_script(
+    script: Script, text: str, check: bool = False, timeout: float = 600, cancel: threading.Event | None = None
+) -> tuple[Run, int]:
+    """Runs another text in a script's place, silently and away from the user's caches. Its side effects happen again.
+
+    Raises `EndedError` if it is cancelled or takes too long.
+    """
+    process = pool.clean_process(None, cancel)
+    journals = Journals(process.folder)
+    try:
+        recorded, status = _record_in(process, journals, script, text, False, check, False, timeout, cancel)
+    finally:
+        journals.remove()
+    return recorded.run, status
+
+
+def _python_options() -> list[str]:
+    """Those that this Python was given, such as torchrun's `-u`, except any that would keep the watch out."""
+    given: list[str] = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    is_unbuffered = getattr(sys.__stdout__, "write_through", False)
+    return [option for option in given if option not in ("-I", "-E", "-S")] + (["-u"] if is_unbuffered else [])
+
+
+def _record_in(
+    process: Process,
+    journals: Journals,
+    script: Script,
+    text: str | None,
+    cold: bool,
+    check: bool,
+    keep: bool,
+    timeout: float | None = None,
+    cancel: threading.Event | None = None,
+) -> tuple[Recorded, int]:
+    is_kept = False
+    try:
+        try:
+            settings = (str(journals.folder), str(journals.spare), cold, check)
+            ending, forks = process.call(_JOB, script, text, *settings, timeout=timeout, cancel=cancel)
+        except JobError as error:
+            raise CompdbgError(f"cannot record {script.target}: {error}") from None
+        except EndedError as end:
+            if end.why != "died":
+                raise
+            return _recorded(journals, script, process.pid, end.status)
+        recorded, status = _recorded(journals, script, process.pid, ending & 0xFF)
+        if keep and forks and recorded.is_mains and recorded.program is not None:
+            recorded.program.home, is_kept = process, True
+        else:
+            process.kill(grace=timeout)
+        return recorded, status
+    finally:
+        if not is_kept:
+            process.close()
+
+
+def _recorded(journals: Journals, script: Script, pid: int, status: int | None) -> tuple[Recorded, int]:
+    recorded = journals.of_ended(pid, status)
+    if recorded.program is not None and recorded.is_mains:
+        recorded.program.script = script
+    return recorded, 1 if status is None else status if status >= 0 else 128 - status

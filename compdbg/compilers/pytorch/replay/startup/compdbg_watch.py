@@ -1,0 +1,303 @@
+"""Waits for a process to compile something, starts its recording then, and hands itself on to its child processes.
+
+It runs before the user's program, so it imports nothing that Python has not loaded already, and no compdbg.
+"""
+
+from __future__ import annotations
+
+import _thread
+import atexit
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
+    from types import FrameType, ModuleType
+    from typing import Any
+
+    from compdbg.compilers.pytorch.replay.process_recording import ProcessRecording
+
+    Wrapping = Callable[[Any], Callable[..., Any]]
+
+VARIABLE = "COMPDBG_WATCH"
+UNRECORDED = ".unrecorded"
+"""The suffix of a file that says why a process could not be recorded."""
+
+_FOLDER = os.path.dirname(os.path.abspath(__file__))
+_COMPILE_ENTRIES = {
+    "torch._dynamo.eval_frame": "_optimize_catch_errors",
+    "torch.export._trace": "_export",
+    "torch._inductor.compile_fx": "compile_fx_aot",
+}
+_ENV = 7
+"""The place of `env` among the arguments of `Popen._execute_child`."""
+_TOOLS = ("compdbg.", "torch._inductor.")
+"""The processes that these start compile on their behalf, and are no part of the program."""
+
+
+class Watch:
+    """Each process that compiles keeps a journal in `folder`, or saves it in `spare` if there is no room."""
+
+    def __init__(self, folder: str, spare: str, cold: bool = False, check: bool = False) -> None:
+        self.folder, self.spare, self.cold, self.check = folder, spare, cold, check
+        self._recording: ProcessRecording | None = None
+        self._active = self._waiting = False
+        self._lock = _thread.RLock()
+        self._on_import: dict[str, Callable[[ModuleType], None]] = {}
+        self._wrapped: list[tuple[Any, str, Any, Any]] = []
+        self._putenv, self._unsetenv = os.putenv, os.unsetenv
+
+    def environment(self, given: Mapping[Any, Any]) -> dict[str, str]:
+        """`given`, with what makes a new Python set this watch."""
+        plain = {os.fsdecode(name): os.fsdecode(value) for name, value in given.items()}
+        # An empty entry would stand for the current folder.
+        path = [_FOLDER, plain["PYTHONPATH"] or _FOLDER] if "PYTHONPATH" in plain else [_FOLDER]
+        settings = "\n".join((self.folder, self.spare, str(int(self.cold)), str(int(self.check))))
+        return {**plain, "PYTHONPATH": os.pathsep.join(path), VARIABLE: settings}
+
+    def set(self, children_only: bool = False) -> None:
+        """`children_only` is for a process that has a recording of its own going on."""
+        self._active, self._waiting = True, not children_only
+        if not children_only:
+            sys.meta_path.insert(0, self)
+            for module in _COMPILE_ENTRIES:
+                self._when_imported(module, self._await_compile)
+        self._when_imported("subprocess", lambda module: self._wrap(module.Popen, "_execute_child", self._popen))
+        self._wrap(os, "execve", self._execve)
+        self._wrap(os, "system", self._system)
+        self._wrap(os, "putenv", self._changing_environment)
+        self._wrap(os, "unsetenv", self._changing_environment)
+        self._export()
+        os.register_at_fork(after_in_child=self._forked)
+
+    def end(self) -> None:
+        """Saves this process's recording, and leaves no trace in it."""
+        recording, self._recording = self._recording, None
+        self._active = self._waiting = False
+        self._unwrap()
+        self._export()
+        if self in sys.meta_path:
+            sys.meta_path.remove(self)
+        if recording is not None:
+            recording.finish()
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        """As a finder of modules, it has the others find them, and learns when one has been run."""
+        if name not in self._on_import:
+            return None
+        others = (finder for finder in sys.meta_path[sys.meta_path.index(self) + 1 :] if hasattr(finder, "find_spec"))
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
+        if spec is not None and hasattr(spec.loader, "exec_module"):
+            spec.loader = _TellingLoader(spec.loader, self._on_import[name])  # type: ignore[assignment]
+        return spec
+
+    def _when_imported(self, name: str, then: Callable[[ModuleType], None]) -> None:
+        if name in sys.modules:
+            then(sys.modules[name])
+        else:
+            self._on_import[name] = then
+
+    def _wrap(self, owner: Any, name: str, wrapping: Wrapping) -> None:
+        original = getattr(owner, name, None)
+        if original is None or not self._active:
+            return
+        run = wrapping(original)
+
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            try:
+                return run(*args, **kwargs)
+            except BaseException as error:
+                while error.__traceback__ and error.__traceback__.tb_frame.f_globals is globals():
+                    error.__traceback__ = error.__traceback__.tb_next
+                raise
+
+        for attribute in ("__module__", "__name__", "__qualname__", "__doc__"):
+            setattr(wrapper, attribute, getattr(original, attribute, name))
+        vars(wrapper)["__wrapped__"] = original
+        setattr(owner, name, wrapper)
+        self._wrapped.append((owner, name, original, wrapper))
+
+    def _unwrap(self) -> None:
+        """A wrapper that someone has since wrapped has to stay."""
+        for owner, name, original, wrapper in reversed(self._wrapped):
+            if getattr(owner, name) is wrapper:
+                setattr(owner, name, original)
+
+    def _await_compile(self, module: ModuleType) -> None:
+        """torch reads the environment as each of its parts is imported, so none may be imported ahead of its time."""
+        owner, name = module, _COMPILE_ENTRIES[module.__name__]
+
+        def wrapping(original: Any) -> Callable[..., Any]:
+            def entry(*args: Any, **kwargs: Any) -> Any:
+                outermost = getattr(owner, name)
+                started = self._start()
+                # The recorder may just have put a hook round this very function.
+                hooked = started and getattr(owner, name) is not outermost
+                return (getattr(owner, name) if hooked else original)(*args, **kwargs)
+
+            return entry
+
+        self._wrap(owner, name, wrapping)
+
+    def _start(self, inherited: ProcessRecording | None = None) -> bool:
+        with self._lock:
+            if not self._waiting:
+                return False
+            self._waiting = False
+            try:
+                self._recording = _recording_class()(self, inherited)
+            except Exception as error:
+                self._say_why_not(f"A process that compiles was not recorded, in {sys.executable}: {error}")
+            except BaseException:
+                self._waiting = True
+                raise
+            # multiprocessing ends its forks in this way.
+            self._wrap(os, "_exit", self._exit)
+            return True
+
+    def _say_why_not(self, why: str) -> None:
+        try:
+            with open(os.path.join(self.folder, f"{os.getpid()}{UNRECORDED}"), "w", errors="replace") as file:
+                file.write(why)
+        except OSError:
+            pass
+
+    def _forked(self) -> None:
+        inherited, self._recording, self._lock = self._recording, None, _thread.RLock()
+        if self._active:
+            self._waiting = not _is_for_a_tool(sys._getframe())
+            if not self._waiting:
+                self.end()
+            elif inherited is not None or "compdbg.compilers.pytorch.record.recorder" in sys.modules:
+                # It may call a function that its parent has compiled.
+                self._start(inherited)
+
+    def _exit(self, original: Any) -> Callable[..., Any]:
+        def leave(status: int) -> None:
+            try:
+                self.end()
+            finally:
+                original(status)
+
+        return leave
+
+    def _export(self) -> None:
+        """Children inherit the C library's environment, while the program reads `os.environ`, a copy of it."""
+        wanted = self.environment(os.environ) if self._active else os.environ
+        for name in ("PYTHONPATH", VARIABLE):
+            if name in wanted:
+                self._putenv(name, wanted[name])
+            else:
+                self._unsetenv(name)
+
+    def _changing_environment(self, original: Any) -> Callable[..., Any]:
+        def change(name: Any, *value: Any) -> None:
+            original(name, *value)
+            if self._active and os.fsdecode(name) == "PYTHONPATH":
+                self._putenv(name, self.environment({name: value[0]} if value else {})["PYTHONPATH"])
+            elif self._active and name == VARIABLE and not value:
+                # A watch within this one has ended.
+                self._export()
+
+        return change
+
+    def _for_child(self, command: Any, given: Mapping[Any, Any] | None) -> Mapping[Any, Any] | None:
+        """The environment to start a command with."""
+        if not self._active or VARIABLE in (given or ()):
+            return given
+        if _is_for_a_tool(sys._getframe()):
+            return os.environ if given is None else given
+        if obstacle := _hiding_in(command):
+            self._say_why_not(f"A child process was started with {obstacle}, so whatever it compiled was not recorded.")
+        return None if given is None else self.environment(given)
+
+    def _popen(self, original: Any) -> Callable[..., Any]:
+        return lambda *args: original(*args[:_ENV], self._for_child(args[1], args[_ENV]), *args[_ENV + 1 :])
+
+    def _execve(self, original: Any) -> Callable[..., Any]:
+        return lambda path, argv, env: original(path, argv, self._for_child(argv, env))
+
+    def _system(self, original: Any) -> Callable[..., Any]:
+        def system(command: Any) -> Any:
+            self._for_child(command, None)
+            return original(command)
+
+        return system
+
+
+class _TellingLoader:
+    """Stands in for a module's loader until the module runs."""
+
+    def __init__(self, loader: Any, then: Callable[[ModuleType], None]) -> None:
+        self._loader, self._then = loader, then
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: Any) -> None:
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        self._then(module)
+
+
+def watch_from_start() -> None:
+    """Sets the watch that the environment describes, and leaves `os.environ` as it was given."""
+    path = [each for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each != _FOLDER]
+    if os.environ.get("PYTHONPATH", _FOLDER) == _FOLDER:
+        os.environ.pop("PYTHONPATH", None)
+    else:
+        os.environ["PYTHONPATH"] = os.pathsep.join(path)
+    settings = os.environ.pop(VARIABLE, "").split("\n")
+    if len(settings) == 4 and os.path.isdir(settings[0]):
+        watch = Watch(settings[0], settings[1], settings[2] == "1", settings[3] == "1")
+        watch.set()
+        # The first to be registered runs last, after the program's threads and its own exit handlers.
+        atexit.register(watch.end)
+
+
+def _hiding_in(command: Any) -> str | None:
+    """What in a command keeps the Python that it starts from setting a watch."""
+    parts = command if isinstance(command, (list, tuple)) else [command]
+    words = [
+        word for each in parts if isinstance(each, (str, bytes, os.PathLike)) for word in os.fsdecode(each).split()
+    ]
+    is_pythons = False
+    for word in words:
+        if word.startswith("PYTHONPATH=") and word.count("PYTHONPATH") == 1:
+            return "a PYTHONPATH that its command replaces"
+        if is_pythons and word[0] == "-" and word[1:2] not in "-WXcm" and not set(word).isdisjoint("IES"):
+            return f"`python {word}`"
+        is_pythons = os.path.basename(word).startswith("python") or (
+            is_pythons and word[0] == "-" and word[-1] not in "cm"
+        )
+    return None
+
+
+def _is_for_a_tool(frame: FrameType | None) -> bool:
+    """Whose code asks for a new process, through however much of the standard library."""
+    while frame is not None:
+        name = str(frame.f_globals.get("__name__"))
+        if frame.f_globals is not globals() and name.partition(".")[0] not in sys.stdlib_module_names:
+            return name.startswith(_TOOLS)
+        frame = frame.f_back
+    return False
+
+
+def _recording_class() -> type[ProcessRecording]:
+    """From this copy of compdbg, which the program's `sys.path` need not lead to."""
+    if "compdbg" not in sys.modules:
+        import importlib.util
+
+        file = os.path.normpath(os.path.join(_FOLDER, "..", "..", "..", "__init__.py"))
+        spec = importlib.util.spec_from_file_location("compdbg", file)
+        assert spec is not None
+        assert spec.loader is not None
+        sys.modules["compdbg"] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules["compdbg"])
+    from compdbg.compilers.pytorch.facts.support import require_torch
+
+    require_torch()
+    from compdbg.compilers.pytorch.replay.process_recording import ProcessRecording
+
+    return ProcessRecording

@@ -1,0 +1,64 @@
+"""The words of an error that may be the user's data. Whoever raises an error can put anything into it."""
+
+import re
+import sysconfig
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+
+from compdbg.formats.privacy.evidence import Evidence
+from compdbg.formats.privacy.masks import words_of
+from compdbg.model import Failure, Finding, Run
+
+_FRAME = re.compile(r'^[ |]*File "(.*)", line \d+(?:, in (.*))?\n((?:[ |]{4}.*\n)*)', re.MULTILINE)
+_RAISES = re.compile(r"\b(?:raise|assert)\b")
+_TORCH = re.compile(r"[/\\]torch[/\\]")
+_RELAYS = frozenset({"_check_with", "_assert"})
+"""torch's functions that raise a message of their caller's."""
+_QUOTING_NAMES = ("RuntimeError", "NotImplementedError", "TypeError", "AttributeError", "NameError")
+_SYMBOL = re.compile(r"[su]\d{1,3}")
+_HEADING = re.compile(r"^[\w.]+: (?:backend=.* raised:)?", re.MULTILINE)
+_QUOTED = re.compile(r"""(?<![\w'"])b?(['"])(.+?)\1(?!\w)""")
+
+
+def private_words(error: Failure | Finding, run: Run, evidence: Evidence) -> Iterator[str]:
+    """Where the program or a library wrote the message, those that its source does not hold.
+
+    Python's own errors quote a value, and torch's speak of sizes, types and the strings that the run shows anyway.
+    """
+    _, *pieces = _FRAME.split(error.traceback or "")
+    frames = [pieces[start : start + 4] for start in range(0, len(pieces), 4)]
+    for index, (file, function, line, after) in enumerate(frames):
+        is_last = index == len(frames) - 1
+        said = _HEADING.sub("", after.partition("\n\n")[0] + ("\n" + error.message if is_last else ""))
+        # While torch compiles, it hands other packages its own expressions, and none of the program's data.
+        is_compilers = _TORCH.search(file) or (error.stage not in ("runtime", None) and "-packages" in file)
+        if not said.strip() or (is_compilers and file not in run.files and function not in _RELAYS):
+            continue
+        wrote = _installed_words(file) if _RAISES.search(line) else frozenset()
+        # A log has only one line of a statement, and a file from another machine.
+        has_source = bool(wrote) or file in run.files or run.origin not in ("trace", "log")
+        if not (_RAISES.search(line) and has_source):
+            quoted = () if after.lstrip(" |").startswith(_QUOTING_NAMES) else _QUOTED.findall(said)
+            said = " ".join(text for _, text in quoted)
+        callers = frames[max(0, index - 3) : index + 1]
+        known = {word.lower() for each in callers for word in words_of(each[2])} | wrote
+        known = known.union(*(_installed_words(each[0]) for each in callers))
+        for word in words_of(said):
+            if word.isdecimal():
+                yield from () if evidence.is_public(int(word[:400])) else (word,)
+            elif not (word.lower() in known or _SYMBOL.fullmatch(word) or evidence.vocabulary.has_word(word.lower())):
+                yield word
+
+
+@lru_cache(maxsize=64)
+def _installed_words(file: str) -> frozenset[str]:
+    """A traceback can come from anyone, so it leads to no file outside Python's own folders."""
+    path = Path(file)
+    folders = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
+    if path.suffix != ".py" or ".." in path.parts or not any(map(path.is_relative_to, folders)):
+        return frozenset()
+    try:
+        return frozenset(words_of(path.read_text(encoding="utf-8", errors="replace").lower()))
+    except (OSError, ValueError):
+        return frozenset()

@@ -1,0 +1,1 @@
+"""Child processes: workers that fork, compilers that may crash, and their confinement."""

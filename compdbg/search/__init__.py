@@ -1,0 +1,1 @@
+"""Searches that know no compiler: sweeps over sizes, bisection and minimizing."""

@@ -1,0 +1,130 @@
+import ast
+import linecache
+import textwrap
+
+import pytest
+
+from compdbg.compilers.pytorch.fix.callees import may_call_others
+from compdbg.compilers.pytorch.fix.diffs import unified_diff
+from compdbg.compilers.pytorch.fix.edits import patched
+from compdbg.compilers.pytorch.fix.sites import calls_in
+from compdbg.compilers.pytorch.fix.source import SourceFile
+from tests.compilers.pytorch.fix.support import apply
+
+TEXT = '"""Größe."""\nimport torch\n\n\ndef f(x):\n    é = "ü"; y = x + 1  # sum\n    return y\n'
+SAVED = {
+    "plain": TEXT,
+    "crlf": TEXT.replace("\n", "\r\n"),
+    "bom": "\ufeff" + TEXT,
+    "tabs": TEXT.replace("    ", "\t"),
+    "two spaces": TEXT.replace("    ", "  "),
+    "no last newline": TEXT.rstrip(),
+    "form feed": TEXT.replace("\n\n\n", "\n\f\n\n"),
+}
+
+
+def opened(path, content):
+    path.write_bytes(content)
+    return SourceFile(str(path), "".join(linecache.getlines(str(path))))
+
+
+def patch_of(file, change):
+    return patched({file.name: file.text}, change.edits)
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_a_patch_applies_to_a_file_however_it_was_saved(way, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    path = tmp_path / "my model.py"
+    file = opened(path, SAVED[way].encode())
+    total = file.statement_at(6)
+    change = file.with_imports("import math") + file.with_helper(total, "def g(x):\n    return x + 1")
+    change += file.replace(total.value, "g(x)") + file.within(file.statement_at(7), "with torch.no_grad():")
+    patch = patch_of(file, change)
+    apply(unified_diff(patch), tmp_path)
+    result = path.read_bytes()
+    assert ast.unparse(ast.parse(result)).splitlines()[1:] == [
+        *("import torch", "import math", "", "def g(x):", "    return x + 1", ""),
+        *("def f(x):", "    é = 'ü'", "    y = g(x)", "    with torch.no_grad():", "        return y"),
+    ]
+    assert path.read_text(encoding="utf-8-sig") == patch[0].new
+    assert b"# sum" in result
+    assert result.count(b"\r\n") == (result.count(b"\n") if way == "crlf" else 0)
+    indent = {"tabs": "\t", "two spaces": "  "}.get(way, "    ")
+    assert {f"{indent}return x + 1", f"{indent * 2}return y"} <= set(patch[0].new.split("\n"))
+
+
+def test_a_file_in_another_encoding_keeps_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = "# coding: latin-1\ndef f(x):\n    # Größe\n    x = x + 1\n    y = x * 2\n    return y\n"
+    file = opened(tmp_path / "model.py", text.encode("latin-1"))
+    apply(unified_diff(patch_of(file, file.replace(file.statement_at(5).value, "g(x)"))), tmp_path)
+    assert (tmp_path / "model.py").read_bytes() == text.replace("x * 2", "g(x)").encode("latin-1")
+
+
+def test_a_call_on_many_lines_keeps_its_layout_and_is_found_again():
+    text = """\
+        y = torch.compile(
+            model,  # the encoder
+            fullgraph=True,
+        )(
+            größe,
+            *rest, **batch
+        )
+    """
+    file = SourceFile("model.py", textwrap.dedent(text))
+    call = file.tree.body[0].value
+    change = file.with_keywords(call.func, {"fullgraph": None, "dynamic": True}) + file.with_first_argument(call, "via")
+    [patch] = patch_of(file, change)
+    assert "    model,  # the encoder\n    dynamic=True,\n" in patch.new
+    now = calls_in(ast.parse(patch.new))
+    assert [ast.unparse(now[patch.moved[end]]) for end in calls_in(file.tree)] == [
+        "via(torch.compile(model, dynamic=True), größe, *rest, **batch)",
+        "torch.compile(model, dynamic=True)",
+    ]
+
+
+def test_a_bare_decorator_gets_keywords_and_a_helper_stays_above_the_comments():
+    file = SourceFile(
+        "model.py", "#!/usr/bin/env python\nimport torch\n\n\n# Doubles.\n@torch.compile\ndef f(x): ...\n"
+    )
+    function = file.tree.body[1]
+    change = file.with_keywords(function.decorator_list[0], {"dynamic": False}) + file.with_helper(function, "A = 1")
+    assert patch_of(file, change)[0].new == (
+        "#!/usr/bin/env python\nimport torch\n\n\nA = 1\n\n# Doubles.\n@torch.compile(dynamic=False)\ndef f(x): ...\n"
+    )
+
+
+def test_nothing_is_inserted_before_a_statement_that_shares_its_line():
+    file = SourceFile("model.py", "def f(x):\n    if x: return 1\n    elif x < 0:\n        return 2\n")
+    assert file.insert_before(file.statement_at(2), ["pass"]) is None
+    assert file.insert_before(file.statement_at(3), ["pass"]) is None
+
+
+def test_a_setting_goes_after_whatever_the_program_does_to_torch():
+    text = '"""Uses torch.compile."""\nfrom torch import nn\ndef run():\n    model(x)\nPATCHED = patch()\n'
+    file = SourceFile("model.py", text + 'if __name__ == "__main__":\n    run()\n')
+    new = patch_of(file, file.with_setting(4, "torch.setting = 1"))[0].new
+    assert [line for line in new.splitlines() if line][2:7] == [
+        *("import torch", "def run():", "    model(x)", "PATCHED = patch()", "torch.setting = 1")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("for x in rows: model(x)", False),
+        ("def run(f): f(x)\nrun(model)\nrun(f=model)", False),
+        ("def timed(f): f(x)\n@timed\ndef model(x): ...", False),
+        ("def run(f): f(x)\nrun(model)\nrun(load)", True),
+        ("def run(f): f(x)\nfor each in (model, load): run(each)", True),
+        ("def timed(f): f(x)\n@timed\ndef model(x): ...\n@timed\ndef load(x): ...", True),
+        ("[layer(x) for layer in layers]", True),
+        ("f = table[name]\nf(x)", True),
+        ("f = functools.partial(model, weights)\nf(x)", True),
+    ],
+)
+def test_the_text_shows_whether_a_line_may_call_several_things(text, expected):
+    file = SourceFile("model.py", text)
+    [call] = [each for each in calls_in(file.tree).values() if ast.unparse(each).endswith("(x)")]
+    assert may_call_others({file.name: file}, file, call) is expected

@@ -1,0 +1,27 @@
+import dataclasses
+import typing
+
+from compdbg.formats.privacy import fields
+from compdbg.formats.privacy.redaction import Redaction
+from compdbg.model import Call, Run
+
+
+def classes_within(kind, found):
+    if dataclasses.is_dataclass(kind) and kind not in found:
+        found.add(kind)
+        for hint in typing.get_type_hints(kind).values():
+            classes_within(hint, found)
+    for argument in typing.get_args(kind):
+        classes_within(argument, found)
+    return found
+
+
+def test_every_field_of_the_model_is_listed():
+    """A new field needs a treatment in compdbg/formats/privacy/fields.py, or no file will hold it."""
+    model = {(kind.__name__, each.name) for kind in classes_within(Run, set()) for each in dataclasses.fields(kind)}
+    assert model == {(kind.__name__, name) for kind, listed in fields.FIELDS.items() for name in listed}
+
+
+def test_a_field_that_is_not_listed_is_left_out(monkeypatch):
+    monkeypatch.delitem(fields.FIELDS[Call], "seconds")
+    assert Redaction(Run("recording", calls=(Call(1, "f", seconds=2.0),))).run().calls == (Call(1, "f"),)
