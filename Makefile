@@ -21,7 +21,7 @@ setup: .venv/.installed
 	$(BIN)/pip install --quiet $(TORCH)
 	touch $@
 
-.venv/.installed: .venv/.torch pyproject.toml hatch.toml hatch_build.py $(FRONT_END)
+.venv/.installed: .venv/.torch pyproject.toml hatch_build.py $(FRONT_END)
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 
@@ -46,6 +46,7 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 	npm --prefix extension run lint
 	npm --prefix extension run typecheck
 

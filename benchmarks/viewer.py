@@ -163,7 +163,7 @@ def main() -> None:
         bundle = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(scratch) / "gpt2.compdbg"
         if not bundle.exists():
             record_gpt2(bundle)
-        run = compdbg.load(bundle)._run
+        run = compdbg.load(bundle).run
         report("GPT-2", run, Path(scratch))
         report("Copies of its graph", stacked(run), Path(scratch))
 

@@ -1,11 +1,27 @@
 """An interactive debugger for torch.compile. Only the names in `__all__` are public."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from compdbg.api.recording import Recording, diff, inspect, load, postmortem, record
 from compdbg.errors import CompdbgError
 
+if TYPE_CHECKING:
+    from compdbg.api.opening import inspect, load, postmortem, record
+    from compdbg.api.recording import Recording, diff
+
 __all__ = ["CompdbgError", "Recording", "diff", "inspect", "load", "postmortem", "record"]
+
+
+def __getattr__(name: str) -> Any:
+    """Every pytest run and every worker imports this package, so the interface is loaded only when it is used."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from compdbg.api import opening, recording
+
+    return getattr(opening if hasattr(opening, name) else recording, name)
+
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 def load_ipython_extension(shell: Any) -> None:

@@ -13,9 +13,10 @@ from IPython.core.magic import Magics, line_cell_magic, magics_class
 from IPython.core.magic_arguments import MagicArgumentParser
 from IPython.display import display
 
-from compdbg import compilers
-from compdbg.api.recording import Recording, inspect, load, opened, postmortem, start_recording
-from compdbg.compilers.pytorch.facts.support import require_torch
+from compdbg.api.compilers import is_source_file
+from compdbg.api.opening import inspect, load, opened, postmortem, record_program, start_recording
+from compdbg.api.recording import Recording
+from compdbg.compilers.pytorch.record.support import require_torch
 from compdbg.compilers.pytorch.replay.journal.dead_kernels import dead_kernels
 from compdbg.errors import CompdbgError
 
@@ -122,10 +123,8 @@ class CompdbgMagics(Magics):
         if text.startswith("-"):
             raise CompdbgError(f"%compdbg has no option {text.split()[0]}; see %compdbg?")
         program, _, flags = (path, "", "") if os.path.isfile(path) else text.partition(" ")
-        if compilers.is_program(program) and (
-            os.path.isfile(os.path.expanduser(program)) or root not in self.shell.user_ns
-        ):
-            return opened(compilers.record_file(program, _words(flags)), trust=True)
+        if is_source_file(program) and (os.path.isfile(os.path.expanduser(program)) or root not in self.shell.user_ns):
+            return record_program(program, _words(flags)).recording
         if os.path.isfile(path) or root not in self.shell.user_ns:
             if root == text and text.isidentifier() and not os.path.exists(path):
                 raise CompdbgError(f"there is no variable and no file named {text!r}")
@@ -154,13 +153,13 @@ class CompdbgMagics(Magics):
             exec(statements, self.shell.user_global_ns, self.shell.user_ns)  # The user's own cell.
             result = None if last is None else eval(last, self.shell.user_global_ns, self.shell.user_ns)
         except BaseException as error:
-            recording._error_escaped(error)
-            recording._stop()
+            recording.error_escaped(error)
+            recording.stop()
             self._outdated = id(error)
             _shorten_traceback(error, recording)
             display(recording)
             raise
-        recording._stop()
+        recording.stop()
         for stop in stops:
             if not stop.hits:
                 lowered = (
@@ -187,7 +186,7 @@ class CompdbgMagics(Magics):
             self.shell.events.register("post_run_cell", self._after_cell)
         elif not on and self._continuous is not None:
             self.shell.events.unregister("post_run_cell", self._after_cell)
-            self._continuous._stop()
+            self._continuous.stop()
             self._latest, self._continuous = self._continuous, None
         self._outdated = _last_error_id()
         print("compdbg is recording; %compdbg shows what it has found." if on else "compdbg is not recording.")
@@ -197,7 +196,7 @@ class CompdbgMagics(Magics):
         if recording is None:
             return
         if error is not None:
-            recording._error_escaped(error)
+            recording.error_escaped(error)
             self._outdated = id(error)
         keys = {(each.kind, each.compiles, each.call): each for each in recording.findings}
         new = [finding for key, finding in keys.items() if key not in self._announced]

@@ -46,7 +46,7 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.fixture
 def compile_recording(request: pytest.FixtureRequest) -> Iterator[Recording]:
     """Records the compiled functions that the test runs. If the test fails, the recording is saved."""
-    from compdbg.api.recording import record
+    from compdbg.api.opening import record
     from compdbg.compilers.pytorch.replay.journals import Journals
     from compdbg.compilers.pytorch.replay.startup.compdbg_watch import Watch
 
@@ -87,11 +87,14 @@ def _judged(item: pytest.Item, call: pytest.CallInfo[None], own: Recording) -> R
     """The recording with those of the test's child processes. A finding that is not allowed fails the call."""
     from compdbg.analysis.failing import matching
     from compdbg.api.recording import Recording
-    from compdbg.ui.text import describe
+    from compdbg.compilers.pytorch.compiler import KeptPython, kept
+    from compdbg.model.text import describe
 
     if call.excinfo is not None and isinstance(call.excinfo.value, Exception):
-        own._error_escaped(call.excinfo.value)
-    recorded = _journals[item.session].with_own(own._run, own._code)
+        own.error_escaped(call.excinfo.value)
+    recorded = _journals[item.session].with_own(
+        own.run, own.program.copy if isinstance(own.program, KeptPython) else None
+    )
     marker = item.get_closest_marker("compdbg")
     given = marker.kwargs.get("fail_on", ()) if marker else item.config.getoption("compdbg_fail_on")
 
@@ -101,7 +104,7 @@ def _judged(item: pytest.Item, call: pytest.CallInfo[None], own: Recording) -> R
             pytest.fail("\n\n".join(reasons), pytrace=False)
 
     call.excinfo = call.excinfo or type(call).from_call(gate, "call").excinfo
-    return Recording(recorded.run, program=recorded.program)
+    return Recording(recorded.run, kept(recorded.program))
 
 
 def _save(recording: Recording, item: pytest.Item) -> str:

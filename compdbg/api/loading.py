@@ -6,8 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
+from compdbg.analysis.alarms import alarms_in, quoted
+from compdbg.api.compilers import COMPILERS, is_source_file
 from compdbg.errors import CompdbgError
 from compdbg.formats.archive import MAX_UNPACKED_BYTES, Bundle, unpack
+from compdbg.formats.prefixes import clean
 from compdbg.formats.streams import Stream
 from compdbg.model import Run
 
@@ -45,14 +48,12 @@ def read(path: str | os.PathLike[str]) -> Bundle:
 
 
 def _read_path(path: Path, label: str) -> Bundle:
-    from compdbg import compilers
-
     if path.is_dir():
         from compdbg.compilers.pytorch.logs.reading import read_folder
 
         return Bundle(read_folder(path, label))
     with path.open("rb") as file:
-        if path.suffix == ".py" or compilers.is_program(path):
+        if path.suffix == ".py" or is_source_file(path):
             raise CompdbgError(f"{label} is a program, which load does not run; use `compdbg report {label}`")
         return _read_stream(file, label)
 
@@ -86,31 +87,13 @@ def _read_text(stream: Stream) -> Run:
     found = read_trace_or_text(stream)
     if isinstance(found, Run):
         return found
-    from compdbg.compilers.pytorch.logs.pasted import read_pasted
-
-    run = read_pasted(found) or _read_other_compilers(found)
+    run = next(filter(None, (compiler.read_log(found) for compiler in COMPILERS)), None)
     if run is None:
         raise CompdbgError(_why_not(found, stream.label))
     return run.with_notes(cut_short(stream))
 
 
-def _read_other_compilers(lines: Sequence[str]) -> Run | None:
-    from compdbg import compilers
-    from compdbg.analysis.alarms import unexplained, with_alarms
-    from compdbg.analysis.diagnose import diagnose
-    from compdbg.formats.prefixes import clean
-
-    cleaned = [clean(line)[0] for line in lines]
-    if (run := compilers.read_log("\n".join(cleaned))) is None:
-        return None
-    run = diagnose(run)
-    return with_alarms(run, unexplained(run, cleaned))
-
-
 def _why_not(lines: Sequence[str], label: str) -> str:
-    from compdbg.analysis.alarms import alarms_in, quoted
-    from compdbg.formats.prefixes import clean
-
     start = next((line.strip() for line in lines if line.strip()), "")
     if not start:
         return f"{label} is empty, apart from white space"

@@ -4,16 +4,15 @@ import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from compdbg.api.compilers import compiler_of
 from compdbg.errors import CompdbgError
-from compdbg.formats.archive import Bundle, pack
+from compdbg.formats.archive import VALUES, Bundle, pack
 from compdbg.formats.atomic import write_atomically
 from compdbg.formats.privacy.sharing import shareable
 from compdbg.model import Run
 from compdbg.model.reproduction import Reproduction
 
 SUFFIXES = (".compdbg", ".html", ".ipynb", ".py", ".md", ".dot", ".svg")
-VALUES = ".values"
-"""How the name of an attachment ends that holds weights or other values of tensors."""
 
 
 def check_destination(path: str | os.PathLike[str]) -> Path:
@@ -59,11 +58,10 @@ def save(
 def _with_reproducer(
     run: Run, suffix: str, trusted: bool, progress: Callable[[str], None] | None
 ) -> tuple[str, Reproduction]:
-    from compdbg.compilers.pytorch.reproduce.reproduce import reproduce
     from compdbg.ui import reports
 
     try:
-        reproduction = reproduce(run, trusted, progress or (lambda text: None))
+        reproduction = compiler_of(run).reproduce(run, trusted, progress or (lambda text: None))
     except CompdbgError as error:
         if suffix != ".md":
             raise

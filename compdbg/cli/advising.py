@@ -26,7 +26,7 @@ def advise(source: str, flags: tuple[str, ...], check: bool, function: str | Non
     """Try changes against the recorded calls, and print those that work."""
     from compdbg.model.answers import dumps, pick, source_json
     from compdbg.model.fix import EagerWork, Fixes, NewFinding
-    from compdbg.ui.text import printable
+    from compdbg.model.text import printable
 
     def placed(value: NewFinding | EagerWork, *names: str) -> dict[str, object]:
         return {**pick(value, *names), "source": source_json(value.source)}

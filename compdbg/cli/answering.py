@@ -25,7 +25,7 @@ def report(source: str, flags: tuple[str, ...], check: bool, as_json: bool) -> N
     from compdbg.model.answers import dumps, report_json
 
     recording = open_input(source, check=check, flags=flags)
-    click.echo(dumps(report_json(recording._run)) if as_json else str(recording))
+    click.echo(dumps(report_json(recording.run)) if as_json else str(recording))
 
 
 @click.command(context_settings=TAKES_FLAGS)
@@ -37,7 +37,7 @@ def report(source: str, flags: tuple[str, ...], check: bool, as_json: bool) -> N
 def whatif(source: str, flags: tuple[str, ...], settings: tuple[str, ...], function: str | None, as_json: bool) -> None:
     """Predict from the guards what a call at other sizes would do."""
     from compdbg.model.answers import dumps, prediction_json
-    from compdbg.ui.text import printable
+    from compdbg.model.text import printable
 
     sizes = parse_settings(settings)
     prediction = open_input(source, flags=flags).whatif(sizes, function=function)

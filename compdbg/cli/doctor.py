@@ -41,7 +41,7 @@ def _programs() -> Iterator[tuple[str, str]]:
 
 
 def _hooks() -> Iterator[tuple[str, str]]:
-    from compdbg.compilers.pytorch.facts.support import require_torch
+    from compdbg.compilers.pytorch.record.support import require_torch
 
     try:
         require_torch()

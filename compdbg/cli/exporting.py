@@ -35,7 +35,7 @@ def export(
     A reproducer is cut down and run before it is saved, unless INPUT is a bundle or a log that you do not --trust.
     """
     from compdbg.api.saving import check_destination
-    from compdbg.ui.text import printable
+    from compdbg.model.text import printable
 
     destination = check_destination(output).absolute()
     if (

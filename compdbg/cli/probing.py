@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
+from typing import get_args
 
 import click
 
@@ -21,6 +22,7 @@ from compdbg.cli.options import (
 )
 from compdbg.cli.programs import open_input
 from compdbg.errors import CompdbgError
+from compdbg.model.outcome import Depth, Mode
 from compdbg.model.sizemap import SizeMap
 
 timeout_option = click.option(
@@ -34,13 +36,13 @@ timeout_option = click.option(
 @set_option
 @click.option(
     "--mode",
-    type=click.Choice(["replay", "fresh", "static"]),
+    type=click.Choice(get_args(Mode)),
     default="replay",
     help="Make the recorded calls first (the default), start from nothing, or make every size concrete.",
 )
 @click.option(
     "--depth",
-    type=click.Choice(["run", "node"]),
+    type=click.Choice(get_args(Depth)),
     default="run",
     help="Compile and run the whole call (the default), or lower only the node that failed.",
 )
@@ -52,8 +54,8 @@ def probe(
     source: str,
     flags: tuple[str, ...],
     settings: tuple[str, ...],
-    mode: str,
-    depth: str,
+    mode: Mode,
+    depth: Depth,
     function: str | None,
     timeout: float | None,
     trust: bool,

@@ -1,5 +1,7 @@
 """`compdbg run`."""
 
+from __future__ import annotations
+
 import functools
 import os
 import signal
@@ -7,17 +9,19 @@ import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 import platformdirs
 
-from compdbg import compilers
 from compdbg.analysis.failing import for_this_rank, matching
-from compdbg.api.recording import Recording
 from compdbg.cli.options import check_option, no_source_option, values_option
-from compdbg.cli.programs import record_program
 from compdbg.errors import CompdbgError
 from compdbg.model import KINDS
+from compdbg.model.options import RecordOptions
+
+if TYPE_CHECKING:
+    from compdbg.api.recording import Recording
 
 _OWN_OPTIONS = ("--fail-on", "--check", "--cold", "--no-source")
 """Those that a script is unlikely to have itself."""
@@ -27,10 +31,12 @@ class _Run(click.Command):
     """What follows a script is the script's. Among the flags that follow another compiler's file, ours are ours."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        from compdbg.api.compilers import is_source_file
+
         options = {name: each for each in self.params if isinstance(each, click.Option) for name in each.opts}
         given = self.make_parser(ctx).parse_args(list(args))[0]
         script, flags = given.get("script"), given.get("arguments")
-        if not (isinstance(script, str) and isinstance(flags, tuple) and compilers.is_program(script)) or "-m" in args:
+        if not (isinstance(script, str) and isinstance(flags, tuple) and is_source_file(script)) or "-m" in args:
             return super().parse_args(ctx, args)
         ours: list[str] = []
         theirs: list[str] = []
@@ -80,14 +86,16 @@ def run(
 
     The report goes to standard error, and the exit status is the script's. Its child processes are recorded too.
     """
+    from compdbg.api.compilers import is_source_file
+    from compdbg.api.opening import record_program
     from compdbg.process.signals import signals_held
 
     name = for_this_rank(output or f"{script if is_module else _stem(script)}.compdbg")
     destination = _destination(name, script)
     # The script decides what a signal means, and what it recorded is saved whatever comes.
     with ExitStack() as stack:
-        signals = stack.enter_context(signals_held()) if is_module or not compilers.is_program(script) else []
-        recording, status, unrecorded = record_program(script, arguments, is_module=is_module, cold=cold, check=check)
+        signals = stack.enter_context(signals_held()) if is_module or not is_source_file(script) else []
+        recording, status, unrecorded = record_program(script, arguments, RecordOptions(is_module, cold, check))
         is_saved, where = _save(recording, destination, name, values, not no_source, signals)
     _say(f"\n{recording}\n{where}")
     if misplaced := [word for word in _OWN_OPTIONS if any(each.partition("=")[0] == word for each in arguments)]:
@@ -127,7 +135,7 @@ def _save(
     recording: Recording, destination: Path, name: str, values: bool, source: bool, signals: list[int]
 ) -> tuple[bool, str]:
     """Whether it went where it should, and what to tell the user."""
-    is_empty = not (recording.calls or recording.compiles) and recording._run.origin == "recording"
+    is_empty = not (recording.calls or recording.compiles) and recording.run.origin == "recording"
     if is_empty and destination.exists():
         return True, f"Nothing was compiled, so {name} stays as it was."
     signals.clear()

@@ -20,6 +20,8 @@ MAX_MEMBERS = 10_000
 MAX_GRAPH_NESTING = 32
 
 _MANIFEST, _RECORDING, _ATTACHMENTS = "manifest.json", "recording.json", "attachments/"
+VALUES = ".values"
+"""How the name of an attachment ends that holds weights or other values of tensors."""
 
 
 @dataclass(frozen=True)

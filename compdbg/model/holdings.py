@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple, Protocol, get_args
 
 Plain = bool | int | float | str | bytes
 Role = Literal["text", "setting", "attribute", "item", "key", "row"]
@@ -31,6 +31,18 @@ class Holdings:
     """The names of its attributes."""
     problems: Sequence[str] = ()
     """Why parts of it could not be copied."""
+
+
+class Redactor(Protocol):
+    """Decides what a file holds in the place of each of them."""
+
+    keeps_values: bool
+
+    def datum(self, datum: Datum) -> Datum: ...
+
+    def text(self, text: str) -> str: ...
+
+    def words_in_use(self) -> tuple[str, ...]: ...
 
 
 def write_data(data: Iterable[Datum]) -> bytes:

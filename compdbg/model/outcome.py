@@ -1,10 +1,15 @@
 """What a probe found."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from compdbg.model.finding import Finding
 from compdbg.model.shown import Shown
+from compdbg.model.text import describe, printable
 from compdbg.shapes import Scalar
+
+Mode = Literal["replay", "fresh", "static"]
+Depth = Literal["run", "node"]
 
 
 @dataclass(frozen=True)
@@ -30,8 +35,6 @@ class Outcome(Shown):
     """How many the call made."""
 
     def __str__(self) -> str:
-        from compdbg.ui.text import describe, printable
-
         sizes = ", ".join(f"{name} = {value}" for name, value in self.sizes.items()) or "the last recorded sizes"
         facts = ["verified" if self.verified else "not verified", f"{self.mode} mode"]
         facts += [f"reached {self.depth}"] if self.depth else []

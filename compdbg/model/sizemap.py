@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from compdbg.errors import CompdbgError
 from compdbg.model.shown import Shown
+from compdbg.model.text import printable
 from compdbg.shapes import Expr, Scalar, names, truth
 
 
@@ -70,8 +71,6 @@ class SizeMap(Shown):
         return found
 
     def __str__(self) -> str:
-        from compdbg.ui.text import printable
-
         sides = ", ".join(f"{name} in {_span(range(*side))}" for name, side in self.ranges.items())
         fixed = "".join(f", {name} = {value}" for name, value in self.fixed.items())
         facts = [_many(len(self.regions), "region"), _many(self.probes, "compile")]

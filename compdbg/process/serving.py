@@ -71,17 +71,15 @@ def _answer(job: str | Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[
         return "failed", (f"{type(error).__name__}: {first_line}", traceback.format_exc())
 
 
-def fork(own_folder: str) -> int:
+def fork(own_folder: str, within: str) -> int:
     """A job. The child serves the descriptor that follows the request."""
     assert _connection is not None
-    return fork_to_serve(recv_handle(_connection), own_folder, dies_with_parent=True)
+    return fork_to_serve(recv_handle(_connection), own_folder, within, dies_with_parent=True)
 
 
-def fork_to_serve(descriptor: int, own_folder: str, dies_with_parent: bool) -> int:
-    """Returns the child's id, and closes the descriptor here."""
-    from compdbg.compilers.pytorch.replay.worker.isolation import forking
-
-    with forking():
+def fork_to_serve(descriptor: int, own_folder: str, within: str, dies_with_parent: bool) -> int:
+    """Returns the child's id, and closes the descriptor here. `within` names a context that makes forking safe."""
+    with pkgutil.resolve_name(within)():
         pid = os.fork()
     if pid == 0:
         _be_child(descriptor, own_folder, dies_with_parent)

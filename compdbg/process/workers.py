@@ -82,16 +82,16 @@ class Process:
         return cls(ours, child.pid, folder, child.wait, leads=not for_script)
 
     @classmethod
-    def fork_here(cls) -> Process:
+    def fork_here(cls, within: str) -> Process:
         ours, theirs, folder = _plumbing()
-        pid = serving.fork_to_serve(theirs.detach(), str(folder), dies_with_parent=False)
+        pid = serving.fork_to_serve(theirs.detach(), str(folder), within, dies_with_parent=False)
         return cls(ours, pid, folder, lambda: serving.reap(pid))
 
-    def fork(self) -> Process:
+    def fork(self, within: str) -> Process:
         ours, theirs, folder = _plumbing(self.folder if self.alive else None)
         try:
             with self._lock, theirs:
-                pid = self.call(serving.fork, str(folder), descriptor=theirs.fileno())
+                pid = self.call(serving.fork, str(folder), within, descriptor=theirs.fileno())
         except BaseException:
             ours.close()
             shutil.rmtree(folder, ignore_errors=True)

@@ -8,8 +8,8 @@ import graphviz
 
 from compdbg.errors import CompdbgError
 from compdbg.model import Compile, Graph, Node, Run, Stage, Value
+from compdbg.model.text import printable
 from compdbg.shapes import show
-from compdbg.ui.text import printable
 
 MAX_BOXES = 300
 """`dot` lays out this many in under a second, and takes minutes for a few thousand."""

@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from compdbg.errors import CompdbgError
 from compdbg.model.codec import from_json, to_json
 from compdbg.model.sizemap import SizeMap
 from compdbg.shapes import Scalar
-
-if TYPE_CHECKING:
-    from compdbg.api.recording import Recording
+from compdbg.ui.subject import Subject
 
 
 class Jobs:
     """One job at a time. Each change of its state goes to `send`, as the viewer's `Job`."""
 
-    def __init__(self, recording: Recording, send: Callable[[dict[str, Any]], None]) -> None:
+    def __init__(self, recording: Subject, send: Callable[[dict[str, Any]], None]) -> None:
         self._recording = recording
         self._send = send
         self._busy = threading.Lock()
@@ -51,7 +49,7 @@ class Jobs:
         if self._cancel.is_set():
             state, text = "cancelled", ""
         self._busy.release()
-        run = self._recording._run
+        run = self._recording.run
         results = {name: [to_json(each) for each in getattr(run, name)] for name in ("probes", "maps", "fixes")}
         advice = {"advice": to_json(run.advice)} if run.advice else {}
         self._report(request["job"], state, text, results=results | advice, **answer)

@@ -6,9 +6,9 @@ import html
 import re
 
 from compdbg.model import Run
+from compdbg.model.text import printable
 from compdbg.ui import assets
 from compdbg.ui.summary import static_html
-from compdbg.ui.text import printable
 
 _STYLE = """
 :root { color-scheme: light dark; background: light-dark(#f3f3f3, #1c1c1c); font: 13px/1.45 system-ui, sans-serif }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from uuid import uuid4
 
 import anywidget
@@ -18,11 +18,9 @@ from compdbg.shapes import Scalar, literal
 from compdbg.ui import assets
 from compdbg.ui.jobs import Jobs
 from compdbg.ui.selection import checked
+from compdbg.ui.subject import Subject
 from compdbg.ui.summary import MAX_BYTES, shortened, static_html
 from compdbg.ui.text import report
-
-if TYPE_CHECKING:
-    from compdbg.api.recording import Recording
 
 PANEL_TYPE = "application/vnd.compdbg.panel+json"
 _SCRIPTS = ("widget.js", "graphviz.js")
@@ -66,9 +64,9 @@ class Panel(anywidget.AnyWidget):
 
     _graphviz_sent = False
 
-    def __init__(self, recording: Recording) -> None:
+    def __init__(self, recording: Subject) -> None:
         self._recording = recording
-        self._run = recording._run
+        self._run = recording.run
         self._saved = _as_saved(recording)
         self._esm = assets.script("loader.js")
         self._jobs = Jobs(recording, self.send)
@@ -77,7 +75,7 @@ class Panel(anywidget.AnyWidget):
             model_id=identity,
             _version=assets.version(),
             _summary=static_html(self._saved),
-            _why_no_probes=recording._why_no_probes() or "",
+            _why_no_probes=f"{why[0].upper()}{why[1:].removesuffix('.')}." if (why := recording.refusal()) else "",
         )
         self.on_msg(self._receive)
         # Graphviz is most of the viewer's bytes, so only a kernel's first panel brings it. A page that lacks it asks.
@@ -114,7 +112,7 @@ class Panel(anywidget.AnyWidget):
 
     def _send_asset(self, name: str) -> None:
         if name == "recording":
-            now = self._recording._run
+            now = self._recording.run
             shown = replace(self._run, probes=now.probes, maps=now.maps, fixes=now.fixes, advice=now.advice)
             content = assets.packed_run(shown)
         else:
@@ -132,16 +130,16 @@ class Panel(anywidget.AnyWidget):
         return {**data, PANEL_TYPE: {"id": self._id}, "text/html": self._summary, "text/plain": text}, metadata
 
 
-def _as_saved(recording: Recording) -> Run:
+def _as_saved(recording: Subject) -> Run:
     """A notebook's file holds the traits and the static outputs. The viewer's own run comes in a message."""
-    run, redaction = recording._run, recording._redaction()
+    run, redaction = recording.run, recording.redaction()
     told = shareable(
         Run(run.origin, findings=redaction.part(run.findings), notes=tuple(map(redaction.text, run.notes)))
     )
     return replace(run, findings=told.findings, notes=told.notes)
 
 
-def mimebundle(recording: Recording) -> Any:
+def mimebundle(recording: Subject) -> Any:
     """How a recording shows itself: as a new panel where there is a kernel, and else as text."""
     shell: Any = get_ipython()
     kernel = getattr(shell, "kernel", None)

@@ -7,8 +7,9 @@ from typing import Any
 
 from compdbg.model import Run
 from compdbg.model.reproduction import Reproduction
+from compdbg.model.text import describe, printable
 from compdbg.ui.summary import static_html
-from compdbg.ui.text import describe, printable, report
+from compdbg.ui.text import report
 
 _MAX_FINDINGS = 5
 _MAX_CALLS = 12

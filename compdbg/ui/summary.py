@@ -7,7 +7,8 @@ import html
 from collections.abc import Iterator
 
 from compdbg.model import Expression, Finding, Run
-from compdbg.ui.text import printable, summary
+from compdbg.model.text import printable
+from compdbg.ui.text import summary
 
 MAX_FINDINGS = 5
 MAX_BYTES = 7000

@@ -81,7 +81,7 @@ def test_two_panels_keep_their_own_traits_which_python_reads_sets_and_observes(o
 
 
 def test_a_panel_survives_a_reload_and_a_restart_and_a_reopened_notebook_shows_the_diagnosis(open_notebook):
-    notebook = open_notebook(f"{LOAD}rec._why_no_probes = lambda: None\nrec")
+    notebook = open_notebook(f"{LOAD}rec.refusal = lambda: None\nrec")
     page, panel = notebook.page, notebook.panel(0)
     notebook.run(0)
     field(panel, BATCH).fill("17")

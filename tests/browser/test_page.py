@@ -27,7 +27,7 @@ def open_run(new_page, tmp_path):
 
 @pytest.fixture(scope="module")
 def run(showcase):
-    return compdbg.load(showcase)._run
+    return compdbg.load(showcase).run
 
 
 def with_results(run):

@@ -61,7 +61,7 @@ def test_forks_are_recorded_apart_from_their_parent_and_idle_ones_are_left_out(t
         "(process late)",
     ]
     assert (recording.findings[0].exception, recording.calls[0].inputs[0].shape) == ("SIGSEGV", (7,))
-    assert recording._run.call_count == 8
+    assert recording.run.call_count == 8
     assert len({call.function for call in recording.calls}) == 5
 
 
@@ -175,7 +175,7 @@ def test_what_ranks_found_alike_is_one_finding_and_no_id_is_left_behind():
     with compdbg.record() as recording:
         for length in (2, 3, 3):
             torch.compile(halves, backend="eager")(torch.ones(length))
-    run = recording._run
+    run = recording.run
     whole = combined(worst_first([ProcessRun(run, rank=rank) for rank in (2, 0, 1)]))
 
     assert [each.title for each in whole.findings] == [f"{each.title} (ranks 0-2)" for each in run.findings]

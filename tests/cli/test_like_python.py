@@ -104,7 +104,7 @@ def test_torch_is_imported_when_the_script_does_and_all_its_calls_are_recorded(t
     assert (done.returncode, done.stdout) == (0, "1 False\nTrue\n")
     assert sorted(call.inputs[0].shape for call in recording.calls) == [(2,), (3,), (4,)]
     assert recording.compiles[0].source.text.startswith("f = torch.compile")
-    assert not recording._run.notes
+    assert not recording.run.notes
 
 
 def test_a_script_that_leaves_at_once_is_recorded_whole(tmp_path):

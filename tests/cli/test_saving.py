@@ -68,7 +68,7 @@ def test_a_recording_outlasts_a_full_disk_and_a_destination_that_is_gone(tmp_pat
 
 def test_our_options_are_ours_after_another_compilers_file(tmp_path):
     pytest.importorskip("iree.compiler")
-    program = Path(__file__).parents[1] / "iree/programs/constant_of_shape.mlir"
+    program = Path(__file__).parents[1] / "compilers/iree/programs/constant_of_shape.mlir"
     done = cli("run", program, "-o", "late.compdbg", "--timeout=200", "--fail-on=error", cwd=tmp_path)
 
     assert done.returncode == 1

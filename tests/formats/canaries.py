@@ -91,7 +91,7 @@ def decoded(content):
 
 def outputs_of(recording, folder, **options):
     """All that a recording can be turned into and handed on, by name."""
-    recording._untrusted = True  # A reproducer is then written without being run.
+    recording.is_trusted = False  # A reproducer is then written without being run.
     outputs = {}
     for suffix in SUFFIXES:
         try:
@@ -101,7 +101,7 @@ def outputs_of(recording, folder, **options):
                 raise
         else:
             outputs[suffix] = (folder / f"saved{suffix}").read_bytes()
-    recording._untrusted = False
+    recording.is_trusted = True
     panel = recording.panel()
     state = {name: value for name, value in panel.get_state().items() if name != "_esm"}
     outputs["notebook"] = json.dumps([state, panel._repr_mimebundle_(), mimebundle(recording)]).encode()

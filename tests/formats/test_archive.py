@@ -46,11 +46,11 @@ def test_any_run_comes_back_as_it_was():
 
 def test_a_bundle_of_format_version_1_opens_whole():
     recording = compdbg.load(VERSION_1)
-    assert json.loads(json.dumps(to_json(recording._run))) == stored()
+    assert json.loads(json.dumps(to_json(recording.run))) == stored()
     assert [finding.kind for finding in recording.findings] == ["error", "recompile", "recompile", "graph_break"]
     assert recording.whatif({"x": (1, 3, 15, 19)}).values == {"window_size": 4}
     assert recording.whatif({"x": (9, 8)}, function="score").compile == "0/1"
-    run = recording._run
+    run = recording.run
     assert (run.probes[0].outcome, run.maps[0].regions[0].count > 0, run.fixes[0].verified) == ("ok", True, True)
 
 

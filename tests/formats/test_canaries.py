@@ -147,7 +147,7 @@ def recorded(use, canaries, folder, monkeypatch):
 def test_no_output_holds_a_canary(use, seed, tmp_path, monkeypatch):
     canaries = Canaries(random.Random(f"{use} {seed}"))
     recording = recorded(use, canaries, tmp_path, monkeypatch)
-    assert recording._code.has_call(1), recording._code.about.problems
+    assert recording.program.copy.has_call(1), recording.program.copy.about.problems
     assert canaries.found_in(outputs_of(recording, tmp_path)) == []
 
 

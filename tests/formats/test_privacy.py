@@ -92,7 +92,7 @@ def test_a_bundle_without_source_still_answers(recorded, tmp_path):
 def test_the_homes_and_the_environment_in_a_log_stay_out_too(tmp_path):
     script = "os.environ['HF_TOKEN'] = 'hunter2'\ntorch._inductor.config.max_autotune = True"
     trace = load(tmp_path, edited(sample("shapes.2.5.log.gz"), str) + artifact("fx_graph_runnable", script))
-    assert trace._run.options == {"torch._inductor.config.max_autotune": "True"}
+    assert trace.run.options == {"torch._inductor.config.max_autotune": "True"}
     for recording in (trace, compdbg.load(SAMPLES / "area_upsample.2.13.txt")):
         content = unzipped(save_whole(recording, tmp_path))
         assert (b"/home/user" in content, b"hunter2" in content, b"~/project/" in content) == (False, False, True)

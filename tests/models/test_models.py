@@ -27,7 +27,7 @@ def test_a_real_model_is_explained_predicted_probed_and_saved(name, backend, tmp
     with compdbg.record() as recording:
         scenario.run(functools.partial(torch.compile, backend=backend))
 
-    assert not [note for note in recording._run.notes if "compdbg failed" in note]
+    assert not [note for note in recording.run.notes if "compdbg failed" in note]
     assert recording.findings[0].kind == "recompile"
     assert scenario.changed in recording.findings[0].sizes
     assert [recording.whatif(sizes).verdict for sizes in (scenario.same, scenario.other)] == [

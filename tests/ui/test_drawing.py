@@ -24,7 +24,7 @@ def boxes(picture):
 @needs_dot
 @pytest.mark.usefixtures("no_disk_cache")
 def test_the_failing_node_is_drawn_with_its_shape_and_line():
-    run = record_program("area_upsample")[0]._run
+    run = record_program("area_upsample")[0].run
     [blamed] = [lines for lines in boxes(svg(run)) if lines[-1].startswith("at fault")]
     assert blamed[0] == "aten._adaptive_avg_pool2d.default"
     assert blamed[1].startswith("float32[1, x.size(1), int(2.0 * x.size(2))")

@@ -92,7 +92,7 @@ def test_a_page_that_asks_gets_the_recording_and_no_other_file(recording):
     panel.send = lambda message, buffers: sent.append(buffers[0])
     for name in ("recording", "../panel.py"):
         panel._handle_custom_msg({"type": "need", "name": name}, [])
-    assert [from_json(json.loads(gzip.decompress(each)), Run) for each in sent] == [recording._run]
+    assert [from_json(json.loads(gzip.decompress(each)), Run) for each in sent] == [recording.run]
 
 
 def test_a_job_reports_progress_runs_alone_and_keeps_what_it_found_when_cancelled():
@@ -137,7 +137,7 @@ def test_the_static_output_is_text_and_has_both_ends_of_the_traceback():
 
 def test_a_notebook_stays_small_and_nbconvert_shows_the_diagnosis(recording, tmp_path):
     wordy = Finding("error", "long " * 5000, "error in lowering: the title", traceback="frame <module>\n" * 9000)
-    compdbg.Recording(replace(recording._run, findings=(wordy,) * 200)).save(tmp_path / "big.compdbg")
+    compdbg.Recording(replace(recording.run, findings=(wordy,) * 200)).save(tmp_path / "big.compdbg")
     notebook = nbformat.v4.new_notebook(
         cells=[nbformat.v4.new_code_cell("import compdbg\ncompdbg.load('big.compdbg')")]
     )

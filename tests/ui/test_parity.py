@@ -173,5 +173,5 @@ def test_the_browser_and_python_agree_on_every_verdict(in_node):
     seen = set()
     for make in RECORDINGS.values():
         torch._dynamo.reset()
-        seen |= compare(make()._run, in_node)
+        seen |= compare(make().run, in_node)
     assert seen == {"reuse", "recompile", "eager", "error", "unknown"}

@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from compdbg.analysis.diff.diff import Change, CompileDiff, Diff, FindingDiff
+from compdbg.analysis.diff.diff import Change, CompileDiff, FindingDiff
 from compdbg.analysis.diff.graphs import graph_diffs, normal_text
+from compdbg.analysis.diff.showing import Diff
 from compdbg.model import Compile, Finding, Guard, Run
 
 T = TypeVar("T")

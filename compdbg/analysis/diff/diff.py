@@ -57,9 +57,7 @@ class CompileDiff:
 
 
 @dataclass(frozen=True, repr=False)
-class Diff:
-    """It shows as a table in a notebook, and prints as text."""
-
+class Differences:
     findings: FindingDiff
     compiles: tuple[CompileDiff, ...]
     seconds: tuple[Change, ...]
@@ -73,21 +71,3 @@ class Diff:
     def same(self) -> bool:
         """Whether the findings, compiles, guards and graphs are the same. Times, versions and options do not count."""
         return not (self.findings.removed or self.findings.added) and all(each.same for each in self.compiles)
-
-    def __str__(self) -> str:
-        from compdbg.analysis.diff.showing import as_text
-
-        return as_text(self)
-
-    def __repr__(self) -> str:
-        from compdbg.analysis.diff.showing import headline
-
-        return f"<Diff: {headline(self)}>"
-
-    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        printer.text(str(self))
-
-    def _repr_html_(self) -> str:
-        from compdbg.analysis.diff.showing import as_html
-
-        return as_html(self)

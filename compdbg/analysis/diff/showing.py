@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from compdbg.analysis.diff.diff import Change, CompileDiff, Diff, GraphDiff
+from compdbg.analysis.diff.diff import Change, CompileDiff, Differences, GraphDiff
 from compdbg.model import Finding
 from compdbg.model.answers import finding_json
-from compdbg.ui.text import printable
+from compdbg.model.text import printable
 
 _MAX_ROWS = 30
 _MAX_COMPILES = 100
@@ -27,6 +27,22 @@ _TINTS = {"+": ";background:rgba(46,160,67,.18)", "-": ";background:rgba(248,81,
 _RULE = "border-left:2px solid var(--jp-border-color2,rgba(128,128,128,.4))"
 
 
+class Diff(Differences):
+    """It shows as a table in a notebook, and prints as text."""
+
+    def __str__(self) -> str:
+        return as_text(self)
+
+    def __repr__(self) -> str:
+        return f"<Diff: {headline(self)}>"
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
+    def _repr_html_(self) -> str:
+        return as_html(self)
+
+
 @dataclass(frozen=True)
 class _Section:
     title: str
@@ -36,7 +52,7 @@ class _Section:
     folded: bool = False
 
 
-def headline(diff: Diff) -> str:
+def headline(diff: Differences) -> str:
     if diff.same:
         return "The findings, compiles, guards and graphs are the same."
     findings = diff.findings
@@ -48,7 +64,7 @@ def headline(diff: Diff) -> str:
     )
 
 
-def _outline(diff: Diff) -> list[_Section]:
+def _outline(diff: Differences) -> list[_Section]:
     findings = diff.findings
     signed = (("-", findings.removed), ("+", findings.added), (" ", findings.kept))
     differing = [each for each in diff.compiles if not each.same]
@@ -111,7 +127,7 @@ def _capped(rows: list[str], most: int = _MAX_ROWS) -> list[str]:
     return rows if len(rows) <= most else [*rows[:most], f"  and {len(rows) - most} more"]
 
 
-def as_text(diff: Diff) -> str:
+def as_text(diff: Differences) -> str:
     def lines(section: _Section, indent: str) -> Iterator[str]:
         yield indent + section.title
         rows = _capped(list(section.rows), _TEXT_PATCH_LINES) if section.folded else section.rows
@@ -122,7 +138,7 @@ def as_text(diff: Diff) -> str:
     return printable("\n\n".join([headline(diff), *("\n".join(lines(each, "")) for each in _outline(diff))]))
 
 
-def as_html(diff: Diff) -> str:
+def as_html(diff: Differences) -> str:
     """It has no script, and takes its colours from the page. Each sign is in the text, so colour only repeats it."""
 
     def text(value: str) -> str:
@@ -141,7 +157,7 @@ def as_html(diff: Diff) -> str:
     return f'<div style="{_FRAME}"><p><b>{text(headline(diff))}</b></p>{"".join(map(block, _outline(diff)))}</div>'
 
 
-def as_json(diff: Diff) -> dict[str, Any]:
+def as_json(diff: Differences) -> dict[str, Any]:
     return {
         "same": diff.same,
         "findings": {name: list(map(finding_json, group)) for name, group in vars(diff.findings).items()},

@@ -6,7 +6,6 @@ from itertools import combinations, islice
 from pathlib import Path
 
 from compdbg.analysis.diagnose.wording import listed
-from compdbg.compilers import Progress
 from compdbg.compilers.iree import syntax
 from compdbg.compilers.iree.inference import Pins
 from compdbg.compilers.iree.pinning import NEW_LINE
@@ -16,6 +15,7 @@ from compdbg.compilers.iree.sizes import Place, Size
 from compdbg.compilers.iree.trials import Subject, Trial
 from compdbg.model import Failure
 from compdbg.model.fix import Fix, Fixes, Rejected
+from compdbg.model.options import Progress
 from compdbg.process.children import CancelledError
 
 _NUMBERS = (8, 64, 224, 1)

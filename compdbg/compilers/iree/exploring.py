@@ -9,10 +9,10 @@ from dataclasses import replace
 from itertools import islice, product
 from typing import NamedTuple
 
-from compdbg.compilers import Progress
 from compdbg.compilers.iree.inference import Pins
 from compdbg.compilers.iree.sizes import Place
 from compdbg.compilers.iree.trials import Subject, Trial
+from compdbg.model.options import Progress
 from compdbg.model.sizemap import Region, SizeMap
 from compdbg.process.children import CancelledError
 from compdbg.shapes import Expr, literal

@@ -7,23 +7,20 @@ import re
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from threading import Event
-from typing import Any
 
 from compdbg.analysis.diagnose import diagnose
-from compdbg.compilers import Progress
 from compdbg.compilers.iree import advising, exploring, syntax, weights
 from compdbg.compilers.iree import program as programs
 from compdbg.compilers.iree.compiling import Compiler
 from compdbg.compilers.iree.recorder import ID, PROGRAM, SETUP, WHOLE, Setup
 from compdbg.compilers.iree.sizes import Place
 from compdbg.compilers.iree.trials import Subject
-from compdbg.compilers.pytorch.replay.probe import time_limit
 from compdbg.errors import CompdbgError
-from compdbg.formats.archive import Bundle
 from compdbg.model import Compile, Finding, Run
 from compdbg.model.codec import from_json
+from compdbg.model.compiler import Attachments, KeptProgram
 from compdbg.model.fix import Fixes
+from compdbg.model.options import ReplayOptions
 from compdbg.model.outcome import Outcome
 from compdbg.model.sizemap import SizeMap
 from compdbg.process.children import CancelledError
@@ -34,24 +31,20 @@ _MAX_SIZE = 2**63 - 1
 _MAX_LISTED = 24
 
 
-class Prober:
-    def __init__(self, bundle: Bundle) -> None:
-        self._bundle = bundle
-        held = {PROGRAM, SETUP} <= set(bundle.attachments) and bundle.run.compiles
-        self.refusal = None if held else "This recording holds no program to compile; give the .mlir file instead."
+class KeptMlir(KeptProgram):
+    honours = ("function", "mode", "limit", "timeout", "progress", "cancel")
 
-    def probe(
-        self,
-        sizes: Mapping[str, object],
-        mode: str,
-        function: str | None,
-        progress: Progress,
-        cancel: Event | None,
-        timeout: float | None = None,
-    ) -> Outcome:
-        subject = self._subject(function, cancel, timeout)
+    def __init__(self, run: Run, attachments: Attachments) -> None:
+        super().__init__(attachments, "This recording holds no program to compile; give the .mlir file instead.")
+        self._is_whole = bool({PROGRAM, SETUP} <= set(attachments) and run.compiles)
+
+    def refusal(self) -> str | None:
+        return None if self._is_whole else super().refusal()
+
+    def probe(self, run: Run, sizes: Mapping[str, object], options: ReplayOptions) -> Outcome:
+        subject, mode, progress = self._subject(run, options), options.mode, options.progress
         pins = _pins(subject, sizes)
-        started, recorded = time.monotonic(), self._bundle.run.compiles[0]
+        started, recorded = time.monotonic(), run.compiles[0]
         if progress:
             progress("Compiling")
         try:
@@ -78,7 +71,7 @@ class Prober:
         )
         return Outcome(
             outcome=trial.outcome,
-            same_as_recorded=_faults(findings) == _faults(self._bundle.run.findings) if trial.attempt else None,
+            same_as_recorded=_faults(findings) == _faults(run.findings) if trial.attempt else None,
             findings=tuple(replace(finding, compile=None, compiles=(), node=None) for finding in findings),
             verified=verified,
             function=recorded.function,
@@ -92,16 +85,8 @@ class Prober:
             compiles=int(trial.attempt is not None),
         )
 
-    def explore(
-        self,
-        ranges: Mapping[str, Any],
-        function: str | None,
-        progress: Progress,
-        cancel: Event | None,
-        timeout: float | None = None,
-        limit: int = 100,
-    ) -> SizeMap:
-        subject = self._subject(function, cancel, timeout)
+    def explore(self, run: Run, ranges: Mapping[str, object], options: ReplayOptions) -> SizeMap:
+        subject = self._subject(run, options)
         given = ranges.items() if isinstance(ranges, Mapping) else ()
         sides = {name: side_of(name, value) for name, value in given if isinstance(value, range | list)}
         if not sides:
@@ -114,23 +99,22 @@ class Prober:
             if not places or places[0] in fixed or any(places == axis.places for axis in axes):
                 raise CompdbgError(f"{name} {'is given twice' if places else 'is not dynamic'}")
             axes.append(exploring.Axis(subject.name_of(places[0]), places, span))
-        return exploring.explore(subject, axes, fixed, self._bundle.run.compiles[0].function, limit, progress)
+        return exploring.explore(subject, axes, fixed, run.compiles[0].function, options.limit, options.progress)
 
-    def advise(self, function: str | None, progress: Progress, cancel: Event | None) -> Fixes:
-        return advising.advise(self._subject(function, cancel), self._bundle.run.compiles[0].failure, progress)
+    def advise(self, run: Run, options: ReplayOptions) -> Fixes:
+        return advising.advise(self._subject(run, options), run.compiles[0].failure, options.progress)
 
     def _lacks_weights(self) -> bool:
-        held = self._bundle.attachments
+        held = self._attachments
         return WHOLE not in held and weights.GAP.encode() in held[PROGRAM]
 
-    def _subject(self, function: str | None, cancel: Event | None, timeout: float | None = None) -> Subject:
-        if self.refusal:
-            raise CompdbgError(self.refusal)
+    def _subject(self, run: Run, options: ReplayOptions) -> Subject:
+        function = options.function
         try:
-            held = self._bundle.attachments
+            held = self._attachments
             setup = from_json(json.loads(held[SETUP]), Setup)
             text = held[WHOLE].decode() if WHOLE in held else weights.filled(held[PROGRAM].decode())
-            program = programs.read(next(iter(self._bundle.run.files), setup.file), text)
+            program = programs.read(next(iter(run.files), setup.file), text)
         except ValueError as error:
             raise CompdbgError(f"the program in this recording is damaged: {error}") from None
         if not set(setup.sizes.dimensions) <= set(program.values):
@@ -143,8 +127,7 @@ class Prober:
                 f"IREE compiles all of a program's functions together, so it cannot try {function} alone"
             )
         flags = tuple(re.sub(r"(?<![^=])~(?=/)", lambda _: os.path.expanduser("~"), flag) for flag in setup.flags)
-        patience = setup.patience if timeout is None else time_limit(self._bundle.run, timeout)
-        return Subject(program, setup, Compiler(flags, patience, cancel))
+        return Subject(program, setup, Compiler(flags, options.timeout or setup.patience, options.cancel))
 
 
 def _faults(findings: Sequence[Finding]) -> set[object]:

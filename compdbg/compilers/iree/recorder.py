@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from compdbg.api.saving import VALUES
 from compdbg.compilers.iree import blame, logs, stages, syntax, tools
 from compdbg.compilers.iree import program as programs
 from compdbg.compilers.iree import sizes as sizing
@@ -13,7 +12,7 @@ from compdbg.compilers.iree.compiling import PATIENCE, Attempt, Compiler, attemp
 from compdbg.compilers.iree.program import Program
 from compdbg.compilers.iree.sizes import Size, Sizes
 from compdbg.errors import CompdbgError
-from compdbg.formats.archive import Bundle
+from compdbg.formats.archive import VALUES, Bundle
 from compdbg.formats.privacy.homes import without_home
 from compdbg.model import Cache, Call, Compile, Guard, Input, Run, Symbol, Visit
 from compdbg.model.codec import to_json

@@ -25,7 +25,7 @@ def test_the_first_finding_names_the_stage_the_call_and_the_line(name, no_disk_c
     ]
     assert (finding.source and finding.source.text) in (expected["lines"] or [None])
     assert expected["op"] in (None, finding.op)
-    assert not [note for note in recording._run.notes if "compdbg failed" in note]
+    assert not [note for note in recording.run.notes if "compdbg failed" in note]
 
 
 @pytest.mark.parametrize(

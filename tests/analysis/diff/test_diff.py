@@ -86,7 +86,7 @@ def test_two_releases_of_torch_differ_in_guards_but_not_in_findings_or_graphs():
 
 
 def test_versions_and_options_that_differ_are_listed(static):
-    other = compdbg.Recording(replace(static._run, versions={"torch": "9.0"}, options={"torch.a": "1"}))
+    other = compdbg.Recording(replace(static.run, versions={"torch": "9.0"}, options={"torch.a": "1"}))
     difference = compdbg.diff(static, other)
     assert [(each.name, each.after) for each in difference.versions] == [("torch", "9.0")]
     assert "torch.a: default -> 1" in str(difference)
@@ -94,7 +94,7 @@ def test_versions_and_options_that_differ_are_listed(static):
 
 def test_the_view_keeps_a_recordings_text_as_text(static):
     title = '<img src=x onerror="alert(1)">$a$\x1b[2J'
-    other = compdbg.Recording(replace(static._run, findings=(replace(static.findings[0], title=title, kind="error"),)))
+    other = compdbg.Recording(replace(static.run, findings=(replace(static.findings[0], title=title, kind="error"),)))
     tags, texts, parser = set(), [], HTMLParser()
     parser.handle_starttag, parser.handle_data = lambda tag, _: tags.add(tag), texts.append
     parser.feed(compdbg.diff(static, other)._repr_html_())

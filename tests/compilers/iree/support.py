@@ -8,8 +8,7 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
-from compdbg import compilers
-from compdbg.api.recording import opened
+from compdbg.api.opening import record_program
 from compdbg.compilers.iree import program, sizes
 
 PROGRAMS = Path(__file__).parent / "programs"
@@ -18,7 +17,7 @@ needs_iree = pytest.mark.skipif(importlib.util.find_spec("iree") is None, reason
 
 
 def record(path, *flags):
-    return opened(compilers.record_file(path, flags), trust=True)
+    return record_program(str(path), flags).recording
 
 
 @cache

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import compdbg
-from compdbg import compilers
+from compdbg.compilers.iree.compiler import Iree
 
 LOGS = Path(__file__).parent / "logs"
 
@@ -98,4 +98,4 @@ def test_the_public_report_gives_the_assertion_the_pattern_and_the_op(shared):
     ],
 )
 def test_other_text_is_not_taken_for_a_log(text):
-    assert compilers.read_log(text) is None
+    assert Iree().read_log(text.splitlines()) is None

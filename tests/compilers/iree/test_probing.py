@@ -7,7 +7,7 @@ from concurrent.futures import Executor
 import pytest
 
 import compdbg
-from compdbg import CompdbgError, compilers
+from compdbg import CompdbgError
 from tests.compilers.iree.support import PROGRAMS, needs_iree, record, recorded
 from tests.support import cli
 
@@ -117,15 +117,6 @@ def test_advise_says_what_it_tried_where_sizes_are_not_the_cause(tmp_path):
 def test_an_option_that_only_torch_has_is_refused(method, option, value):
     with pytest.raises(CompdbgError, match=f"{option}=.* works only for a recording of torch"):
         getattr(recorded("sort"), method)({}, **{option: value})
-
-
-def test_an_option_that_is_added_later_cannot_be_dropped():
-    def front(sizes, seed=0):
-        return compilers.hand_on(front, locals(), lambda sizes: sizes)
-
-    assert front("asked") == "asked"
-    with pytest.raises(CompdbgError, match="seed= works only"):
-        front("asked", seed=1)
 
 
 def test_one_of_several_functions_cannot_be_tried_alone(tmp_path):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import compdbg
-from compdbg import compilers
+from compdbg.compilers.julia.compiler import Julia
 
 LOGS = Path(__file__).parent / "logs"
 
@@ -43,7 +43,7 @@ def test_an_internal_error_gives_the_assertion_the_pass_and_the_kind_of_statemen
 def test_a_stack_that_is_cut_short_of_the_optimizers_driver_still_gives_the_pass():
     log = (LOGS / "traced.1.6.txt").read_text().partition("run_passes")[0]
 
-    assert compilers.read_log(log).failures[0].stage == "ssa_inlining_pass!"
+    assert Julia().read_text(log).failures[0].stage == "ssa_inlining_pass!"
 
 
 def test_the_public_report_gives_the_assertion_and_the_pass(shared):
@@ -58,4 +58,4 @@ def test_the_public_report_gives_the_assertion_and_the_pass(shared):
     "text", ["ERROR: pip failed\n", "ERROR: no such key\nStacktrace:\n [1] f()\n   @ Main /a/b.jl:3\n"]
 )
 def test_an_error_that_is_not_the_compilers_is_not_taken_for_a_log(text):
-    assert compilers.read_log(text) is None
+    assert Julia().read_text(text) is None

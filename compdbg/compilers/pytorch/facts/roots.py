@@ -10,11 +10,9 @@ import sysconfig
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import compdbg
-
 PACKAGES, STANDARD = "<packages>/", "<standard library>/"
 """These stand for the roots of another machine, in the paths of its logs."""
-OWN = Path(compdbg.__file__).parent
+OWN = Path(__file__).parents[3]
 
 
 def installed_path(file: str) -> str | None:

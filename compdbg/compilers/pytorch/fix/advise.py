@@ -15,12 +15,13 @@ from compdbg.compilers.pytorch.fix.edits import patched
 from compdbg.compilers.pytorch.fix.patch import Patch
 from compdbg.compilers.pytorch.fix.verdict import REMAINS, Judge
 from compdbg.compilers.pytorch.replay import pool
-from compdbg.compilers.pytorch.replay.probe import distrust, time_limit
+from compdbg.compilers.pytorch.replay.probe import distrust
 from compdbg.compilers.pytorch.replay.program.program import Program
 from compdbg.compilers.pytorch.replay.tasks import history
 from compdbg.compilers.pytorch.replay.tasks.history import Step
 from compdbg.model import Call, Finding, Run
 from compdbg.model.fix import Fix, Fixes, Rejected
+from compdbg.model.options import ReplayOptions
 
 MAX_FIXES = 3
 MAX_LATER_CANDIDATES = 2
@@ -204,7 +205,7 @@ class _Search:
         if self._cancel is not None and self._cancel.is_set():
             raise _CancelledError
         task = pool.Task(
-            self._program, self._replayed, f"{_JOBS}:{job}", arguments, True, time_limit(self._case.run, None)
+            self._program, self._replayed, f"{_JOBS}:{job}", arguments, True, ReplayOptions().time_limit(self._case.run)
         )
         result = pool.execute(task, lambda note: self._progress(note) if isinstance(note, str) else None, self._cancel)
         if result.ending == "cancelled":

@@ -3,21 +3,21 @@
 import os
 import threading
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Executor, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
 
 from compdbg.analysis.predict import walk
 from compdbg.compilers.pytorch.replay import pool, probe
 from compdbg.compilers.pytorch.replay.program.program import Program
 from compdbg.compilers.pytorch.replay.tasks import history
+from compdbg.compilers.pytorch.replay.tasks.surveys import Found, Retired, Survey, Trying, tried
 from compdbg.errors import CompdbgError
 from compdbg.model import Run
-from compdbg.model.outcome import Outcome
+from compdbg.model.options import ReplayOptions
 from compdbg.model.sizemap import SizeMap
 from compdbg.search import boxes, sampling
-from compdbg.search.axes import Axes, conditions_of
+from compdbg.search.axes import axes_of, conditions_of
 from compdbg.search.boxes import Box, Place
 from compdbg.search.conditions import negated
 from compdbg.search.regions import Patch, Tried, regions_of
@@ -31,36 +31,6 @@ _RETIREMENTS = 256
 _REMOTE_WIDTH = 8
 
 
-@dataclass(frozen=True)
-class Survey:
-    """A worker's job: to compile at the first candidate that eager mode accepts, and to run points that this covers."""
-
-    axes: Axes
-    step: history.Step
-    points: list[Box]
-    candidates: Sequence[Place] = ()
-    """With none, recorded compiles serve all the points, and they are only run."""
-    done: frozenset[Place] = frozenset()
-    factories: bytes | None = None
-
-
-class Trying(NamedTuple):
-    place: Place
-
-
-class Retired:
-    """An error has spoilt the worker, so the point that it was trying and the rest are left to a new one."""
-
-
-class Found(NamedTuple):
-    place: Place
-    result: Tried | None
-    """None if it is too large for the worker's memory."""
-    compiles: int = 0
-    covers: list[Expr] | None = None
-    """The conditions under which a point goes the same way, if this one was the candidate."""
-
-
 @dataclass
 class _Order:
     survey: Survey
@@ -69,37 +39,15 @@ class _Order:
     restarts: int = 0
 
 
-def tried(outcome: Outcome, verdict: str = "unknown", compile: str | None = None) -> Tried:
-    faults = [each for each in outcome.findings if each.kind == outcome.outcome]
-    if faults:
-        cause = faults[0].title + (f", at {faults[0].source}" if faults[0].source else "")
-    else:
-        cause = {"ok": "", "invalid": "Eager mode rejects these sizes too."}.get(outcome.outcome, outcome.message)
-    return Tried(outcome.outcome, cause, verdict, compile)
-
-
-def explore(
-    run: Run,
-    program: Program,
-    axes: Axes,
-    executor: Executor | None = None,
-    inputs: Mapping[str, Callable[..., Any]] | None = None,
-    limit: int = 100,
-    timeout: float | None = None,
-    progress: Callable[[SizeMap], None] | None = None,
-    cancel: threading.Event | None = None,
-) -> SizeMap:
-    if type(limit) is not int or limit < 0:
-        raise CompdbgError(f"the limit must be a whole number of compiles, not {limit!r}")
-    if executor is not None and not isinstance(executor, Executor):
-        raise CompdbgError("executor must be a concurrent.futures.Executor; for Dask, pass client.get_executor()")
+def explore(run: Run, program: Program, ranges: Mapping[str, object], options: ReplayOptions) -> SizeMap:
+    axes = axes_of(run, ranges, options.function)
     steps = history.steps_for(run, program, axes.base)
-    task = pool.Task(program, steps, _JOB, timeout=probe.time_limit(run, timeout))
+    task = pool.Task(program, steps, _JOB, timeout=options.time_limit(run))
     step = history.step_at(run, steps, axes.point(tuple(side[0] for side in axes.box)))
-    survey = Survey(axes, step, [], factories=probe.pickled_factories(axes.base, inputs))
-    sweep = _Sweep(run, task, survey, executor, limit)
+    survey = Survey(axes, step, [], factories=probe.pickled_factories(axes.base, options.inputs))
+    sweep = _Sweep(run, task, survey, options.executor, options.limit)
     try:
-        sweep.go(progress or (lambda size_map: None), cancel or threading.Event())
+        sweep.go(options.progress or (lambda size_map: None), options.cancel or threading.Event())
     except KeyboardInterrupt:
         sweep.trouble = "It was interrupted."
     except boxes.TooIntricateError:

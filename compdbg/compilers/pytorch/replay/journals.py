@@ -22,7 +22,7 @@ _ENOUGH_ROOM, _LEAST_ROOM = 256 << 20, 32 << 20
 
 
 @dataclass(frozen=True)
-class Recorded:
+class Journalled:
     run: Run
     """With its findings."""
     program: Program | None
@@ -63,11 +63,11 @@ class Journals:
         for path in self._entries():
             shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)
 
-    def of_ended(self, pid: int, status: int | None) -> Recorded:
+    def of_ended(self, pid: int, status: int | None) -> Journalled:
         """The recording of a program whose main process has ended."""
         return self._read(pid, status, None)
 
-    def with_own(self, run: Run, program: Program | None) -> Recorded:
+    def with_own(self, run: Run, program: Program | None) -> Journalled:
         """The recording of this process, together with those of its children."""
         return self._read(None, None, (ProcessRun(run, is_main=True), program))
 
@@ -76,7 +76,7 @@ class Journals:
             with contextlib.suppress(OSError):
                 yield from sorted(folder.iterdir())
 
-    def _read(self, pid: int | None, status: int | None, own: tuple[ProcessRun, Program | None] | None) -> Recorded:
+    def _read(self, pid: int | None, status: int | None, own: tuple[ProcessRun, Program | None] | None) -> Journalled:
         entries = list(self._entries())
         unrecorded = [
             path.read_text(errors="replace") or "A process was not recorded."
@@ -100,7 +100,7 @@ class Journals:
         return _recorded(found, own[1] if own else None, list(dict.fromkeys(unrecorded)))
 
 
-def _recorded(found: Sequence[tuple[ProcessRun, Path | None]], own: Program | None, lacks: Sequence[str]) -> Recorded:
+def _recorded(found: Sequence[tuple[ProcessRun, Path | None]], own: Program | None, lacks: Sequence[str]) -> Journalled:
     ordered = worst_first([process for process, _ in found])
     folder = next((folder for process, folder in found if process is ordered[0]), None) if found else None
     parts = crashes.recover_parts(folder) if folder else {}
@@ -110,7 +110,7 @@ def _recorded(found: Sequence[tuple[ProcessRun, Path | None]], own: Program | No
         first = {call.function for call in ordered[0].run.calls}
         for function in {call.function for call in run.calls} - first:
             program.note_problem(function, "only the code of the process with the worst finding is kept")
-    return Recorded(run, program, bool(ordered) and ordered[0].is_main, tuple(lacks))
+    return Journalled(run, program, bool(ordered) and ordered[0].is_main, tuple(lacks))
 
 
 def _room(place: Path) -> int:

@@ -28,7 +28,9 @@ from compdbg.process.workers import EndedError, Job, JobError, Process
 MAX_WARM = 2
 """How many replayed functions are kept."""
 
-_JOBS = "compdbg.compilers.pytorch.replay.worker.jobs"
+JOBS = f"{__package__}.worker.jobs"
+"""Jobs go by name, so that this process need not import torch."""
+_FORKING = f"{__package__}.worker.isolation:forking"
 _START_SECONDS = 600
 
 Listener = Callable[[Any], None]
@@ -83,7 +85,7 @@ class _State:
             if not self._forks:
                 self._process = None
                 return process
-            process = process.fork()
+            process = process.fork(_FORKING)
         return _confined(process) if apart else process
 
     def warm(self, heard: Listener, cancel: threading.Event | None) -> Any:
@@ -138,7 +140,7 @@ def _confined(process: Process) -> Process:
     return process
 
 
-_clean = _State(_spawn, "compdbg.compilers.pytorch.replay.worker.isolation:warm_up")
+_clean = _State(_spawn, f"{JOBS}:warm_up")
 _benches: dict[tuple[object, ...], _Bench] = {}
 _lock = threading.RLock()
 
@@ -184,7 +186,7 @@ def run_in(process: Process, task: Task, heard: Listener, cancel: threading.Even
 
     try:
         arguments = (task.job, *task.arguments)
-        result.value = process.call(f"{_JOBS}:run_job", *arguments, timeout=task.timeout, cancel=cancel, heard=hear)
+        result.value = process.call(f"{JOBS}:run_job", *arguments, timeout=task.timeout, cancel=cancel, heard=hear)
     except JobError as error:
         result.ending, result.message = "failed", str(error)
     except EndedError as end:
@@ -248,8 +250,8 @@ def _best_bench(task: Task, heard: Listener, cancel: threading.Event | None) -> 
     best: _Bench | None = None
     trouble: Exception | None = None
     for own in _roots(task.program):
-        loaded = _State(own[0].take if own else clean_process, f"{_JOBS}:load", task.program, task.steps)
-        bench = _Bench([*own, loaded, _State(loaded.take, f"{_JOBS}:replay")])
+        loaded = _State(own[0].take if own else clean_process, f"{JOBS}:load", task.program, task.steps)
+        bench = _Bench([*own, loaded, _State(loaded.take, f"{JOBS}:replay")])
         bench.states[-1].timeout = max(task.timeout, _START_SECONDS)
         try:
             bench.doubt, bench.torch = bench.states[-1].warm(heard, cancel)
@@ -278,19 +280,19 @@ def _roots(program: Program) -> Iterator[list[_State]]:
     forking a notebook with its threads is a last resort. An empty list stands for a clean worker."""
     home = program.home
     if isinstance(home, Process) and home.alive:
-        yield [_State(lambda heard, cancel: _confined(home.fork()), f"{_JOBS}:start_over")]
+        yield [_State(lambda heard, cancel: _confined(home.fork(_FORKING)), f"{JOBS}:start_over")]
     yield []
     if home == os.getpid():
         from compdbg.compilers.pytorch.replay.program.keeper import can_fork
 
         if can_fork():
-            yield [_State(lambda heard, cancel: _confined(Process.fork_here()), f"{_JOBS}:start_over")]
+            yield [_State(lambda heard, cancel: _confined(Process.fork_here(_FORKING)), f"{JOBS}:start_over")]
 
 
 def _crash_doubt(bench: _Bench, task: Task, heard: Listener, cancel: threading.Event | None) -> str | None:
     """The replay leaves out a call that killed the process, so a fork has to show that it does again."""
     for step in (step for step in task.steps if step.crashed):
-        again = Task(task.program, task.steps, f"{_JOBS}:make", (step,), timeout=task.timeout)
+        again = Task(task.program, task.steps, f"{JOBS}:make", (step,), timeout=task.timeout)
         result = _run(bench.states[-1], again, heard, cancel)
         if result.ending == "cancelled":
             raise EndedError("cancelled", None)
@@ -306,12 +308,12 @@ def _leave_out_poison(bench: _Bench, task: Task, heard: Listener, cancel: thread
     raised = [step.number for step in task.steps if step.raised_in_run]
     if not raised or bench.doubt is not None:
         return
-    check = Task(task.program, task.steps, f"{_JOBS}:health", timeout=task.timeout)
+    check = Task(task.program, task.steps, f"{JOBS}:health", timeout=task.timeout)
     *_, loaded, replayed = bench.states
     after = _run(replayed, check, heard, cancel).value
     if after and after != _run(loaded, check, heard, cancel).value:
         replayed.close()
-        bench.states[-1] = _State(loaded.take, f"{_JOBS}:replay", raised)
+        bench.states[-1] = _State(loaded.take, f"{JOBS}:replay", raised)
         bench.states[-1].timeout = replayed.timeout
 
 

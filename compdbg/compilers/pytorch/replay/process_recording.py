@@ -9,7 +9,7 @@ import time
 import weakref
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 import torch._functorch.config
@@ -22,9 +22,6 @@ from compdbg.compilers.pytorch.replay.journal.writing import Journal
 from compdbg.compilers.pytorch.replay.program.keeper import Keeper, checkers
 from compdbg.model import Cache, Run
 
-if TYPE_CHECKING:
-    from compdbg.compilers.pytorch.replay.startup.compdbg_watch import Watch
-
 _DISK_CACHES = (
     (torch._inductor.config, "fx_graph_cache"),
     (torch._inductor.config, "fx_graph_remote_cache"),
@@ -33,14 +30,14 @@ _DISK_CACHES = (
 
 
 class ProcessRecording:
-    def __init__(self, watch: Watch, inherited: ProcessRecording | None = None) -> None:
+    def __init__(self, folder: str, spare: str, cold: bool, check: bool, inherited: ProcessRecording | None) -> None:
         """A fork takes the place of the recording that it has `inherited`."""
         name = f"{time.time_ns()}-{os.getpid()}"
-        self._spare = Path(watch.spare, name)
-        keeper = Keeper(watch.check)
-        self._journal = Journal(Path(watch.folder, name), keeper.program)
+        self._spare = Path(spare, name)
+        keeper = Keeper(check)
+        self._journal = Journal(Path(folder, name), keeper.program)
         self._last_caches = _LastCaches()
-        watchers = [keeper, self._journal, *checkers(watch.check), self._journal.afterword, self._last_caches]
+        watchers = [keeper, self._journal, *checkers(check), self._journal.afterword, self._last_caches]
         self._recorder = Recorder(False, watchers)
         if inherited is not None:
             inherited._last_caches.stopped()
@@ -49,7 +46,7 @@ class ProcessRecording:
         if inherited is not None and (observer := self._recorder.observer) is not None:
             observer.listeners = [each for each in observer.listeners if each is not inherited._recorder]
             inherited._journal.disown()
-        if watch.cold:
+        if cold:
             self._bypass_disk_caches()
         self._recorder.hooks.observe("torch.autograd:_engine_run_backward", "backward passes", self._backward)
 

@@ -5,24 +5,24 @@ import subprocess
 import sys
 import threading
 
-from compdbg.compilers.pytorch.facts.support import require_installed_torch
+from compdbg.compilers.pytorch.record.support import require_installed_torch
 from compdbg.compilers.pytorch.replay import pool
-from compdbg.compilers.pytorch.replay.journals import Journals, Recorded
+from compdbg.compilers.pytorch.replay.journals import Journalled, Journals
 from compdbg.compilers.pytorch.replay.program.program import Script
+from compdbg.compilers.pytorch.replay.script_finding import checked
 from compdbg.compilers.pytorch.replay.startup.compdbg_watch import Watch
 from compdbg.errors import CompdbgError
 from compdbg.model import Run
+from compdbg.model.options import RecordOptions
 from compdbg.process.signals import signals_relayed
 from compdbg.process.workers import EndedError, JobError, Process
 
 _JOB = "compdbg.compilers.pytorch.replay.script_job:run_script"
 
 
-def record_script(script: Script, cold: bool, check: bool, keep_worker: bool) -> tuple[Recorded, int]:
-    """The recording, and the exit status as a shell would give it.
-
-    `keep_worker` keeps the script's process, so that probes find whatever it did to torch.
-    """
+def record_script(script: Script, options: RecordOptions) -> tuple[Journalled, int]:
+    """The recording, and the exit status as a shell would give it."""
+    script, cold, check = checked(script), options.cold, options.check
     if os.name != "posix":
         raise CompdbgError("running a script needs Linux or macOS; record from within it with `compdbg.record()`")
     require_installed_torch()
@@ -32,7 +32,7 @@ def record_script(script: Script, cold: bool, check: bool, keep_worker: bool) ->
     journals = Journals()
     try:
         with signals_relayed(words) as relay_to:
-            if keep_worker:
+            if options.to_probe:
                 process = Process.spawn(for_script=True)
                 relay_to(process.pid)
                 return _record_in(process, journals, script, None, cold, check, keep=True)
@@ -78,7 +78,7 @@ def _record_in(
     keep: bool,
     timeout: float | None = None,
     cancel: threading.Event | None = None,
-) -> tuple[Recorded, int]:
+) -> tuple[Journalled, int]:
     is_kept = False
     try:
         try:
@@ -101,7 +101,7 @@ def _record_in(
             process.close()
 
 
-def _recorded(journals: Journals, script: Script, pid: int, status: int | None) -> tuple[Recorded, int]:
+def _recorded(journals: Journals, script: Script, pid: int, status: int | None) -> tuple[Journalled, int]:
     recorded = journals.of_ended(pid, status)
     if recorded.program is not None and recorded.is_mains:
         recorded.program.script = script

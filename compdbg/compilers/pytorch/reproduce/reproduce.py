@@ -37,8 +37,6 @@ class _Choice(NamedTuple):
 
 def reproduce(run: Run, may_run: bool, progress: Progress = lambda text: None) -> Reproduction:
     """Raises `CompdbgError` if the recording holds too little to write any script."""
-    if run.origin == "program":
-        raise CompdbgError("cannot write a reproducer: the program that was compiled is its own, and .md quotes it")
     goal = goal_of(run)
     sketches = _sketches(run, goal, may_run)
     whole = next(

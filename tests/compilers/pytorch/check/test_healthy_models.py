@@ -125,7 +125,7 @@ def test_a_healthy_model_is_compared_and_raises_no_alarm(name):
     with compdbg.record(check=True) as recording:
         steps(make().to(dtype), shape, dtype, mode)
     assert [finding.message for finding in recording.findings] == []
-    about_the_check = [note for note in recording._run.notes if "eager mode" in note or "compdbg failed" in note]
+    about_the_check = [note for note in recording.run.notes if "eager mode" in note or "compdbg failed" in note]
     if name in ("dropout", "transformer with dropout"):
         assert any("in a copy of the graph that is given eager mode's" in note for note in about_the_check)
         assert all("draws" in note and "random numbers" in note for note in about_the_check)

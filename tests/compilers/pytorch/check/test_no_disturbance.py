@@ -39,7 +39,7 @@ class Busy(nn.Module):
 
 
 def notes(recording):
-    return [note for note in recording._run.notes if "eager mode" in note or "compdbg failed" in note]
+    return [note for note in recording.run.notes if "eager mode" in note or "compdbg failed" in note]
 
 
 def train(check):

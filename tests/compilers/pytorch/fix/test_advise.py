@@ -47,7 +47,7 @@ def test_the_fewest_sizes_are_pinned_and_every_fix_works(script):
     for fix in fixes:
         assert "error" not in after(fix, script)
     assert any(text.startswith("Trying: ") for text in news)
-    assert recording._run.fixes == fixes
+    assert recording.run.fixes == fixes
     assert str(fixes).startswith("Fixes for: error in trace")
     assert "verified fix: keep" in fixes._repr_html_()
 
@@ -311,7 +311,7 @@ def test_a_bundle_keeps_what_was_tried_without_success(script):
     recording = recorded(script, text)
     fixes = recording.advise()
     recording.save("tried.compdbg")
-    advice = compdbg.load("tried.compdbg")._run.advice
+    advice = compdbg.load("tried.compdbg").run.advice
     assert fixes.rejected
     assert (advice.message, advice.rejected) == (fixes.message, fixes.rejected)
 

@@ -51,5 +51,5 @@ def edited(trace, change):
 
 def facts(recording):
     """All that a log should yield, however it was saved."""
-    run = recording._run
+    run = recording.run
     return run.compiles, run.calls, run.caches, run.findings, run.notes

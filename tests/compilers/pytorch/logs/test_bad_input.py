@@ -127,7 +127,7 @@ def test_deep_nesting_and_huge_numbers_cost_only_their_record(tmp_path):
     deep = header + '{"dynamo_start": ' + "[" * 100_000 + "\n"
     huge = header + '{"dynamo_start": {}, "frame_id": ' + "9" * 100_000 + "}\n"
     recording = load(tmp_path, sample(NAMES[0]) + deep + huge)
-    assert (len(recording.compiles), recording._run.notes[0]) == (6, "Skipped 2 corrupt or cut-off records.")
+    assert (len(recording.compiles), recording.run.notes[0]) == (6, "Skipped 2 corrupt or cut-off records.")
 
 
 def test_a_tower_of_powers_has_no_value(tmp_path):
@@ -225,7 +225,7 @@ def check_result_or_refusal(tmp_path, content):
     if recording is None:
         assert fault is None
         return
-    run = recording._run
+    run = recording.run
     assert "compdbg failed" not in " ".join(run.notes)
     assert str(recording)
     assert pack(unpack(pack(Bundle(run)), "bundle")) == pack(Bundle(run))

@@ -22,7 +22,7 @@ def test_a_simple_compile_has_every_stage(shared):
 def test_one_corrupt_record_is_counted_and_changes_nothing_else(shared):
     recording = trace(shared, "simple_corrupted_json.log")
     assert recording.compiles == trace(shared, "simple.log").compiles
-    assert "Skipped 1 corrupt or cut-off record." in recording._run.notes
+    assert "Skipped 1 corrupt or cut-off record." in recording.run.notes
 
 
 def test_cache_hits_and_misses_across_resets(shared):
@@ -88,7 +88,7 @@ def test_the_report_on_reflection_padding(shared):
     recording, finding = report(shared, "reflection_pad_lowering")
     assert (finding.stage, finding.op, show(finding.expr)) == ("lowering", "aten.reflection_pad2d.default", "s0 + 3")
     assert list(recording.whatif({"s0": 7}).values.values()) == [10]
-    assert recording._run.versions["torch"] == "2.1.0"
+    assert recording.run.versions["torch"] == "2.1.0"
 
 
 def test_the_report_on_a_guard_that_raises(shared):

@@ -48,7 +48,7 @@ def test_a_report_that_quotes_its_error_twice_has_one_finding_and_keeps_its_pros
     recording = load(tmp_path, text)
     check_area_upsample(recording)
     assert "ideas" not in recording.findings[0].message
-    assert recording._run.versions == {"torch": "2.13.0+cpu"}
+    assert recording.run.versions == {"torch": "2.13.0+cpu"}
 
 
 def test_ranks_that_print_one_error_in_turns_give_one_finding(tmp_path):

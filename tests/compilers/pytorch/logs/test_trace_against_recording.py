@@ -51,7 +51,7 @@ def test_they_have_the_same_graphs_and_guards_on_sizes(both):
 
 @pytest.mark.parametrize("function", FUNCTIONS)
 def test_every_verdict_that_the_trace_gives_is_the_live_one(both, function):
-    call, chance = last_call(both[1]._run, function), random.Random(0)
+    call, chance = last_call(both[1].run, function), random.Random(0)
     names, verdicts, compared = size_names(call), [], 0
     for _ in range(200):
         sizes = {name: call.values[name] for name in names}

@@ -107,7 +107,7 @@ def test_corrupt_lines_are_skipped_and_counted(tmp_path):
     records[first] = records[first][:90] + "\n"
     records[second] = "\x00garbage from another process\n"
     recording = load(tmp_path, "".join(records))
-    assert "Skipped 2 corrupt or cut-off records." in recording._run.notes
+    assert "Skipped 2 corrupt or cut-off records." in recording.run.notes
     assert recording.findings == compdbg.load(SAMPLES / "shapes.2.13.log.gz").findings
 
 

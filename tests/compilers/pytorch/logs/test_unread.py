@@ -92,7 +92,7 @@ def test_a_second_error_that_was_not_understood_is_noted(known, unknown, tmp_pat
     assert "does not understand" not in str(load(tmp_path, f"{known}\n"))
     recording = load(tmp_path, f"{known}\n\n{unknown}\n")
     assert [each.kind for each in recording.findings] == ["error"]
-    assert any("does not understand" in note and unknown in note for note in recording._run.notes)
+    assert any("does not understand" in note and unknown in note for note in recording.run.notes)
 
 
 def test_the_recompile_limit_alone_is_one_finding(tmp_path):

@@ -19,7 +19,7 @@ def test_each_expression_that_calls_a_function_is_noted_once():
         step(x).add(step(x))
         for _ in map(step, [x]):
             pass
-    callers = recording._run.callers
+    callers = recording.run.callers
     assert [(each.call, each.kept) for each in callers] == [(1, 1), (2, 2), (5, 2), (6, 2), (7, 2)]
     assert texts(each.site for each in callers) == [*["step(x)"] * 2, *["step(x).add(step(x))"] * 2, None]
     assert {each.compiled_at.source.text[:20] for each in callers} == {"step = torch.compile"}
@@ -34,5 +34,5 @@ def test_a_module_has_a_site_only_where_the_users_line_calls_it(nested):
     model = torch.nn.Sequential(model) if nested else model
     with compdbg.record() as recording:
         model(torch.ones(2))
-    [caller] = recording._run.callers
+    [caller] = recording.run.callers
     assert texts([caller.site, caller.compiled_at]) == [None if nested else "model(torch.ones(2))", None]

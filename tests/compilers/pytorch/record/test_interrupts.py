@@ -77,16 +77,16 @@ def test_an_interrupt_anywhere_in_a_call_is_raised_and_later_calls_are_recorded(
             assert caught == bool(sent), sent
             if not sent:
                 break
-            before = recording._run.call_count
+            before = recording.run.call_count
             assert compiled(x).equal(x.sin() + 1)
-            assert recording._run.call_count == before + 1, sent
+            assert recording.run.call_count == before + 1, sent
         compiled(torch.ones(5))
 
     assert count > 20
     assert [finding.title for finding in recording.findings if finding.kind != "graph_break"] == [
         "2 recompiles: x.size(0) changed, in two_frames"
     ]
-    assert not [note for note in recording._run.notes if "compdbg failed" in note]
+    assert not [note for note in recording.run.notes if "compdbg failed" in note]
 
 
 @pytest.mark.parametrize("count", [0, 5, 20, 40, 60, 100])

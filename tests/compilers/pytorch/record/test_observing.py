@@ -218,7 +218,7 @@ def test_a_fault_in_a_hook_leaves_the_program_as_it_was(owner, name, healthy, mo
     with compdbg.record() as recording:
         assert train("aot_eager") == healthy
 
-    assert ("planted fault" in " ".join(recording._run.notes)) == bool(calls)
+    assert ("planted fault" in " ".join(recording.run.notes)) == bool(calls)
     assert (get_bytecode_debugger_callback(), sys.getprofile()) == (None, None)
 
 
@@ -242,5 +242,5 @@ def test_a_hook_that_torch_lacks_costs_one_view(monkeypatch):
     with compdbg.record() as recording:
         train("aot_eager")
 
-    assert "so the recording lacks AOTAutograd's graphs" in " ".join(recording._run.notes)
+    assert "so the recording lacks AOTAutograd's graphs" in " ".join(recording.run.notes)
     assert recording.whatif({"x": (11, 6)}).verdict == "reuse"

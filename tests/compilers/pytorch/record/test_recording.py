@@ -124,7 +124,7 @@ def test_past_the_cap_calls_are_counted_and_only_compiles_and_failures_are_kept(
         (1, "compile", 1),
         (20, "error", 1),
     ]
-    assert recording._run.call_count == 14
+    assert recording.run.call_count == 14
     assert "6 calls were counted but not kept" in str(recording)
 
 
@@ -248,7 +248,7 @@ def test_calls_from_several_threads_are_all_counted():
         for thread in threads:
             thread.join()
 
-    assert recording._run.call_count == sum(call.count for call in recording.calls) == 150
+    assert recording.run.call_count == sum(call.count for call in recording.calls) == 150
 
 
 def test_recordings_can_be_open_together():

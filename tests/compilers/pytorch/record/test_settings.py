@@ -29,7 +29,7 @@ dist.destroy_process_group()
 
 
 def faults(recording):
-    return [note for note in recording._run.notes if "compdbg failed" in note]
+    return [note for note in recording.run.notes if "compdbg failed" in note]
 
 
 def test_each_rank_under_torchrun_saves_its_own_bundle(tmp_path):
@@ -137,7 +137,7 @@ def test_a_hundred_thousand_calls_keep_memory_bounded_and_no_tensor_alive():
         assert last() is None
 
     assert grown < 50_000, "ten thousand more calls should leave less than five bytes each"
-    assert recording._run.call_count == 100_000
+    assert recording.run.call_count == 100_000
     assert len(recording.calls) < 300
 
 

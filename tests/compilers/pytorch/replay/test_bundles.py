@@ -75,7 +75,7 @@ def test_values_secrets_and_home_folders_stay_out(saved):
 @pytest.mark.parametrize("name", ["plain", "values"])
 def test_a_trusted_bundle_is_probed_without_the_project(saved, name):
     recording = compdbg.load(saved / f"{name}.compdbg", trust=True)
-    assert recording._why_no_probes() is None
+    assert recording.refusal() is None
     outcomes = [recording.probe({"ids": (size,), "mask": (size,)}) for size in (4, 8)]
     assert [(each.outcome, each.verified) for each in outcomes] == [("ok", True), ("error", True)]
 
@@ -85,7 +85,7 @@ def test_answers_and_code_survive_another_save(saved, tmp_path):
     outcome, size_map = recording.probe(), recording.explore({"ids.size(0)": range(5, 8)})
     recording.save(tmp_path / "again.compdbg")
     again = compdbg.load(tmp_path / "again.compdbg", trust=True)
-    assert (again._run.probes[0].message, again._run.maps) == (outcome.message, (size_map,))
+    assert (again.run.probes[0].message, again.run.maps) == (outcome.message, (size_map,))
     assert WEIGHT not in content(tmp_path / "again.compdbg")
     assert again.probe().verified
 

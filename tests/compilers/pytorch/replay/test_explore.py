@@ -153,7 +153,7 @@ def test_a_million_sizes_take_a_compile_for_each_region(by_parity):
     assert all(2 < region.tried < 50 for region in size_map.regions)
     assert "proven only where it was tried" in str(size_map)
     assert size_map.at({"x.shape[0]": 777}) is size_map.regions[1]
-    assert by_parity._run.maps[-1] is size_map
+    assert by_parity.run.maps[-1] is size_map
     for sizes, message in (({ROWS: 1}, "outside"), ({}, "needs a value"), ({"k": 2}, "not a size")):
         with pytest.raises(compdbg.CompdbgError, match=message):
             size_map.at(sizes)

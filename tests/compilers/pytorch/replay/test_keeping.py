@@ -25,14 +25,14 @@ def test_a_recording_keeps_no_tensor_alive_and_changes_none():
     torch._dynamo.reset()
     gc.collect()
     assert not any(each() is not None for each in alive)
-    assert recording._code.has_call(1)
+    assert recording.program.copy.has_call(1)
 
 
 def test_large_tensors_keep_only_a_corner():
     model, data = nn.Linear(4096, 4096), torch.randn(4096, 4096)
     with compdbg.record() as recording, torch.no_grad():
         torch.compile(model, backend="eager")(data[100:228])
-    kept = sum(len(content) for name, content in recording._code.parts().items() if name.endswith(".values"))
+    kept = sum(len(content) for name, content in recording.program.copy.parts().items() if name.endswith(".values"))
     assert pickling.WHOLE_BYTES <= kept <= pickling.WHOLE_BYTES + 2 * pickling.CORNER_BYTES
 
 
@@ -42,7 +42,7 @@ def test_a_model_is_copied_once_however_many_calls_take_it():
     with compdbg.record() as recording:
         for rows in range(2, 12):
             compiled(model, torch.ones(rows, 64))
-    parts = recording._code.parts()
+    parts = recording.program.copy.parts()
     assert sum(len(content) for name, content in parts.items() if name.startswith("state")) < 2 * model.weight.nbytes
 
 

@@ -62,7 +62,7 @@ def test_a_wrong_call_keeps_its_own_offsets_and_is_probed_with_its_overlap():
         for hop in (16, 8, 4):
             track = torch.randn(32)
             compiled(track[:8], track[hop : hop + 8])
-    assert [call.values["following.storage_offset()"] for call in recording._run.calls] == [16, 8, 4]
+    assert [call.values["following.storage_offset()"] for call in recording.run.calls] == [16, 8, 4]
     outcomes = [recording.probe(sizes) for sizes in ({}, {"following.storage_offset()": 12})]
     assert [(each.outcome, each.verified) for each in outcomes] == [("wrong_result", True), ("ok", True)]
 

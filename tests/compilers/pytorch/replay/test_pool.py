@@ -75,17 +75,17 @@ def test_a_fatal_probe_is_an_outcome_and_leaves_nothing_behind(recording, size, 
 
 
 def test_a_probe_is_cancelled(recording):
-    cancel, kept = threading.Event(), recording._run.probes
+    cancel, kept = threading.Event(), recording.run.probes
     outcome = recording.probe({"x": (6,)}, cancel=cancel, progress=lambda text: text == "Probing" and cancel.set())
     assert (outcome.outcome, outcome.message) == ("unknown", "The probe was cancelled.")
-    assert recording._run.probes == kept
+    assert recording.run.probes == kept
 
 
 def test_workers_stay_warm_and_come_back_when_they_are_killed(recording):
     heard = []
     recording.probe(progress=heard.append)
     assert heard == ["Probing"]
-    [bench] = [bench for key, bench in pool._benches.items() if key[0] == recording._code.identity]
+    [bench] = [bench for key, bench in pool._benches.items() if key[0] == recording.program.copy.identity]
     loaded = psutil.Process(bench.states[0]._process.pid)
     replayed = loaded.children()
     loaded.kill()

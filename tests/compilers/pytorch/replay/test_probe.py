@@ -56,7 +56,7 @@ def test_a_probe_brings_the_true_value_where_the_recorded_expression_no_longer_h
     assert (outcome.outcome, outcome.verified, outcome.same_as_recorded) == ("error", True, True)
     assert outcome.values == {"window_size": 4}
     assert outcome.findings[0].source.text == "return self.resize(x)"
-    assert area._run.probes[-1] is outcome
+    assert area.run.probes[-1] is outcome
     assert "error, as recorded (verified" in str(outcome)
     assert "window_size" in outcome._repr_html_()
 
@@ -144,7 +144,7 @@ def test_every_form_of_compile_is_probed_after_the_model_has_died(make):
     compiled = make()
     alive = weakref.ref(compiled)
     recording = recorded(compiled, torch.ones(4, 6), torch.ones(5, 6))
-    recording._code.home = None  # No fork of this process may help.
+    recording.program.copy.home = None  # No fork of this process may help.
     del compiled
     torch._dynamo.reset()
     gc.collect()
@@ -185,7 +185,7 @@ def test_a_postmortem_makes_the_earlier_calls_again():
     recording = compdbg.postmortem(caught.value)
     assert [recording.probe({"x.size(0)": size}).outcome for size in (4, 9)] == ["ok", "error"]
     assert recording.probe({"x.size(0)": 4}).compiles == 0
-    assert all(outcome.verified for outcome in recording._run.probes)
+    assert all(outcome.verified for outcome in recording.run.probes)
 
 
 def test_a_cache_is_probed_with_made_up_arguments():
@@ -225,7 +225,7 @@ def test_modes_and_globals_are_as_each_call_found_them(monkeypatch):
         monkeypatch.setitem(globals(), "SCALE", 3)
         with torch.inference_mode():
             compiled(torch.ones(4, 6))
-    recording._code.home = None
+    recording.program.copy.home = None
     outcome = recording.probe()
     assert (outcome.outcome, outcome.verified, outcome.compiles) == ("ok", True, 0), outcome
 
@@ -286,7 +286,7 @@ def test_a_patch_to_torch_needs_a_fork_and_without_one_nothing_is_trusted(monkey
     assert (answers[0].outcome, answers[0].verified) == ("error", True)
 
     elsewhere = recorded(torch.compile(doubled, backend="eager"), torch.ones(4))
-    elsewhere._code.home = None
+    elsewhere.program.copy.home = None
     outcome = elsewhere.probe()
     assert (outcome.outcome, outcome.verified, outcome.same_as_recorded) == ("unknown", False, None)
     assert "gave no error instead of ArithmeticError" in outcome.message

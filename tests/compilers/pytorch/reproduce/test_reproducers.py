@@ -20,7 +20,7 @@ from compdbg.search.minimizing import least
 from tests.compilers.pytorch.logs.support import SAMPLES, edited, load, sample
 from tests.support import cli, only_on, record_program
 
-VERSION_1 = Path(__file__).parents[3] / "bundle" / "version1.compdbg"
+VERSION_1 = Path(__file__).parents[3] / "formats" / "version1.compdbg"
 
 
 def busy(x, gain):
@@ -83,7 +83,7 @@ def test_a_script_that_does_not_fail_says_so(tmp_path):
         raise RuntimeError("only this backend fails")
 
     recording = untrusted(recorded(busy, (torch.randn(1, 1, 2, 2), 3), backend=backend), tmp_path, source=False)
-    run = recording._run
+    run = recording.run
     eager = compdbg.Recording(replace(run, compiles=(replace(run.compiles[0], backend="eager"),)))
     result = eager.save(tmp_path / "bug.py")
     assert result.reproduced is False

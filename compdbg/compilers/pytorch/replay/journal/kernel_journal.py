@@ -10,7 +10,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from compdbg.api.saving import VALUES
 from compdbg.compilers.pytorch.record.calls.call_log import KeptCall
 from compdbg.compilers.pytorch.record.calls.observer import LiveCall
 from compdbg.compilers.pytorch.record.recorder import Recorder
@@ -18,6 +17,7 @@ from compdbg.compilers.pytorch.replay.journal.crashes import Author
 from compdbg.compilers.pytorch.replay.journal.dead_kernels import journal_folder
 from compdbg.compilers.pytorch.replay.journal.writing import Journal
 from compdbg.compilers.pytorch.replay.program.program import Program
+from compdbg.formats.archive import VALUES
 from compdbg.formats.privacy.evidence import is_property
 from compdbg.formats.privacy.redaction import Redaction
 from compdbg.formats.privacy.sharing import shareable

@@ -14,10 +14,9 @@ from typing import TYPE_CHECKING, Any
 from compdbg.errors import CompdbgError
 from compdbg.formats.privacy.homes import without_home
 from compdbg.model.codec import from_json, to_json
-from compdbg.model.holdings import Datum, Holdings, Plain, read_data, write_data
+from compdbg.model.holdings import Datum, Holdings, Plain, Redactor, read_data, write_data
 
 if TYPE_CHECKING:
-    from compdbg.formats.privacy.redaction import Redaction
     from compdbg.process.workers import Process
 
 PYTHON = "{}.{}".format(*sys.version_info)
@@ -139,7 +138,7 @@ class Program:
         about = self.about
         return Holdings(data, [*about.texts.values()], about.libraries, about.names, [*about.problems.values()])
 
-    def attachments(self, redaction: Redaction) -> dict[str, bytes] | None:
+    def attachments(self, redaction: Redactor) -> dict[str, bytes] | None:
         """For a bundle. None if values are to stay out, and the pickles cannot be parted from theirs."""
         data = self._data()
         if data is None and not redaction.keeps_values:

@@ -146,7 +146,7 @@ class Watch:
                 return False
             self._waiting = False
             try:
-                self._recording = _recording_class()(self, inherited)
+                self._recording = _recording_class()(self.folder, self.spare, self.cold, self.check, inherited)
             except Exception as error:
                 self._say_why_not(f"A process that compiles was not recorded, in {sys.executable}: {error}")
             except BaseException:
@@ -289,13 +289,13 @@ def _recording_class() -> type[ProcessRecording]:
     if "compdbg" not in sys.modules:
         import importlib.util
 
-        file = os.path.normpath(os.path.join(_FOLDER, "..", "..", "..", "__init__.py"))
+        file = os.path.normpath(os.path.join(_FOLDER, *[".."] * 4, "__init__.py"))
         spec = importlib.util.spec_from_file_location("compdbg", file)
         assert spec is not None
         assert spec.loader is not None
         sys.modules["compdbg"] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(sys.modules["compdbg"])
-    from compdbg.compilers.pytorch.facts.support import require_torch
+    from compdbg.compilers.pytorch.record.support import require_torch
 
     require_torch()
     from compdbg.compilers.pytorch.replay.process_recording import ProcessRecording

@@ -22,16 +22,14 @@ _OMP_PAUSE_HARD = 2
 _graphs: Path | None = None
 
 
-def warm_up() -> tuple[bool, None]:
+def warm_up() -> bool:
     """Does once what every compile would otherwise begin with. Returns whether the process can be forked."""
-    import compdbg.compilers.pytorch.replay.worker.jobs  # noqa: F401
-
     isolate()
     with contextlib.suppress(Exception):
         cpu_vec_isa.pick_vec_isa()
     with contextlib.suppress(Exception):
         codecache.torch_key()
-    return sys.platform == "linux" and not torch.cuda.is_initialized(), None
+    return sys.platform == "linux" and not torch.cuda.is_initialized()
 
 
 def isolate() -> None:

@@ -10,12 +10,12 @@ from typing import Any
 import torch
 
 from compdbg.compilers.pytorch.record.access.hooks import describe
-from compdbg.compilers.pytorch.replay.probe import REUSED, outcome_of
 from compdbg.compilers.pytorch.replay.program import arguments
 from compdbg.compilers.pytorch.replay.program.keeper import can_fork
 from compdbg.compilers.pytorch.replay.program.program import Program
 from compdbg.compilers.pytorch.replay.tasks import history
 from compdbg.compilers.pytorch.replay.tasks.history import Step
+from compdbg.compilers.pytorch.replay.tasks.outcomes import REUSED, outcome_of
 from compdbg.compilers.pytorch.replay.worker import isolation
 from compdbg.compilers.pytorch.replay.worker.node_probes import NoSliceError
 from compdbg.compilers.pytorch.replay.worker.session import Session
@@ -26,8 +26,13 @@ _NO_MEMORY = re.compile(r"MemoryError|can't allocate memory|out of memory|bad_al
 _session: Session | None = None
 
 
+def warm_up() -> tuple[bool, None]:
+    """In a new process. Like the next three, it says whether this process can be forked."""
+    return isolation.warm_up(), None
+
+
 def start_over() -> tuple[bool, None]:
-    """In a fork of the process that was recorded. Like the next two, it says whether this process can be forked."""
+    """In a fork of the process that was recorded."""
     isolation.isolate()
     isolation.forget_compiles()
     return True, None

@@ -22,8 +22,8 @@ from compdbg.compilers.pytorch.record.access.hooks import After
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
 from compdbg.compilers.pytorch.record.errors.compile_errors import compile_failure
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
-from compdbg.compilers.pytorch.replay.probe import outcome_of
 from compdbg.compilers.pytorch.replay.tasks.history import fault_of
+from compdbg.compilers.pytorch.replay.tasks.outcomes import outcome_of
 from compdbg.model import Call, Compile, Run
 from compdbg.model.outcome import Outcome
 from compdbg.shapes import Scalar, truth

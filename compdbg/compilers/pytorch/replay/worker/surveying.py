@@ -4,9 +4,9 @@ import pickle
 import time
 from dataclasses import replace
 
-from compdbg.compilers.pytorch.replay.explore import Found, Retired, Survey, Trying, tried
 from compdbg.compilers.pytorch.replay.tasks import history
 from compdbg.compilers.pytorch.replay.tasks.history import Step
+from compdbg.compilers.pytorch.replay.tasks.surveys import Found, Retired, Survey, Trying, tried
 from compdbg.compilers.pytorch.replay.worker.jobs import attempt
 from compdbg.compilers.pytorch.replay.worker.session import Session
 from compdbg.model.outcome import Outcome

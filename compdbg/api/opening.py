@@ -1,0 +1,99 @@
+"""The ways to get a recording: watch a block, run a program, explain an error, read a cache, or load a file."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, NamedTuple
+
+from compdbg.analysis.diagnose import diagnose
+from compdbg.api.compilers import DEFAULT, compiler_for, compiler_of
+from compdbg.api.loading import read
+from compdbg.api.recording import Recording
+from compdbg.compilers.pytorch.compiler import KeptPython
+from compdbg.compilers.pytorch.record.support import require_torch
+from compdbg.errors import CompdbgError
+from compdbg.formats.archive import Bundle
+from compdbg.model import Run
+from compdbg.model.options import RecordOptions
+
+if TYPE_CHECKING:
+    from compdbg.compilers.pytorch.record.recorder import Watcher
+
+
+class Ran(NamedTuple):
+    recording: Recording
+    status: int
+    unrecorded: tuple[str, ...]
+    """Why compiles may be missing from the recording."""
+
+
+def start_recording(cold: bool = False, check: bool = False, watchers: Sequence[Watcher] = ()) -> Recording:
+    """A recording that goes on until its `stop` is called."""
+    require_torch()
+    from compdbg.compilers.pytorch.record.recorder import Recorder
+    from compdbg.compilers.pytorch.replay.journal.kernel_journal import kernel_journals
+    from compdbg.compilers.pytorch.replay.program.keeper import Keeper, checkers
+
+    keeper = Keeper(check)
+    recorder = Recorder(cold, [keeper, *kernel_journals(keeper.program), *watchers, *checkers(check)])
+    recorder.start()
+    return Recording(Run("recording"), KeptPython(keeper.program), recorder)
+
+
+@contextmanager
+def record(*, check: bool = False, cold: bool = False) -> Iterator[Recording]:
+    """Records the compiled functions that run within the `with` block. Exceptions pass through.
+
+    `check` also runs each call eagerly, on copies, and reports results and gradients that differ.
+    `cold` empties Dynamo's cache and bypasses the disk caches, so that every stage runs again.
+    """
+    recording = start_recording(cold, check)
+    try:
+        yield recording
+    except BaseException as error:
+        recording.error_escaped(error)
+        raise
+    finally:
+        recording.stop()
+
+
+def record_program(target: str, arguments: Sequence[str] = (), options: RecordOptions | None = None) -> Ran:
+    """Runs a script or a module, or compiles a file, in a child process."""
+    options = options or RecordOptions()
+    recorded = (DEFAULT if options.is_module else compiler_for(target)).record(target, arguments, options)
+    return Ran(Recording(recorded.run, recorded.program), recorded.status, recorded.unrecorded)
+
+
+def postmortem(error: BaseException | None = None) -> Recording:
+    """Explains an error from its traceback, without running anything again. The default is the last error."""
+    error = error if error is not None else sys.exc_info()[1] or getattr(sys, "last_value", None)
+    if not isinstance(error, BaseException):
+        raise CompdbgError("there is no error to explain" if error is None else "postmortem takes an exception")
+    require_torch()
+    from compdbg.compilers.pytorch.record.postmortem import explain
+    from compdbg.compilers.pytorch.replay.program.keeper import Keeper
+
+    keeper = Keeper(after_the_fact=True)
+    return Recording(diagnose(explain(error, [keeper])), KeptPython(keeper.program))
+
+
+def inspect(compiled: object) -> Recording:
+    """Reads what Dynamo's cache holds for a function or module that is already compiled."""
+    require_torch()
+    from compdbg.compilers.pytorch.record.postmortem import inspect_cache
+    from compdbg.compilers.pytorch.replay.program.keeper import Keeper
+
+    keeper = Keeper(after_the_fact=True)
+    return Recording(diagnose(inspect_cache(compiled, [keeper])), KeptPython(keeper.program))
+
+
+def load(path: str | os.PathLike[str], trust: bool = False) -> Recording:
+    """Opens a saved recording. Code that it holds runs only in probes, and only with `trust`."""
+    return opened(read(path), trust is True)
+
+
+def opened(bundle: Bundle, trust: bool) -> Recording:
+    return Recording(bundle.run, compiler_of(bundle.run).open(bundle.run, bundle.attachments), is_trusted=trust)

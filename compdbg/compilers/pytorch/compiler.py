@@ -1,0 +1,81 @@
+"""torch as a `Compiler`. Its parts are imported when they are needed, so that files open without torch."""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields
+
+from compdbg.compilers.pytorch.replay.program.program import Program, Script, why_not_here
+from compdbg.model import Run
+from compdbg.model.compiler import Attachments, Compiler, KeptProgram, Recorded
+from compdbg.model.fix import Fixes
+from compdbg.model.holdings import Holdings, Redactor
+from compdbg.model.options import RecordOptions, ReplayOptions
+from compdbg.model.outcome import Outcome
+from compdbg.model.reproduction import Reproduction
+from compdbg.model.sizemap import SizeMap
+
+
+class Torch(Compiler):
+    name = "torch"
+    suffixes = ()
+    """It takes whatever Python can run."""
+
+    def record(self, target: str, arguments: Sequence[str], options: RecordOptions) -> Recorded:
+        from compdbg.compilers.pytorch.replay.scripting import record_script
+
+        found, status = record_script(Script(target, tuple(arguments), options.is_module), options)
+        return Recorded(found.run, kept(found.program), status, found.unrecorded)
+
+    def read_log(self, lines: Sequence[str]) -> Run | None:
+        from compdbg.compilers.pytorch.logs.pasted import read_pasted
+
+        return read_pasted(lines)
+
+    def open(self, run: Run, attachments: Attachments) -> KeptProgram:
+        program = Program.from_attachments(attachments)
+        return KeptPython(program) if program else KeptProgram(attachments)
+
+    def reproduce(self, run: Run, may_run: bool, progress: Callable[[str], None]) -> Reproduction:
+        from compdbg.compilers.pytorch.reproduce.reproduce import reproduce
+
+        return reproduce(run, may_run, progress)
+
+
+class KeptPython(KeptProgram):
+    honours = tuple(each.name for each in fields(ReplayOptions))
+
+    def __init__(self, copy: Program) -> None:
+        self.copy = copy
+
+    def refusal(self) -> str | None:
+        return why_not_here(self.copy)
+
+    def probe(self, run: Run, sizes: Mapping[str, object], options: ReplayOptions) -> Outcome:
+        from compdbg.compilers.pytorch.replay.probe import probe
+
+        return probe(run, self.copy, sizes, options)
+
+    def explore(self, run: Run, ranges: Mapping[str, object], options: ReplayOptions) -> SizeMap:
+        from compdbg.compilers.pytorch.replay.explore import explore
+
+        return explore(run, self.copy, ranges, options)
+
+    def advise(self, run: Run, options: ReplayOptions) -> Fixes:
+        from compdbg.compilers.pytorch.fix.advise import advise
+
+        return advise(run, self.copy, options.function, options.progress, options.cancel)
+
+    def holdings(self) -> Holdings:
+        return self.copy.holdings()
+
+    def attachments(self, redactor: Redactor) -> Attachments | None:
+        return self.copy.attachments(redactor)
+
+    def release(self) -> None:
+        # Nothing may be imported within the garbage collector, and without the pool there is no worker.
+        if pool := sys.modules.get(f"{__package__}.replay.pool"):
+            pool.release_later(self.copy)
+
+
+def kept(program: Program | None) -> KeptProgram:
+    return KeptPython(program) if program else KeptProgram()

@@ -1,0 +1,40 @@
+"""What one call of a worker came to."""
+
+from dataclasses import replace
+
+from compdbg.analysis.diagnose import diagnose
+from compdbg.compilers.pytorch.replay.tasks import history
+from compdbg.model import Finding, Run
+from compdbg.model.outcome import Outcome
+
+REUSED = "It reused a compile and ran."
+
+_FAULTS = ("error", "crash", "wrong_result")
+
+
+def outcome_of(run: Run, number: int) -> Outcome:
+    """What one call of a worker's run came to."""
+    call = run.call_by_number[number]
+    failure, own = history.failure_of(run, call), {each.id for each in history.compiles_of(run, call)}
+    made = {each.id for each in run.compiles if each.call == number}
+    # An earlier failure with the same cause would absorb this one, and give it its values.
+    alone = replace(
+        run,
+        calls=tuple(each if each is call else replace(each, failure=None) for each in run.calls),
+        compiles=tuple(each if failure and each.id in own else replace(each, failure=None) for each in run.compiles),
+    )
+    findings = [
+        _detached(each)
+        for each in diagnose(alone).findings
+        if each.kind in _FAULTS or made.intersection((each.compile, *each.compiles))
+    ]
+    values = {name: value for finding in reversed(findings) for name, value in finding.values.items()}
+    if failure is not None:
+        return Outcome(failure.kind, findings=tuple(findings), values=values, depth=failure.stage, compiles=len(made))
+    message = {"compile": "It compiled and ran.", "reuse": REUSED}.get(call.outcome, "It ran eagerly.")
+    return Outcome("ok", None, tuple(findings), values, depth="runtime", message=message, compiles=len(made))
+
+
+def _detached(finding: Finding) -> Finding:
+    """Without what points into the worker's run, which is not kept."""
+    return replace(finding, compile=None, call=None, node=None, compiles=(), closest=None, guards=())

@@ -1,0 +1,69 @@
+"""The options with which a user asks for a program to be recorded, or run again."""
+
+import numbers
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
+from dataclasses import dataclass, field, fields
+from threading import Event
+from typing import Any, get_args
+
+from compdbg.errors import CompdbgError
+from compdbg.model.outcome import Depth, Mode
+from compdbg.model.run import Run
+
+Factories = Mapping[str, Callable[[tuple[int, ...]], Any]]
+"""For some of a call's tensors, a function that makes one of a given shape."""
+Progress = Callable[[Any], None] | None
+
+
+@dataclass(frozen=True)
+class RecordOptions:
+    is_module: bool = False
+    cold: bool = False
+    check: bool = False
+    to_probe: bool = False
+    """Keep the program's process, so that probes find whatever it did to the compiler."""
+
+
+@dataclass(frozen=True)
+class ReplayOptions:
+    """Those of `probe`, `explore` and `advise`. docs/probes.md describes them."""
+
+    function: str | None = None
+    mode: Mode = "replay"
+    depth: Depth = "run"
+    inputs: Factories | None = None
+    executor: Executor | None = None
+    limit: int = 100
+    timeout: float | None = None
+    progress: Progress = None
+    cancel: Event | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        for name, value, known in (("mode", self.mode, get_args(Mode)), ("depth", self.depth, get_args(Depth))):
+            if value not in known:
+                raise CompdbgError(f"the {name} of a probe is one of {', '.join(known)}, not {value!r}")
+        if self.depth == "node" and self.mode != "replay":
+            raise CompdbgError(
+                f"a probe of one node lowers the recorded graph, so it cannot have the mode {self.mode!r}"
+            )
+        if type(self.limit) is not int or self.limit < 0:
+            raise CompdbgError(f"the limit must be a whole number of compiles, not {self.limit!r}")
+        if self.executor is not None and not isinstance(self.executor, Executor):
+            raise CompdbgError("executor must be a concurrent.futures.Executor; for Dask, pass client.get_executor()")
+        timeout = self.timeout
+        if timeout is not None and (type(timeout) is bool or not isinstance(timeout, numbers.Real) or not timeout > 0):
+            raise CompdbgError(f"the timeout must be a positive number of seconds, not {timeout!r}")
+
+    @property
+    def given(self) -> list[str]:
+        """The names of those that differ from their defaults."""
+        return [each.name for each in fields(self) if getattr(self, each.name) != each.default]
+
+    @property
+    def is_cancelled(self) -> bool:
+        return self.cancel is not None and self.cancel.is_set()
+
+    def time_limit(self, run: Run) -> float:
+        """By default, ample for the slowest recorded call on a busy machine."""
+        return self.timeout or round(300 + 10 * max((call.seconds or 0 for call in run.calls), default=0))

@@ -1,0 +1,60 @@
+"""A finding as plain text, and the small pieces that all our text is made of."""
+
+import re
+import textwrap
+from collections.abc import Iterator
+
+from compdbg.model.finding import Expression, Finding
+
+WIDTH = 100
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def describe(finding: Finding) -> str:
+    return printable("\n\n".join(filter(None, _paragraphs(finding))))
+
+
+def printable(text: str) -> str:
+    """Text from a file must not be able to steer the terminal, or fail to encode."""
+    return _CONTROL.sub("?", text).encode("utf-8", "replace").decode()
+
+
+def _paragraphs(finding: Finding) -> Iterator[str]:
+    yield finding.title or finding.kind
+    sources = [source for source in (finding.source, *finding.related) if source]
+    width = max((len(str(source)) for source in sources), default=0)
+    lines = [f"  {source!s:{width}}    {source.text or ''}".rstrip() for source in sources]
+    yield "\n".join(
+        lines[: bool(finding.source)] + [f"{line}    (also involved)" for line in lines[bool(finding.source) :]]
+    )
+    yield wrapped(finding.explanation)
+    yield from map(_table, finding.expressions)
+    if finding.kind in ("error", "crash", "wrong_result") or not finding.explanation:
+        if finding.sizes and not finding.expressions:
+            known = [f"{name} = {value}" for name, value in finding.sizes.items() if value is not None]
+            yield wrapped(f"sizes: {', '.join(known)}", later="  ") if known else ""
+        restated = tuple(f"{each.parts[0].name} = " for each in finding.expressions)
+        lines = [line for line in finding.message.splitlines() if line.strip() and not line.startswith(restated)]
+        yield "\n".join(wrapped(line, "  | ", "  |   ") for line in lines[:12])
+    yield "\n".join(wrapped(f"to try (untested): {hint}", later="  ") for hint in finding.hints)
+
+
+def _table(expression: Expression) -> str:
+    left = max(len(part.name) for part in expression.parts)
+    right = max(len(part.text) for part in expression.parts)
+    lines = [
+        f"  {part.name:>{left}} = " + (part.text if part.value is None else f"{part.text:{right}}    = {part.value}")
+        for part in expression.parts
+    ]
+    return "\n".join([*lines, *([f"  derived under {expression.assumes_text}"] if expression.assumes_text else [])])
+
+
+def wrapped(text: str, first: str = "", later: str = "") -> str:
+    """Wraps between words, but not within code, which people copy and search for."""
+    glued = re.sub(r"`[^`]*`", lambda code: code[0].replace(" ", "\0"), text)
+    options = {"break_long_words": False, "break_on_hyphens": False}
+    return textwrap.fill(glued, WIDTH, initial_indent=first, subsequent_indent=later, **options).replace("\0", " ")  # type: ignore[arg-type]
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"

@@ -1,0 +1,28 @@
+"""What a panel needs of the recording that it shows."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from compdbg.formats.privacy.redaction import Redaction
+from compdbg.model import Run
+from compdbg.model.fix import Fixes
+from compdbg.model.outcome import Outcome
+from compdbg.model.sizemap import SizeMap
+
+
+class Subject(Protocol):
+    @property
+    def run(self) -> Run: ...
+
+    @property
+    def probe(self) -> Callable[..., Outcome]: ...
+
+    @property
+    def explore(self) -> Callable[..., SizeMap]: ...
+
+    @property
+    def advise(self) -> Callable[..., Fixes]: ...
+
+    def refusal(self) -> str | None: ...
+
+    def redaction(self) -> Redaction: ...

@@ -1,0 +1,23 @@
+"""What import-linter cannot see: crowded folders, and modules that are named in strings."""
+
+import collections
+import importlib.util
+import re
+from pathlib import Path
+
+import compdbg
+
+SOURCES = list(Path(compdbg.__file__).parent.rglob("*.py"))
+FIRST_RELEASE = "compdbg.compilers.pytorch.probing"
+"""Bundles of format 1 name this package."""
+
+
+def test_no_folder_has_more_than_25_source_files():
+    assert max(collections.Counter(path.parent for path in SOURCES).values()) <= 25
+
+
+def test_every_module_that_a_string_names_exists():
+    named = {name for path in SOURCES for name in re.findall(r'"(compdbg\.compilers(?:\.\w+)+)', path.read_text())}
+
+    assert named - {FIRST_RELEASE}
+    assert [name for name in named - {FIRST_RELEASE} if importlib.util.find_spec(name) is None] == []
