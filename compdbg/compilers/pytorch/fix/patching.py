@@ -28,8 +28,8 @@ import torch
 
 from compdbg.compilers.pytorch.fix.patch import Patch, PatchedFile
 from compdbg.compilers.pytorch.fix.sites import At, Origin, Passing, bound_count, calls_in, end_of, parts_of
-from compdbg.compilers.pytorch.replay.program.keeper import SavedCall
 from compdbg.compilers.pytorch.replay.program.local_code import show_as
+from compdbg.compilers.pytorch.replay.program.saved_call import SavedCall
 from compdbg.model import Source
 
 _MARKS = ("_dynamo_", "_has_dynamo_")

@@ -23,8 +23,8 @@ from compdbg.compilers.pytorch.fix.patch import Patch, unpatched
 from compdbg.compilers.pytorch.fix.patching import Patched
 from compdbg.compilers.pytorch.fix.sites import Origin, Passing
 from compdbg.compilers.pytorch.record.access.hooks import describe
-from compdbg.compilers.pytorch.replay.program.keeper import SavedCall
 from compdbg.compilers.pytorch.replay.program.program import Program
+from compdbg.compilers.pytorch.replay.program.saved_call import SavedCall
 from compdbg.compilers.pytorch.replay.tasks import history
 from compdbg.compilers.pytorch.replay.tasks.history import Step
 from compdbg.compilers.pytorch.replay.worker.session import Session

@@ -13,9 +13,7 @@ from torch._inductor.utils import run_and_get_code
 
 import compdbg
 from compdbg.compilers.pytorch.record import compile_hooks, inductor_hooks, recorder
-from compdbg.compilers.pytorch.record.calls import bindings as links
-from compdbg.compilers.pytorch.record.calls import frame_locals as peeking
-from compdbg.compilers.pytorch.record.calls import observer
+from compdbg.compilers.pytorch.record.calls import bindings, frame_locals, observer
 from tests.support import needs_all_hooks, program
 
 get_bytecode_debugger_callback = getattr(torch._C._dynamo.eval_frame, "get_bytecode_debugger_callback", lambda: None)
@@ -210,7 +208,7 @@ def healthy():
 
 @pytest.mark.parametrize(
     ("owner", "name"),
-    hooks_of(observer.Observer, peeking.Peek, links.Linker, compile_hooks.CompileHooks, recorder.Recorder),
+    hooks_of(observer.Observer, frame_locals.Peek, bindings.Linker, compile_hooks.CompileHooks, recorder.Recorder),
 )
 def test_a_fault_in_a_hook_leaves_the_program_as_it_was(owner, name, healthy, monkeypatch):
     calls = []

@@ -10,13 +10,14 @@ from compdbg.compilers.pytorch.replay.program import samples
 from compdbg.compilers.pytorch.replay.program.loading import Loader
 from compdbg.compilers.pytorch.replay.program.pickling import Writer
 from compdbg.compilers.pytorch.replay.program.program import Program
+from compdbg.compilers.pytorch.replay.program.saved_names import NAMES
 from tests.support import only_on
 
 
 def copied(*tensors):
     program = Program.new()
     Writer(program).write_call(1, tensors, [])
-    return Loader(program).call(1)
+    return Loader(program, NAMES).call(1)
 
 
 def shares(first, second):

@@ -5,7 +5,6 @@ import os
 import sys
 import threading
 import types
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -18,22 +17,7 @@ from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
 from compdbg.compilers.pytorch.replay.program import arguments, modes
 from compdbg.compilers.pytorch.replay.program.pickling import Writer
 from compdbg.compilers.pytorch.replay.program.program import Program
-
-
-@dataclass
-class SavedCall:
-    target: Any
-    """The function or module, not compiled."""
-    options: dict[str, Any]
-    """The keywords for `torch.compile`."""
-    arguments: dict[str, Any]
-    """By the user's names, the positional ones first."""
-    positional: int
-    defaults: dict[str, Any]
-    """The plain arguments that the call left at their defaults."""
-    modes: modes.Modes
-    in_place: bool = False
-    """`Module.compile` compiled it."""
+from compdbg.compilers.pytorch.replay.program.saved_call import SavedCall
 
 
 class Keeper(Watcher):

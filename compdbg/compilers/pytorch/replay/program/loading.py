@@ -10,11 +10,12 @@ import operator
 import pickle
 import sys
 import types
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 
-from compdbg.compilers.pytorch.replay.program import local_code, samples, saved_names, state
+from compdbg.compilers.pytorch.replay.program import local_code, samples, state
 from compdbg.compilers.pytorch.replay.program.program import Program
 
 LOADER = "loader"
@@ -22,8 +23,9 @@ LOADER = "loader"
 
 
 class Loader:
-    def __init__(self, program: Program) -> None:
-        self._program = program
+    def __init__(self, program: Program, names: Mapping[str, Any]) -> None:
+        """`names` is the table of `saved_names.py`, which has this class in it."""
+        self._program, self._names = program, names
         self._about = program.about
         self._chunks: dict[int, list[Any]] = {}
         self._original: list[tuple[Any, state.Slot, Any]] = []
@@ -65,7 +67,7 @@ class Loader:
         outer, self._values = self._values, values
         try:
             unpickler = _Unpickler(io.BytesIO(content))
-            unpickler.persistent = [*data, self]
+            unpickler.data, unpickler.names = data, {**self._names, LOADER: self}
             return unpickler.load(), unpickler.load()
         finally:
             self._values = outer
@@ -82,19 +84,26 @@ def _with_defaults(saved: Any) -> Any:
 
 
 class _Unpickler(pickle.Unpickler):
-    persistent: list[Any]
-    """The strings and numbers of the pickle, and then its loader."""
+    data: list[Any]
+    """The strings and numbers of the pickle."""
+    names: Mapping[str, Any]
 
     def persistent_load(self, key: int | str) -> Any:
         if isinstance(key, int):
-            return self.persistent[key]
-        return self.persistent[-1] if key == LOADER else saved_names.named(key)
+            return self.data[key]
+        if key not in self.names:
+            raise LookupError(f"the program needs {key!r}, which this compdbg lacks; upgrade compdbg")
+        return self.names[key]
 
     def find_class(self, module: str, name: str) -> Any:
         """Format version 1 has each of our names after the module that then held it."""
-        if saved_names.is_private(module):
-            return saved_names.table().get(name) or Missing(name)
+        if is_private(module):
+            return self.names.get(name) or Missing(name)
         return super().find_class(module, name)
+
+
+def is_private(module: object) -> bool:
+    return type(module) is str and module.startswith("compdbg.")
 
 
 class Missing:

@@ -174,7 +174,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.globals: dict[str, set[str]] = {}
         self._storages: dict[int, Reduced] = {}
         self._writer, self._role = writer, role
-        self._ours = {id(each): name for name, each in (saved_names.table() | {loading.LOADER: _LOADER}).items()}
+        self._ours = {id(each): name for name, each in (saved_names.NAMES | {loading.LOADER: _LOADER}).items()}
 
     def persistent_id(self, value: Any) -> int | str | None:
         if type(value) is str and os.sep in value and without_home(value) != value:
@@ -202,9 +202,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             and sys.modules.get(name := attributes(value).get("__name__", "")) is value
         ):
             self._writer.code.meet(name)
-            return (
-                (loading.Missing, ("module",)) if saved_names.is_private(name) else (importlib.import_module, (name,))
-            )
+            return (loading.Missing, ("module",)) if loading.is_private(name) else (importlib.import_module, (name,))
         if kind is types.CodeType:
             nameless = Reduced(*self.dispatch_table[kind](value.replace(co_filename="")))
             return Loader.code, (_LOADER, nameless, self._writer.code.label(value.co_filename))
@@ -246,7 +244,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def _definition(self, value: Any) -> Any:
         if type(value) is types.FunctionType and (reduced := _torch_wrapper(value)) is not None:
             return reduced
-        if saved_names.is_private(value.__module__):
+        if loading.is_private(value.__module__):
             return loading.Missing, (value.__name__,)
         reduced = super().reducer_override(value)
         if reduced is NotImplemented:

@@ -16,9 +16,10 @@ from compdbg.compilers.pytorch.record.calls.observer import LiveCall
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
 from compdbg.compilers.pytorch.replay.journal.writing import Journal
 from compdbg.compilers.pytorch.replay.program import arguments, modes, samples
-from compdbg.compilers.pytorch.replay.program.keeper import SavedCall
 from compdbg.compilers.pytorch.replay.program.loading import Loader
 from compdbg.compilers.pytorch.replay.program.program import Program
+from compdbg.compilers.pytorch.replay.program.saved_call import SavedCall
+from compdbg.compilers.pytorch.replay.program.saved_names import NAMES
 from compdbg.compilers.pytorch.replay.tasks.history import Step
 from compdbg.compilers.pytorch.replay.worker.node_probes import Slicer
 from compdbg.model import Failure, Run
@@ -43,7 +44,7 @@ class Session(Watcher):
         self.program = program
         self.steps = steps
         """The recorded calls that matter, in order."""
-        self.loader = Loader(program)
+        self.loader = Loader(program, NAMES)
         self.recorder: Recorder | None = None
         self.latest: KeptCall | None = None
         self.compiled_last = False
