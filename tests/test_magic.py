@@ -169,7 +169,16 @@ def stall(x):
 _ = torch.compile(lambda x: stall(x + 1), backend="eager")(torch.ones(2))"""
 
 
-def test_an_interrupt_in_a_probe_ends_its_worker_and_the_next_probe_works(run, reached):
+@pytest.fixture
+def unconfined(run):
+    """A worker can then say through a file that it has begun."""
+    run("import os, unittest.mock\nsetting = unittest.mock.patch.dict(os.environ, COMPDBG_CONFINE='none')")
+    run("setting.start();")
+    yield
+    run("setting.stop();")
+
+
+def test_an_interrupt_in_a_probe_ends_its_worker_and_the_next_probe_works(run, reached, unconfined):
     run(STALLING.format(str(reached)))
     assert run("stalled.probe({'x': (7,)})").error["ename"] == "KeyboardInterrupt"
 
