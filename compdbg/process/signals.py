@@ -57,7 +57,7 @@ def signals_relayed(words: Sequence[str]) -> Iterator[Callable[[int], None]]:
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, _numbers())
             try:
                 # A pattern for `pkill -f` matches this command if it matches the script's.
-                command = [sys.executable, "-I", "-S", "witness.py", str(pid), *words]
+                command = [sys.executable, "-I", "-S", "signal_relay.py", str(pid), *words]
                 witness = subprocess.Popen(command, cwd=Path(__file__).parent, stdin=reader, stdout=subprocess.DEVNULL)
             finally:
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)
