@@ -16,7 +16,7 @@ from compdbg.analysis.diagnose import diagnose
 from compdbg.compilers.pytorch.fix.advise import advise
 from compdbg.compilers.pytorch.replay import pool, scripting
 from compdbg.compilers.pytorch.replay.journals import Journals
-from compdbg.compilers.pytorch.replay.program.program import Script
+from compdbg.compilers.pytorch.replay.program.program import Launch
 from compdbg.errors import CompdbgError
 from compdbg.process import kernel_cache
 from tests.compilers.pytorch.fix import plain_run
@@ -29,7 +29,7 @@ def attempt(program: Path, check: bool, folder: Path) -> tuple[list[bool], str]:
     """Whether each verified fix holds. The recording is made in a fork of a warm worker, to spare importing torch."""
     path = Path(shutil.copy(program, folder))
     process = pool.clean_process()
-    recorded, _ = scripting._record_in(process, Journals(process.folder), Script(str(path)), None, False, check, True)
+    recorded, _ = scripting._record_in(process, Journals(process.folder), Launch(str(path)), None, False, check, True)
     run, code = diagnose(recorded.run), recorded.program
     try:
         fixes = advise(run, code)

@@ -14,7 +14,7 @@ from compdbg.shapes import Scalar, show, truth, value_or_none, variables
 
 
 @dataclass(frozen=True)
-class Step:
+class FrameVerdict:
     """The verdict on one frame."""
 
     verdict: str
@@ -51,17 +51,19 @@ def predict(run: Run, point: Point) -> Prediction:
     )
 
 
-def walk(run: Run, point: Point) -> list[Step]:
+def walk(run: Run, point: Point) -> list[FrameVerdict]:
     """The verdict on each frame of the call, up to the first that is not reused. The last one covers the call."""
     base = point.base
     if base.dispatch == "unknown":
-        return [Step("unknown", "Unknown: under torch's stance or settings, the guards do not decide what runs.")]
+        return [
+            FrameVerdict("unknown", "Unknown: under torch's stance or settings, the guards do not decide what runs.")
+        ]
     if base.dispatch == "eager":
-        return [Step("eager", "Runs eagerly: torch's stance is force_eager.")]
+        return [FrameVerdict("eager", "Runs eagerly: torch's stance is force_eager.")]
     if not base.visits:
         if base.outcome == "eager":
-            return [Step("eager", "Runs eagerly: no frame of this function is compiled.")]
-        return [Step("unknown", "Unknown: the recording does not show which frames this function runs.")]
+            return [FrameVerdict("eager", "Runs eagerly: no frame of this function is compiled.")]
+        return [FrameVerdict("unknown", "Unknown: the recording does not show which frames this function runs.")]
     steps = _follow(run, point, [base, *(call for call in reversed(run.calls) if call.function == base.function)], [])
     if steps[-1].verdict == "reuse":
         ids = list(dict.fromkeys(step.match.compile.id for step in steps if step.match))
@@ -71,7 +73,7 @@ def walk(run: Run, point: Point) -> list[Step]:
     return _with_recorded_failure(run, point, steps)
 
 
-def _follow(run: Run, point: Point, calls: Sequence[Call], steps: list[Step]) -> list[Step]:
+def _follow(run: Run, point: Point, calls: Sequence[Call], steps: list[FrameVerdict]) -> list[FrameVerdict]:
     """Adds the frames after `steps`. `calls` are those that came the same way, the one to go by first."""
     while len(calls[0].visits) > len(steps):
         index, call = len(steps), calls[0]
@@ -92,13 +94,15 @@ def _follow(run: Run, point: Point, calls: Sequence[Call], steps: list[Step]) ->
         calls = [each for each in same if len(each.visits) > index + 1 or not (silent or _was_cut_short(each))]
         if not calls:
             message = f"Unknown: no recorded call shows what runs after compile {chosen.id} on this path."
-            return [*steps, Step("unknown", message, step.match)]
+            return [*steps, FrameVerdict("unknown", message, step.match)]
         if chosen.branches and differing(point.values, calls[0].values):
             return _either_way(run, point, calls, steps, chosen)
     return steps
 
 
-def _either_way(run: Run, point: Point, calls: Sequence[Call], steps: list[Step], chosen: Compile) -> list[Step]:
+def _either_way(
+    run: Run, point: Point, calls: Sequence[Call], steps: list[FrameVerdict], chosen: Compile
+) -> list[FrameVerdict]:
     """Other sizes bring other data, so a branch on data has a verdict only if both of its sides give the same."""
     sides: dict[str, list[Call]] = {}
     for call in calls:
@@ -107,7 +111,7 @@ def _either_way(run: Run, point: Point, calls: Sequence[Call], steps: list[Step]
     if len(ways) > 1 and len({way[-1].verdict for way in ways}) == 1:
         return ways[0]
     message = f"Unknown: compile {chosen.id} fits, but what runs after it depends on the values in a tensor."
-    return [*steps, Step("unknown", message, steps[-1].match)]
+    return [*steps, FrameVerdict("unknown", message, steps[-1].match)]
 
 
 def _shaky_guards(run: Run, compile: Compile) -> list[str]:
@@ -129,15 +133,15 @@ def _assumed_subject(compile: Compile, guard: Guard) -> str | None:
     return names[0] if names and is_state else None
 
 
-def _pass_through(skipped: Compile, call: Call, point: Point) -> Step:
+def _pass_through(skipped: Compile, call: Call, point: Point) -> FrameVerdict:
     """A frame that runs eagerly has no guards, so it calls the same frames only while it cannot tell the change."""
     changed = differing(point.values, call.values)
     plain = {each.name for each in call.inputs if each.kind != "tensor"}
     if changed and (skipped.reads_sizes or plain.intersection(changed)):
-        return Step(
+        return FrameVerdict(
             "unknown", f"Unknown: {skipped.function} runs eagerly, so no guard says what it calls at these sizes."
         )
-    return Step("reuse", "")
+    return FrameVerdict("reuse", "")
 
 
 def _goes_on(run: Run, call: Call, index: int) -> bool:
@@ -150,7 +154,7 @@ def _was_cut_short(call: Call) -> bool:
     return call.rebuilt or call.outcome in ("error", "unfinished")
 
 
-def _with_recorded_failure(run: Run, point: Point, steps: list[Step]) -> list[Step]:
+def _with_recorded_failure(run: Run, point: Point, steps: list[FrameVerdict]) -> list[FrameVerdict]:
     """Passing the guards does not mean working: a recorded call that raised at this very point says more."""
     if steps[-1].verdict in ("reuse", "unknown"):
         for call in run.calls:
@@ -161,7 +165,7 @@ def _with_recorded_failure(run: Run, point: Point, steps: list[Step]) -> list[St
     return steps
 
 
-def _choose(run: Run, call: Call, visit: Visit, point: Point) -> Step:
+def _choose(run: Run, call: Call, visit: Visit, point: Point) -> FrameVerdict:
     cache = next((c for c in run.caches if c.frame == visit.frame), Cache(visit.frame, on_miss="unknown"))
     served = run.compile_by_id.get(visit.compile or "")
     values = frame_values(run, call, visit, point)
@@ -173,11 +177,11 @@ def _choose(run: Run, call: Call, visit: Visit, point: Point) -> Step:
     cached = [replace(each, doubted=_is_doubted(run, each, cache, visit, recorded)) for each in cached]
     for match in cached:
         if match.fatal:
-            return Step("error", f"Fails: a guard of compile {match.compile.id} divides by zero in C++.", match)
+            return FrameVerdict("error", f"Fails: a guard of compile {match.compile.id} divides by zero in C++.", match)
         if match.passes:
-            return _failing(match) if match.compile.failure else Step("reuse", "", match)
+            return _failing(match) if match.compile.failure else FrameVerdict("reuse", "", match)
     if undecided := next((match for match in cached if match.passes is None), None):
-        return Step("unknown", _why_unknown(undecided, values, visit), undecided)
+        return FrameVerdict("unknown", _why_unknown(undecided, values, visit), undecided)
     failures = [
         c for c in reversed(run.compiles) if c.frame == visit.frame and c.failure and c.id not in cache.compiles
     ]
@@ -201,32 +205,34 @@ def _is_doubted(run: Run, match: Match, cache: Cache, visit: Visit, recorded: Ma
     return visit.compile not in cache.compiles and not match_guards(compile, recorded, visit).failed
 
 
-def _failing(match: Match) -> Step:
+def _failing(match: Match) -> FrameVerdict:
     failure = match.compile.failure
     where = f" in {failure.stage}" if failure and failure.stage else ""
     if failure and failure.suppressed:
-        return Step(
+        return FrameVerdict(
             "eager", f"Runs eagerly: compile {match.compile.id} failed{where}, and errors are suppressed.", match
         )
-    return Step("error", f"Fails{where}, as compile {match.compile.id} did: these sizes take the same path.", match)
+    return FrameVerdict(
+        "error", f"Fails{where}, as compile {match.compile.id} did: these sizes take the same path.", match
+    )
 
 
-def _on_miss(cache: Cache, served: Compile | None, closest: Match | None, point: Point) -> Step:
+def _on_miss(cache: Cache, served: Compile | None, closest: Match | None, point: Point) -> FrameVerdict:
     if served is not None and served.skipped in ("graph_break", "empty"):
-        return Step("eager", f"Runs eagerly: Dynamo skips {served.function}.", closest)
+        return FrameVerdict("eager", f"Runs eagerly: Dynamo skips {served.function}.", closest)
     if cache.on_miss == "eager":
         why = (
             f"the recompile limit of {cache.limit} is reached" if cache.limit else "torch makes no more for this frame"
         )
-        return Step("eager", f"Runs eagerly: no compile fits, and {why}.", closest)
+        return FrameVerdict("eager", f"Runs eagerly: no compile fits, and {why}.", closest)
     if cache.on_miss == "error":
-        return Step("error", "Fails: no compile fits, and another is not allowed.", closest)
+        return FrameVerdict("error", "Fails: no compile fits, and another is not allowed.", closest)
     if cache.on_miss == "unknown":
-        return Step(
+        return FrameVerdict(
             "unknown", "Unknown: no recorded compile fits, and the recording does not show what follows.", closest
         )
     if closest is None or not closest.failed:
-        return Step("recompile", "Recompiles: the cache holds nothing for this frame.", closest)
+        return FrameVerdict("recompile", "Recompiles: the cache holds nothing for this frame.", closest)
     count = len(closest.failed)
     guards = (
         f"{count} guards of compile {closest.compile.id} fail"
@@ -234,7 +240,7 @@ def _on_miss(cache: Cache, served: Compile | None, closest: Match | None, point:
         else f"a guard of compile {closest.compile.id} fails"
     )
     caveat = " That compile failed; only a probe can tell whether this one would." if closest.compile.failure else ""
-    return Step("recompile", f"Recompiles: {guards}.{caveat}", closest)
+    return FrameVerdict("recompile", f"Recompiles: {guards}.{caveat}", closest)
 
 
 def _why_unknown(match: Match, values: Mapping[str, Scalar], visit: Visit) -> str:

@@ -9,7 +9,7 @@ from compdbg.analysis.matching import reads_of
 from compdbg.analysis.sizes import Point, point_at, resolve, variables_named
 from compdbg.errors import CompdbgError
 from compdbg.model import Call, Run, Visit
-from compdbg.search.boxes import Box, Place
+from compdbg.search.boxes import Box, Spot
 from compdbg.shapes import Expr, Scalar, UndefinedError, UnknownError, evaluate, literal, names, substitute, variables
 from compdbg.shapes.expr import operands
 
@@ -26,15 +26,15 @@ class Axes:
     base: Call
     fixed: dict[str, Scalar]
 
-    def settings(self, place: Place) -> dict[str, Scalar]:
-        pairs = zip(self.names, place, strict=True)
+    def settings(self, spot: Spot) -> dict[str, Scalar]:
+        pairs = zip(self.names, spot, strict=True)
         return {each: value for name, value in pairs for each in (name, *self.tied.get(name, ()))}
 
-    def point(self, place: Place) -> Point:
-        return point_at(self.base, self.fixed | self.settings(place))
+    def point(self, spot: Spot) -> Point:
+        return point_at(self.base, self.fixed | self.settings(spot))
 
-    def is_affordable(self, place: Place) -> bool:
-        return self._elements(self.fixed | self.settings(place)) <= max(MAX_ELEMENTS, 16 * self._elements({}))
+    def is_affordable(self, spot: Spot) -> bool:
+        return self._elements(self.fixed | self.settings(spot)) <= max(MAX_ELEMENTS, 16 * self._elements({}))
 
     def _elements(self, settings: Mapping[str, Scalar]) -> int:
         return sum(

@@ -42,7 +42,7 @@ class _VariesError(_UndecidedError):
     """It is undecided, but known to have a value at every point."""
 
 
-class Judge:
+class BoxEvaluator:
     def __init__(self, names: Sequence[str], box: Sequence[range]) -> None:
         self.periods: dict[int, int] = {}
         """For a side: every so many of its points agree about a remainder that the condition takes."""

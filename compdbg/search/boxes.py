@@ -5,11 +5,11 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from compdbg.search.bounds import Judge
+from compdbg.search.bounds import BoxEvaluator
 from compdbg.shapes import Expr, conjuncts, variables
 
 Box = tuple[range, ...]
-Place = tuple[int, ...]
+Spot = tuple[int, ...]
 
 MAX_CUTS = 200_000
 _SHORT_PERIOD = 128
@@ -23,21 +23,21 @@ def count(boxes: Iterable[Box]) -> int:
     return sum(math.prod(map(len, box)) for box in boxes)
 
 
-def places(boxes: Iterable[Box]) -> Iterator[Place]:
+def spots(boxes: Iterable[Box]) -> Iterator[Spot]:
     """Unlike `itertools.product`, it never lists a side, which may be very long."""
     for box in boxes:
         if len(box) == 1:
             yield from zip(box[0])
         else:
-            yield from ((first, *rest) for first in box[0] for rest in places([box[1:]]))
+            yield from ((first, *rest) for first in box[0] for rest in spots([box[1:]]))
 
 
-def single(place: Place) -> Box:
-    return tuple(range(value, value + 1) for value in place)
+def single(spot: Spot) -> Box:
+    return tuple(range(value, value + 1) for value in spot)
 
 
-def holds(boxes: Iterable[Box], place: Place) -> bool:
-    return any(all(map(range.__contains__, box, place)) for box in boxes)
+def holds(boxes: Iterable[Box], spot: Spot) -> bool:
+    return any(all(map(range.__contains__, box, spot)) for box in boxes)
 
 
 def split(names: Sequence[str], boxes: Iterable[Box], conditions: Iterable[Expr]) -> tuple[list[Box], list[Box]]:
@@ -49,7 +49,7 @@ def split(names: Sequence[str], boxes: Iterable[Box], conditions: Iterable[Expr]
         pending, inside = inside, []
         while pending:
             box = pending.pop()
-            judge = Judge(names, box)
+            judge = BoxEvaluator(names, box)
             verdict = judge.truth(condition)
             if verdict is not None:
                 (inside if verdict else outside).append(box)
@@ -66,7 +66,7 @@ def _cut(names: Sequence[str], box: Box, sides: Sequence[int], periods: dict[int
         if 2 * period <= len(box[side]) and (period <= _SHORT_PERIOD or period * period <= len(box[side])):
             classes = [_with(box, side, box[side][start::period]) for start in range(period)]
             # A quotient has a period too, but `n // 8 >= 2` is better cut in halves.
-            if "'mod'" in repr(condition) or Judge(names, classes[-1]).truth(condition) is not None:
+            if "'mod'" in repr(condition) or BoxEvaluator(names, classes[-1]).truth(condition) is not None:
                 return classes
     side = max(sides, key=lambda each: len(box[each]))
     middle = len(box[side]) // 2
@@ -77,13 +77,13 @@ def _with(box: Box, side: int, values: range) -> Box:
     return (*box[:side], values, *box[side + 1 :])
 
 
-def without(boxes: Iterable[Box], removed: Iterable[Place]) -> list[Box]:
+def without(boxes: Iterable[Box], removed: Iterable[Spot]) -> list[Box]:
     result = list(boxes)
-    for place in removed:
-        found = next((index for index in reversed(range(len(result))) if holds([result[index]], place)), None)
+    for spot in removed:
+        found = next((index for index in reversed(range(len(result))) if holds([result[index]], spot)), None)
         if found is not None:
             box = result.pop(found)
-            for side, value in enumerate(place):
+            for side, value in enumerate(spot):
                 at = box[side].index(value)
                 result += [_with(box, side, part) for part in (box[side][at + 1 :], box[side][:at]) if part]
                 box = _with(box, side, box[side][at : at + 1])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from compdbg.model.sizemap import Region
 from compdbg.search import boxes, sampling
 from compdbg.search.axes import Axes
-from compdbg.search.boxes import Box, Place
+from compdbg.search.boxes import Box, Spot
 from compdbg.search.conditions import describe, negated
 from compdbg.shapes import Expr
 
@@ -27,69 +27,67 @@ class Tried(NamedTuple):
 
 
 @dataclass(eq=False)
-class Patch:
+class Area:
     """The points that go through the same compiles."""
 
     points: list[Box]
     truths: list[Expr] = field(default_factory=list)
     expected: Tried = field(default_factory=lambda: Tried("unknown"))
     compiles: int = 0
-    results: dict[Place, Tried] = field(default_factory=dict)
+    results: dict[Spot, Tried] = field(default_factory=dict)
 
 
 class _Part(NamedTuple):
     points: list[Box]
     found: Tried
-    tried: tuple[Place, ...]
-    patch: Patch
+    tried: tuple[Spot, ...]
+    area: Area
 
 
-def regions_of(axes: Axes, patches: Sequence[Patch], unexplored: list[Box]) -> tuple[Region, ...]:
-    parts = [part for patch in patches for part in _parts(axes, patch) if part.points]
-    singles = [part for part in parts if part.found.verdict == "recompile" and boxes.count(part.patch.points) == 1]
+def regions_of(axes: Axes, areas: Sequence[Area], unexplored: list[Box]) -> tuple[Region, ...]:
+    parts = [part for area in areas for part in _parts(axes, area) if part.points]
+    singles = [part for part in parts if part.found.verdict == "recompile" and boxes.count(part.area.points) == 1]
     groups: dict[Hashable, list[_Part]] = defaultdict(list)
     for part in parts:
         # Each new compile that works is a region, unless there is one for every size.
         apart = part.found[::2] == ("ok", "recompile") and not (len(singles) > _FEW_SINGLES and part in singles)
-        groups[part.found, part.patch if apart else None].append(part)
+        groups[part.found, part.area if apart else None].append(part)
     regions: list[Region] = []
     for group in groups.values():
         regions.append(_region(axes, group, regions))
     if unexplored:
-        rest = _Part(unexplored, Tried("unknown", "Not explored."), (), Patch(unexplored))
+        rest = _Part(unexplored, Tried("unknown", "Not explored."), (), Area(unexplored))
         regions.append(_region(axes, [rest], regions))
     return tuple(sorted(regions, key=lambda region: [region.example[name] for name in axes.names]))
 
 
 def _region(axes: Axes, group: Sequence[_Part], earlier: Sequence[Region]) -> Region:
     points, found = boxes.merged(box for part in group for box in part.points), group[0].found
-    truths = [*(group[0].patch.truths if len(group) == 1 else ()), *(negated(region.expr) for region in earlier)]
-    tried = sorted(place for part in group for place in part.tried)
-    example = axes.settings(tried[0] if tried else next(boxes.places(points)))
+    truths = [*(group[0].area.truths if len(group) == 1 else ()), *(negated(region.expr) for region in earlier)]
+    tried = sorted(spot for part in group for spot in part.tried)
+    example = axes.settings(tried[0] if tried else next(boxes.spots(points)))
     region = Region(*describe(axes, points, truths), boxes.count(points), example, found.compile, found.outcome)
-    compiles = sum(patch.compiles for patch in {part.patch for part in group})
+    compiles = sum(area.compiles for area in {part.area for part in group})
     return replace(region, tried=len(tried), verdict=found.verdict, compiles=compiles, message=found.cause)
 
 
-def _parts(axes: Axes, patch: Patch) -> Iterator[_Part]:
-    results = patch.results
+def _parts(axes: Axes, area: Area) -> Iterator[_Part]:
+    results = area.results
     kinds = list(dict.fromkeys(results.values()))
     if len(kinds) <= 1:
-        yield _Part(patch.points, kinds[0] if kinds else patch.expected, tuple(results), patch)
+        yield _Part(area.points, kinds[0] if kinds else area.expected, tuple(results), area)
         return
-    tried = {kind: tuple(place for place in sorted(results) if results[place] == kind) for kind in kinds}
+    tried = {kind: tuple(spot for spot in sorted(results) if results[spot] == kind) for kind in kinds}
     changes = sampling.changes(results)
     if changes and len(changes) == len(kinds) - 1 and min(map(len, tried.values())) >= _MIN_EVIDENCE:
         # Each outcome has one stretch, so it is as well founded as that of a region with no other.
-        spans = {kind: (places[0][0], places[-1][0]) for kind, places in tried.items()}
-        yield from (
-            _Part(sampling.within(axes, patch.points, *spans[kind]), kind, tried[kind], patch) for kind in kinds
-        )
+        spans = {kind: (spots[0][0], spots[-1][0]) for kind, spots in tried.items()}
+        yield from (_Part(sampling.within(axes, area.points, *spans[kind]), kind, tried[kind], area) for kind in kinds)
         name = axes.names[0]
         stretches = ("or", *(("and", ("ge", name, low), ("le", name, high)) for low, high in spans.values()))
-        rest = boxes.split(axes.names, patch.points, [stretches])[1]
+        rest = boxes.split(axes.names, area.points, [stretches])[1]
     else:
-        yield from (_Part(boxes.merged(map(boxes.single, tried[kind])), kind, tried[kind], patch) for kind in kinds)
-        rest = boxes.without(patch.points, sorted(results))
-    doubt = patch.expected._replace(outcome="unknown", cause="Not tried, and points with the same guards disagree.")
-    yield _Part(rest, doubt, (), patch)
+        yield from (_Part(boxes.merged(map(boxes.single, tried[kind])), kind, tried[kind], area) for kind in kinds)
+        rest = boxes.without(area.points, sorted(results))
+    doubt = area.expected._replace(outcome="unknown", cause="Not tried, and points with the same guards disagree.")
+    yield _Part(rest, doubt, (), area)

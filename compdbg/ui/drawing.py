@@ -16,7 +16,7 @@ MAX_BOXES = 300
 MAX_FAN = 6
 MAX_LABEL = 60
 
-Path = tuple[str, ...]
+Nesting = tuple[str, ...]
 """A box's clusters, outermost first, and then its own key."""
 
 
@@ -64,14 +64,14 @@ def _is_size(node: Node) -> bool:
     return node.kind == "input" and len(node.values) == 1 and node.values[0].expr is not None
 
 
-def _places(nodes: Sequence[Node]) -> dict[str, Path]:
+def _places(nodes: Sequence[Node]) -> dict[str, Nesting]:
     """Each node's modules. A weight joins its first reader's, and a flat graph is cut into ranges."""
     readers = {name: node for node in reversed(nodes) for name in node.inputs}
     places = {
         node.name: node.module or (readers[node.name].module if node.kind != "op" and node.name in readers else ())
         for node in nodes
     }
-    members: dict[Path, list[str]] = defaultdict(list)
+    members: dict[Nesting, list[str]] = defaultdict(list)
     for name, path in places.items():
         members[path].append(name)
     for path, names in members.items():
@@ -82,13 +82,13 @@ def _places(nodes: Sequence[Node]) -> dict[str, Path]:
     return places
 
 
-def _boxes(nodes: Sequence[Node], fault: str | None) -> dict[str, Path]:
+def _boxes(nodes: Sequence[Node], fault: str | None) -> dict[str, Nesting]:
     """The box of each node: modules are opened as deeply as fits, and all the way to the node at fault."""
     places = _places(nodes)
     blamed = places.get(fault or "", ())
 
-    def folded(depth: int) -> dict[str, Path]:
-        def box(name: str, path: Path) -> Path:
+    def folded(depth: int) -> dict[str, Nesting]:
+        def box(name: str, path: Nesting) -> Nesting:
             shared = next((i for i, part in enumerate(path) if blamed[i : i + 1] != (part,)), len(path))
             cut = max(depth, shared)
             return path[: cut + 1] if len(path) > cut else (*path, f"\n{name}")
@@ -136,7 +136,7 @@ def _digraph(run: Run, id: str | None, position: int | None) -> graphviz.Digraph
     )
     drawing.attr(newrank="true", nslimit="8", ranksep="0.35")
     # Edges that fan out or in widely hide all else, so they are told in words.
-    notes: dict[Path, list[str]] = defaultdict(list)
+    notes: dict[Nesting, list[str]] = defaultdict(list)
     for (tail, head), name in edges.items():
         if head in outputs and fan_in[head] > MAX_FAN:
             notes[tail].append("→ output")
@@ -144,12 +144,12 @@ def _digraph(run: Run, id: str | None, position: int | None) -> graphviz.Digraph
             notes[head].append(f"← {name}")
         else:
             drawing.edge(names[tail], names[head])
-    members: dict[Path, list[Node]] = defaultdict(list)
+    members: dict[Nesting, list[Node]] = defaultdict(list)
     for node in nodes:
         members[boxes[node.name]].append(node)
 
-    def add(parent: graphviz.Digraph, inside: list[Path], depth: int) -> None:
-        clusters: dict[str, list[Path]] = defaultdict(list)
+    def add(parent: graphviz.Digraph, inside: list[Nesting], depth: int) -> None:
+        clusters: dict[str, list[Nesting]] = defaultdict(list)
         for box in inside:
             node, note = members[box][0], ", ".join(notes[box])
             if len(box) > depth + 1:

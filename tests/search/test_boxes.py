@@ -40,9 +40,9 @@ def test_a_split_and_its_description_agree_with_every_point(condition, box):
     everything = sorted(itertools.product(*box))
     expected = [place for place in everything if truth(condition, dict(zip(NAMES, place, strict=True)))]
     inside, outside = boxes.split(NAMES, [box], [condition])
-    assert sorted(boxes.places(inside)) == expected
-    assert sorted(boxes.places(inside + outside)) == everything
-    assert sorted(boxes.places(boxes.without([box], expected))) == sorted(boxes.places(outside))
+    assert sorted(boxes.spots(inside)) == expected
+    assert sorted(boxes.spots(inside + outside)) == everything
+    assert sorted(boxes.spots(boxes.without([box], expected))) == sorted(boxes.spots(outside))
     if inside:
         _, expr = describe(Axes(NAMES, box, {}, Call(1, "f"), {}), inside, [condition])
         assert [place for place in everything if truth(expr, dict(zip(NAMES, place, strict=True)))] == expected

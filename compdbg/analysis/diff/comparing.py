@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from compdbg.analysis.diff.diff import Change, CompileDiff, FindingDiff
+from compdbg.analysis.diff.diff import CompileDiff, Delta, FindingDiff
 from compdbg.analysis.diff.graphs import graph_diffs, normal_text
 from compdbg.analysis.diff.showing import Diff
 from compdbg.model import Compile, Finding, Guard, Run
@@ -95,10 +95,10 @@ _COMPILE_KEYS: tuple[Callable[[Compile], Hashable], ...] = (
 )
 
 
-def _changes(before: Mapping[str, Any], after: Mapping[str, Any], *, every: bool = False) -> Iterator[Change]:
+def _changes(before: Mapping[str, Any], after: Mapping[str, Any], *, every: bool = False) -> Iterator[Delta]:
     for name in dict.fromkeys([*before, *after]):
         if every or repr(before.get(name)) != repr(after.get(name)):
-            yield Change(name, before.get(name), after.get(name))
+            yield Delta(name, before.get(name), after.get(name))
 
 
 def _seconds(run: Run) -> dict[str, float]:

@@ -7,7 +7,7 @@ from compdbg.model import Finding
 
 
 @dataclass(frozen=True)
-class Change:
+class Delta:
     name: str
     before: Any
     after: Any
@@ -29,7 +29,7 @@ class GraphDiff:
     backward: bool
     nodes_before: int
     nodes_after: int
-    ops: tuple[Change, ...]
+    ops: tuple[Delta, ...]
     """How often each op comes, where that differs."""
     patch: str
     """A unified diff of the nodes."""
@@ -41,7 +41,7 @@ class CompileDiff:
     before: str | None
     after: str | None
     """The ids. One is None for a compile that only the other recording has."""
-    changes: tuple[Change, ...] = ()
+    changes: tuple[Delta, ...] = ()
     """Of its `outcome`, `skipped`, `cache` and `backend`, and of the sizes that it was made for."""
     guards_removed: tuple[str, ...] = ()
     guards_added: tuple[str, ...] = ()
@@ -60,10 +60,10 @@ class CompileDiff:
 class Differences:
     findings: FindingDiff
     compiles: tuple[CompileDiff, ...]
-    seconds: tuple[Change, ...]
+    seconds: tuple[Delta, ...]
     """The time spent compiling: `total`, then each stage."""
-    versions: tuple[Change, ...]
-    options: tuple[Change, ...]
+    versions: tuple[Delta, ...]
+    options: tuple[Delta, ...]
     notes: tuple[str, ...]
     """What could not be compared."""
 

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from compdbg.analysis.diff.diff import Change, GraphDiff
+from compdbg.analysis.diff.diff import Delta, GraphDiff
 from compdbg.model import Compile, Graph, Node, Value
 from compdbg.shapes import Expr, show
 from compdbg.shapes.expr import operands
@@ -42,7 +42,7 @@ def graph_diffs(before: Compile, after: Compile, alike: bool) -> Iterator[GraphD
         old, new = _Listed(earlier[key], alike), _Listed(stage.graph, alike)
         if old.keys != new.keys:
             names = (name for name in dict.fromkeys([*old.ops, *new.ops]) if old.ops[name] != new.ops[name])
-            ops = tuple(Change(name, old.ops[name], new.ops[name]) for name in names)
+            ops = tuple(Delta(name, old.ops[name], new.ops[name]) for name in names)
             yield GraphDiff(
                 stage.name, stage.title, stage.backward, len(old.keys), len(new.keys), ops, _patch(old, new)
             )

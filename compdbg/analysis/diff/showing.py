@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from compdbg.analysis.diff.diff import Change, CompileDiff, Differences, GraphDiff
+from compdbg.analysis.diff.diff import CompileDiff, Delta, Differences, GraphDiff
 from compdbg.model import Finding
 from compdbg.model.answers import finding_json
 from compdbg.model.text import printable
@@ -85,7 +85,7 @@ def _finding(sign: str, finding: Finding) -> str:
     return f"{sign} {finding.title or finding.kind}" + (f"  ({finding.source})" if finding.source else "")
 
 
-def _change(change: Change, missing: str = "none") -> str:
+def _change(change: Delta, missing: str = "none") -> str:
     before, after = (missing if each is None else each for each in (change.before, change.after))
     return f"  {change.name}: {before} -> {after}"
 

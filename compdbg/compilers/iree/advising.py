@@ -11,8 +11,8 @@ from compdbg.compilers.iree.inference import Pins
 from compdbg.compilers.iree.pinning import NEW_LINE
 from compdbg.compilers.iree.program import clipped
 from compdbg.compilers.iree.recorder import example_for
-from compdbg.compilers.iree.sizes import Place, Size
-from compdbg.compilers.iree.trials import Subject, Trial
+from compdbg.compilers.iree.sizes import Size, ValueDim
+from compdbg.compilers.iree.trials import PinnedCompile, Prober
 from compdbg.model import Failure
 from compdbg.model.fix import Fix, Fixes, Rejected
 from compdbg.model.options import Progress
@@ -24,22 +24,22 @@ _MAX_FIXES = 3
 _MAX_CODE_LINES = 12
 
 
-def advise(subject: Subject, failure: Failure | None, progress: Progress) -> Fixes:
+def advise(prober: Prober, failure: Failure | None, progress: Progress) -> Fixes:
     if failure is None:
         return _answer("The program compiles, so there is nothing to fix.")
-    trials: dict[str, Trial] = {}
+    trials: dict[str, PinnedCompile] = {}
 
-    def compiled(pins: Pins) -> Trial:
-        if (settings := _settings(subject, pins)) not in trials:
+    def compiled(pins: Pins) -> PinnedCompile:
+        if (settings := _settings(prober, pins)) not in trials:
             if progress:
                 progress(f"Compiling with {settings}")
-            trials[settings] = subject.try_at(pins)
+            trials[settings] = prober.try_at(pins)
         return trials[settings]
 
     try:
-        if not subject.reproduces:
+        if not prober.reproduces:
             return _answer("The program does not fail here as it did in the recording, so no fix can be verified.")
-        fixes = _search(subject, failure, compiled)
+        fixes = _search(prober, failure, compiled)
     except CancelledError:
         return _answer("Cancelled.")
     rejected = [Rejected(settings, trial.summary) for settings, trial in trials.items() if trial.outcome != "ok"]
@@ -49,14 +49,14 @@ def advise(subject: Subject, failure: Failure | None, progress: Progress) -> Fix
     return _answer("" if fixes else why_none, fixes, rejected)
 
 
-def _search(subject: Subject, failure: Failure, compiled: Callable[[Pins], Trial]) -> list[Fix]:
+def _search(prober: Prober, failure: Failure, compiled: Callable[[Pins], PinnedCompile]) -> list[Fix]:
     # The sizes at the op are the likeliest, but other ops may fail once that one compiles.
-    nearest = [size for size in subject.sizes.free if size.name in (failure.sizes or ())]
-    for sizes in filter(None, (nearest, subject.sizes.free)):
-        for pins in islice(valid_pins(subject, sizes, {}), 3):
+    nearest = [size for size in prober.sizes.free if size.name in (failure.sizes or ())]
+    for sizes in filter(None, (nearest, prober.sizes.free)):
+        for pins in islice(valid_pins(prober, sizes, {}), 3):
             if pins and compiled(pins).outcome == "ok":
                 smallest = _smallest([size for size in sizes if size.places[0] in pins], pins, compiled)
-                return [_fix(subject, some, pins, compiled(_only(pins, some))) for some in smallest]
+                return [_fix(prober, some, pins, compiled(_only(pins, some))) for some in smallest]
     return []
 
 
@@ -66,25 +66,25 @@ def _answer(message: str, fixes: Sequence[Fix] = (), rejected: Sequence[Rejected
     return answer
 
 
-def valid_pins(subject: Subject, sizes: Sequence[Size], given: Pins) -> Iterator[dict[Place, int]]:
+def valid_pins(prober: Prober, sizes: Sequence[Size], given: Pins) -> Iterator[dict[ValueDim, int]]:
     """Ways to give these sizes numbers that the program accepts.
 
     A size that no shape function gives is left alone: any number that is made up for it may be wrong.
     """
     open_sizes = [size for size in sizes if size.kind != "unknown" and size.places[0] not in given]
-    shapes = (syntax.shape_of(value.type) or () for value in subject.program.values.values())
+    shapes = (syntax.shape_of(value.type) or () for value in prober.program.values.values())
     written = list(dict.fromkeys(size for shape in shapes for size in shape if size))[:12]
     seen = []
     for number in _NUMBERS:
         wanted = {size: example_for(size, number) for size in open_sizes}
         pins = {**given, **{place: wanted[size] for size in open_sizes for place in size.places}}
-        if subject.check(pins).problem is not None:
+        if prober.check(pins).problem is not None:
             # Some size has to match another, or a weight.
             pins = dict(given)
             for size in open_sizes:
                 choices = dict.fromkeys((wanted[size], *pins.values(), *written, *_NUMBERS))
                 tries = ({**pins, **dict.fromkeys(size.places, each)} for each in choices)
-                pins = next((each for each in tries if subject.check(each).problem is None), pins)
+                pins = next((each for each in tries if prober.check(each).problem is None), pins)
         if pins not in seen:
             seen.append(pins)
             yield pins
@@ -94,7 +94,7 @@ def _only(pins: Pins, sizes: Sequence[Size]) -> Pins:
     return {place: pins[place] for size in sizes for place in size.places}
 
 
-def _smallest(sizes: Sequence[Size], pins: Pins, compiled: Callable[[Pins], Trial]) -> list[Sequence[Size]]:
+def _smallest(sizes: Sequence[Size], pins: Pins, compiled: Callable[[Pins], PinnedCompile]) -> list[Sequence[Size]]:
     """All of `sizes` work. Past a few, each is dropped in turn, which leaves a set of which none can go."""
 
     def works(some: Sequence[Size]) -> bool:
@@ -112,19 +112,19 @@ def _smallest(sizes: Sequence[Size], pins: Pins, compiled: Callable[[Pins], Tria
     return [kept]
 
 
-def _settings(subject: Subject, pins: Pins) -> str:
-    return ", ".join(f"{size.name} = {pins[size.places[0]]}" for size in subject.sizes.free if size.places[0] in pins)
+def _settings(prober: Prober, pins: Pins) -> str:
+    return ", ".join(f"{size.name} = {pins[size.places[0]]}" for size in prober.sizes.free if size.places[0] in pins)
 
 
-def _fix(subject: Subject, sizes: Sequence[Size], pins: Pins, trial: Trial) -> Fix:
+def _fix(prober: Prober, sizes: Sequence[Size], pins: Pins, trial: PinnedCompile) -> Fix:
     assert trial.program is not None
     names = listed((size.name for size in sizes), quoted=False)
-    others = [size.name for size in subject.sizes.free if size not in sizes and size.kind != "unknown"]
+    others = [size.name for size in prober.sizes.free if size not in sizes and size.kind != "unknown"]
     from_data = listed((size.name for size in sizes if size.kind == "data"), quoted=False)
-    old, new = subject.program.text, trial.program.text.replace(NEW_LINE, "\n")
-    file = Path(subject.program.file).name
+    old, new = prober.program.text, trial.program.text.replace(NEW_LINE, "\n")
+    file = Path(prober.program.file).name
     # A patch may not quote a weight, not even as context.
-    private = set(_lines(old)) - set(_lines(subject.program.hidden))
+    private = set(_lines(old)) - set(_lines(prober.program.hidden))
     for context in (3, 2, 1, 0):
         lines = list(difflib.unified_diff(_lines(old), _lines(new), f"a/{file}", f"b/{file}", n=context))
         if is_clean := private.isdisjoint(line[1:] for line in lines):
@@ -134,11 +134,11 @@ def _fix(subject: Subject, sizes: Sequence[Size], pins: Pins, trial: Trial) -> F
     return Fix(
         summary=f"make {names} static" + (f"; {listed(others, quoted=False)} may stay dynamic" if others else ""),
         code="\n".join([*changed[:_MAX_CODE_LINES], *more]),
-        cost=f"one module for each value; it compiles with {_settings(subject, _only(pins, sizes))}, and was not run"
+        cost=f"one module for each value; it compiles with {_settings(prober, _only(pins, sizes))}, and was not run"
         + (f"; the data must then always give that value for {from_data}" if from_data else ""),
         verified=True,
         patch="".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
-        if subject.setup.is_users_text and is_clean
+        if prober.setup.is_users_text and is_clean
         else None,
     )
 

@@ -4,9 +4,9 @@ import time
 from dataclasses import replace
 
 from compdbg.compilers.iree import causes, logs, syntax, tools, weights
-from compdbg.compilers.iree.compiling import Attempt, Compiler, attempt
+from compdbg.compilers.iree.compiling import Compilation, CompileCommand, compile_text
 from compdbg.compilers.iree.graphs import node_name
-from compdbg.compilers.iree.program import FILE, Program, clipped
+from compdbg.compilers.iree.program import FILE, MlirProgram, clipped
 from compdbg.compilers.iree.sizes import Sizes
 from compdbg.compilers.iree.syntax import Op
 from compdbg.model import Failure
@@ -16,7 +16,7 @@ _SEARCH_PATIENCE = 10.0
 
 
 def failure_of(
-    compiler: Compiler, program: Program, sizes: Sizes, failed: Attempt, search: bool = True
+    compiler: CompileCommand, program: MlirProgram, sizes: Sizes, failed: Compilation, search: bool = True
 ) -> tuple[Failure, Op | None]:
     """With the op at fault. Where IREE names none, `search` compiles parts of the program to find it."""
     if program.has_weights:
@@ -48,7 +48,7 @@ def failure_of(
     ), op
 
 
-def _described(compiler: Compiler, failed: Attempt, error: logs.Diagnostic | None, op: Op | None) -> Failure:
+def _described(compiler: CompileCommand, failed: Compilation, error: logs.Diagnostic | None, op: Op | None) -> Failure:
     where = f"The pass {failed.stage}" if failed.stage else "iree-compile"
     if failed.outcome == "timeout":
         return Failure(
@@ -73,7 +73,7 @@ def _hints(sizes: Sizes, reaching: tuple[str, ...], op: Op | None) -> tuple[str,
     return ()
 
 
-def _first_failing_op(compiler: Compiler, program: Program, failed: Attempt) -> Op | None:
+def _first_failing_op(compiler: CompileCommand, program: MlirProgram, failed: Compilation) -> Op | None:
     """Bisects for the shortest beginning of the program that fails in the same way and the same pass."""
     deadline = time.monotonic() + _SEARCH_SECONDS
     whole = tools.opt(program.bare, *tools.GENERIC, "--mlir-print-debuginfo", cancel=compiler.cancel).stdout
@@ -82,7 +82,7 @@ def _first_failing_op(compiler: Compiler, program: Program, failed: Attempt) -> 
     ops = [op for function in program.entries if len(function.blocks()) == 1 for op in function.blocks()[0].ops[:-1]]
 
     def fails(count: int) -> bool:
-        tried = attempt(quiet, _beginning(program, whole, count))
+        tried = compile_text(quiet, _beginning(program, whole, count))
         return (tried.outcome, tried.stage) == (failed.outcome, failed.stage)
 
     if not (whole and ops and failed.reached_passes) or fails(0):
@@ -97,7 +97,7 @@ def _first_failing_op(compiler: Compiler, program: Program, failed: Attempt) -> 
     return ops[bad - 1] if bad < len(ops) or fails(bad) else None
 
 
-def _beginning(program: Program, generic: str, count: int) -> str:
+def _beginning(program: MlirProgram, generic: str, count: int) -> str:
     """The first ops of the public functions, which return all that they leave unused, so that no pass drops an op."""
     whole = replace(program, module=syntax.parse(generic))
     for function in (each for each in whole.entries if len(each.blocks()) == 1):

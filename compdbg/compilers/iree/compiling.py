@@ -29,12 +29,12 @@ _BAD_FLAG = re.compile(
 
 
 @dataclass(frozen=True)
-class Compiler:
+class CompileCommand:
     flags: tuple[str, ...]
     patience: float = PATIENCE
     cancel: Event | None = None
 
-    def without_outputs(self) -> "Compiler":
+    def without_outputs(self) -> "CompileCommand":
         """For further runs, which must not overwrite the files that the user asked for."""
         kept, words = [], iter(self.flags)
         for flag in words:
@@ -46,7 +46,7 @@ class Compiler:
 
 
 @dataclass(frozen=True)
-class Attempt:
+class Compilation:
     outcome: str
     """`ok`, `error`, `crash` or `timeout`."""
     stage: str | None
@@ -60,7 +60,7 @@ class Attempt:
         return "IR Dump " in self.ended.stderr
 
 
-def attempt(compiler: Compiler, text: str) -> Attempt:
+def compile_text(compiler: CompileCommand, text: str) -> Compilation:
     ended = invoke(compiler, text, _TRACKING)
     if ended.signal and SERIAL not in compiler.flags:
         # Other threads were in passes too, so only a run without them shows which one it was.
@@ -70,13 +70,13 @@ def attempt(compiler: Compiler, text: str) -> Attempt:
     if ended.status == 1 and (bad := _BAD_FLAG.search(output)):
         raise CompdbgError(f"iree-compile rejects a flag: {bad[1]}")
     if ended.status == 0:
-        return Attempt("ok", None, output, ended)
+        return Compilation("ok", None, output, ended)
     outcome = "timeout" if ended.status is None else "crash" if ended.signal or "Stack dump" in output else "error"
     stage = logs.failed_pass(ended.stderr) if outcome == "error" else None
-    return Attempt(outcome, stage or _running_pass(ended.stderr), output, ended)
+    return Compilation(outcome, stage or _running_pass(ended.stderr), output, ended)
 
 
-def invoke(compiler: Compiler, text: str, printing: Sequence[str], total: float | None = None) -> Ended:
+def invoke(compiler: CompileCommand, text: str, printing: Sequence[str], total: float | None = None) -> Ended:
     """`printing` are flags that make it print more. `total` limits the whole run, instead of each pass."""
     given = {flag.lstrip("-").partition("=")[0] for flag in compiler.flags}
     ours = [flag for flag in (*printing, *tools.ELIDED) if flag.lstrip("-").partition("=")[0] not in given]

@@ -10,8 +10,8 @@ from itertools import islice, product
 from typing import NamedTuple
 
 from compdbg.compilers.iree.inference import Pins
-from compdbg.compilers.iree.sizes import Place
-from compdbg.compilers.iree.trials import Subject, Trial
+from compdbg.compilers.iree.sizes import ValueDim
+from compdbg.compilers.iree.trials import PinnedCompile, Prober
 from compdbg.model.options import Progress
 from compdbg.model.sizemap import Region, SizeMap
 from compdbg.process.children import CancelledError
@@ -25,7 +25,7 @@ _EXHAUSTIVE = 8
 
 class Axis(NamedTuple):
     name: str
-    places: tuple[Place, ...]
+    places: tuple[ValueDim, ...]
     span: range
 
 
@@ -34,10 +34,10 @@ class _SpentError(Exception):
 
 
 def explore(
-    subject: Subject, axes: Sequence[Axis], fixed: Pins, function: str, limit: int, progress: Progress
+    prober: Prober, axes: Sequence[Axis], fixed: Pins, function: str, limit: int, progress: Progress
 ) -> SizeMap:
-    def try_at(point: Point) -> Trial:
-        return subject.try_at(
+    def try_at(point: Point) -> PinnedCompile:
+        return prober.try_at(
             {**fixed, **{place: size for axis, size in zip(axes, point, strict=True) for place in axis.places}}
         )
 
@@ -45,8 +45,8 @@ def explore(
     empty = SizeMap(
         ranges={name: (span.start, span.stop, span.step) for name, _, span in axes},
         function=function,
-        fixed={subject.name_of(place): size for place, size in fixed.items()},
-        tied={name: tuple(map(subject.name_of, places[1:])) for name, places, _ in axes if places[1:]},
+        fixed={prober.name_of(place): size for place, size in fixed.items()},
+        tied={name: tuple(map(prober.name_of, places[1:])) for name, places, _ in axes if places[1:]},
     )
 
     def current(message: str = "") -> SizeMap:
@@ -55,7 +55,7 @@ def explore(
         return replace(empty, regions=regions, probes=compiles, complete=not sweep.pending, message=message)
 
     try:
-        empty = replace(empty, verified=subject.reproduces)
+        empty = replace(empty, verified=prober.reproduces)
         while sweep.pending:
             sweep.step()
             if progress:
@@ -68,11 +68,11 @@ def explore(
 
 
 class Sweep:
-    def __init__(self, try_at: Callable[[Point], Trial], whole: Box, limit: int) -> None:
+    def __init__(self, try_at: Callable[[Point], PinnedCompile], whole: Box, limit: int) -> None:
         self.pending = [whole]
         self._try_at, self._whole, self._limit = try_at, whole, limit
         self._settled: list[Box] = []
-        self._trials: dict[Point, Trial] = {}
+        self._trials: dict[Point, PinnedCompile] = {}
 
     def step(self) -> None:
         """Settles the first box that is left, or cuts it in two."""
@@ -125,7 +125,7 @@ class Sweep:
                 exprs += [("le", literal(span[0]), name), ("le", name, literal(span[-1]))]
         tried = self._inside(box)
         example = min(tried, default=tuple(span[0] for span in box))
-        trial = self._trials[example] if box in self._settled else Trial("unknown")
+        trial = self._trials[example] if box in self._settled else PinnedCompile("unknown")
         return Region(
             condition=" and ".join(texts),
             expr=("and", *exprs),
@@ -133,7 +133,7 @@ class Sweep:
             example=dict(zip(names, example, strict=True)),
             outcome=trial.outcome,
             tried=len(tried),
-            compiles=sum(self._trials[point].attempt is not None for point in tried),
+            compiles=sum(self._trials[point].compilation is not None for point in tried),
             message=trial.summary,
         )
 

@@ -6,28 +6,28 @@ from dataclasses import dataclass, field
 
 from compdbg import model
 from compdbg.compilers.iree import syntax, weights
-from compdbg.compilers.iree.program import Program
+from compdbg.compilers.iree.program import MlirProgram
 from compdbg.compilers.iree.sizes import Sizes
-from compdbg.compilers.iree.syntax import Op, Value
+from compdbg.compilers.iree.syntax import Op, SsaValue
 
 _MAX_ARGUMENTS = 160
 _UNSHOWN = ("name", "operandSegmentSizes", "resultSegmentSizes", "fastmath", "overflowFlags")
 
 
-def graph_of(top: Op, program: Program, sizes: Sizes) -> model.Graph:
+def graph_of(top: Op, program: MlirProgram, sizes: Sizes) -> model.Graph:
     builder = _Builder(program, sizes, top is program.module, {*program.names.values()})
     builder.visit(top, ())
     return model.Graph(tuple(builder.nodes))
 
 
-def node_name(program: Program, op: Op) -> str | None:
+def node_name(program: MlirProgram, op: Op) -> str | None:
     """The name of one of the user's ops in every graph in which it is still as the user wrote it."""
     return program.names.get(op.results[0].name) if op.results else None
 
 
 @dataclass
 class _Builder:
-    program: Program
+    program: MlirProgram
     sizes: Sizes
     is_users: bool
     reserved: set[str]
@@ -45,8 +45,8 @@ class _Builder:
                     self.visit(each, inner)
             return
         users = self.program.op_at(op.location)
-        twin = users if users and users.title == op.title and _types(users) == _types(op) else None
-        name = self._name(node_name(self.program, twin) if twin else None, op.title)
+        written = users if users and users.title == op.title and _types(users) == _types(op) else None
+        name = self._name(node_name(self.program, written) if written else None, op.title)
         inner = self._within(path, name) if op.regions else path
         # The body of a named linalg op says nothing that its name does not.
         blocks = op.blocks() if not op.name.startswith("linalg.") or op.name == "linalg.generic" else []
@@ -75,7 +75,9 @@ class _Builder:
                 inputs=tuple(
                     dict.fromkeys(self.made_by[v.name] for v in (*op.operands, *yielded) if v.name in self.made_by)
                 ),
-                values=tuple(map(self._value, twin.results if twin else op.results, [bool(twin)] * len(op.results))),
+                values=tuple(
+                    map(self._value, written.results if written else op.results, [bool(written)] * len(op.results))
+                ),
                 source=self._source(op.location),
                 module=inner,
                 origins=(origin,) if origin else (),
@@ -83,7 +85,7 @@ class _Builder:
         )
         self.made_by.update((value.name, name) for value in op.results)
 
-    def _arguments(self, values: list[Value], path: tuple[str, ...], of_function: bool) -> None:
+    def _arguments(self, values: list[SsaValue], path: tuple[str, ...], of_function: bool) -> None:
         inputs = {each.location: each for op in self.program.functions for each in op.blocks()[0].arguments}
         for value in values:
             users = value if self.is_users else inputs.get(value.location) if of_function else None
@@ -109,7 +111,7 @@ class _Builder:
         self.used.add(name)
         return name
 
-    def _value(self, value: Value, is_users: bool) -> model.Value:
+    def _value(self, value: SsaValue, is_users: bool) -> model.Value:
         shape = (self.sizes if is_users else Sizes()).shape(value)
         return model.Value(dtype=syntax.element_of(value.type)[:80], shape=shape)
 

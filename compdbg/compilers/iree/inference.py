@@ -11,8 +11,8 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from compdbg.compilers.iree import logs, syntax, tools
-from compdbg.compilers.iree.program import Program
-from compdbg.compilers.iree.syntax import Block, Op, Shape, Value
+from compdbg.compilers.iree.program import MlirProgram
+from compdbg.compilers.iree.syntax import Block, Op, Shape, SsaValue
 
 Pins = Mapping[tuple[str, int], int]
 """Concrete sizes, by value and dimension."""
@@ -41,7 +41,7 @@ class Inferred:
     """Why the program is not valid at these sizes."""
 
 
-def infer(program: Program, cases: Sequence[Pins], limit: float = SECONDS) -> list[Inferred]:
+def infer(program: MlirProgram, cases: Sequence[Pins], limit: float = SECONDS) -> list[Inferred]:
     if program.module is None or not cases:
         return [Inferred() for _ in cases]
     ops = list(program.module.walk())
@@ -60,7 +60,7 @@ def infer(program: Program, cases: Sequence[Pins], limit: float = SECONDS) -> li
     return [each or Inferred() for each in found]
 
 
-def pinned_type(value: Value, pins: Pins) -> str:
+def pinned_type(value: SsaValue, pins: Pins) -> str:
     shape = syntax.shape_of(value.type) or ()
     pinned = tuple(pins.get((value.name, dim), size) for dim, size in enumerate(shape))
     return value.type if pinned == shape else syntax.with_shape(value.type, pinned)
@@ -70,11 +70,11 @@ def cast_for(type: str) -> str:
     return _CASTS[2] if type.startswith("!torch.") else _CASTS[type.startswith("memref")]
 
 
-def is_dynamic(value: Value) -> bool:
+def is_dynamic(value: SsaValue) -> bool:
     return "?" in value.type and None in (syntax.shape_of(value.type) or ())
 
 
-def _in_child(module: str, program: Program, cases: Sequence[Pins], limit: float) -> list[Inferred]:
+def _in_child(module: str, program: MlirProgram, cases: Sequence[Pins], limit: float) -> list[Inferred]:
     assert program.module is not None
     listed = [[(*place, size) for place, size in pins.items()] for pins in cases]
     with tools.scratch_file(json.dumps([syntax.write(program.module) + program.resources, listed])) as path:
@@ -85,7 +85,7 @@ def _in_child(module: str, program: Program, cases: Sequence[Pins], limit: float
     return [Inferred({name: tuple(shape) for name, shape in shapes.items()}, problem) for shapes, problem in answers]
 
 
-def _rejection(program: Program, text: str, passes: Sequence[str], limit: float) -> str | None:
+def _rejection(program: MlirProgram, text: str, passes: Sequence[str], limit: float) -> str | None:
     """The verifier's complaint, unless it has one without the sizes too."""
     assert program.module is not None
     error = next(iter(logs.errors(tools.opt(text, *passes, limit=limit).stderr)), None)
@@ -104,13 +104,13 @@ def _watched(op: Op, pins: Pins, declared: list[Op] | None = None) -> Op:
 
 
 def _watched_block(block: Block, pins: Pins, declared: list[Op]) -> Block:
-    def watch(values: list[Value], is_result: bool) -> tuple[list[Value], list[Op]]:
+    def watch(values: list[SsaValue], is_result: bool) -> tuple[list[SsaValue], list[Op]]:
         defined, after = [], []
         for value in values:
             type = pinned_type(value, pins)
-            fixed = Value(f"{value.name}.fixed", type, value.location)
+            fixed = SsaValue(f"{value.name}.fixed", type, value.location)
             # torch's ops take any result type; the others must keep theirs, and be cast.
-            free = Value(f"{value.name}.free", value.type) if is_result and not type.startswith("!torch.") else fixed
+            free = SsaValue(f"{value.name}.free", value.type) if is_result and not type.startswith("!torch.") else fixed
             defined.append(value if type == value.type else free)
             if type != value.type:
                 after += [Op(cast_for(type), [free], [fixed])] * (free is not fixed) + [
@@ -130,7 +130,7 @@ def _watched_block(block: Block, pins: Pins, declared: list[Op]) -> Block:
     return Block(block.label, arguments, ops)
 
 
-def _read(output: str, program: Program) -> Inferred | None:
+def _read(output: str, program: MlirProgram) -> Inferred | None:
     try:
         ops = list(syntax.parse(output).walk())
     except ValueError:
@@ -154,13 +154,13 @@ def _read(output: str, program: Program) -> Inferred | None:
     )
 
 
-def _before_casts(value: Value, makers: Mapping[str, Op]) -> Iterator[Value]:
+def _before_casts(value: SsaValue, makers: Mapping[str, Op]) -> Iterator[SsaValue]:
     yield value
     if (op := makers.get(value.name)) and op.name in _CASTS:
         yield from _before_casts(op.operands[0], makers)
 
 
-def _torch_objections(ops: Sequence[Op], makers: Mapping[str, Op], program: Program) -> Iterator[str]:
+def _torch_objections(ops: Sequence[Op], makers: Mapping[str, Op], program: MlirProgram) -> Iterator[str]:
     """The checks in torch's shape functions that fail whatever the other sizes are."""
     for calculation in (op for op in ops if op.name == "torch.shape.calculate"):
         for op in (op for block in calculation.regions[1] for op in block.ops):
@@ -171,7 +171,7 @@ def _torch_objections(ops: Sequence[Op], makers: Mapping[str, Op], program: Prog
                 yield f"{inner.title}{f' at {source}' * bool(source)} does not accept {types}{f': {said}' * bool(said)}"
 
 
-def _linalg_objections(ops: Sequence[Op], program: Program) -> Iterator[str]:
+def _linalg_objections(ops: Sequence[Op], program: MlirProgram) -> Iterator[str]:
     """linalg's verifier compares the sizes that share a loop only once every loop of the op is static."""
     for op in (op for op in ops if op.name.startswith("linalg.")):
         lengths: dict[str, int] = {}

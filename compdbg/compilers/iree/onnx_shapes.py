@@ -109,7 +109,7 @@ def _by_onnx(function: Op, resources: str, shapes: Shapes) -> tuple[Shapes, str 
 def _model(function: Op, resources: str, shapes: Shapes) -> Any:
     from onnx import defs, helper
 
-    def info(value: syntax.Value) -> Any:
+    def info(value: syntax.SsaValue) -> Any:
         return helper.make_tensor_value_info(value.name, _element(value.type), shapes.get(value.name))
 
     body = function.blocks()[0]

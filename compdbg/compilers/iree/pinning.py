@@ -6,18 +6,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from compdbg.compilers.iree import program as programs
 from compdbg.compilers.iree import syntax
 from compdbg.compilers.iree.inference import Pins, cast_for, pinned_type
-from compdbg.compilers.iree.program import Program
-from compdbg.compilers.iree.syntax import Op, Shape, Value
+from compdbg.compilers.iree.program import MlirProgram
+from compdbg.compilers.iree.syntax import Op, Shape, SsaValue
 
 NEW_LINE = "\r"
 """Ends a line that was added. MLIR reads it as a space, so the lines after it keep their numbers."""
 
-Edit = tuple[int, int, str]
+Splice = tuple[int, int, str]
 
 _TYPE = re.compile(rf"{syntax.STRING}|//.*|((?:!torch\.v?tensor|\btensor|\bmemref)<)")
 
 
-def pinned(program: Program, pins: Pins, shapes: Mapping[str, Shape]) -> Program | None:
+def pinned(program: MlirProgram, pins: Pins, shapes: Mapping[str, Shape]) -> MlirProgram | None:
     """The program with the pins in it; None if neither way of writing them gives a valid one.
 
     The first changes every type that `shapes` has more on. Where an op then objects, as one that is handed its
@@ -35,7 +35,7 @@ def pinned(program: Program, pins: Pins, shapes: Mapping[str, Shape]) -> Program
     return cast if cast.module else None
 
 
-def _edited(text: str, edits: Iterator[Edit]) -> str:
+def _edited(text: str, edits: Iterator[Splice]) -> str:
     pieces, done = [], 0
     for start, end, new in sorted(edits):
         pieces += [text[done:start], new]
@@ -43,7 +43,7 @@ def _edited(text: str, edits: Iterator[Edit]) -> str:
     return "".join([*pieces, text[done:]])
 
 
-def _statements(program: Program) -> Iterator[tuple[Op, int, int]]:
+def _statements(program: MlirProgram) -> Iterator[tuple[Op, int, int]]:
     """Each op that is written out, with the text from its name up to the next op's."""
     starts = sorted((program.start_of(op.location) or 0, index, op) for index, op in enumerate(program.ops_at.values()))
     ends = [*(start for start, _, _ in starts[1:]), len(program.text.partition("\n{-#")[0])]
@@ -56,7 +56,7 @@ def _types_in(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
             yield found.start(), syntax.closing(text, found.end() - 1)
 
 
-def _retyping(program: Program, types: Mapping[str, str]) -> Iterator[Edit]:
+def _retyping(program: MlirProgram, types: Mapping[str, str]) -> Iterator[Splice]:
     assert program.module is not None
     parents = {block.ops[-1]: op for op in program.module.walk() for block in op.blocks() if block.ops}
     for op, start, end in _statements(program):
@@ -77,7 +77,7 @@ def _retyping(program: Program, types: Mapping[str, str]) -> Iterator[Edit]:
             yield listed.start(1), listed.end(1), ", ".join(kept)
 
 
-def _orders(op: Op, parent: Op | None) -> list[Sequence[Value]]:
+def _orders(op: Op, parent: Op | None) -> list[Sequence[SsaValue]]:
     """The lists of values whose types a statement may spell, the likeliest first."""
     if op.is_function:
         returns = [block.ops[-1] for block in op.blocks() if block.ops and block.ops[-1].name.endswith(".return")]
@@ -92,7 +92,7 @@ def _squeezed(type: str) -> str:
     return "".join(type.split())
 
 
-def _casting(program: Program, pins: Pins) -> Iterator[Edit | None]:
+def _casting(program: MlirProgram, pins: Pins) -> Iterator[Splice | None]:
     """None for a pin that cannot be written."""
     for function in program.entries:
         body = function.blocks()[0]
@@ -131,7 +131,7 @@ def _renamed(name: str, prefix: str) -> str:
     return f"%{prefix}_{name[1:]}"
 
 
-def _before(program: Program, op: Op, statements: Sequence[str]) -> Edit | None:
+def _before(program: MlirProgram, op: Op, statements: Sequence[str]) -> Splice | None:
     listed = program.results_of(op)
     start = listed.start() if listed else program.start_of(op.location)
     if start is None:

@@ -8,7 +8,7 @@ from itertools import chain, count
 from keyword import iskeyword
 
 from compdbg.compilers.iree import syntax, tools, weights
-from compdbg.compilers.iree.syntax import Op, Value
+from compdbg.compilers.iree.syntax import Op, SsaValue
 from compdbg.model import Source
 
 FILE = "program.mlir"
@@ -21,7 +21,7 @@ _NAME = re.compile(r"%([\w$.-]+)(?::(\d+))?")
 
 
 @dataclass(frozen=True)
-class Program:
+class MlirProgram:
     file: str
     """As the user named it."""
     text: str
@@ -62,7 +62,7 @@ class Program:
         return [op for op in self.functions if op.settings().get("sym_visibility", '"public"') == '"public"']
 
     @cached_property
-    def values(self) -> dict[str, Value]:
+    def values(self) -> dict[str, SsaValue]:
         ops = [op for function in self.functions for op in function.walk()]
         arguments = (value for op in ops for block in op.blocks() for value in block.arguments)
         return {value.name: value for value in chain(arguments, *(op.results for op in ops))}
@@ -138,7 +138,7 @@ class Program:
     def _line_starts(self) -> list[int]:
         return [0, *(found.end() for found in re.finditer("\n", self.text))]
 
-    def _written_names(self, function: Op) -> Iterator[tuple[Value, str | None]]:
+    def _written_names(self, function: Op) -> Iterator[tuple[SsaValue, str | None]]:
         for op in function.walk():
             listed = self.results_of(op)
             written = [
@@ -154,12 +154,12 @@ class Program:
                 yield value, found[1] if found else None
 
 
-def read(file: str, text: str) -> Program:
+def read(file: str, text: str) -> MlirProgram:
     ended = tools.opt(without_locations(text), *tools.GENERIC, *tools.ELIDED, "--mlir-print-debuginfo")
     try:
-        return Program(file, text, syntax.parse(ended.stdout) if ended.status == 0 else None)
+        return MlirProgram(file, text, syntax.parse(ended.stdout) if ended.status == 0 else None)
     except ValueError:
-        return Program(file, text, None)
+        return MlirProgram(file, text, None)
 
 
 def without_locations(text: str, keep_columns: bool = True) -> str:

@@ -8,8 +8,8 @@ from pathlib import Path
 from compdbg.compilers.iree import blame, logs, stages, syntax, tools
 from compdbg.compilers.iree import program as programs
 from compdbg.compilers.iree import sizes as sizing
-from compdbg.compilers.iree.compiling import PATIENCE, Attempt, Compiler, attempt
-from compdbg.compilers.iree.program import Program
+from compdbg.compilers.iree.compiling import PATIENCE, Compilation, CompileCommand, compile_text
+from compdbg.compilers.iree.program import MlirProgram
 from compdbg.compilers.iree.sizes import Size, Sizes
 from compdbg.errors import CompdbgError
 from compdbg.formats.archive import VALUES, Bundle
@@ -47,8 +47,8 @@ def record(path: Path, content: bytes, flags: Sequence[str], timeout: float | No
     tools.find("iree-compile")
     text, is_users_text = _text_of(path, content)
     program = programs.read(str(path) if is_users_text else f"{path}.mlir", text)
-    compiler = Compiler(tuple(tools.with_target(flags)), timeout or PATIENCE)
-    first = attempt(compiler, program.bare)
+    compiler = CompileCommand(tuple(tools.with_target(flags)), timeout or PATIENCE)
+    first = compile_text(compiler, program.bare)
     _check_input(program, first)
     sizes = sizing.find(program)
     failure, op = blame.failure_of(compiler, program, sizes, first) if first.outcome != "ok" else (None, None)
@@ -118,20 +118,20 @@ def _text_of(path: Path, content: bytes) -> tuple[str, bool]:
     raise CompdbgError(f"IREE cannot import {path}: {said[:300]}")
 
 
-def _check_input(program: Program, first: Attempt) -> None:
+def _check_input(program: MlirProgram, first: Compilation) -> None:
     if first.outcome == "error" and not first.reached_passes:
         error = next(iter(logs.errors(first.output)), None)
         if error is not None and program.module is None:
             raise CompdbgError(f"{program.file} is not valid MLIR: line {error.line}: {error.text}")
 
 
-def _symbol(program: Program, size: Size) -> Symbol:
+def _symbol(program: MlirProgram, size: Size) -> Symbol:
     sources = tuple(names.size(program.names[value], dim) for value, dim in size.places)
     reason = "data" if size.kind == "data" else None
     return Symbol(size.name, sources, size.lower, size.upper, reason=reason, source=size.source, op=size.op)
 
 
-def _guards(program: Program) -> tuple[Guard, ...]:
+def _guards(program: MlirProgram) -> tuple[Guard, ...]:
     """The static sizes of the arguments, which a compiled module checks on every call."""
     return tuple(
         Guard(
@@ -149,7 +149,7 @@ def _guards(program: Program) -> tuple[Guard, ...]:
     )
 
 
-def _call(program: Program, sizes: Sizes, compile: Compile) -> Call:
+def _call(program: MlirProgram, sizes: Sizes, compile: Compile) -> Call:
     """Nothing is called. This stands for a call, so that each size has a field and a number to start from."""
     examples = {place: example_for(size) for size in sizes.free for place in size.places}
     arguments = [value.name for function in program.entries for value in function.blocks()[0].arguments]

@@ -11,12 +11,12 @@ from itertools import zip_longest
 
 from compdbg.compilers.iree import syntax
 from compdbg.compilers.iree.inference import Inferred, Pins, infer, is_dynamic
-from compdbg.compilers.iree.program import Program
-from compdbg.compilers.iree.syntax import Op, Value
+from compdbg.compilers.iree.program import MlirProgram
+from compdbg.compilers.iree.syntax import Op, SsaValue
 from compdbg.model import Source
 from compdbg.shapes import Expr, names, unknown
 
-Place = tuple[str, int]
+ValueDim = tuple[str, int]
 """A value and one of its dimensions."""
 
 _SECONDS = 30.0
@@ -34,7 +34,7 @@ class Size:
     """A size that follows from no other."""
 
     name: str
-    places: tuple[Place, ...]
+    places: tuple[ValueDim, ...]
     """Where it starts: one place, or several that the program declares equal."""
     kind: str
     """`input`, `data` (values in a tensor decide it) or `unknown` (no shape function gives it)."""
@@ -57,7 +57,7 @@ class Sizes:
     dimensions: dict[str, tuple[Dimension | None, ...]] = field(default_factory=dict)
     """For each value that has a `?`, its dimensions; None for a static one."""
 
-    def shape(self, value: Value) -> tuple[Expr, ...] | None:
+    def shape(self, value: SsaValue) -> tuple[Expr, ...] | None:
         shape, named = syntax.shape_of(value.type), self.dimensions.get(value.name, ())
         if shape is None:
             return None
@@ -78,7 +78,7 @@ def pins_for(sizes: Iterable[Size], number: int) -> Pins:
     return {place: number for size in sizes for place in size.places}
 
 
-def find(program: Program) -> Sizes:
+def find(program: MlirProgram) -> Sizes:
     deadline = time.monotonic() + _SECONDS
 
     def run(cases: Sequence[Pins]) -> list[Inferred]:
@@ -112,7 +112,7 @@ def find(program: Program) -> Sizes:
 
 
 def _named(
-    program: Program,
+    program: MlirProgram,
     free: Sequence[Size],
     alone: dict[str, Inferred],
     base: Inferred,
@@ -123,7 +123,7 @@ def _named(
     doubtful = {size.name for size in free if size.kind == "unknown"}
     makers = {value.name: op for function in program.entries for op in function.walk() for value in op.results}
     known: dict[tuple[object, ...], str] = {}
-    found: dict[Place, Dimension] = {}
+    found: dict[ValueDim, Dimension] = {}
     for place in _places(program):
         name = names.size(program.names[place[0]], place[1])
         behind = tuple(size for size, each in alone.items() if _at(each, place) is not None)
@@ -148,26 +148,26 @@ def _named(
     )
 
 
-def _at(inferred: Inferred, place: Place) -> int | None:
+def _at(inferred: Inferred, place: ValueDim) -> int | None:
     shape = inferred.shapes.get(place[0], ())
     return shape[place[1]] if place[1] < len(shape) else None
 
 
-def _dynamic(value: Value) -> list[Place]:
+def _dynamic(value: SsaValue) -> list[ValueDim]:
     return [(value.name, dim) for dim, size in enumerate(syntax.shape_of(value.type) or ()) if size is None]
 
 
-def _places(program: Program) -> Iterator[Place]:
+def _places(program: MlirProgram) -> Iterator[ValueDim]:
     return (place for value in program.values.values() if is_dynamic(value) for place in _dynamic(value))
 
 
-def _can_be_sizes(value: Value) -> bool:
+def _can_be_sizes(value: SsaValue) -> bool:
     """An integer, or a few of them, as opposed to a tensor of token ids."""
     shape = syntax.shape_of(value.type) or ()
     return bool(_INTEGER.fullmatch(syntax.element_of(value.type))) and len(shape) < 2 and None not in shape
 
 
-def _inputs(program: Program) -> list[Size]:
+def _inputs(program: MlirProgram) -> list[Size]:
     """The dynamic dimensions of the arguments; as one size where torch's or ONNX's exporter says that they are."""
     found: dict[object, Size] = {}
     stated = {
@@ -190,7 +190,7 @@ def _inputs(program: Program) -> list[Size]:
     return list(found.values())
 
 
-def _bound_symbols(function: Op) -> Iterator[tuple[Place, Op]]:
+def _bound_symbols(function: Op) -> Iterator[tuple[ValueDim, Op]]:
     ops = function.blocks()[0].ops
     symbols = {op.results[0].name: op for op in ops if op.name == "torch.symbolic_int"}
     for op in (op for op in ops if op.name == "torch.bind_symbolic_shape"):
@@ -200,7 +200,7 @@ def _bound_symbols(function: Op) -> Iterator[tuple[Place, Op]]:
                 yield (op.operands[0].name, dim), symbol
 
 
-def _made_inside(program: Program, free: Sequence[Size], base: Inferred, everything: bool) -> Iterator[Size]:
+def _made_inside(program: MlirProgram, free: Sequence[Size], base: Inferred, everything: bool) -> Iterator[Size]:
     """The dimensions that stay open when all known sizes are concrete, but not those that may follow from others."""
     taken = {place for size in free for place in size.places}
     for function in program.entries:

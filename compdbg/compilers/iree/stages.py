@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from compdbg.compilers.iree import logs, syntax, tools, weights
-from compdbg.compilers.iree.compiling import SERIAL, Attempt, Compiler, invoke
+from compdbg.compilers.iree.compiling import SERIAL, Compilation, CompileCommand, invoke
 from compdbg.compilers.iree.graphs import graph_of
-from compdbg.compilers.iree.program import Program, clipped, read, without_locations
+from compdbg.compilers.iree.program import MlirProgram, clipped, read, without_locations
 from compdbg.compilers.iree.sizes import Sizes
 from compdbg.model import Graph, Listing, Stage
 
@@ -37,12 +37,14 @@ class _Dump:
         return f"{self.name} ({scope[1]})" if scope else self.name
 
 
-def input_stage(program: Program, sizes: Sizes) -> Stage:
+def input_stage(program: MlirProgram, sizes: Sizes) -> Stage:
     graph = graph_of(program.module, program, sizes) if program.module else None
     return Stage("input", "Input", graph=graph, listing=Listing(clipped(program.hidden), "mlir"))
 
 
-def passes(compiler: Compiler, program: Program, sizes: Sizes, first: Attempt) -> tuple[list[Stage], list[str]]:
+def passes(
+    compiler: CompileCommand, program: MlirProgram, sizes: Sizes, first: Compilation
+) -> tuple[list[Stage], list[str]]:
     """Compiles again, printing as it goes; and notes on what is missing."""
     notes = []
     if program.has_weights:
@@ -95,7 +97,7 @@ def _within(dumps: Sequence[_Dump], budget: int, cost: Callable[[_Dump], int]) -
     return [dumps[index] for index in sorted(kept)]
 
 
-def _graph(generic: str, program: Program, sizes: Sizes) -> Graph | None:
+def _graph(generic: str, program: MlirProgram, sizes: Sizes) -> Graph | None:
     try:
         return graph_of(syntax.parse(generic), program, sizes)
     except ValueError:

@@ -19,7 +19,7 @@ _PLACE = re.compile(rf"({STRING}):(\d+):(\d+)")
 
 
 @dataclass
-class Value:
+class SsaValue:
     name: str
     """Unique in its program, such as `%v3` or, for one of several results, `%v3_1`."""
     type: str
@@ -29,15 +29,15 @@ class Value:
 @dataclass
 class Block:
     label: str | None = None
-    arguments: list[Value] = field(default_factory=list)
+    arguments: list[SsaValue] = field(default_factory=list)
     ops: list[Op] = field(default_factory=list)
 
 
 @dataclass(eq=False)
 class Op:
     name: str
-    operands: list[Value] = field(default_factory=list)
-    results: list[Value] = field(default_factory=list)
+    operands: list[SsaValue] = field(default_factory=list)
+    results: list[SsaValue] = field(default_factory=list)
     properties: str = ""
     """Its successors too."""
     attributes: str = ""
@@ -156,7 +156,7 @@ def _read_line(line: str, open_ops: list[Op]) -> None:
         holder.regions[-1].append(Block(label, list(map(_argument, split(listed)))))
     elif head := _HEAD.match(line):
         names = [f"{head[1]}#{index}" for index in range(int(head[2]))] if head[2] else split(head[1] or "")
-        operands, results = ([Value(_unique(name), "") for name in each] for each in (split(head[4]), names))
+        operands, results = ([SsaValue(_unique(name), "") for name in each] for each in (split(head[4]), names))
         op = Op(head[3], operands, results)
         if not holder.regions[-1]:
             holder.regions[-1].append(Block())
@@ -184,9 +184,9 @@ def _read_tail(op: Op, text: str) -> None:
             value.type = type
 
 
-def _argument(text: str) -> Value:
+def _argument(text: str) -> SsaValue:
     name, _, rest = text.partition(": ")
-    return Value(_unique(name), *_located(rest))
+    return SsaValue(_unique(name), *_located(rest))
 
 
 def _located(text: str) -> tuple[str, str]:
@@ -199,7 +199,7 @@ def _unique(name: str) -> str:
 
 
 def _lines(op: Op, types: Mapping[str, str]) -> Iterator[str]:
-    def typed(values: Sequence[Value]) -> str:
+    def typed(values: Sequence[SsaValue]) -> str:
         return f"({', '.join(types.get(value.name, value.type) for value in values)})"
 
     results = f"{', '.join(value.name for value in op.results)} = " if op.results else ""

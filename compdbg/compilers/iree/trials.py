@@ -5,47 +5,47 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from compdbg.compilers.iree import blame, logs, syntax
-from compdbg.compilers.iree.compiling import Attempt, Compiler, attempt
+from compdbg.compilers.iree.compiling import Compilation, CompileCommand, compile_text
 from compdbg.compilers.iree.inference import Inferred, Pins, infer
 from compdbg.compilers.iree.pinning import pinned
-from compdbg.compilers.iree.program import Program
+from compdbg.compilers.iree.program import MlirProgram
 from compdbg.compilers.iree.recorder import Setup
-from compdbg.compilers.iree.sizes import Place, Sizes
+from compdbg.compilers.iree.sizes import Sizes, ValueDim
 from compdbg.model import Failure
 from compdbg.process.children import CancelledError
 from compdbg.shapes import names
 
 
 @dataclass(frozen=True)
-class Trial:
+class PinnedCompile:
     outcome: str
     """As for a probe."""
     message: str = ""
-    program: Program | None = None
+    program: MlirProgram | None = None
     """With the sizes in it."""
-    attempt: Attempt | None = None
+    compilation: Compilation | None = None
     inferred: Inferred = field(default_factory=Inferred)
 
     @property
     def stage(self) -> str | None:
-        return self.attempt.stage if self.attempt else None
+        return self.compilation.stage if self.compilation else None
 
     @property
     def summary(self) -> str:
         """What went wrong, in a line."""
-        if self.attempt is None or self.outcome == "ok":
+        if self.compilation is None or self.outcome == "ok":
             return self.message
-        said = "".join(f": {error.text[:120]}" for error in logs.errors(self.attempt.output)[:1])
+        said = "".join(f": {error.text[:120]}" for error in logs.errors(self.compilation.output)[:1])
         return f"{self.outcome}{f' in {self.stage}' * bool(self.stage)}{said}"
 
 
 @dataclass(frozen=True)
-class Subject:
+class Prober:
     """The recorded program, and how it was compiled."""
 
-    program: Program
+    program: MlirProgram
     setup: Setup
-    compiler: Compiler
+    compiler: CompileCommand
     _checked: dict[object, Inferred] = field(default_factory=dict)
 
     @property
@@ -53,16 +53,16 @@ class Subject:
         return self.setup.sizes
 
     @cached_property
-    def as_written(self) -> Trial:
-        compiled = attempt(self.compiler, self.program.bare)
-        return Trial(compiled.outcome, "", self.program, compiled)
+    def as_written(self) -> PinnedCompile:
+        compiled = compile_text(self.compiler, self.program.bare)
+        return PinnedCompile(compiled.outcome, "", self.program, compiled)
 
     @property
     def reproduces(self) -> bool:
-        again = self.as_written.attempt
+        again = self.as_written.compilation
         return again is not None and (again.outcome, again.stage) == (self.setup.outcome, self.setup.stage)
 
-    def name_of(self, place: Place) -> str:
+    def name_of(self, place: ValueDim) -> str:
         return names.size(self.program.names[place[0]], place[1])
 
     def check(self, pins: Pins) -> Inferred:
@@ -88,23 +88,23 @@ class Subject:
                 return Inferred(problem=f"the other sizes make {self.name_of((value, dim))} {found}, not {number}")
         return inferred if inferred.problem or free.issuperset(pins) else infer(self.program, [pins])[0]
 
-    def try_at(self, pins: Pins) -> Trial:
+    def try_at(self, pins: Pins) -> PinnedCompile:
         if not pins:
             return self.as_written
         inferred = self.check(pins)
         if inferred.problem:
-            return Trial("invalid", f"The program is not valid at these sizes: {inferred.problem}.")
+            return PinnedCompile("invalid", f"The program is not valid at these sizes: {inferred.problem}.")
         program = pinned(self.program, pins, inferred.shapes)
         if program is None:
-            return Trial("unknown", "compdbg found no valid way to write these sizes into the program.")
-        compiled = attempt(self.compiler, program.bare)
-        return Trial(compiled.outcome, "", program, compiled, inferred)
+            return PinnedCompile("unknown", "compdbg found no valid way to write these sizes into the program.")
+        compiled = compile_text(self.compiler, program.bare)
+        return PinnedCompile(compiled.outcome, "", program, compiled, inferred)
 
-    def failure_in(self, trial: Trial, pins: Pins) -> Failure | None:
+    def failure_in(self, trial: PinnedCompile, pins: Pins) -> Failure | None:
         """In terms of the program as the user wrote it."""
-        if trial.program is None or trial.attempt is None or trial.outcome == "ok":
+        if trial.program is None or trial.compilation is None or trial.outcome == "ok":
             return None
-        failure, op = blame.failure_of(self.compiler, trial.program, Sizes(), trial.attempt)
+        failure, op = blame.failure_of(self.compiler, trial.program, Sizes(), trial.compilation)
         line = failure.source.line if failure.source else 0
         own = (each for (at, _), each in self.program.ops_at.items() if op and at == line and each.title == op.title)
         reaching = self.sizes.reaching(written) if (written := next(own, None)) else ()
@@ -118,7 +118,7 @@ class Subject:
             failure, source=self.program.source(line), sizes=reaching, hints=(*(failure.hints or ()), *hints)
         )
 
-    def followers(self, trial: Trial, pins: Pins) -> Mapping[str, int]:
+    def followers(self, trial: PinnedCompile, pins: Pins) -> Mapping[str, int]:
         """The computed sizes that the pins made concrete."""
         found = {}
         for value, dimensions in self.sizes.dimensions.items():

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from compdbg.compilers.iree import syntax
-from compdbg.compilers.iree.syntax import Op, Shape, Value
+from compdbg.compilers.iree.syntax import Op, Shape, SsaValue
 
 _UNLIKELY = 1_000_003
 
@@ -21,11 +21,11 @@ def shapes_at(text: str, pins: Mapping[tuple[str, int], int]) -> tuple[dict[str,
 
     shapes: dict[str, Shape] = {}
 
-    def retype(value: Value, real: Any, shape: Shape) -> None:
+    def retype(value: SsaValue, real: Any, shape: Shape) -> None:
         shapes[value.name] = shape
         real.set_type(ir.Type.parse(syntax.with_shape(value.type, shape)))
 
-    def pin(value: Value, real: Any) -> None:
+    def pin(value: SsaValue, real: Any) -> None:
         if None in (shape := syntax.shape_of(value.type) or ()):
             retype(value, real, tuple(pins.get((value.name, dim), size) for dim, size in enumerate(shape)))
 
@@ -36,7 +36,7 @@ def shapes_at(text: str, pins: Mapping[tuple[str, int], int]) -> tuple[dict[str,
             return str(error.error_diagnostics[0].message if error.error_diagnostics else error)
         return None
 
-    def settle(op: Op, real: Any, value: Value, result: Any, dim: int) -> None:
+    def settle(op: Op, real: Any, value: SsaValue, result: Any, dim: int) -> None:
         """A size is known if the verifier rejects an unlikely one, and takes one that it or an operand suggests."""
         before = shapes[value.name]
 

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 
-from compdbg.compilers.pytorch.replay.program.program import Program, Script, why_not_here
+from compdbg.compilers.pytorch.replay.program.program import Launch, Program, why_not_here
 from compdbg.model import Run
 from compdbg.model.compiler import Attachments, Compiler, KeptProgram, Recorded
 from compdbg.model.fix import Fixes
@@ -23,7 +23,7 @@ class Torch(Compiler):
     def record(self, target: str, arguments: Sequence[str], options: RecordOptions) -> Recorded:
         from compdbg.compilers.pytorch.replay.scripting import record_script
 
-        found, status = record_script(Script(target, tuple(arguments), options.is_module), options)
+        found, status = record_script(Launch(target, tuple(arguments), options.is_module), options)
         return Recorded(found.run, kept(found.program), status, found.unrecorded)
 
     def read_log(self, lines: Sequence[str]) -> Run | None:

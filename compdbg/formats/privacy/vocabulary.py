@@ -27,7 +27,7 @@ _IDENTIFIER = re.compile(r"[^\W\d]\w*")
 _NUMBER = re.compile(r"(?<![\w.])\d+(?:\.\d*)?(?:e[+-]?\d+)?")
 
 
-class Function(NamedTuple):
+class FunctionText(NamedTuple):
     lines: range
     reads: frozenset[str]
 
@@ -35,7 +35,7 @@ class Function(NamedTuple):
 class Text(NamedTuple):
     strings: frozenset[str]
     numbers: frozenset[float]
-    functions: tuple[Function, ...]
+    functions: tuple[FunctionText, ...]
     stored: frozenset[str] = frozenset()
     """The names that a function assigns to, or whose items it changes."""
 
@@ -82,7 +82,7 @@ def read_text(text: str) -> Text:
             warnings.simplefilter("ignore")
             return _read_tree(ast.parse(candidate))
     strings = frozenset(_IDENTIFIER.findall(text)).union(string for _, string in _QUOTED.findall(text))
-    return Text(strings, frozenset(map(float, _NUMBER.findall(text))), (Function(range(1, 2), strings),))
+    return Text(strings, frozenset(map(float, _NUMBER.findall(text))), (FunctionText(range(1, 2), strings),))
 
 
 def _read_tree(tree: ast.AST) -> Text:
@@ -98,7 +98,7 @@ def _read_tree(tree: ast.AST) -> Text:
                 strings.add(node.value.decode("latin-1") if isinstance(node.value, bytes) else node.value)
         elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
             first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
-            functions.append(Function(range(first, (node.end_lineno or first) + 1), frozenset(_reads(node))))
+            functions.append(FunctionText(range(first, (node.end_lineno or first) + 1), frozenset(_reads(node))))
             stored.update(_stores(node) if getattr(node, "name", None) != "__init__" else ())
         strings.update(name for field in ("id", "attr", "arg", "name") if type(name := vars(node).get(field)) is str)
     return Text(frozenset(strings), frozenset(numbers), tuple(functions), frozenset(stored))

@@ -6,12 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from compdbg.compilers.iree.exploring import Sweep
-from compdbg.compilers.iree.trials import Trial
+from compdbg.compilers.iree.trials import PinnedCompile
 from compdbg.shapes import truth
 
 
 def swept(fails, box):
-    sweep = Sweep(lambda point: Trial("error" if fails(*point) else "ok"), box, limit=10_000)
+    sweep = Sweep(lambda point: PinnedCompile("error" if fails(*point) else "ok"), box, limit=10_000)
     while sweep.pending:
         sweep.step()
     return sweep.regions("ab"[: len(box)])

@@ -13,7 +13,7 @@ import torch
 from compdbg.compilers.pytorch.check.copies import Uncomparable
 from compdbg.compilers.pytorch.check.graph_runs import NAME, Inputs, placeholders, plain_copy, tensors_in
 from compdbg.compilers.pytorch.check.private_compiles import Piece
-from compdbg.compilers.pytorch.check.tracing_faults import Path, note_line
+from compdbg.compilers.pytorch.check.tracing_faults import LinesRun, note_line
 from compdbg.compilers.pytorch.record.access.hooks import Hooks
 from compdbg.compilers.pytorch.record.access.options import innermost_backend
 from compdbg.compilers.pytorch.record.calls.live_cache import cache_entries, graph_module
@@ -39,7 +39,7 @@ class Graphs:
 
     def __init__(self) -> None:
         self._modules: weakref.WeakKeyDictionary[CompileLog, Any] = weakref.WeakKeyDictionary()
-        self._paths: weakref.WeakKeyDictionary[CompileLog, Path] = weakref.WeakKeyDictionary()
+        self._paths: weakref.WeakKeyDictionary[CompileLog, LinesRun] = weakref.WeakKeyDictionary()
 
     def watch(self, hooks: Hooks, observer: Observer) -> None:
         def backend(output: Any, module: Any, *args: Any, **kwargs: Any) -> None:
@@ -54,7 +54,7 @@ class Graphs:
         observe("torch._dynamo.output_graph:OutputGraph.call_user_compiler", "the check of graphs", backend)
         observe("torch._dynamo.symbolic_convert:InstructionTranslatorBase.starts_line", "the check of branches", line)
 
-    def path_of(self, logs: Sequence[CompileLog]) -> Path | None:
+    def path_of(self, logs: Sequence[CompileLog]) -> LinesRun | None:
         if not all(log in self._paths for log in logs):
             return None
         return {place: previous for log in logs for place, previous in self._paths[log].items()}

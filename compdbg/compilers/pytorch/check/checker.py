@@ -41,7 +41,7 @@ MAX_GRAPH_RUNS = 32
 MAX_WATCHED = 8
 """Runs that wait for a backward pass to show which of their results it uses. Each holds a copy of its inputs."""
 
-Blame = Callable[[Failure, CompileLog | None], None]
+Blamer = Callable[[Failure, CompileLog | None], None]
 """Puts a failure on a call, with the compile at fault if that is known."""
 
 
@@ -63,7 +63,7 @@ class _Waiting:
     run: GraphRun
     autograd_function: Any
     function: str
-    blame: Blame
+    blame: Blamer
 
 
 class Checker(Watcher):
@@ -75,7 +75,7 @@ class Checker(Watcher):
         self._graphs = Graphs()
         self._pending: weakref.WeakKeyDictionary[LiveCall, _Pending] = weakref.WeakKeyDictionary()
         self._waiting: dict[CompileLog, _Waiting] = {}
-        self._watched: dict[UnusedResults, tuple[str, Blame]] = {}
+        self._watched: dict[UnusedResults, tuple[str, Blamer]] = {}
         self._seen: Counter[Hashable] = Counter()
         self._calls = self._passed_over = 0
         self._threads: set[int] = set()
@@ -163,7 +163,7 @@ class Checker(Watcher):
         self._located.clear()
         self._graphs = Graphs()
 
-    def _compare_graph(self, run: GraphRun, pending: _Pending, blame: Blame) -> Failure | None:
+    def _compare_graph(self, run: GraphRun, pending: _Pending, blame: Blamer) -> Failure | None:
         if run.log.backend == "eager":
             return None
         complete, pending.all_graphs = pending.all_graphs, False
@@ -245,7 +245,7 @@ class Checker(Watcher):
             parting = find_parting(pending.whole, [run.piece for run in pending.runs], self._graphs.path_of(logs))
         return tracing_failure(found, parting, logs[0].copier.sources, pending.all_graphs)
 
-    def _blamer(self, number: int, kept: KeptCall | None, call: LiveCall, function: str) -> Blame:
+    def _blamer(self, number: int, kept: KeptCall | None, call: LiveCall, function: str) -> Blamer:
         """A wrong call needs an entry of its own, even if an earlier one was to stand for it."""
         recorder = self._recorder
         blank = KeptCall(number, function, call.entry, call.leaves, call.ambient, call.steps, outcome="reuse")

@@ -126,7 +126,7 @@ def run(
         results = {name: value for name, value in zip(subjects(module), values, strict=True) if _is_number(value)}
         if not gradients:
             return results
-        if not getattr(function, "is_twin", False) and (lazy := _lazy_function(tensors_in(outputs))):
+        if not getattr(function, "is_private", False) and (lazy := _lazy_function(tensors_in(outputs))):
             raise NotYet(lazy)
         # The backward pass may write over what the forward pass saved, and some of that is among the results.
         results = {name: _kept(value) for name, value in results.items()}

@@ -57,16 +57,16 @@ class Piece:
                 compiled = (
                     backend(plain_copy(self.module), values) if self.tangled else _compile(backend, self.module, values)
                 )
-            return compare(self.module, _Twin(compiled), self.inputs, gradients)
+            return compare(self.module, _PrivateCompile(compiled), self.inputs, gradients)
 
     def computing(self) -> list[Any]:
         return [node for node in self.module.graph.nodes if node.op.startswith("call") and _gives_tensors(node)]
 
 
 @dataclass(frozen=True)
-class _Twin:
+class _PrivateCompile:
     compiled: Callable[..., Any]
-    is_twin: bool = True
+    is_private: bool = True
     """Its backward graph is ours to compile."""
 
     def __call__(self, *args: Any) -> Any:

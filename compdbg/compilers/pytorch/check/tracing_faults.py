@@ -23,9 +23,9 @@ from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.facts.sources import frames_above, place_of, plain_name
 from compdbg.compilers.pytorch.facts.stacks import Place
 
-Line = tuple[str, int]
+LineKey = tuple[str, int]
 Digest = tuple[tuple[int, ...], float]
-Path = dict[Place, Place | None]
+LinesRun = dict[Place, Place | None]
 """The lines that ran, in order, each with the one before it in the same function."""
 
 
@@ -44,9 +44,9 @@ class _Spy(TorchFunctionMode):  # type: ignore[misc]
 
     def __init__(self) -> None:
         super().__init__()
-        self.path: Path = {}
-        self.digests: dict[Line, list[Digest]] = {}
-        self.numbers: dict[Line, dict[str, tuple[float, Place]]] = {}
+        self.path: LinesRun = {}
+        self.digests: dict[LineKey, list[Digest]] = {}
+        self.numbers: dict[LineKey, dict[str, tuple[float, Place]]] = {}
         """The local numbers when a line first ran, each with the line that had assigned it."""
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -86,7 +86,7 @@ class _Spy(TorchFunctionMode):  # type: ignore[misc]
         return stepped if stacks.is_users(frame.f_code.co_filename) else None
 
 
-def find_parting(call: WholeCall, pieces: Sequence[Piece], traced: Path | None) -> Parting:
+def find_parting(call: WholeCall, pieces: Sequence[Piece], traced: LinesRun | None) -> Parting:
     """`traced` is the path that Dynamo took, if all of the call's compiles were watched."""
     spy = _Spy()
     call.rerun(watch=spy.watching)
@@ -99,7 +99,7 @@ def find_parting(call: WholeCall, pieces: Sequence[Piece], traced: Path | None) 
     return Parting()
 
 
-def note_line(path: Path, translator: Any, line: int) -> None:
+def note_line(path: LinesRun, translator: Any, line: int) -> None:
     """Adds the line that Dynamo is about to trace."""
     code = translator.f_code
     if stacks.is_users(code.co_filename):
@@ -107,7 +107,7 @@ def note_line(path: Path, translator: Any, line: int) -> None:
         path.setdefault(Place(code.co_filename, line, name), Place(code.co_filename, translator.lineno, name))
 
 
-def _fork(path: Path, other: Collection[Place]) -> Place | None:
+def _fork(path: LinesRun, other: Collection[Place]) -> Place | None:
     """The condition after which `path` first takes a line that `other` never ran."""
     for place, previous in path.items():
         if place not in other and previous is not None and previous in other and _is_condition(previous):

@@ -17,7 +17,7 @@ from compdbg.compilers.pytorch.check.graph_runs import tensors_in
 from compdbg.compilers.pytorch.check.state import State, swapped
 from compdbg.compilers.pytorch.check.tolerance import GRADIENT, Difference, differences, in_doubt
 from compdbg.compilers.pytorch.record.access.leaves import attributes, storage_id
-from compdbg.compilers.pytorch.record.calls.bindings import Step
+from compdbg.compilers.pytorch.record.calls.bindings import LiveVisit
 from compdbg.compilers.pytorch.record.calls.observer import LiveCall
 
 _MAX_DEPTH = 6
@@ -42,7 +42,7 @@ class WholeCall:
         self._frozen = Frozen([*tensors, *self._gradients.values()])
         self._ambient = Ambient.now()
 
-    def check_repeatable(self, steps: Sequence[Step]) -> None:
+    def check_repeatable(self, steps: Sequence[LiveVisit]) -> None:
         for step in steps:
             log = step.log
             if log is None or log.skipped not in (None, "empty") or log.failure:

@@ -9,7 +9,7 @@ from compdbg.analysis.diagnose import diagnose
 from compdbg.analysis.sizes import last_call, point_at
 from compdbg.compilers.pytorch.fix.candidates import Candidate, candidates
 from compdbg.compilers.pytorch.fix.case import Case
-from compdbg.compilers.pytorch.fix.change import Attempt, Change, Loss, Survey, Trial
+from compdbg.compilers.pytorch.fix.change import Change, EagerRun, FixResult, Loss, Trial
 from compdbg.compilers.pytorch.fix.diffs import unified_diff
 from compdbg.compilers.pytorch.fix.edits import patched
 from compdbg.compilers.pytorch.fix.patch import Patch
@@ -51,7 +51,7 @@ def advise(
     if finding is None:
         return _answer(f"Nothing to fix: {name} has no findings.")
     search = _Search(
-        Case(run, finding, calls, {**run.files, **program.about.texts}, Survey()), program, progress, cancel
+        Case(run, finding, calls, {**run.files, **program.about.texts}, EagerRun()), program, progress, cancel
     )
     try:
         message = search.run()
@@ -158,15 +158,15 @@ class _Search:
             return self._judge.control_lacks()
         return None if result.ending == case.finding.kind == "crash" else f"it fails: {result.message.rstrip('.')}"
 
-    def _works(self, change: Change) -> Attempt:
+    def _works(self, change: Change) -> FixResult:
         patch = patched(self._case.texts, change.edits) if change.whole else ()
         if not patch or (diff := unified_diff(patch)) is None:
-            return Attempt(False)
+            return FixResult(False)
         self._trials += 1
         self._progress(f"Trying: {change.summary}")
         if lost := self._lost_sizes(change):
             self.rejected.append(Rejected(change.summary, lost))
-            return Attempt(False)
+            return FixResult(False)
         result = self._trial(patch)
         reason = self._objection(result)
         if reason is None and self._case.leaves_code_cached:
@@ -180,10 +180,10 @@ class _Search:
             reason = left
         if reason is not None:
             self.rejected.append(Rejected(change.summary, reason.rstrip(".")))
-            return Attempt(False, trial.findings)
+            return FixResult(False, trial.findings)
         doubt = distrust(result, self._case.run)[0] if result.doubt else change.doubt or self._judge.doubt(trial)
         self._worked[change] = replace(fix, verified=doubt is None, doubt=doubt)
-        return Attempt(True)
+        return FixResult(True)
 
     def _lost_sizes(self, change: Change) -> str | None:
         """The program's later calls were never made, but it has declared which sizes they may have."""

@@ -11,7 +11,7 @@ from functools import cached_property
 
 from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.fix.callees import may_call_others
-from compdbg.compilers.pytorch.fix.change import Change, Survey
+from compdbg.compilers.pytorch.fix.change import Change, EagerRun
 from compdbg.compilers.pytorch.fix.origins import Located, locate
 from compdbg.compilers.pytorch.fix.sites import bound_count
 from compdbg.compilers.pytorch.fix.source import Function, SourceFile
@@ -38,7 +38,7 @@ class Case:
     calls: tuple[Call, ...]
     """Of the function that has the finding."""
     texts: Mapping[str, str]
-    survey: Survey
+    survey: EagerRun
 
     @cached_property
     def files(self) -> dict[str, SourceFile]:

@@ -76,7 +76,7 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Survey:
+class EagerRun:
     """What a worker saw of the program that a recording does not keep."""
 
     passing: Mapping[int, Passing] = field(default_factory=dict)
@@ -111,7 +111,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Attempt:
+class FixResult:
     """It is true if the change worked."""
 
     worked: bool
@@ -121,7 +121,7 @@ class Attempt:
         return self.worked
 
 
-Works = Callable[[Change], Attempt]
+Works = Callable[[Change], FixResult]
 """Tries a change."""
 
 

@@ -18,7 +18,7 @@ from compdbg.compilers.pytorch.check.copies import Uncomparable
 from compdbg.compilers.pytorch.check.state import State
 from compdbg.compilers.pytorch.check.tolerance import GRADIENT, differences, in_doubt
 from compdbg.compilers.pytorch.check.whole_call import numbers_in
-from compdbg.compilers.pytorch.fix.change import Survey, Trial, runs_graph
+from compdbg.compilers.pytorch.fix.change import EagerRun, Trial, runs_graph
 from compdbg.compilers.pytorch.fix.patch import Patch, unpatched
 from compdbg.compilers.pytorch.fix.patching import Patched
 from compdbg.compilers.pytorch.fix.sites import Origin, Passing
@@ -33,7 +33,7 @@ from compdbg.model.fix import EagerWork
 from compdbg.process import serving
 
 
-def survey(session: Session, steps: Sequence[Step], function: str, files: Collection[str]) -> Survey:
+def survey(session: Session, steps: Sequence[Step], function: str, files: Collection[str]) -> EagerRun:
     """Makes the calls eagerly."""
     variables: dict[tuple[str, int], dict[str, str]] = {}
     shapes, passing = {}, {}
@@ -52,12 +52,12 @@ def survey(session: Session, steps: Sequence[Step], function: str, files: Collec
             with _tracing(files, look):
                 result = session.invoke(call, step.backward, eager=True)
         except Exception as error:
-            return Survey(rejection=(step.number, describe(error)))
+            return EagerRun(rejection=(step.number, describe(error)))
         if isinstance(result, torch.Tensor):
             shapes[step.number] = tuple(result.shape)
     backend = call.options["backend"]
     options = {name: call.options.get(name) for name in ("dynamic", "fullgraph")}
-    return Survey(passing, {**options, "backend": backend if isinstance(backend, str) else None}, variables, shapes)
+    return EagerRun(passing, {**options, "backend": backend if isinstance(backend, str) else None}, variables, shapes)
 
 
 def accepts(session: Session, step: Step) -> bool:

@@ -8,7 +8,7 @@ from compdbg.analysis.diagnose import diagnose, ranks
 from compdbg.compilers.pytorch.facts import messages
 from compdbg.compilers.pytorch.logs import errors, history
 from compdbg.compilers.pytorch.logs.compiles import Read, read_compile
-from compdbg.compilers.pytorch.logs.draft import NO_FRAME, Draft, Process
+from compdbg.compilers.pytorch.logs.draft import NO_FRAME, Draft, ProcessLog
 from compdbg.model import Cache, Call, Compile, Failure, Finding, Run
 
 
@@ -17,13 +17,13 @@ class Assembly:
 
     def __init__(self, origin: str) -> None:
         self._origin = origin
-        self._parts: list[tuple[Process, list[Read]]] = []
+        self._parts: list[tuple[ProcessLog, list[Read]]] = []
         self._histories: dict[object, list[int]] = {}
 
     def __bool__(self) -> bool:
         return bool(self._parts)
 
-    def add(self, process: Process) -> None:
+    def add(self, process: ProcessLog) -> None:
         drafts = [draft for draft in process.drafts if _tells_anything(draft)]
         for draft in drafts:
             _settle(draft, process, last=draft is drafts[-1])
@@ -76,7 +76,7 @@ class Assembly:
         run = replace(run, findings=_merged(run.findings)) if ranked else run
         return run.with_notes([*notes, *_notes(reads), *(self._rank_notes() if ranked else ())])
 
-    def _name(self, parts: Sequence[tuple[Process, list[Read]]], ranked: bool) -> None:
+    def _name(self, parts: Sequence[tuple[ProcessLog, list[Read]]], ranked: bool) -> None:
         """torch's ids start again in each process, and after each reset."""
         seen: Counter[str] = Counter()
         frames: dict[tuple[int, str], str] = {}
@@ -117,7 +117,7 @@ def _tells_anything(draft: Draft) -> bool:
     return draft.torch_id != NO_FRAME or bool(draft.attempt.printed or draft.failures or draft.error)
 
 
-def _settle(draft: Draft, process: Process, last: bool) -> None:
+def _settle(draft: Draft, process: ProcessLog, last: bool) -> None:
     """Decides how a compile ended, where no one record says."""
     if draft.torch_id == NO_FRAME and not draft.error:
         draft.outcome = "ok" if any(each.stage == "codegen" for each in draft.attempt.printed) else draft.outcome
@@ -142,7 +142,7 @@ def _without_later_stages(compile: Compile) -> Compile:
 
 
 def _function_names(
-    frames: dict[str, list[Read]], process: Process, used: Counter[str], ranked: bool
+    frames: dict[str, list[Read]], process: ProcessLog, used: Counter[str], ranked: bool
 ) -> dict[str, str]:
     """A name for the calls of each frame. Only the frames of one function before and after a reset share one."""
     chosen: dict[object, str] = {}

@@ -11,7 +11,7 @@ from compdbg.compilers.pytorch.facts.scalar_lines import with_scalar_lines
 from compdbg.compilers.pytorch.facts.stacks import Place
 from compdbg.compilers.pytorch.facts.variables import Leaf, Tensor, follows_of, leaves_of, values_of
 from compdbg.compilers.pytorch.logs import errors, fields, frames
-from compdbg.compilers.pytorch.logs.draft import NO_FRAME, Created, Decision, Described, Draft, Process
+from compdbg.compilers.pytorch.logs.draft import NO_FRAME, Created, Decision, Described, Draft, ProcessLog
 from compdbg.compilers.pytorch.logs.graph_text import GraphReader, placeholder_key
 from compdbg.compilers.pytorch.logs.reasons import line_in
 from compdbg.compilers.pytorch.logs.stages import read_stages
@@ -40,7 +40,7 @@ class Read:
     """Its frame is not the first of a call, but one that a graph break led to."""
 
 
-def read_compile(draft: Draft, process: Process) -> Read:
+def read_compile(draft: Draft, process: ProcessLog) -> Read:
     naming = Naming()
     naming.state_roots.update(name for source in draft.modules if (name := naming.of_text(source)))
     attempt = draft.attempt

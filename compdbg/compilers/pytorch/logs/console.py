@@ -6,7 +6,7 @@ from typing import NamedTuple
 from compdbg.analysis.alarms import Alarm
 from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.logs import errors, fields, frames, guard_tree
-from compdbg.compilers.pytorch.logs.draft import Created, Decision, Draft, Printed, Process
+from compdbg.compilers.pytorch.logs.draft import Created, Decision, Draft, Printed, ProcessLog
 from compdbg.compilers.pytorch.logs.reasons import line_in, take_break
 from compdbg.compilers.pytorch.logs.trace import is_backward_graph
 from compdbg.compilers.pytorch.logs.tracebacks import Raised, chains_in
@@ -65,7 +65,7 @@ class ConsoleReader:
     """Reads the messages of one process."""
 
     def __init__(self) -> None:
-        self.process = Process(whole=False)
+        self.process = ProcessLog(whole=False)
         self.logged_errors: list[tuple[Draft, list[Raised]]] = []
         """Tracebacks that torch logged on its way to raising them, which ties them to a compile."""
         self._unread: list[tuple[Draft | None, Alarm]] = []

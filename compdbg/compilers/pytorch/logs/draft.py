@@ -152,7 +152,7 @@ class Draft:
 
 
 @dataclass(eq=False)
-class Process:
+class ProcessLog:
     """The compiles that one process logged."""
 
     whole: bool

@@ -16,7 +16,7 @@ from compdbg.shapes.parsing import parse
 MAX_TRACEBACK = 60_000
 
 # Each phrase is followed by an expression, up to the pattern beside it or else to the end of a line.
-_OFFENDERS = (
+_EXPRESSION_PHRASES = (
     ("cannot determine truth value of Relational:", None),
     ("should be of numeric type, got", r"\.(?!\s*\d)"),
     ("from data-dependent expression", r"\(\s*" + loose("unhinted")),
@@ -69,7 +69,7 @@ def failure_of(chain: Sequence[Raised], exact: bool) -> Failure:
     name, text = _innermost(chain[0])
     stack = stack_of(chain)
     stage, inner = _stage(chain, stack)
-    text, offender = _with_offender(text)
+    text, expr = _with_expression(text)
     compiled = messages.compiler_error(text) is not None
     essence = messages.essence(text if exact or compiled else re.split(r"\n\s*\n", text, maxsplit=1)[0])
     message = f"{name}: {essence}" if essence else name
@@ -87,7 +87,7 @@ def failure_of(chain: Sequence[Raised], exact: bool) -> Failure:
         node=executing[1] if executing else None,
         source=_blamed_line(chain) or (frames.users_frame(inner) if stage is None and not target else None),
         compiler_source=asked,
-        expressions={} if offender is None else _named(offender, asked, cause),
+        expressions={} if expr is None else _named(expr, asked, cause),
         cause=cause,
         traceback=printed(chain)[-MAX_TRACEBACK:],
     )
@@ -187,9 +187,9 @@ def _guard_raised(text: str) -> bool:
     return isinstance(reason, tuple) and reason[0] == "unknown" and "mismatch" not in reason[1]
 
 
-def _with_offender(text: str) -> tuple[str, Expr | None]:
+def _with_expression(text: str) -> tuple[str, Expr | None]:
     """The expression that the message quotes, and the message with that part on one line again."""
-    for phrase, ending in _OFFENDERS:
+    for phrase, ending in _EXPRESSION_PHRASES:
         match = re.search(loose(phrase), text[:2000])
         if match is None:
             continue

@@ -9,7 +9,7 @@ from compdbg.compilers.pytorch.facts.rejections import Rejected, closest_first, 
 from compdbg.compilers.pytorch.facts.variables import follows_of, input_of, leaves_of, values_of
 from compdbg.compilers.pytorch.logs import frames
 from compdbg.compilers.pytorch.logs.compiles import Read
-from compdbg.compilers.pytorch.logs.draft import NO_FRAME, Process
+from compdbg.compilers.pytorch.logs.draft import NO_FRAME, ProcessLog
 from compdbg.compilers.pytorch.logs.reasons import Reason, line_in, read_reason
 from compdbg.model import Cache, Call, Input, Visit
 
@@ -101,7 +101,7 @@ def _has_inputs(read: Read) -> bool:
     return whole and bool(read.draft.attempt.tensors or read.draft.guards)
 
 
-def cache_of(reads: Sequence[Read], process: Process) -> Cache:
+def cache_of(reads: Sequence[Read], process: ProcessLog) -> Cache:
     """The cache of one frame. Dynamo tries the entry that it used last first, and a log shows only which is newest."""
     last = reads[-1]
     frame, limit = last.compile.frame, last.draft.limit

@@ -9,7 +9,7 @@ from typing import Any
 
 from compdbg.compilers.pytorch.facts import messages
 from compdbg.compilers.pytorch.logs import fields, frames
-from compdbg.compilers.pytorch.logs.draft import Draft, Process
+from compdbg.compilers.pytorch.logs.draft import Draft, ProcessLog
 from compdbg.compilers.pytorch.logs.tracebacks import Raised
 
 _LIMIT = re.compile(r"(?:Recompile|Cache)Limit|recompile limit|(?:recompile|cache_size)_limit reached|cache limit")
@@ -31,7 +31,7 @@ _DEFAULTS = {
 }
 
 
-def take_metrics(process: Process, draft: Draft, metrics: Mapping[str, Any]) -> None:
+def take_metrics(process: ProcessLog, draft: Draft, metrics: Mapping[str, Any]) -> None:
     for key, name in _VERSIONS.items():
         if metrics.get(key):
             process.versions[name] = fields.text(metrics[key]).partition(" ")[0]

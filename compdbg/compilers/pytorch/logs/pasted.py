@@ -9,7 +9,7 @@ from compdbg.analysis.alarms import Alarm, alarms_in, with_alarms
 from compdbg.compilers.pytorch.logs import errors, frames, paths
 from compdbg.compilers.pytorch.logs.assembly import Assembly
 from compdbg.compilers.pytorch.logs.console import ConsoleReader, split_header
-from compdbg.compilers.pytorch.logs.draft import Created, Draft, Process
+from compdbg.compilers.pytorch.logs.draft import Created, Draft, ProcessLog
 from compdbg.compilers.pytorch.logs.tracebacks import MAX_LINE, Raised, chains_in
 from compdbg.compilers.pytorch.logs.wrapping import SYMBOL, unwrapped
 from compdbg.formats.prefixes import GLOG, clean
@@ -156,7 +156,7 @@ def _warnings(lines: Sequence[str]) -> Iterable[str]:
 
 def _draft_for(failure: Failure, chain: Sequence[Raised], console: ConsoleReader) -> Draft:
     """The compile that the log was at, where something ties the error to it; else one of its own."""
-    process: Process = console.process
+    process: ProcessLog = console.process
     for draft, logged in reversed(console.logged_errors[-MAX_ERRORS:]):
         if errors.failure_of(logged, exact=True).message[:80] == failure.message[:80]:
             return draft

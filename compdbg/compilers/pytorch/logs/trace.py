@@ -9,7 +9,7 @@ from compdbg.analysis.alarms import Alarm
 from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.facts.variables import Layout
 from compdbg.compilers.pytorch.logs import fields, frames, guard_tree, metrics, paths
-from compdbg.compilers.pytorch.logs.draft import NO_FRAME, Created, Decision, Described, Draft, Printed, Process
+from compdbg.compilers.pytorch.logs.draft import NO_FRAME, Created, Decision, Described, Draft, Printed, ProcessLog
 from compdbg.compilers.pytorch.logs.reasons import take_break
 from compdbg.compilers.pytorch.logs.records import Record, records
 from compdbg.compilers.pytorch.logs.tracebacks import chains_in
@@ -45,7 +45,7 @@ class TraceReader:
     """Reads one file, which may hold the records of several processes."""
 
     def __init__(self, rank: int | None = None) -> None:
-        self.processes: list[Process] = []
+        self.processes: list[ProcessLog] = []
         self.skipped = 0
         """Records that are corrupt or cut off."""
         self.altered = 0
@@ -53,8 +53,8 @@ class TraceReader:
         self.unread: list[Alarm] = []
         """The records that tell of trouble, and were not understood."""
         self._rank = rank
-        self._running: dict[tuple[int, int | None], Process] = {}
-        self._latest: dict[int, Process] = {}
+        self._running: dict[tuple[int, int | None], ProcessLog] = {}
+        self._latest: dict[int, ProcessLog] = {}
         self._files: dict[int, dict[int, str]] = {}
         self._names: dict[int, str] = {}
         self._before: dict[str, str] = {}
@@ -97,7 +97,7 @@ class TraceReader:
         last_line = record.payload.strip().rpartition("\n")[2]
         self.unread.append(Alarm("warn" not in record.kind, f"{record.kind}: {last_line or record.body}"))
 
-    def _process(self, pid: int, rank: object) -> Process:
+    def _process(self, pid: int, rank: object) -> ProcessLog:
         """Records have a rank only once the process has joined its group."""
         process = self._latest.get(pid)
         if rank is not None:
@@ -108,11 +108,11 @@ class TraceReader:
         self._latest[pid] = process = process or self._new_process()
         return process
 
-    def _new_process(self) -> Process:
-        self.processes.append(Process(whole=True, rank=self._rank))
+    def _new_process(self) -> ProcessLog:
+        self.processes.append(ProcessLog(whole=True, rank=self._rank))
         return self.processes[-1]
 
-    def _handler(self, kind: str) -> Callable[[Process, Draft, Record], None] | None:
+    def _handler(self, kind: str) -> Callable[[ProcessLog, Draft, Record], None] | None:
         if kind in _GRAPHS:
             return self._graph
         if kind in _CODE:
@@ -134,30 +134,30 @@ class TraceReader:
             for each in logged or ()
         )
 
-    def _on_dynamo_start(self, process: Process, draft: Draft, record: Record) -> None:
+    def _on_dynamo_start(self, process: ProcessLog, draft: Draft, record: Record) -> None:
         stack = self._stack(record.body.get("stack"))
         draft.started = True
         draft.callers, draft.source = stack[:-1], next(reversed(stack), None)
         draft.add_files(stack)
 
-    def _on_recompile_reasons(self, process: Process, draft: Draft, record: Record) -> None:
+    def _on_recompile_reasons(self, process: ProcessLog, draft: Draft, record: Record) -> None:
         listed = record.payload.startswith("[\n")
         draft.reasons = list(fields.texts(json.loads(record.payload))) if listed else [record.payload]
 
-    def _on_dynamo_graph_break_reason(self, process: Process, draft: Draft, record: Record) -> None:
+    def _on_dynamo_graph_break_reason(self, process: ProcessLog, draft: Draft, record: Record) -> None:
         take_break(draft, record.payload[: fields.MAX_TEXT])
 
-    def _on_dynamo_error(self, process: Process, draft: Draft, record: Record) -> None:
+    def _on_dynamo_error(self, process: ProcessLog, draft: Draft, record: Record) -> None:
         chains = chains_in(record.payload.split("\n"))
         if chains:
             draft.outcome, draft.error = "error", chains[0]
         else:
             self._leave(record)
 
-    def _on_eager_compile_backwards_failure(self, process: Process, draft: Draft, record: Record) -> None:
+    def _on_eager_compile_backwards_failure(self, process: ProcessLog, draft: Draft, record: Record) -> None:
         draft.dormant = next(iter(chains_in(record.payload.split("\n"))), None)
 
-    def _on_describe_tensor(self, process: Process, draft: Draft, record: Record) -> None:
+    def _on_describe_tensor(self, process: ProcessLog, draft: Draft, record: Record) -> None:
         body, described = record.body, draft.attempt.described
         size, stride = body["size"], body.get("stride")
         # Sparse and nested tensors have no plain sizes and strides.
@@ -173,19 +173,19 @@ class TraceReader:
             described.get((body["describer_id"], body.get("base"))),
         )
 
-    def _on_describe_source(self, process: Process, draft: Draft, record: Record) -> None:
+    def _on_describe_source(self, process: ProcessLog, draft: Draft, record: Record) -> None:
         source = fields.text(record.body["source"])
         guard_tree.note_module(draft, source)
         if tensor := draft.attempt.described.get((record.body["describer_id"], record.body["id"])):
             draft.attempt.tensors.setdefault(source, tensor)
 
-    def _on_create_symbol(self, process: Process, draft: Draft, record: Record) -> None:
+    def _on_create_symbol(self, process: ProcessLog, draft: Draft, record: Record) -> None:
         body = record.body
         created = Created(fields.text(body["source"]), fields.number(body["val"]), fields.text(body["vr"]))
         draft.attempt.symbols.setdefault(fields.text(body["symbol"]), created)
         self._note_strictness(draft, body.get("stack"))
 
-    def _on_create_unbacked_symbol(self, process: Process, draft: Draft, record: Record) -> None:
+    def _on_create_unbacked_symbol(self, process: ProcessLog, draft: Draft, record: Record) -> None:
         body = record.body
         line = frames.users_frame(self._stack(body.get("user_stack")))
         draft.attempt.symbols.setdefault(
@@ -199,19 +199,19 @@ class TraceReader:
         if draft.strict is None and any("= _compile(" in line or "return _compile(" in line for line in lines):
             draft.strict = not any("_inner_convert(" in line for line in lines)
 
-    def _on_symbolic_shape_specialization(self, process: Process, draft: Draft, record: Record) -> None:
+    def _on_symbolic_shape_specialization(self, process: ProcessLog, draft: Draft, record: Record) -> None:
         symbol = fields.text(record.body["symbol"])
         draft.attempt.replacements[symbol] = fields.text(record.body["value"])
         draft.attempt.shared.setdefault(symbol, []).extend(fields.texts(record.body.get("sources") or []))
 
-    def _on_guard_added_fast(self, process: Process, draft: Draft, record: Record) -> None:
+    def _on_guard_added_fast(self, process: ProcessLog, draft: Draft, record: Record) -> None:
         process.logs_decisions = True
         stack = self._stack(record.body.get("stack"))
         # The same event is logged for an assertion that is left for run time, which is no guard.
         if any(each.function == "_evaluate_expr" for each in stack[-4:]) or not stack:
             draft.attempt.decisions.append(self._decision(draft, record, stack))
 
-    def _on_guard_added(self, process: Process, draft: Draft, record: Record) -> None:
+    def _on_guard_added(self, process: ProcessLog, draft: Draft, record: Record) -> None:
         """Draft export logs this one, with the sources of the symbols."""
         self._take_sources(draft, record.body)
         stack = self._stack(record.context.get("stack") or record.body.get("stack"))
@@ -242,7 +242,7 @@ class TraceReader:
             if source is not None:
                 draft.attempt.symbols.setdefault(symbol, Created(fields.text(source)))
 
-    def _on_propagate_real_tensors_provenance(self, process: Process, draft: Draft, record: Record) -> None:
+    def _on_propagate_real_tensors_provenance(self, process: ProcessLog, draft: Draft, record: Record) -> None:
         self._take_sources(draft, record.body)
         expr, result = fields.text(record.body["expr"]), fields.text(record.body["result"])
         message = (
@@ -256,17 +256,17 @@ class TraceReader:
             )
         )
 
-    def _on_missing_fake_kernel(self, process: Process, draft: Draft, record: Record) -> None:
+    def _on_missing_fake_kernel(self, process: ProcessLog, draft: Draft, record: Record) -> None:
         self._fake_kernel(draft, record, "has no fake kernel, so its result's sizes were taken from the real one")
 
-    def _on_mismatched_fake_kernel(self, process: Process, draft: Draft, record: Record) -> None:
+    def _on_mismatched_fake_kernel(self, process: ProcessLog, draft: Draft, record: Record) -> None:
         self._fake_kernel(draft, record, f"has a fake kernel that differs from the real one: {record.body['reason']}")
 
     def _fake_kernel(self, draft: Draft, record: Record, problem: str) -> None:
         op, source = fields.text(record.body["op"]), frames.users_frame(self._stack(record.context.get("stack")))
         draft.failures.append(Failure(f"{op} {problem[:1500]}", stage="trace", op=op, source=source))
 
-    def _graph(self, process: Process, draft: Draft, record: Record) -> None:
+    def _graph(self, process: ProcessLog, draft: Draft, record: Record) -> None:
         stage, title = _GRAPHS[record.kind]
         backward = title == "Backward graph" or (stage == "lowering" and is_backward_graph(record.payload))
         _add(draft, Printed(stage, title, record.payload, backward, is_pass=title == "Joint graph"))
@@ -277,7 +277,7 @@ class TraceReader:
             draft.outcome, draft.callers, draft.started = "ok", stack, True
             process.close(draft)
 
-    def _pass(self, process: Process, draft: Draft, record: Record) -> None:
+    def _pass(self, process: ProcessLog, draft: Draft, record: Record) -> None:
         when, _, which = record.kind.removesuffix("_graph").partition("_")
         draft.backend = "inductor"
         if when == "before":
@@ -285,17 +285,17 @@ class TraceReader:
         elif _without_ids(self._before.pop(which, record.payload)) != _without_ids(record.payload):
             _add(draft, Printed("lowering", _PASSES[which], record.payload, is_pass=True))
 
-    def _code(self, process: Process, draft: Draft, record: Record) -> None:
+    def _code(self, process: ProcessLog, draft: Draft, record: Record) -> None:
         backward = "_backward'" in record.payload[:100]
         title = "Generated kernels" if "kernel" in record.kind else "Generated code"
         draft.backend = "inductor"
         _add(draft, Printed("codegen", title, record.payload, backward, language=_CODE[record.kind]))
 
-    def _on_inductor_provenance_tracking_node_mappings(self, process: Process, draft: Draft, record: Record) -> None:
+    def _on_inductor_provenance_tracking_node_mappings(self, process: ProcessLog, draft: Draft, record: Record) -> None:
         logged = json.loads(record.payload)
         self._provenance(draft, {key: logged.get(key) or {} for key in ("postToPre", "cppCodeToPost")})
 
-    def _on_inductor_triton_kernel_to_post_grad_nodes(self, process: Process, draft: Draft, record: Record) -> None:
+    def _on_inductor_triton_kernel_to_post_grad_nodes(self, process: ProcessLog, draft: Draft, record: Record) -> None:
         self._provenance(draft, {"cppCodeToPost": json.loads(record.payload)})
 
     def _provenance(self, draft: Draft, logged: Mapping[str, Any]) -> None:
@@ -309,7 +309,7 @@ class TraceReader:
             if printed[index].title == "Post-grad graph":
                 break
 
-    def _cache(self, process: Process, draft: Draft, record: Record) -> None:
+    def _cache(self, process: ProcessLog, draft: Draft, record: Record) -> None:
         layer, _, result = record.kind.rpartition("_cache_")
         if result == "hash":
             state = re.search(r'"cache_state": "(hit|miss|bypass)"', record.payload)
@@ -321,35 +321,35 @@ class TraceReader:
         if result == "hit" or (result and layer != "aotautograd"):
             draft.cache = min(draft.cache or result, result, key=_CACHE_RESULTS.index)
 
-    def _on_fx_graph_runnable(self, process: Process, draft: Draft, record: Record) -> None:
+    def _on_fx_graph_runnable(self, process: ProcessLog, draft: Draft, record: Record) -> None:
         process.options.update(metrics.changed_settings(record.payload[:50_000]))
         if version := re.search(r"^# torch version: (\S{1,100})", record.payload[:50_000], re.MULTILINE):
             process.versions.setdefault("torch", version[1])
 
-    def _on_inductor_collective_schedule(self, process: Process, draft: Draft, record: Record) -> None:
+    def _on_inductor_collective_schedule(self, process: ProcessLog, draft: Draft, record: Record) -> None:
         draft.collectives += [
             fields.text(name).removeprefix("torch.ops.") for name in json.loads(record.payload) if name
         ]
 
-    def _on_dynamo_cpp_guards_str(self, process: Process, draft: Draft, record: Record) -> None:
+    def _on_dynamo_cpp_guards_str(self, process: ProcessLog, draft: Draft, record: Record) -> None:
         guard_tree.take_guards(draft, record.payload)
         draft.guards_intact = record.intact and guard_tree.TREE in record.payload
 
-    def _on_dynamo_guards(self, process: Process, draft: Draft, record: Record) -> None:
+    def _on_dynamo_guards(self, process: ProcessLog, draft: Draft, record: Record) -> None:
         if draft.guards is None:
             guard_tree.take_flat_guards(draft, [fields.text(each["code"]) for each in json.loads(record.payload)])
             draft.guards_intact = record.intact
 
-    def _on_compilation_metrics(self, process: Process, draft: Draft, record: Record) -> None:
+    def _on_compilation_metrics(self, process: ProcessLog, draft: Draft, record: Record) -> None:
         metrics.take_metrics(process, draft, record.body)
         draft.started = True
 
-    def _on_bwd_compilation_metrics(self, process: Process, draft: Draft, record: Record) -> None:
+    def _on_bwd_compilation_metrics(self, process: ProcessLog, draft: Draft, record: Record) -> None:
         metrics.take_backward_metrics(draft, record.body)
 
     _on_aot_autograd_backward_compilation_metrics = _on_bwd_compilation_metrics
 
-    def _on_compilation_metrics_runtime(self, process: Process, draft: Draft, record: Record) -> None:
+    def _on_compilation_metrics_runtime(self, process: ProcessLog, draft: Draft, record: Record) -> None:
         metrics.take_counters(draft, record.body, "first_run_")
 
     _on_bwd_compilation_metrics_runtime = _on_compilation_metrics_runtime

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from compdbg.compilers.pytorch.facts.claims import Question
-from compdbg.compilers.pytorch.record.calls.bindings import Step
+from compdbg.compilers.pytorch.record.calls.bindings import LiveVisit
 from compdbg.compilers.pytorch.record.compiles.compile_log import SHARED_REGION, CompileLog
 from compdbg.shapes import Scalar, truth, value_or_none, variables
 
@@ -11,7 +11,7 @@ from compdbg.shapes import Scalar, truth, value_or_none, variables
 class Assumptions:
     """Those for one frame of one call."""
 
-    def __init__(self, step: Step, modes: Mapping[Question, str], regions: set[int], look_again: bool) -> None:
+    def __init__(self, step: LiveVisit, modes: Mapping[Question, str], regions: set[int], look_again: bool) -> None:
         """With `look_again`, the frame's state is read once more, since the call or its caller may have changed it."""
         self._step, self._regions = step, {*regions, SHARED_REGION}
         self._seen = {**modes, **step.answers}
@@ -23,7 +23,7 @@ class Assumptions:
         if look_again and step.roots is not None:
             self._look_again(step)
 
-    def _look_again(self, step: Step) -> None:
+    def _look_again(self, step: LiveVisit) -> None:
         assert step.roots is not None
         scope = step.roots.now()
         for question in step.frame.readable:

@@ -10,7 +10,7 @@ import torch
 from compdbg.compilers.pytorch.facts.variables import Leaf, leaves_of
 from compdbg.compilers.pytorch.record.access.leaves import attributes
 from compdbg.compilers.pytorch.record.access.options import compile_options, innermost_backend
-from compdbg.compilers.pytorch.record.calls.bindings import Step
+from compdbg.compilers.pytorch.record.calls.bindings import LiveVisit
 from compdbg.compilers.pytorch.record.calls.call_log import KeptCall
 from compdbg.compilers.pytorch.record.calls.entries import entry_of, target_of
 from compdbg.compilers.pytorch.record.calls.live_cache import LiveCache, resumed_codes
@@ -55,7 +55,7 @@ def rebuild_calls(call: LiveCall, cache: LiveCache) -> list[KeptCall]:
             entry=call.entry,
             leaves=_leaves(log, call.leaves),
             ambient=_ambient(log, call.ambient),
-            steps=[Step(frame, log, direct=True)],
+            steps=[LiveVisit(frame, log, direct=True)],
             outcome="compile",
             rebuilt=True,
             compiles=[log],

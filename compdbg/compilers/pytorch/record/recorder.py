@@ -21,12 +21,12 @@ from compdbg.compilers.pytorch.record.callers import Callers
 from compdbg.compilers.pytorch.record.calls.call_log import (
     MAX_DISTINCT_CALLS,
     MAX_FAILED_CALLS,
+    CalledFunction,
     CallLog,
-    Function,
     KeptCall,
     signature_of,
 )
-from compdbg.compilers.pytorch.record.calls.observer import LiveCall, Observer, Path
+from compdbg.compilers.pytorch.record.calls.observer import LiveCall, Observer, Route
 from compdbg.compilers.pytorch.record.compile_hooks import CompileHooks
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
 from compdbg.compilers.pytorch.record.errors.backward_errors import backward_compile_id
@@ -67,10 +67,10 @@ class Watcher:
 @dataclass(slots=True)
 class _Running:
     number: int
-    function: Function
+    function: CalledFunction
     signature: Hashable
     kept: KeptCall | None = None
-    alike: dict[Path, KeptCall] | None = None
+    alike: dict[Route, KeptCall] | None = None
 
 
 class Recorder:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from compdbg.compilers.pytorch.record.assumptions import Assumptions
-from compdbg.compilers.pytorch.record.calls.bindings import Step
+from compdbg.compilers.pytorch.record.calls.bindings import LiveVisit
 from compdbg.compilers.pytorch.record.calls.call_log import KeptCall
 from compdbg.compilers.pytorch.record.calls.dispatch import (
     Options,
@@ -66,7 +66,7 @@ class Visits:
             self._misses[key] = answers[0] if len({miss for miss, _ in answers}) == 1 else ("unknown", answers[0][1])
         return self._misses[key]
 
-    def _visit(self, step: Step, call: KeptCall) -> Visit:
+    def _visit(self, step: LiveVisit, call: KeptCall) -> Visit:
         made_here = step.log is not None and step.log in call.compiles
         rejected = step.log.rejected if step.log and made_here else {}
         assumptions = Assumptions(step, call.modes, {each.region for each in call.options}, call in self._followed)

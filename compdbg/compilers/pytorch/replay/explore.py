@@ -18,9 +18,9 @@ from compdbg.model.options import ReplayOptions
 from compdbg.model.sizemap import SizeMap
 from compdbg.search import boxes, sampling
 from compdbg.search.axes import axes_of, conditions_of
-from compdbg.search.boxes import Box, Place
+from compdbg.search.boxes import Box, Spot
 from compdbg.search.conditions import negated
-from compdbg.search.regions import Patch, Tried, regions_of
+from compdbg.search.regions import Area, Tried, regions_of
 from compdbg.shapes import Expr
 
 _JOB = "compdbg.compilers.pytorch.replay.worker.surveying:survey"
@@ -34,7 +34,7 @@ _REMOTE_WIDTH = 8
 @dataclass
 class _Order:
     survey: Survey
-    patch: Patch | None = None
+    area: Area | None = None
     attempts: int = 1
     restarts: int = 0
 
@@ -66,10 +66,10 @@ class _Sweep:
         self._local = ThreadPoolExecutor(self._width, thread_name_prefix="compdbg")
         self._stopping = threading.Event()
         self._orders: dict[Future[pool.Result], _Order] = {}
-        self._patches: list[Patch] = []
+        self._areas: list[Area] = []
         self._open: list[Box] = [self._axes.box]
         self._covered: list[Expr] = []
-        self._asked: set[Place] = set()
+        self._asked: set[Spot] = set()
         self._surveys = self._compiles = 0
         self._pinned = self._verified = False
         self._doubt: str | None = None
@@ -95,7 +95,7 @@ class _Sweep:
 
     def size_map(self) -> SizeMap:
         axes = self._axes
-        regions = regions_of(axes, self._patches, self._open)
+        regions = regions_of(axes, self._areas, self._open)
         why = self.trouble
         if why is None and self._open and not self._orders and self._verified:
             spent = self._surveys >= self._limit
@@ -126,28 +126,28 @@ class _Sweep:
             conditions = conditions_of(run, paths[path], axes)
             inside, outside = boxes.split(axes.names, self._open, conditions)
             # Only a prediction knows about the guards that no size decides, and about what is still in the cache.
-            steps = walk(run, axes.point(next(boxes.places(inside)))) if inside else []
+            steps = walk(run, axes.point(next(boxes.spots(inside)))) if inside else []
             served = [step.match.compile.id for step in steps if step.match and step.match.passes]
             reused = served and served == [id for id in path if id in rank] and steps[-1].verdict in ("reuse", "error")
             if reused and not run.compile_by_id[served[-1]].failure:
-                patch = self._cover(inside, outside, conditions, Tried("unknown", "Not run.", "reuse", served[0]))
-                self._submit(_Order(replace(self._survey, points=inside), patch))
+                area = self._cover(inside, outside, conditions, Tried("unknown", "Not run.", "reuse", served[0]))
+                self._submit(_Order(replace(self._survey, points=inside), area))
 
-    def _cover(self, inside: list[Box], outside: list[Box], conditions: list[Expr], expected: Tried) -> Patch:
-        self._patches.append(Patch(inside, [*conditions, *self._covered], expected))
+    def _cover(self, inside: list[Box], outside: list[Box], conditions: list[Expr], expected: Tried) -> Area:
+        self._areas.append(Area(inside, [*conditions, *self._covered], expected))
         if len(conditions) > 0 and boxes.count(inside) > 1:
             self._covered.append(negated(("and", *conditions)))
         self._open = outside
-        return self._patches[-1]
+        return self._areas[-1]
 
     def _ask_for_more(self) -> None:
         """One compile at a time, since each may cover the next one's point, unless they have stopped doing so."""
         width = self._width if self._pinned else 1
-        while sum(order.patch is None for order in self._orders.values()) < width and self._surveys < self._limit:
+        while sum(order.area is None for order in self._orders.values()) < width and self._surveys < self._limit:
             free = boxes.without(self._open, self._asked)
             first = None if self._pinned else sampling.typical(self._axes, free)
             # Only one survey at a time looks further afield for sizes that eager mode accepts.
-            alone = all(order.patch is not None for order in self._orders.values())
+            alone = all(order.area is not None for order in self._orders.values())
             others = sampling.lowest(self._axes, free, _CANDIDATES)[: _CANDIDATES if alone else 1]
             if not (candidates := list(dict.fromkeys([first, *others] if first else others))):
                 return
@@ -189,51 +189,49 @@ class _Sweep:
 
     def _take(self, result: pool.Result, order: _Order) -> None:
         notes = [note for note in result.notes if isinstance(note, Trying | Found | Retired)]
-        found, patch = [note for note in notes if isinstance(note, Found)], order.patch
+        found, area = [note for note in notes if isinstance(note, Found)], order.area
         if notes and isinstance(notes[-1], Trying):
-            known = patch.expected if patch else next((each.result for each in found if each.covers is not None), None)
+            known = area.expected if area else next((each.result for each in found if each.covers is not None), None)
             outcome = probe.ended(result)
-            found.append(
-                Found(notes[-1].place, tried(outcome, *(known[2:] if known else ())), min(outcome.compiles, 1))
-            )
-        loose = Patch([])
+            found.append(Found(notes[-1].spot, tried(outcome, *(known[2:] if known else ())), min(outcome.compiles, 1)))
+        loose = Area([])
         for note in found:
             self._compiles += note.compiles
-            if note.covers is not None and patch is None:
-                patch = self._claim(note)
-            owner = patch or loose
-            if note.result is not None and boxes.holds(patch.points if patch else self._open, note.place):
-                owner.results[note.place] = note.result
+            if note.covers is not None and area is None:
+                area = self._claim(note)
+            owner = area or loose
+            if note.result is not None and boxes.holds(area.points if area else self._open, note.spot):
+                owner.results[note.spot] = note.result
                 owner.compiles += note.compiles
-        self._asked.update(note.place for note in found if note.result is None)
+        self._asked.update(note.spot for note in found if note.result is None)
         if loose.results:
             loose.points, self._open = (
                 boxes.merged(map(boxes.single, loose.results)),
                 boxes.without(self._open, loose.results),
             )
-            self._patches.append(loose)
+            self._areas.append(loose)
         retired = any(isinstance(note, Retired) for note in notes)
         allowed = _RETIREMENTS if retired else _RESTARTS if result.ending in ("crash", "timeout") else 0
-        if patch is not None and order.restarts < allowed:
-            self._restart(order, patch)
+        if area is not None and order.restarts < allowed:
+            self._restart(order, area)
 
-    def _restart(self, order: _Order, patch: Patch) -> None:
+    def _restart(self, order: _Order, area: Area) -> None:
         """The points after a fatal one need a new worker, in which a new compile has to be made again."""
-        left = [place for place in sampling.sample(self._axes, patch.points) if place not in patch.results]
-        harmless = [place for place, found in patch.results.items() if found.outcome == "ok"]
+        left = [spot for spot in sampling.sample(self._axes, area.points) if spot not in area.results]
+        harmless = [spot for spot, found in area.results.items() if found.outcome == "ok"]
         anchors = (harmless[:1] or left) if order.survey.candidates else []
         if left and (not anchors or self._surveys < self._limit):
             self._surveys += bool(anchors)
-            again = replace(order.survey, points=patch.points, candidates=anchors, done=frozenset(patch.results))
-            self._submit(_Order(again, patch, restarts=order.restarts + 1))
+            again = replace(order.survey, points=area.points, candidates=anchors, done=frozenset(area.results))
+            self._submit(_Order(again, area, restarts=order.restarts + 1))
 
-    def _claim(self, note: Found) -> Patch:
+    def _claim(self, note: Found) -> Area:
         assert note.covers is not None
         assert note.result is not None
         inside, outside = boxes.split(self._axes.names, self._open, note.covers)
         covers = note.covers
-        if not boxes.holds(inside, note.place):
-            inside = [boxes.single(note.place)] if boxes.holds(self._open, note.place) else []
-            covers, outside = [], boxes.without(self._open, [note.place])
-        self._pinned = boxes.count(inside) <= 1 and min(note.place) > 1
+        if not boxes.holds(inside, note.spot):
+            inside = [boxes.single(note.spot)] if boxes.holds(self._open, note.spot) else []
+            covers, outside = [], boxes.without(self._open, [note.spot])
+        self._pinned = boxes.count(inside) <= 1 and min(note.spot) > 1
         return self._cover(inside, outside, covers, note.result)

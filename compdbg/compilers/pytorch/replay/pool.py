@@ -33,7 +33,7 @@ JOBS = f"{__package__}.worker.jobs"
 _FORKING = f"{__package__}.worker.isolation:forking"
 _START_SECONDS = 600
 
-Listener = Callable[[Any], None]
+Heard = Callable[[Any], None]
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Result:
     ending: str = "done"
     """`done`, `crash`, `timeout`, `cancelled`, or `failed` if the job raised or the program did not load."""
     message: str = ""
-    remains: Run | None = None
+    journalled: Run | None = None
     """What its recorder had seen when it crashed."""
     doubt: str | None = None
     """How the worker's replay differed from the recording. While there is one, nothing is verified."""
@@ -70,7 +70,7 @@ class Result:
 class _State:
     """A process that has run some jobs, and the means to get another like it."""
 
-    def __init__(self, start: Callable[[Listener, threading.Event | None], Process], job: Job, *arguments: Any) -> None:
+    def __init__(self, start: Callable[[Heard, threading.Event | None], Process], job: Job, *arguments: Any) -> None:
         self._start, self._job, self._arguments = start, job, arguments
         self._lock = threading.Lock()
         self._process: Process | None = None
@@ -78,7 +78,7 @@ class _State:
         self.timeout: float = _START_SECONDS
         self.value: Any = None
 
-    def take(self, heard: Listener, cancel: threading.Event | None, apart: bool = False) -> Process:
+    def take(self, heard: Heard, cancel: threading.Event | None, apart: bool = False) -> Process:
         """A process in this state, which is the caller's to close. If `apart`, the next one does not see its writes."""
         with self._lock:
             process = self._ready(heard, cancel)
@@ -88,12 +88,12 @@ class _State:
             process = process.fork(_FORKING)
         return _confined(process) if apart else process
 
-    def warm(self, heard: Listener, cancel: threading.Event | None) -> Any:
+    def warm(self, heard: Heard, cancel: threading.Event | None) -> Any:
         with self._lock:
             self._ready(heard, cancel)
         return self.value
 
-    def _ready(self, heard: Listener, cancel: threading.Event | None) -> Process:
+    def _ready(self, heard: Heard, cancel: threading.Event | None) -> Process:
         if self._process is None or not self._process.alive:
             self.close()
             process = self._start(heard, cancel)
@@ -126,7 +126,7 @@ class _Bench:
             state.close()
 
 
-def _spawn(heard: Listener, cancel: threading.Event | None) -> Process:
+def _spawn(heard: Heard, cancel: threading.Event | None) -> Process:
     heard("Starting a worker")
     return Process.spawn()
 
@@ -145,7 +145,7 @@ _benches: dict[tuple[object, ...], _Bench] = {}
 _lock = threading.RLock()
 
 
-def execute(task: Task, heard: Listener | None = None, cancel: threading.Event | None = None) -> Result:
+def execute(task: Task, heard: Heard | None = None, cancel: threading.Event | None = None) -> Result:
     """`heard` gets a short text about each wait, and whatever the job tells."""
     if why := why_not_here(task.program):
         raise CompdbgError(why)
@@ -165,7 +165,7 @@ def execute(task: Task, heard: Listener | None = None, cancel: threading.Event |
     return result
 
 
-def clean_process(heard: Listener | None = None, cancel: threading.Event | None = None) -> Process:
+def clean_process(heard: Heard | None = None, cancel: threading.Event | None = None) -> Process:
     """A warm, confined worker that has run nothing of the user's. It is the caller's to close.
 
     What it and its children write lasts only in its `folder`.
@@ -173,11 +173,11 @@ def clean_process(heard: Listener | None = None, cancel: threading.Event | None 
     return _confined(_clean.take(heard or (lambda note: None), cancel))
 
 
-def _run(state: _State, task: Task, heard: Listener, cancel: threading.Event | None) -> Result:
+def _run(state: _State, task: Task, heard: Heard, cancel: threading.Event | None) -> Result:
     return run_in(state.take(heard, cancel, apart=True), task, heard, cancel)
 
 
-def run_in(process: Process, task: Task, heard: Listener, cancel: threading.Event | None) -> Result:
+def run_in(process: Process, task: Task, heard: Heard, cancel: threading.Event | None) -> Result:
     result = Result()
 
     def hear(note: Any) -> None:
@@ -193,7 +193,7 @@ def run_in(process: Process, task: Task, heard: Listener, cancel: threading.Even
         result.ending = "crash" if end.why == "died" else end.why
         if end.why == "died":
             result.message = f"The process {crashes.manner(end.status)}."
-            result.remains = crashes.recover(process.folder, end.status)
+            result.journalled = crashes.recover(process.folder, end.status)
         elif end.why == "timeout":
             result.message = f"It was stopped after {task.timeout:g} seconds."
     finally:
@@ -231,7 +231,7 @@ def _trouble(error: Exception) -> str:
     return f"the worker could not run the program: {error}"
 
 
-def _bench(task: Task, heard: Listener, cancel: threading.Event | None) -> _Bench:
+def _bench(task: Task, heard: Heard, cancel: threading.Event | None) -> _Bench:
     key = (
         task.program.identity,
         *((step.number, step.backward, step.expected and step.expected.fault) for step in task.steps),
@@ -245,7 +245,7 @@ def _bench(task: Task, heard: Listener, cancel: threading.Event | None) -> _Benc
         return bench
 
 
-def _best_bench(task: Task, heard: Listener, cancel: threading.Event | None) -> _Bench:
+def _best_bench(task: Task, heard: Heard, cancel: threading.Event | None) -> _Bench:
     """The first that reproduces the recording; failing that, the first that runs at all."""
     best: _Bench | None = None
     trouble: Exception | None = None
@@ -289,21 +289,25 @@ def _roots(program: Program) -> Iterator[list[_State]]:
             yield [_State(lambda heard, cancel: _confined(Process.fork_here(_FORKING)), f"{JOBS}:start_over")]
 
 
-def _crash_doubt(bench: _Bench, task: Task, heard: Listener, cancel: threading.Event | None) -> str | None:
+def _crash_doubt(bench: _Bench, task: Task, heard: Heard, cancel: threading.Event | None) -> str | None:
     """The replay leaves out a call that killed the process, so a fork has to show that it does again."""
     for step in (step for step in task.steps if step.crashed):
         again = Task(task.program, task.steps, f"{JOBS}:make", (step,), timeout=task.timeout)
         result = _run(bench.states[-1], again, heard, cancel)
         if result.ending == "cancelled":
             raise EndedError("cancelled", None)
-        remains = result.remains
-        found = history.seen(remains, remains.calls[-1]) if remains and remains.calls else history.Seen(None, ())
+        journalled = result.journalled
+        found = (
+            history.seen(journalled, journalled.calls[-1])
+            if journalled and journalled.calls
+            else history.Seen(None, ())
+        )
         if doubt := history.compare(step, found)[0]:
             return doubt
     return None
 
 
-def _leave_out_poison(bench: _Bench, task: Task, heard: Listener, cancel: threading.Event | None) -> None:
+def _leave_out_poison(bench: _Bench, task: Task, heard: Heard, cancel: threading.Event | None) -> None:
     """After some errors, such as a device's assertion, nothing works in a process. Probes then start without them."""
     raised = [step.number for step in task.steps if step.raised_in_run]
     if not raised or bench.doubt is not None:

@@ -49,14 +49,14 @@ def pickled_factories(call: Call, inputs: Factories | None) -> bytes | None:
 
 def ended(result: pool.Result) -> Outcome:
     """The outcome of a job that gave no answer."""
-    remains = result.remains
+    journalled = result.journalled
     if (
-        remains is not None
-        and remains.calls
-        and remains.calls[-1].outcome == "unfinished"
-        and remains.calls[-1].failure
+        journalled is not None
+        and journalled.calls
+        and journalled.calls[-1].outcome == "unfinished"
+        and journalled.calls[-1].failure
     ):
-        return outcome_of(remains, remains.calls[-1].number)
+        return outcome_of(journalled, journalled.calls[-1].number)
     if result.ending in ("crash", "timeout"):
         return Outcome(result.ending, message=result.message)
     if result.ending == "cancelled":

@@ -9,11 +9,11 @@ import zipfile
 from contextlib import suppress
 from dataclasses import replace
 
-from compdbg.compilers.pytorch.replay.program.program import Script
+from compdbg.compilers.pytorch.replay.program.program import Launch
 from compdbg.errors import CompdbgError
 
 
-def checked(script: Script) -> Script:
+def checked(script: Launch) -> Launch:
     target = script.target if script.is_module else _on_path(script.target)
     _check_program(target, script.is_module)
     return replace(script, target=target)

@@ -16,12 +16,12 @@ import runpy
 import sys
 import threading
 
-from compdbg.compilers.pytorch.replay.program.program import Script
+from compdbg.compilers.pytorch.replay.program.program import Launch
 from compdbg.compilers.pytorch.replay.startup.compdbg_watch import Watch
 from compdbg.process import serving
 
 
-def run_script(script: Script, text: str | None, *settings: str | bool) -> tuple[int, bool]:
+def run_script(script: Launch, text: str | None, *settings: str | bool) -> tuple[int, bool]:
     """A job. Returns the exit status, and whether this process can be forked for probes. `settings` are a watch's."""
     watch = Watch(*settings)  # type: ignore[arg-type]
     watch.set()
@@ -36,7 +36,7 @@ def run_script(script: Script, text: str | None, *settings: str | bool) -> tuple
     return status, keeper is not None and keeper.can_fork()
 
 
-def _run_to_end(script: Script, text: str | None, watch: Watch) -> int:
+def _run_to_end(script: Launch, text: str | None, watch: Watch) -> int:
     try:
         status = _run_as_main(script, text)
         if serving.is_worker():
@@ -55,7 +55,7 @@ def _wait_for_threads() -> None:
     concurrent.futures.thread._shutdown = concurrent.futures.process._global_shutdown = False
 
 
-def _run_as_main(script: Script, text: str | None) -> int:
+def _run_as_main(script: Launch, text: str | None) -> int:
     sys.argv = [script.target, *script.arguments]
     try:
         if script.is_module:

@@ -8,7 +8,7 @@ import threading
 from compdbg.compilers.pytorch.record.support import require_installed_torch
 from compdbg.compilers.pytorch.replay import pool
 from compdbg.compilers.pytorch.replay.journals import Journalled, Journals
-from compdbg.compilers.pytorch.replay.program.program import Script
+from compdbg.compilers.pytorch.replay.program.program import Launch
 from compdbg.compilers.pytorch.replay.script_finding import checked
 from compdbg.compilers.pytorch.replay.startup.compdbg_watch import Watch
 from compdbg.errors import CompdbgError
@@ -20,7 +20,7 @@ from compdbg.process.workers import EndedError, JobError, Process
 _JOB = "compdbg.compilers.pytorch.replay.script_job:run_script"
 
 
-def record_script(script: Script, options: RecordOptions) -> tuple[Journalled, int]:
+def record_script(script: Launch, options: RecordOptions) -> tuple[Journalled, int]:
     """The recording, and the exit status as a shell would give it."""
     script, cold, check = checked(script), options.cold, options.check
     if os.name != "posix":
@@ -46,7 +46,7 @@ def record_script(script: Script, options: RecordOptions) -> tuple[Journalled, i
 
 
 def try_script(
-    script: Script, text: str, check: bool = False, timeout: float = 600, cancel: threading.Event | None = None
+    script: Launch, text: str, check: bool = False, timeout: float = 600, cancel: threading.Event | None = None
 ) -> tuple[Run, int]:
     """Runs another text in a script's place, silently and away from the user's caches. Its side effects happen again.
 
@@ -71,7 +71,7 @@ def _python_options() -> list[str]:
 def _record_in(
     process: Process,
     journals: Journals,
-    script: Script,
+    script: Launch,
     text: str | None,
     cold: bool,
     check: bool,
@@ -101,7 +101,7 @@ def _record_in(
             process.close()
 
 
-def _recorded(journals: Journals, script: Script, pid: int, status: int | None) -> tuple[Journalled, int]:
+def _recorded(journals: Journals, script: Launch, pid: int, status: int | None) -> tuple[Journalled, int]:
     recorded = journals.of_ended(pid, status)
     if recorded.program is not None and recorded.is_mains:
         recorded.program.script = script

@@ -15,7 +15,6 @@ from compdbg.compilers.pytorch.reproduce.spelling import UnwritableError, consta
 from compdbg.model import Call, Compile, Run, Source
 from compdbg.shapes import Scalar, variables
 
-Function = ast.FunctionDef
 _PATCH = re.compile(r"torch\.(?:_(?:inductor|functorch|decomp)\.|fx\.|library\.|backends\.|set_(?:float32|default))")
 _ASSIGNABLE = re.compile(r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*|\[\d+\]|\['\w+'\])*", re.ASCII)
 _USUAL = {
@@ -33,7 +32,7 @@ class _Material:
     """The top level of the user's files, and after it whatever has to be lifted there."""
     patches: frozenset[int]
     """The positions of the statements that change torch."""
-    function: Function
+    function: ast.FunctionDef
     constructor: ast.expr | None
     backend: str | None
     calls: tuple[Call, ...]
@@ -54,7 +53,9 @@ def sketch_from_source(run: Run, goal: Goal) -> Sketch:
     statements += [owner or function] * ((owner or function) not in statements)
     imported = dict(pair for each in statements for pair in _imports(each))
     patches = frozenset(index for index, each in enumerate(statements) if _is_patch(each, imported))
-    backend = first.backend if any(isinstance(s, Function) and s.name == first.backend for s in statements) else None
+    backend = (
+        first.backend if any(isinstance(s, ast.FunctionDef) and s.name == first.backend for s in statements) else None
+    )
     earlier = [each for each in run.calls if each.function == call.function and each.number < call.number]
     calls = (*[each for each in earlier if each.outcome == "compile"][-MAX_CALLS + 1 :], call)
     states: tuple[Mapping[str, Scalar], ...] = ({},) * len(calls)
@@ -89,15 +90,18 @@ def _parsed(text: str) -> ast.Module:
     return ast.Module([], [])
 
 
-def _find(tree: ast.Module, source: Source) -> tuple[Function, ast.ClassDef | None]:
+def _find(tree: ast.Module, source: Source) -> tuple[ast.FunctionDef, ast.ClassDef | None]:
     for parent in ast.walk(tree):
         for node in ast.iter_child_nodes(parent):
-            if isinstance(node, Function) and source.line in (node.lineno, *(d.lineno for d in node.decorator_list)):
+            if isinstance(node, ast.FunctionDef) and source.line in (
+                node.lineno,
+                *(d.lineno for d in node.decorator_list),
+            ):
                 return node, parent if isinstance(parent, ast.ClassDef) else None
     raise UnwritableError("the recording's source does not define it with `def`")
 
 
-def _constructor(owner: ast.ClassDef, function: Function, statements: Sequence[ast.stmt]) -> ast.expr:
+def _constructor(owner: ast.ClassDef, function: ast.FunctionDef, statements: Sequence[ast.stmt]) -> ast.expr:
     """The user's own call of the class, and from that the method."""
     calls = (node for each in statements for node in ast.walk(each) if isinstance(node, ast.Call))
     made = next(
@@ -129,7 +133,7 @@ def _is_patch(statement: ast.stmt, imported: Mapping[str, str]) -> bool:
 
 
 def _binds(statement: ast.stmt) -> set[str]:
-    if isinstance(statement, Function | ast.ClassDef):
+    if isinstance(statement, ast.FunctionDef | ast.ClassDef):
         return {statement.name}
     if isinstance(statement, ast.Assign | ast.AnnAssign):
         return {
@@ -143,7 +147,7 @@ def _reads(node: ast.AST) -> set[str]:
     if isinstance(node, ast.Name):
         return {node.id} if not isinstance(getattr(node, "ctx", None), ast.Store) else set()
     found = {name for child in ast.iter_child_nodes(node) for name in _reads(child)}
-    if isinstance(node, Function | ast.Lambda):
+    if isinstance(node, ast.FunctionDef | ast.Lambda):
         inner = list(ast.walk(node))
         found -= {each.arg for each in inner if isinstance(each, ast.arg)}
         found -= {each.id for each in inner if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)}
@@ -170,7 +174,7 @@ def _is_available(path: str) -> bool:
 
 
 def _inner_statements(statement: ast.stmt) -> Iterator[ast.stmt]:
-    functions = (node for node in ast.walk(statement) if isinstance(node, Function))
+    functions = (node for node in ast.walk(statement) if isinstance(node, ast.FunctionDef))
     inner = (node for each in functions for node in ast.walk(each) if isinstance(node, ast.stmt) and node is not each)
     return iter(dict.fromkeys(inner))
 

@@ -39,11 +39,11 @@ _WORDS = re.compile(
     r"|[a-zA-Z. ]{0,20}(?:,[a-zA-Z. ]{0,20}){0,8}->[a-zA-Z. ]{0,20}"
 )
 
-Namer = Callable[[str], str | None]
+NodeNamer = Callable[[str], str | None]
 """Gives the code for the node of a name; None if there is no such node."""
 
 
-def node_code(node: Node, variable: str, name_of: Namer) -> str:
+def node_code(node: Node, variable: str, name_of: NodeNamer) -> str:
     """A statement that computes the node."""
     args, keywords = _arguments(node, name_of)
     module, _, name = node.op.rpartition(".")
@@ -85,14 +85,14 @@ def _parsed(node: Node) -> ast.Call:
     return tree
 
 
-def _arguments(node: Node, name_of: Namer) -> tuple[list[str], list[str]]:
+def _arguments(node: Node, name_of: NodeNamer) -> tuple[list[str], list[str]]:
     call = _parsed(node)
     if not all(re.fullmatch(r"[a-zA-Z]\w*", each.arg or "", re.ASCII) for each in call.keywords):
         raise UnwritableError(f"the recording lacks the arguments of {node.name[:80]}")
     return [_value(each, name_of) for each in call.args], [f"{k.arg}={_value(k.value, name_of)}" for k in call.keywords]
 
 
-def _index(node: Node, name_of: Namer) -> str:
+def _index(node: Node, name_of: NodeNamer) -> str:
     def part(item: ast.expr) -> str:
         match item:
             case ast.Call(ast.Name("slice"), [_, _, _] as ends):
@@ -104,7 +104,7 @@ def _index(node: Node, name_of: Namer) -> str:
     return ", ".join(map(part, key.elts)) if isinstance(key, ast.Tuple) and len(key.elts) > 1 else part(key)
 
 
-def _value(node: ast.expr, name_of: Namer, depth: int = 0) -> str:
+def _value(node: ast.expr, name_of: NodeNamer, depth: int = 0) -> str:
     def items(parts: list[ast.expr]) -> str:
         return ", ".join(_value(part, name_of, depth + 1) for part in parts)
 

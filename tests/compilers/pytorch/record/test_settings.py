@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 import compdbg
-from compdbg.compilers.pytorch.facts import support
+from compdbg.compilers.pytorch.record import support
 from tests.support import needs_all_hooks
 
 DDP = """\

@@ -22,7 +22,7 @@ _UNSIZED = (".dim()", ".dtype", ".device", ".requires_grad", "._marks", "._id", 
 
 
 @dataclass(eq=False)
-class Step:
+class LiveVisit:
     """One frame of a call."""
 
     frame: FrameLog
@@ -39,12 +39,12 @@ class Linker:
     def __init__(self, leaves: Sequence[Leaf], ambient: Mapping[str, Scalar], function: Any) -> None:
         self._function = function
         self._plain = [leaf.name for leaf in leaves if leaf.kind != "tensor"]
-        self._latest: Step | None = None
+        self._latest: LiveVisit | None = None
         self._values = values_of(leaves) | dict(ambient)
         self._arguments = {leaf.identity: leaf.name for leaf in reversed(leaves) if leaf.identity is not None}
         self._outputs: dict[int, tuple[weakref.ref[Any], dict[str, Expr]]] = {}
 
-    def link(self, step: Step, parent: Step | None, scope: Scope) -> None:
+    def link(self, step: LiveVisit, parent: LiveVisit | None, scope: Scope) -> None:
         """`parent` is the compiled frame that called this one."""
         step.answers, step.roots = step.frame.answers(step.log, scope), Roots(scope, step.frame.naming, self._function)
         known = self._values
@@ -62,13 +62,13 @@ class Linker:
                 step.bindings[name] = literal(value)
         self._latest = step
 
-    def take_outputs(self, step: Step, results: Sequence[Any]) -> None:
+    def take_outputs(self, step: LiveVisit, results: Sequence[Any]) -> None:
         for result, layout in zip(results, step.log.outputs if step.log else (), strict=False):
             if layout and isinstance(result, torch.Tensor):
                 tied = {suffix: self._in_calls_terms(step, expr) for suffix, expr in layout.items()}
                 self._outputs[id(result)] = (weakref.ref(result), tied)
 
-    def _link_leaf(self, step: Step, parent: Step | None, leaf: Leaf, values: Mapping[str, Scalar]) -> None:
+    def _link_leaf(self, step: LiveVisit, parent: LiveVisit | None, leaf: Leaf, values: Mapping[str, Scalar]) -> None:
         own = [name for name in values_of([leaf]) if name in values]
         output = self._outputs.get(leaf.identity) if leaf.kind == "tensor" else None
         for name in own:
@@ -88,7 +88,9 @@ class Linker:
             else:
                 step.bindings[name] = tie
 
-    def _as_recorded(self, step: Step, parent: Step | None, leaf: Leaf, suffix: str, value: Scalar) -> list[Expr]:
+    def _as_recorded(
+        self, step: LiveVisit, parent: LiveVisit | None, leaf: Leaf, suffix: str, value: Scalar
+    ) -> list[Expr]:
         """The value itself, where no size can have led to it, for as long as no input that it may be has changed."""
         returned = step.frame.resumes and leaf.name.startswith("___stack")
         eager = returned and self._latest is parent
@@ -103,7 +105,7 @@ class Linker:
         same = [("eq", name, literal(self._values[name])) for name in inputs]
         return [("if", ("and", *same), literal(value), unknown(leaf.name)) if same else literal(value)]
 
-    def _plain_candidates(self, step: Step, parent: Step | None, leaf: Leaf) -> list[Expr]:
+    def _plain_candidates(self, step: LiveVisit, parent: LiveVisit | None, leaf: Leaf) -> list[Expr]:
         if parent is None or parent.log is None:
             return [leaf.name] if parent is None else []
         if parent.log.skipped:
@@ -125,7 +127,7 @@ class Linker:
         result = value_or_none(expr, self._values)
         return type(result) is type(value) and result == value
 
-    def _in_calls_terms(self, step: Step, expr: Expr) -> Expr:
+    def _in_calls_terms(self, step: LiveVisit, expr: Expr) -> Expr:
         state = step.log.state if step.log else {}
 
         def tie(name: str) -> Expr:

@@ -12,10 +12,10 @@ import torch
 
 from compdbg.compilers.pytorch.facts.claims import Question
 from compdbg.compilers.pytorch.facts.variables import Leaf
-from compdbg.compilers.pytorch.record.calls.bindings import Step
+from compdbg.compilers.pytorch.record.calls.bindings import LiveVisit
 from compdbg.compilers.pytorch.record.calls.dispatch import Options, Settings, settings_now
 from compdbg.compilers.pytorch.record.calls.entries import Entry
-from compdbg.compilers.pytorch.record.calls.observer import LiveCall, Path
+from compdbg.compilers.pytorch.record.calls.observer import LiveCall, Route
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
 from compdbg.model import Failure, Source
 from compdbg.shapes import Scalar
@@ -32,7 +32,7 @@ class KeptCall:
     entry: Entry
     leaves: list[Leaf]
     ambient: dict[str, Scalar]
-    steps: list[Step]
+    steps: list[LiveVisit]
     source: Source | None = None
     outcome: str = "unfinished"
     seconds: float | None = None
@@ -50,12 +50,12 @@ class KeptCall:
 
 
 @dataclass
-class Function:
+class CalledFunction:
     """One compiled function, or one instance of a compiled module."""
 
     name: str
     alive: weakref.ref[Any] | None
-    seen: dict[Hashable, dict[Path, KeptCall]] = field(default_factory=dict)
+    seen: dict[Hashable, dict[Route, KeptCall]] = field(default_factory=dict)
     """By inputs, then by the compiles that served the call."""
     failed: int = 0
 
@@ -65,7 +65,7 @@ class CallLog:
         self.count = 0
         self.dropped = 0
         self.kept: list[KeptCall] = []
-        self._functions: dict[Hashable, Function] = {}
+        self._functions: dict[Hashable, CalledFunction] = {}
         self._names: dict[str, int] = {}
         self._lock = threading.Lock()
 
@@ -82,7 +82,7 @@ class CallLog:
         self.kept.append(own := replace(kept, number=number, count=1, last=None))
         return own
 
-    def function_of(self, call: LiveCall) -> Function:
+    def function_of(self, call: LiveCall) -> CalledFunction:
         """A function is the same one however often it is given to `torch.compile` with the same options."""
         owner = call.target if isinstance(call.target, torch.nn.Module) else getattr(call.target, "__self__", None)
         key = (id(call.entry.code), id(call.entry.variant), id(owner), getattr(call.context, "_dynamic", None))
@@ -91,7 +91,7 @@ class CallLog:
             name = call.entry.name
             number = self._names[name] = self._names.get(name, 0) + 1
             alive = weakref.ref(owner) if hasattr(type(owner), "__weakref__") else None
-            function = self._functions[key] = Function(name if number == 1 else f"{name}#{number}", alive)
+            function = self._functions[key] = CalledFunction(name if number == 1 else f"{name}#{number}", alive)
         return function
 
 

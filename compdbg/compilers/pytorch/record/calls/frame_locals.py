@@ -14,7 +14,7 @@ from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.record.access.hooks import Hooks
 from compdbg.compilers.pytorch.record.access.scopes import Scope
 from compdbg.compilers.pytorch.record.access.uncompiled import never_compiled
-from compdbg.compilers.pytorch.record.calls.bindings import Linker, Step
+from compdbg.compilers.pytorch.record.calls.bindings import Linker, LiveVisit
 
 
 class Peek:
@@ -24,9 +24,9 @@ class Peek:
         self,
         hooks: Hooks,
         linker: Linker,
-        step: Step,
+        step: LiveVisit,
         code: CodeType,
-        parent_of: Callable[[FrameType | None], Step | None],
+        parent_of: Callable[[FrameType | None], LiveVisit | None],
         afterwards: Callable[..., None] | None,
     ) -> None:
         self._hooks, self._linker, self._step, self._code = hooks, linker, step, code

@@ -19,7 +19,7 @@ from compdbg.compilers.pytorch.record.access.hooks import Hooks, is_observing
 from compdbg.compilers.pytorch.record.access.interrupts import Arrivals, Unraising
 from compdbg.compilers.pytorch.record.access.leaves import find_leaves
 from compdbg.compilers.pytorch.record.access.uncompiled import never_compiled
-from compdbg.compilers.pytorch.record.calls.bindings import Linker, Step
+from compdbg.compilers.pytorch.record.calls.bindings import Linker, LiveVisit
 from compdbg.compilers.pytorch.record.calls.dispatch import Options, is_skipped, options_of
 from compdbg.compilers.pytorch.record.calls.entries import Entries, Entry
 from compdbg.compilers.pytorch.record.calls.frame_locals import Peek, Spotter, is_ours, stop_peeking
@@ -29,7 +29,7 @@ from compdbg.shapes import Scalar
 
 MAX_STEPS = 1000
 
-Path = tuple[Any, ...]
+Route = tuple[Any, ...]
 """How a call went: the type of its error, then the compile of each of its frames."""
 
 
@@ -48,12 +48,12 @@ class LiveCall:
     kwargs: Mapping[str, Any]
     leaves: list[Leaf]
     ambient: dict[str, Scalar]
-    steps: list[Step] = field(default_factory=list)
+    steps: list[LiveVisit] = field(default_factory=list)
     compiles: list[CompileLog] = field(default_factory=list)
     """Those that were made during the call."""
     linker: Linker | None = None
     """Set if the call is new enough to be worth following into its frames."""
-    expected: Mapping[Path, Any] | None = None
+    expected: Mapping[Route, Any] | None = None
     """Earlier calls like it, by how they went. If it begins with another compile, it is new after all."""
     on_graph: Callable[[FrameType], None] | None = None
     """Told of the frame of each `torch.compiler.disable` wrapper that the call enters. Compiled graphs run in one."""
@@ -69,7 +69,7 @@ class LiveCall:
         """The entry, until its frame has run. A decorator's code may run again, round other functions."""
         return None if self.steps and self.entry.variant is not None else self.entry
 
-    def known_steps(self) -> list[Step]:
+    def known_steps(self) -> list[LiveVisit]:
         """Those of the latest call like it that ran a compile."""
         return next((kept.steps for kept in reversed([*(self.expected or {}).values()]) if kept.steps), [])
 
@@ -83,13 +83,13 @@ class LiveCall:
         if self.linker is not None:
             self.options.add(options_of(wrapper.f_locals.get("self")))
 
-    def add_step(self, frame: FrameLog, log: CompileLog | None) -> Step:
-        step = Step(frame, log, not self.steps and self.entry.direct and frame.code is self.entry.code)
+    def add_step(self, frame: FrameLog, log: CompileLog | None) -> LiveVisit:
+        step = LiveVisit(frame, log, not self.steps and self.entry.direct and frame.code is self.entry.code)
         if len(self.steps) < MAX_STEPS:
             self.steps.append(step)
         return step
 
-    def parent_of(self, frame: FrameType | None) -> Step | None:
+    def parent_of(self, frame: FrameType | None) -> LiveVisit | None:
         """The step whose compiled code is the nearest of a frame's callers."""
         codes = {id(step.log.code()): step for step in self.steps if step.log and step.log.code}
         while frame is not None and frame is not self.wrapper:
@@ -260,7 +260,7 @@ class Observer:
             self.cache.adopt(frame)
         if frame is not None and frame.compiles and call.entry.direct:
             log = frame.kin[-1] if is_skipped(frame) else None
-            call.steps.insert(0, Step(frame, log, direct=True))
+            call.steps.insert(0, LiveVisit(frame, log, direct=True))
 
     def _frame_starts(self, call: LiveCall, code: CodeType) -> None:
         log = self.cache.known(code)

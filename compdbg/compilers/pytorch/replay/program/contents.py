@@ -28,21 +28,23 @@ class Reduced:
         self.parts = parts
 
 
-class Place(NamedTuple):
+class Use(NamedTuple):
+    """How the program holds a value."""
+
     role: Role = "attribute"
     name: str = ""
 
-    def under(self, name: object) -> "Place":
-        """The place of an attribute or a dict's value."""
+    def under(self, name: object) -> "Use":
+        """That of an attribute or a dict's value."""
         if type(name) is not str:
             return self.within(1)
-        return Place(self.role if self.role in ("row", "setting") else "attribute", name[:200])
+        return Use(self.role if self.role in ("row", "setting") else "attribute", name[:200])
 
-    def within(self, length: int) -> "Place":
-        """The place of an item."""
+    def within(self, length: int) -> "Use":
+        """That of an item."""
         if self.role in ("row", "setting", "text"):
             return self
-        return Place("item" if length <= MAX_SHORT else "row", self.name)
+        return Use("item" if length <= MAX_SHORT else "row", self.name)
 
 
 class Contents:
@@ -51,34 +53,34 @@ class Contents:
     def __init__(self, names: set[str]) -> None:
         self._names = names
         self._containers: dict[int, tuple[Any, Any]] = {}
-        self._places: dict[int, tuple[Any, Place]] = {}
+        self._uses: dict[int, tuple[Any, Use]] = {}
         self._count = 0
         self._limit: int | None = None
 
-    def of(self, value: Any, place: Place) -> Any:
+    def of(self, value: Any, use: Use) -> Any:
         """What to pickle instead of a value."""
         kind = type(value)
         self._count += 1
         if kind in (str, bytes) and len(value) > MAX_TEXT:
-            return Reduced(rebuilding.stretched, (Datum(*place, value[:MAX_TEXT]), len(value)))
-        if kind in _SCALARS or (kind is bool and place.role in ("row", "item")):
+            return Reduced(rebuilding.stretched, (Datum(*use, value[:MAX_TEXT]), len(value)))
+        if kind in _SCALARS or (kind is bool and use.role in ("row", "item")):
             self._count += len(value) >> 8 if kind in (str, bytes) else 0
-            return Datum(*place, value)
+            return Datum(*use, value)
         if kind not in (tuple, list, dict, set, frozenset, bytearray):
-            self._places.setdefault(id(value), (value, place))
+            self._uses.setdefault(id(value), (value, use))
             return value
         if id(value) not in self._containers:
-            self._containers[id(value)] = value, self._container(value, place)
+            self._containers[id(value)] = value, self._container(value, use)
         return self._containers[id(value)][1]
 
-    def place_of(self, value: Any) -> Place:
-        return self._places.get(id(value), (None, Place()))[1]
+    def use_of(self, value: Any) -> Use:
+        return self._uses.get(id(value), (None, Use()))[1]
 
-    def attributes(self, own: dict[Any, Any], place: Place, settings: Iterable[str] = ()) -> dict[Any, Any]:
+    def attributes(self, own: dict[Any, Any], use: Use, settings: Iterable[str] = ()) -> dict[Any, Any]:
         """The same for an object's attributes."""
         named = [(name, value) for name, value in dict.items(own) if type(name) is str]
         return {
-            self._name(name): self.of(value, Place("setting", name) if name in settings else place.under(name))
+            self._name(name): self.of(value, Use("setting", name) if name in settings else use.under(name))
             for name, value in named
         }
 
@@ -89,32 +91,32 @@ class Contents:
         self._names.add(name)
         return name
 
-    def sequence(self, items: Iterable[Any], length: int, place: Place, kind: type = list) -> Reduced:
-        inner = place.within(length)
+    def sequence(self, items: Iterable[Any], length: int, use: Use, kind: type = list) -> Reduced:
+        inner = use.within(length)
         kept = self._start(items, length, lambda item: self.of(item, inner))
         if kind is set:
             return Reduced(set, (Reduced(list, (), None, kept),), length, None, None, rebuilding.lengthen)
         return Reduced(list, (), length if length > MAX_SHORT else None, kept, None, rebuilding.lengthen)
 
-    def mapping(self, pairs: Iterable[tuple[Any, Any]], length: int, place: Place) -> Reduced:
-        inner = place if length <= MAX_SHORT else place.within(length)
-        keys = Place("key", place.name)
+    def mapping(self, pairs: Iterable[tuple[Any, Any]], length: int, use: Use) -> Reduced:
+        inner = use if length <= MAX_SHORT else use.within(length)
+        keys = Use("key", use.name)
         kept = self._start(pairs, length, lambda pair: (self.of(pair[0], keys), self.of(pair[1], inner.under(pair[0]))))
         return Reduced(dict, (), length if length > MAX_SHORT else None, None, kept, rebuilding.lengthen)
 
-    def _container(self, value: Any, place: Place) -> Any:
+    def _container(self, value: Any, use: Use) -> Any:
         kind = type(value)
         if kind is dict:
-            return self.mapping(value.items(), len(value), place)
+            return self.mapping(value.items(), len(value), use)
         if kind is bytearray:
-            start = self.of(bytes(value[:MAX_TEXT]), place)
+            start = self.of(bytes(value[:MAX_TEXT]), use)
             return Reduced(bytearray, (Reduced(rebuilding.stretched, (start, len(value))),) if value else ())
         if kind is tuple and len(value) <= MAX_SHORT:
-            return tuple(self.of(item, place.within(len(value))) for item in value)
+            return tuple(self.of(item, use.within(len(value))) for item in value)
         if kind in (set, frozenset):
-            items = self.sequence(value, len(value), place, set)
+            items = self.sequence(value, len(value), use, set)
         else:
-            items = self.sequence(value, len(value), place)
+            items = self.sequence(value, len(value), use)
         return items if kind in (list, set) else Reduced(kind, (items,))
 
     def _start(self, items: Iterable[Any], length: int, convert: Callable[[Any], Any]) -> Iterator[Any]:

@@ -20,7 +20,7 @@ import cloudpickle
 import torch
 
 from compdbg.compilers.pytorch.replay.program import loading, rebuilding
-from compdbg.compilers.pytorch.replay.program.contents import Contents, Place, Reduced
+from compdbg.compilers.pytorch.replay.program.contents import Contents, Reduced, Use
 
 _ASKED = frozenset({*sys.stdlib_module_names, "torch", "numpy"})
 _HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__", "__getnewargs__", "__getnewargs_ex__")
@@ -47,17 +47,17 @@ def reduced(value: Any, contents: Contents) -> Any:
 
 
 def _reduced(value: Any, contents: Contents) -> Any:
-    kind, place = type(value), contents.place_of(value)
+    kind, use = type(value), contents.use_of(value)
     if kind is torch.device or (_package(kind) == "numpy" and issubclass(kind, sys.modules["numpy"].dtype)):
         return value.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
     if _package(kind) == "numpy" and issubclass(kind, sys.modules["numpy"].generic):
-        return rebuilding.attempt, (kind.__name__, kind, (contents.of(value.item(), place),))
+        return rebuilding.attempt, (kind.__name__, kind, (contents.of(value.item(), use),))
     if issubclass(kind, enum.Enum) and (name := own_attributes(value).get("_name_")) in vars(kind)["_member_map_"]:
         return getattr, (kind, name)
     if kind is weakref.ref:
-        return rebuilding.attempt, ("weak reference", kind, (contents.of(value(), place),))
+        return rebuilding.attempt, ("weak reference", kind, (contents.of(value(), use),))
     if kind is array.array:
-        return rebuilding.attempt, ("array", kind, (value.typecode, contents.sequence(value, len(value), place)))
+        return rebuilding.attempt, ("array", kind, (value.typecode, contents.sequence(value, len(value), use)))
     if kind in (collections.OrderedDict, collections.defaultdict) or not _is_asked(kind):
         return _as_it_lies(value, contents)
     reducer = cloudpickle.Pickler.dispatch_table.get(kind)
@@ -82,44 +82,44 @@ def _as_described(value: Any, description: Any, contents: Contents) -> Any:
         return description
     padded: list[Any] = [*description, None, None, None]
     make, arguments, state, items, pairs = padded[:5]
-    place = contents.place_of(value)
+    use = contents.use_of(value)
     if make is getattr:
-        return make, (contents.of(arguments[0], place), arguments[1])
+        return make, (contents.of(arguments[0], use), arguments[1])
     if issubclass(type(value), torch.fx.GraphModule):
         # Its attributes, and then the imports of its code, which is among those attributes.
         own = _module_attributes(arguments[0], type(value), contents)
         given = (own | {"_code": arguments[0]["_code"]}, *arguments[1:])
     else:
-        given = tuple(contents.of(each, place) for each in arguments)
+        given = tuple(contents.of(each, use) for each in arguments)
     made = rebuilding.attempt, (type(value).__name__, make, given)
     if state is None and items is None and pairs is None:
         return made
-    own = contents.attributes(state, place) if type(state) is dict else contents.of(state, place)
-    items = items and contents.sequence(items, len(value), place)
-    pairs = pairs and contents.mapping(pairs, len(value), place)
+    own = contents.attributes(state, use) if type(state) is dict else contents.of(state, use)
+    items = items and contents.sequence(items, len(value), use)
+    pairs = pairs and contents.mapping(pairs, len(value), use)
     return *made, (own, items, pairs), None, None, rebuilding.restore
 
 
 def _as_it_lies(value: Any, contents: Contents) -> Any:
-    kind, place = type(value), contents.place_of(value)
+    kind, use = type(value), contents.use_of(value)
     base: Any = next(each for each in kind.__mro__ if each.__flags__ & _BUILT_IN and each.__name__ != "Generic")
     own, arguments, items = own_attributes(value), [], None
     if base in _SCALARS:
-        arguments = [contents.of(_SCALARS[base](value), place)]
+        arguments = [contents.of(_SCALARS[base](value), use)]
     elif base is tuple and len(fields := _class_attribute(kind, "_fields") or ()) == tuple.__len__(value):
-        arguments = [tuple(contents.attributes(dict(zip(fields, tuple.__iter__(value), strict=True)), place).values())]
+        arguments = [tuple(contents.attributes(dict(zip(fields, tuple.__iter__(value), strict=True)), use).values())]
     elif base in (tuple, frozenset):
-        arguments = [contents.sequence(base.__iter__(value), base.__len__(value), place)]
+        arguments = [contents.sequence(base.__iter__(value), base.__len__(value), use)]
     elif base in (list, set, collections.deque):
-        items = contents.sequence(base.__iter__(value), base.__len__(value), place)
+        items = contents.sequence(base.__iter__(value), base.__len__(value), use)
     elif issubclass(base, dict):
         # Only an OrderedDict's own view knows what `move_to_end` did, and it hashes the keys.
         ordered = base is collections.OrderedDict and all(type(key) in _SCALARS for key in dict.keys(value))
         pairs = base.items(value) if ordered and kind is base else dict.items(value)
-        items = contents.mapping(pairs, dict.__len__(value), place)
+        items = contents.mapping(pairs, dict.__len__(value), use)
     elif base not in (object, types.SimpleNamespace, types.ModuleType):
         return None
-    kept = _module_attributes(own, kind, contents) if issubclass(kind, _HOLDERS) else contents.attributes(own, place)
+    kept = _module_attributes(own, kind, contents) if issubclass(kind, _HOLDERS) else contents.attributes(own, use)
     state = (base, items, kept) if kept or items is not None else None
     return rebuilding.blank, (kind, base, *arguments), state, None, None, rebuilding.fill
 
@@ -127,9 +127,9 @@ def _as_it_lies(value: Any, contents: Contents) -> Any:
 def _module_attributes(own: Mapping[str, Any], kind: type, contents: Contents) -> dict[str, Any]:
     tables = {name: own[name] for name in _TABLES if type(own.get(name)) in (dict, collections.OrderedDict)}
     rest = {name: value for name, value in own.items() if name not in tables and name != "_compiled_call_impl"}
-    kept = contents.attributes(rest, Place(), frozenset().union(*map(_settings, kind.__mro__)))
+    kept = contents.attributes(rest, Use(), frozenset().union(*map(_settings, kind.__mro__)))
     for name, table in tables.items():
-        kept[name] = Reduced(type(table), (contents.attributes(table, Place()),))
+        kept[name] = Reduced(type(table), (contents.attributes(table, Use()),))
     return kept
 
 

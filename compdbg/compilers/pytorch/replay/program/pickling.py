@@ -28,7 +28,7 @@ from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.record.access.leaves import attributes, storage_id
 from compdbg.compilers.pytorch.record.calls.entries import is_inline_wrapper
 from compdbg.compilers.pytorch.replay.program import loading, modes, objects, rebuilding, samples, saved_names, state
-from compdbg.compilers.pytorch.replay.program.contents import MAX_VALUES, Contents, Place, Reduced
+from compdbg.compilers.pytorch.replay.program.contents import MAX_VALUES, Contents, Reduced, Use
 from compdbg.compilers.pytorch.replay.program.loading import Loader
 from compdbg.compilers.pytorch.replay.program.local_code import LocalCode
 from compdbg.compilers.pytorch.replay.program.program import Program
@@ -52,7 +52,7 @@ class TooLargeError(Exception):
         return f"the program holds more than {MAX_PICKLE_BYTES >> 20} MiB besides its tensors"
 
 
-class Watch(NamedTuple):
+class Followed(NamedTuple):
     place: tuple[int, int] | str
     """The holder's chunk and its position there, or the name of a module."""
     holder: weakref.ref[Any]
@@ -65,7 +65,7 @@ class Chunk:
     """A model or a function, with all that it holds."""
 
     needs: set[int] = field(default_factory=set)
-    watches: list[Watch] = field(default_factory=list)
+    watches: list[Followed] = field(default_factory=list)
 
 
 class Writer:
@@ -85,9 +85,9 @@ class Writer:
         with samples.unobserved():
             pickler = _Pickler(self, "call")
             pickler.needs |= {self.share(each)[0] for each in owners if type(each).__weakrefoffset__}
-            pickler.dump(pickler.contents.of(call, Place()))
+            pickler.dump(pickler.contents.of(call, Use()))
             changes = list(self._changes(pickler.needs))
-            pickler.dump([(*where, pickler.contents.of(value, _place(where[1]))) for *where, value in changes])
+            pickler.dump([(*where, pickler.contents.of(value, _use(where[1]))) for *where, value in changes])
         self._store(f"call/{number}", pickler)
 
     def place_of(self, value: Any) -> tuple[int, int] | None:
@@ -107,16 +107,18 @@ class Writer:
             if index == 0 or issubclass(type(each), state.SHARED):
                 self._places[id(each)] = weakref.ref(each), (number, index)
             if not issubclass(type(each), type):
-                chunk.watches.append(Watch((number, index), weakref.ref(each), state.signatures(state.slots_of(each))))
+                chunk.watches.append(
+                    Followed((number, index), weakref.ref(each), state.signatures(state.slots_of(each)))
+                )
         chunk.watches += [self._watch_globals(name, used) for name, used in pickler.globals.items()]
         self._store(f"state/{number}", pickler)
         return number, 0
 
-    def _watch_globals(self, name: str, used: set[str]) -> Watch:
+    def _watch_globals(self, name: str, used: set[str]) -> Followed:
         """Another chunk or an import may set a global too, so every call says what it is, unless it is a tensor."""
         module = sys.modules[name]
         tensors = ((slot, value) for slot, value in state.slots_of(module) if issubclass(type(value), torch.Tensor))
-        return Watch(name, weakref.ref(module), state.signatures(tensors), frozenset(used))
+        return Followed(name, weakref.ref(module), state.signatures(tensors), frozenset(used))
 
     def _changes(self, needs: set[int]) -> Iterator[tuple[Any, state.Slot, Any]]:
         pending, seen = list(needs), set(needs)
@@ -145,8 +147,8 @@ class Writer:
         self.program.describe(self.code.modules, self.code.texts, self.code.libraries, self.names)
 
 
-def _place(slot: state.Slot) -> Place:
-    return Place().under(str(slot[1]))
+def _use(slot: state.Slot) -> Use:
+    return Use().under(str(slot[1]))
 
 
 class _Capped(io.BytesIO):
@@ -214,7 +216,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return reduced
         if self._role == "call" and issubclass(kind, state.SHARED):
             return self._refer(self._writer.share(value))
-        followed = kind.__weakrefoffset__ and kind.__dictoffset__ and self.contents.place_of(value).role != "row"
+        followed = kind.__weakrefoffset__ and kind.__dictoffset__ and self.contents.use_of(value).role != "row"
         if issubclass(kind, state.SHARED) or (followed and _is_users(kind)):
             self.met[id(value)] = value
         return objects.reduced(value, self.contents)
@@ -232,11 +234,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return kind, tuple(value)
         own = dict(vars(value))
         for name in own.keys() & {"arguments", "defaults"}:
-            own[name] = self.contents.attributes(own[name], Place())
+            own[name] = self.contents.attributes(own[name], Use())
         # The names of torch's settings are no data of the user's, and a worker cannot do without them.
         self._writer.names.update(own.get("config", ()))
         for name in own.keys() & {"options", "config"}:
-            own[name] = self.contents.attributes(own[name], Place("setting"))
+            own[name] = self.contents.attributes(own[name], Use("setting"))
         if type(backend := attributes(value).get("options", {}).get("backend")) is str:
             self._writer.names.add(backend)
         return rebuilding.blank, (kind, object), own
@@ -267,9 +269,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._writer.names.update(own.get("__annotations__", ()))
         if issubclass(kind, enum.Enum):
             counted = [name for name, each in arguments[3].items() if type(each) is int and abs(each) < _MAX_COUNTED]
-            members = self.contents.attributes(arguments[3], Place(), counted)
+            members = self.contents.attributes(arguments[3], Use(), counted)
             arguments = (*arguments[:3], members, *arguments[4:])
-        kept = self.contents.attributes(own, Place()) | {name: own[name] for name in _CLASS_TEXT if name in own}
+        kept = self.contents.attributes(own, Use()) | {name: own[name] for name in _CLASS_TEXT if name in own}
         return make, arguments, (kept, slots), *setters
 
     def _function(self, function: Any, reduced: tuple[Any, ...]) -> Any:
@@ -282,7 +284,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 self.globals.setdefault(name, set()).update(slots["__globals__"])
             else:
                 slots["__globals__"] = {}
-        own, slots = self.contents.attributes(own, Place()), self._function_slots(function.__code__, slots)
+        own, slots = self.contents.attributes(own, Use()), self._function_slots(function.__code__, slots)
         if id(function) in trace_rules._allowed_callable_ids:
             return loading.allowed_in_graph, (Reduced(make, (code, scope, *rest)),), (own, slots), *setters
         return make, (code, scope, *rest), (own, slots), *setters
@@ -290,13 +292,13 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def _function_slots(self, code: types.CodeType, slots: dict[str, Any]) -> dict[str, Any]:
         def by_name(names: Sequence[str], values: Sequence[Any] | None) -> tuple[Any, ...] | None:
             pairs = zip(reversed(names), reversed(values or ()), strict=False)
-            return tuple(self.contents.of(value, Place().under(name)) for name, value in pairs)[::-1] or None
+            return tuple(self.contents.of(value, Use().under(name)) for name, value in pairs)[::-1] or None
 
         tables = ("__globals__", "__kwdefaults__", "__annotations__")
         return {
             **slots,
-            **{name: self.contents.attributes(slots[name], Place()) for name in tables if slots.get(name)},
-            "__doc__": self.contents.of(slots["__doc__"], Place()),
+            **{name: self.contents.attributes(slots[name], Use()) for name in tables if slots.get(name)},
+            "__doc__": self.contents.of(slots["__doc__"], Use()),
             "__defaults__": by_name(code.co_varnames[: code.co_argcount], slots["__defaults__"]),
             "__closure__": by_name(code.co_freevars, slots["__closure__"]),
         }
@@ -318,7 +320,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def _extras(self, tensor: Any) -> dict[str, Any]:
         own = objects.own_attributes(tensor)
         marks = [name for name in own if type(name) is str and name.startswith(("_dynamo_", "_specialize_on"))]
-        return self.contents.attributes(own, Place(), marks)
+        return self.contents.attributes(own, Use(), marks)
 
     def _tensor(self, tensor: Any) -> Any:
         base, storage = tensor._base, self._storage(tensor)
@@ -341,7 +343,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         array = corner = numpy.ndarray.view(value, numpy.ndarray)
         about = array.shape, array.dtype, type(value) if type(value) is numpy.memmap else numpy.ndarray
         if array.dtype.hasobject:
-            items = self.contents.sequence(array.flat, min(array.size, MAX_VALUES), self.contents.place_of(value))
+            items = self.contents.sequence(array.flat, min(array.size, MAX_VALUES), self.contents.use_of(value))
             return rebuilding.attempt, ("array", rebuilding.array_like, (items, *about))
         while corner.nbytes > WHOLE_BYTES and corner.size > 1:
             longest = corner.shape.index(max(corner.shape))

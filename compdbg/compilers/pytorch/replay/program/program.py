@@ -24,7 +24,7 @@ _FOLDER, _ABOUT, _DATA, _VALUES = "program/", "about.json", ".data", ".values"
 
 
 @dataclass(frozen=True)
-class Script:
+class Launch:
     target: str
     """A path, or the name of a module."""
     arguments: tuple[str, ...] = ()
@@ -56,7 +56,7 @@ class Program:
     def __init__(self, about: About, parts: Mapping[str, bytes] | None = None) -> None:
         self.about = about
         self.identity = uuid.uuid4().hex
-        self.script: Script | None = None
+        self.script: Launch | None = None
         self.home: Process | int | None = None
         """Where it ran, so where its patches to torch hold: a script's worker, or the id of this process."""
         self._parts = dict(parts or {})

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from compdbg.compilers.pytorch.replay.tasks import history
 from compdbg.model.outcome import Outcome
 from compdbg.search.axes import Axes
-from compdbg.search.boxes import Box, Place
+from compdbg.search.boxes import Box, Spot
 from compdbg.search.regions import Tried
 from compdbg.shapes import Expr
 
@@ -19,14 +19,14 @@ class Survey:
     axes: Axes
     step: history.Step
     points: list[Box]
-    candidates: Sequence[Place] = ()
+    candidates: Sequence[Spot] = ()
     """With none, recorded compiles serve all the points, and they are only run."""
-    done: frozenset[Place] = frozenset()
+    done: frozenset[Spot] = frozenset()
     factories: bytes | None = None
 
 
 class Trying(NamedTuple):
-    place: Place
+    spot: Spot
 
 
 class Retired:
@@ -34,7 +34,7 @@ class Retired:
 
 
 class Found(NamedTuple):
-    place: Place
+    spot: Spot
     result: Tried | None
     """None if it is too large for the worker's memory."""
     compiles: int = 0

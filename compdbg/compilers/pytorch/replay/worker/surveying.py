@@ -13,7 +13,7 @@ from compdbg.model.outcome import Outcome
 from compdbg.process import serving
 from compdbg.search import boxes, sampling
 from compdbg.search.axes import conditions_of
-from compdbg.search.boxes import Box, Place
+from compdbg.search.boxes import Box, Spot
 from compdbg.search.regions import Tried
 
 SECONDS = 30
@@ -43,8 +43,8 @@ class _Surveyor:
         order = self._order
         if not order.candidates:
             self._run_points(order.points, {})
-        for place in order.candidates:
-            found, ran_compiled = self._try(place)
+        for spot in order.candidates:
+            found, ran_compiled = self._try(spot)
             if not ran_compiled:
                 serving.tell(found)
                 continue
@@ -56,42 +56,42 @@ class _Surveyor:
             # At each further point a compile that failed would only be made again.
             if not any(compile.failure for compile in history.compiles_of(run, call)):
                 inside = boxes.split(order.axes.names, order.points, found.covers or ())[0]
-                if boxes.holds(inside, place) and found.result is not None:
-                    self._run_points(inside, {place: found.result})
+                if boxes.holds(inside, spot) and found.result is not None:
+                    self._run_points(inside, {spot: found.result})
             return
 
-    def _run_points(self, points: list[Box], results: dict[Place, Tried]) -> None:
+    def _run_points(self, points: list[Box], results: dict[Spot, Tried]) -> None:
         axes, done = self._order.axes, self._order.done
         deadline = time.monotonic() + SECONDS
-        pending = [place for place in sampling.sample(axes, points) if place not in {*results, *done}]
+        pending = [spot for spot in sampling.sample(axes, points) if spot not in {*results, *done}]
         while time.monotonic() < deadline or len(results) < 2:
-            place = pending.pop(0) if pending else None if done else sampling.between(axes, points, results)
-            if place is None:
+            spot = pending.pop(0) if pending else None if done else sampling.between(axes, points, results)
+            if spot is None:
                 return
-            found, _ = self._try(place)
+            found, _ = self._try(spot)
             serving.tell(found)
             if found.compiles or (found.result is None and not pending):
                 return
             if found.result is not None:
-                results[place] = found.result
+                results[spot] = found.result
 
-    def _try(self, place: Place) -> tuple[Found, bool]:
+    def _try(self, spot: Spot) -> tuple[Found, bool]:
         """Also says whether the call got further than eager mode."""
         session, order = self._session, self._order
-        serving.tell(Trying(place))
-        step = replace(order.step, values=order.axes.point(place).values)
+        serving.tell(Trying(spot))
+        step = replace(order.step, values=order.axes.point(spot).values)
         outcome = attempt(session, step, pickle.loads(order.factories) if order.factories else {})
         self._vouch_for(outcome, step)
         if outcome.depth == "eager":
-            return Found(place, None if outcome.outcome == "crash" else tried(outcome)), False
+            return Found(spot, None if outcome.outcome == "crash" else tried(outcome)), False
         assert session.latest is not None
         logs = [step.log for step in session.latest.steps if step.log and not step.log.skipped]
         recorded = [session.renamed.get(log.torch_id) for log in logs]
         if not logs:
-            return Found(place, tried(outcome, "eager")), True
+            return Found(spot, tried(outcome, "eager")), True
         if None in recorded or outcome.compiles:
-            return Found(place, tried(outcome, "recompile"), min(outcome.compiles, 1)), True
-        return Found(place, tried(outcome, "reuse", recorded[0])), True
+            return Found(spot, tried(outcome, "recompile"), min(outcome.compiles, 1)), True
+        return Found(spot, tried(outcome, "reuse", recorded[0])), True
 
     def _vouch_for(self, outcome: Outcome, step: Step) -> None:
         """The first error of a process is its point's own. A later one is only if a call that worked still does."""
