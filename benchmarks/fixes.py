@@ -29,7 +29,7 @@ def attempt(program: Path, check: bool, folder: Path) -> tuple[list[bool], str]:
     """Whether each verified fix holds. The recording is made in a fork of a warm worker, to spare importing torch."""
     path = Path(shutil.copy(program, folder))
     process = pool.clean_process()
-    recorded, _ = scripting._record_in(process, Journals(process.folder), Launch(str(path)), None, False, check, True)
+    recorded, _ = scripting._record_in(process, Journals(process.folder), Launch(str(path)), False, check)
     run, code = diagnose(recorded.run), recorded.program
     try:
         fixes = advise(run, code)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from compdbg.errors import CompdbgError
 from compdbg.model import Call, Input, Run
+from compdbg.model.sizemap import checked_sizes
 from compdbg.shapes import Scalar, UndefinedError, UnknownError, evaluate, names
 
 _MAX_SIZE = 2**63 - 1
@@ -33,11 +34,9 @@ class Point:
 
 def resolve(run: Run, sizes: Mapping[str, object], function: str | None = None) -> Point:
     """Checks the user's sizes, and applies them to the function's last call."""
-    if not isinstance(sizes, Mapping):
-        raise CompdbgError(f"sizes must be a dict such as {{'x.size(0)': 8}}, not a {type(sizes).__name__}")
     base = last_call(run, function)
     settings: dict[str, Scalar] = {}
-    for name, value in sizes.items():
+    for name, value in checked_sizes(sizes).items():
         for variable, checked in _expand(run, base, str(name), value).items():
             if settings.setdefault(variable, checked) != checked and checked == checked:  # NaN differs from itself.
                 raise CompdbgError(f"{variable} is given twice, as {settings[variable]} and as {checked}")
@@ -165,7 +164,7 @@ def _check(name: str, value: object, recorded: Scalar) -> Scalar:
             raise CompdbgError(f"{name} must be True or False, not {value!r}")
         # torch's own flags are always bools, but a guard on an argument tells 1 from True.
         is_flag = name in ("grad_enabled", "training") or name.endswith(".requires_grad")
-        return value if type(value) in (int, float) and not is_flag else bool(value)  # type: ignore[return-value]
+        return value if type(value) in (int, float) and not is_flag else bool(value)
     if name.endswith(".dtype"):
         return _dtype(name, value)
     if name.endswith(".device"):

@@ -1,5 +1,6 @@
 """Works out what a file is, and reads it."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -23,7 +24,6 @@ _FOREIGN = {
     b"\x80\x02": "a pickle",
     b"\x80\x04": "a pickle",
     b"\x80\x05": "a pickle",
-    b"\x28\xb5\x2f\xfd": "a zstd archive",
     b"version https://git-lfs": "a Git LFS pointer",
 }
 
@@ -59,7 +59,7 @@ def _read_path(path: Path, label: str) -> Bundle:
 
 
 def _read_stream(file: IO[bytes], label: str) -> Bundle:
-    stream = Stream(file, label).unpacked()
+    stream = Stream(file, label)
     if not stream.head:
         raise CompdbgError(f"{label} is {'damaged or cut short' if stream.cut_short else 'empty'}")
     if stream.head.startswith((b"PK\x03\x04", b"PK\x05\x06")) or stream.head == b"PK\x03"[: len(stream.head)]:
@@ -67,18 +67,17 @@ def _read_stream(file: IO[bytes], label: str) -> Bundle:
     if stream.head[257:262] == b"ustar":
         raise CompdbgError(f"{label} is a tar archive; unpack it, and open the folder")
     kind = next((kind for magic, kind in _FOREIGN.items() if stream.head.startswith(magic)), None)
-    if kind or stream.encoding is None:
+    if kind or not stream.is_text:
         raise CompdbgError(f"{label} is {kind or 'a binary file'}, not {_KNOWN}")
     return Bundle(_read_text(stream))
 
 
 def _whole(stream: Stream) -> bytes:
-    chunks = []
-    while chunk := stream.read(2**22):
-        chunks.append(chunk)
-        if stream.position > MAX_UNPACKED_BYTES:
+    content = io.BytesIO()
+    for chunk in stream.chunks():
+        if content.write(chunk) and content.tell() > MAX_UNPACKED_BYTES:
             raise CompdbgError(f"{stream.label} is larger than the limit of {MAX_UNPACKED_BYTES >> 30} GiB")
-    return b"".join(chunks)
+    return content.getvalue()
 
 
 def _read_text(stream: Stream) -> Run:

@@ -14,14 +14,17 @@ from compdbg.analysis.predict import predict
 from compdbg.analysis.sizes import resolve
 from compdbg.api.saving import save
 from compdbg.errors import CompdbgError
+from compdbg.formats.privacy.evidence import variables_of
 from compdbg.formats.privacy.masks import StandIns
 from compdbg.formats.privacy.redaction import Redaction
 from compdbg.formats.privacy.sharing import shareable
 from compdbg.model import Call, Compile, Finding, Run
 from compdbg.model.compiler import KeptProgram
 from compdbg.model.fix import Advice, Fixes
+from compdbg.model.holdings import Holdings
+from compdbg.model.kinds import Depth, Mode
 from compdbg.model.options import Factories, ReplayOptions
-from compdbg.model.outcome import Depth, Mode, Outcome
+from compdbg.model.outcome import Outcome
 from compdbg.model.prediction import Prediction
 from compdbg.model.reproduction import Reproduction
 from compdbg.model.sizemap import SizeMap
@@ -179,9 +182,9 @@ class Recording:
 
         return Panel(self)
 
-    def redaction(self, values: bool = False, stand_ins: StandIns | None = None) -> Redaction:
+    def redaction(self, values: bool = False) -> Redaction:
         """What takes the user's data out of anything that is saved."""
-        return Redaction(self.run, self.program.holdings(), values, stand_ins)
+        return Redaction(self.run, self.program.holdings(), values)
 
     def refusal(self) -> str | None:
         """Why the program cannot be run again."""
@@ -232,5 +235,12 @@ def diff(before: Recording, after: Recording) -> Diff:
     """What differs between two recordings: findings, compiles, guards, graphs and times."""
     if not (isinstance(before, Recording) and isinstance(after, Recording)):
         raise CompdbgError("diff takes two recordings; compdbg.load opens a file as one")
+    # A string that a file of one would show is no secret in the other, which may lack the source that tells so.
+    shown = [each for side in (before, after) for _, each in variables_of(side.redaction().run()) if type(each) is str]
     stand_ins = StandIns()
-    return compare(*(shareable(each.redaction(stand_ins=stand_ins).run()) for each in (before, after)))
+
+    def shareable_run(side: Recording) -> Run:
+        held = side.program.holdings() or Holdings()
+        return shareable(Redaction(side.run, replace(held, names=(*held.names, *shown)), False, stand_ins).run())
+
+    return compare(shareable_run(before), shareable_run(after))

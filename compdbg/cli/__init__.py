@@ -5,13 +5,11 @@ from typing import Any
 
 import click
 
-from compdbg.cli.advising import advise
-from compdbg.cli.answering import report, whatif
-from compdbg.cli.diffing import diff
+from compdbg.cli.answering import diff, report, whatif
 from compdbg.cli.doctor import doctor
 from compdbg.cli.exporting import export
 from compdbg.cli.lab import lab
-from compdbg.cli.probing import explore, probe
+from compdbg.cli.probing import advise, explore, probe
 from compdbg.cli.running import run
 from compdbg.errors import CompdbgError
 

@@ -50,9 +50,8 @@ def _hooks() -> Iterator[tuple[str, str]]:
         return
     from compdbg.compilers.pytorch.record.selftest import try_hooks
 
-    views, run = try_hooks()
+    views, faults, run = try_hooks()
     yield from ((view, "ok" if works else "missing") for view, works in views.items())
     outcomes = [call.outcome for call in run.calls]
-    faults = [note for note in run.notes if note.startswith("compdbg failed")]
     works = outcomes == ["compile", "compile", "reuse"] and not faults
     yield "a trial recording", "ok" if works else f"failed: {faults[0] if faults else outcomes}"

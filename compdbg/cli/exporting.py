@@ -4,23 +4,13 @@ import os
 
 import click
 
-from compdbg.cli.options import (
-    TAKES_FLAGS,
-    check_option,
-    flags_argument,
-    input_argument,
-    no_source_option,
-    trust_option,
-    values_option,
-)
-from compdbg.cli.probing import status_line
+from compdbg.cli.options import check_option, input_command, no_source_option, trust_option, values_option
+from compdbg.cli.output import answer, status_line
 from compdbg.cli.programs import open_input
 from compdbg.errors import CompdbgError
 
 
-@click.command(context_settings=TAKES_FLAGS)
-@input_argument
-@flags_argument
+@input_command
 @click.option("-o", "--output", metavar="OUT", required=True, help="The file to write; its suffix picks the format.")
 @check_option
 @values_option
@@ -35,7 +25,6 @@ def export(
     A reproducer is cut down and run before it is saved, unless INPUT is a bundle or a log that you do not --trust.
     """
     from compdbg.api.saving import check_destination
-    from compdbg.model.text import printable
 
     destination = check_destination(output).absolute()
     if (
@@ -50,4 +39,4 @@ def export(
         reproduction = recording.save(destination, values=values, source=not no_source, progress=show)
     click.echo(f"Saved {output}", err=True)
     if reproduction is not None:
-        click.echo(printable(str(reproduction)))
+        answer(reproduction, as_json=False)

@@ -1,14 +1,14 @@
 """The arguments that several commands share."""
 
-import ast
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import click
 
 from compdbg.errors import CompdbgError
+from compdbg.shapes.syntax import constant_in
 
-input_argument = click.argument("source", metavar="INPUT")
 json_option = click.option("--json", "as_json", is_flag=True, help="Answer in JSON.")
 function_option = click.option("--function", metavar="NAME", help="The compiled function, where there are several.")
 check_option = click.option("--check", is_flag=True, help="Compare results and gradients with eager mode.")
@@ -17,12 +17,19 @@ values_option = click.option("--values", is_flag=True, help="Also save the data:
 no_source_option = click.option(
     "--no-source", is_flag=True, help="Leave out source text, and the code that probes run."
 )
-flags_argument = click.argument("flags", metavar="[COMPILER_FLAGS]...", nargs=-1, type=click.UNPROCESSED)
-TAKES_FLAGS = {"ignore_unknown_options": True}
-"""The context settings of a command with `flags_argument`."""
 set_option = click.option(
     "--set", "settings", multiple=True, metavar="NAME=VALUE", help="Such as x=2,3,64,64, 'x.size(0)=8' or k=7."
 )
+timeout_option = click.option(
+    "--timeout", type=click.FloatRange(0, min_open=True), metavar="SECONDS", help="The time limit of one probe."
+)
+
+
+def input_command(function: Callable[..., Any]) -> click.Command:
+    """A command that takes an INPUT, and passes the words that it does not know on to that file's compiler."""
+    flags = click.argument("flags", metavar="[COMPILER_FLAGS]...", nargs=-1, type=click.UNPROCESSED)
+    source = click.argument("source", metavar="INPUT")
+    return click.command(context_settings={"ignore_unknown_options": True})(source(flags(function)))
 
 
 def parse_settings(settings: Sequence[str]) -> dict[str, object]:
@@ -52,7 +59,5 @@ def parse_ranges(texts: Sequence[str]) -> dict[str, object]:
 def _value(text: str) -> object:
     if re.fullmatch(r"[1-9]\d*(x\d+)+", text):
         text = text.replace("x", ",")
-    try:
-        return ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        return float(text) if text in ("inf", "-inf", "nan") else text
+    word = float(text) if text in ("inf", "-inf", "nan") else text
+    return constant_in({"true": "True", "false": "False"}.get(text, text), default=word)

@@ -1,8 +1,7 @@
-"""`compdbg probe` and `compdbg explore`."""
+"""The commands that run the program again in workers: `probe`, `explore` and `advise`."""
 
 import importlib
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from typing import get_args
@@ -10,29 +9,25 @@ from typing import get_args
 import click
 
 from compdbg.cli.options import (
-    TAKES_FLAGS,
-    flags_argument,
+    check_option,
     function_option,
-    input_argument,
+    input_command,
     json_option,
     parse_ranges,
     parse_settings,
     set_option,
+    timeout_option,
     trust_option,
 )
+from compdbg.cli.output import answer, status_line
 from compdbg.cli.programs import open_input
 from compdbg.errors import CompdbgError
-from compdbg.model.outcome import Depth, Mode
+from compdbg.model.kinds import Depth, Mode
 from compdbg.model.sizemap import SizeMap
-
-timeout_option = click.option(
-    "--timeout", type=click.FloatRange(0, min_open=True), metavar="SECONDS", help="The time limit of one probe."
-)
+from compdbg.model.text import printable
 
 
-@click.command(context_settings=TAKES_FLAGS)
-@input_argument
-@flags_argument
+@input_command
 @set_option
 @click.option(
     "--mode",
@@ -62,23 +57,14 @@ def probe(
     as_json: bool,
 ) -> None:
     """Really compile and run a call at other sizes, in a worker."""
-    from compdbg.model.answers import dumps, finding_json, pick
-
     sizes = parse_settings(settings)
     recording = open_input(source, trust, to_probe=True, flags=flags)
     with status_line() as show:
         outcome = recording.probe(sizes, mode=mode, depth=depth, function=function, timeout=timeout, progress=show)
-    answer = {
-        **pick(outcome, "outcome", "same_as_recorded"),
-        "findings": [finding_json(finding) for finding in outcome.findings],
-        **pick(outcome, "verified", "values", "depth", "message", "function", "sizes", "mode", "seconds"),
-    }
-    click.echo(dumps(answer) if as_json else str(outcome))
+    answer(outcome, as_json)
 
 
-@click.command(context_settings=TAKES_FLAGS)
-@input_argument
-@flags_argument
+@input_command
 @click.option(
     "--range",
     "spans",
@@ -107,8 +93,6 @@ def explore(
     as_json: bool,
 ) -> None:
     """Map which sizes reuse a compile, recompile or fail. Ctrl-C prints what has been found."""
-    from compdbg.model.answers import dumps, pick
-
     ranges, sizes = parse_ranges(spans), parse_settings(settings)
     if twice := ranges.keys() & sizes.keys():
         raise CompdbgError(f"{min(twice)} is given twice")
@@ -124,13 +108,7 @@ def explore(
                 timeout=timeout,
                 progress=lambda partial: show(_so_far(partial)),
             )
-    keys = ("condition", "count", "example", "compile", "outcome", "tried", "verdict", "compiles", "message")
-    answer = {
-        "probes": size_map.probes,
-        "regions": [pick(region, *keys) for region in size_map.regions],
-        **pick(size_map, "verified", "complete", "message", "function", "fixed"),
-    }
-    click.echo(dumps(answer) if as_json else str(size_map))
+    answer(size_map, as_json)
 
 
 def _so_far(size_map: SizeMap) -> str:
@@ -157,15 +135,18 @@ def _executor(scheduler: str | None) -> Iterator[Executor | None]:
         yield client.get_executor(pure=False)
 
 
-@contextmanager
-def status_line() -> Iterator[Callable[[str], None]]:
-    """Shows what is going on where standard error is a terminal."""
-
-    def show(text: str) -> None:
-        if sys.stderr.isatty():
-            click.echo(f"\r\x1b[K{text}", err=True, nl=False)
-
-    try:
-        yield show
-    finally:
-        show("")
+@input_command
+@check_option
+@function_option
+@trust_option
+@json_option
+def advise(source: str, flags: tuple[str, ...], check: bool, function: str | None, trust: bool, as_json: bool) -> None:
+    """Try changes against the recorded calls, and print those that work."""
+    recording = open_input(source, trust, check, to_probe=True, flags=flags)
+    with status_line() as show:
+        fixes = recording.advise(function=function, progress=show)
+    answer(fixes, as_json)
+    if not as_json and fixes and fixes[0].patch:
+        others = " (--json has those of the others)" if len(fixes) > 1 else ""
+        patch = fixes[0].patch.replace("\r\n", "\n")
+        click.echo(printable(f"\nthe first fix as a patch{others}:\n\n{patch}"), nl=False)

@@ -1,13 +1,13 @@
 """Turns the bytes of a file into lines of text, however they were packed and encoded."""
 
-import bz2
-import codecs
-import gzip
 import io
-import lzma
-import zlib
-from collections.abc import Callable, Iterator
+import itertools
+import re
+from collections.abc import Iterator
 from typing import IO, Any
+
+import webencodings
+from xopen import xopen
 
 from compdbg.errors import CompdbgError
 
@@ -17,81 +17,77 @@ MAX_EXPANSION = 200
 EXPANSION_ALLOWANCE = 2**26
 """Up to this many bytes, anything may expand by more."""
 
-_OPENERS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh9": bz2.open, b"\xfd7zXZ": lzma.open}
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_HEAD = 4096
+_CHUNK = 2**18
+_ENDING = re.compile(r"\r\n?")
 
 
-class Stream(io.RawIOBase):
-    """Reads a file or a pipe once, and shows how it starts before that."""
+def decoded(content: bytes) -> str:
+    """A program's text, however an editor saved it."""
+    return _ENDING.sub("\n", webencodings.decode(content, "utf-8")[0])
 
-    def __init__(self, source: IO[bytes], label: str, packed: "Stream | None" = None) -> None:
+
+class Stream:
+    """Reads a file or a pipe once, unpacked, and shows how it starts before that."""
+
+    def __init__(self, source: IO[bytes], label: str) -> None:
         self.label = label
-        self.position = 0
         self.cut_short = False
         """The packed data ended early or is damaged, so only what came before was read."""
-        self._source, self._packed = source, packed
+        self._packed = _Counted(source)
+        self._unpacked: Any = xopen(io.BufferedReader(self._packed), "rb", threads=0)
+        self._size = 0
         self.head = b""
-        while len(self.head) < _HEAD and (more := self._take(_HEAD - len(self.head))):
+        while len(self.head) < 4096 and (more := self._take()):
             self.head += more
+
+    def _take(self) -> bytes:
+        try:
+            # `read` would lose what it had unpacked when it meets the damage.
+            chunk: bytes = b"" if self.cut_short else self._unpacked.read1(_CHUNK)
+        except Exception:  # Each format has errors of its own.
+            self.cut_short = True
+            return b""
+        self._size += len(chunk)
+        if self._size > max(EXPANSION_ALLOWANCE, MAX_EXPANSION * self._packed.size):
+            raise CompdbgError(f"{self.label} unpacks to more than the limit of {MAX_EXPANSION} times its size")
+        return chunk
+
+    def chunks(self) -> Iterator[bytes]:
+        return itertools.chain([self.head], iter(self._take, b""))
+
+    @property
+    def is_text(self) -> bool:
+        start = decoded(self.head[:4096])
+        return (
+            len(re.findall(r"[\x01-\x07\x0e-\x1a]", start)) <= max(4, len(start) / 50)
+            and start.count("\0") < len(start) * 0.8
+        )
+
+    def lines(self) -> Iterator[str]:
+        """Each without its ending, and without the NULs that pad a file or its wide characters."""
+        endings = io.IncrementalNewlineDecoder(None, translate=True)
+        begun: list[str] = []
+        for text in webencodings.iter_decode(self.chunks(), "utf-8")[0]:
+            *ended, rest = endings.decode(text.replace("\0", "")).split("\n")
+            if ended:
+                yield from ("".join([*begun, ended[0]]), *ended[1:])
+                begun = []
+            begun.append(rest)
+            if sum(map(len, begun)) > MAX_LINE_CHARACTERS:
+                raise CompdbgError(f"{self.label} has a line of over {MAX_LINE_CHARACTERS >> 20} million characters")
+        yield from filter(None, ["".join(begun)])
+
+
+class _Counted(io.RawIOBase):
+    """It has no name, so xopen goes by the content, and not by a suffix that may be wrong."""
+
+    def __init__(self, source: Any) -> None:
+        self._source, self.size = source, 0
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        chunk = self.head[self.position : self.position + len(buffer)] or self._take(len(buffer))
-        buffer[: len(chunk)] = chunk
-        self.position += len(chunk)
-        if self._packed and self.position > max(EXPANSION_ALLOWANCE, MAX_EXPANSION * self._packed.position):
-            raise CompdbgError(f"{self.label} unpacks to more than the limit of {MAX_EXPANSION} times its size")
-        return len(chunk)
-
-    def _take(self, size: int) -> bytes:
-        if self._packed is None:
-            return self._source.read(size)
-        try:
-            # `read` would lose what it had unpacked when it meets the damage.
-            return b"" if self.cut_short else bytes(self._source.read1(size))  # type: ignore[attr-defined]
-        except (EOFError, OSError, zlib.error, lzma.LZMAError):
-            self.cut_short = True
-            return b""
-
-    def unpacked(self) -> "Stream":
-        """What it holds, if it is compressed; else itself."""
-        opener = next((opener for magic, opener in _OPENERS.items() if self.head.startswith(magic)), None)
-        return self if opener is None else Stream(opener(io.BufferedReader(self)), self.label, self)
-
-    @property
-    def encoding(self) -> str | None:
-        """None if it is not text."""
-        head = self.head
-        if marked := next((name for mark, name in _BOMS if head.startswith(mark)), None):
-            return marked
-        even, odd = head[0::2].count(0), head[1::2].count(0)
-        if max(even, odd) > len(head) / 4 and min(even, odd) < len(head) / 50:
-            return "utf-16-le" if odd > even else "utf-16-be"
-        controls = sum(byte < 8 or 14 <= byte < 27 for byte in head)
-        return None if controls > max(4, len(head) / 50) else "utf-8-sig"
-
-    def lines(self) -> Iterator[str]:
-        """Each without its ending, whichever kind that is."""
-        text = io.TextIOWrapper(io.BufferedReader(self, 2**16), self.encoding, errors="replace")
-        begun: list[str] = []
-        length = 0
-        while chunk := text.read(2**18):
-            *ended, rest = chunk.split("\n")
-            if ended:
-                ended[0] = "".join([*begun, ended[0]])
-                begun, length = [], 0
-                yield from ended
-            begun.append(rest)
-            length += len(rest)
-            if length > MAX_LINE_CHARACTERS:
-                raise CompdbgError(f"{self.label} has a line of over {MAX_LINE_CHARACTERS >> 20} million characters")
-        if length:
-            yield "".join(begun)
+        count: int = self._source.readinto(buffer)
+        self.size += count
+        return count

@@ -2,74 +2,51 @@
 
 import json
 import math
-from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
 from typing import Any
 
-from compdbg.model import Call, Compile, Finding, Guard, Run, Source
+from compdbg.model.call import Call, Input
+from compdbg.model.compile import Compile, Guard
+from compdbg.model.finding import Finding
+from compdbg.model.fix import Fixes
+from compdbg.model.outcome import Outcome
 from compdbg.model.prediction import Prediction
+from compdbg.model.run import Run
+from compdbg.model.sizemap import Region, SizeMap
+from compdbg.model.source import Source
 
 ANSWER_VERSION = 1
+_KEYS: dict[type, str] = {
+    Run: "compiles findings calls call_count compared notes versions",
+    Compile: "id function seconds cache outcome call",
+    Call: "number function outcome compile count inputs",
+    Input: "name kind shape stride dtype value",
+    Finding: "kind stage function compile call backward op source sizes values message title explanation exception "
+    "compiles",
+    Guard: "text stage source",
+    Source: "file line text",
+    Prediction: "verdict compile failed_guards values values_hold message function sizes assumed_guards",
+    Outcome: "outcome same_as_recorded findings verified values depth message function sizes mode seconds",
+    SizeMap: "probes regions verified complete message function fixed",
+    Region: "condition count example compile outcome tried verdict compiles message",
+}
+"""Any other dataclass gives all its fields, and `same` if it has that."""
 
 
-def dumps(answer: Mapping[str, Any]) -> str:
-    return json.dumps(_finite({"version": ANSWER_VERSION, **answer}), indent=2, allow_nan=False)
+def dumps(answer: object) -> str:
+    return json.dumps({"version": ANSWER_VERSION, **as_json(answer)}, indent=2, allow_nan=False)
 
 
-def report_json(run: Run) -> dict[str, Any]:
-    return {
-        "compiles": [compile_json(compile) for compile in run.compiles],
-        "findings": [finding_json(finding) for finding in run.findings],
-        "calls": [call_json(call) for call in run.calls],
-        **pick(run, "call_count", "compared", "notes", "versions"),
-    }
-
-
-def prediction_json(prediction: Prediction) -> dict[str, Any]:
-    return {
-        **pick(prediction, "verdict", "compile"),
-        "failed_guards": [guard_json(guard) for guard in prediction.failed_guards],
-        **pick(prediction, "values", "values_hold", "message", "function", "sizes"),
-        "assumed_guards": [guard_json(guard) for guard in prediction.assumed_guards],
-    }
-
-
-def compile_json(compile: Compile) -> dict[str, Any]:
-    return {
-        "id": compile.id,
-        "function": compile.function or None,
-        **pick(compile, "seconds", "cache", "outcome", "call"),
-    }
-
-
-def call_json(call: Call) -> dict[str, Any]:
-    inputs = [pick(each, "name", "kind", "shape", "stride", "dtype", "value") for each in call.inputs]
-    return {**pick(call, "number", "function", "outcome", "compile", "count"), "inputs": inputs}
-
-
-def finding_json(finding: Finding) -> dict[str, Any]:
-    return {
-        **pick(finding, "kind", "stage", "function", "compile", "call", "backward", "op"),
-        "source": source_json(finding.source),
-        **pick(finding, "sizes", "values", "message", "title", "explanation", "exception", "compiles"),
-    }
-
-
-def guard_json(guard: Guard) -> dict[str, Any]:
-    return {**pick(guard, "text", "stage"), "source": source_json(guard.source)}
-
-
-def source_json(source: Source | None) -> dict[str, Any] | None:
-    return None if source is None else pick(source, "file", "line", "text")
-
-
-def pick(value: object, *names: str) -> dict[str, Any]:
-    return {name: getattr(value, name) for name in names}
-
-
-def _finite(value: Any) -> Any:
-    """JSON has no NaN and no infinity, so they become text."""
+def as_json(value: Any) -> Any:
+    if isinstance(value, Fixes):
+        return as_json({"fixes": list(value), "rejected": value.rejected, "message": value.message})
+    if is_dataclass(value):
+        keys = _KEYS.get(type(value), "").split() or [*(each.name for each in fields(value)), "same"]
+        found = {key: as_json(getattr(value, key)) for key in keys if hasattr(value, key)}
+        return found | {"function": None} if found.get("function") == "" else found
     if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
+        return {key: as_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
+        return [as_json(item) for item in value]
+    # JSON has no NaN and no infinity.
     return repr(value) if isinstance(value, float) and not math.isfinite(value) else value

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from compdbg.model.failure import Failure
+from compdbg.model.kinds import CallOutcome, Dispatch, InputKind, OnMiss
 from compdbg.model.source import Source
 from compdbg.shapes import Expr, Scalar
 
@@ -12,8 +13,7 @@ class Input:
     """A tensor or a plain value among the arguments, however deeply nested."""
 
     name: str
-    kind: str
-    """`tensor`, `int`, `float`, `bool`, `str` or `none`."""
+    kind: InputKind
     shape: tuple[int, ...] | None = None
     stride: tuple[int, ...] | None = None
     dtype: str | None = None
@@ -41,7 +41,7 @@ class Visit:
     """For a compile of this frame, the positions of the guards that were seen to fail here, whatever the sizes."""
     unsure: dict[str, tuple[int, ...]] = field(default_factory=dict)
     """The same for guards that a next call may pass or fail, as when this call changed what they read."""
-    on_miss: str | None = None
+    on_miss: OnMiss | None = None
     """As in the frame's `Cache`, where it differs for this call's function."""
 
 
@@ -57,8 +57,7 @@ class Call:
     """Every variable that guards can read from the call, such as `x.size(0)`, `x.dtype`, `k` and `grad_enabled`."""
     follows: dict[str, Expr] = field(default_factory=dict)
     """How strides and the like follow when sizes change. Each may use the ones before it."""
-    outcome: str = "reuse"
-    """`compile`, `reuse`, `eager`, `error` or `unfinished`."""
+    outcome: CallOutcome = "reuse"
     compile: str | None = None
     """The compile of its first frame."""
     visits: tuple[Visit, ...] = ()
@@ -74,5 +73,5 @@ class Call:
     """What went wrong while it ran. A failure to compile belongs to the compile."""
     failed_in: str | None = None
     """The compile whose code is at fault, if that is not the last one that the call ran."""
-    dispatch: str = "guards"
-    """How a next call of its function picks its code: by `guards`, always `eager`, or `unknown`."""
+    dispatch: Dispatch = "guards"
+    """How a next call of its function picks its code."""

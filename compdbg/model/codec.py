@@ -4,7 +4,7 @@ import math
 import sys
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeVar, get_args
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import cattrs
 import cattrs.v
@@ -101,6 +101,8 @@ def _converter() -> cattrs.Converter:
     for kind in (str, int, bool):
         converter.register_structure_hook(kind, _exactly(kind))
     converter.register_structure_hook(float, _read_float)
+    # A later release may add a word to one of the sets in `kinds.py`, and needs no new format version for that.
+    converter.register_structure_hook_func(lambda kind: get_origin(kind) is Literal, _exactly(str))
     is_scalar, is_expr = _is_union(*get_args(Scalar)), _is_union(*get_args(Expr))
     is_optional_expr = _is_union(*get_args(Expr), type(None))
     converter.register_structure_hook_func(is_scalar, _read_scalar)

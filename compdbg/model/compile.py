@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from compdbg.model.failure import Failure
-from compdbg.model.graph import Stage
+from compdbg.model.graph import Graph, Stage
+from compdbg.model.kinds import CacheResult, CompileOutcome, GuardCause, GuardKind, OnMiss, Skipped, SymbolReason
 from compdbg.model.source import Source
 from compdbg.shapes import Expr, Scalar
 
@@ -21,7 +22,7 @@ class Symbol:
     example: Scalar = None
     replacement: Expr | None = None
     """The number or expression that the compiler later found it equal to."""
-    reason: str | None = None
+    reason: SymbolReason | None = None
     """Why it is symbolic: `marked`, `dynamic` (the option), `automatic` (it changed between calls) or `data`."""
     source: Source | None = None
     op: str | None = None
@@ -31,9 +32,8 @@ class Symbol:
 @dataclass(frozen=True)
 class Guard:
     text: str
-    kind: str = "other"
-    """`shape` (a size, stride or number among the inputs), `tensor` (an input's dtype, device and the like),
-    `value`, `parameter`, `type`, `identity`, `structure`, `global` or `other`."""
+    kind: GuardKind = "other"
+    """`shape` is for a size, stride or number among the inputs, and `tensor` for an input's dtype and the like."""
     expr: Expr | None = None
     """None if it is not a condition on sizes or plain values."""
     stage: str | None = None
@@ -41,7 +41,7 @@ class Guard:
     source: Source | None = None
     compiler_source: Source | None = None
     op: str | None = None
-    cause: str | None = None
+    cause: GuardCause | None = None
     """Why a shape guard exists: `static` (the size was never symbolic), `zero_one` (0 and 1 are compiled apart),
     `duck` (two sizes were equal at first), `layout` (a stride follows from sizes), `marked` (a range given by the
     user), `decision` (code asked about a symbolic size), `required` (an op or the user asserts it) or `cache`
@@ -87,11 +87,10 @@ class Compile:
     function: str
     frame: str = ""
     """Opaque. The compiles of one frame share a cache."""
-    outcome: str = "ok"
-    """`ok`, `error` or `unfinished`."""
+    outcome: CompileOutcome = "ok"
     seconds: float | None = None
-    cache: str | None = None
-    """What the disk cache did: `hit`, `miss` or `bypass`."""
+    cache: CacheResult | None = None
+    """What the disk cache did."""
     call: int | None = None
     """The call that made it; None if it was made before the recording began, or that is not known."""
     source: Source | None = None
@@ -108,8 +107,7 @@ class Compile:
     state: dict[str, Scalar] = field(default_factory=dict)
     """The same for what its guards read besides the inputs: globals and the attributes of modules."""
     conflicts: dict[str, tuple[int, ...]] = field(default_factory=dict)
-    """For another compile's id: which of these guards fail, whatever the sizes,
-    wherever that compile's pass."""
+    """For another compile's id: which of these guards fail, whatever the sizes, wherever that compile's pass."""
     rivals: tuple[str, ...] = ()
     """The compiles that the frame's cache held when this one began, none of which would do."""
     reasons: tuple[str, ...] = ()
@@ -119,8 +117,8 @@ class Compile:
     breaks: tuple[GraphBreak, ...] = ()
     branches: bool = False
     """It ends in a branch on a tensor's value, which decides the frame that runs next."""
-    skipped: str | None = None
-    """Why the compiler gave the frame up and ran it eagerly: `recompile_limit`, `graph_break` or `empty`."""
+    skipped: Skipped | None = None
+    """Why the compiler gave the frame up and ran it eagerly."""
     reads_sizes: bool = False
     """The code of a skipped frame may read a size, so the frames that it calls can change with no guard to say so."""
     failure: Failure | None = None
@@ -137,6 +135,15 @@ class Compile:
     cudagraphs_skipped: str | None = None
     """Why its code does not run as a CUDA graph, although that was asked for."""
 
+    @property
+    def values(self) -> dict[str, Scalar]:
+        return self.state | self.example
+
+    @property
+    def graph(self) -> Graph:
+        """The first, which is the nearest to the user's code. It is empty if there is none."""
+        return next((stage.graph for stage in self.stages if stage.graph), Graph())
+
 
 @dataclass(frozen=True)
 class Cache:
@@ -145,6 +152,6 @@ class Cache:
     frame: str
     compiles: tuple[str, ...] = ()
     """In the order in which they are tried."""
-    on_miss: str = "recompile"
-    """What happens when none fits: `recompile`, `eager`, `error` or `unknown`."""
+    on_miss: OnMiss = "recompile"
+    """What happens when none fits."""
     limit: int | None = None

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from compdbg.model.kinds import FailureCause, Kind
 from compdbg.model.source import Source
 from compdbg.shapes import Expr
 
@@ -12,8 +13,7 @@ class Failure:
 
     message: str
     """The compiler's own words."""
-    kind: str = "error"
-    """`error`, `crash` or `wrong_result`."""
+    kind: Kind = "error"
     exception: str | None = None
     """The most telling exception class in the chain, or the signal."""
     stage: str | None = None
@@ -31,9 +31,7 @@ class Failure:
     """The compiler's line that raised."""
     expressions: dict[str, Expr] = field(default_factory=dict)
     """The offending expressions, under the names that the compiler's code has for them."""
-    cause: str | None = None
-    """`undecided`, `not_concrete`, `data_dependent`, `constraint`, `guard_raised`, `guard_false`,
-    `assertion`, `bad_code` or `unsupported`, where the facts show which."""
+    cause: FailureCause | None = None
     detail: str | None = None
     """The cause in plain sentences, where only one who knows this compiler can tell it."""
     sizes: tuple[str, ...] | None = None

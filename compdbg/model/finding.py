@@ -3,22 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from compdbg.model.kinds import Kind
 from compdbg.model.source import Source
 from compdbg.shapes import Expr, Scalar
-
-KINDS = (
-    "error",
-    "crash",
-    "wrong_result",
-    "divergence",
-    "recompile_limit",
-    "recompile",
-    "graph_break",
-    "specialized",
-    "cudagraphs_skipped",
-    "unread_text",
-)
-"""Worst first."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +32,7 @@ class Expression:
 
 @dataclass(frozen=True)
 class Finding:
-    kind: str
+    kind: Kind
     message: str
     """Quotes the compiler's own error, and the offending expression."""
     title: str = ""

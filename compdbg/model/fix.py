@@ -2,8 +2,10 @@
 
 import html
 import textwrap
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+from compdbg.model.kinds import Kind
 from compdbg.model.shown import Shown
 from compdbg.model.source import Source
 
@@ -12,7 +14,7 @@ from compdbg.model.source import Source
 class NewFinding:
     """A finding that the program has only with a patch."""
 
-    kind: str
+    kind: Kind
     title: str
     source: Source | None = None
 
@@ -76,9 +78,14 @@ class Advice:
 class Fixes(Shown, tuple[Fix, ...]):
     """Those that worked, the least costly first."""
 
-    message: str = ""
+    message: str
     """What they are for, or why there are none."""
-    rejected: tuple[Rejected, ...] = ()
+    rejected: tuple[Rejected, ...]
+
+    def __new__(cls, fixes: Iterable[Fix] = (), message: str = "", rejected: Iterable[Rejected] = ()) -> "Fixes":
+        made = super().__new__(cls, fixes)
+        made.message, made.rejected = message, tuple(rejected)
+        return made
 
     def __str__(self) -> str:
         failed = [f"  {each.summary}: {each.reason}" for each in self.rejected]

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from compdbg.errors import CompdbgError
 from compdbg.model import live
+from compdbg.model.kinds import NodeKind
 from compdbg.model.source import Source
-from compdbg.shapes import Expr
+from compdbg.shapes import Expr, show
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,11 @@ class Value:
     stride: tuple[Expr, ...] | None = None
     device: str | None = None
     expr: Expr | None = None
+
+    def __str__(self) -> str:
+        if self.shape is None:
+            return "" if self.expr is None else show(self.expr)
+        return f"{(self.dtype or '').removeprefix('torch.')}[{', '.join(map(show, self.shape))}]"
 
 
 @dataclass(frozen=True)
@@ -38,8 +44,7 @@ class Lowering:
 @dataclass(frozen=True)
 class Node:
     name: str
-    kind: str
-    """`input`, `op`, `constant` or `output`."""
+    kind: NodeKind
     op: str = ""
     """The operator; for an input, the user's name for it, where known."""
     args: str = ""
@@ -96,7 +101,7 @@ class Stage:
     """One step of a compile. A compile lists its stages in the order in which they ran."""
 
     name: str
-    """For torch: `trace`, `aot`, `lowering`, `codegen` or `guard`. A name may come more than once."""
+    """For torch, a `TorchStage`. A name may come more than once."""
     title: str
     """What it produced, such as `Dynamo graph`; for a pass, the name of the pass."""
     backward: bool = False
@@ -114,3 +119,8 @@ class Stage:
             why = "has no graph" if self.graph is None else "has one only in the process that recorded it"
             raise CompdbgError(f"there is no torch.fx graph: the stage {self.title!r} {why}")
         return maker()
+
+
+def last_graph(stages: Sequence[Stage], backward: bool) -> Graph:
+    """The last that goes in this direction. It is empty if there is none."""
+    return next((each.graph for each in reversed(stages) if each.graph and each.backward == backward), Graph())

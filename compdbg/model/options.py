@@ -8,7 +8,7 @@ from threading import Event
 from typing import Any, get_args
 
 from compdbg.errors import CompdbgError
-from compdbg.model.outcome import Depth, Mode
+from compdbg.model.kinds import Depth, Mode
 from compdbg.model.run import Run
 
 Factories = Mapping[str, Callable[[tuple[int, ...]], Any]]

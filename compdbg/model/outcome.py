@@ -1,21 +1,18 @@
 """What a probe found."""
 
 from dataclasses import dataclass, field
-from typing import Literal
 
 from compdbg.model.finding import Finding
+from compdbg.model.kinds import Mode, ProbeOutcome
 from compdbg.model.shown import Shown
 from compdbg.model.text import describe, printable
 from compdbg.shapes import Scalar
 
-Mode = Literal["replay", "fresh", "static"]
-Depth = Literal["run", "node"]
-
 
 @dataclass(frozen=True)
 class Outcome(Shown):
-    outcome: str
-    """`ok`, `error`, `crash`, `wrong_result`, `timeout`, `invalid` (eager mode rejects the sizes too) or `unknown`."""
+    outcome: ProbeOutcome
+    """`invalid` means that eager mode rejects the sizes too."""
     same_as_recorded: bool | None = None
     """It has a fault that the recording has too, or neither has one."""
     findings: tuple[Finding, ...] = ()
@@ -25,7 +22,7 @@ class Outcome(Shown):
     """The worker first reproduced what was recorded."""
     function: str | None = None
     sizes: dict[str, Scalar] = field(default_factory=dict)
-    mode: str = "replay"
+    mode: Mode = "replay"
     depth: str | None = None
     """How far it went: `eager` (nothing was compiled), `node` (one node was lowered), or the last stage
     reached, which is `runtime` if the compiled code ran."""

@@ -3,24 +3,16 @@
 from dataclasses import dataclass, field
 
 from compdbg.model.compile import Guard
+from compdbg.model.kinds import Verdict
 from compdbg.model.shown import Shown
 from compdbg.shapes import Scalar
-
-VERDICTS = {
-    "reuse": "Reuses",
-    "recompile": "Recompiles",
-    "eager": "Runs eagerly",
-    "error": "Fails",
-    "unknown": "Unknown",
-}
 
 
 @dataclass(frozen=True)
 class Prediction(Shown):
-    verdict: str
-    """One of `VERDICTS`."""
+    verdict: Verdict
     message: str
-    """The verdict as a sentence, which starts with its word in `VERDICTS`."""
+    """The verdict as a sentence."""
     compile: str | None = None
     """The compile that is reused, else the closest."""
     failed_guards: tuple[Guard, ...] = ()

@@ -1,6 +1,6 @@
 """All that is known about one run of a program."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -9,6 +9,7 @@ from compdbg.model.compile import Cache, Compile
 from compdbg.model.failure import Failure
 from compdbg.model.finding import Finding
 from compdbg.model.fix import Advice, Fix
+from compdbg.model.kinds import Origin
 from compdbg.model.outcome import Outcome
 from compdbg.model.site import Caller
 from compdbg.model.sizemap import SizeMap
@@ -16,8 +17,8 @@ from compdbg.model.sizemap import SizeMap
 
 @dataclass(frozen=True)
 class Run:
-    origin: str
-    """`recording`, `postmortem`, `cache`, `trace`, `log` or `program` (a file that compdbg gave to a compiler)."""
+    origin: Origin
+    """`program` is a file that compdbg gave to a compiler."""
     calls: tuple[Call, ...] = ()
     call_count: int = 0
     """All calls, including those that were not kept."""
@@ -46,6 +47,25 @@ class Run:
 
     def with_notes(self, notes: Iterable[str]) -> "Run":
         return replace(self, notes=tuple(dict.fromkeys((*self.notes, *notes))))
+
+    def compiles_of(self, call: Call) -> list[Compile]:
+        """Those that it ran or made."""
+        ids = [*(each.compile for each in call.visits), *(c.id for c in self.compiles if c.call == call.number)]
+        return [self.compile_by_id[id] for id in dict.fromkeys(ids) if id in self.compile_by_id]
+
+    def failure_of(self, call: Call) -> Failure | None:
+        # A backward graph that fails to compile does so for one call, though others may have run its forward graph.
+        raised = call.outcome in ("error", "unfinished") or call.rebuilt
+        failures = (each.failure for each in self.compiles_of(call))
+        return call.failure or next((each for each in failures if each and (raised or each.suppressed)), None)
+
+    def with_failures_of(self, calls: Collection[int], compiles: Collection[str]) -> "Run":
+        """Without any other failure, which would absorb one of these that has the same cause."""
+        return replace(
+            self,
+            calls=tuple(each if each.number in calls else replace(each, failure=None) for each in self.calls),
+            compiles=tuple(each if each.id in compiles else replace(each, failure=None) for each in self.compiles),
+        )
 
     @cached_property
     def compile_by_id(self) -> dict[str, Compile]:

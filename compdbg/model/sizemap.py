@@ -2,11 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from compdbg.errors import CompdbgError
+from compdbg.model.kinds import ProbeOutcome, Verdict
 from compdbg.model.shown import Shown
-from compdbg.model.text import printable
+from compdbg.model.text import counted, printable
 from compdbg.shapes import Expr, Scalar, names, truth
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -18,11 +22,11 @@ class Region:
     example: dict[str, Scalar] = field(default_factory=dict)
     compile: str | None = None
     """The recorded compile that serves it."""
-    outcome: str = "unknown"
+    outcome: ProbeOutcome = "unknown"
     """As for a probe. It is proven only at the points that were tried."""
     tried: int = 0
-    verdict: str = "unknown"
-    """`reuse`, `recompile`, `eager` or `unknown`: what a call here does after the recorded ones."""
+    verdict: Verdict = "unknown"
+    """What a call here does after the recorded ones."""
     compiles: int = 0
     """How many compiles were made in it."""
     message: str = ""
@@ -49,11 +53,9 @@ class SizeMap(Shown):
 
     def at(self, sizes: Mapping[str, int]) -> Region:
         """The region of a point, which needs a value for each size of the ranges."""
-        if not isinstance(sizes, Mapping):
-            raise CompdbgError(f"sizes must be a dict such as {{'x.size(0)': 8}}, not a {type(sizes).__name__}")
         axis_of = {each: name for name in self.ranges for each in (name, *self.tied.get(name, ()))}
         point: dict[str, Scalar] = {}
-        for given, value in sizes.items():
+        for given, value in checked_sizes(sizes).items():
             name = names.canonical(str(given)) or str(given)
             if name in self.fixed and self.fixed[name] == value:
                 continue
@@ -73,7 +75,7 @@ class SizeMap(Shown):
     def __str__(self) -> str:
         sides = ", ".join(f"{name} in {_span(range(*side))}" for name, side in self.ranges.items())
         fixed = "".join(f", {name} = {value}" for name, value in self.fixed.items())
-        facts = [_many(len(self.regions), "region"), _many(self.probes, "compile")]
+        facts = [counted(len(self.regions), "region"), counted(self.probes, "compile")]
         facts += ["verified" if self.verified else "not verified", *([] if self.complete else ["incomplete"])]
         lines = [f"{self.function} over {sides}{fixed} ({', '.join(facts)})", *filter(None, [self.message])]
         for region in self.regions:
@@ -93,7 +95,7 @@ def _summary(region: Region) -> str:
     served = {"reuse": f"reuses compile {region.compile}", "recompile": new, "eager": "runs eagerly"}.get(
         region.verdict
     )
-    tried = f"tried {region.tried} of {_many(region.count, 'point')}"
+    tried = f"tried {region.tried} of {counted(region.count, 'point')}"
     return "; ".join(filter(None, [region.outcome.replace("_", " "), served, tried]))
 
 
@@ -101,5 +103,7 @@ def _span(side: range) -> str:
     return f"{side[0]}..{side[-1]}" + (f" by {side.step}" if side.step != 1 else "") if side else "nothing"
 
 
-def _many(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+def checked_sizes(sizes: Mapping[str, T]) -> Mapping[str, T]:
+    if not isinstance(sizes, Mapping):
+        raise CompdbgError(f"sizes must be a dict such as {{'x.size(0)': 8}}, not a {type(sizes).__name__}")
+    return sizes

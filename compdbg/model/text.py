@@ -1,10 +1,12 @@
 """A finding as plain text, and the small pieces that all our text is made of."""
 
+import html
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from compdbg.model.finding import Expression, Finding
+from compdbg.model.kinds import FAULTS
 
 WIDTH = 100
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -28,18 +30,18 @@ def _paragraphs(finding: Finding) -> Iterator[str]:
         lines[: bool(finding.source)] + [f"{line}    (also involved)" for line in lines[bool(finding.source) :]]
     )
     yield wrapped(finding.explanation)
-    yield from map(_table, finding.expressions)
-    if finding.kind in ("error", "crash", "wrong_result") or not finding.explanation:
+    yield from map(table, finding.expressions)
+    if finding.kind in FAULTS or not finding.explanation:
         if finding.sizes and not finding.expressions:
             known = [f"{name} = {value}" for name, value in finding.sizes.items() if value is not None]
             yield wrapped(f"sizes: {', '.join(known)}", later="  ") if known else ""
-        restated = tuple(f"{each.parts[0].name} = " for each in finding.expressions)
-        lines = [line for line in finding.message.splitlines() if line.strip() and not line.startswith(restated)]
+        # A message ends in one line for each expression, which the tables above have shown.
+        lines = [line for line in finding.message.splitlines() if line.strip()][: -len(finding.expressions) or None]
         yield "\n".join(wrapped(line, "  | ", "  |   ") for line in lines[:12])
     yield "\n".join(wrapped(f"to try (untested): {hint}", later="  ") for hint in finding.hints)
 
 
-def _table(expression: Expression) -> str:
+def table(expression: Expression) -> str:
     left = max(len(part.name) for part in expression.parts)
     right = max(len(part.text) for part in expression.parts)
     lines = [
@@ -57,4 +59,17 @@ def wrapped(text: str, first: str = "", later: str = "") -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def listed(items: Iterable[object], quoted: bool = True, most: int = 5) -> str:
+    """`a`, `b` and `c`; past `most`, the rest are only counted."""
+    texts = [f"`{item}`" if quoted else str(item) for item in items]
+    if len(texts) > most:
+        texts = [*texts[: most - 1], f"{len(texts) - most + 1} more"]
+    return " and ".join(filter(None, (", ".join(texts[:-1]), *texts[-1:])))
+
+
+def as_html(text: str) -> str:
+    # Jupyter typesets what stands between two dollar signs, unless an element lies between them.
+    return html.escape(printable(text), quote=False).replace("$", "<span>$</span>")

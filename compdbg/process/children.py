@@ -1,6 +1,5 @@
 """Runs a compiler in a child process, so that a crash or a hang is a result."""
 
-import codecs
 import contextlib
 import os
 import signal
@@ -12,6 +11,7 @@ from dataclasses import dataclass
 from threading import Event
 
 from compdbg.errors import CompdbgError
+from compdbg.process.endings import signal_name
 
 MAX_OUTPUT = 256 << 20
 _POLL_SECONDS = 0.05
@@ -25,16 +25,13 @@ class CancelledError(Exception):
 class Ended:
     status: int | None
     """Negative for a signal; None if it was stopped at a limit."""
-    stdout: str
-    stderr: str
-    seconds: float
+    stdout: str = ""
+    stderr: str = ""
+    seconds: float = 0.0
 
     @property
     def signal(self) -> str | None:
-        if self.status is None or self.status >= 0:
-            return None
-        known = {member.value: member.name for member in signal.Signals}
-        return known.get(-self.status, f"signal {-self.status}")
+        return signal_name(self.status)
 
 
 def run_child(
@@ -44,8 +41,12 @@ def run_child(
     per_silence: bool = False,
     environment: Mapping[str, str] | None = None,
     cancel: Event | None = None,
+    own_group: bool = True,
 ) -> Ended:
-    """Stops the child after `limit` seconds, which with `per_silence` start again whenever it writes to stderr."""
+    """Stops the child after `limit` seconds, which with `per_silence` start again whenever it writes to stderr.
+
+    A worker's child has no `own_group`, so that it ends with the worker.
+    """
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
         started = heard = time.monotonic()
         try:
@@ -55,7 +56,7 @@ def run_child(
                 stdout=out,
                 stderr=err,
                 env={**os.environ, **(environment or {})},
-                start_new_session=True,
+                start_new_session=own_group,
             )
         except (OSError, ValueError) as error:
             raise CompdbgError(f"cannot start {command[0]}: {getattr(error, 'strerror', None) or error}") from None
@@ -75,12 +76,6 @@ def run_child(
         out.seek(0)
         err.seek(0)
         return Ended(status, out.read().decode(errors="replace"), err.read().decode(errors="replace"), seconds)
-
-
-def decoded(content: bytes) -> str:
-    """A program's text, however an editor saved it."""
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return content.decode("utf-16" if wide else "utf-8-sig", "replace").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _stop(child: subprocess.Popen[bytes]) -> None:

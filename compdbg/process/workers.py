@@ -165,11 +165,6 @@ class Process:
             self.kill(0 if self._leads else 30)
             shutil.rmtree(self.folder, ignore_errors=True)
 
-    def last_words(self) -> str:
-        with contextlib.suppress(OSError):
-            return (self.folder / serving.OUTPUT).read_text(errors="replace").strip().rpartition("\n")[2][:300]
-        return ""
-
 
 def is_running(pid: int) -> bool:
     try:

@@ -3,6 +3,8 @@
 import ast
 import re
 
+from compdbg.shapes.syntax import expression_in
+
 _PROPERTY = re.compile(r"(.+)\.(size|stride)\((-?\d+)\)")
 _REGISTRIES = ("_modules", "_parameters", "_buffers", "__dict__")
 
@@ -28,10 +30,7 @@ def is_under(name: str, root: str) -> bool:
 
 def canonical(text: str) -> str | None:
     """The one spelling of a name, which may be written as in Python or as in torch's logs."""
-    try:
-        return name_of(ast.parse(text.strip(), mode="eval").body)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None
+    return name_of(node) if (node := expression_in(text)) else None
 
 
 def name_of(node: ast.expr) -> str | None:

@@ -7,9 +7,8 @@ from collections.abc import Sequence
 import graphviz
 
 from compdbg.errors import CompdbgError
-from compdbg.model import Compile, Graph, Node, Run, Stage, Value
+from compdbg.model import Compile, Graph, Node, Run, Stage
 from compdbg.model.text import printable
-from compdbg.shapes import show
 
 MAX_BOXES = 300
 """`dot` lays out this many in under a second, and takes minutes for a few thousand."""
@@ -108,12 +107,6 @@ def _label(*lines: str) -> str:
     return f"<{'<br/>'.join([f'<b>{first}</b>', *rest])}>"
 
 
-def _shape(value: Value) -> str:
-    if value.shape is None:
-        return "" if value.expr is None else show(value.expr)
-    return f"{(value.dtype or '').rpartition('.')[2]}[{', '.join(map(show, value.shape))}]"
-
-
 def _digraph(run: Run, id: str | None, position: int | None) -> graphviz.Digraph:
     compile, stage, fault = _choose(run, id, position)
     nodes = [node for node in (stage.graph or Graph()).nodes if not _is_size(node)]
@@ -157,7 +150,7 @@ def _digraph(run: Run, id: str | None, position: int | None) -> graphviz.Digraph
             elif not box[-1].startswith("\n"):
                 parent.node(names[box], _label(box[-1], f"{len(members[box])} nodes", note), fillcolor="aliceblue")
             else:
-                lines = [node.op or node.name, ", ".join(map(_shape, node.values)), note]
+                lines = [node.op or node.name, ", ".join(map(str, node.values)), note]
                 if node.name == fault:
                     label = _label(*lines, f"at fault: {node.source or node.name}")
                     parent.node(names[box], label, color="firebrick", fillcolor="mistyrose", penwidth="2")

@@ -6,8 +6,8 @@ Its styles are inline, and of the kinds that JupyterLab keeps in a notebook that
 import html
 from collections.abc import Iterator
 
-from compdbg.model import Expression, Finding, Run
-from compdbg.model.text import printable
+from compdbg.model import Finding, Run
+from compdbg.model.text import as_html, printable, table
 from compdbg.ui.text import summary
 
 MAX_FINDINGS = 5
@@ -45,31 +45,19 @@ def shortened(text: str, size: int) -> str:
 
 
 def _finding(finding: Finding) -> Iterator[str]:
-    yield f"<div><b>{_text(shortened(finding.title or finding.kind, 300))}</b></div>"
+    yield f"<div><b>{as_html(shortened(finding.title or finding.kind, 300))}</b></div>"
     sources = [f"{source}    {source.text or ''}" for source in (finding.source, *finding.related) if source]
     if sources:
         yield _block(shortened("\n".join(sources), 1000))
     yield _paragraph(shortened(finding.explanation or finding.message, 2000))
     if finding.expressions:
-        yield _block(shortened("\n\n".join(map(_parts, finding.expressions)), 2000))
-
-
-def _parts(expression: Expression) -> str:
-    left = max(len(part.name) for part in expression.parts)
-    lines = [
-        f"{part.name:>{left}} = {part.text}" + ("" if part.value is None else f" = {part.value}")
-        for part in expression.parts
-    ]
-    return "\n".join([*lines, *([f"derived under {expression.assumes_text}"] if expression.assumes_text else [])])
-
-
-def _text(text: str) -> str:
-    # Jupyter typesets what stands between two dollar signs, unless an element lies between them.
-    return html.escape(printable(text), quote=False).replace("$", "<span>$</span>")
+        yield _block(shortened("\n\n".join(map(table, finding.expressions)), 2000))
 
 
 def _paragraph(text: str) -> str:
-    parts = [f"<code>{_text(part)}</code>" if index % 2 else _text(part) for index, part in enumerate(text.split("`"))]
+    parts = [
+        f"<code>{as_html(part)}</code>" if index % 2 else as_html(part) for index, part in enumerate(text.split("`"))
+    ]
     return f'<div style="margin:6px 0">{"".join(parts)}</div>'
 
 

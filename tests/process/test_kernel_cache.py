@@ -13,7 +13,7 @@ from compdbg.process import kernel_cache
 
 WORKER = """
 import sys, uuid
-from compdbg.analysis import kernel_cache
+from compdbg.process import kernel_cache
 kernel_cache.MEASURE_SECONDS = 0
 (kernel := kernel_cache.claim() / uuid.uuid4().hex).write_bytes(bytes(600_000))
 print(kernel, flush=True)

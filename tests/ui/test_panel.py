@@ -97,13 +97,13 @@ def test_a_page_that_asks_gets_the_recording_and_no_other_file(recording):
 
 def test_a_job_reports_progress_runs_alone_and_keeps_what_it_found_when_cancelled():
     class Slow:
-        _run = Run("recording")
+        run = Run("recording")
 
         def explore(self, ranges, function, progress, cancel):
             found = SizeMap(ranges={name: (r.start, r.stop, r.step) for name, r in ranges.items()}, complete=False)
             progress(found)
             assert cancel.wait(30)
-            self._run = replace(self._run, maps=(found,))
+            self.run = replace(self.run, maps=(found,))
             return found
 
         def advise(self, progress, cancel):

@@ -6,10 +6,11 @@ from dataclasses import replace
 from compdbg.analysis.diagnose import parts
 from compdbg.analysis.diagnose.hints import for_failure
 from compdbg.analysis.diagnose.symbolic import is_size, newly_symbolic, why_symbolic
-from compdbg.analysis.diagnose.wording import function_title, heading, listed, sentences
+from compdbg.analysis.diagnose.wording import function_title, heading, sentences
 from compdbg.analysis.matching import frame_values
 from compdbg.analysis.sizes import point_at, size_names
 from compdbg.model import Call, Compile, Failure, Finding, Run
+from compdbg.model.text import listed
 from compdbg.shapes import Scalar, show, value_or_none, variables, walk
 
 _MAX_SIZES = 12
@@ -43,7 +44,7 @@ def failures(run: Run) -> Iterator[Finding]:
 def _each(run: Run) -> Iterator[tuple[Failure, Finding]]:
     for compile in run.compiles:
         if compile.failure and compile.skipped != "recompile_limit":
-            yield compile.failure, _finding(run, compile.failure, compile, None, compile.state | compile.example)
+            yield compile.failure, _finding(run, compile.failure, compile, None, compile.values)
     for call in run.calls:
         if call.failure:
             visits = [visit for visit in reversed(call.visits) if visit.compile in run.compile_by_id]

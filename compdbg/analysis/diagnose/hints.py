@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 
 from compdbg.analysis.diagnose.symbolic import symbols_behind
-from compdbg.analysis.diagnose.wording import listed
 from compdbg.model import Compile, Failure, Guard
+from compdbg.model.text import listed
 from compdbg.shapes import Expr, show, variables
 
 _BY_CAUSE = {

@@ -8,8 +8,8 @@ from typing import TypeVar
 
 from compdbg.analysis.diagnose import diagnose
 from compdbg.analysis.diagnose.ranks import diverging_ranks, name_ranks
-from compdbg.analysis.diagnose.wording import listed
 from compdbg.model import KINDS, Call, Compile, Finding, Run
+from compdbg.model.text import listed
 
 T = TypeVar("T")
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import groupby, zip_longest
 from typing import NamedTuple
 
-from compdbg.analysis.diagnose.wording import heading, listed, sentences
+from compdbg.analysis.diagnose.wording import heading, sentences
 from compdbg.model import Compile, Finding, Run, Source
-from compdbg.shapes import show
+from compdbg.model.text import listed
 
 
 class Fact(NamedTuple):
@@ -30,13 +30,8 @@ def _collectives(compile: Compile) -> Iterator[Fact]:
 
 def _graphs(compile: Compile) -> Iterator[Fact]:
     """Devices are left out, since each rank has its own."""
-    graph = next((stage.graph for stage in compile.stages if stage.graph), None)
-    for node in graph.all_nodes() if graph else ():
-        shapes = [
-            f"{(value.dtype or '').removeprefix('torch.')}[{', '.join(map(show, value.shape))}]"
-            for value in node.values
-            if value.shape is not None
-        ]
+    for node in compile.graph.all_nodes():
+        shapes = [str(value) for value in node.values if value.shape is not None]
         if node.op:
             yield Fact(f"has `{node.op}`" + (f" of {', '.join(shapes)}" if shapes else ""), compile, node.source)
 

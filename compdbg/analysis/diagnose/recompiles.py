@@ -3,12 +3,15 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import get_args
 
 from compdbg.analysis.diagnose import parts
 from compdbg.analysis.diagnose.hints import for_recompile
-from compdbg.analysis.diagnose.wording import function_title, heading, listed, sentences, with_values
+from compdbg.analysis.diagnose.wording import function_title, heading, sentences, with_values
 from compdbg.analysis.matching import closest_match, match_guards
 from compdbg.model import Compile, Finding, Guard, Run, Visit
+from compdbg.model.kinds import GuardKind
+from compdbg.model.text import listed
 from compdbg.shapes import Scalar, names, variables
 
 _WHO = {
@@ -18,7 +21,7 @@ _WHO = {
     "codegen": "Inductor's code generator",
 }
 _MAX_SIZES = 12
-_TELLING_FIRST = ("global", "type", "tensor", "structure", "identity", "parameter", "value", "shape", "other")
+_TELLING_FIRST = get_args(GuardKind)
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class Miss:
 
     @property
     def values(self) -> dict[str, Scalar]:
-        return self.compile.state | self.compile.example
+        return self.compile.values
 
     @property
     def sort(self) -> tuple[str | None, ...]:
@@ -62,7 +65,7 @@ class Miss:
     def changes(self, guards: Sequence[Guard]) -> set[object]:
         """What failed these guards, in terms that hold in every frame of a call: the call's own variables where a
         frame's are tied to them, and else the old value with the new one."""
-        before = self.closest.state | self.closest.example if self.closest else {}
+        before = self.closest.values if self.closest else {}
         now, found = self.values, set[object](guard.text for guard in guards if guard.expr is None)
         for name in _subjects(guards):
             formula = self.visit.bindings.get(name, name if self.visit.direct else 0) if self.visit else 0
@@ -94,7 +97,7 @@ def recompiles(run: Run) -> Iterator[Finding]:
 
 def _miss(run: Run, compile: Compile) -> Miss:
     """The cause is a guard that torch rejected. Only where it named none do the guards' own values speak."""
-    values = compile.state | compile.example
+    values = compile.values
     call = run.call_by_number.get(compile.call or 0)
     visit = next((each for each in call.visits if each.compile == compile.id), None) if call else None
     # Without its compile, a visit gives only what was seen in it, and nothing that follows from other guards.

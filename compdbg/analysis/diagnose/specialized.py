@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from compdbg.analysis.diagnose.hints import for_pin
 from compdbg.analysis.diagnose.symbolic import is_size, why_symbolic
-from compdbg.analysis.diagnose.wording import function_title, heading, listed, sentences
+from compdbg.analysis.diagnose.wording import function_title, heading, sentences
 from compdbg.model import Compile, Finding, Guard, Run
+from compdbg.model.text import listed
 
 
 def specialized_sizes(run: Run) -> Iterator[Finding]:
@@ -57,8 +58,7 @@ def _pins(compile: Compile) -> Iterator[tuple[int, str]]:
 
 def _fits_weights(compile: Compile, guard: Guard, value: int) -> bool:
     """Whether the size had to match a weight on the same line. Then no other value is valid, and nothing is lost."""
-    graph = next((stage.graph for stage in compile.stages if stage.graph), None)
-    nodes = graph.nodes if graph else ()
+    nodes = compile.graph.nodes
     weights = {
         node.name
         for node in nodes

@@ -2,8 +2,9 @@
 
 from collections.abc import Collection
 
-from compdbg.analysis.diagnose.wording import listed, sentences
+from compdbg.analysis.diagnose.wording import sentences
 from compdbg.model import Compile, Run, Symbol
+from compdbg.model.text import listed
 
 
 def symbols_behind(compile: Compile, sizes: Collection[str]) -> list[Symbol]:

@@ -1,17 +1,10 @@
 """Small pieces of the sentences that findings are made of."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from compdbg.model import Compile
+from compdbg.model.text import listed
 from compdbg.shapes import Scalar
-
-
-def listed(items: Iterable[object], quoted: bool = True, most: int = 5) -> str:
-    """`a`, `b` and `c`; past `most`, the rest are only counted."""
-    texts = [f"`{item}`" if quoted else str(item) for item in items]
-    if len(texts) > most:
-        texts = [*texts[: most - 1], f"{len(texts) - most + 1} more"]
-    return " and ".join(filter(None, (", ".join(texts[:-1]), *texts[-1:])))
 
 
 def with_values(values: Mapping[str, Scalar]) -> str:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from compdbg.analysis.diff.diff import CompileDiff, Delta, FindingDiff
 from compdbg.analysis.diff.graphs import graph_diffs, normal_text
 from compdbg.analysis.diff.showing import Diff
-from compdbg.model import Compile, Finding, Guard, Run
+from compdbg.model import FAULTS, Compile, Finding, Guard, Run
 
 T = TypeVar("T")
 
@@ -59,7 +59,7 @@ def _paired(
 
 def _subject(finding: Finding) -> Hashable:
     """What a finding is about, apart from where."""
-    if finding.kind in ("error", "crash", "wrong_result"):
+    if finding.kind in FAULTS:
         return finding.kind, finding.stage, finding.exception, finding.backward
     words = re.sub(r"\d+(?![\d)])", "#", finding.message.partition("\n")[0])
     return finding.kind, words[:80]

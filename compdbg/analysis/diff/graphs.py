@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from compdbg.analysis.diff.diff import Delta, GraphDiff
-from compdbg.model import Compile, Graph, Node, Value
+from compdbg.model import Compile, Graph, Node
 from compdbg.shapes import Expr, show
 from compdbg.shapes.expr import operands
 
@@ -75,15 +75,9 @@ def _key(node: Node, makers: dict[str, str], alike: bool) -> tuple[object, ...]:
 
 
 def _line(node: Node) -> str:
-    types = ", ".join(map(_type, node.values))
+    types = ", ".join(map(str, node.values))
     call = f"{node.op}({node.args[:200]})" if node.kind == "op" else f"{node.kind} {node.op or node.args[:200]}"
     return " ".join(f"{node.name}{': ' + types if types else ''} = {call}".split())
-
-
-def _type(value: Value) -> str:
-    if value.shape is None:
-        return "" if value.expr is None else show(value.expr)
-    return f"{(value.dtype or '').removeprefix('torch.')}[{', '.join(map(show, value.shape))}]"
 
 
 def _patch(old: _Listed, new: _Listed) -> str:

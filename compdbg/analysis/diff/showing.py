@@ -1,14 +1,12 @@
 """A diff as text, as HTML and as JSON. The first two show one outline."""
 
-import html
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import dataclass, field
 
 from compdbg.analysis.diff.diff import CompileDiff, Delta, Differences, GraphDiff
 from compdbg.model import Finding
-from compdbg.model.answers import finding_json
-from compdbg.model.text import printable
+from compdbg.model.shown import Shown
+from compdbg.model.text import as_html, printable
 
 _MAX_ROWS = 30
 _MAX_COMPILES = 100
@@ -27,7 +25,7 @@ _TINTS = {"+": ";background:rgba(46,160,67,.18)", "-": ";background:rgba(248,81,
 _RULE = "border-left:2px solid var(--jp-border-color2,rgba(128,128,128,.4))"
 
 
-class Diff(Differences):
+class Diff(Shown, Differences):
     """It shows as a table in a notebook, and prints as text."""
 
     def __str__(self) -> str:
@@ -36,11 +34,8 @@ class Diff(Differences):
     def __repr__(self) -> str:
         return f"<Diff: {headline(self)}>"
 
-    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        printer.text(str(self))
-
     def _repr_html_(self) -> str:
-        return as_html(self)
+        return _page(self)
 
 
 @dataclass(frozen=True)
@@ -138,30 +133,16 @@ def as_text(diff: Differences) -> str:
     return printable("\n\n".join([headline(diff), *("\n".join(lines(each, "")) for each in _outline(diff))]))
 
 
-def as_html(diff: Differences) -> str:
+def _page(diff: Differences) -> str:
     """It has no script, and takes its colours from the page. Each sign is in the text, so colour only repeats it."""
 
-    def text(value: str) -> str:
-        # A notebook would hand what stands between two dollar signs to MathJax.
-        return html.escape(printable(value)).replace("$", "<span>$</span>")
-
     def block(section: _Section) -> str:
-        rows = "".join(f'<div style="{_ROW}{_TINTS.get(row[:1], "")}">{text(row)}</div>' for row in section.rows)
+        rows = "".join(f'<div style="{_ROW}{_TINTS.get(row[:1], "")}">{as_html(row)}</div>' for row in section.rows)
         return (
             f'<details{"" if section.folded else " open"} style="margin:4px 0">'
-            f'<summary style="cursor:pointer;font-weight:600">{text(section.title)}</summary>'
+            f'<summary style="cursor:pointer;font-weight:600">{as_html(section.title)}</summary>'
             f'<div style="margin-left:4px;padding-left:8px;{_RULE}">{rows}{"".join(map(block, section.sections))}</div>'
             "</details>"
         )
 
-    return f'<div style="{_FRAME}"><p><b>{text(headline(diff))}</b></p>{"".join(map(block, _outline(diff)))}</div>'
-
-
-def as_json(diff: Differences) -> dict[str, Any]:
-    return {
-        "same": diff.same,
-        "findings": {name: list(map(finding_json, group)) for name, group in vars(diff.findings).items()},
-        "compiles": [{**asdict(each), "same": each.same} for each in diff.compiles],
-        **{name: list(map(asdict, getattr(diff, name))) for name in ("seconds", "versions", "options")},
-        "notes": diff.notes,
-    }
+    return f'<div style="{_FRAME}"><p><b>{as_html(headline(diff))}</b></p>{"".join(map(block, _outline(diff)))}</div>'

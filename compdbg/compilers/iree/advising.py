@@ -1,11 +1,9 @@
 """Finds the fewest sizes to make concrete, so that the program compiles."""
 
-import difflib
 from collections.abc import Callable, Iterator, Sequence
 from itertools import combinations, islice
 from pathlib import Path
 
-from compdbg.analysis.diagnose.wording import listed
 from compdbg.compilers.iree import syntax
 from compdbg.compilers.iree.inference import Pins
 from compdbg.compilers.iree.pinning import NEW_LINE
@@ -13,10 +11,13 @@ from compdbg.compilers.iree.program import clipped
 from compdbg.compilers.iree.recorder import example_for
 from compdbg.compilers.iree.sizes import Size, ValueDim
 from compdbg.compilers.iree.trials import PinnedCompile, Prober
+from compdbg.formats.patches import lines_of, unified
 from compdbg.model import Failure
 from compdbg.model.fix import Fix, Fixes, Rejected
 from compdbg.model.options import Progress
+from compdbg.model.text import listed
 from compdbg.process.children import CancelledError
+from compdbg.search.minimizing import least
 
 _NUMBERS = (8, 64, 224, 1)
 _MAX_EXHAUSTIVE = 4
@@ -26,7 +27,7 @@ _MAX_CODE_LINES = 12
 
 def advise(prober: Prober, failure: Failure | None, progress: Progress) -> Fixes:
     if failure is None:
-        return _answer("The program compiles, so there is nothing to fix.")
+        return Fixes(message="The program compiles, so there is nothing to fix.")
     trials: dict[str, PinnedCompile] = {}
 
     def compiled(pins: Pins) -> PinnedCompile:
@@ -38,15 +39,17 @@ def advise(prober: Prober, failure: Failure | None, progress: Progress) -> Fixes
 
     try:
         if not prober.reproduces:
-            return _answer("The program does not fail here as it did in the recording, so no fix can be verified.")
+            return Fixes(
+                message="The program does not fail here as it did in the recording, so no fix can be verified."
+            )
         fixes = _search(prober, failure, compiled)
     except CancelledError:
-        return _answer("Cancelled.")
+        return Fixes(message="Cancelled.")
     rejected = [Rejected(settings, trial.summary) for settings, trial in trials.items() if trial.outcome != "ok"]
     why_none = (
         "No concrete sizes that were tried make it compile." if trials else "It has no size that can be made concrete."
     )
-    return _answer("" if fixes else why_none, fixes, rejected)
+    return Fixes(fixes, "" if fixes else why_none, rejected)
 
 
 def _search(prober: Prober, failure: Failure, compiled: Callable[[Pins], PinnedCompile]) -> list[Fix]:
@@ -58,12 +61,6 @@ def _search(prober: Prober, failure: Failure, compiled: Callable[[Pins], PinnedC
                 smallest = _smallest([size for size in sizes if size.places[0] in pins], pins, compiled)
                 return [_fix(prober, some, pins, compiled(_only(pins, some))) for some in smallest]
     return []
-
-
-def _answer(message: str, fixes: Sequence[Fix] = (), rejected: Sequence[Rejected] = ()) -> Fixes:
-    answer = Fixes(fixes)
-    answer.message, answer.rejected = message, tuple(rejected)
-    return answer
 
 
 def valid_pins(prober: Prober, sizes: Sequence[Size], given: Pins) -> Iterator[dict[ValueDim, int]]:
@@ -102,10 +99,7 @@ def _smallest(sizes: Sequence[Size], pins: Pins, compiled: Callable[[Pins], Pinn
 
     kept = list(sizes)
     if len(kept) > _MAX_EXHAUSTIVE:
-        for size in sizes:
-            rest = [other for other in kept if other is not size]
-            kept = rest if rest and works(rest) else kept
-        return [kept]
+        return [least(kept, lambda some: bool(some) and works(some))]
     for count in range(1, len(kept)):
         if found := list(islice(filter(works, combinations(kept, count)), _MAX_FIXES)):
             return [*found]
@@ -121,15 +115,12 @@ def _fix(prober: Prober, sizes: Sequence[Size], pins: Pins, trial: PinnedCompile
     names = listed((size.name for size in sizes), quoted=False)
     others = [size.name for size in prober.sizes.free if size not in sizes and size.kind != "unknown"]
     from_data = listed((size.name for size in sizes if size.kind == "data"), quoted=False)
-    old, new = prober.program.text, trial.program.text.replace(NEW_LINE, "\n")
-    file = Path(prober.program.file).name
+    old, new = lines_of(prober.program.text), lines_of(trial.program.text.replace(NEW_LINE, "\n"))
+    patches = [unified(Path(prober.program.file).name, old, new, context) for context in (3, 2, 1, 0)]
     # A patch may not quote a weight, not even as context.
-    private = set(_lines(old)) - set(_lines(prober.program.hidden))
-    for context in (3, 2, 1, 0):
-        lines = list(difflib.unified_diff(_lines(old), _lines(new), f"a/{file}", f"b/{file}", n=context))
-        if is_clean := private.isdisjoint(line[1:] for line in lines):
-            break
-    changed = [clipped(line[1:].strip(), 400) for line in lines[2:] if line.startswith("+")]
+    private = {line.rstrip("\n") for line in set(old) - set(lines_of(prober.program.hidden))}
+    clean = (each for each in patches if private.isdisjoint(line[1:] for line in each.split("\n")))
+    changed = [clipped(line[1:].strip(), 400) for line in lines_of(patches[-1])[2:] if line.startswith("+")]
     more = [f"// and {len(changed) - _MAX_CODE_LINES} more lines"] * (len(changed) > _MAX_CODE_LINES)
     return Fix(
         summary=f"make {names} static" + (f"; {listed(others, quoted=False)} may stay dynamic" if others else ""),
@@ -137,12 +128,5 @@ def _fix(prober: Prober, sizes: Sequence[Size], pins: Pins, trial: PinnedCompile
         cost=f"one module for each value; it compiles with {_settings(prober, _only(pins, sizes))}, and was not run"
         + (f"; the data must then always give that value for {from_data}" if from_data else ""),
         verified=True,
-        patch="".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
-        if prober.setup.is_users_text and is_clean
-        else None,
+        patch=next(clean, None) if prober.setup.is_users_text else None,
     )
-
-
-def _lines(text: str) -> list[str]:
-    *whole, last = text.split("\n")
-    return [*(f"{line}\n" for line in whole), *filter(None, [last])]

@@ -1,6 +1,5 @@
 """Turns a compile that did not end well into a failure: the pass, the user's op and line, and the sizes at it."""
 
-import time
 from dataclasses import replace
 
 from compdbg.compilers.iree import causes, logs, syntax, tools, weights
@@ -10,6 +9,7 @@ from compdbg.compilers.iree.program import FILE, MlirProgram, clipped
 from compdbg.compilers.iree.sizes import Sizes
 from compdbg.compilers.iree.syntax import Op
 from compdbg.model import Failure
+from compdbg.search.minimizing import bisect
 
 _SEARCH_SECONDS = 60.0
 _SEARCH_PATIENCE = 10.0
@@ -75,7 +75,6 @@ def _hints(sizes: Sizes, reaching: tuple[str, ...], op: Op | None) -> tuple[str,
 
 def _first_failing_op(compiler: CompileCommand, program: MlirProgram, failed: Compilation) -> Op | None:
     """Bisects for the shortest beginning of the program that fails in the same way and the same pass."""
-    deadline = time.monotonic() + _SEARCH_SECONDS
     whole = tools.opt(program.bare, *tools.GENERIC, "--mlir-print-debuginfo", cancel=compiler.cancel).stdout
     patience = min(compiler.patience, _SEARCH_PATIENCE) if failed.outcome == "timeout" else compiler.patience
     quiet = replace(compiler.without_outputs(), patience=patience)
@@ -87,14 +86,9 @@ def _first_failing_op(compiler: CompileCommand, program: MlirProgram, failed: Co
 
     if not (whole and ops and failed.reached_passes) or fails(0):
         return None
-    good, bad = 0, len(ops)
-    while bad - good > 1:
-        if time.monotonic() > deadline:
-            return None
-        middle = (good + bad) // 2
-        good, bad = (good, middle) if fails(middle) else (middle, bad)
+    good, bad = bisect(0, len(ops), fails, _SEARCH_SECONDS)
     # The whole program was only tried with its own `return`, which may be what fails.
-    return ops[bad - 1] if bad < len(ops) or fails(bad) else None
+    return ops[bad - 1] if bad - good == 1 and (bad < len(ops) or fails(bad)) else None
 
 
 def _beginning(program: MlirProgram, generic: str, count: int) -> str:

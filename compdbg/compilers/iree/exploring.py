@@ -15,6 +15,7 @@ from compdbg.compilers.iree.trials import PinnedCompile, Prober
 from compdbg.model.options import Progress
 from compdbg.model.sizemap import Region, SizeMap
 from compdbg.process.children import CancelledError
+from compdbg.search.minimizing import bisect
 from compdbg.shapes import Expr, literal
 
 Point = tuple[int, ...]
@@ -111,10 +112,7 @@ class Sweep:
             return self._result((*other[:axis], box[axis][position], *one[axis + 1 :]))
 
         low, high = sorted((box[axis].index(one[axis]), box[axis].index(other[axis])))
-        while high - low > 1:
-            middle = (low + high) // 2
-            low, high = (middle, high) if result_at(middle) == result_at(low) else (low, middle)
-        return axis, high
+        return axis, bisect(low, high, lambda position: result_at(position) != result_at(low))[1]
 
     def _region(self, names: Sequence[str], box: Box) -> Region:
         texts: list[str] = []

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from compdbg.compilers.iree import causes, syntax
 from compdbg.compilers.iree.program import clipped
 from compdbg.model import Failure, Run, Source
+from compdbg.process.endings import SIGNAL_WORDS
 
 HEADER = re.compile(
     r"^// -----// IR Dump (?P<when>Before|After) (?P<type>[^ \n]+?)(?P<failed> Failed)?"
@@ -31,13 +32,7 @@ _MARKS = re.compile(
 )
 _TOOL_FRAME = re.compile(r"^(?:\S+ )?(?:llvm::|std::|mlir::detail::)")
 _MLIR_PATTERNS = re.compile(r"mlir::(?:Op|OpInterface|OpTrait)?(?:Conversion|Rewrite)Pattern\b|mlir::PatternApplicator")
-_SIGNALS = {
-    "Segmentation fault": "SIGSEGV",
-    "Aborted": "SIGABRT",
-    "Floating point exception": "SIGFPE",
-    "Error code: -11": "SIGSEGV",
-    "Error code: -6": "SIGABRT",
-}
+_SIGNALS = SIGNAL_WORDS | {"Error code: -11": "SIGSEGV", "Error code: -6": "SIGABRT"}
 
 
 @dataclass(frozen=True)

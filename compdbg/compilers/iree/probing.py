@@ -16,13 +16,14 @@ from compdbg.compilers.iree.recorder import ID, PROGRAM, SETUP, WHOLE, Setup
 from compdbg.compilers.iree.sizes import ValueDim
 from compdbg.compilers.iree.trials import Prober
 from compdbg.errors import CompdbgError
-from compdbg.model import Compile, Finding, Run
+from compdbg.model import Compile, Run
 from compdbg.model.codec import from_json
 from compdbg.model.compiler import Attachments, KeptProgram
+from compdbg.model.fault import is_as_recorded
 from compdbg.model.fix import Fixes
 from compdbg.model.options import ReplayOptions
 from compdbg.model.outcome import Outcome
-from compdbg.model.sizemap import SizeMap
+from compdbg.model.sizemap import SizeMap, checked_sizes
 from compdbg.process.children import CancelledError
 from compdbg.search.axes import side_of
 from compdbg.shapes import Scalar, names
@@ -73,7 +74,7 @@ class KeptMlir(KeptProgram):
         )
         return Outcome(
             outcome=trial.outcome,
-            same_as_recorded=_faults(findings) == _faults(run.findings) if trial.compilation else None,
+            same_as_recorded=is_as_recorded(findings, run.findings) if trial.compilation else None,
             findings=tuple(replace(finding, compile=None, compiles=(), node=None) for finding in findings),
             verified=verified,
             function=recorded.function,
@@ -132,17 +133,11 @@ class KeptMlir(KeptProgram):
         return Prober(program, setup, CompileCommand(flags, options.timeout or setup.patience, options.cancel))
 
 
-def _faults(findings: Sequence[Finding]) -> set[object]:
-    return {(each.kind, each.stage, each.op, each.source and each.source.line) for each in findings}
-
-
 def _pins(prober: Prober, sizes: Mapping[str, object]) -> dict[ValueDim, int]:
     """Any dimension of any value may be named. One that is another's size sets that size."""
-    if not isinstance(sizes, Mapping):
-        raise CompdbgError(f"sizes must be a dict such as {{'x.size(0)': 8}}, not a {type(sizes).__name__}")
     free = {size.name: size for size in prober.sizes.free}
     pins: dict[ValueDim, int] = {}
-    for text, given in sizes.items():
+    for text, given in checked_sizes(sizes).items():
         for (value, dim), number in _expanded(prober, str(text), given).items():
             name = prober.name_of((value, dim))
             if (

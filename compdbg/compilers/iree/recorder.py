@@ -14,9 +14,9 @@ from compdbg.compilers.iree.sizes import Size, Sizes
 from compdbg.errors import CompdbgError
 from compdbg.formats.archive import VALUES, Bundle
 from compdbg.formats.privacy.homes import without_home
+from compdbg.formats.streams import decoded
 from compdbg.model import Cache, Call, Compile, Guard, Input, Run, Symbol, Visit
 from compdbg.model.codec import to_json
-from compdbg.process.children import decoded
 from compdbg.shapes import names
 
 PROGRAM, SETUP = "iree/program.mlir", "iree/setup.json"

@@ -13,9 +13,10 @@ from compdbg.compilers.julia import blame, collected, logs
 from compdbg.compilers.julia.collected import Collected, Instance
 from compdbg.errors import CompdbgError
 from compdbg.formats.archive import Bundle
+from compdbg.formats.streams import decoded
 from compdbg.model import Compile, Failure, Run, Source
 from compdbg.process import confinement
-from compdbg.process.children import Ended, decoded, run_child
+from compdbg.process.children import Ended, run_child
 
 SECONDS = 300.0
 

@@ -193,7 +193,7 @@ def variables_of(run: Run) -> Iterator[tuple[str, Scalar]]:
             yield from visit.observed.items()
             yield from ((name, value) for name, expr in visit.bindings.items() for value in _literals(expr)[:1])
     for compile in run.compiles:
-        yield from (compile.state | compile.example).items()
+        yield from compile.values.items()
         yield from ((name, each.example) for each in compile.symbols for name in each.sources)
         for guard in compile.guards:
             for part in walk(guard.expr or 0):

@@ -1,13 +1,13 @@
 """The strings, numbers and names that a program's text holds. They are no secret from one who has that text."""
 
 import ast
-import contextlib
 import re
-import warnings
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
+
+from compdbg.shapes.syntax import module_in
 
 _TORCH_WORDS = """
     amax amin aot_eager aot_eager_decomp_partition area backward batchmean bicubic bilinear border circular complete
@@ -77,10 +77,8 @@ class Vocabulary:
 @lru_cache(maxsize=256)
 def read_text(text: str) -> Text:
     """Takes a lone line, or a cell with magics, for what it seems to hold."""
-    for candidate in (text, re.sub(r"(?m)^([ \t]*)[%!].*", r"\1pass", text)):
-        with contextlib.suppress(SyntaxError, ValueError, RecursionError, MemoryError), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return _read_tree(ast.parse(candidate))
+    if tree := module_in(text):
+        return _read_tree(tree)
     strings = frozenset(_IDENTIFIER.findall(text)).union(string for _, string in _QUOTED.findall(text))
     return Text(strings, frozenset(map(float, _NUMBER.findall(text))), (FunctionText(range(1, 2), strings),))
 

@@ -1,4 +1,4 @@
-"""The global state that a computation reads: random generators, grad mode, autocast and the kernels' flags."""
+"""The global state that a computation reads: the random generators, and torch's modes."""
 
 import contextlib
 import io
@@ -7,15 +7,13 @@ import random
 import sys
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from compdbg.compilers.pytorch.check.effects import no_effects
-from compdbg.compilers.pytorch.record.access import kernel_flags
-
-_DEVICES = ("cpu", "cuda")
+from compdbg.compilers.pytorch.record.access.modes import Modes, current_modes, entered
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,40 +52,22 @@ def _plain(numpy_state: Any) -> list[Any]:
 
 @dataclass(frozen=True, eq=False)
 class Ambient:
-    generators: Generators
-    grad: bool
-    inference: bool
-    autocast: tuple[tuple[bool, Any], ...]
-    flags: kernel_flags.Flags
-
-    @classmethod
-    def now(cls) -> "Ambient":
-        autocast = tuple((torch.is_autocast_enabled(each), torch.get_autocast_dtype(each)) for each in _DEVICES)
-        modes = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
-        return cls(Generators.now(), *modes, autocast, kernel_flags.current())
+    generators: Generators = field(default_factory=Generators.now)
+    modes: Modes = field(default_factory=current_modes)
 
     @contextlib.contextmanager
     def again(self) -> Iterator[None]:
         """Brings this state back for a while. Whatever the block does to it is undone, and it may not write."""
-        outer, cached = Ambient.now(), torch.is_autocast_cache_enabled()
+        outer = Generators.now()
         try:
-            with torch.inference_mode(self.inference):
-                self._apply()
-                # Autocast's cache would keep our copies of the weights alive.
+            with entered(self.modes):
+                self.generators.restore()
+                # Autocast's cache would keep our copies of the weights alive. Leaving the modes turns it on again.
                 torch.set_autocast_cache_enabled(False)
                 with no_effects():
                     yield
         finally:
-            outer._apply()
-            torch.set_autocast_cache_enabled(cached)
-
-    def _apply(self) -> None:
-        self.generators.restore()
-        kernel_flags.apply(self.flags)
-        torch._C._set_grad_enabled(self.grad)
-        for device, (enabled, dtype) in zip(_DEVICES, self.autocast, strict=True):
-            torch.set_autocast_enabled(device, enabled)
-            torch.set_autocast_dtype(device, dtype)
+            outer.restore()
 
 
 @contextlib.contextmanager

@@ -11,10 +11,11 @@ from typing import Any
 import torch
 
 from compdbg.compilers.pytorch.check.copies import Uncomparable
-from compdbg.compilers.pytorch.check.graph_runs import NAME, Inputs, placeholders, plain_copy, tensors_in
+from compdbg.compilers.pytorch.check.graph_runs import NAME, Inputs, placeholders, plain_copy
 from compdbg.compilers.pytorch.check.private_compiles import Piece
 from compdbg.compilers.pytorch.check.tracing_faults import LinesRun, note_line
 from compdbg.compilers.pytorch.record.access.hooks import Hooks
+from compdbg.compilers.pytorch.record.access.leaves import tensors_in
 from compdbg.compilers.pytorch.record.access.options import innermost_backend
 from compdbg.compilers.pytorch.record.calls.live_cache import cache_entries, graph_module
 from compdbg.compilers.pytorch.record.calls.observer import LiveCall, Observer

@@ -19,14 +19,15 @@ from compdbg.compilers.pytorch.check.captured import GraphRun, Graphs
 from compdbg.compilers.pytorch.check.copies import Uncomparable
 from compdbg.compilers.pytorch.check.dropped_casts import dropped_cast
 from compdbg.compilers.pytorch.check.failures import graph_failure, tracing_failure
-from compdbg.compilers.pytorch.check.graph_runs import backward_is_compiled, compare, tensors_in, walk
+from compdbg.compilers.pytorch.check.graph_runs import backward_is_compiled, compare, walk
 from compdbg.compilers.pytorch.check.locating import Location, first_guess, locate
 from compdbg.compilers.pytorch.check.private_compiles import Piece, without
 from compdbg.compilers.pytorch.check.tolerance import Difference
 from compdbg.compilers.pytorch.check.tracing_faults import Parting, find_parting
 from compdbg.compilers.pytorch.check.unused_results import UnusedResults
-from compdbg.compilers.pytorch.check.whole_call import WholeCall, numbers_in
+from compdbg.compilers.pytorch.check.whole_call import WholeCall
 from compdbg.compilers.pytorch.record.access.hooks import describe
+from compdbg.compilers.pytorch.record.access.leaves import tensors_in
 from compdbg.compilers.pytorch.record.calls.call_log import KeptCall, signature_of
 from compdbg.compilers.pytorch.record.calls.entries import entry_of
 from compdbg.compilers.pytorch.record.calls.observer import LiveCall
@@ -123,7 +124,7 @@ class Checker(Watcher):
         blame = self._blamer(number, kept, call, pending.function)
         with self._aside():
             if any(run.differentiable for run in pending.runs):
-                pending.results = tensors_in([value for _, value in numbers_in(call.wrapper.f_locals["result"])])
+                pending.results = tensors_in(call.wrapper.f_locals["result"])
             for run in pending.runs:
                 if failure := self._compare_graph(run, pending, blame):
                     self._count()

@@ -9,7 +9,8 @@ from typing import Any
 import psutil
 import torch
 
-from compdbg.compilers.pytorch.record.access.leaves import storage_id
+from compdbg.compilers.pytorch.facts.forms import Form
+from compdbg.compilers.pytorch.record.access.tensors import form_of, is_plain, storage_id, with_history
 
 WHOLE_STORAGE_BYTES = 1 << 26
 """Of a larger storage, such as a data set that a batch is a view of, only the part in use is copied."""
@@ -24,17 +25,6 @@ class Uncomparable(Exception):  # noqa: N818 (it is an answer, not a fault)
 
 
 @dataclass(frozen=True)
-class _View:
-    storage: tuple[int, Any]
-    offset: int
-    shape: tuple[int, ...]
-    stride: tuple[int, ...]
-    requires_grad: bool
-    is_leaf: bool
-    is_parameter: bool
-
-
-@dataclass(frozen=True)
 class Thawed:
     tensor: Any
     leaf: Any
@@ -46,10 +36,14 @@ class Frozen:
 
     def __init__(self, tensors: Iterable[Any]) -> None:
         distinct = {id(tensor): tensor for tensor in tensors}
-        self._views = {key: _view_of(tensor) for key, tensor in distinct.items()}
+        if not all(map(is_copyable, distinct.values())):
+            raise Uncomparable("it uses a tensor subclass, or a sparse, nested or quantized tensor")
+        self._forms = {
+            key: ((storage_id(each), each.dtype), form_of(each), type(each)) for key, each in distinct.items()
+        }
         groups: dict[tuple[int, Any], list[Any]] = {}
         for key, tensor in distinct.items():
-            groups.setdefault(self._views[key].storage, []).append(tensor)
+            groups.setdefault(self._forms[key][0], []).append(tensor)
         spans = {storage: _span(group) for storage, group in groups.items()}
         _check_room([(group[0], spans[storage]) for storage, group in groups.items()])
         self._parts = {storage: (spans[storage][0], _flat(group[0])[slice(*spans[storage])].clone())
@@ -59,26 +53,18 @@ class Frozen:
     def thaw(self, convert: Convert = torch.clone) -> dict[int, Thawed]:
         """New tensors, by the `id` of their originals. `convert` must copy."""
         flats = {storage: _placed(start, convert(part)) for storage, (start, part) in self._parts.items()}
-        return {key: _rebuild(view, flats[view.storage]) for key, view in self._views.items()}
+        return {key: _rebuild(form, kind, flats[storage]) for key, (storage, form, kind) in self._forms.items()}
 
 
-def is_plain(tensor: Any) -> bool:
+def is_copyable(tensor: Any) -> bool:
     """Whether the tensor is all in its storage, so that a copy of that is a copy of the tensor."""
     return (
         type(tensor) in (torch.Tensor, torch.nn.Parameter)
-        and tensor.layout is torch.strided
-        and not (tensor.is_nested or tensor.is_quantized or tensor.is_meta or tensor.is_conj() or tensor.is_neg())
+        and is_plain(tensor)
+        and not (tensor.is_meta or tensor.is_conj() or tensor.is_neg())
         and torch._C._has_storage(tensor)
         and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
     )
-
-
-def _view_of(tensor: Any) -> _View:
-    if not is_plain(tensor):
-        raise Uncomparable("it uses a tensor subclass, or a sparse, nested or quantized tensor")
-    layout = tensor.storage_offset(), tuple(tensor.shape), tensor.stride()
-    is_parameter = type(tensor) is torch.nn.Parameter
-    return _View((storage_id(tensor), tensor.dtype), *layout, tensor.requires_grad, tensor.is_leaf, is_parameter)
 
 
 def _flat(tensor: Any) -> Any:
@@ -89,11 +75,7 @@ def _span(group: list[Any]) -> tuple[int, int]:
     size = group[0].untyped_storage().nbytes()
     if size <= WHOLE_STORAGE_BYTES:
         return 0, size // group[0].element_size()
-    ends = [
-        each.storage_offset() + 1 + sum(max(n - 1, 0) * step for n, step in zip(each.shape, each.stride(), strict=True))
-        for each in group
-    ]
-    return min(each.storage_offset() for each in group), max(ends)
+    return min(each.storage_offset() for each in group), max(form_of(each).extent for each in group)
 
 
 def _check_room(parts: list[tuple[Any, tuple[int, int]]]) -> None:
@@ -118,25 +100,8 @@ def _placed(start: int, part: Any) -> Any:
     return flat
 
 
-def _rebuild(view: _View, flat: Any) -> Thawed:
-    tensor = flat.new_empty(0).set_(flat.untyped_storage(), view.offset, view.shape, view.stride)
-    if view.is_parameter:
-        tensor = torch.nn.Parameter(tensor, view.requires_grad)
-    if view.is_leaf:
-        return Thawed(tensor.requires_grad_(view.requires_grad), tensor)
-    leaf = flat.new_zeros(()).expand(view.shape).requires_grad_()
-    with torch.enable_grad():
-        return Thawed(_Computed.apply(tensor, leaf), leaf)
-
-
-class _Computed(torch.autograd.Function):  # type: ignore[misc]
-    """Gives a tensor a history without moving it. Unlike a leaf, it may then be changed in place."""
-
-    @staticmethod
-    def forward(context: Any, tensor: Any, leaf: Any) -> Any:
-        context.mark_dirty(tensor)
-        return tensor
-
-    @staticmethod
-    def backward(context: Any, gradient: Any) -> Any:
-        return None, gradient
+def _rebuild(form: Form, kind: type, flat: Any) -> Thawed:
+    tensor = flat.new_empty(0).set_(flat.untyped_storage(), form.offset, form.shape, form.stride)
+    if kind is torch.nn.Parameter:
+        tensor = torch.nn.Parameter(tensor, form.requires_grad)
+    return Thawed(tensor.requires_grad_(form.requires_grad), tensor) if form.is_leaf else Thawed(*with_history(tensor))

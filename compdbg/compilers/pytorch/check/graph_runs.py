@@ -14,7 +14,8 @@ from compdbg.compilers.pytorch.check.ambient import Ambient, Generators
 from compdbg.compilers.pytorch.check.arithmetic import Arithmetic
 from compdbg.compilers.pytorch.check.copies import Frozen, Thawed, Uncomparable
 from compdbg.compilers.pytorch.check.tolerance import GRADIENT, Difference, Results, differences, in_doubt
-from compdbg.compilers.pytorch.record.access.leaves import storage_id
+from compdbg.compilers.pytorch.record.access.leaves import tensors_in
+from compdbg.compilers.pytorch.record.access.tensors import storage_id
 
 NAME = "compdbg_name"
 """The key in a placeholder's `meta` for the user's name of it."""
@@ -34,7 +35,7 @@ class Inputs:
     def __init__(self, values: Sequence[Any], ambient: Ambient | None = None) -> None:
         if not all(isinstance(each, torch.Tensor | int | float) for each in values):
             raise Uncomparable("its graph takes an object that cannot be copied, such as a hook")
-        self.ambient = ambient or Ambient.now()
+        self.ambient = ambient or Ambient()
         self.frozen = Frozen(tensors_in(values))
         self._values = [(id(each), None) if isinstance(each, torch.Tensor) else (None, each) for each in values]
 
@@ -65,10 +66,6 @@ def plain_copy(module: Any) -> Any:
         node.meta = {key: node.meta[key] for key in _KEPT_META if key in node.meta}
         node.type = None
     return torch.fx.GraphModule(module, graph)
-
-
-def tensors_in(value: Any) -> list[Any]:
-    return [each for each in tree_leaves(value) if isinstance(each, torch.Tensor)]
 
 
 def placeholders(module: Any) -> list[Any]:

@@ -1,6 +1,5 @@
 """Finds the stage and the node at which a compiled graph parts from eager mode, by compiling pieces of it."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -9,11 +8,13 @@ import torch
 from torch._dynamo.backends.registry import lookup_backend
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from compdbg.compilers.pytorch.check.graph_runs import subjects, tensors_in, walk
+from compdbg.compilers.pytorch.check.graph_runs import subjects, walk
 from compdbg.compilers.pytorch.check.private_compiles import Piece, prefix, without
 from compdbg.compilers.pytorch.check.tolerance import Difference
+from compdbg.compilers.pytorch.record.access.leaves import tensors_in
 from compdbg.compilers.pytorch.record.compiles.compile_log import backend_name
 from compdbg.compilers.pytorch.record.compiles.graphs import op_name
+from compdbg.search.minimizing import bisect
 
 SEARCH_SECONDS = 180
 _STAGES = {"inductor": "lowering", "aot_eager": "aot", "aot_eager_decomp_partition": "aot"}
@@ -62,26 +63,15 @@ def locate(whole: Piece, backend: Any, difference: Difference) -> Location:
             return Location("aot", writer, fresh_compile_agrees=again is False)
         return Location(stage, guess.node, fresh_compile_agrees=again is False)
     nodes = piece.computing()
-    right, wrong = _bisect(len(nodes), lambda index: differs(prefix(piece, nodes[index].name), backend))
+    right, wrong = bisect(
+        -1, len(nodes) - 1, lambda at: differs(prefix(piece, nodes[at].name), backend), SEARCH_SECONDS
+    )
     node = nodes[wrong]
     if wrong - right > 1:
         return Location(stage, node, related=tuple(nodes[right + 1 : wrong]))
     fused = stage == "lowering" and wrong > 0 and differs(_alone(piece, node), backend) is False
     related = tuple(node.all_input_nodes) if fused else ()
     return Location("codegen" if fused else stage, node, _aten_op(piece, node, backward), True, related)
-
-
-def _bisect(count: int, differs: Callable[[int], bool | None]) -> tuple[int, int]:
-    """The last node known to be right, and the first known to be wrong."""
-    right, wrong, deadline = -1, count - 1, time.monotonic() + SEARCH_SECONDS
-    unknown: set[int] = set()
-    while (untried := [i for i in range(right + 1, wrong) if i not in unknown]) and time.monotonic() < deadline:
-        middle = untried[len(untried) // 2]
-        verdict = differs(middle)
-        if verdict is None:
-            unknown.add(middle)
-        right, wrong = (right, middle) if verdict else (right if verdict is None else middle, wrong)
-    return right, wrong
 
 
 def _alone(piece: Piece, node: Any) -> Piece:

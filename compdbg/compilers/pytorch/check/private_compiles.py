@@ -17,17 +17,9 @@ from torch._dynamo.utils import counters
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 
 from compdbg.compilers.pytorch.check.copies import Uncomparable
-from compdbg.compilers.pytorch.check.graph_runs import (
-    NAME,
-    Comparison,
-    Inputs,
-    compare,
-    placeholders,
-    plain_copy,
-    tensors_in,
-    walk,
-)
+from compdbg.compilers.pytorch.check.graph_runs import NAME, Comparison, Inputs, compare, placeholders, plain_copy, walk
 from compdbg.compilers.pytorch.record.access.hooks import locate
+from compdbg.compilers.pytorch.record.access.leaves import tensors_in
 
 _NUMBERINGS = (
     "torch._functorch.aot_autograd:AOT_COUNTER",

@@ -16,12 +16,13 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from compdbg.compilers.pytorch.check.graph_runs import tensors_in, walk
+from compdbg.compilers.pytorch.check.graph_runs import walk
 from compdbg.compilers.pytorch.check.private_compiles import Piece
 from compdbg.compilers.pytorch.check.whole_call import WholeCall
 from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.facts.sources import frames_above, place_of, plain_name
 from compdbg.compilers.pytorch.facts.stacks import Place
+from compdbg.compilers.pytorch.record.access.leaves import tensors_in
 
 LineKey = tuple[str, int]
 Digest = tuple[tuple[int, ...], float]

@@ -13,10 +13,11 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from compdbg.compilers.pytorch.check.captured import GraphRun
-from compdbg.compilers.pytorch.check.graph_runs import Comparison, compare, descendants, run, tensors_in, walk
+from compdbg.compilers.pytorch.check.graph_runs import Comparison, compare, descendants, run, walk
 from compdbg.compilers.pytorch.check.locating import Location
 from compdbg.compilers.pytorch.check.private_compiles import Piece
 from compdbg.compilers.pytorch.check.tolerance import GRADIENT, Difference
+from compdbg.compilers.pytorch.record.access.leaves import tensors_in
 from compdbg.compilers.pytorch.record.compiles.graphs import op_name
 
 _CAUSE = (

@@ -12,15 +12,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from compdbg.compilers.pytorch.check.ambient import Ambient
 from compdbg.compilers.pytorch.check.arithmetic import Arithmetic
-from compdbg.compilers.pytorch.check.copies import Frozen, Uncomparable, is_plain
-from compdbg.compilers.pytorch.check.graph_runs import tensors_in
+from compdbg.compilers.pytorch.check.copies import Frozen, Uncomparable, is_copyable
 from compdbg.compilers.pytorch.check.state import State, swapped
 from compdbg.compilers.pytorch.check.tolerance import GRADIENT, Difference, differences, in_doubt
-from compdbg.compilers.pytorch.record.access.leaves import attributes, storage_id
+from compdbg.compilers.pytorch.record.access.leaves import ends_of, tensors_in
+from compdbg.compilers.pytorch.record.access.tensors import storage_id
 from compdbg.compilers.pytorch.record.calls.bindings import LiveVisit
 from compdbg.compilers.pytorch.record.calls.observer import LiveCall
 
-_MAX_DEPTH = 6
 _RESULT = "the result"
 _HARMLESS_BREAK = re.compile(
     r"Data.dependent|Dynamic shape operator|Tensor\.(?:item|tolist|backward)\(\)|graph_break\(\)|operator `print`"
@@ -40,7 +39,7 @@ class WholeCall:
         tensors = [tensor for _, tensor in self._state.tensors.values()]
         self._gradients = {id(each): each.grad for each in tensors if each.is_leaf and each.grad is not None}
         self._frozen = Frozen([*tensors, *self._gradients.values()])
-        self._ambient = Ambient.now()
+        self._ambient = Ambient()
 
     def check_repeatable(self, steps: Sequence[LiveVisit]) -> None:
         for step in steps:
@@ -102,24 +101,17 @@ class WholeCall:
             if tensor.is_leaf and tensor.grad is not None:
                 outcome[f"{GRADIENT}`{path}`"] = tensor.grad
         outcome |= {f"`{path}` after the call": value for path, value in self._state.contents()}
-        if not all(is_plain(each) or each.is_sparse or each.is_conj() for each in tensors_in(outcome)):
+        if not all(is_copyable(each) or each.is_sparse or each.is_conj() for each in tensors_in(outcome)):
             raise Uncomparable("it gives a tensor subclass, or a nested or quantized tensor")
         return outcome
 
 
-def numbers_in(value: Any, path: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, torch.Tensor | int | float):
-        yield path, value
-    elif depth < _MAX_DEPTH and not callable(value):
-        if isinstance(value, dict):
-            members = {f"[{key!r}]": item for key, item in dict.items(value) if type(key) in (str, int)}
-        elif isinstance(value, tuple | list):
-            members = {f"[{index}]": item for index, item in enumerate(value)}
-        else:
-            # What an object keeps besides tensors, such as a flag that a cache is filled, may rightly differ.
-            members = {f".{key}": item for key, item in attributes(value).items() if not isinstance(item, int | float)}
-        for suffix, item in members.items():
-            yield from numbers_in(item, path + suffix, depth + 1)
+def numbers_in(value: Any) -> Iterator[tuple[str, Any]]:
+    """What an object keeps besides tensors, such as a flag that a cache is filled, may rightly differ."""
+    for path, each, holder, _ in ends_of(value):
+        is_item = holder is None or isinstance(holder, dict | tuple | list)
+        if isinstance(each, torch.Tensor) or (is_item and isinstance(each, int | float)):
+            yield path, each
 
 
 class _Fence(TorchDispatchMode):  # type: ignore[misc]

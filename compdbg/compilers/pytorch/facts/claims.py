@@ -3,10 +3,11 @@
 An object has one answer to each question, so no call passes two guards that need different answers to the same one.
 """
 
-import ast
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
+
+from compdbg.shapes.syntax import constant_in
 
 Asks = Literal["id", "type", "class", "value", "length", "contains", "has", "tensor", "keys", "global", "backend"]
 
@@ -36,10 +37,7 @@ def split_code(code: str, separator: str) -> tuple[str, str]:
 def compared_with(code: str) -> Any:
     """The plain value that a guard such as `L['k'] == 3` needs; None if it is anything else."""
     text = split_code(code, " == ")[1]
-    try:
-        return float(text) if text in ("inf", "-inf") else ast.literal_eval(text)
-    except (ValueError, SyntaxError, TypeError, RecursionError):
-        return None
+    return float(text) if text in ("inf", "-inf") else constant_in(text)
 
 
 def spell(value: object) -> str | None:

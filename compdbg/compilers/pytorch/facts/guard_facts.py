@@ -1,16 +1,15 @@
 """What follows from the guards of a compile. It needs no torch, so it serves logs too."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from compdbg.compilers.pytorch.facts.guard_matching import origin_of, place_in_comment, with_origin
+from compdbg.compilers.pytorch.facts.guard_matching import place_in_comment, with_origin
 from compdbg.compilers.pytorch.facts.guard_text import RawGuard, ReadGuard, read_guard
 from compdbg.compilers.pytorch.facts.naming import Naming
 from compdbg.compilers.pytorch.facts.stacks import Place
-from compdbg.model import Failure, Graph, Guard, Source, Symbol
-from compdbg.shapes import Expr, Scalar, conjuncts, literal, names, show, value_or_none, variables
-from compdbg.shapes.parsing import parse
+from compdbg.model import Graph, Guard, Source, Symbol
+from compdbg.model.kinds import GuardCause, GuardKind
+from compdbg.shapes import Expr, Scalar, literal, names, show, value_or_none, variables
 
 
 def read_guards(
@@ -23,6 +22,8 @@ def read_guards(
     symbols: Sequence[Symbol] = (),
 ) -> list[ReadGuard]:
     """`files` are those that Dynamo traced, and `decisions` the shape guards as they were added."""
+    naming.tensors.update(naming.of_text(raw.source) for raw in raws if raw.check == "TENSOR_MATCH")
+    raws = sorted(raws, key=lambda raw: raw.check == "NATIVE_SHAPE")
     guards: dict[tuple[str, object], ReadGuard] = {}
     asked_about = {name for decision in decisions for name in variables(decision.expr or 0)}
     asked_about |= {
@@ -80,7 +81,7 @@ def guards_reached(
     }
     guards = []
 
-    def add(expr: Expr, kind: str, cause: str | None) -> None:
+    def add(expr: Expr, kind: GuardKind, cause: GuardCause | None) -> None:
         guards.append(Guard(show(expr), kind, expr, "trace", cause=cause))
 
     for name, value in example.items():
@@ -110,44 +111,3 @@ def conflicts_of(guards: Sequence[ReadGuard], others: Sequence[ReadGuard]) -> tu
         for index, read in enumerate(guards)
         if any(answers.get(each, answer) != answer and not read.evaluates(each) for each, answer in read.claims)
     )
-
-
-def blame_guard(failure: Failure, guard: Guard | None) -> Failure:
-    if guard is None or guard.expr is None:
-        return replace(failure, expressions={})
-    return replace(
-        failure,
-        source=guard.source,
-        op=guard.op,
-        backward=guard.backward,
-        compiler_source=guard.compiler_source,
-        expressions={"guard": guard.expr},
-    )
-
-
-def violated_guard(message: str, naming: Naming, symbols: Sequence[Symbol], decisions: Sequence[Guard]) -> Guard | None:
-    """The first decision that narrowed a size which the user had marked as dynamic."""
-    sources = re.findall(r"[LG]\['\w+'\][^\s,()]*\.size\(\)\[\d+\]", message)
-    quoted = re.search(r"satisfy the generated guard (.*?)\.?$", message, re.MULTILINE)
-    example = {source: symbol.example for symbol in symbols for source in symbol.sources}
-    for part in conjuncts(parse(quoted[1], naming.of_syntax)) if quoted else ():
-        if origin := origin_of(part, decisions, example, symbols):
-            return origin
-    marked = {naming.of_text(source) for source in sources}
-    marked |= {symbol.sources[0] for symbol in symbols if marked.intersection(symbol.sources)}
-    about = [guard for guard in decisions if marked.intersection(variables(guard.expr or 0))]
-    pins = [guard for guard in about if isinstance(guard.expr, tuple) and guard.expr[0] == "eq"]
-    return next(iter(pins or about[-1:]), None)
-
-
-def blame_mutation(failure: Failure, graph: Graph | None, used: set[str]) -> Failure:
-    """Guards are built from the inputs as tracing left them, so a line that changed one's size can lose a symbol."""
-    nodes = graph.nodes if graph else ()
-    inputs = {
-        node.name for node in nodes if node.kind == "input" and any(name.startswith(f"{node.op}.") for name in used)
-    }
-    for node in nodes:
-        in_place = node.op.endswith("_") and not node.op.endswith("__")
-        if in_place and node.source and inputs.intersection(node.inputs[:1]):
-            return replace(failure, source=node.source, node=node.name, likely=True)
-    return failure

@@ -15,13 +15,11 @@ from compdbg.compilers.pytorch.facts.claims import (
     split_code,
     tensor_answer,
 )
+from compdbg.compilers.pytorch.facts.forms import MARKS, mark_bit
 from compdbg.compilers.pytorch.facts.naming import Naming
 from compdbg.model import Guard
 from compdbg.shapes import Expr, conjuncts, literal, names, show, unknown, variables
 from compdbg.shapes.parsing import parse
-
-MARKS = ("dynamic", "weak_dynamic", "unbacked", "strict_unbacked", "static")
-"""The kinds of mark that `mark_dynamic` and its like leave on a tensor, each in `_dynamo_{kind}_indices`."""
 
 _TENSOR = re.compile(
     r"check_tensor\((?P<name>.*), (?P<type>[\w.]+), DispatchKeySet\((?P<keys>.*?)\), (?P<dtype>torch\.\w+), "
@@ -35,6 +33,7 @@ _KINDS = {
     "global": ("GLOBAL_STATE", "TORCH_FUNCTION_MODE_STACK", "DEFAULT_DEVICE", "DUAL_LEVEL_MATCH"),
 }
 _KIND_OF = {check: kind for kind, checks in _KINDS.items() for check in checks}
+_ON_SEVERAL = frozenset({"NO_TENSOR_ALIASING", "OBJECT_ALIASING", "SYMBOLIC_SHAPE_GUARD", "STORAGE_OVERLAPPING"})
 _NOTE = re.compile(r":\d+ in \S+ \((.*?)(?:\) and |$)")
 _SOURCE = re.compile(r"\b[LG]\['\w+'\](?:\.\w+\b(?!\()|\['[^'\\]*'\]|\[-?\d+\])*")
 
@@ -60,8 +59,13 @@ class ReadGuard:
         return question.asks == "value" and self.guard.expr is not None
 
 
-def mark_bit(kind: str, dim: int) -> int:
-    return 1 << (dim * len(MARKS) + MARKS.index(kind))
+def raw_guard(check: str, source: str, parts: tuple[str, ...], is_last: bool = False) -> RawGuard:
+    """From one leaf of torch's tree of guards. `is_last` marks the functions that run after the whole tree."""
+    if is_last:
+        check = "OBJECT_ALIASING" if split_code(split_comment(parts[0])[0], " is ")[1] else "SHAPE"
+    # A guard on several values hangs under each of them.
+    source = "L" if is_last or check in _ON_SEVERAL else source
+    return RawGuard("NATIVE_SHAPE" if check == "SYMBOLIC_SHAPE_GUARD" else check, source, parts)
 
 
 def read_guard(raw: RawGuard, naming: Naming) -> Iterator[ReadGuard]:

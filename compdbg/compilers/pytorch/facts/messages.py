@@ -14,21 +14,6 @@ _TRAILER = re.compile(
     r"| This could be because the operator doesn't exist"
 )
 _COMPILER_ERROR = re.compile(r"^.*?:\d+:\d+: (?:fatal )?error: (.*)(?:\n\s*\d+ \| (.*))?", re.MULTILINE)
-_CAUSES = (
-    ("data_dependent", r"data-dependent|GuardOnDataDependent|[Dd]ata dependent"),
-    ("undecided", r"cannot determine truth value"),
-    ("bad_code", r"C\+\+ compile error|CompilationError"),
-    (
-        "not_concrete",
-        r"should be of numeric type|only concrete integers|[Cc]annot convert (symbols|expression) to"
-        r"|with symbolic sizes|is not a constant|cannot be interpreted as an integer",
-    ),
-)
-
-
-def cause_of(message: str) -> str | None:
-    """The `Failure.cause` that an error's words show."""
-    return next((name for name, pattern in _CAUSES if re.search(pattern, message)), None)
 
 
 def is_branch_on_tensor(message: str) -> bool:
@@ -64,3 +49,8 @@ def graph_break(message: str, source: Source | None) -> GraphBreak:
         explanation=next((text for label, text in pairs if label == "Explanation"), None),
         hints=tuple(text for label, text in pairs if label == "Hint"),
     )
+
+
+def loose(phrase: str) -> str:
+    """A pattern for a phrase, wherever it was wrapped."""
+    return r"\s*".join(map(re.escape, phrase.replace(" ", "")))

@@ -8,6 +8,7 @@ from types import CodeType
 from typing import Any
 
 from compdbg.shapes import names
+from compdbg.shapes.syntax import expression_in
 
 
 def argument_names(code: CodeType) -> tuple[tuple[str, ...], str | None, str | None]:
@@ -52,10 +53,7 @@ class Naming:
 
     def of_text(self, text: str) -> str | None:
         if text not in self._cache:
-            try:
-                self._cache[text] = self.of_syntax(ast.parse(text, mode="eval").body)
-            except SyntaxError:
-                self._cache[text] = None
+            self._cache[text] = self.of_syntax(node) if (node := expression_in(text)) else None
         return self._cache[text]
 
     def of_syntax(self, node: ast.expr) -> str | None:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
 
 from compdbg.compilers.pytorch.facts.guard_text import ReadGuard, split_comment, without_scope
 from compdbg.model.compile import Rejection
@@ -27,15 +26,6 @@ _OWN_WORDS = tuple(
 """The guards that torch checks in C++ word their own reasons. Any other reason is the guard's code."""
 
 
-class Rejected(NamedTuple):
-    """A compile that torch would not reuse."""
-
-    id: str
-    guards: Sequence[ReadGuard]
-    words: str
-    named: tuple[int, ...]
-
-
 def split_reason(text: str) -> tuple[str | None, str, str]:
     """torch's id of the rejected compile, its words on why, and its comment on them."""
     match = _REASON.match(text[:5000])
@@ -52,24 +42,27 @@ def guards_named(words: str, guards: Sequence[ReadGuard]) -> tuple[int, ...]:
 
 
 def closest_first(
-    rejected: Iterable[Rejected], guards: Sequence[ReadGuard], values: Mapping[str, Scalar]
+    rejected: Iterable[tuple[str, Sequence[ReadGuard], str, tuple[int, ...]]],
+    guards: Sequence[ReadGuard],
+    values: Mapping[str, Scalar],
 ) -> tuple[Rejection, ...]:
-    """`guards` and `values` are those of the new compile, and `rejected` has the latest compile first.
+    """`guards` and `values` are those of the new compile, and `rejected` has the latest compile first: each
+    one's id and guards, torch's words on it, and the guards that those name.
 
     The closest reads the same objects as the new one, so it went through the same code: a step of decoding is
     compared with other such steps, and not with the prefill. After that, it is the one in which least has changed.
     """
     own = _objects(guards)
     ranked = []
-    for each in rejected:
-        truths = [None if read.guard.expr is None else truth(read.guard.expr, values) for read in each.guards]
+    for id, theirs, words, blamed in rejected:
+        truths = [None if read.guard.expr is None else truth(read.guard.expr, values) for read in theirs]
         # torch names a whole chain such as `2 <= n <= 8`, of which we keep each link.
-        named = tuple(i for i in each.named if truths[i] is False) or tuple(i for i in each.named if not truths[i])
-        failing = [read.guard for read, holds in zip(each.guards, truths, strict=True) if holds is False]
+        named = tuple(i for i in blamed if truths[i] is False) or tuple(i for i in blamed if not truths[i])
+        failing = [read.guard for read, holds in zip(theirs, truths, strict=True) if holds is False]
         changed = {name for guard in failing if guard.cause != "layout" for name in variables(guard.expr or 0)}
         unseen = not any(truths[index] is False for index in named)
-        distance = (len(own ^ _objects(each.guards)) if own and each.guards else 0, len(changed) + unseen, unseen)
-        ranked.append((distance, Rejection(each.id, each.words[:MAX_REASON], named or each.named)))
+        distance = (len(own ^ _objects(theirs)) if own and theirs else 0, len(changed) + unseen, unseen)
+        ranked.append((distance, Rejection(id, words[:MAX_REASON], named or blamed)))
     return tuple(rejection for _, rejection in sorted(ranked, key=lambda pair: pair[0]))
 
 

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from compdbg.compilers.pytorch.facts import roots
+from compdbg.model.kinds import GuardCause, TorchStage
 
 
 class Place(NamedTuple):
@@ -91,12 +92,12 @@ def starts_compile(file: str, function: str) -> bool:
     return (path, function) == ("_dynamo/convert_frame.py", "_compile") or bool(path and function == "_backward_impl")
 
 
-def stage_of(places: Sequence[Place]) -> str | None:
+def stage_of(places: Sequence[Place]) -> TorchStage | None:
     """The stage that a stack is in. None within a backend that is not torch's, or outside a compile."""
     return _stage_among(frozenset(_within_torch(places[compile_start(places) :])))
 
 
-def _stage_among(seen: frozenset[tuple[str, str]]) -> str | None:
+def _stage_among(seen: frozenset[tuple[str, str]]) -> TorchStage | None:
     """By torch's files and functions."""
 
     def has(prefix: str | tuple[str, ...], *functions: str) -> bool:
@@ -128,7 +129,7 @@ def is_backward(places: Sequence[Place]) -> bool:
     return stage_of(places) != "trace" and any(name in _BACKWARD for _, name in seen)
 
 
-def decision_cause(places: Sequence[Place]) -> str:
+def decision_cause(places: Sequence[Place]) -> GuardCause:
     """`required` where an op states what it needs. Inductor pins sizes for its own convenience in the same way."""
     asserted = any(place.function == "expect_true" for place in places)
     return "required" if asserted and stage_of(places) not in ("lowering", "codegen") else "decision"

@@ -1,123 +1,101 @@
 """The variables that guards read from the leaves of a call, and how they follow a change of size."""
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+import types
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from compdbg.model import Guard, Input
+from compdbg.compilers.pytorch.facts.forms import Form, form_in
+from compdbg.model import Call, Guard, Input
+from compdbg.model.kinds import InputKind
 from compdbg.shapes import Expr, Scalar, names, unknown, value_or_none
+from compdbg.shapes.syntax import Key, expression_in, keys_of
 
-_KINDS = {bool: "bool", int: "int", float: "float", str: "str"}
-
-
-class Layout(NamedTuple):
-    shape: tuple[int, ...]
-    stride: tuple[int, ...]
+_KINDS: dict[type, InputKind] = {bool: "bool", int: "int", float: "float", str: "str"}
 
 
-class Tensor(NamedTuple):
-    """What guards can read of a tensor."""
-
-    layout: Layout
-    dtype: Any
-    device: Any
-    requires_grad: bool
-    marks: int
-    base: Layout | None
+_MAX_ITEMS = 1024
 
 
 class Leaf(NamedTuple):
     name: str
     value: Any
-    """A `Tensor`, or the plain value itself."""
-    kind: str
+    """A `Form`, or the plain value itself."""
+    kind: InputKind
     identity: Any
     """The same for the same tensor, or for the same slot of the same container. It keeps neither alive."""
-    offset: int = 0
-    base_offset: int = 0
 
 
-def input_of(leaf: Leaf, alias: str | None = None) -> Input:
+def call_of(function: str, leaves: Sequence[Leaf], ambient: Mapping[str, Scalar], renames: Mapping[str, str]) -> Call:
+    """What the arguments say of a call. `renames` has the user's name for each that the compiler calls otherwise."""
+    aliases = {new: old for old, new in renames.items()}
+    inputs = tuple(replace(_input(leaf), alias=aliases.get(leaf.name)) for leaf in leaves)
+    return Call(0, function, inputs, values_of(leaves) | dict(ambient), follows_of(leaves), "unfinished")
+
+
+def _input(leaf: Leaf) -> Input:
     if leaf.kind != "tensor":
-        return Input(leaf.name, leaf.kind, value=leaf.value, alias=alias)
-    facts = leaf.value
-    return Input(
-        leaf.name,
-        "tensor",
-        facts.layout.shape,
-        facts.layout.stride,
-        str(facts.dtype),
-        str(facts.device),
-        facts.requires_grad,
-        alias=alias,
-    )
+        return Input(leaf.name, leaf.kind, value=leaf.value)
+    form = leaf.value
+    device = form.device and str(form.device)
+    return Input(leaf.name, "tensor", form.shape, form.stride, str(form.dtype), device, form.requires_grad)
 
 
 def values_of(leaves: Iterable[Leaf]) -> dict[str, Scalar]:
-    """`x._marks` has a bit for each mark on `x`, and `x._id` is equal for two names of one tensor."""
     values: dict[str, Scalar] = {}
     numbers: dict[object, int] = {}
-    for leaf in leaves:
-        if leaf.kind != "tensor":
-            values[leaf.name] = leaf.value
-            continue
-        name, facts = leaf.name, leaf.value
-        values.update(_layout_values(name, facts.layout, leaf.offset))
-        values[f"{name}.dim()"] = len(facts.layout.shape)
-        values[f"{name}.dtype"] = str(facts.dtype)
-        values[f"{name}.device"] = str(facts.device)
-        values[f"{name}.requires_grad"] = facts.requires_grad
-        values[f"{name}._marks"] = facts.marks
-        values[f"{name}._id"] = numbers.setdefault(leaf.identity, len(numbers))
-        values[f"{name}._is_view"] = facts.base is not None
-        if facts.base is not None:
-            values.update(_layout_values(f"{name}._base", facts.base, leaf.base_offset))
+    for name, value, kind, identity in leaves:
+        values |= (
+            value.as_variables(name, numbers.setdefault(identity, len(numbers))) if kind == "tensor" else {name: value}
+        )
     return values
-
-
-def _layout_values(name: str, layout: Layout, offset: int) -> dict[str, Scalar]:
-    return {
-        **{names.size(name, dim): size for dim, size in enumerate(layout.shape)},
-        **{names.stride(name, dim): stride for dim, stride in enumerate(layout.stride)},
-        f"{name}.storage_offset()": offset,
-    }
 
 
 def leaves_of(example: Mapping[str, Scalar], guards: Iterable[Guard]) -> dict[str, Leaf]:
     """The reverse of `values_of`: the inputs that a compile was made for, by name."""
-    values = dict(example)
-    for guard in guards:
-        match guard.expr:
-            case ("eq", ("bitor", str(marks), _), allowed) if marks.endswith("._marks"):
-                values[marks] = value_or_none(allowed, {})
+    values = {**example, **marks_in(guards)}
     tensors = [name.removesuffix(".dim()") for name in values if name.endswith(".dim()")]
-    found = {name: leaf for name in tensors if (leaf := _tensor(name, values))}
+    found = {name: Leaf(name, form, "tensor", name) for name in tensors if (form := form_in(values, name))}
     for name, value in values.items():
         if name != "grad_enabled" and not any(names.is_under(name, tensor) for tensor in tensors):
             found[name] = Leaf(name, value, _KINDS.get(type(value), "none"), None)
     return found
 
 
-def _tensor(name: str, values: Mapping[str, Any]) -> Leaf | None:
-    rank = values[f"{name}.dim()"]
-    layout = _layout(name, rank, values)
-    if layout is None:
-        return None
-    base_rank = sum(each.startswith(f"{name}._base.size(") for each in values)
-    facts = Tensor(
-        layout,
-        values.get(f"{name}.dtype"),
-        values.get(f"{name}.device"),
-        values.get(f"{name}.requires_grad", False),
-        values.get(f"{name}._marks", 0),
-        _layout(f"{name}._base", base_rank, values) if base_rank else None,
-    )
-    return Leaf(name, facts, "tensor", name, values.get(f"{name}.storage_offset()", 0))
+def marks_in(guards: Iterable[Guard]) -> dict[str, Scalar]:
+    """The marks that a compile's tensors had."""
+    found: dict[str, Scalar] = {}
+    for guard in guards:
+        match guard.expr:
+            case ("eq", ("bitor", str(marks), _), allowed) if marks.endswith("._marks"):
+                found[marks] = value_or_none(allowed, {})
+    return found
 
 
-def _layout(name: str, rank: int, values: Mapping[str, Any]) -> Layout | None:
-    shape, stride = (tuple(values.get(spell(name, dim)) for dim in range(rank)) for spell in (names.size, names.stride))
-    return None if None in shape or None in stride else Layout(shape, stride)  # type: ignore[arg-type]
+def nested(named: Iterable[tuple[str, Any]], namespace: Callable[..., Any] = types.SimpleNamespace) -> dict[str, Any]:
+    """The arguments that hold these leaves, in the lists, dicts and objects that their names spell."""
+    roots: _Branch = _Branch()
+    for name, value in named:
+        keys, branch = keys_of(expression_in(name[:1000])), roots
+        for key in keys[:-1]:
+            branch = inner if type(inner := branch.setdefault(key, _Branch())) is _Branch else _Branch()
+        branch.update(dict.fromkeys(keys[-1:], value))
+
+    def built(branch: Any) -> Any:
+        if type(branch) is not _Branch:
+            return branch
+        items = {key: built(item) for (_, key), item in branch.items()}
+        if all(is_attribute for is_attribute, _ in branch):
+            return namespace(**items)
+        is_list = all(type(key) is int and key < _MAX_ITEMS for key in items)
+        return [items.get(index) for index in range(max(items) + 1)] if is_list else items
+
+    return {name: built(branch) for (_, name), branch in roots.items()}
+
+
+class _Branch(dict[Key, Any]):
+    """A container that is still being filled."""
 
 
 def follows_of(leaves: Sequence[Leaf]) -> dict[str, Expr]:
@@ -126,7 +104,7 @@ def follows_of(leaves: Sequence[Leaf]) -> dict[str, Expr]:
     for index, leaf in enumerate(leaves):
         if leaf.kind != "tensor":
             continue
-        layout, base = leaf.value.layout, leaf.value.base
+        layout, base = leaf.value, leaf.value.base
         follows.update(_strides(leaf.name, layout))
         if base is not None:
             follows.update(_base_sizes(leaf.name, layout, base))
@@ -139,13 +117,13 @@ def follows_of(leaves: Sequence[Leaf]) -> dict[str, Expr]:
     return follows
 
 
-def _inner_first(layout: Layout) -> list[int]:
+def _inner_first(layout: Form) -> list[int]:
     """Dimensions by rising stride. Of two with one stride, the one of size 1 lies inside the other."""
     dims = (dim for dim, stride in enumerate(layout.stride) if stride or layout.shape[dim] <= 1)
     return sorted(dims, key=lambda dim: (layout.stride[dim], layout.shape[dim] > 1, -dim))
 
 
-def _strides(name: str, layout: Layout) -> dict[str, Expr]:
+def _strides(name: str, layout: Form) -> dict[str, Expr]:
     """Strides in the recorded order. A whole step, as in `x[:, ::2]`, is kept, and so is a broadcast."""
     follows: dict[str, Expr] = {}
     order = _inner_first(layout)
@@ -162,7 +140,7 @@ def _strides(name: str, layout: Layout) -> dict[str, Expr]:
     return follows
 
 
-def _base_sizes(name: str, view: Layout, base: Layout) -> dict[str, Expr]:
+def _base_sizes(name: str, view: Form, base: Form) -> dict[str, Expr]:
     """A base follows its view where the view spans it, as after a transpose, and stays while a slice fits in it."""
     unchanged = ("and", True, *(("eq", names.size(name, dim), size) for dim, size in enumerate(view.shape)))
     lost = unknown(f"the tensor that {name} is a view of")

@@ -22,6 +22,7 @@ from compdbg.compilers.pytorch.replay.tasks.history import Step
 from compdbg.model import Call, Finding, Run
 from compdbg.model.fix import Fix, Fixes, Rejected
 from compdbg.model.options import ReplayOptions
+from compdbg.model.text import counted
 
 MAX_FIXES = 3
 MAX_LATER_CANDIDATES = 2
@@ -44,12 +45,12 @@ def advise(
     cancel: threading.Event | None = None,
 ) -> Fixes:
     if not run.findings and function is None:
-        return _answer("Nothing to fix: the recording has no findings.")
+        return Fixes(message="Nothing to fix: the recording has no findings.")
     name = last_call(run, function).function
     calls = tuple(call for call in run.calls if call.function == name)
     finding = _worst_finding(run, calls)
     if finding is None:
-        return _answer(f"Nothing to fix: {name} has no findings.")
+        return Fixes(message=f"Nothing to fix: {name} has no findings.")
     search = _Search(
         Case(run, finding, calls, {**run.files, **program.about.texts}, EagerRun()), program, progress, cancel
     )
@@ -59,25 +60,13 @@ def advise(
         message = f"Cancelled while looking for a fix for: {finding.title}"
     fixes = search.fixes()
     shown = {fix.summary for fix in fixes if not fix.verified}
-    return _answer(message, fixes, [each for each in search.rejected if each.summary not in shown])
-
-
-def _answer(message: str, fixes: Sequence[Fix] = (), rejected: Sequence[Rejected] = ()) -> Fixes:
-    answer = Fixes(fixes)
-    answer.message, answer.rejected = message, tuple(rejected)
-    return answer
+    return Fixes(fixes, message, [each for each in search.rejected if each.summary not in shown])
 
 
 def _worst_finding(run: Run, calls: Sequence[Call]) -> Finding | None:
     numbers = {call.number for call in calls}
-    compiles = {each.id for call in calls for each in history.compiles_of(run, call)}
-    # Another function's failure with the same cause would absorb this one's.
-    alone = replace(
-        run,
-        calls=tuple(each if each.number in numbers else replace(each, failure=None) for each in run.calls),
-        compiles=tuple(each if each.id in compiles else replace(each, failure=None) for each in run.compiles),
-    )
-    findings = diagnose(alone).findings
+    compiles = {each.id for call in calls for each in run.compiles_of(call)}
+    findings = diagnose(run.with_failures_of(numbers, compiles)).findings
     return next((f for f in findings if f.call in numbers or (f.call is None and f.compile in compiles)), None)
 
 
@@ -122,7 +111,7 @@ class _Search:
             tried = f"none of {self._trials} changes worked" if self._trials else "no known change applies"
             return f"No fix for: {title} ({tried})"
         made = len({step.template for step in self._steps if step.function == self._function})
-        return f"Fixes for: {title}\nEach was tried on {made} recorded call{'s' * (made != 1)}, and on no others."
+        return f"Fixes for: {title}\nEach was tried on {counted(made, 'recorded call')}, and on no others."
 
     def fixes(self) -> list[Fix]:
         """After a cancel, they include the best that a search had reached."""

@@ -4,11 +4,12 @@ import ast
 import re
 from collections.abc import Iterator
 
-from compdbg.analysis.diagnose.wording import listed
-from compdbg.compilers.pytorch.facts.messages import cause_of, is_branch_on_tensor
+from compdbg.compilers.pytorch.facts.failures import cause_of
+from compdbg.compilers.pytorch.facts.messages import is_branch_on_tensor
 from compdbg.compilers.pytorch.fix.case import Case, Line
 from compdbg.compilers.pytorch.fix.change import Change, Loss, Works
 from compdbg.model import Node, Value
+from compdbg.model.text import listed
 from compdbg.shapes import Expr, show, substitute, variables
 
 MAX_TRIALS = 8

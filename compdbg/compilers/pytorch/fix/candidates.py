@@ -1,14 +1,16 @@
 """Chooses what to try for a finding, and in which order."""
 
 import functools
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from compdbg.compilers.pytorch.fix import assertions, branches, inputs, lines, settings, sizes
 from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import Change, Loss, Works
+from compdbg.search.minimizing import least
 
-MAX_SHRINKING_TRIALS = 8
+MAX_SHRINKING_TRIALS = 12
 
 
 @dataclass(frozen=True)
@@ -67,14 +69,13 @@ def _fewest_pins(case: Case, works: Works) -> Change | None:
     named = [name for name in everything if name in case.finding.sizes]
     starts = [(named, False), (everything, False), *([(named, True)] * (case.frame is None)), (everything, True)]
     for pins, outside in dict.fromkeys((tuple(pins), outside) for pins, outside in starts if pins):
-        best = sizes.pinned(case, pins, outside)
-        if best is None or not works(best):
-            continue
-        kept = list(pins)
-        # Sizes that the finding does not name are the likeliest to be innocent.
-        for name in sorted(pins, key=lambda name: name in named)[:MAX_SHRINKING_TRIALS]:
-            fewer = [each for each in kept if each != name]
-            if fewer and (change := sizes.pinned(case, fewer, outside)) and works(change):
-                kept, best = fewer, change
-        return best
+        if (best := sizes.pinned(case, pins, outside)) and works(best):
+            # Sizes that the finding does not name are the likeliest to be innocent, and the last are dropped first.
+            ordered, trials = sorted(pins, key=lambda name: name not in named), itertools.count()
+
+            def suffice(fewer: Sequence[str], outside: bool = outside, trials: Iterator[int] = trials) -> bool:
+                change = sizes.pinned(case, sorted(fewer), outside) if fewer else None
+                return bool(change and next(trials) < MAX_SHRINKING_TRIALS and works(change))
+
+            return sizes.pinned(case, sorted(least(ordered, suffice)), outside)
     return None

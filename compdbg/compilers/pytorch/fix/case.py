@@ -15,10 +15,9 @@ from compdbg.compilers.pytorch.fix.change import Change, EagerRun
 from compdbg.compilers.pytorch.fix.origins import Located, locate
 from compdbg.compilers.pytorch.fix.sites import bound_count
 from compdbg.compilers.pytorch.fix.source import Function, SourceFile
-from compdbg.model import Call, Compile, Failure, Finding, Guard, Node, Run, Source
+from compdbg.model import FAULTS, Call, Compile, Failure, Finding, Guard, Node, Run, Source
 from compdbg.model.site import Caller, Site
 
-FAULTS = ("error", "crash", "wrong_result")
 _MAX_LINES = 3
 
 
@@ -77,8 +76,7 @@ class Case:
 
     @property
     def nodes(self) -> tuple[Node, ...]:
-        graphs = [stage.graph for stage in self.compile.stages if stage.graph] if self.compile else []
-        return graphs[0].nodes if graphs else ()
+        return self.compile.graph.nodes if self.compile else ()
 
     def line_at(self, source: Source | None) -> Line | None:
         file = self.files.get(source.file) if source else None

@@ -9,6 +9,7 @@ import tokenize
 from pathlib import Path
 
 from compdbg.compilers.pytorch.fix.patch import Patch, PatchedFile
+from compdbg.formats.patches import lines_of, unified
 
 _BOM = "\ufeff"
 _CELL = re.compile(r"In\[(\d+)\]")
@@ -24,7 +25,7 @@ def unified_diff(patch: Patch) -> str | None:
 
 def _diff(name: str, file: PatchedFile) -> str | None:
     """The recorded text is as Python read it: decoded, with plain line ends, and without a cell's magics."""
-    old, new = _lines(file.old), _lines(file.new)
+    old, new = lines_of(file.old), lines_of(file.new)
     stored, is_utf8 = _stored(file.name)
     places = _places(old, stored, is_cell=bool(_CELL.fullmatch(file.name)))
     if places is None:
@@ -50,19 +51,8 @@ def _diff(name: str, file: PatchedFile) -> str | None:
     if stored[0].startswith(_BOM):
         result[0] = _BOM + result[0]
     # A patch is saved as UTF-8, so only its ASCII lines match those of a file in another encoding.
-    texts = [_unified(name, stored, result, context) for context in range(_CONTEXT, 0, -1)]
+    texts = [unified(name, stored, result, context) for context in range(_CONTEXT, 0, -1)]
     return next((each for each in texts if is_utf8 or each.isascii()), texts[0])
-
-
-def _unified(name: str, old: list[str], new: list[str], context: int) -> str:
-    # `patch` takes a name with spaces to end at a tab.
-    tab = "\t" if " " in name else ""
-    lines = difflib.unified_diff(old, new, f"a/{name}{tab}", f"b/{name}{tab}", n=context)
-    return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
-
-
-def _lines(text: str) -> list[str]:
-    return re.findall(r"[^\n]*\n|[^\n]+", text)
 
 
 def _stored(file: str) -> tuple[list[str], bool]:
@@ -70,11 +60,11 @@ def _stored(file: str) -> tuple[list[str], bool]:
     if cell := _CELL.fullmatch(file):
         shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
         typed = shell.history_manager.input_hist_raw if shell else []
-        return _lines(f"{typed[int(cell[1])]}\n" if int(cell[1]) < len(typed) else ""), True
+        return lines_of(f"{typed[int(cell[1])]}\n" if int(cell[1]) < len(typed) else ""), True
     try:
         content = Path(file).read_bytes() if os.path.isfile(file) else b""
         encoding = tokenize.detect_encoding(io.BytesIO(content).readline)[0].removesuffix("-sig")
-        return _lines(content.decode(encoding)), encoding == "utf-8"
+        return lines_of(content.decode(encoding)), encoding == "utf-8"
     except (OSError, UnicodeError, SyntaxError):
         return [], True
 

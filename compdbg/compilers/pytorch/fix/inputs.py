@@ -1,11 +1,11 @@
 """Changes to what the caller passes, other than its sizes."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from compdbg.analysis.diagnose.wording import listed
+from compdbg.compilers.pytorch.facts.forms import Form
 from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import Change, Loss
+from compdbg.model.text import listed
 
 
 def requiring_grad(case: Case) -> Iterator[Change]:
@@ -27,19 +27,8 @@ def requiring_grad(case: Case) -> Iterator[Change]:
 
 
 def contiguous(case: Case) -> Iterator[Change]:
-    def is_contiguous(shape: Sequence[int], stride: Sequence[int]) -> bool:
-        expected = 1
-        for size, step in zip(reversed(shape), reversed(stride), strict=True):
-            if size > 1 and step != expected:
-                return False
-            expected *= size
-        return True
-
-    inputs = [each for call in case.calls for each in call.inputs if each.shape and each.stride]
-    strided = list(
-        dict.fromkeys(each.name for each in inputs if not is_contiguous(each.shape or (), each.stride or ()))
-    )
-    strided = [name for name in strided if re.fullmatch(r"\w+", name)]
+    forms = ((each.name, Form(each.shape or (), each.stride or ())) for call in case.calls for each in call.inputs)
+    strided = list(dict.fromkeys(name for name, form in forms if name.isidentifier() and not form.is_contiguous))
     body = [f"{name} = {name}.contiguous()" for name in strided]
     if strided and (change := case.with_caller("call_contiguous", strided, body)):
         yield change.described(

@@ -28,11 +28,11 @@ import torch
 
 from compdbg.compilers.pytorch.fix.patch import Patch, PatchedFile
 from compdbg.compilers.pytorch.fix.sites import At, Origin, Passing, bound_count, calls_in, end_of, parts_of
+from compdbg.compilers.pytorch.record.access.tensors import marks_on, strip_marks
 from compdbg.compilers.pytorch.replay.program.local_code import show_as
 from compdbg.compilers.pytorch.replay.program.saved_call import SavedCall
 from compdbg.model import Source
 
-_MARKS = ("_dynamo_", "_has_dynamo_")
 _DEFINITIONS = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 
@@ -177,14 +177,13 @@ class _File:
 
         old: list[Any] = [self.old_calls[each.end] for each in marks]
         tensors = [run(each.args[0]) for each in old]
-        recorded = [_marks_of(each) for each in tensors]
+        recorded = [copy.deepcopy(marks_on(each)) for each in tensors]
         for statements in (old, [self.now(each) or each for each in old]):
             for tensor in tensors:
-                for key in _marks_of(tensor):
-                    del vars(tensor)[key]
+                strip_marks(tensor)
             for statement in statements:
                 run(statement)
-            if statements is old and recorded != [_marks_of(each) for each in tensors]:
+            if statements is old and recorded != [marks_on(each) for each in tensors]:
                 raise ValueError("the marks of the arguments do not come from the lines that the patch changes")
 
     def not_run(self, lines: Collection[tuple[str, int]]) -> Iterator[Source]:
@@ -265,10 +264,6 @@ def _identity(statement: ast.stmt) -> str:
     if isinstance(statement, _DEFINITIONS):
         return statement.name
     return ast.dump(statement.targets[0] if isinstance(statement, ast.Assign) else statement)
-
-
-def _marks_of(tensor: Any) -> dict[str, Any]:
-    return {key: copy.copy(value) for key, value in vars(tensor).items() if key.startswith(_MARKS)}
 
 
 def _settings(tree: ast.AST, but: Collection[ast.AST]) -> list[tuple[str, ast.Assign]]:

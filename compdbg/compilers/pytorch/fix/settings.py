@@ -4,9 +4,9 @@ import ast
 import re
 from collections.abc import Iterator
 
-from compdbg.analysis.diagnose.wording import listed
 from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import Change, Loss
+from compdbg.model.text import listed
 
 _DYNAMO, _INDUCTOR = "torch._dynamo.config", "torch._inductor.config"
 _HINTED = re.compile(r"torch\._dynamo\.config\.(capture_\w+|trace_autograd_ops) ?= ?True")

@@ -5,11 +5,11 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from compdbg.analysis.diagnose.symbolic import is_size
-from compdbg.analysis.diagnose.wording import listed
 from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import Change, Loss
 from compdbg.compilers.pytorch.fix.sites import is_mark
 from compdbg.compilers.pytorch.fix.source import SourceFile, first_statement
+from compdbg.model.text import listed
 from compdbg.shapes import names, truth, variables
 
 _GUARD_SCALAR = "from torch.fx.experimental.symbolic_shapes import guard_scalar"

@@ -25,7 +25,6 @@ from compdbg.compilers.pytorch.fix.sites import Origin, Passing
 from compdbg.compilers.pytorch.record.access.hooks import describe
 from compdbg.compilers.pytorch.replay.program.program import Program
 from compdbg.compilers.pytorch.replay.program.saved_call import SavedCall
-from compdbg.compilers.pytorch.replay.tasks import history
 from compdbg.compilers.pytorch.replay.tasks.history import Step
 from compdbg.compilers.pytorch.replay.worker.session import Session
 from compdbg.model import Run
@@ -92,7 +91,7 @@ def trial(
             if replay.obstacle:
                 return Trial(replay.obstacle)
             run = recorder.snapshot()
-            if failed := any(history.failure_of(run, each) for each in run.calls):
+            if failed := any(run.failure_of(each) for each in run.calls):
                 break
             actual.add_call(step, call, replay.result)
         actual.add_state(call)

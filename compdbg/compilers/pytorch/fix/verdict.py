@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from compdbg.compilers.pytorch.fix.case import FAULTS, Case
+from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import Trial, runs_graph
-from compdbg.compilers.pytorch.replay.tasks.history import fault_of
-from compdbg.model import Finding
+from compdbg.model import FAULTS, Finding
+from compdbg.model.fault import fault_of
 from compdbg.model.fix import EagerWork, NewFinding
 
 REMAINS = "the finding remains"

@@ -1,102 +1,53 @@
 """Makes one diagnosed run of what the processes in some logs compiled."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from compdbg.analysis.diagnose import diagnose, ranks
+from compdbg.analysis.diagnose import ranks
+from compdbg.analysis.diagnose.processes import ProcessRun, combined
 from compdbg.compilers.pytorch.facts import messages
+from compdbg.compilers.pytorch.facts.builder import RunBuilder
 from compdbg.compilers.pytorch.logs import errors, history
-from compdbg.compilers.pytorch.logs.compiles import Read, read_compile
+from compdbg.compilers.pytorch.logs.compiles import settle
 from compdbg.compilers.pytorch.logs.draft import NO_FRAME, Draft, ProcessLog
-from compdbg.model import Cache, Call, Compile, Failure, Finding, Run
+from compdbg.model import Cache, Call, Compile, Failure, Run
 
 
 class Assembly:
     """Takes the processes one at a time, so that their text need not all be in memory."""
 
-    def __init__(self, origin: str) -> None:
+    def __init__(self, origin: Origin) -> None:
         self._origin = origin
-        self._parts: list[tuple[ProcessLog, list[Read]]] = []
+        self._ranks: list[ProcessRun] = []
+        self._unranked: list[ProcessLog] = []
         self._histories: dict[object, list[int]] = {}
 
     def __bool__(self) -> bool:
-        return bool(self._parts)
+        return bool(self._ranks or self._unranked)
 
     def add(self, process: ProcessLog) -> None:
-        drafts = [draft for draft in process.drafts if _tells_anything(draft)]
-        for draft in drafts:
-            _settle(draft, process, last=draft is drafts[-1])
-        reads = [read_compile(draft, process) for draft in drafts]
-        if process.rank is not None and reads:
-            alike = self._histories.setdefault(ranks.history([read.compile for read in reads]), [])
-            alike.append(process.rank)
-            for read in reads if alike[0] != process.rank else ():
-                read.compile = _without_later_stages(read.compile)
+        process.drafts = [draft for draft in process.drafts if _tells_anything(draft)]
         for draft in process.drafts:
-            draft.attempt.printed.clear()
-        if reads:
-            self._parts.append((process, reads))
+            _decide_outcome(draft, process, last=draft is process.drafts[-1])
+            settle(draft, process)
+        if process.drafts and process.rank is None:
+            self._unranked.append(process)
+        elif process.drafts and process.rank is not None:
+            run = _run_of(self._origin, [process])
+            alike = self._histories.setdefault(ranks.history(run.compiles), [])
+            alike.append(process.rank)
+            if alike[0] != process.rank:
+                run = replace(run, compiles=tuple(map(_without_later_stages, run.compiles)))
+            self._ranks.append(ProcessRun(run, rank=process.rank))
 
     def run(self, notes: Sequence[str] = (), failures: Sequence[Failure] = ()) -> Run:
-        parts = sorted(self._parts, key=lambda part: part[0].rank or 0)
-        ranked = len({process.rank for process, _ in parts} - {None}) > 1
-        self._name(parts, ranked)
-        calls: list[Call] = []
-        caches: list[Cache] = []
-        functions: Counter[str] = Counter()
-        numbers: dict[Read, int] = {}
-        for process, reads in parts:
-            frames = history.by_frame(reads)
-            for same in frames.values():
-                history.relate(same)
-            caches += [history.cache_of(same, process) for same in frames.values()]
-            episodes = history.episodes(reads)
-            for episode in episodes:
-                first = len(numbers) + 1
-                for read in episode:
-                    numbers[read] = len(numbers) + 1
-                    read.compile = replace(read.compile, call=first)
-            names = _function_names(frames, process, functions, ranked)
-            calls += history.calls_of(episodes, numbers, names)
-        reads = [read for _, own in parts for read in own]
-        idle = {visit.compile for call in calls for visit in call.visits[1:]}
-        idle &= {read.compile.id for read in reads if read.compile.skipped == "empty"}
-        run = Run(
-            origin=self._origin,
-            calls=tuple(replace(call, number=number) for number, call in enumerate(calls, 1)),
-            call_count=len(calls),
-            compiles=tuple(replace(r.compile, guards_known=True) if r.compile.id in idle else r.compile for r in reads),
-            caches=tuple(_idle(cache, reads, idle) for cache in caches),
-            failures=(*failures, *(failure for read in reads for failure in read.failures)),
-            versions={name: version for process, _ in parts for name, version in process.versions.items()},
-            options={name: value for process, _ in parts for name, value in process.options.items()},
-        )
-        run = _without_call_numbers(diagnose(run))
-        run = replace(run, findings=_merged(run.findings)) if ranked else run
-        return run.with_notes([*notes, *_notes(reads), *(self._rank_notes() if ranked else ())])
-
-    def _name(self, parts: Sequence[tuple[ProcessLog, list[Read]]], ranked: bool) -> None:
-        """torch's ids start again in each process, and after each reset."""
-        seen: Counter[str] = Counter()
-        frames: dict[tuple[int, str], str] = {}
-        compared: set[int | None] = set()
-        for index, (process, reads) in enumerate(parts):
-            # A job that was started again logs a rank twice. Only its first log is compared with the others.
-            rank = process.rank if ranked and process.rank not in compared else None
-            compared.add(process.rank)
-            for read in reads:
-                id = (
-                    "export"
-                    if read.compile.function == "export" and read.draft.torch_id == NO_FRAME
-                    else read.compile.id
-                )
-                id += f"@{process.rank}" if ranked and process.rank is not None else ""
-                seen[id] += 1
-                frame = frames.setdefault((index, read.compile.frame), str(len(frames)))
-                read.compile = replace(
-                    read.compile, id=id if seen[id] == 1 else f"{id}#{seen[id]}", frame=frame, rank=rank
-                )
+        processes = sorted(self._ranks, key=lambda each: each.rank or 0)
+        if self._unranked or not processes:
+            processes.insert(0, ProcessRun(_run_of(self._origin, self._unranked), is_main=True))
+        first = replace(processes[0].run, failures=(*failures, *processes[0].run.failures))
+        processes[0] = replace(processes[0], run=first, is_main=processes[0].is_main or len(processes) == 1)
+        return _without_call_numbers(combined(processes)).with_notes([*notes, *self._rank_notes()])
 
     def _rank_notes(self) -> Iterator[str]:
         for alike in self._histories.values():
@@ -106,18 +57,54 @@ class Assembly:
                     f"{agreeing} agree in their compiles, graphs, collectives and cache results, "
                     f"so only rank {alike[0]} keeps its later graphs and its code."
                 )
-        totals = {p.rank: sum(r.compile.seconds or 0 for r in reads) for p, reads in self._parts if p.rank is not None}
-        slowest, fastest = max(totals, key=totals.__getitem__), min(totals, key=totals.__getitem__)
-        if totals[slowest] > totals[fastest]:
-            least, most = (f"{totals[rank]:.1f} s on rank {rank}" for rank in (fastest, slowest))
+        totals = sorted((sum(c.seconds or 0 for c in each.run.compiles), each.rank) for each in self._ranks)
+        if totals and totals[-1][0] > totals[0][0]:
+            least, most = (f"{seconds:.1f} s on rank {rank}" for seconds, rank in (totals[0], totals[-1]))
             yield f"Compiling took from {least} to {most}."
+
+
+def _run_of(origin: Origin, processes: Sequence[ProcessLog]) -> Run:
+    """Of one rank, or of programs that ran one after another."""
+    drafts = [draft for process in processes for draft in process.drafts]
+    builder, functions = RunBuilder(drafts), Counter[str]()
+    for draft in (draft for draft in drafts if draft.function == "export" and draft.torch_id == NO_FRAME):
+        builder.ids[draft] = builder.ids[draft].replace(NO_FRAME, "export")
+    calls: list[Call] = []
+    caches: list[Cache] = []
+    made: dict[Draft, int] = {}
+    for process in processes:
+        frames = history.by_frame(process.drafts)
+        for same in frames.values():
+            history.relate(same)
+        caches += [history.cache_of(same, process, builder) for same in frames.values()]
+        episodes = history.episodes(process.drafts)
+        for episode in episodes:
+            made |= dict.fromkeys(episode, len(made) + 1)
+        calls += history.calls_of(episodes, _function_names(frames, process, functions, builder), builder)
+    # A frame with nothing to compile serves every call, as an entry with no guards would.
+    later = {visit.compile for call in calls for visit in call.visits[1:]}
+    idle = [draft for draft in drafts if draft.skipped == "empty" and builder.ids[draft] in later]
+    for draft in idle:
+        draft.guards_known = True
+    serving = {builder.frames[draft.frame]: (builder.ids[draft],) for draft in idle}
+    run = builder.build(
+        origin,
+        made,
+        calls=tuple(replace(call, number=number) for number, call in enumerate(calls, 1)),
+        call_count=len(calls),
+        caches=tuple(replace(cache, compiles=serving.get(cache.frame, cache.compiles)) for cache in caches),
+        failures=tuple(failure for draft in drafts for failure in draft.failures),
+        versions={name: version for process in processes for name, version in process.versions.items()},
+        options={name: value for process in processes for name, value in process.options.items()},
+    )
+    return run.with_notes(_notes(drafts, builder))
 
 
 def _tells_anything(draft: Draft) -> bool:
     return draft.torch_id != NO_FRAME or bool(draft.attempt.printed or draft.failures or draft.error)
 
 
-def _settle(draft: Draft, process: ProcessLog, last: bool) -> None:
+def _decide_outcome(draft: Draft, process: ProcessLog, last: bool) -> None:
     """Decides how a compile ended, where no one record says."""
     if draft.torch_id == NO_FRAME and not draft.error:
         draft.outcome = "ok" if any(each.stage == "codegen" for each in draft.attempt.printed) else draft.outcome
@@ -142,32 +129,20 @@ def _without_later_stages(compile: Compile) -> Compile:
 
 
 def _function_names(
-    frames: dict[str, list[Read]], process: ProcessLog, used: Counter[str], ranked: bool
-) -> dict[str, str]:
+    frames: Mapping[Hashable, list[Draft]], process: ProcessLog, used: Counter[str], builder: RunBuilder
+) -> dict[Hashable, str]:
     """A name for the calls of each frame. Only the frames of one function before and after a reset share one."""
     chosen: dict[object, str] = {}
     names = {}
-    for frame, reads in frames.items():
-        compile, resumes = reads[0].compile, reads[0].draft.resumes
-        key = (compile.source, resumes, process.is_current(reads[0].draft) and not process.resets and frame)
+    for frame, (draft, *_) in frames.items():
+        key = (draft.source, draft.resumes, process.is_current(draft) and not process.resets and frame)
         if key not in chosen:
-            name = compile.function or "the compiled function"
-            name += f" (from line {compile.source.line})" if resumes and compile.source else ""
-            name += f" (rank {process.rank})" if ranked and used[name] else ""
+            name = draft.function or "the compiled function"
+            name += f" (from line {draft.source.line})" if draft.resumes and draft.source else ""
             used[name] += 1
-            chosen[key] = name if used[name] == 1 else f"{name} ({compile.id})"
+            chosen[key] = name if used[name] == 1 else f"{name} ({builder.ids[draft]})"
         names[frame] = chosen[key]
     return names
-
-
-def _idle(cache: Cache, reads: Sequence[Read], idle: set[str | None]) -> Cache:
-    """A frame with nothing to compile serves every call, as an entry with no guards would."""
-    own = (
-        tuple(read.compile.id for read in reads if read.compile.frame == cache.frame and read.compile.id in idle)
-        if idle
-        else ()
-    )
-    return replace(cache, compiles=own) if own else cache
 
 
 def _without_call_numbers(run: Run) -> Run:
@@ -186,26 +161,8 @@ def _without_call_numbers(run: Run) -> Run:
     )
 
 
-def _merged(findings: Sequence[Finding]) -> tuple[Finding, ...]:
-    """What several ranks found alike is one finding."""
-    merged: dict[object, Finding] = {}
-    for finding in findings:
-        first = merged.setdefault(key := (finding.title, finding.message, finding.source), finding)
-        merged[key] = replace(first, compiles=tuple(dict.fromkeys((*first.compiles, *finding.compiles))))
-    return tuple(merged.values())
-
-
-def _notes(reads: Sequence[Read]) -> Iterator[str]:
-    def listed(chosen: Sequence[Read]) -> str:
-        return ", ".join(read.compile.id for read in chosen[:8]) + (" and others" if len(chosen) > 8 else "")
-
-    if unfinished := [read for read in reads if read.compile.outcome == "unfinished"]:
-        yield f"The log ends before compile {listed(unfinished)} does: it is still running, or its process died."
-    if hits := [read for read in reads if read.compile.cache == "hit"]:
-        yield f"A disk cache served compile {listed(hits)}, which hides Inductor's graphs and its guards' origins."
-    if doubted := [read for read in reads if read.draft.guards is not None and not read.draft.guards_intact]:
-        yield f"The guards of compile {listed(doubted)} may be incomplete, so passing them proves nothing."
-    for read in reads:
-        if read.draft.dormant and read.compile.failure is None:
-            problem = errors.failure_of(read.draft.dormant, exact=True).message.partition("\n")[0]
-            yield f"The backward graph of compile {read.compile.id} did not compile, but has not been needed: {problem}"
+def _notes(drafts: Sequence[Draft], builder: RunBuilder) -> Iterator[str]:
+    if unfinished := builder.listed(draft for draft in drafts if draft.outcome == "unfinished"):
+        yield f"The log ends before compile {unfinished} does: it is still running, or its process died."
+    if doubted := builder.listed(draft for draft in drafts if draft.raw_guards is not None and not draft.guards_intact):
+        yield f"The guards of compile {doubted} may be incomplete, so passing them proves nothing."

@@ -1,22 +1,26 @@
-"""Turns a draft into a compile, in the user's names."""
+"""Puts what a log has said of a compile into the user's names."""
 
+import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 
-from compdbg.compilers.pytorch.facts import guard_facts, messages
+from compdbg.compilers.pytorch.facts.failures import Clues, placed
+from compdbg.compilers.pytorch.facts.forms import Form
+from compdbg.compilers.pytorch.facts.guard_facts import guards_reached
 from compdbg.compilers.pytorch.facts.guard_text import ReadGuard
 from compdbg.compilers.pytorch.facts.naming import Naming
-from compdbg.compilers.pytorch.facts.scalar_lines import with_scalar_lines
 from compdbg.compilers.pytorch.facts.stacks import Place
-from compdbg.compilers.pytorch.facts.variables import Leaf, Tensor, follows_of, leaves_of, values_of
+from compdbg.compilers.pytorch.facts.symbols import lowered_nodes, makers_in, why_made
+from compdbg.compilers.pytorch.facts.variables import Leaf, follows_of, leaves_of, marks_in, values_of
 from compdbg.compilers.pytorch.logs import errors, fields, frames
-from compdbg.compilers.pytorch.logs.draft import NO_FRAME, Created, Decision, Described, Draft, ProcessLog
+from compdbg.compilers.pytorch.logs.draft import NO_FRAME, Created, Decision, Draft, ProcessLog
 from compdbg.compilers.pytorch.logs.graph_text import GraphReader, placeholder_key
 from compdbg.compilers.pytorch.logs.reasons import line_in
 from compdbg.compilers.pytorch.logs.stages import read_stages
 from compdbg.compilers.pytorch.logs.wrapping import SYMBOL
-from compdbg.model import Compile, Failure, Graph, Guard, Node, Source, Stage, Symbol, Value
+from compdbg.model import Failure, Graph, Guard, Node, Source, Symbol, Value
+from compdbg.model.graph import last_graph
 from compdbg.shapes import Expr, Scalar, literal, names, show, substitute, unknown, variables
 from compdbg.shapes.parsing import parse
 
@@ -26,82 +30,45 @@ _UNSEEN = "the guards that the log does not show"
 """An expression holds only under the guards made before it, so without them nobody can say that it does."""
 
 
-@dataclass(eq=False)
-class Read:
-    """A compile that has no id of its own yet, and knows nothing of the others."""
-
-    draft: Draft
-    compile: Compile
-    naming: Naming
-    guards: list[ReadGuard]
-    failures: tuple[Failure, ...]
-    """Those beyond the compile's own."""
-    nested: bool = False
-    """Its frame is not the first of a call, but one that a graph break led to."""
-
-
-def read_compile(draft: Draft, process: ProcessLog) -> Read:
-    naming = Naming()
+def settle(draft: Draft, process: ProcessLog) -> None:
+    naming, attempt = draft.naming, draft.attempt
     naming.state_roots.update(name for source in draft.modules if (name := naming.of_text(source)))
-    attempt = draft.attempt
     attempt.symbols |= _printed_symbols(draft)
-    sources = {symbol: naming.of_text(each.source) for symbol, each in attempt.symbols.items() if each.source}
-    renames = {symbol: name for symbol, name in sources.items() if name}
+    renames = {symbol: name for symbol, each in attempt.symbols.items() if (name := naming.of_text(each.source or ""))}
 
     @cache
     def expression(text: str) -> Expr:
         return literal(int(text)) if text.isdecimal() and len(text) < 30 else _logical(substitute(parse(text), renames))
 
     inputs = {key: naming.of_text(source) or "" for key, source in _input_sources(draft).items()}
-    stages = read_stages(draft, GraphReader(expression, inputs))
-    graph = next((stage.graph for stage in stages if stage.graph), None)
-    known = _input_values(attempt.tensors, naming)
-    known.update(
-        (renames[s], each.example) for s, each in attempt.symbols.items() if s in renames and each.example is not None
-    )
-    decisions = [_decided(each, expr, stages) for each in attempt.decisions if variables(expr := expression(each.text))]
-    guards, complete = _guards(draft, naming, graph, decisions, known)
-    known = guard_facts.pinned_values([read.guard for read in guards], known)
-    example = {name: value for name, value in known.items() if not naming.is_state(name)}
-    symbols = tuple(_symbols(draft, naming, graph, guards, known, expression))
-    failures = [_placed(each, draft, naming, stages, symbols, decisions, renames) for each in _failures(draft)]
-    if draft.guards is None and failures and draft.torch_id != NO_FRAME and not draft.skipped:
-        certain = _certain(example, symbols, graph, "dynamic" in draft.options)
-        guards = guard_facts.guards_reached(certain, symbols, graph or _inputs_as_graph(example), decisions)
+    read_stages(draft, GraphReader(expression, inputs))
+    graph = draft.stages.first_graph
+    draft.example = _input_values(attempt.tensors, naming)
+    draft.example |= {name: hint for s, name in renames.items() if (hint := attempt.symbols[s].example) is not None}
+    draft.decisions = [
+        _decided(each, expr, draft) for each in attempt.decisions if variables(expr := expression(each.text))
+    ]
+    _take_guards(draft, graph)
+    draft.example = draft.split_values()
+    draft.symbols = tuple(_symbols(draft, graph, expression))
+    draft.failures = [_placed(each, draft, renames) for each in _failures(draft)]
+    draft.failure = draft.failures.pop(0) if draft.failures else None
+    if draft.raw_guards is None and draft.failure and draft.torch_id != NO_FRAME and not draft.skipped:
+        certain = _certain(draft.example, draft.symbols, graph, "dynamic" in draft.options)
+        draft.guards = guards_reached(certain, draft.symbols, graph or _inputs_as_graph(draft.example), draft.decisions)
         logged = process.logs_decisions or (graph is not None and not _is_symbolic(graph))
-        complete = process.whole and bool(example) and logged and len(certain) == len(example)
-        if not complete and failures[0].expressions:
-            guards.append(ReadGuard(Guard(_UNSEEN, "shape", unknown(_UNSEEN))))
-    source = frames.shown(draft.source)
-    exported = any(stage.title == "Exported program" for stage in stages)
-    seconds = sum(draft.seconds.values())
-    compile = Compile(
-        id=draft.torch_id,
-        function=(source.function if source else "export" if exported else draft.named) or "",
-        frame=draft.frame,
-        outcome=draft.outcome,
-        seconds=round(seconds, 4) if seconds else None,
-        cache=draft.cache,
-        source=source,
-        backend=draft.backend,
-        stages=stages,
-        symbols=symbols,
-        guards=tuple(read.guard for read in guards),
-        guards_known=complete,
-        example=example,
-        state={name: value for name, value in known.items() if name not in example},
-        reasons=tuple(messages.essence(reason[: fields.MAX_TEXT]) for reason in draft.reasons),
-        breaks=() if draft.skipped == "recompile_limit" else tuple(draft.breaks),
-        skipped=draft.skipped,
-        reads_sizes=draft.skipped == "graph_break",
-        failure=next(iter(failures), None),
-        options=draft.options | ({"fullgraph": "True"} if draft.strict else {}),
-        stack=tuple(frames.shown(each) or each for each in draft.callers[-_MAX_CALLERS:]),
-        metrics=draft.metrics,
-        collectives=tuple(draft.collectives),
-        cudagraphs_skipped=draft.cudagraphs_skipped,
-    )
-    return Read(draft, compile, naming, guards, tuple(failures[1:]))
+        draft.guards_known = process.whole and logged and 0 < len(certain) == len(draft.example)
+        if not draft.guards_known and draft.failure.expressions:
+            draft.guards.append(ReadGuard(Guard(_UNSEEN, "shape", unknown(_UNSEEN))))
+    draft.source = frames.shown(draft.start)
+    exported = any(each.title == "Exported program" for each in attempt.printed)
+    draft.function = (draft.source.function if draft.source else "export" if exported else draft.function) or ""
+    draft.reads_sizes = draft.skipped == "graph_break"
+    draft.options |= {"fullgraph": "True"} if draft.strict else {}
+    draft.dormant = errors.failure_of(draft.held_back, True).message.partition("\n")[0] if draft.held_back else None
+    stack = tuple(frames.shown(each) or each for each in draft.callers[-_MAX_CALLERS:])
+    draft.extras |= {"stack": stack, "metrics": draft.metrics}
+    attempt.printed.clear()
 
 
 def _logical(expr: Expr) -> Expr:
@@ -113,9 +80,12 @@ def _logical(expr: Expr) -> Expr:
     return (expr[0].removeprefix("bit"), *parts) if conditions else expr
 
 
-def _decided(decision: Decision, expr: Expr, stages: Sequence[Stage]) -> Guard:
+def _decided(decision: Decision, expr: Expr, draft: Draft) -> Guard:
     """The line of a guard from a lowering is known if only one line uses the op."""
-    nodes = _lowered(decision.lowerings, stages, decision.backward) if decision.stage == "lowering" else []
+    nodes = lowered_nodes(
+        decision.lowerings if decision.stage == "lowering" else (),
+        last_graph(draft.stages.stages, decision.backward).nodes,
+    )
     lines = {node.source for node in nodes}
     source = decision.source or (lines.pop() if len(lines) == 1 else None)
     op = nodes[0].op if nodes else None
@@ -132,21 +102,9 @@ def _decided(decision: Decision, expr: Expr, stages: Sequence[Stage]) -> Guard:
     )
 
 
-def _last_nodes(stages: Sequence[Stage], backward: bool) -> Sequence[Node]:
-    graphs = (stage.graph for stage in reversed(stages) if stage.graph and stage.backward == backward)
-    return next(graphs, Graph()).nodes
-
-
-def _lowered(functions: Sequence[str], stages: Sequence[Stage], backward: bool) -> list[Node]:
-    """The nodes whose op the outermost of the running lowerings is named after."""
-    nodes = [node for node in _last_nodes(stages, backward) if node.op.count(".") == 2] if functions else []
-    named = ([node for node in nodes if node.op.split(".")[1].strip("_") == name.strip("_")] for name in functions)
-    return next(filter(None, named), [])
-
-
 def _input_sources(draft: Draft) -> dict[str, str]:
     """By `placeholder_key`."""
-    guarded = (raw.source for raw in draft.guards or () if raw.check == "TENSOR_MATCH")
+    guarded = (raw.source for raw in draft.raw_guards or () if raw.check == "TENSOR_MATCH")
     sources = (*guarded, *draft.attempt.tensors, *(each.source for each in draft.attempt.symbols.values()))
     return {placeholder_key(source.replace("___as_tensor", "")): source for source in sources if source}
 
@@ -164,48 +122,36 @@ def _printed_symbols(draft: Draft) -> dict[str, Created]:
     return found
 
 
-def _input_values(tensors: Mapping[str, Described], naming: Naming) -> dict[str, Scalar]:
-    leaves = []
-    for source, each in tensors.items():
-        name = naming.of_text(source)
-        if (
-            name
-            and not naming.is_state(name)
-            and not source.startswith("___")
-            and not name.endswith(("._base", ".grad"))
-        ):
-            base = each.base
-            facts = Tensor(each.layout, each.dtype, each.device, each.requires_grad, 0, base.layout if base else None)
-            leaves.append(Leaf(name, facts, "tensor", id(each), each.offset, base.offset if base else 0))
-    return values_of(leaves)
+def _input_values(tensors: Mapping[str, Form], naming: Naming) -> dict[str, Scalar]:
+    named = ((naming.of_text(source), form) for source, form in tensors.items() if not source.startswith("___"))
+    own = ((name, form) for name, form in named if name and not naming.is_state(name))
+    return values_of(
+        Leaf(name, form, "tensor", id(form)) for name, form in own if not name.endswith(("._base", ".grad"))
+    )
 
 
-def _guards(
-    draft: Draft, naming: Naming, graph: Graph | None, decisions: Sequence[Guard], known: Mapping[str, Scalar]
-) -> tuple[list[ReadGuard], bool]:
-    """The guards, and whether they are all of them."""
-    if draft.guards is None:
-        return [ReadGuard(each) for each in decisions] if draft.torch_id == NO_FRAME else [], False
-    naming.tensors.update(naming.of_text(raw.source) for raw in draft.guards if raw.check == "TENSOR_MATCH")
+def _take_guards(draft: Draft, graph: Graph | None) -> None:
+    if draft.raw_guards is None:
+        draft.guards = [ReadGuard(each) for each in draft.decisions] if draft.torch_id == NO_FRAME else []
+        return
     lines = {(n.source.file, n.source.line): n.source for n in (graph.all_nodes() if graph else ()) if n.source}
-    files = list(dict.fromkeys([*draft.files, *(file for file, _ in lines)]))
-    comments = {raw.parts[0].partition("  # ")[2] for raw in draft.guards}
+    draft.add_files(tuple(lines.values()))
+    comments = {raw.parts[0].partition("  # ")[2] for raw in draft.raw_guards}
     for line in filter(None, map(line_in, sorted(comments))):
         # torch shortens the path in a comment, and may give the whole one nowhere.
-        file = next((file for file in files if file.endswith(line.file)), None) or line.file
-        files += [file] * (file not in files)
+        file = next((file for file in draft.files if file.endswith(line.file)), None) or line.file
+        draft.files += [] if file in draft.files else [file]
         lines.setdefault((file, line.line), replace(line, file=file))
 
     def source_at(place: Place | None) -> Source | None:
         return place and (lines.get(place[:2]) or frames.shown(frames.frame(*place)))
 
-    try:
-        guards = guard_facts.read_guards(draft.guards, naming, source_at, files, decisions, known)
-    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError, MemoryError):
-        return [], False
-    return [
-        replace(read, guard=_with_cause(read.guard)) for read in guards
-    ], draft.guards_intact and draft.outcome != "unfinished"
+    with contextlib.suppress(
+        ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError, MemoryError
+    ):
+        draft.take_guards(draft.raw_guards, source_at)
+        draft.guards = [replace(read, guard=_with_cause(read.guard)) for read in draft.guards]
+        draft.guards_known = draft.guards_intact and draft.outcome != "unfinished"
 
 
 def _with_cause(guard: Guard) -> Guard:
@@ -216,35 +162,22 @@ def _with_cause(guard: Guard) -> Guard:
     return guard
 
 
-def _symbols(
-    draft: Draft,
-    naming: Naming,
-    graph: Graph | None,
-    guards: Sequence[ReadGuard],
-    known: Mapping[str, Scalar],
-    expression: Callable[[str], Expr],
-) -> Iterator[Symbol]:
-    attempt = draft.attempt
+def _symbols(draft: Draft, graph: Graph | None, expression: Callable[[str], Expr]) -> Iterator[Symbol]:
+    attempt, naming, known = draft.attempt, draft.naming, draft.values
     # torch logs only the first source of a symbol. The others are the inputs' sizes that the graph prints alike.
     sharing: dict[Expr, list[str]] = {}
-    makers: dict[Expr | None, str] = {}
-    for node in graph.all_nodes() if graph else ():
-        for value in node.values:
-            for dim, size in enumerate(value.shape or () if node.kind == "input" and node.op else ()):
-                sharing.setdefault(size, []).append(names.size(node.op, dim))
-            for made in (*(value.shape or ()), value.expr) if node.kind == "op" else ():
-                makers.setdefault(made, node.op)
+    for node in (node for node in (graph.all_nodes() if graph else ()) if node.kind == "input" and node.op):
+        for dim, size in enumerate(node.values[0].shape or () if node.values else ()):
+            sharing.setdefault(size, []).append(names.size(node.op, dim))
+    makers = makers_in([graph] if graph and any(not each.source for each in attempt.symbols.values()) else [])
     if graph is None and "dynamic" in draft.options:
         # With dynamic=True, a size has no symbol of its own only if it shares that of the first equal one.
         own = {naming.of_text(each.source or ""): each.example for each in attempt.symbols.values()}
         for size, hint in known.items():
             if ".size(" in size and size not in own and not naming.is_state(size):
                 sharing.setdefault(next((first or "" for first in own if own[first] == hint), "?"), []).append(size)
-    marked = {
-        variables(read.guard.expr or 0)[0].removesuffix("._marks")
-        for read in guards
-        if " has no mark but " in read.guard.text
-    }
+    marks = marks_in(read.guard for read in draft.guards)
+    dynamic = True if "dynamic" in draft.options else False if draft.reasons else None
     for name, created in attempt.symbols.items():
         first = naming.of_text(created.source) if created.source else None
         if created.source and not first:
@@ -252,12 +185,6 @@ def _symbols(
         others = (*sharing.get(first or "", ()), *map(naming.of_text, attempt.shared.get(name, ())))
         sources = tuple(dict.fromkeys(filter(None, (first, *others))))
         lower, _, upper = created.range.strip("[]").partition(",")
-        if not sources:
-            reason: str | None = "data" if "u" in name else None
-        elif any((names.split(source) or ("",))[0] in marked for source in sources):
-            reason = "marked"
-        else:
-            reason = "dynamic" if "dynamic" in draft.options else "automatic" if draft.reasons else None
         yield Symbol(
             name=name,
             sources=sources,
@@ -265,9 +192,9 @@ def _symbols(
             upper=fields.number(upper),
             example=known.get(first or ""),
             replacement=expression(attempt.replacements[name]) if name in attempt.replacements else None,
-            reason=reason,
+            reason=why_made(sources, marks, dynamic) if sources or "u" in name else None,
             source=created.line,
-            op=None if sources else makers.get(name),
+            op=makers[name].op if name in makers and not sources else None,
         )
 
 
@@ -294,9 +221,7 @@ def _inputs_as_graph(example: Mapping[str, Scalar]) -> Graph:
     leaves = [leaf for leaf in leaves_of(example, ()).values() if leaf.kind == "tensor"]
     follows = follows_of(leaves)
     strides = {
-        leaf.name: tuple(
-            follows.get(names.stride(leaf.name, dim), step) for dim, step in enumerate(leaf.value.layout.stride)
-        )
+        leaf.name: tuple(follows.get(names.stride(leaf.name, dim), step) for dim, step in enumerate(leaf.value.stride))
         for leaf in leaves
     }
     return Graph(tuple(Node(name, "input", name, values=(Value(stride=stride),)) for name, stride in strides.items()))
@@ -311,40 +236,16 @@ def _failures(draft: Draft) -> Iterator[Failure]:
     yield from {(each.message, each.source): each for each in draft.failures}.values()
 
 
-def _placed(
-    failure: Failure,
-    draft: Draft,
-    naming: Naming,
-    stages: Sequence[Stage],
-    symbols: Sequence[Symbol],
-    decisions: Sequence[Guard],
-    renames: Mapping[str, Expr],
-) -> Failure:
-    """The failure in the user's names, with the node and the lines that the rest of the compile points to."""
+def _placed(failure: Failure, draft: Draft, renames: Mapping[str, Expr]) -> Failure:
+    """The failure in the user's names, with the node that its text names."""
     failure = replace(
         failure, expressions={name: _logical(substitute(each, renames)) for name, each in failure.expressions.items()}
     )
-    first = next((stage.graph for stage in stages if stage.graph), None)
-    nodes = [
-        node
-        for node in _last_nodes(stages, failure.backward)
-        if (node.name == failure.node if failure.node else node.op == failure.op)
-    ]
+    last = last_graph(draft.stages.stages, failure.backward).nodes
+    nodes = [node for node in last if (node.name == failure.node if failure.node else node.op == failure.op)]
     if not nodes and draft.error and failure.stage == "lowering":
-        nodes = _lowered(frames.lowerings(errors.stack_of(draft.error)), stages, failure.backward)
-    nodes = [node for node in nodes if failure.source is None or str(node.source) == str(failure.source)]
-    if nodes:
+        nodes = lowered_nodes(frames.lowerings(errors.stack_of(draft.error)), last)
+    if nodes := [node for node in nodes if failure.source is None or str(node.source) == str(failure.source)]:
         node, several = nodes[0], len({node.source for node in nodes}) > 1
         failure = replace(failure, op=node.op, node=node.name, source=failure.source or node.source, likely=several)
-    output = draft.error[0].text if draft.error else ""
-    if failure.cause == "constraint":
-        guard = guard_facts.violated_guard(output, naming, symbols, decisions)
-        if guard is not None:
-            return guard_facts.blame_guard(
-                replace(failure, expressions={}), replace(guard, source=guard.source or failure.source)
-            )
-    if failure.stage != "guard":
-        return with_scalar_lines(failure, first, symbols, output)
-    if failure.cause is None and failure.source is None:
-        return guard_facts.blame_mutation(failure, first, {source for symbol in symbols for source in symbol.sources})
-    return failure
+    return placed(failure, Clues(draft, draft.error[0].text if draft.error else ""))

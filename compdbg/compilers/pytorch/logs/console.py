@@ -6,12 +6,12 @@ from typing import NamedTuple
 from compdbg.analysis.alarms import Alarm
 from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.logs import errors, fields, frames, guard_tree
-from compdbg.compilers.pytorch.logs.draft import Created, Decision, Draft, Printed, ProcessLog
+from compdbg.compilers.pytorch.logs.draft import Created, Decision, Draft, Printed, ProcessLog, printed_graph
 from compdbg.compilers.pytorch.logs.reasons import line_in, take_break
-from compdbg.compilers.pytorch.logs.trace import is_backward_graph
 from compdbg.compilers.pytorch.logs.tracebacks import Raised, chains_in
 from compdbg.formats.prefixes import GLOG
 from compdbg.model import Source
+from compdbg.model.kinds import TorchStage
 
 _ID = r"(?:\[(?P<id>!?\d{1,9}(?:/\d{1,9}){0,2})(?:_(?P<attempt>\d{1,4}))?\] ?)?"
 _NEW = re.compile(rf"{GLOG.pattern} ?{_ID}(?:\[__(?P<artifact>\w+)\] ?)?")
@@ -32,7 +32,7 @@ _DECISION = re.compile(r"^eval (?:\(forcing_spec\) )?(.{1,5000}?) \[guard added\
 _REPLACEMENT = re.compile(r"set_replacement (\w{1,20}) = (.{1,5000}?) \([a-z_]+\)")
 _ASKED = re.compile(r"\((\S{1,500}):(\d{1,9}) in (\S{1,200})\)")
 _TRACEBACK = re.compile(r'Traceback \(most recent call last\)|^ *File "|^torch\.[\w.]+Error: ', re.MULTILINE)
-_GRAPHS = (
+_GRAPHS: tuple[tuple[str, TorchStage, str], ...] = (
     ("Forward graph", "aot", "Forward graph"),
     ("Backward graph", "aot", "Backward graph"),
     ("Joint graph", "aot", "Joint graph"),
@@ -99,7 +99,7 @@ class ConsoleReader:
             and draft is self.process.drafts[-1]
             and not header.id.endswith("/0")
         ):
-            (draft.source, draft.reasons), self._pending = self._pending, None
+            (draft.start, draft.reasons), self._pending = self._pending, None
         if not self._take(draft, header.artifact, text):
             self._leave(header, draft, text)
 
@@ -109,7 +109,7 @@ class ConsoleReader:
 
     def _leave(self, header: Header, draft: Draft | None, text: str) -> None:
         if header.level in "WEFC" and text.strip():
-            raised = [f"{each[-1].name}: {each[-1].text}" for each in chains_in(text.split("\n"))]
+            raised = [str(each[-1]) for each in chains_in(text.split("\n"))]
             line = (raised[0] if raised else text).strip().partition("\n")[0]
             self._unread.append((draft, Alarm(header.level != "W", line)))
 
@@ -118,17 +118,23 @@ class ConsoleReader:
         self.flush()
         self._take_pending()
         drafts = self.process.drafts
-        guarded = any(draft.guards is not None for draft in drafts)
+        guarded = any(draft.raw_guards is not None for draft in drafts)
         for draft in drafts:
-            if draft.outcome == "unfinished" and (draft.guards is not None or not guarded or draft is not drafts[-1]):
+            if draft.outcome == "unfinished" and (
+                draft.raw_guards is not None or not guarded or draft is not drafts[-1]
+            ):
                 draft.outcome = "ok"
-                if guarded and draft.guards is None and not (draft.attempt.printed or draft.skipped or draft.reasons):
+                if (
+                    guarded
+                    and draft.raw_guards is None
+                    and not (draft.attempt.printed or draft.skipped or draft.reasons)
+                ):
                     draft.skipped = "graph_break" if draft.breaks else "empty"
         self._add_first_compiles()
 
     def _is_over(self, torch_id: str) -> bool:
         draft = self.process.draft(torch_id)
-        draft.started = draft.guards is not None or draft is not self.process.drafts[-1]
+        draft.started = draft.raw_guards is not None or draft is not self.process.drafts[-1]
         return draft.started
 
     def _take_unnamed(self, text: str) -> bool:
@@ -139,7 +145,7 @@ class ConsoleReader:
         elif match := _LIMIT.search(text) or _REFUSED.search(text):
             source = _source(match)
             pending, self._pending = self._pending, None
-            known = [draft for draft in self.process.drafts[-1:] if draft.source == source and match.re is _REFUSED]
+            known = [draft for draft in self.process.drafts[-1:] if draft.start == source and match.re is _REFUSED]
             draft = known[0] if known else self._invented(source)
             draft.reasons = pending[1] if pending else draft.reasons
             self._take(draft, None, text)
@@ -158,7 +164,7 @@ class ConsoleReader:
         """A compile whose id the log does not give."""
         earlier = self._frames.setdefault(source, [])
         draft = self.process.draft(f"{source.function}:{source.line}/{len(earlier) + 1}")
-        draft.source = source
+        draft.start = source
         earlier.append(draft)
         return draft
 
@@ -174,7 +180,7 @@ class ConsoleReader:
             for id in [*first, *rivals] if draft.reasons else ():
                 if re.fullmatch(rf"{re.escape(frame)}/\d{{1,9}}", id) and (draft.frame, id) not in known:
                     known.add((draft.frame, id))
-                    drafts.append(Draft(id, draft.frame, draft.source, outcome="ok"))
+                    drafts.append(Draft(id, draft.frame, start=draft.start, outcome="ok"))
             drafts.append(draft)
         self.process.drafts = drafts
 
@@ -187,8 +193,8 @@ class ConsoleReader:
             or _LIMIT.search(opening)
             or _REFUSED.search(opening)
         ):
-            draft.source = _source(match)
-            draft.add_files((draft.source,))
+            draft.start = _source(match)
+            draft.add_files((draft.start,))
         if artifact in ("recompiles", "recompiles_verbose"):
             draft.reasons = _reasons(text)
         elif artifact in ("guards", "verbose_guards"):
@@ -205,7 +211,7 @@ class ConsoleReader:
         elif chains := _TRACEBACK.search(text) and chains_in(text.split("\n")):
             return self._take_traceback(draft, text, chains[0], refused=match is not None)
         elif skipped := re.search(r"skipping cudagraphs.{0,1500}", opening, re.DOTALL):
-            draft.cudagraphs_skipped = skipped[0].strip()
+            draft.extras["cudagraphs_skipped"] = skipped[0].strip()
         else:
             self._take_shapes(draft, text)
             return False
@@ -216,7 +222,7 @@ class ConsoleReader:
         if refused:
             draft.outcome, draft.error, draft.suppressed = "error", chain, True
         elif "failed to eagerly compile backwards" in text[:200]:
-            draft.dormant = chain
+            draft.held_back = chain
         elif errors.failure_of(chain, exact=True).stage == "guard":
             # torch may recover from another error that it logs, but this one it always raises.
             draft.outcome, draft.error = "error", chain
@@ -236,7 +242,7 @@ class ConsoleReader:
         for expr, comment in _DECISION.findall(text):
             line, place = line_in(comment.strip()), _ASKED.search(comment[:3000])
             asked = frames.frame(f"torch/{place[1]}", int(place[2]), place[3]) if place else None
-            stage = "trace" if line else stacks.stage_of(frames.places([asked])) if asked else None
+            stage: TorchStage | None = "trace" if line else stacks.stage_of(frames.places([asked])) if asked else None
             attempt.decisions.append(Decision(expr, stage, False, line, asked))
 
 
@@ -255,21 +261,20 @@ def _reasons(text: str) -> list[str]:
 
 
 def _take_guards(draft: Draft, text: str) -> None:
-    if guard_tree.TREE in text or (draft.guards is None and "GUARDS:" in text[:10] and "\n" in text.strip()):
+    if guard_tree.TREE in text or (draft.raw_guards is None and "GUARDS:" in text[:10] and "\n" in text.strip()):
         guard_tree.take_guards(draft, text)
         # A tree that is followed by its blank line was not cut short. A flat list has no such end.
         draft.guards_intact = text.endswith("\n") or guard_tree.TREE not in text
-    elif draft.guards is not None and text.startswith("Guard eval latency"):
+    elif draft.raw_guards is not None and text.startswith("Guard eval latency"):
         draft.guards_intact = True
-    elif draft.guards is None and "  # " in text and "Python shape guard" not in text and "+- " not in text:
+    elif draft.raw_guards is None and "  # " in text and "Python shape guard" not in text and "+- " not in text:
         guard_tree.take_flat_guards(draft, text.split("\n"))
 
 
 def _take_graph(draft: Draft, text: str) -> None:
     for marker, stage, title in _GRAPHS:
         if f"===== {marker}" in text[:300]:
-            backward = title == "Backward graph" or (stage == "lowering" and is_backward_graph(text))
-            draft.attempt.printed.append(Printed(stage, title, text, backward, is_pass=title == "Joint graph"))
+            draft.attempt.printed.append(printed_graph(stage, title, text))
 
 
 def _take_code(draft: Draft, text: str) -> None:

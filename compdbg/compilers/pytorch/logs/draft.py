@@ -1,13 +1,16 @@
 """What a log has said about one compile so far. It is still in torch's names, which only the whole compile explains."""
 
+import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from compdbg.compilers.pytorch.facts.builder import CompileBuilder
+from compdbg.compilers.pytorch.facts.forms import Form
 from compdbg.compilers.pytorch.facts.guard_text import RawGuard
-from compdbg.compilers.pytorch.facts.variables import Layout
 from compdbg.compilers.pytorch.logs import frames
 from compdbg.compilers.pytorch.logs.tracebacks import Raised
-from compdbg.model import Failure, GraphBreak, Source
+from compdbg.model import Failure, Source
+from compdbg.model.kinds import GuardCause, TorchStage
 from compdbg.shapes import Scalar
 
 NO_FRAME = "-"
@@ -17,7 +20,7 @@ NO_FRAME = "-"
 class Printed(NamedTuple):
     """A graph or a listing, as text."""
 
-    stage: str
+    stage: TorchStage
     title: str
     text: str
     backward: bool = False
@@ -28,15 +31,10 @@ class Printed(NamedTuple):
     """torch's own maps from kernels to nodes, and from nodes to their origins."""
 
 
-class Described(NamedTuple):
-    """An input tensor."""
-
-    layout: Layout
-    dtype: str
-    device: str
-    requires_grad: bool
-    offset: int
-    base: "Described | None"
+def printed_graph(stage: TorchStage, title: str, text: str) -> Printed:
+    # AOTAutograd calls the gradients that come into a backward graph tangents.
+    backward = title == "Backward graph" or (stage == "lowering" and bool(re.search(r"\btangents_\d+\b", text)))
+    return Printed(stage, title, text, backward, is_pass=title == "Joint graph")
 
 
 class Created(NamedTuple):
@@ -52,11 +50,11 @@ class Decision(NamedTuple):
     """A guard on sizes, as it was added."""
 
     text: str
-    stage: str | None = None
+    stage: TorchStage | None = None
     backward: bool = False
     source: Source | None = None
     compiler_source: Source | None = None
-    cause: str = "decision"
+    cause: GuardCause = "decision"
     lowerings: tuple[str, ...] = ()
     """The functions of Inductor's lowerings that were running."""
 
@@ -67,8 +65,8 @@ class Attempt:
 
     number: int = 0
     printed: list[Printed] = field(default_factory=list)
-    described: dict[tuple[object, object], Described] = field(default_factory=dict)
-    tensors: dict[str, Described] = field(default_factory=dict)
+    described: dict[tuple[object, object], Form] = field(default_factory=dict)
+    tensors: dict[str, Form] = field(default_factory=dict)
     symbols: dict[str, Created] = field(default_factory=dict)
     shared: dict[str, list[str]] = field(default_factory=dict)
     """More sources of a symbol."""
@@ -77,30 +75,22 @@ class Attempt:
 
 
 @dataclass(eq=False)
-class Draft:
-    torch_id: str
-    frame: str
-    """Unique in its process, even after `torch._dynamo.reset()` has made torch's ids start again."""
-    source: Source | None = None
+class Draft(CompileBuilder):
+    """`compiles.settle` turns the fields that are added here into those of the builder."""
+
+    start: Source | None = None
     """Where the frame starts, with the name that Dynamo gave its code."""
-    named: str | None = None
-    """The function that its error names, where nothing else does."""
     callers: tuple[Source, ...] = ()
     started: bool = False
-    outcome: str = "unfinished"
-    skipped: str | None = None
     attempt: Attempt = field(default_factory=Attempt)
-    guards: list[RawGuard] | None = None
+    raw_guards: list[RawGuard] | None = None
     guards_intact: bool = True
     modules: set[str] = field(default_factory=set)
     """The sources that hold a module."""
     order: dict[str, int] = field(default_factory=dict)
     """The positions of the frame's arguments."""
-    reasons: list[str] = field(default_factory=list)
-    breaks: list[GraphBreak] = field(default_factory=list)
     interrupted: set[tuple[str, str | None]] = field(default_factory=set)
     """The files and functions that were being traced at its breaks."""
-    files: dict[str, None] = field(default_factory=dict)
     error: list[Raised] | None = None
     exact: bool = True
     """The text of the error is known to end where torch ended it."""
@@ -109,46 +99,36 @@ class Draft:
     fails_backward: bool = False
     blamed: Source | None = None
     """The user's line that torch's metrics give for the error."""
-    dormant: list[Raised] | None = None
-    """An error in the backward graph, which torch holds back until the graph is needed."""
+    held_back: list[Raised] | None = None
+    """The error behind `dormant`."""
     failures: list[Failure] = field(default_factory=list)
-    """What draft export went on past. Their expressions are in torch's symbols."""
+    """What draft export went on past."""
     strict: bool | None = None
     """Whether `fullgraph=True` was given."""
     suppressed: bool = False
     limit: int | None = None
     cached: int | None = None
     """How many compiles counted towards the limit when it began."""
-    seconds: dict[tuple[str, bool], float] = field(default_factory=dict)
-    cache: str | None = None
-    backend: str | None = None
-    options: dict[str, str] = field(default_factory=dict)
     metrics: dict[str, Scalar] = field(default_factory=dict)
-    collectives: list[str] = field(default_factory=list)
-    cudagraphs_skipped: str | None = None
+    is_nested: bool = False
+    """Its frame is not the first of a call, but one that a graph break led to."""
 
     @property
     def resumes(self) -> bool:
-        return self.source is not None and (self.source.function or "").startswith(("torch_dynamo_res", "<resume in"))
+        return self.start is not None and (self.start.function or "").startswith(("torch_dynamo_res", "<resume in"))
 
     @property
     def has_facts(self) -> bool:
         """Whether more than its id was understood."""
-        facts = (self.source, self.reasons, self.guards, self.breaks, self.error, self.dormant, self.cudagraphs_skipped)
+        facts = (self.start, self.reasons, self.raw_guards, self.breaks, self.error, self.held_back, self.extras)
         return any(facts) or self.attempt != Attempt(self.attempt.number)
 
     def restart(self, number: int) -> None:
         if number > self.attempt.number:
             self.attempt = Attempt(number)
 
-    def add_break(self, found: GraphBreak, stack: tuple[Source, ...]) -> None:
-        self.interrupted.update((each.file, each.function) for each in stack)
-        self.add_files(stack)
-        if all(found.source != known.source for known in self.breaks):
-            self.breaks.append(found)
-
     def add_files(self, sources: tuple[Source, ...]) -> None:
-        self.files.update((each.file, None) for each in sources if frames.is_users(each))
+        self.files = list(dict.fromkeys([*self.files, *(each.file for each in sources if frames.is_users(each))]))
 
 
 @dataclass(eq=False)
@@ -174,7 +154,7 @@ class ProcessLog:
             self._current.clear()
         if torch_id not in self._current:
             frame = torch_id.rpartition("/")[0] or torch_id
-            self._current[torch_id] = Draft(torch_id, f"{self.resets}:{frame}")
+            self._current[torch_id] = Draft(torch_id, (self, self.resets, frame))
             self.drafts.append(self._current[torch_id])
         return self._current[torch_id]
 

@@ -6,14 +6,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from compdbg.compilers.pytorch.facts import messages, stacks
+from compdbg.compilers.pytorch.facts.failures import GUARD_CHECK, bare_failure, classified, stage_in_words
+from compdbg.compilers.pytorch.facts.messages import loose
 from compdbg.compilers.pytorch.logs import frames
 from compdbg.compilers.pytorch.logs.tracebacks import EXCEPTION, Raised, frames_in
-from compdbg.compilers.pytorch.logs.wrapping import expression_at, loose
+from compdbg.compilers.pytorch.logs.wrapping import expression_at
 from compdbg.model import Failure, Source
+from compdbg.model.kinds import TorchStage
 from compdbg.shapes import Expr, variables
 from compdbg.shapes.parsing import parse
-
-MAX_TRACEBACK = 60_000
+from compdbg.shapes.syntax import nodes_on
 
 # Each phrase is followed by an expression, up to the pattern beside it or else to the end of a line.
 _EXPRESSION_PHRASES = (
@@ -21,12 +23,6 @@ _EXPRESSION_PHRASES = (
     ("should be of numeric type, got", r"\.(?!\s*\d)"),
     ("from data-dependent expression", r"\(\s*" + loose("unhinted")),
     ("Could not guard on data-dependent expression", r"\(\s*" + loose("unhinted")),
-)
-_GUARD_RAISED = rf"{loose('Guard check failed')}|{loose('Guard failed on the same frame')}"
-_STAGES = (
-    ("guard", rf"{_GUARD_RAISED}|ConstraintViolationError|Constraints violated"),
-    ("codegen", r"CppCompileError|C\+\+ compile error|CompilationError"),
-    ("lowering", loose("LoweringException")),
 )
 _COMPILERS_OWN = re.compile(
     r"^torch\.(?:_dynamo|_inductor|_functorch|_subclasses|_export|fx)\.|BackendCompilerFailed|InductorError"
@@ -46,8 +42,8 @@ _DERIVATIVE = re.compile(r"Error detected in (\w+?)Backward\d*\. Traceback of fo
 def is_compilers(chain: Sequence[Raised]) -> bool:
     """Whether an error has anything to do with compiling."""
     return any(
-        _COMPILERS_OWN.search(f"{each.name}: {each.text[:500]}")
-        or _stage_in_words(each)
+        _COMPILERS_OWN.search(str(each)[:550])
+        or stage_in_words([str(each)])
         or any(line.file.startswith(_COMPILERS_FILES) or stacks.is_generated(line.file) for line in each.frames)
         for each in chain
     )
@@ -55,7 +51,7 @@ def is_compilers(chain: Sequence[Raised]) -> bool:
 
 def is_wrapped(chain: Sequence[Raised]) -> bool:
     """Whether torch says that the error came from compiling, even if not from where."""
-    return any(_COMPILERS_OWN.search(f"{each.name}: {each.text[:500]}") for each in chain)
+    return any(_COMPILERS_OWN.search(str(each)[:550]) for each in chain)
 
 
 def kind_of(chain: Sequence[Raised]) -> str:
@@ -68,28 +64,28 @@ def failure_of(chain: Sequence[Raised], exact: bool) -> Failure:
     chain = _passed_on(chain)
     name, text = _innermost(chain[0])
     stack = stack_of(chain)
-    stage, inner = _stage(chain, stack)
     text, expr = _with_expression(text)
-    compiled = messages.compiler_error(text) is not None
-    essence = messages.essence(text if exact or compiled else re.split(r"\n\s*\n", text, maxsplit=1)[0])
-    message = f"{name}: {essence}" if essence else name
-    cause = "guard_raised" if _guard_raised(text) else messages.cause_of(message)
-    cause = "constraint" if name == "ConstraintViolationError" else cause
+    whole_text = exact or messages.compiler_error(text) is not None
+    failure = bare_failure(name, text if whole_text else re.split(r"\n\s*\n", text, maxsplit=1)[0], printed(chain))
+    first = next((index for index, each in enumerate(stack) if each.file.startswith(_COMPILERS_FILES)), 0)
+    inner = stack[max(stacks.compile_start(frames.places(stack)), first) :]
+    failure = classified(failure, frames.places(stack), map(str, chain), "runtime" if _was_running(inner) else None)
+    stage, cause = (
+        failure.stage or _likely_stage(chain, inner),
+        "guard_raised" if _guard_raised(text) else failure.cause,
+    )
     asked = frames.compilers_frame(inner) if cause not in ("bad_code", "guard_raised", "constraint") else None
     whole = "\n".join(each.text for each in chain)
     target, executing = _TARGET.search(whole) or _RUNNING.search(whole), _EXECUTING.search(whole)
-    return Failure(
-        message=message,
-        exception=name,
+    return replace(
+        failure,
         stage=stage,
-        backward=stacks.is_backward(frames.places(stack)),
         op=target[target.lastindex or 0].replace("\n", "") if target else executing[2] if executing else None,
         node=executing[1] if executing else None,
         source=_blamed_line(chain) or (frames.users_frame(inner) if stage is None and not target else None),
         compiler_source=asked,
         expressions={} if expr is None else _named(expr, asked, cause),
         cause=cause,
-        traceback=printed(chain)[-MAX_TRACEBACK:],
     )
 
 
@@ -150,39 +146,29 @@ def _innermost(error: Raised) -> tuple[str, str]:
     return name.rpartition(".")[2], text
 
 
-def _stage(chain: Sequence[Raised], stack: Sequence[Source]) -> tuple[str | None, Sequence[Source]]:
-    """The stage, and the frames that belong to the compiler or to its code."""
-    places = frames.places(stack)
-    start = stacks.compile_start(places)
-    first = next((index for index, each in enumerate(stack) if each.file.startswith(_COMPILERS_FILES)), 0)
-    inner = stack[max(start, first) :]
+def _was_running(inner: Sequence[Source]) -> bool:
+    """`inner` are the frames that belong to the compiler or to its code."""
     compiling = any(
         each.file.endswith(("/convert_frame.py", "/output_graph.py", "/symbolic_convert.py"))
         or ("compile" in (each.function or "") and each.file == "torch/_inductor/compile_fx.py")
         for each in inner
     )
-    if not compiling and any(
+    return not compiling and any(
         stacks.is_generated(each.file) or "runtime_wrapper" in (each.function or "") for each in inner
-    ):
-        return "runtime", inner
-    worded = next(filter(None, map(_stage_in_words, chain)), None)
-    stage = worded if worded == "guard" else stacks.stage_of(places) or worded
-    if stage is None and any(each.file == "torch/_inductor/lowering.py" for each in inner):
-        stage = "lowering"
-    if stage is None and kind_of(chain) not in ("BackendCompilerFailed", "InductorError"):
-        traced = any("from user code" in each.text for each in chain) or kind_of(chain) == "Unsupported"
-        stage = "trace" if traced else None
-    return stage, inner
+    )
 
 
-def _stage_in_words(error: Raised) -> str | None:
-    opening = f"{error.name}: {error.text[:300]}"
-    return next((stage for stage, pattern in _STAGES if re.search(pattern, opening)), None)
+def _likely_stage(chain: Sequence[Raised], inner: Sequence[Source]) -> TorchStage | None:
+    """For a traceback that somebody has cut short."""
+    if any(each.file == "torch/_inductor/lowering.py" for each in inner):
+        return "lowering"
+    traced = any("from user code" in each.text for each in chain) or kind_of(chain) == "Unsupported"
+    return "trace" if traced and kind_of(chain) not in ("BackendCompilerFailed", "InductorError") else None
 
 
 def _guard_raised(text: str) -> bool:
     """torch gives the code of a guard that is false, and the message of one that raised, which is not Python."""
-    match = re.search(rf"(?:{_GUARD_RAISED}).*?\d+/\d+: (.*)", text[:2000], re.DOTALL)
+    match = re.search(rf"(?:{GUARD_CHECK}).*?\d+/\d+: (.*)", text[:2000], re.DOTALL)
     reason = parse(match[1].partition("\n")[0].partition("  # ")[0]) if match else 0
     return isinstance(reason, tuple) and reason[0] == "unknown" and "mismatch" not in reason[1]
 
@@ -203,16 +189,12 @@ def _with_expression(text: str) -> tuple[str, Expr | None]:
 
 def _named(expr: Expr, asked: Source | None, cause: str | None) -> dict[str, Expr]:
     """Under the name that the compiler's line has for it, where the line leaves no doubt."""
-    line = (asked.text or "") if asked and cause != "data_dependent" else ""
-    try:
-        tree = ast.parse(f"{line.removeprefix('el')} pass" if line.endswith(":") else line)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        tree = ast.Module([], [])
+    nodes = nodes_on(asked.text or "") if asked and cause != "data_dependent" else []
     if cause == "not_concrete":
-        calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call) and len(node.args) == 1]
+        calls = [node for node in nodes if isinstance(node, ast.Call) and len(node.args) == 1]
         arguments = [ast.unparse(call.args[0]) for call in calls if ast.unparse(call.func).endswith("Integer")]
         return {arguments[0] if len(arguments) == 1 else "size": expr}
-    tests = [parse(ast.unparse(node)) for node in ast.walk(tree) if isinstance(node, ast.Compare)]
+    tests = [parse(ast.unparse(node)) for node in nodes if isinstance(node, ast.Compare)]
     match tests, expr:
         case [(sign, str(name), int(bound))], (same_sign, left, same_bound) if (sign, bound) == (same_sign, same_bound):
             return {name: left}

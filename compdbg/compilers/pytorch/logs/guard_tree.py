@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from compdbg.compilers.pytorch.facts.claims import split_code
-from compdbg.compilers.pytorch.facts.guard_text import RawGuard, split_comment
+from compdbg.compilers.pytorch.facts.guard_text import RawGuard, raw_guard, split_comment
 from compdbg.compilers.pytorch.logs.draft import Draft
 
 TREE = "TREE_GUARD_MANAGER:"
@@ -13,7 +12,6 @@ _BRANCH = re.compile(r"((?:\| )*)\+- (?:([A-Z_]+)(?:: (.*))?$|(.*))")
 _MANAGER = re.compile(r"source=(.{1,2000}?)(?:, accessed_by=|, type=|$)")
 _ARGUMENT = re.compile(r"FrameLocalsGuardAccessor\(key='(\w+)', framelocals_idx=(\d{1,6})\)")
 _MODULE = re.compile(r"(.+?)\.(?:_modules|_parameters|_buffers|_forward_hooks|_forward_pre_hooks|param_groups)\b")
-_ON_SEVERAL = frozenset({"NO_TENSOR_ALIASING", "OBJECT_ALIASING", "SYMBOLIC_SHAPE_GUARD", "STORAGE_OVERLAPPING"})
 _SOURCE = r"[LG]\['[^']+'\](?:\.\w+|\['[^']*'\]|\[-?\d+\])*"
 _FLAT = tuple(
     (check, re.compile(pattern.replace("@", _SOURCE)))
@@ -39,7 +37,7 @@ def take_guards(draft: Draft, text: str) -> None:
 
 
 def _take_tree(draft: Draft, lines: Iterable[str]) -> None:
-    found: list[tuple[str, str, list[str]]] = []
+    found: list[RawGuard] = []
     owners: list[str] = []
     for line in lines:
         branch = _BRANCH.match(line.strip()[:_MAX_GUARD])
@@ -53,22 +51,19 @@ def _take_tree(draft: Draft, lines: Iterable[str]) -> None:
             if argument := _ARGUMENT.search(branch[4]):
                 draft.order[argument[1]] = int(argument[2])
         elif code:
-            source = "L" if check in _ON_SEVERAL or not 0 < depth <= len(owners) else owners[depth - 1]
-            if check == "LAMBDA_GUARD" and depth == 0:
-                check = "OBJECT_ALIASING" if split_code(split_comment(code)[0], " is ")[1] else "SHAPE"
-            check = "NATIVE_SHAPE" if check == "SYMBOLIC_SHAPE_GUARD" else check
+            source = owners[depth - 1] if 0 < depth <= len(owners) else "L"
             # Each condition of a guard has a line of its own, and only those on marks must be read together.
-            if check == "DIMENSION_DYNAMIC_MARKING_GUARD" and found and found[-1][:2] == (check, source):
-                found[-1][2].append(code)
-            else:
-                found.append((check, source, [code]))
-    raws = [RawGuard(check, source, tuple(parts)) for check, source, parts in found]
-    draft.guards = sorted(raws, key=lambda raw: raw.check == "NATIVE_SHAPE")
+            goes_on = check == "DIMENSION_DYNAMIC_MARKING_GUARD" and found and found[-1][:2] == (check, source)
+            parts = (*found.pop().parts, code) if goes_on else (code,)
+            found.append(raw_guard(check, source, parts, check == "LAMBDA_GUARD" and depth == 0))
+    draft.raw_guards = found
 
 
 def take_flat_guards(draft: Draft, lines: Iterable[str]) -> None:
-    draft.guards = [_classified(code) for line in lines if (code := line.strip()[:_MAX_GUARD]) and code != "GUARDS:"]
-    for raw in draft.guards:
+    draft.raw_guards = [
+        _classified(code) for line in lines if (code := line.strip()[:_MAX_GUARD]) and code != "GUARDS:"
+    ]
+    for raw in draft.raw_guards:
         note_module(draft, raw.source)
 
 

@@ -1,6 +1,5 @@
 """Reads the record with which torch closes a compile: how it ended, how long it took, and under which settings."""
 
-import ast
 import json
 import math
 import re
@@ -11,6 +10,8 @@ from compdbg.compilers.pytorch.facts import messages
 from compdbg.compilers.pytorch.logs import fields, frames
 from compdbg.compilers.pytorch.logs.draft import Draft, ProcessLog
 from compdbg.compilers.pytorch.logs.tracebacks import Raised
+from compdbg.model.kinds import TorchStage
+from compdbg.shapes.syntax import constant_in
 
 _LIMIT = re.compile(r"(?:Recompile|Cache)Limit|recompile limit|(?:recompile|cache_size)_limit reached|cache limit")
 _OTHER_RESTART = re.compile(r"^(?:Unknown|None|)$|[Tt]ensorify|RestartAnalysis")
@@ -37,8 +38,8 @@ def take_metrics(process: ProcessLog, draft: Draft, metrics: Mapping[str, Any]) 
             process.versions[name] = fields.text(metrics[key]).partition(" ")[0]
     if metrics.get("co_name"):
         file, line = fields.text(metrics["co_filename"]), fields.integer(metrics["co_firstlineno"])
-        draft.source = frames.frame(file, line, fields.text(metrics["co_name"]))
-        draft.add_files((draft.source,))
+        draft.start = frames.frame(file, line, fields.text(metrics["co_name"]))
+        draft.add_files((draft.start,))
     _take_callers(draft, fields.texts(metrics.get("stack_trace") or []))
     _take_settings(draft, json.loads(metrics.get("dynamo_config") or "{}"))
     draft.cached = None if metrics.get("cache_size") is None else fields.integer(metrics["cache_size"])
@@ -46,19 +47,19 @@ def take_metrics(process: ProcessLog, draft: Draft, metrics: Mapping[str, Any]) 
     draft.outcome = "ok"
     if metrics.get("fail_type"):
         _take_failure(draft, metrics)
-    elif draft.guards is None and not metrics.get("guard_count"):
+    elif draft.raw_guards is None and not metrics.get("guard_count"):
         draft.skipped = "graph_break" if draft.breaks else "empty"
-    if not (draft.breaks or process.logs_decisions) and draft.guards is not None:
+    if not (draft.breaks or process.logs_decisions) and draft.raw_guards is not None:
         # Older releases log a break only as the reason for which they started again.
         for reason in fields.texts(metrics.get("restart_reasons") or [])[:1]:
             if not _OTHER_RESTART.search(reason):
-                draft.add_break(messages.graph_break(reason.strip("'"), None), ())
+                draft.add_break(messages.graph_break(reason.strip("'"), None))
 
 
 def take_backward_metrics(draft: Draft, metrics: Mapping[str, Any]) -> None:
     take_costs(draft, metrics, backward=True)
     if metrics.get("fail_type"):
-        draft.outcome, draft.error, draft.dormant = "error", draft.dormant or [_raised(metrics)], None
+        draft.outcome, draft.error, draft.held_back = "error", draft.held_back or [_raised(metrics)], None
         draft.fails_backward = True
 
 
@@ -73,10 +74,10 @@ def take_costs(draft: Draft, metrics: Mapping[str, Any], backward: bool) -> None
     inductor = max(codegen, seconds("inductor_compile_time_s", "inductor_cumulative_compile_time_us"))
     backend = max(inductor, seconds("backend_compile_time_s", "aot_autograd_cumulative_compile_time_us"))
     whole = max(backend, seconds("entire_frame_compile_time_s", "dynamo_cumulative_compile_time_us"))
-    spent = {"trace": whole - backend, "aot": backend - inductor, "lowering": inductor - codegen, "codegen": codegen}
-    for stage, value in spent.items():
+    stages: tuple[TorchStage, ...] = ("trace", "aot" if backward else "backend", "lowering", "codegen")
+    for stage, value in zip(stages, (whole - backend, backend - inductor, inductor - codegen, codegen), strict=True):
         if value > 0:
-            draft.seconds[stage, backward] = draft.seconds.get((stage, backward), 0) + value
+            draft.stages.spent[stage, backward] += value
     take_counters(draft, metrics, "backward_" if backward else "")
 
 
@@ -86,19 +87,16 @@ def take_counters(draft: Draft, metrics: Mapping[str, Any], prefix: str) -> None
         if plain and not _NOT_COUNTERS.search(key):
             draft.metrics[prefix + key] = value
     if metrics.get("cudagraph_skip_reason"):
-        draft.cudagraphs_skipped = fields.text(metrics["cudagraph_skip_reason"])[: messages.MAX_MESSAGE].strip()
+        draft.extras["cudagraphs_skipped"] = fields.text(metrics["cudagraph_skip_reason"])[
+            : messages.MAX_MESSAGE
+        ].strip()
 
 
-def changed_settings(script: str) -> dict[str, str]:
+def settings_in(script: str) -> dict[str, str]:
     """The settings at the top of the script that torch logs for each graph. Its environment variables stay out."""
-    return {name: value for name, value in _SETTING.findall(script) if _is_plain(value)}
-
-
-def _is_plain(source: str) -> bool:
-    try:
-        return type(ast.literal_eval(source)) in (bool, int, float, str)
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        return False
+    return {
+        name: value for name, value in _SETTING.findall(script) if isinstance(constant_in(value), int | float | str)
+    }
 
 
 def _take_callers(draft: Draft, lines: tuple[str, ...]) -> None:

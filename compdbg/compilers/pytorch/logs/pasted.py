@@ -144,8 +144,8 @@ def _take_errors(console: ConsoleReader, chains: Sequence[list[Raised]], warning
             len(stack),
         )
         draft.callers = draft.callers or tuple(each for each in stack[:inner] if chain[-1].frames)
-        if draft.source is None and failure.source is not None:
-            draft.named = failure.source.function
+        if draft.start is None and failure.source is not None:
+            draft.function = failure.source.function or ""
         _add_symbols(draft, failure)
 
 
@@ -161,11 +161,9 @@ def _draft_for(failure: Failure, chain: Sequence[Raised], console: ConsoleReader
         if errors.failure_of(logged, exact=True).message[:80] == failure.message[:80]:
             return draft
     last = process.drafts[-1] if process.drafts else None
-    if last is not None and last.error is None and (last.guards is None or failure.stage == "guard"):
+    if last is not None and last.error is None and (last.raw_guards is None or failure.stage == "guard"):
         used = {name for expr in failure.expressions.values() for name in variables(expr)}
-        same_function = (
-            failure.source and (own := frames.shown(last.source)) and own.function == failure.source.function
-        )
+        same_function = failure.source and (own := frames.shown(last.start)) and own.function == failure.source.function
         if last.skipped == "recompile_limit":
             if errors.kind_of(chain).startswith("FailOn"):
                 return last

@@ -15,6 +15,7 @@ from compdbg.errors import CompdbgError
 from compdbg.formats.prefixes import clean
 from compdbg.formats.streams import Stream
 from compdbg.model import Run
+from compdbg.model.text import counted
 
 MAX_TEXT_CHARACTERS = 2**28
 """For text that is no trace, which is held in memory whole."""
@@ -56,10 +57,10 @@ class Traces:
 
     def run(self, label: str, notes: Sequence[str] = ()) -> Run:
         if not self._assembly:
-            damage = f"; {_count(self._skipped, 'corrupt record')} skipped" if self._skipped else ""
+            damage = f"; {counted(self._skipped, 'corrupt record')} skipped" if self._skipped else ""
             raise CompdbgError(f"{label} is a TORCH_TRACE log, but no compile is in it{damage}")
-        skipped = [f"Skipped {_count(self._skipped, 'corrupt or cut-off record')}."] * bool(self._skipped)
-        altered = f"Read {_count(self._altered, 'record')} that had been cut off or edited, as the checksum shows."
+        skipped = [f"Skipped {counted(self._skipped, 'corrupt or cut-off record')}."] * bool(self._skipped)
+        altered = f"Read {counted(self._altered, 'record')} that had been cut off or edited, as the checksum shows."
         run = self._assembly.run([*notes, *self._notes, *skipped, *[altered] * bool(self._altered), _NOTE])
         # Beside a finding, the notes say enough of what was lost.
         lost = [] if run.findings else [Alarm(False, note.removesuffix(".")) for note in (*skipped, *self._notes)]
@@ -92,8 +93,8 @@ def read_folder(folder: Path, label: str) -> Run:
     for path in _files(folder, label):
         try:
             with path.open("rb") as file:
-                stream = Stream(file, str(path)).unpacked()
-                lines = stream.lines() if stream.encoding else iter(())
+                stream = Stream(file, str(path))
+                lines = stream.lines() if stream.is_text else iter(())
                 first = next(filter(starts_record, islice(lines, _MAX_TITLE_LINES)), None)
                 if first is not None:
                     traces.add(chain([first], lines), stream)
@@ -103,10 +104,10 @@ def read_folder(folder: Path, label: str) -> Run:
         except OSError as error:
             others.append(f"{path.name} ({error.strerror})")
     if not found:
-        what = f"none of its {_count(len(others), 'file')} is a TORCH_TRACE log" if others else "it is empty"
+        what = f"none of its {counted(len(others), 'file')} is a TORCH_TRACE log" if others else "it is empty"
         raise CompdbgError(f"cannot open the folder {label}: {what}")
     named = ", ".join(others[:5]) + (" and others" if len(others) > 5 else "")
-    return traces.run(label, [f"Left out {_count(len(others), 'file')} with no trace: {named}."] * bool(others))
+    return traces.run(label, [f"Left out {counted(len(others), 'file')} with no trace: {named}."] * bool(others))
 
 
 def cut_short(stream: Stream) -> list[str]:
@@ -123,7 +124,3 @@ def _files(folder: Path, label: str) -> list[Path]:
         if len(found) > MAX_FOLDER_FILES:
             raise CompdbgError(f"{label} has more than the limit of {MAX_FOLDER_FILES} files")
     return sorted(found, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path)))
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"

@@ -11,6 +11,7 @@ from compdbg.compilers.pytorch.logs import frames
 from compdbg.compilers.pytorch.logs.draft import Draft
 from compdbg.compilers.pytorch.logs.tracebacks import frames_in
 from compdbg.model import Guard, Source
+from compdbg.model.kinds import GuardCause, GuardKind
 from compdbg.shapes import Expr, Scalar, conjuncts, literal, names, show, walk
 from compdbg.shapes.parsing import parse
 
@@ -37,7 +38,9 @@ def take_break(draft: Draft, text: str) -> None:
     if not reason or reason.startswith("Graph break: torch.compile cannot") or "cannot properly resume" in reason:
         # Some releases give the reason only as the message of the error that Dynamo caught.
         reason = raised.rpartition("Unsupported: ")[2] if "Unsupported: " in raised else reason
-    draft.add_break(messages.graph_break(reason[:20_000].removeprefix("Unsupported: "), source), stack)
+    draft.add_break(messages.graph_break(reason[:20_000].removeprefix("Unsupported: "), source))
+    draft.interrupted.update((each.file, each.function) for each in stack)
+    draft.add_files(stack)
 
 
 class Reason(NamedTuple):
@@ -57,20 +60,20 @@ def read_reason(text: str, naming: Naming) -> Reason:
     def name(source: str) -> str:
         return naming.of_text(source) or naming.rename(names.canonical(source) or source)
 
-    def fact(variable: str, wanted: Scalar, given: Scalar, kind: str, cause: str | None = None) -> Reason:
+    def fact(variable: str, wanted: Scalar, given: Scalar, kind: GuardKind, cause: GuardCause | None = None) -> Reason:
         expr = ("eq", variable, literal(wanted))
         return Reason(rival, (Guard(show(expr), kind, expr, "trace", cause=cause),), {variable: given}, code, "")
 
     if found := _LAYOUT.match(code):
-        variable, cause = f"{name(found[1])}.{found[2]}({found[3]})", "static" if found[2] == "size" else "layout"
-        return fact(variable, int(found[4]), int(found[5]), "shape", cause)
+        variable = f"{name(found[1])}.{found[2]}({found[3]})"
+        return fact(variable, int(found[4]), int(found[5]), "shape", "static" if found[2] == "size" else "layout")
     if found := _RANK.match(code):
         return fact(f"{name(found[1])}.dim()", int(found[2]), int(found[3]), "tensor")
     if found := _GRAD.match(code):
         return fact(f"{name(found[1])}.requires_grad", found[2] == "1", found[2] != "1", "tensor")
     expr = parse(code, lambda node: naming.of_syntax(node) or ((each := names.name_of(node)) and naming.rename(each)))
     if not isinstance(expr, tuple) or any(isinstance(part, tuple) and part[0] == "unknown" for part in walk(expr)):
-        kind = "global" if "GLOBAL_STATE" in code else "tensor" if code.startswith("tensor '") else "other"
+        kind: GuardKind = "global" if "GLOBAL_STATE" in code else "tensor" if code.startswith("tensor '") else "other"
         return Reason(rival, (Guard(code[:400], kind, stage="trace"),), {}, code, comment)
     guards = tuple(_guard(each, comment) for each in conjuncts(expr))
     return Reason(rival, guards, {}, code, comment)

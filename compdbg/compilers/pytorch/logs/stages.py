@@ -6,31 +6,17 @@ from dataclasses import replace
 from compdbg.compilers.pytorch.facts.listings import listing_of
 from compdbg.compilers.pytorch.logs.draft import Draft, Printed
 from compdbg.compilers.pytorch.logs.graph_text import GraphReader
-from compdbg.model import Graph, Kernel, Listing, Stage
+from compdbg.model import Graph, Kernel, Listing
 
-_TITLES = {"trace": "Tracing", "aot": "AOTAutograd", "backend": "Backend", "codegen": "Code generation"}
 _DEFINITION = re.compile(r"^(\w+) = async_compile\.(triton|cpp)", re.MULTILINE)
 _FRAGMENT = re.compile(r"^#   %(\w+) :.*= call_function", re.MULTILINE)
 
 
-def read_stages(draft: Draft, reader: GraphReader) -> tuple[Stage, ...]:
-    """Each phase's time goes to the first stage that it produced."""
-    seconds = dict(draft.seconds)
-    if draft.backend != "inductor" and all(each.stage != "aot" for each in draft.attempt.printed):
-        seconds = {("backend" if name == "aot" else name, back): spent for (name, back), spent in seconds.items()}
-    stages = []
+def read_stages(draft: Draft, reader: GraphReader) -> None:
     for each in draft.attempt.printed:
         graph = None if each.language else _with_origins(reader.read(each.text), each)
         listing = None if graph else _listing(each)
-        spent = None if each.is_pass else seconds.pop((each.stage, each.backward), None)
-        stages.append(
-            Stage(each.stage, each.title, each.backward, each.is_pass, spent and round(spent, 4), graph, listing)
-        )
-    rest = (
-        Stage(name, _TITLES.get(name, name.capitalize()), backward, seconds=round(spent, 4))
-        for (name, backward), spent in seconds.items()
-    )
-    return (*stages, *rest)
+        draft.stages.add(each.stage, each.title, graph, listing, backward=each.backward, is_pass=each.is_pass)
 
 
 def _with_origins(graph: Graph | None, printed: Printed) -> Graph | None:

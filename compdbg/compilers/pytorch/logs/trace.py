@@ -3,23 +3,24 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, get_args
 
 from compdbg.analysis.alarms import Alarm
 from compdbg.compilers.pytorch.facts import stacks
-from compdbg.compilers.pytorch.facts.variables import Layout
+from compdbg.compilers.pytorch.facts.forms import Form
 from compdbg.compilers.pytorch.logs import fields, frames, guard_tree, metrics, paths
-from compdbg.compilers.pytorch.logs.draft import NO_FRAME, Created, Decision, Described, Draft, Printed, ProcessLog
+from compdbg.compilers.pytorch.logs.draft import NO_FRAME, Created, Decision, Draft, Printed, ProcessLog, printed_graph
 from compdbg.compilers.pytorch.logs.reasons import take_break
 from compdbg.compilers.pytorch.logs.records import Record, records
 from compdbg.compilers.pytorch.logs.tracebacks import chains_in
 from compdbg.model import Failure, Source
+from compdbg.model.kinds import CacheResult, TorchStage
 from compdbg.shapes.parsing import parse
 
 _MAX_PID = 2**22
 """Early releases wrote a thread's id in its place."""
 
-_GRAPHS = {
+_GRAPHS: dict[str, tuple[TorchStage, str]] = {
     "dynamo_output_graph": ("trace", "Dynamo graph"),
     "compiled_autograd_graph": ("trace", "Compiled autograd graph"),
     "exported_program": ("trace", "Exported program"),
@@ -34,8 +35,6 @@ _GRAPHS = {
 _PASSES = {"pre_grad": "Pre-grad passes", "joint": "Joint graph passes"}
 _CODE = {"inductor_output_code": "python", "inductor_aot_wrapper_code": "cpp", "inductor_aot_kernel_code": "cpp"}
 _CACHE = re.compile(r"(fx_graph|aotautograd)(?:_bundled)?_cache_(hit|miss|bypass|hash)")
-_CACHE_RESULTS = ("miss", "bypass", "hit")
-"""The first of these that any of a compile's graphs had stands for the compile."""
 _DEVICE = re.compile(r"device\(type='(\w+)'(?:, index=(\d+))?\)")
 _TROUBLE = re.compile(r"error|fail|exception|warn")
 _MALFORMED = (TypeError, ValueError, KeyError, IndexError, AttributeError, OverflowError, RecursionError)
@@ -137,7 +136,7 @@ class TraceReader:
     def _on_dynamo_start(self, process: ProcessLog, draft: Draft, record: Record) -> None:
         stack = self._stack(record.body.get("stack"))
         draft.started = True
-        draft.callers, draft.source = stack[:-1], next(reversed(stack), None)
+        draft.callers, draft.start = stack[:-1], next(reversed(stack), None)
         draft.add_files(stack)
 
     def _on_recompile_reasons(self, process: ProcessLog, draft: Draft, record: Record) -> None:
@@ -155,7 +154,7 @@ class TraceReader:
             self._leave(record)
 
     def _on_eager_compile_backwards_failure(self, process: ProcessLog, draft: Draft, record: Record) -> None:
-        draft.dormant = next(iter(chains_in(record.payload.split("\n"))), None)
+        draft.held_back = next(iter(chains_in(record.payload.split("\n"))), None)
 
     def _on_describe_tensor(self, process: ProcessLog, draft: Draft, record: Record) -> None:
         body, described = record.body, draft.attempt.described
@@ -164,13 +163,14 @@ class TraceReader:
         if stride is None or len(size) != len(stride) or any(type(each) is not int for each in (*size, *stride)):
             return
         device = _DEVICE.match(fields.text(body["device"]))
-        described[body["describer_id"], body["id"]] = Described(
-            Layout(tuple(map(fields.integer, size)), tuple(map(fields.integer, stride))),
+        described[body["describer_id"], body["id"]] = Form(
+            tuple(map(fields.integer, size)),
+            tuple(map(fields.integer, stride)),
+            fields.integer(body.get("storage_offset", 0)),
             fields.text(body["dtype"]),
             ":".join(filter(None, device.groups())) if device else body["device"],
             body.get("requires_grad") is True,
-            fields.integer(body.get("storage_offset", 0)),
-            described.get((body["describer_id"], body.get("base"))),
+            base=described.get((body["describer_id"], body.get("base"))),
         )
 
     def _on_describe_source(self, process: ProcessLog, draft: Draft, record: Record) -> None:
@@ -227,7 +227,7 @@ class TraceReader:
         if stacks.is_disk_cache(places):
             return Decision(text, cause="cache")
         exported = draft.torch_id == NO_FRAME and stacks.stage_of(places) not in ("lowering", "codegen")
-        stage = "trace" if exported else stacks.stage_of(places)
+        stage: TorchStage | None = "trace" if exported else stacks.stage_of(places)
         own = stack[stacks.compile_start(places) :]
         source = frames.users_frame(traced if stage == "trace" else ()) or (
             frames.users_frame(own) if exported or stage is None else None
@@ -268,8 +268,7 @@ class TraceReader:
 
     def _graph(self, process: ProcessLog, draft: Draft, record: Record) -> None:
         stage, title = _GRAPHS[record.kind]
-        backward = title == "Backward graph" or (stage == "lowering" and is_backward_graph(record.payload))
-        _add(draft, Printed(stage, title, record.payload, backward, is_pass=title == "Joint graph"))
+        _add(draft, printed_graph(stage, title, record.payload))
         if stage == "lowering":
             draft.backend = "inductor"
         if record.kind == "exported_program":
@@ -319,24 +318,23 @@ class TraceReader:
         if result:
             draft.metrics[f"{layer}_cache"] = result
         if result == "hit" or (result and layer != "aotautograd"):
-            draft.cache = min(draft.cache or result, result, key=_CACHE_RESULTS.index)
+            draft.cache = next(each for each in get_args(CacheResult) if each in (draft.cache, result))
 
     def _on_fx_graph_runnable(self, process: ProcessLog, draft: Draft, record: Record) -> None:
-        process.options.update(metrics.changed_settings(record.payload[:50_000]))
+        process.options.update(metrics.settings_in(record.payload[:50_000]))
         if version := re.search(r"^# torch version: (\S{1,100})", record.payload[:50_000], re.MULTILINE):
             process.versions.setdefault("torch", version[1])
 
     def _on_inductor_collective_schedule(self, process: ProcessLog, draft: Draft, record: Record) -> None:
-        draft.collectives += [
-            fields.text(name).removeprefix("torch.ops.") for name in json.loads(record.payload) if name
-        ]
+        names = (fields.text(name).removeprefix("torch.ops.") for name in json.loads(record.payload) if name)
+        draft.extras["collectives"] = (*draft.extras.get("collectives", ()), *names)
 
     def _on_dynamo_cpp_guards_str(self, process: ProcessLog, draft: Draft, record: Record) -> None:
         guard_tree.take_guards(draft, record.payload)
         draft.guards_intact = record.intact and guard_tree.TREE in record.payload
 
     def _on_dynamo_guards(self, process: ProcessLog, draft: Draft, record: Record) -> None:
-        if draft.guards is None:
+        if draft.raw_guards is None:
             guard_tree.take_flat_guards(draft, [fields.text(each["code"]) for each in json.loads(record.payload)])
             draft.guards_intact = record.intact
 
@@ -353,11 +351,6 @@ class TraceReader:
         metrics.take_counters(draft, record.body, "first_run_")
 
     _on_bwd_compilation_metrics_runtime = _on_compilation_metrics_runtime
-
-
-def is_backward_graph(text: str) -> bool:
-    """AOTAutograd calls the gradients that come into a backward graph tangents."""
-    return bool(re.search(r"\btangents_\d+\b", text))
 
 
 def _add(draft: Draft, printed: Printed) -> None:

@@ -46,6 +46,9 @@ class Raised:
     printed: list[str] = field(default_factory=list)
     """The lines of its traceback."""
 
+    def __str__(self) -> str:
+        return f"{self.name}: {self.text}"
+
     @property
     def text(self) -> str:
         return "\n".join(self.lines).strip()

@@ -14,11 +14,6 @@ _MAX_PIECES = 60
 _OWN_LINE = re.compile(r'\s*(?:File "|Traceback \(|target: |args\[\d+\]: |\^+\s*$)|E(?:\s|$)')
 
 
-def loose(phrase: str) -> str:
-    """A pattern for a phrase, wherever it was wrapped."""
-    return r"\s*".join(map(re.escape, phrase.replace(" ", "")))
-
-
 def unwrapped(lines: Sequence[str]) -> list[str]:
     """Joins lines that were cut at one width, as several of that width with a bracket or a quote open show."""
     cut = Counter(len(line) for line in lines if len(line) in _WIDTHS and _is_open(line))

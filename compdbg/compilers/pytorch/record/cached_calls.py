@@ -9,7 +9,7 @@ import torch
 
 from compdbg.compilers.pytorch.facts.variables import Leaf, leaves_of
 from compdbg.compilers.pytorch.record.access.leaves import attributes
-from compdbg.compilers.pytorch.record.access.options import compile_options, innermost_backend
+from compdbg.compilers.pytorch.record.access.options import compile_options
 from compdbg.compilers.pytorch.record.calls.bindings import LiveVisit
 from compdbg.compilers.pytorch.record.calls.call_log import KeptCall
 from compdbg.compilers.pytorch.record.calls.entries import entry_of, target_of
@@ -47,7 +47,7 @@ def rebuild_calls(call: LiveCall, cache: LiveCache) -> list[KeptCall]:
                 seen.add(resumed)
                 pending += cache.adopt(resumed)
     for log in cached:
-        log.options = log.options or compile_options(call.context, innermost_backend(call.context.callback))
+        log.options = log.options or compile_options(call.context)
     return [
         KeptCall(
             number=number,

@@ -22,6 +22,7 @@ from compdbg.compilers.pytorch.record.compiles.break_outputs import read_exits
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog, backend_name
 from compdbg.compilers.pytorch.record.compiles.guard_origins import note_decision
 from compdbg.compilers.pytorch.record.errors.compile_errors import compile_failure
+from compdbg.model.kinds import CacheResult, TorchStage
 
 _OLD_BREAK = "torch._dynamo.symbolic_convert:log_graph_break"
 _NO_GUARD_FAILS = "Unexpected recompilation"
@@ -72,7 +73,7 @@ class CompileHooks:
         log = observer.cache.new_compile(frame, given["compile_id"])
         backend = innermost_backend(given["compiler_fn"])
         log.rivals, log.backend = rivals, backend_name(backend)
-        log.options = compile_options(call.context if call else None, backend)
+        log.options = compile_options(call.context if call else None)
         log.dynamic = not torch._dynamo.config.assume_static_by_default
         log.example = values_of(frame.leaves(given["locals"])) | {"grad_enabled": torch.is_grad_enabled()}
         if call is not None and not call.steps and frame.code is call.entry.code and call.entry.direct:
@@ -164,9 +165,7 @@ class CompileHooks:
         log = self._observer.thread.compiling
         if log is not None and log.skipped is None:
             stack = user_stack or torch._guards.TracingContext.extract_stack()
-            found = messages.graph_break(reason, log.copier.sources.users(stack))
-            if all(found.source != known.source for known in log.breaks):
-                log.breaks.append(found)
+            log.add_break(messages.graph_break(reason, log.copier.sources.users(stack)))
 
     def _subgraph(self, output: Any, translator: Any, reason: Any = None, stack_pops: int = 0, **kwargs: Any) -> None:
         log = self._observer.thread.compiling
@@ -210,12 +209,12 @@ class CompileHooks:
         return timed(log, "aot", backward=True)
 
 
-def timed(log: CompileLog, stage: str, backward: bool = False) -> After:
+def timed(log: CompileLog, stage: TorchStage, backward: bool = False) -> After:
     log.stages.enter(stage, backward)
     return lambda result, error: log.stages.leave()
 
 
-def _cache_counts() -> dict[str, int]:
+def _cache_counts() -> dict[CacheResult, int]:
     # `counters` is a defaultdict, so indexing it would add to it.
     inductor, autograd = counters.get("inductor", {}), counters.get("aot_autograd", {})
     return {
@@ -225,5 +224,5 @@ def _cache_counts() -> dict[str, int]:
     }
 
 
-def _cache_result(before: Mapping[str, int], after: Mapping[str, int]) -> str | None:
+def _cache_result(before: Mapping[CacheResult, int], after: Mapping[CacheResult, int]) -> CacheResult | None:
     return next((result for result in after if after[result] > before[result]), None)

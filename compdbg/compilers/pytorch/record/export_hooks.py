@@ -13,6 +13,7 @@ from compdbg.compilers.pytorch.record.calls.live_cache import shape_env_of
 from compdbg.compilers.pytorch.record.calls.observer import Observer
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
 from compdbg.compilers.pytorch.record.errors.compile_errors import compile_failure
+from compdbg.model.kinds import TorchStage
 
 
 class ExportHooks:
@@ -60,7 +61,7 @@ class ExportHooks:
         log.copier.restart(shape_env_of(graph))
         log.stages.add("aot", "Exported graph", log.copier.graph(graph, module))
 
-    def _begin(self, entry: Any, backend: str, stage: str) -> CompileLog:
+    def _begin(self, entry: Any, backend: str, stage: TorchStage) -> CompileLog:
         cache = self._observer.cache
         log = cache.new_compile(cache.frame(entry.code, entry), f"{backend}/{next(self._numbers)}")
         log.backend, log.ahead_of_time = backend, True

@@ -7,11 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 from compdbg.compilers.pytorch.facts.listings import listing_of
+from compdbg.compilers.pytorch.facts.stage_log import Lowered
 from compdbg.compilers.pytorch.record.access.hooks import After, describe
 from compdbg.compilers.pytorch.record.calls.observer import Observer
 from compdbg.compilers.pytorch.record.compile_hooks import CompileHooks, timed
 from compdbg.compilers.pytorch.record.compiles import lowerings
-from compdbg.compilers.pytorch.record.compiles.stage_log import Lowered
 from compdbg.compilers.pytorch.record.errors.compile_errors import compile_failure
 from compdbg.model import Lowering
 

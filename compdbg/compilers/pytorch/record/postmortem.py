@@ -23,7 +23,7 @@ from compdbg.compilers.pytorch.record.errors.backward_errors import backward_com
 from compdbg.compilers.pytorch.record.errors.compile_errors import compile_failure
 from compdbg.compilers.pytorch.record.errors.runtime_errors import ran_compiled_code, runtime_failure
 from compdbg.compilers.pytorch.record.recorder import Watcher
-from compdbg.compilers.pytorch.record.snapshot import Collected, snapshot
+from compdbg.compilers.pytorch.record.snapshot import snapshot
 from compdbg.compilers.pytorch.record.unwatched_compile import failed_compile
 from compdbg.errors import CompdbgError
 from compdbg.model import Run
@@ -72,7 +72,7 @@ def inspect_cache(compiled: object, watchers: Sequence[Watcher] = ()) -> Run:
 
 
 def _run(
-    origin: str,
+    origin: Origin,
     cache: LiveCache,
     call: LiveCall | None,
     calls: Sequence[KeptCall],
@@ -89,7 +89,7 @@ def _run(
         for kept in calls:
             hooks.safely(type(watcher).__name__, watcher.call_kept, kept, call)
         hooks.safely(type(watcher).__name__, watcher.stopped)
-    return snapshot(Collected(origin, cache, calls, made | failed, len(calls))).with_notes(notes)
+    return snapshot(origin, cache, calls, made | failed, len(calls)).with_notes(notes)
 
 
 def _wrapper_frame(chain: Chain) -> FrameType | None:

@@ -33,7 +33,7 @@ from compdbg.compilers.pytorch.record.errors.backward_errors import backward_com
 from compdbg.compilers.pytorch.record.errors.runtime_errors import ran_compiled_code, runtime_failure
 from compdbg.compilers.pytorch.record.export_hooks import ExportHooks
 from compdbg.compilers.pytorch.record.inductor_hooks import InductorHooks
-from compdbg.compilers.pytorch.record.snapshot import Collected, snapshot
+from compdbg.compilers.pytorch.record.snapshot import snapshot
 from compdbg.model import Run
 
 _LOG = operator.attrgetter("log")
@@ -150,8 +150,8 @@ class Recorder:
         """What has been recorded so far, without findings."""
         run = None
         if self.observer is not None:
-            collected = Collected("recording", self.observer.cache, self.calls.kept, self._made, self.calls.count)
-            run = self.hooks.safely("the summary", snapshot, collected)
+            collected = (self.observer.cache, self.calls.kept, self._made, self.calls.count)
+            run = self.hooks.safely("the summary", snapshot, "recording", *collected)
         notes = list(self._notes)
         if self.calls.dropped:
             notes.append(
@@ -160,10 +160,6 @@ class Recorder:
             )
         callers = tuple(self._callers.found.values()) if self._callers else ()
         return replace(run or Run("recording"), compared=self.compared, callers=callers).with_notes(notes)
-
-    @property
-    def views(self) -> dict[str, bool]:
-        return dict(self.observer.hooks.views) if self.observer else {}
 
     def note(self, text: str) -> None:
         self._notes[text] = None

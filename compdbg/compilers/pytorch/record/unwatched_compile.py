@@ -7,6 +7,7 @@ import torch
 from torch._dynamo import convert_frame
 
 from compdbg.compilers.pytorch.facts.error_chains import Chain
+from compdbg.compilers.pytorch.facts.stage_log import Lowered
 from compdbg.compilers.pytorch.facts.variables import values_of
 from compdbg.compilers.pytorch.record.access.leaves import attributes
 from compdbg.compilers.pytorch.record.access.options import compile_options, innermost_backend
@@ -16,7 +17,6 @@ from compdbg.compilers.pytorch.record.calls.observer import LiveCall
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog, backend_name
 from compdbg.compilers.pytorch.record.compiles.guard_origins import past_decisions
 from compdbg.compilers.pytorch.record.compiles.lowerings import buffers_by_node, describe_lowering
-from compdbg.compilers.pytorch.record.compiles.stage_log import Lowered
 from compdbg.compilers.pytorch.record.errors.compile_errors import compile_failure
 from compdbg.model import Lowering
 
@@ -42,7 +42,7 @@ def failed_compile(error: BaseException, chain: Chain, call: LiveCall, cache: Li
     step = call.add_step(frame, log)
     leaves = frame.leaves(given["locals"]) if given else call.leaves if code is call.entry.code else []
     log.example = values_of(leaves) | {"grad_enabled": _grad_was_enabled(output)}
-    log.options = compile_options(call.context, backend)
+    log.options = compile_options(call.context)
     if given:
         call.follow()
         assert call.linker is not None

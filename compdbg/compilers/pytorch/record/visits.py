@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from compdbg.compilers.pytorch.facts.builder import RunBuilder
 from compdbg.compilers.pytorch.record.assumptions import Assumptions
 from compdbg.compilers.pytorch.record.calls.bindings import LiveVisit
 from compdbg.compilers.pytorch.record.calls.call_log import KeptCall
@@ -15,6 +16,7 @@ from compdbg.compilers.pytorch.record.calls.dispatch import (
 )
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog, FrameLog
 from compdbg.model import Cache, Visit
+from compdbg.model.kinds import Dispatch, OnMiss
 
 
 class Visits:
@@ -22,12 +24,12 @@ class Visits:
         self,
         calls: Sequence[KeptCall],
         cached: Mapping[FrameLog, Sequence[CompileLog]],
-        ids: Mapping[CompileLog, str],
-        frames: Mapping[FrameLog, str],
+        builder: RunBuilder,
     ) -> None:
         """`calls` are in the order of their numbers, and `cached` has the compiles that each frame can reuse."""
+        ids, frames = builder.ids, {frame: builder.frames[frame] for frame in cached}
         self._cached, self._ids, self._frames, self._now = cached, ids, frames, settings_now()
-        self._misses: dict[object, tuple[str, int | None]] = {}
+        self._misses: dict[object, tuple[OnMiss, int | None]] = {}
         self._stopped = {frame for frame in frames if regions_at_limit(frame)}
         recent = sorted(calls, key=lambda call: call.last or call.number)
         # Predictions start from a function's last call, and go on along the last that took the same way.
@@ -39,7 +41,7 @@ class Visits:
             for frame, id in frames.items()
         }
 
-    def dispatch(self, call: KeptCall) -> str:
+    def dispatch(self, call: KeptCall) -> Dispatch:
         return dispatch_of(call.settings, self._now, (step.frame for step in call.steps))
 
     def of(self, call: KeptCall) -> tuple[Visit, ...]:
@@ -56,7 +58,7 @@ class Visits:
             )
         return tuple(visits)
 
-    def _on_miss(self, frame: FrameLog, call: KeptCall | None) -> tuple[str, int | None]:
+    def _on_miss(self, frame: FrameLog, call: KeptCall | None) -> tuple[OnMiss, int | None]:
         """The one answer under all the settings and options that a next call may meet, if there is one."""
         settings = (call.settings if call else self._now, self._now)
         options = frozenset(call.options if call and call.options else [Options()])

@@ -16,6 +16,7 @@ from compdbg.compilers.pytorch.replay.program.program import Program
 from compdbg.compilers.pytorch.replay.startup.compdbg_watch import UNRECORDED
 from compdbg.errors import CompdbgError
 from compdbg.model import Run
+from compdbg.process.endings import signal_name
 from compdbg.process.workers import is_running
 
 _ENOUGH_ROOM, _LEAST_ROOM = 256 << 20, 32 << 20
@@ -95,7 +96,7 @@ class Journals:
                 unrecorded.append(crashes.OUT_OF_DATE)
             elif not (own or author.finished or name in mains) and is_running(int(name.rpartition("-")[2])):
                 unrecorded.append(f"{author.name} outlived the script, so its later calls were not recorded.")
-        if not own and not mains and crashes.signal_name(status):
+        if not own and not mains and signal_name(status):
             found.append((ProcessRun(crashes.recover_nothing(status), is_main=True), None))
         return _recorded(found, own[1] if own else None, list(dict.fromkeys(unrecorded)))
 

@@ -23,6 +23,7 @@ from compdbg.compilers.pytorch.replay.tasks.history import Step
 from compdbg.errors import CompdbgError
 from compdbg.model import Run
 from compdbg.process import confinement
+from compdbg.process.endings import manner
 from compdbg.process.workers import EndedError, Job, JobError, Process
 
 MAX_WARM = 2
@@ -192,7 +193,7 @@ def run_in(process: Process, task: Task, heard: Heard, cancel: threading.Event |
     except EndedError as end:
         result.ending = "crash" if end.why == "died" else end.why
         if end.why == "died":
-            result.message = f"The process {crashes.manner(end.status)}."
+            result.message = f"The process {manner(end.status)}."
             result.journalled = crashes.recover(process.folder, end.status)
         elif end.why == "timeout":
             result.message = f"It was stopped after {task.timeout:g} seconds."
@@ -226,7 +227,7 @@ def release_later(program: Program) -> None:
 
 def _trouble(error: Exception) -> str:
     if isinstance(error, EndedError):
-        how = "took too long" if error.why == "timeout" else crashes.manner(error.status)
+        how = "took too long" if error.why == "timeout" else manner(error.status)
         return f"the worker {how} before it had made the recorded calls"
     return f"the worker could not run the program: {error}"
 

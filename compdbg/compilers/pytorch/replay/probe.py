@@ -13,6 +13,7 @@ from compdbg.compilers.pytorch.replay.tasks import history
 from compdbg.compilers.pytorch.replay.tasks.outcomes import outcome_of
 from compdbg.errors import CompdbgError
 from compdbg.model import Call, Run
+from compdbg.model.fault import is_as_recorded
 from compdbg.model.options import Factories, ReplayOptions
 from compdbg.model.outcome import Outcome
 
@@ -74,10 +75,8 @@ def distrust(result: pool.Result, run: Run) -> tuple[str, bool]:
 def _labelled(outcome: Outcome, result: pool.Result, run: Run, base: Call) -> Outcome:
     if outcome.outcome == "unknown":
         return outcome
-    faults = [history.failure_of(run, call) for call in run.calls if call.function == base.function]
-    recorded = [history.fault_of(each) for each in faults if each]
-    found = [history.fault_of(each) for each in outcome.findings if each.kind == outcome.outcome]
-    same = any(old.is_like(new) for old in recorded for new in found) if recorded else outcome.outcome == "ok"
+    recorded = [each for call in run.calls if call.function == base.function and (each := run.failure_of(call))]
+    same = is_as_recorded(outcome.findings, recorded) and (bool(recorded) or outcome.outcome == "ok")
     if result.doubt is None:
         return replace(outcome, verified=True, same_as_recorded=same)
     why, stands = distrust(result, run)

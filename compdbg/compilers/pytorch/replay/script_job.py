@@ -9,8 +9,6 @@ import concurrent.futures.thread
 import contextlib
 import contextvars
 import importlib.machinery
-import io
-import linecache
 import os
 import runpy
 import sys
@@ -21,13 +19,13 @@ from compdbg.compilers.pytorch.replay.startup.compdbg_watch import Watch
 from compdbg.process import serving
 
 
-def run_script(script: Launch, text: str | None, *settings: str | bool) -> tuple[int, bool]:
+def run_script(script: Launch, *settings: str | bool) -> tuple[int, bool]:
     """A job. Returns the exit status, and whether this process can be forked for probes. `settings` are a watch's."""
     watch = Watch(*settings)  # type: ignore[arg-type]
     watch.set()
     try:
         # Probes set torch's options as each call had them, not as the script left them.
-        status = contextvars.copy_context().run(_run_to_end, script, text, watch)
+        status = contextvars.copy_context().run(_run_to_end, script, watch)
     finally:
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(OSError, ValueError, AttributeError):
@@ -36,9 +34,9 @@ def run_script(script: Launch, text: str | None, *settings: str | bool) -> tuple
     return status, keeper is not None and keeper.can_fork()
 
 
-def _run_to_end(script: Launch, text: str | None, watch: Watch) -> int:
+def _run_to_end(script: Launch, watch: Watch) -> int:
     try:
-        status = _run_as_main(script, text)
+        status = _run_as_main(script)
         if serving.is_worker():
             _wait_for_threads()
     finally:
@@ -55,7 +53,7 @@ def _wait_for_threads() -> None:
     concurrent.futures.thread._shutdown = concurrent.futures.process._global_shutdown = False
 
 
-def _run_as_main(script: Launch, text: str | None) -> int:
+def _run_as_main(script: Launch) -> int:
     sys.argv = [script.target, *script.arguments]
     try:
         if script.is_module:
@@ -63,7 +61,7 @@ def _run_as_main(script: Launch, text: str | None) -> int:
             runpy._run_module_as_main(script.target)  # type: ignore[attr-defined]
         else:
             sys.path.insert(0, os.path.dirname(os.path.realpath(script.target)))
-            _run_file(os.path.join(os.getcwd(), script.target), text)
+            _run_file(os.path.join(os.getcwd(), script.target))
     except SystemExit as stop:
         if stop.code is None or isinstance(stop.code, int):
             return stop.code or 0
@@ -78,11 +76,8 @@ def _run_as_main(script: Launch, text: str | None) -> int:
     return 0
 
 
-def _run_file(path: str, text: str | None) -> None:
+def _run_file(path: str) -> None:
     loader = importlib.machinery.SourceFileLoader("__main__", path)
-    if text is not None:
-        # `linecache` never drops an entry that has no date.
-        linecache.cache[path] = (len(text), None, io.StringIO(text, None).readlines(), path)
     scope = vars(sys.modules["__main__"])
     scope.update(__file__=path, __loader__=loader, __builtins__=builtins, __cached__=None)
-    exec(compile(loader.get_data(path) if text is None else text, path, "exec", dont_inherit=True), scope)
+    exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), scope)

@@ -1,18 +1,16 @@
 """Runs a script in a process of its own, so that the recording outlives a crash."""
 
+import contextlib
 import os
 import subprocess
 import sys
-import threading
 
 from compdbg.compilers.pytorch.record.support import require_installed_torch
-from compdbg.compilers.pytorch.replay import pool
 from compdbg.compilers.pytorch.replay.journals import Journalled, Journals
 from compdbg.compilers.pytorch.replay.program.program import Launch
 from compdbg.compilers.pytorch.replay.script_finding import checked
 from compdbg.compilers.pytorch.replay.startup.compdbg_watch import Watch
 from compdbg.errors import CompdbgError
-from compdbg.model import Run
 from compdbg.model.options import RecordOptions
 from compdbg.process.signals import signals_relayed
 from compdbg.process.workers import EndedError, JobError, Process
@@ -35,7 +33,7 @@ def record_script(script: Launch, options: RecordOptions) -> tuple[Journalled, i
             if options.to_probe:
                 process = Process.spawn(for_script=True)
                 relay_to(process.pid)
-                return _record_in(process, journals, script, None, cold, check, keep=True)
+                return _record_in(process, journals, script, cold, check)
             environment = Watch(str(journals.folder), str(journals.spare), cold, check).environment(os.environ)
             child = subprocess.Popen([sys.executable, *_python_options(), *words], env=environment, close_fds=False)
             relay_to(child.pid)
@@ -45,22 +43,6 @@ def record_script(script: Launch, options: RecordOptions) -> tuple[Journalled, i
         journals.remove()
 
 
-def try_script(
-    script: Launch, text: str, check: bool = False, timeout: float = 600, cancel: threading.Event | None = None
-) -> tuple[Run, int]:
-    """Runs another text in a script's place, silently and away from the user's caches. Its side effects happen again.
-
-    Raises `EndedError` if it is cancelled or takes too long.
-    """
-    process = pool.clean_process(None, cancel)
-    journals = Journals(process.folder)
-    try:
-        recorded, status = _record_in(process, journals, script, text, False, check, False, timeout, cancel)
-    finally:
-        journals.remove()
-    return recorded.run, status
-
-
 def _python_options() -> list[str]:
     """Those that this Python was given, such as torchrun's `-u`, except any that would keep the watch out."""
     given: list[str] = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
@@ -68,37 +50,23 @@ def _python_options() -> list[str]:
     return [option for option in given if option not in ("-I", "-E", "-S")] + (["-u"] if is_unbuffered else [])
 
 
-def _record_in(
-    process: Process,
-    journals: Journals,
-    script: Launch,
-    text: str | None,
-    cold: bool,
-    check: bool,
-    keep: bool,
-    timeout: float | None = None,
-    cancel: threading.Event | None = None,
-) -> tuple[Journalled, int]:
-    is_kept = False
-    try:
+def _record_in(process: Process, journals: Journals, script: Launch, cold: bool, check: bool) -> tuple[Journalled, int]:
+    """Keeps the process, if it can serve the probes of the recording."""
+    with contextlib.ExitStack() as stack:
+        stack.callback(process.close)
         try:
-            settings = (str(journals.folder), str(journals.spare), cold, check)
-            ending, forks = process.call(_JOB, script, text, *settings, timeout=timeout, cancel=cancel)
+            ending, forks = process.call(_JOB, script, str(journals.folder), str(journals.spare), cold, check)
         except JobError as error:
             raise CompdbgError(f"cannot record {script.target}: {error}") from None
         except EndedError as end:
-            if end.why != "died":
-                raise
             return _recorded(journals, script, process.pid, end.status)
         recorded, status = _recorded(journals, script, process.pid, ending & 0xFF)
-        if keep and forks and recorded.is_mains and recorded.program is not None:
-            recorded.program.home, is_kept = process, True
+        if forks and recorded.is_mains and recorded.program is not None:
+            recorded.program.home = process
+            stack.pop_all()
         else:
-            process.kill(grace=timeout)
+            process.kill(grace=None)
         return recorded, status
-    finally:
-        if not is_kept:
-            process.close()
 
 
 def _recorded(journals: Journals, script: Launch, pid: int, status: int | None) -> tuple[Journalled, int]:

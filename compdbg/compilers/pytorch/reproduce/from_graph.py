@@ -3,11 +3,13 @@
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from compdbg.analysis.matching import frame_values
 from compdbg.analysis.sizes import point_at
+from compdbg.compilers.pytorch.facts.forms import Form, form_in
 from compdbg.compilers.pytorch.reproduce.goal import Goal
-from compdbg.compilers.pytorch.reproduce.inputs import Spec, make_tensor, spec_of
+from compdbg.compilers.pytorch.reproduce.inputs import make_tensor
 from compdbg.compilers.pytorch.reproduce.node_code import node_code
 from compdbg.compilers.pytorch.reproduce.script import MAX_CALLS, Body, Invocation, Sketch
 from compdbg.compilers.pytorch.reproduce.spelling import Names, UnwritableError, comment, constant
@@ -72,7 +74,7 @@ def _ancestors(names: Iterable[str], nodes: Mapping[str, Node], most: int) -> se
 def _calls(run: Run, goal: Goal, compile: Compile) -> tuple[Values, ...]:
     """The frame's variables at each compile up to this one, and at the call that failed if that is a later one."""
     earlier = [each for each in run.compiles if each.id in compile.rivals]
-    made = [compile.state | compile.example | each.state | each.example for each in (*earlier, compile)]
+    made = [compile.values | each.values for each in (*earlier, compile)]
     call = goal.call
     visit = next((each for each in call.visits if each.compile == compile.id), None) if call else None
     if call is not None and call.failure is not None and call.number != compile.call:
@@ -157,19 +159,23 @@ def _invocation(
 ) -> Invocation:
     setup = []
     for variable, (name, node) in parameters.items():
-        spec = spec_of(name, values) if name else None
-        if spec is None and _is_number(node, values):
+        if name and (form := form_in(values, name)):
+            setup += make_tensor(variable, form)
+        elif _is_number(node, values):
             setup.append(f"{variable} = {constant(values[name or ''])}")
         else:
-            setup += make_tensor(variable, spec or _spec_of_node(node, values, material.trains))
+            setup += _in_place_of(node, variable, values, material.trains)
     return Invocation(setup, ", ".join(parameters), values.get("grad_enabled") is not False)
 
 
-def _spec_of_node(node: Node | None, values: Values, trains: bool) -> Spec:
-    """A weight, or the result of a node that was cut away."""
+def _in_place_of(node: Node | None, variable: str, values: Values, trains: bool) -> list[str]:
+    """Makes a weight, or the result of a node that was cut away."""
     if node is None or not _is_tensor(node):
         raise UnwritableError("the recording lacks an input of its graph")
     value = node.values[0]
     shape, stride = (tuple(value_or_none(each, values) for each in part or ()) for part in (value.shape, value.stride))
-    weight = node.kind == "input" and all(type(size) is int for size in value.shape or ())
-    return Spec(shape, stride, value.dtype, value.device, trains and "running_" not in node.op, parameter=weight)
+    has_sizes, has_strides = (all(type(each) is int and each >= 0 for each in part) for part in (shape, stride))
+    layout: Any = shape, stride if has_strides and len(stride) == len(shape) else ()
+    form = Form(layout[0], layout[1], 0, value.dtype, value.device, trains and "running_" not in node.op)
+    is_weight = node.kind == "input" and all(type(size) is int for size in value.shape or ())
+    return make_tensor(variable, form if has_sizes else None, is_weight)

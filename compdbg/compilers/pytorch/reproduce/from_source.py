@@ -8,12 +8,13 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from compdbg.compilers.pytorch.reproduce.arguments import invocation
 from compdbg.compilers.pytorch.reproduce.goal import Goal
+from compdbg.compilers.pytorch.reproduce.inputs import invocation
 from compdbg.compilers.pytorch.reproduce.script import MAX_CALLS, Body, Sketch
 from compdbg.compilers.pytorch.reproduce.spelling import UnwritableError, constant
 from compdbg.model import Call, Compile, Run, Source
 from compdbg.shapes import Scalar, variables
+from compdbg.shapes.syntax import module_in
 
 _PATCH = re.compile(r"torch\.(?:_(?:inductor|functorch|decomp)\.|fx\.|library\.|backends\.|set_(?:float32|default))")
 _ASSIGNABLE = re.compile(r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*|\[\d+\]|\['\w+'\])*", re.ASCII)
@@ -46,7 +47,8 @@ def sketch_from_source(run: Run, goal: Goal) -> Sketch:
     source = first.source if first else None
     if call is None or first is None or source is None or source.file not in run.files:
         raise UnwritableError("the recording has no source of it")
-    trees = {file: _parsed(text) for file, text in run.files.items() if file == source.file or "-packages" not in file}
+    own = (file for file in run.files if file == source.file or "-packages" not in file)
+    trees = {file: module_in(run.files[file]) or ast.Module([], []) for file in own}
     statements = [each for file in sorted(trees, key=lambda file: file == source.file) for each in trees[file].body]
     function, owner = _find(trees[source.file], source)
     function.decorator_list = [each for each in function.decorator_list if "compile" not in ast.unparse(each)]
@@ -78,16 +80,6 @@ def _changed_state(goal: Goal, closest: Compile) -> tuple[Mapping[str, Scalar], 
     names = [name for name in variables(goal.guard.expr or 0) if all(name in each for each in both)]
     names = [name for name in names if _ASSIGNABLE.fullmatch(name) and not name.endswith(".training")]
     return tuple({name: each[name] for name in names} for each in both) if names else ()
-
-
-def _parsed(text: str) -> ast.Module:
-    """A cell's magics are left out, and the lines keep their numbers."""
-    for candidate in (text, re.sub(r"(?m)^([ \t]*)[%!].*", r"\1pass", text)):
-        try:
-            return ast.parse(candidate)
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
-            continue
-    return ast.Module([], [])
 
 
 def _find(tree: ast.Module, source: Source) -> tuple[ast.FunctionDef, ast.ClassDef | None]:

@@ -1,23 +1,16 @@
 """What a reproducer has to do, and whether a run of one did it."""
 
 import re
-import signal
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from compdbg.compilers.pytorch.logs import errors
 from compdbg.compilers.pytorch.logs.tracebacks import chains_in
-from compdbg.model import Call, Compile, Failure, Finding, Guard, Run
+from compdbg.model import FAULTS, Call, Compile, Failure, Finding, Guard, Run
+from compdbg.model.fault import Fault, fault_of
+from compdbg.process.children import Ended
 from compdbg.shapes import variables
 
-_FAULTS = ("error", "crash", "wrong_result")
-_REPRODUCIBLE = (*_FAULTS, "recompile_limit", "recompile", "graph_break")
-
-
-class Ending(NamedTuple):
-    status: int | None
-    """As `subprocess` gives it, so negative for a signal; None if the run took too long."""
-    errors: str
+_REPRODUCIBLE = (*FAULTS, "recompile_limit", "recompile", "graph_break")
 
 
 @dataclass(frozen=True)
@@ -43,7 +36,7 @@ class Goal:
 
     @property
     def is_fault(self) -> bool:
-        return self.kind in _FAULTS
+        return self.kind in FAULTS
 
 
 def goal_of(run: Run) -> Goal:
@@ -60,13 +53,13 @@ def goal_of(run: Run) -> Goal:
     return Goal(finding, compile, numbered or next(visiting, None), guard)
 
 
-def is_met(goal: Goal, ending: Ending) -> bool:
+def is_met(goal: Goal, ending: Ended) -> bool:
     finding = goal.finding
     if finding is None or ending.status in (0, None):
         return finding is None and ending.status == 0
     if finding.kind == "crash":
-        return _signal(ending.status) == finding.exception
-    chains = chains_in(ending.errors.split("\n"))
+        return ending.signal == finding.exception
+    chains = chains_in(ending.stderr.split("\n"))
     if not chains:
         return False
     failure = errors.failure_of(chains[-1], exact=True)
@@ -75,39 +68,34 @@ def is_met(goal: Goal, ending: Ending) -> bool:
             re.search("not close|do not match|not equal", failure.message)
         )
     if goal.kind == "recompile":
-        return "fail_on_recompile" in failure.message and _may_be_for(goal.guard, ending.errors)
+        return "fail_on_recompile" in failure.message and _may_be_for(goal.guard, ending.stderr)
     if finding.kind == "graph_break":
         return _words(finding.message)[:3] == _words(failure.message.partition(": ")[2])[:3]
-    same_stage = failure.stage is None or finding.stage is None or failure.stage == finding.stage
-    same_op = failure.op is None or finding.op is None or finding.stage != "lowering" or failure.op == finding.op
-    return same_stage and same_op and _says_the_same(failure, finding.message)
+    # Outside a lowering, the op that a message names need not be the one at fault. The words say more than the class.
+    printed = Fault("error", failure.stage, failure.op if finding.stage == "lowering" else None, None)
+    return printed.is_like(fault_of(finding)) and _says_the_same(failure, finding.message)
 
 
 def _may_be_for(guard: Guard | None, printed: str) -> bool:
     """The recorded inputs break a guard on inputs again. Any other has to be among the reasons that torch prints."""
-    if guard is None or guard.kind in ("shape", "tensor", "global") or ".training" in guard.text:
+    if guard is None or guard.kind in ("shape", "tensor", "global"):
         return True
-    subject = variables(guard.expr)[:1] if guard.expr is not None else guard.text.split(" ")[:1]
-    words = [each for each in re.findall(r"[A-Za-z_]\w*", "".join(subject)) if each not in ("len", "type", "not")]
+    words = re.findall(r"[A-Za-z_]\w*", next(iter(variables(guard.expr or 0) or guard.reads), ""))
     reasons = printed.rpartition("guard failure(s)")
-    return not words or not reasons[1] or words[-1] in re.findall(r"\w+", reasons[2])
+    return not words or not reasons[1] or words[-1] == "training" or words[-1] in re.findall(r"\w+", reasons[2])
 
 
-def describe(ending: Ending) -> str:
+def describe(ending: Ended) -> str:
     """What a run did, to follow the word `it`."""
     if ending.status is None:
         return "took too long"
     if ending.status == 0:
         return "ran without an error"
-    chains = chains_in(ending.errors.split("\n"))
+    chains = chains_in(ending.stderr.split("\n"))
     if ending.status < 0 or not chains:
-        return f"was killed by {_signal(ending.status)}" if ending.status < 0 else f"exited with {ending.status}"
+        return f"was killed by {ending.signal}" if ending.status < 0 else f"exited with {ending.status}"
     message = errors.failure_of(chains[-1], exact=True).message.splitlines()[0]
     return f"raised {message.partition(' filename: ')[0][:200]}"
-
-
-def _signal(status: int | None) -> str | None:
-    return next((each.name for each in signal.Signals if status == -each.value), None)
 
 
 def _says_the_same(printed: Failure, message: str) -> bool:

@@ -1,6 +1,5 @@
 """Runs one candidate in a fork of a warm worker."""
 
-import linecache
 import sys
 import traceback
 from typing import Any
@@ -9,11 +8,13 @@ import torch
 from torch._inductor.graph import GraphLowering
 
 from compdbg.compilers.pytorch.facts.sources import frames_above
+from compdbg.compilers.pytorch.replay.program.local_code import show_as
+from compdbg.process.children import Ended
 
 _FILE = "reproducer.py"
 
 
-def run_candidate(text: str, eager_before: int, skip_codegen: bool) -> tuple[int, str]:
+def run_candidate(text: str, eager_before: int, skip_codegen: bool) -> Ended:
     """The exit status and the traceback that a process of its own would give.
 
     Most of a compile's time goes into building C++. So calls above the line `eager_before` stop after Dynamo, and
@@ -28,11 +29,11 @@ def run_candidate(text: str, eager_before: int, skip_codegen: bool) -> tuple[int
     torch._TorchCompileInductorWrapper.__call__ = backend
     if skip_codegen:
         GraphLowering.compile_to_module = lambda graph: sys.exit()
-    linecache.cache[_FILE] = (len(text), None, text.splitlines(keepends=True), _FILE)
+    show_as(_FILE, text)
     try:
         exec(compile(text, _FILE, "exec"), vars(sys.modules.setdefault("reproducer", type(sys)("reproducer"))))
     except SystemExit:
         pass
     except Exception:
-        return 1, traceback.format_exc()
-    return 0, ""
+        return Ended(1, stderr=traceback.format_exc())
+    return Ended(0)

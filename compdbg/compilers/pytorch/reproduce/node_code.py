@@ -12,6 +12,7 @@ from types import EllipsisType
 from compdbg.compilers.pytorch.reproduce.spelling import UnwritableError, constant, is_device, is_dtype
 from compdbg.model import Node
 from compdbg.shapes.evaluate import MATH_FUNCTIONS
+from compdbg.shapes.syntax import expression_in
 
 # fmt: off
 _INFIX = {
@@ -76,10 +77,7 @@ def _function(op: str) -> str:
 
 
 def _parsed(node: Node) -> ast.Call:
-    try:
-        tree = ast.parse(f"f({node.args})", mode="eval").body
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        tree = None
+    tree = expression_in(f"f({node.args})")
     if not (isinstance(tree, ast.Call) and isinstance(tree.func, ast.Name)):
         raise UnwritableError(f"the recording lacks the arguments of {node.name[:80]}")
     return tree

@@ -8,19 +8,19 @@ from typing import NamedTuple
 
 from compdbg.compilers.pytorch.reproduce.from_graph import sketch_from_graph
 from compdbg.compilers.pytorch.reproduce.from_source import sketch_from_source
-from compdbg.compilers.pytorch.reproduce.goal import Ending, Goal, describe, goal_of, is_met
+from compdbg.compilers.pytorch.reproduce.goal import Goal, describe, goal_of, is_met
 from compdbg.compilers.pytorch.reproduce.script import Script, Sketch, write
 from compdbg.compilers.pytorch.reproduce.spelling import UnwritableError, comment
 from compdbg.compilers.pytorch.reproduce.trials import Trials
 from compdbg.errors import CompdbgError
 from compdbg.model import Run
 from compdbg.model.reproduction import Reproduction
+from compdbg.model.text import counted
+from compdbg.process.children import Ended
 from compdbg.search.minimizing import least
 
 CUTTING_SECONDS = 180
 _UNTRUSTED = "Not run, since the recording came from a file: read the script first, or export it with --trust."
-
-Progress = Callable[[str], None]
 
 
 class _Choice(NamedTuple):
@@ -35,7 +35,7 @@ class _Choice(NamedTuple):
             return None
 
 
-def reproduce(run: Run, may_run: bool, progress: Progress = lambda text: None) -> Reproduction:
+def reproduce(run: Run, may_run: bool, progress: Callable[[str], None] = lambda text: None) -> Reproduction:
     """Raises `CompdbgError` if the recording holds too little to write any script."""
     goal = goal_of(run)
     sketches = _sketches(run, goal, may_run)
@@ -97,12 +97,12 @@ def _starts(sketch: Sketch, goal: Goal) -> Iterator[_Choice]:
 class _Search:
     goal: Goal
     trials: Trials
-    progress: Progress
+    progress: Callable[[str], None]
 
     def __post_init__(self) -> None:
-        self._endings: dict[str, Ending] = {}
+        self._endings: dict[str, Ended] = {}
 
-    def run(self, choice: _Choice) -> Ending:
+    def run(self, choice: _Choice) -> Ended:
         text = _text(choice, self.goal)
         if text not in self._endings:
             self._endings[text] = self.trials.in_new_process(text)
@@ -129,7 +129,7 @@ class _Search:
         sketch, last = start.sketch, start.calls[-1]
 
         def works(pieces: Sequence[Hashable], calls: Sequence[int]) -> bool:
-            self.progress(f"Cutting down: trying {_count(len(pieces), sketch.unit)}")
+            self.progress(f"Cutting down: trying {counted(len(pieces), sketch.unit)}")
             return time.monotonic() < deadline and self._works(_Choice(sketch, pieces, [*calls, last]), hurried)
 
         calls = least(start.calls[:-1], lambda calls: works(start.pieces, calls))
@@ -143,18 +143,14 @@ def _text(choice: _Choice, goal: Goal) -> str:
     return script.text
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
-
-
-def _success(goal: Goal, choice: _Choice, finished: bool, ending: Ending, version: str) -> str:
+def _success(goal: Goal, choice: _Choice, finished: bool, ending: Ended, version: str) -> str:
     sketch = choice.sketch
     size = sketch.body(choice.pieces, choice.calls).size
     whole = len(sketch.starts[-1])
-    kept = f"{size} of {_count(whole, sketch.unit)}" if size < whole else _count(whole, sketch.unit)
+    kept = f"{size} of {counted(whole, sketch.unit)}" if size < whole else counted(whole, sketch.unit)
     more = "" if finished or goal.kind == "recompile" else " It may be possible to cut it further."
     return (
-        f"Reproduced with torch {version} in a new process, from {kept} and {_count(len(choice.calls), 'call')}: "
+        f"Reproduced with torch {version} in a new process, from {kept} and {counted(len(choice.calls), 'call')}: "
         f"the script {describe(ending).rstrip('.')}.{more}"
     )
 

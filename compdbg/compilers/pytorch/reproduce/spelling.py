@@ -1,6 +1,5 @@
 """The only ways in which a recording's text gets into a script: as a checked name, a plain literal or a comment."""
 
-import ast
 import builtins
 import keyword
 import math
@@ -9,6 +8,7 @@ import textwrap
 from collections.abc import Mapping
 
 from compdbg.shapes import Scalar
+from compdbg.shapes.syntax import constant_in
 
 _RESERVED = frozenset({"torch", "math", "operator", "copy", "types", "compiled", "target", "backward", "results"})
 _DTYPE = re.compile(r"torch\.(?:bool|bfloat16|(?:u?int|float|complex)\d{1,3}|float[48]_e\dm\d[a-z_0-9]{0,6})")
@@ -71,19 +71,12 @@ def keywords(options: Mapping[str, str], backend: str | None) -> list[str]:
     """For `torch.compile`."""
     found = [f'backend="{backend}"'] if backend in _BACKENDS else []
     found += [f"{name}={value}" for name in ("dynamic", "fullgraph") if (value := _number(options.get(name, "")))]
-    given = _literal(options.get("options", ""))
+    given = constant_in(options.get("options", "")[:5000])
     pairs = given.items() if isinstance(given, dict) else ()
     plain = {k: v for k, v in pairs if isinstance(k, str) and re.fullmatch(r"[\w.]{1,100}", k) and _number(repr(v))}
     return found + ([f"options={plain!a}"] if plain else [])
 
 
 def _number(source: str) -> str | None:
-    value = _literal(source)
+    value = constant_in(source[:5000])
     return constant(value) if isinstance(value, bool | int | float) else None
-
-
-def _literal(source: str) -> object:
-    try:
-        return ast.literal_eval(source[:5000])
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        return None

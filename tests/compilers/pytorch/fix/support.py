@@ -24,7 +24,7 @@ def recorded(script, text=None, **options):
     if text is not None:
         script.write_text("import torch\n\n" + textwrap.dedent(text))
     torch._dynamo.reset()
-    settings = {"capture_scalar_outputs": False, "capture_dynamic_output_shape_ops": False}
+    settings = {"capture_scalar_outputs": False, "capture_dynamic_output_shape_ops": False, "recompile_limit": 8}
     with torch._dynamo.config.patch(settings), contextlib.suppress(Exception), compdbg.record(**options) as recording:
         runpy.run_path(str(script), run_name="__main__")
     return recording

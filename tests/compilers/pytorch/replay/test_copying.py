@@ -38,7 +38,7 @@ def test_recording_and_saving_run_no_method_of_the_users(tmp_path):
     model.array = np.zeros(2).view(watched(np.ndarray, ran))
     with compdbg.record() as recording:
         torch.compile(lambda x, unread: model(x), backend="eager")(torch.ones(2, 3), model.held)
-    assert reopened(recording, tmp_path)._code.has_call(1)
+    assert reopened(recording, tmp_path).program.copy.has_call(1)
     assert ran == []
 
 

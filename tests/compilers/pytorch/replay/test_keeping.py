@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 import compdbg
+from compdbg.compilers.pytorch.record.access.tensors import form_of
 from compdbg.compilers.pytorch.replay.program import pickling, samples
 
 
@@ -69,8 +70,8 @@ def test_a_program_that_is_too_large_says_so_and_still_runs(monkeypatch):
 def test_a_tensor_comes_back_with_its_layout_and_values(dtype, view):
     tensor, values = view((torch.arange(24).view(4, 6) % 5).to(dtype)), bytearray()
     corner = samples.take_corner(tensor, 1 << 10, values)
-    copy = samples.build(samples.form_of(tensor), samples.corner_values(corner, dtype, bytes(values)))
-    assert samples.form_of(copy) == samples.form_of(tensor)
+    copy = samples.build(form_of(tensor), samples.corner_values(corner, dtype, bytes(values)))
+    assert form_of(copy) == form_of(tensor)
     assert torch.equal(copy, tensor)
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import compdbg
-from compdbg.compilers.pytorch.replay.program import samples
+from compdbg.compilers.pytorch.record.access.tensors import form_of
 from compdbg.compilers.pytorch.replay.program.loading import Loader
 from compdbg.compilers.pytorch.replay.program.pickling import Writer
 from compdbg.compilers.pytorch.replay.program.program import Program
@@ -42,7 +42,7 @@ def test_copies_share_memory_where_the_arguments_did(other, shared, order):
     copies = copied(*tensors)
     assert shares(*copies) is shared
     for copy, tensor in zip(copies, tensors, strict=True):
-        assert samples.form_of(copy) == samples.form_of(tensor)
+        assert form_of(copy) == form_of(tensor)
         assert torch.equal(copy, tensor)
 
 

@@ -12,10 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import compdbg
-from compdbg.compilers.pytorch.reproduce.goal import Ending, Goal, is_met
+from compdbg.compilers.pytorch.reproduce.goal import Goal, is_met
 from compdbg.compilers.pytorch.reproduce.node_code import node_code
 from compdbg.compilers.pytorch.reproduce.spelling import UnwritableError
 from compdbg.model import Finding, Guard, Node
+from compdbg.process.children import Ended
 from compdbg.search.minimizing import least
 from tests.compilers.pytorch.logs.support import SAMPLES, edited, load, sample
 from tests.support import cli, only_on, record_program
@@ -214,7 +215,7 @@ def test_an_error_counts_as_the_same_under_the_advice_that_dynamo_puts_before_it
         "torch._dynamo.exc.UserError: Consider annotating your code using torch._check*(). "
         f"Could not {verb} data-dependent expression Eq(u1, 0) (unhinted: Eq(u1, 0)).\n"
     )
-    assert is_met(Goal(Finding("error", recorded, stage="trace"), None, None), Ending(1, printed)) is met
+    assert is_met(Goal(Finding("error", recorded, stage="trace"), None, None), Ended(1, printed)) is met
 
 
 class Counting(torch.nn.Module):
@@ -246,4 +247,4 @@ def test_a_recompile_for_another_reason_is_no_reproduction(reason, met):
         "RuntimeError: Detected recompile when torch.compile stance is 'fail_on_recompile'.\n"
         f"    triggered by the following guard failure(s):\n    - 0/0: {reason}\n"
     )
-    assert is_met(goal, Ending(1, printed)) is met
+    assert is_met(goal, Ended(1, printed)) is met

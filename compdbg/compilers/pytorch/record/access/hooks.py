@@ -26,6 +26,8 @@ class Hooks:
         self.active = True
         self.views: dict[str, bool] = {}
         """For each view, whether torch has all the hooks that it needs."""
+        self.faults: list[str] = []
+        """The first and the latest of our own."""
         self._note = note
         self._undo = contextlib.ExitStack()
 
@@ -37,7 +39,8 @@ class Hooks:
         except Exception as error:
             if is_interruption(error):
                 raise
-            self._note(f"compdbg failed while recording {view}, which may be incomplete: {describe(error)}")
+            self.faults[1:] = [f"compdbg failed while recording {view}, which may be incomplete: {describe(error)}"]
+            self._note(self.faults[-1])
             return None
 
     def observe(self, target: str, view: str, before: Before) -> None:

@@ -1,45 +1,67 @@
 """Finds the tensors and plain values in a call's arguments, without running any of the user's code."""
 
 import enum
+import sys
 import types
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 
-from compdbg.compilers.pytorch.facts.guard_text import MARKS, mark_bit
-from compdbg.compilers.pytorch.facts.variables import Layout, Leaf, Tensor
+from compdbg.compilers.pytorch.facts.variables import Leaf
+from compdbg.compilers.pytorch.record.access.tensors import form_of, is_strided
+from compdbg.model.kinds import InputKind
 
 MAX_LEAVES = 512
 MAX_DEPTH = 6
 MAX_TEXT = 80
 
-_PLAIN = {int: "int", float: "float", bool: "bool", str: "str", type(None): "none"}
+End = tuple[str, Any, Any, str]
+"""A tensor's or a plain value's name, the value, what holds it, and the last part of the name."""
+
+_PLAIN: dict[type, InputKind] = {int: "int", float: "float", bool: "bool", str: "str", type(None): "none"}
+_ENDS = (torch.Tensor, *_PLAIN)
 _OPAQUE = (torch.nn.Module, torch.optim.Optimizer, type, types.ModuleType, types.FunctionType, enum.Enum)
 _new: Any = tuple.__new__
 """Makes a named tuple without running Python. This module runs in every call, on a processor whose caches are cold."""
 
 
 def find_leaves(roots: Mapping[str, Any]) -> list[Leaf]:
+    ends: list[End] = []
+    for name, value in roots.items():
+        _descend(name, value, None, "", 0, ends, MAX_LEAVES)
     found: list[Leaf] = []
     with torch._C.DisableTorchFunction():
-        for name, value in roots.items():
-            _collect(name, value, None, found, 0)
+        for name, value, holder, key in ends:
+            kind = type(value)
+            if kind in _PLAIN:
+                if kind is not str or len(value) <= MAX_TEXT:
+                    found.append(_new(Leaf, (name, value, _PLAIN[kind], (id(holder), key) if key else None)))
+            elif issubclass(kind, torch.Tensor) and is_strided(value):
+                found.append(_new(Leaf, (name, form_of(value), "tensor", id(value))))
     return found
 
 
-def _collect(name: str, value: Any, slot: Any, found: list[Leaf], depth: int) -> None:
+def ends_of(value: Any) -> list[End]:
+    """All the tensors and plain values within one. Unlike torch's pytree, this runs no code of the user's."""
+    ends: list[End] = []
+    _descend("", value, None, "", 0, ends, sys.maxsize)
+    return ends
+
+
+def tensors_in(value: Any) -> list[Any]:
+    return [each for _, each, _, _ in ends_of(value) if isinstance(each, torch.Tensor)]
+
+
+def _descend(name: str, value: Any, holder: Any, key: str, depth: int, ends: list[End], most: int) -> None:
     kind = type(value)
-    if kind in _PLAIN:
-        if kind is not str or len(value) <= MAX_TEXT:
-            found.append(_new(Leaf, (name, value, _PLAIN[kind], slot, 0, 0)))
-    elif issubclass(kind, torch.Tensor):
-        _collect_tensor(name, value, found)
+    if issubclass(kind, _ENDS):
+        ends.append((name, value, holder, key))
     elif depth < MAX_DEPTH and not issubclass(kind, _OPAQUE):
         for suffix, item in members_of(value):
-            if len(found) >= MAX_LEAVES:
+            if len(ends) >= most:
                 break
-            _collect(name + suffix, item, (id(value), suffix), found, depth + 1)
+            _descend(name + suffix, item, value, suffix, depth + 1, ends, most)
 
 
 def members_of(value: Any) -> Iterator[tuple[str, Any]]:
@@ -67,24 +89,3 @@ def attributes(value: Any) -> Mapping[str, Any]:
             except AttributeError:
                 continue
     return own if isinstance(own, dict) else {}
-
-
-def _collect_tensor(name: str, tensor: Any, found: list[Leaf]) -> None:
-    """Adds nothing for a sparse or nested tensor, which has no plain sizes and strides."""
-    if tensor.layout is not torch.strided or tensor.is_nested or tensor._has_symbolic_sizes_strides:
-        return
-    base, base_layout, base_offset = tensor._base, None, 0
-    if base is not None and base.layout is torch.strided and not base.is_nested:
-        base_layout, base_offset = Layout(tuple(base.shape), base.stride()), base.storage_offset()
-    own = object.__getattribute__(tensor, "__dict__")
-    layout = _new(Layout, (tuple(tensor.shape), tensor.stride()))
-    facts = (layout, tensor.dtype, tensor.device, tensor.requires_grad, marks_of(own) if own else 0, base_layout)
-    found.append(_new(Leaf, (name, _new(Tensor, facts), "tensor", id(tensor), tensor.storage_offset(), base_offset)))
-
-
-def storage_id(tensor: Any) -> int:
-    return int(tensor.untyped_storage()._cdata) if torch._C._has_storage(tensor) else id(tensor)
-
-
-def marks_of(own: Mapping[str, Any]) -> int:
-    return sum(mark_bit(kind, dim) for kind in MARKS for dim in own.get(f"_dynamo_{kind}_indices", ()) if dim >= 0)

@@ -1,9 +1,11 @@
-"""The compiler's options that differ from their defaults."""
+"""The options of `torch.compile`, and the settings of the compiler that differ from their defaults."""
 
+import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Mapping
 from typing import Any
 
+import torch
 from torch.utils._config_module import _UNSET_SENTINEL
 
 _PLAIN = (bool, int, float, str)
@@ -17,36 +19,71 @@ _MODULES = (
 )
 
 
-def changed_options() -> dict[str, str]:
-    """By full name, each as Python source. Only plain values count: a function or a set cannot be shown faithfully."""
+def changed_settings(context: Any = None) -> dict[str, Any]:
+    """By `module:name`. `context` is what `torch.compile` made of its keywords, within a call that it compiles."""
+    # `dynamic=` works by setting these for the length of a call.
+    implied = (
+        () if getattr(context, "_dynamic", None) is None else ("automatic_dynamic_shapes", "assume_static_by_default")
+    )
+    found = {}
+    for module in _MODULES:
+        for name, entry in getattr(sys.modules.get(module), "_config", {}).items():
+            # Reading a setting through the module would copy a mutable default, and warn if it is deprecated.
+            value = entry.user_override.get() if hasattr(entry.user_override, "reset") else entry.user_override
+            if value is not _UNSET_SENTINEL and name not in implied and value != entry.default:
+                found[f"{module}:{name}"] = value
+    return found
+
+
+def changed_options(context: Any = None) -> dict[str, str]:
+    """The same by full name, as Python source. A function or a set cannot be shown faithfully, and is left out."""
     return {
-        f"{module}.{name}": repr(value)
-        for module, name, value, default in overrides()
-        if type(value) in _PLAIN and value != default
+        name.replace(":", "."): repr(each) for name, each in changed_settings(context).items() if type(each) in _PLAIN
     }
 
 
-def overrides() -> Iterator[tuple[str, str, Any, Any]]:
-    """Each option that somebody has set: its module, its name, its value and its default."""
-    for module in _MODULES:
-        for name, entry in getattr(sys.modules.get(module), "_config", {}).items():
-            # Reading an option through the module would copy a mutable default, and warn if it is deprecated.
-            override = entry.user_override
-            value = override.get() if hasattr(override, "reset") else override
-            if value is not _UNSET_SENTINEL:
-                yield module, name, value, entry.default
+def compile_options(context: Any) -> dict[str, str]:
+    """The plain keywords of `torch.compile` and the settings in force, as `Compile.options` has them."""
+    given = compile_keywords(context) if context is not None else {}
+    given["options"] = {key: each for key, each in given.get("options", {}).items() if type(each) in _PLAIN} or None
+    shown = {name: repr(given[name]) for name in ("dynamic", "fullgraph", "options") if given.get(name) is not None}
+    return shown | changed_options(context)
 
 
-def compile_options(context: Any, backend: Any) -> dict[str, str]:
-    """What `torch.compile` was given, and the options that are in force. `context` is what it made of its keywords."""
-    dynamic = getattr(context, "_dynamic", None)
-    settings = getattr(backend, "config", None) or getattr(backend, "kwargs", {}).get("options")
-    plain = {k: v for k, v in settings.items() if type(v) in _PLAIN} if isinstance(settings, dict) else None
-    given = {"dynamic": dynamic, "fullgraph": is_fullgraph(context) or None, "options": plain or None}
-    # `dynamic=` works by setting these for the length of a call.
-    implied = ("automatic_dynamic_shapes", "assume_static_by_default") if dynamic is not None else ()
-    in_force = {name: value for name, value in changed_options().items() if not name.endswith(implied)}
-    return {name: repr(value) for name, value in given.items() if value is not None} | in_force
+def compile_keywords(context: Any) -> dict[str, Any]:
+    """The keywords for `torch.compile` that give a context like this one."""
+    chain = backend_wrappers(context)
+    backend = chain[-1]
+    options: dict[str, Any] = {"backend": backend, "dynamic": getattr(context, "_dynamic", None)}
+    if isinstance(backend, torch._TorchCompileInductorWrapper):
+        options |= {"backend": "inductor", "options": dict(backend.config)}
+    elif isinstance(backend, torch._TorchCompileWrapper):
+        name = backend.compiler_name
+        built_in = getattr(backend.compiler_fn, "__module__", "").startswith("torch.")
+        registered = torch._dynamo.backends.registry._COMPILER_FNS.get(name) is backend.compiler_fn
+        options |= {"backend": name if built_in and registered else backend.compiler_fn, **backend.kwargs}
+    if guard_filter := getattr(getattr(context, "_hooks", None), "guard_filter_fn", None):
+        options["options"] = {**options.get("options", {}), "guard_filter_fn": guard_filter}
+    limits = (getattr(each, "_recompile_limit", None) for each in chain)
+    options |= {
+        "fullgraph": is_fullgraph(context),
+        "recompile_limit": next((each for each in limits if each is not None), None),
+        "isolate_recompiles": getattr(context, "_isolate_recompiles_id", -1) >= 0,
+        "shapes_spec": getattr(context, "_shapes_spec", None),
+    }
+    return {
+        name: value
+        for name, value in options.items()
+        if name in ("dynamic", "backend") or (value is not None and value is not False)
+    }
+
+
+def compile_with(target: Any, options: Mapping[str, Any]) -> Any:
+    """`torch.compile`, without the keywords that this version of torch does not know."""
+    known = inspect.signature(torch.compile).parameters
+    # torch takes its own keys out of the dict that it is given.
+    copied = {name: dict(value) if name == "options" else value for name, value in options.items() if name in known}
+    return torch.compile(target, **copied)
 
 
 def is_fullgraph(context: Any) -> bool:

@@ -14,9 +14,10 @@ import torch
 from compdbg.compilers.pytorch.facts.claims import Question, global_answers, spell, tensor_answer
 from compdbg.compilers.pytorch.facts.naming import Naming, plain_syntax
 from compdbg.compilers.pytorch.record.access.leaves import attributes
+from compdbg.shapes.syntax import Key, expression_in, keys_of
 
-_Route = tuple[tuple[bool, Any], ...]
-"""The steps from `L` or `G` to an object: whether each takes an attribute, and its name or key."""
+_Route = tuple[Key, ...]
+"""The steps from `L` or `G` to an object."""
 
 
 class Scope:
@@ -24,7 +25,7 @@ class Scope:
 
     def __init__(self, frame_locals: Mapping[str, Any], frame_globals: Mapping[str, Any]) -> None:
         self.locals, self.globals = frame_locals, frame_globals
-        self._found: dict[_Route, Any] = {((False, "L"),): frame_locals, ((False, "G"),): frame_globals}
+        self._found: dict[_Route, Any] = {((True, "L"),): frame_locals, ((True, "G"),): frame_globals}
 
     def look_up(self, source: str) -> Any:
         """The object that one of Dynamo's sources names. Raises `LookupError` where only running code would tell."""
@@ -87,22 +88,7 @@ def _closure(function: Any) -> dict[str, Any]:
 
 @lru_cache(maxsize=1 << 14)
 def _route(source: str) -> _Route:
-    """Empty for a source that is more than attributes and keys."""
-    try:
-        node = plain_syntax(ast.parse(source, mode="eval").body)
-    except SyntaxError:
-        return ()
-    steps: list[tuple[bool, Any]] = []
-    while True:
-        match node:
-            case ast.Name(id="L" | "G" as scope):
-                return ((False, scope), *reversed(steps))
-            case ast.Subscript(value=node, slice=ast.Constant(value=key)):
-                steps.append((False, key))
-            case ast.Attribute(value=node, attr=name):
-                steps.append((True, name))
-            case _:
-                return ()
+    return keys_of(plain_syntax(node)) if (node := expression_in(source)) else ()
 
 
 def _item(container: Any, key: Any) -> Any:

@@ -18,6 +18,7 @@ from compdbg.compilers.pytorch.record.calls.entries import Entry
 from compdbg.compilers.pytorch.record.calls.observer import LiveCall, Route
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
 from compdbg.model import Failure, Source
+from compdbg.model.kinds import CallOutcome
 from compdbg.shapes import Scalar
 
 MAX_DISTINCT_CALLS = 256
@@ -34,7 +35,7 @@ class KeptCall:
     ambient: dict[str, Scalar]
     steps: list[LiveVisit]
     source: Source | None = None
-    outcome: str = "unfinished"
+    outcome: CallOutcome = "unfinished"
     seconds: float | None = None
     failure: Failure | None = None
     failed_in: CompileLog | None = None
@@ -99,6 +100,16 @@ def signature_of(call: LiveCall) -> Hashable:
     """Equal for calls that guards cannot tell apart by their inputs."""
     tensors: dict[object, int] = {}
     parts: list[object] = [*call.ambient.values()]
-    for name, value, kind, identity, _, _ in call.leaves:
-        parts += name, value, tensors.setdefault(identity, len(tensors)) if kind == "tensor" else kind
+    for name, value, kind, identity in call.leaves:
+        if kind == "tensor":
+            # The batches of one data set differ in nothing but where they start.
+            parts += (
+                name,
+                value[:2],
+                value[3:-1],
+                value.base and value.base[:2],
+                tensors.setdefault(identity, len(tensors)),
+            )
+        else:
+            parts += name, value, kind
     return tuple(parts)

@@ -7,10 +7,16 @@ import torch
 from torch._C._dynamo.eval_frame import _debug_get_cache_entry_list
 from torch._dynamo import eval_frame
 
-from compdbg.compilers.pytorch.record.access.options import backend_wrappers, is_fullgraph
+from compdbg.compilers.pytorch.record.access.options import compile_keywords
 from compdbg.compilers.pytorch.record.compiles.compile_log import SHARED_REGION, FrameLog
+from compdbg.model.kinds import Dispatch, OnMiss
 
-_MISS_BY_STANCE = {"default": None, "force_eager": "eager", "eager_on_recompile": "eager", "fail_on_recompile": "error"}
+_MISS_BY_STANCE: dict[str, OnMiss | None] = {
+    "default": None,
+    "force_eager": "eager",
+    "eager_on_recompile": "eager",
+    "fail_on_recompile": "error",
+}
 
 
 class Settings(NamedTuple):
@@ -50,13 +56,13 @@ def settings_now() -> Settings:
 
 def options_of(context: Any) -> Options:
     """`context` is what `torch.compile` made of its keywords."""
-    limits = (getattr(each, "_recompile_limit", None) for each in backend_wrappers(context)) if context else ()
-    limit = next((each for each in limits if each is not None), None)
-    return Options(getattr(context, "_isolate_recompiles_id", SHARED_REGION), limit, is_fullgraph(context))
+    given = compile_keywords(context) if context else {}
+    region = getattr(context, "_isolate_recompiles_id", SHARED_REGION)
+    return Options(region, given.get("recompile_limit"), "fullgraph" in given)
 
 
-def dispatch_of(then: Settings, now: Settings, frames: Iterable[FrameLog]) -> str:
-    """`Call.dispatch`. A setting that has changed since the call may or may not be back for the next one."""
+def dispatch_of(then: Settings, now: Settings, frames: Iterable[FrameLog]) -> Dispatch:
+    """A setting that has changed since the call may or may not be back for the next one."""
     if then.unguarded or now.unguarded or then.backend is not now.backend:
         return "unknown"
     if "force_eager" in (then.stance, now.stance):
@@ -83,7 +89,7 @@ def regions_at_limit(frame: FrameLog) -> set[int]:
     return {region for region, log in last.items() if log.skipped == "recompile_limit" and log.failure is None}
 
 
-def on_miss(frame: FrameLog, settings: Settings, options: Options) -> tuple[str, int | None]:
+def on_miss(frame: FrameLog, settings: Settings, options: Options) -> tuple[OnMiss, int | None]:
     """What a call that no entry fits would do, and the recompile limit that counts for it."""
     stopped = regions_at_limit(frame)
     if is_skipped(frame) or options.region in stopped:

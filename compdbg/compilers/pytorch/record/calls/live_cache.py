@@ -53,7 +53,7 @@ class LiveCache:
         return self._frames[key]
 
     def new_compile(self, frame: FrameLog, torch_id: object, watched: bool = True) -> CompileLog:
-        log = CompileLog(frame, str(torch_id), Copier(frame.naming, self.sources), watched)
+        log = CompileLog(str(torch_id), frame=frame, copier=Copier(frame.naming, self.sources), watched=watched)
         log.add_file(frame.code.co_filename)
         frame.compiles.append(log)
         frame.kin.append(log)

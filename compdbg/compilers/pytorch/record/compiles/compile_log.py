@@ -13,9 +13,10 @@ from typing import Any
 
 import torch
 
-from compdbg.compilers.pytorch.facts import messages, stacks
+from compdbg.compilers.pytorch.facts import stacks
+from compdbg.compilers.pytorch.facts.builder import CompileBuilder
 from compdbg.compilers.pytorch.facts.claims import Question
-from compdbg.compilers.pytorch.facts.guard_facts import guards_reached, pinned_values, read_guards
+from compdbg.compilers.pytorch.facts.guard_facts import guards_reached
 from compdbg.compilers.pytorch.facts.guard_text import ReadGuard
 from compdbg.compilers.pytorch.facts.naming import Naming
 from compdbg.compilers.pytorch.facts.rejections import guards_named, split_reason
@@ -25,13 +26,13 @@ from compdbg.compilers.pytorch.record.access.scopes import Scope
 from compdbg.compilers.pytorch.record.compiles.break_outputs import Exits, read_outputs
 from compdbg.compilers.pytorch.record.compiles.graphs import Copier
 from compdbg.compilers.pytorch.record.compiles.guards import raw_guards
-from compdbg.compilers.pytorch.record.compiles.stage_log import StageLog
 from compdbg.compilers.pytorch.record.compiles.symbols import read_symbols
-from compdbg.model import Failure, GraphBreak, Guard, Listing, Source, Symbol
+from compdbg.model import Failure, Guard, Listing, Source
 from compdbg.shapes import Expr, Scalar, show, unknown, variables
 
 SHARED_REGION = -1
 """Where cache entries go unless `isolate_recompiles` is given. Calls of any region may reuse them."""
+_SIZE_READERS = frozenset({"size", "shape", "len", "numel", "stride", "split", "chunk", "unbind", "is_contiguous"})
 
 
 @dataclass(eq=False)
@@ -102,56 +103,36 @@ def backend_name(backend: Any) -> str:
     return str(getattr(backend, "compiler_name", None) or getattr(backend, "__name__", None) or type(backend).__name__)
 
 
-@dataclass(eq=False)
-class CompileLog:
+@dataclass(eq=False, kw_only=True)
+class CompileLog(CompileBuilder):
     frame: FrameLog
-    torch_id: str
     copier: Copier
     watched: bool = True
     """False for one that was found in the cache."""
     ahead_of_time: bool = False
     """It comes from `torch.export` or AOTInductor, so it has no cache entry."""
-    outcome: str = "unfinished"
-    backend: str | None = None
-    options: dict[str, str] = field(default_factory=dict)
-    cache: str | None = None
     dynamic: bool | None = None
-    stages: StageLog = field(default_factory=StageLog)
-    files: list[str] = field(default_factory=list)
-    """The files that were traced."""
-    decisions: list[Guard] = field(default_factory=list)
     assertions: list[Guard] = field(default_factory=list)
     """What was assumed about sizes from data, to be checked at run time."""
-    guards: list[ReadGuard] = field(default_factory=list)
-    guards_known: bool = False
-    symbols: tuple[Symbol, ...] = ()
-    example: dict[str, Scalar] = field(default_factory=dict)
-    state: dict[str, Scalar] = field(default_factory=dict)
     reads: dict[str, str] = field(default_factory=dict)
     """The sources of the tensors and numbers that its guards can evaluate, by their names."""
-    rivals: list[CompileLog] = field(default_factory=list)
-    reasons: tuple[str, ...] = ()
-    rejected: dict[CompileLog, tuple[str, tuple[int, ...]]] = field(default_factory=dict)
-    """For each compile that torch would not reuse for it: torch's words, and the guards that those name."""
     rejected_for: set[int] = field(default_factory=set)
-    """The positions of its own guards that torch has ever named so."""
+    """The positions of its own guards that torch has ever named as its reason for a recompile."""
     answers: dict[Question, str] = field(default_factory=dict)
     asking: dict[Question, list[int]] = field(default_factory=dict)
     """The positions of the guards that need each of those answers."""
     has_served: bool = False
     region: int = SHARED_REGION
-    branches: bool = False
-    breaks: list[GraphBreak] = field(default_factory=list)
     exits: Exits = field(default_factory=Exits)
     outputs: list[dict[str, Expr]] = field(default_factory=list)
-    skipped: str | None = None
-    failure: Failure | None = None
-    dormant: str | None = None
-    """An error in the backward graph that torch holds back until the graph is needed."""
     derivative: tuple[str, str] | None = None
     """The derivative that AOTAutograd traced last, and the stack of its forward op."""
     code: weakref.ref[CodeType] | None = None
     """The rewritten code, which identifies its cache entry. Holding it would keep the entry's graph alive."""
+
+    def __post_init__(self) -> None:
+        self.naming, self.function, self.source = self.frame.naming, self.frame.function, self.frame.source
+        self.reads_sizes = not _SIZE_READERS.isdisjoint(self.frame.code.co_names)
 
     def take_graph(self, graph: Any, owner: Any = None, title: str = "Dynamo graph") -> None:
         self.stages.add("trace", title, self.copier.graph(graph, owner))
@@ -165,27 +146,21 @@ class CompileLog:
     def take_entry(self, code: CodeType, manager: Any, backend: Any) -> None:
         """Reads a finished compile from the parts of its cache entry."""
         self.code, self.outcome, self.backend = weakref.ref(code), "ok", backend and backend_name(backend)
-        naming = self.frame.naming
         self.take_symbols()
-        raws = raw_guards(manager, naming)
-        guards = read_guards(
-            raws, naming, self.copier.sources.at, self.files, self.decisions, self.state | self.example, self.symbols
-        )
-        self.guards = [*([self.frame.backend_guard(backend)] if backend else []), *guards]
-        if not any("grad_enabled" in variables(read.guard.expr or 0) for read in guards):
+        raws = raw_guards(manager, self.naming)
+        self.take_guards(raws, self.copier.sources.at)
+        inputs, used = self.split_values(), {name for read in self.guards for name in variables(read.guard.expr or 0)}
+        self.guards[:0] = [self.frame.backend_guard(backend)] if backend else []
+        if "grad_enabled" not in used:
             self.guards.append(self._grad_guard())
-        self.guards_known = True
-        self.branches = sum(name.startswith("__resume_at") for name in code.co_names) > 1
+        self.example, self.guards_known = self.example or inputs, True
+        self.extras["branches"] = sum(name.startswith("__resume_at") for name in code.co_names) > 1
         for index, read in enumerate(self.guards):
             self.answers.update(read.claims)
             for question, _ in read.claims:
                 self.asking.setdefault(question, []).append(index)
-        values = pinned_values([read.guard for read in guards], self.state | self.example)
-        self.state = {name: value for name, value in values.items() if naming.is_state(name)}
-        self.example = self.example or {name: value for name, value in values.items() if name not in self.state}
-        used = {name for read in guards for name in variables(read.guard.expr or 0)}
         used |= {name.removesuffix(".dim()") for name in used}
-        self.reads = {name: raw.source for raw in raws if (name := naming.of_text(raw.source)) in used and name}
+        self.reads = {name: raw.source for raw in raws if (name := self.naming.of_text(raw.source)) in used and name}
         self.stages.add("trace", "Rewritten bytecode", listing=Listing(_disassemble(code), "bytecode"))
 
     def _grad_guard(self) -> ReadGuard:
@@ -204,12 +179,12 @@ class CompileLog:
                 log.rejected_for.update(self.rejected[log][1])
         # Built-in modules share one code object, so torch takes a second kind of module for a recompile.
         if self.rejected or self.skipped:
-            self.reasons = tuple(map(messages.essence, reasons))
+            self.reasons = tuple(reasons)
 
     def take_failure(self, failure: Failure) -> None:
         self.outcome, self.failure = "error", failure
         if not self.guards_known:
-            self.state = {name: value for name, value in self.state.items() if self.frame.naming.is_state(name)}
+            self.state = {name: value for name, value in self.state.items() if self.naming.is_state(name)}
             self.guards = guards_reached(self.example, self.symbols, self.stages.first_graph, self.decisions)
             self.guards_known = self.copier.shape_env is not None
 

@@ -15,9 +15,11 @@ from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.facts.guard_matching import place_in_comment
 from compdbg.compilers.pytorch.facts.sources import place_of
 from compdbg.compilers.pytorch.facts.stacks import Place
+from compdbg.compilers.pytorch.facts.symbols import lowered_nodes
 from compdbg.compilers.pytorch.record.compiles.blame import Blame, blame_derivative, blame_node, running_derivative
 from compdbg.compilers.pytorch.record.compiles.graphs import Copier
-from compdbg.model import Graph, Guard, Node
+from compdbg.model import Graph, Guard
+from compdbg.model.kinds import GuardCause, TorchStage
 from compdbg.shapes import show
 
 
@@ -25,9 +27,9 @@ class _Route(NamedTuple):
     """What the functions on a stack tell, whichever lines they are at."""
 
     from_disk: bool
-    stage: str | None
+    stage: TorchStage | None
     backward: bool
-    cause: str
+    cause: GuardCause
 
 
 def note_decision(condition: Any, frames: Sequence[FrameType], copier: Copier) -> Guard:
@@ -72,7 +74,9 @@ def past_decisions(copier: Copier, files: Sequence[str], graph: Graph | None) ->
             continue
         stage = "trace" if traced else stacks.stage_of([place]) if place else None
         backward = place is not None and place.function == "_engine_run_backward"
-        lowered = _lowered_op(place, graph) if place and not traced else None
+        in_lowering = place and not traced and stacks.in_torch(place.file) == "_inductor/lowering.py"
+        nodes = lowered_nodes([place.function], graph.nodes) if place and graph and in_lowering else []
+        lowered = nodes[0] if len({node.source for node in nodes}) == 1 else None
         source = (
             lowered.source if lowered else copier.sources.at(traced or stacks.users_place([place] if place else []))
         )
@@ -80,13 +84,3 @@ def past_decisions(copier: Copier, files: Sequence[str], graph: Graph | None) ->
         asked_at = copier.sources.at(stacks.deciding_place([place] if place else []))
         decisions.append(Guard(show(expr), "shape", expr, stage, backward, source, asked_at, None, "decision"))
     return decisions
-
-
-def _lowered_op(place: Place, graph: Graph | None) -> Node | None:
-    """A lowering has the name of its op, which tells the line if only one line uses that op."""
-    if graph is None or stacks.in_torch(place.file) != "_inductor/lowering.py":
-        return None
-    nodes = [
-        node for node in graph.nodes if node.kind == "op" and node.op.rpartition(".")[2] == place.function.strip("_")
-    ]
-    return nodes[0] if len({node.source for node in nodes}) == 1 else None

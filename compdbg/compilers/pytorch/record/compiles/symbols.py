@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from compdbg.compilers.pytorch.facts.guard_text import mark_bit
+from compdbg.compilers.pytorch.facts.symbols import makers_in, why_made
 from compdbg.compilers.pytorch.record.compiles.expressions import number
 from compdbg.compilers.pytorch.record.compiles.graphs import Copier
-from compdbg.model import Graph, Node, Symbol
-from compdbg.shapes import Expr, Scalar, names, variables
+from compdbg.model import Graph, Symbol
+from compdbg.shapes import Expr, Scalar, variables
 
 _FROM_DATA = re.compile(r"(?:u|zuf)\d+")
 
@@ -15,12 +15,11 @@ _FROM_DATA = re.compile(r"(?:u|zuf)\d+")
 def read_symbols(
     copier: Copier, graph: Graph | None, example: Mapping[str, Scalar], dynamic: bool | None
 ) -> tuple[Symbol, ...]:
-    """`dynamic` says whether sizes were symbolic by default; None if that is not known."""
     env = copier.shape_env
     if env is None:
         return ()
     hints = getattr(env, "backed_var_to_val", None) or vars(env).get("var_to_val", {})
-    makers = _makers([graph] if graph else [])
+    makers = makers_in([graph] if graph else [])
     symbols = []
     for symbol, bounds in env.var_to_range.items():
         sources, unbacked = copier.symbol_sources(symbol), symbol not in hints
@@ -36,7 +35,7 @@ def read_symbols(
                 upper=_bound(bounds.upper),
                 example=example.get(sources[0]) if unbacked and sources else number(hints.get(symbol)),
                 replacement=None if replacement is None else copier.expr(replacement),
-                reason=_reason(sources, example, dynamic),
+                reason=why_made(sources, example, dynamic),
                 source=maker.source if maker else None,
                 op=maker.op if maker else None,
             )
@@ -48,31 +47,10 @@ def later_symbols(used: Iterable[Expr], known: Sequence[Symbol], graphs: Sequenc
     """The symbols for data among `used` that a stage after Dynamo made, as when it traced `item()` again."""
     new = [name for name in variables(("add", *used)) if _FROM_DATA.fullmatch(name)]
     new = [name for name in new if all(name != symbol.name for symbol in known)]
-    makers = _makers(graphs) if new else {}
+    makers = makers_in(graphs) if new else {}
     made = ((name, makers[name]) for name in new if name in makers)
     return tuple(Symbol(name, reason="data", source=node.source, op=node.op) for name, node in made)
 
 
-def _makers(graphs: Sequence[Graph]) -> dict[str, Node]:
-    """For each variable, the first node whose result has it."""
-    makers: dict[str, Node] = {}
-    for node in (node for graph in graphs for node in graph.all_nodes()):
-        for value in node.values:
-            for name in variables(("add", *(value.shape or ()), value.expr or 0)):
-                makers.setdefault(name, node)
-    return makers
-
-
 def _bound(value: object) -> Scalar:
     return number(value) if getattr(value, "is_finite", False) and "oo" not in str(value) else None
-
-
-def _reason(sources: tuple[str, ...], example: Mapping[str, Scalar], dynamic: bool | None) -> str | None:
-    if not sources:
-        return "data"
-    for tensor, part, dim in filter(None, map(names.split, sources)):
-        marks = example.get(f"{tensor}._marks")
-        wanted = sum(mark_bit(kind, dim) for kind in ("dynamic", "weak_dynamic", "unbacked", "strict_unbacked"))
-        if part == "size" and isinstance(marks, int) and marks & wanted:
-            return "marked"
-    return None if dynamic is None else "dynamic" if dynamic else "automatic"

@@ -8,69 +8,51 @@ from typing import Any
 
 import sympy
 
-from compdbg.compilers.pytorch.facts import messages, stacks
-from compdbg.compilers.pytorch.facts.code_errors import blame_kernel
+from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.facts.error_chains import Chain, chain_of
-from compdbg.compilers.pytorch.facts.guard_facts import blame_mutation
-from compdbg.compilers.pytorch.facts.scalar_lines import with_scalar_lines
+from compdbg.compilers.pytorch.facts.failures import Clues, bare_failure, classified, placed
 from compdbg.compilers.pytorch.record.compiles.blame import Blame, blame_derivative, blame_node
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
 from compdbg.compilers.pytorch.record.compiles.expressions import is_symbolic
 from compdbg.compilers.pytorch.record.compiles.symbols import later_symbols
-from compdbg.compilers.pytorch.record.errors.guard_errors import explain_guard_failure
+from compdbg.compilers.pytorch.record.errors.guard_errors import with_failing_guard
 from compdbg.compilers.pytorch.record.errors.symbolic_operands import expressions_at_hand, offending_expressions
 from compdbg.model import Failure
 
-MAX_TRACEBACK = 60_000
 
-
-def bare_failure(chain: Chain) -> Failure:
-    """What any error tells, without a look at its frames."""
-    name = type(chain.root).__name__
-    text = messages.essence(str(chain.root))
+def failure_in(chain: Chain) -> Failure:
     formatted = "".join(traceback.format_exception(chain.errors[0]))
-    return Failure(f"{name}: {text}" if text else name, exception=name, traceback=formatted[-MAX_TRACEBACK:])
+    return bare_failure(type(chain.root).__name__, str(chain.root), formatted)
 
 
 def compile_failure(error: BaseException, log: CompileLog) -> Failure:
     chain = chain_of(error).within_compile()
     sources = log.copier.sources
-    failure = bare_failure(chain)
-    stage = stacks.stage_of(chain.places)
-    if len(chain.frames) < 2 or (stage is None and any(vars(each).get("real_stack") for each in chain.errors)):
-        # torch strips every frame from the errors that it raises for code that it cannot trace.
-        stage = "trace"
-    if type(chain.root).__name__ == "ConstraintViolationError":
-        stage = "guard"
-    backward = stacks.is_backward(chain.places)
+    # torch strips every frame from the errors that it raises for code that it cannot trace.
+    is_traced = stacks.stage_of(chain.places) is None and any(vars(each).get("real_stack") for each in chain.errors)
+    words = [f"{type(each).__name__}: {each}" for each in reversed(chain.errors)]
+    failure = classified(
+        failure_in(chain), chain.places, words, "trace" if is_traced or len(chain.frames) < 2 else None
+    )
     asked = next((i for i in reversed(range(len(chain.places))) if stacks.is_compilers(chain.places[i])), None)
     expressions = _expressions(chain, asked)
-    blame = _blame(chain, log, stage, backward)
-    cause = messages.cause_of(failure.message)
+    blame = _blame(chain, log, failure.stage, failure.backward)
     failure = replace(
         failure,
-        stage=stage,
-        backward=backward,
         op=blame.op,
         node=blame.node,
         source=blame.source,
         likely=blame.likely,
         related=blame.related,
-        compiler_source=sources.at(stacks.deciding_place(chain.places)) if cause != "bad_code" else None,
+        compiler_source=sources.at(stacks.deciding_place(chain.places)) if failure.cause != "bad_code" else None,
         expressions={name: log.copier.expr(value) for name, value in expressions.items()},
-        cause=cause,
     )
     graphs = [each.graph for each in log.stages.stages if each.graph]
     log.symbols += later_symbols(failure.expressions.values(), log.symbols, graphs)
-    if stage == "guard":
-        return explain_guard_failure(failure, chain, log)
-    if failure.source is None and re.search(r"mutat|alias", failure.message):
-        return blame_mutation(failure, log.stages.first_graph, set(log.example))
-    if cause == "bad_code" and failure.source is None:
-        failure = blame_kernel(failure, log.stages.stages, str(chain.root))
-    unused = stage == "trace" or cause == "bad_code"
-    at_hand = [] if unused else [log.copier.expr(each) for each in expressions_at_hand(chain.frames[-12:])]
-    return with_scalar_lines(failure, log.stages.first_graph, log.symbols, str(chain.root), at_hand)
+    if failure.stage == "guard" and failure.cause != "constraint":
+        failure = with_failing_guard(failure, chain, log)
+    frames = [] if failure.stage == "trace" or failure.cause == "bad_code" else chain.frames[-12:]
+    return placed(failure, Clues(log, str(chain.root), [log.copier.expr(each) for each in expressions_at_hand(frames)]))
 
 
 def _expressions(chain: Chain, asked: int | None) -> dict[str, Any]:

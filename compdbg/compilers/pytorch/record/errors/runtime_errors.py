@@ -11,7 +11,7 @@ from compdbg.compilers.pytorch.facts.sources import Sources
 from compdbg.compilers.pytorch.facts.stacks import Place
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
 from compdbg.compilers.pytorch.record.errors.backward_errors import explain_refusal, in_compiled_backward
-from compdbg.compilers.pytorch.record.errors.compile_errors import bare_failure
+from compdbg.compilers.pytorch.record.errors.compile_errors import failure_in
 from compdbg.model import Failure, Node, Stage
 
 
@@ -26,7 +26,7 @@ def runtime_failure(chain: Chain, logs: Sequence[CompileLog], sources: Sources) 
     ]
     places = chain.places[entered[0] :] if entered else chain.places
     backward = in_compiled_backward(chain)
-    failure = replace(bare_failure(chain), stage="runtime", backward=backward)
+    failure = replace(failure_in(chain), stage="runtime", backward=backward)
     generated = [
         i for i, place in enumerate(places) if stacks.is_generated(place.file) or "<eval_with_key>" in place.file
     ]
@@ -37,7 +37,7 @@ def runtime_failure(chain: Chain, logs: Sequence[CompileLog], sources: Sources) 
         return explain_refusal(failure, chain, graphs, sources) if backward else failure
     place = places[generated[-1]]
     failure = replace(failure, compiler_source=sources.at(place))
-    if asserted := _assertion(failure, logs):
+    if asserted := _assertion(failure, str(chain.root).strip(), logs):
         return asserted
     for log in reversed(logs):
         stages = [stage for stage in log.stages.stages if stage.backward == backward and not stage.is_pass]
@@ -51,9 +51,8 @@ def runtime_failure(chain: Chain, logs: Sequence[CompileLog], sources: Sources) 
     return failure
 
 
-def _assertion(failure: Failure, logs: Sequence[CompileLog]) -> Failure | None:
+def _assertion(failure: Failure, quoted: str, logs: Sequence[CompileLog]) -> Failure | None:
     """What the compiler could not prove about a size from data, it checks at run time. The error quotes that."""
-    quoted = failure.message.partition(": ")[2]
     for graph in (stage.graph for log in reversed(logs) for stage in log.stages.stages if stage.graph):
         nodes = {node.name: node for node in graph.nodes}
         for node in graph.nodes:

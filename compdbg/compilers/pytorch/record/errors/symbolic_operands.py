@@ -11,6 +11,7 @@ import torch
 
 from compdbg.compilers.pytorch.record.compiles.expressions import is_symbolic, unwrap
 from compdbg.compilers.pytorch.record.compiles.graphs import value_of
+from compdbg.shapes.syntax import nodes_on
 
 
 def offending_expressions(
@@ -59,11 +60,8 @@ def _arguments(frame: FrameType) -> Iterator[Any]:
 
 def _argument_text(text: str, named: dict[str, Any]) -> str | None:
     """The source of the one argument or test on a line that is made of symbolic names, such as `width + left`."""
-    try:
-        tree = ast.parse(f"{text} pass" if text.endswith(":") else text)
-    except SyntaxError:
-        return None
-    found = [node.test for node in ast.walk(tree) if isinstance(node, ast.If | ast.Assert)]
-    found += [argument for node in ast.walk(tree) if isinstance(node, ast.Call) for argument in node.args]
+    nodes = nodes_on(text)
+    found = [node.test for node in nodes if isinstance(node, ast.If | ast.Assert)]
+    found += [argument for node in nodes if isinstance(node, ast.Call) for argument in node.args]
     texts = [ast.unparse(node) for node in found if any(getattr(part, "id", None) in named for part in ast.walk(node))]
     return texts[0] if len(texts) == 1 else None

@@ -17,6 +17,7 @@ from compdbg.analysis.sizes import Point
 from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.facts.stacks import Place
 from compdbg.model import Call, Compile, Failure, Run, Source, Visit
+from compdbg.process.endings import SIGNAL_WORDS, manner, signal_name
 from compdbg.process.serving import STACK
 
 RUN, CALLS, PARTS, POSITION = "run.pickle", "calls.pickle", "program.pickle", "position"
@@ -26,23 +27,6 @@ POSITION_HEADER = struct.Struct("q?I")
 OUT_OF_DATE = "The recording lacks the later calls of a process, since its journal could not be written."
 
 _REQUESTS = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGPIPE", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGXCPU")
-_FATAL_ERRORS = {
-    "Segmentation fault": "SIGSEGV",
-    "Floating point exception": "SIGFPE",
-    "Floating-point exception": "SIGFPE",
-    "Aborted": "SIGABRT",
-    "Bus error": "SIGBUS",
-    "Illegal instruction": "SIGILL",
-}
-"""As `faulthandler` names them."""
-_MEANINGS = {
-    "SIGFPE": "an integer division by zero in machine code",
-    "SIGSEGV": "a read or write outside its memory",
-    "SIGBUS": "a read or write outside its memory",
-    "SIGABRT": "an assertion or an uncaught exception in machine code",
-    "SIGILL": "an instruction that this processor lacks",
-    "SIGKILL": "which the system sends when memory runs out",
-}
 
 
 @dataclass(frozen=True)
@@ -55,20 +39,6 @@ class Author:
     """It wrote the whole recording as it ended."""
     cells: dict[str, str] = field(default_factory=dict)
     """The label of each notebook cell, by the name of the file that Python takes it for."""
-
-
-def signal_name(status: int | None) -> str | None:
-    with contextlib.suppress(ValueError):
-        return signal.Signals(-status).name if status and status < 0 else None
-    return f"signal {-(status or 0)}"
-
-
-def manner(status: int | None) -> str:
-    """Such as `died of SIGFPE, an integer division by zero in machine code`."""
-    name = signal_name(status)
-    if name is None:
-        return "ended" if status is None else f"exited with status {status}"
-    return f"died of {name}" + (f", {_MEANINGS[name]}" if name in _MEANINGS else "")
 
 
 def recover_parts(folder: Path) -> dict[str, bytes]:
@@ -87,8 +57,8 @@ def fatal_status(folder: Path) -> int | None:
     """The status of a process that is not our child, if it left word of the signal that killed it."""
     with contextlib.suppress(OSError):
         found = re.match(r"Fatal Python error: (.+)", (folder / STACK).read_text(errors="replace"))
-        if found and found[1] in _FATAL_ERRORS:
-            return -signal.Signals[_FATAL_ERRORS[found[1]]]
+        if found and found[1] in SIGNAL_WORDS:
+            return -signal.Signals[SIGNAL_WORDS[found[1]]]
     return None
 
 

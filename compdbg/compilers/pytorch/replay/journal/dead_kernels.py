@@ -15,6 +15,7 @@ from pathlib import Path
 from compdbg.analysis.diagnose import diagnose
 from compdbg.compilers.pytorch.replay.journal import crashes
 from compdbg.formats.archive import Bundle
+from compdbg.process.endings import signal_name
 from compdbg.process.workers import is_running
 
 _KEPT_SECONDS = 7 * 24 * 3600
@@ -28,7 +29,7 @@ class DeadKernel:
 
     def __str__(self) -> str:
         status = crashes.fatal_status(self.journal)
-        how = f"died of {crashes.signal_name(status)}" if status else "was killed"
+        how = f"died of {signal_name(status)}" if status else "was killed"
         return (
             f"a kernel {how} while it was recording, on {time.strftime('%d %b at %H:%M', time.localtime(self.ended))}"
         )

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import torch
 
-from compdbg.compilers.pytorch.facts.variables import follows_of, input_of, values_of
+from compdbg.compilers.pytorch.facts.variables import call_of
 from compdbg.compilers.pytorch.record.calls.call_log import KeptCall, signature_of
 from compdbg.compilers.pytorch.record.calls.observer import LiveCall
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
@@ -69,7 +69,9 @@ class Journal(Watcher):
         if len(self._described) > _MAX_DESCRIBED:
             self._described.clear()
         if (described := self._described.get(key)) is None:
-            described = self._described[key] = pickle.dumps(self._admitted_call(_call(name, call)))
+            described = self._described[key] = pickle.dumps(
+                self._admitted_call(call_of(name, call.leaves, call.ambient, call.entry.renames))
+            )
         self._length = len(described)
         self._mark(POSITION_HEADER.pack(number, True, self._length) + described)
 
@@ -99,7 +101,11 @@ class Journal(Watcher):
             self.save()
         elif kept is not None and is_new:
             with self._writing():
-                described = replace(_call(kept.function, call), number=number, outcome=kept.outcome)
+                described = replace(
+                    call_of(kept.function, call.leaves, call.ambient, call.entry.renames),
+                    number=number,
+                    outcome=kept.outcome,
+                )
                 self._append(CALLS, pickle.dumps(self._admitted_call(described)))
 
     @property
@@ -237,12 +243,6 @@ class _Descriptor:
 
     def _is_ours(self) -> bool:
         return os.path.samestat(os.fstat(self.number), self._file)
-
-
-def _call(function: str, call: LiveCall) -> Call:
-    aliases = {new: old for old, new in call.entry.renames.items()}
-    inputs = tuple(input_of(leaf, aliases.get(leaf.name)) for leaf in call.leaves)
-    return Call(0, function, inputs, values_of(call.leaves) | call.ambient, follows_of(call.leaves), "unfinished")
 
 
 def _rank(known: int | None) -> int | None:

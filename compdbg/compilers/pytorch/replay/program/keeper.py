@@ -9,12 +9,14 @@ from typing import Any
 
 import torch
 
+from compdbg.compilers.pytorch.record.access import modes
 from compdbg.compilers.pytorch.record.access.hooks import After, describe
+from compdbg.compilers.pytorch.record.access.options import compile_keywords
 from compdbg.compilers.pytorch.record.calls.call_log import KeptCall
 from compdbg.compilers.pytorch.record.calls.observer import LiveCall
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
-from compdbg.compilers.pytorch.replay.program import arguments, modes
+from compdbg.compilers.pytorch.replay.program import arguments
 from compdbg.compilers.pytorch.replay.program.pickling import Writer
 from compdbg.compilers.pytorch.replay.program.program import Program
 from compdbg.compilers.pytorch.replay.program.saved_call import SavedCall
@@ -113,5 +115,5 @@ def _saved(call: LiveCall, made_up: dict[str, Any] | None) -> SavedCall:
     defaults = {name: value for name, value in entry.defaults.items() if name not in given}
     own = vars(call.target).get("_compiled_call_impl") if issubclass(type(call.target), torch.nn.Module) else None
     in_place = own is not None and any(cell.cell_contents is call.context for cell in own.__closure__ or ())
-    options, now = modes.compile_keywords(call.context), modes.current_modes(call.context)
+    options, now = compile_keywords(call.context), modes.modes_within(call.context)
     return SavedCall(call.target, options, given, positional, defaults, now, in_place)

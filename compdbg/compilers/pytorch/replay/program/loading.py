@@ -15,6 +15,7 @@ from typing import Any
 
 import torch
 
+from compdbg.compilers.pytorch.facts.forms import Form
 from compdbg.compilers.pytorch.replay.program import local_code, samples, state
 from compdbg.compilers.pytorch.replay.program.program import Program
 
@@ -58,7 +59,7 @@ class Loader:
         """Dynamo's cache hangs on the code object, so functions that shared one have to share it again."""
         return self._codes.setdefault((file, code), code.replace(co_filename=file))
 
-    def tensor(self, form: samples.Form, corner: samples.Corner, base: Any, kind: Any, storage: Any = None) -> Any:
+    def tensor(self, form: Form, corner: samples.Corner, base: Any, kind: Any, storage: Any = None) -> Any:
         tensor = samples.build(form, samples.corner_values(corner, form.dtype, self._values), base, storage=storage)
         return as_kind(tensor, kind)
 
@@ -67,7 +68,7 @@ class Loader:
         outer, self._values = self._values, values
         try:
             unpickler = _Unpickler(io.BytesIO(content))
-            unpickler.data, unpickler.names = data, {**self._names, LOADER: self}
+            unpickler.data, unpickler.names = [*data, self], {**self._names, LOADER: self}
             return unpickler.load(), unpickler.load()
         finally:
             self._values = outer
@@ -85,7 +86,7 @@ def _with_defaults(saved: Any) -> Any:
 
 class _Unpickler(pickle.Unpickler):
     data: list[Any]
-    """The strings and numbers of the pickle."""
+    """The strings and numbers of the pickle, and then its loader, which format version 1 knows as the last."""
     names: Mapping[str, Any]
 
     def persistent_load(self, key: int | str) -> Any:

@@ -25,9 +25,12 @@ import torch
 from torch._dynamo import eval_frame, external_utils, trace_rules
 
 from compdbg.compilers.pytorch.facts import stacks
-from compdbg.compilers.pytorch.record.access.leaves import attributes, storage_id
+from compdbg.compilers.pytorch.facts.forms import Form
+from compdbg.compilers.pytorch.record.access.leaves import attributes
+from compdbg.compilers.pytorch.record.access.options import compile_keywords, compile_with
+from compdbg.compilers.pytorch.record.access.tensors import form_of, is_plain, marks_on, storage_id
 from compdbg.compilers.pytorch.record.calls.entries import is_inline_wrapper
-from compdbg.compilers.pytorch.replay.program import loading, modes, objects, rebuilding, samples, saved_names, state
+from compdbg.compilers.pytorch.replay.program import loading, objects, rebuilding, samples, saved_names, state
 from compdbg.compilers.pytorch.replay.program.contents import MAX_VALUES, Contents, Reduced, Use
 from compdbg.compilers.pytorch.replay.program.loading import Loader
 from compdbg.compilers.pytorch.replay.program.local_code import LocalCode
@@ -194,7 +197,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if (place := self._writer.place_of(value)) is not None:
             return self._refer(place)
         if issubclass(kind, torch.Tensor):
-            return self._tensor(value) if samples.is_plain(value) else self._special_tensor(value)
+            return self._tensor(value) if is_plain(value) else self._special_tensor(value)
         if kind in (torch.UntypedStorage, torch.TypedStorage):
             return self._raw_storage(value)
         if issubclass(kind, type | types.FunctionType):
@@ -318,20 +321,18 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return rebuilding.storage_of, (content, None if untyped is storage else storage.dtype)
 
     def _extras(self, tensor: Any) -> dict[str, Any]:
-        own = objects.own_attributes(tensor)
-        marks = [name for name in own if type(name) is str and name.startswith(("_dynamo_", "_specialize_on"))]
-        return self.contents.attributes(own, Use(), marks)
+        return self.contents.attributes(objects.own_attributes(tensor), Use(), marks_on(tensor))
 
     def _tensor(self, tensor: Any) -> Any:
         base, storage = tensor._base, self._storage(tensor)
-        if base is not None and (not samples.is_plain(base) or base.dtype != tensor.dtype):
-            empty = samples.Form((0,), (1,), 0, tensor.dtype, str(tensor.device))
+        if base is not None and (not is_plain(base) or base.dtype != tensor.dtype):
+            empty = Form((0,), (1,), 0, tensor.dtype, str(tensor.device))
             base = Reduced(samples.build, (empty, None, None, False, storage))
         elif base is not None and base.numel() > max(4 * tensor.numel(), WHOLE_BYTES):
             # A batch that is a slice of a whole data set needs its place in it, and none of the other values.
-            base = Reduced(samples.build, (samples.form_of(base), None, None, False, storage))
+            base = Reduced(samples.build, (form_of(base), None, None, False, storage))
         extras = self._extras(tensor), tensor.grad if tensor.is_leaf else None
-        arguments = _LOADER, samples.form_of(tensor), self._corner(tensor), base, type(tensor), storage
+        arguments = _LOADER, form_of(tensor), self._corner(tensor), base, type(tensor), storage
         return Loader.tensor, arguments, extras, None, None, loading.finish_tensor
 
     def _storage(self, tensor: Any) -> Reduced:
@@ -399,4 +400,4 @@ def _torch_wrapper(function: Any) -> Any:
 def _rewrapped(context: Any, inner: Any) -> Any:
     if isinstance(context, eval_frame.DisableContext):
         return torch._dynamo.disable, (inner,)
-    return modes.compiled, (inner, modes.compile_keywords(context))
+    return compile_with, (inner, compile_keywords(context))

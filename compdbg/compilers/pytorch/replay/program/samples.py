@@ -8,18 +8,8 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
-
-class Form(NamedTuple):
-    """All that makes a tensor what it is to a guard, but for its base and its marks."""
-
-    shape: tuple[int, ...]
-    stride: tuple[int, ...]
-    offset: int
-    dtype: Any
-    device: str
-    requires_grad: bool = False
-    is_leaf: bool = True
-    inference: bool = False
+from compdbg.compilers.pytorch.facts.forms import Form
+from compdbg.compilers.pytorch.record.access.tensors import with_history
 
 
 class Corner(NamedTuple):
@@ -35,18 +25,6 @@ def unobserved() -> Iterator[None]:
     """Keeps our own work on tensors from the user's modes and tensor subclasses."""
     with torch._C.DisableTorchFunction(), _disable_current_modes():
         yield
-
-
-def is_plain(tensor: Any) -> bool:
-    """Whether sizes, strides and values say all about it."""
-    dispatches = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
-    special = tensor.is_nested or tensor.is_quantized or tensor._has_symbolic_sizes_strides
-    return tensor.layout is torch.strided and not dispatches and not special
-
-
-def form_of(tensor: Any) -> Form:
-    layout = tuple(tensor.shape), tensor.stride(), tensor.storage_offset()
-    return Form(*layout, tensor.dtype, str(tensor.device), tensor.requires_grad, tensor.is_leaf, tensor.is_inference())
 
 
 def take_corner(tensor: Any, limit: int, values: bytearray) -> Corner:
@@ -114,12 +92,7 @@ def tiled(values: Any, shape: Sequence[int], vary: bool = False) -> Any:
     return values * (1 - _noise(shape) / 16).to(values) if measured else values
 
 
-def extent(shape: Sequence[int], stride: Sequence[int], offset: int) -> int:
-    """How many elements the storage needs."""
-    return offset + (1 + sum((size - 1) * step for size, step in zip(shape, stride, strict=True)) if all(shape) else 0)
-
-
-def new_storage(device: str) -> Any:
+def new_storage(device: Any) -> Any:
     """An empty one, which grows to hold the tensors that are built in it."""
     return torch.UntypedStorage(0, device=device)
 
@@ -138,7 +111,7 @@ def build(form: Form, values: Any = None, base: Any = None, vary: bool = False, 
             storage = base.untyped_storage()
         elif storage is None:
             storage = new_storage(form.device)
-        _make_room(storage, extent(form.shape, form.stride, form.offset) * form.dtype.itemsize)
+        _make_room(storage, form.extent * form.dtype.itemsize)
         tensor = torch.empty(0, dtype=form.dtype, device=form.device)
         tensor.set_(storage, form.offset, form.shape, form.stride)
         if values is not None and all(form.shape):
@@ -152,16 +125,4 @@ def build(form: Form, values: Any = None, base: Any = None, vary: bool = False, 
             return tensor
         if form.is_leaf:
             return tensor.requires_grad_()
-        return _Computed.apply(torch.zeros((), requires_grad=True), [tensor])
-
-
-class _Computed(torch.autograd.Function):  # type: ignore[misc]
-    """Makes a tensor the result of an op, which unlike a leaf may be changed in place."""
-
-    @staticmethod
-    def forward(context: Any, anchor: Any, held: list[Any]) -> Any:
-        return held[0]
-
-    @staticmethod
-    def backward(context: Any, gradient: Any) -> tuple[None, None]:
-        return None, None
+        return with_history(tensor)[0]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from compdbg.compilers.pytorch.replay.program import modes
+from compdbg.compilers.pytorch.record.access import modes
 
 
 @dataclass

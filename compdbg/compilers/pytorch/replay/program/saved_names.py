@@ -5,15 +5,18 @@ Files hold these names, so they never change, and neither do the parameters of w
 
 from typing import Any
 
-from compdbg.compilers.pytorch.replay.program import loading, modes, rebuilding, samples
+from compdbg.compilers.pytorch.facts.forms import Form
+from compdbg.compilers.pytorch.record.access import modes
+from compdbg.compilers.pytorch.record.access.options import compile_with
+from compdbg.compilers.pytorch.replay.program import loading, rebuilding, samples
 from compdbg.compilers.pytorch.replay.program.saved_call import SavedCall
 
 NAMES: dict[str, Any] = {
     "SavedCall": SavedCall,
     "Modes": modes.Modes,
-    "compiled": modes.compiled,
+    "compiled": compile_with,
     "Corner": samples.Corner,
-    "Form": samples.Form,
+    "Form": Form,
     "build": samples.build,
     "new_storage": samples.new_storage,
     "Loader": loading.Loader,

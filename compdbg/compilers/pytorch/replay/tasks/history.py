@@ -7,28 +7,11 @@ from typing import NamedTuple
 from compdbg.analysis.sizes import Point
 from compdbg.compilers.pytorch.replay.program.program import Program
 from compdbg.errors import CompdbgError
-from compdbg.model import Call, Compile, Failure, Finding, Run
+from compdbg.model import Call, Compile, Run
+from compdbg.model.fault import Fault, fault_of
 from compdbg.shapes import Expr, Scalar, show, truth, variables, walk
 
 _LAYOUT = (".stride(", "._", ".storage_offset(")
-
-
-class Fault(NamedTuple):
-    kind: str
-    stage: str | None
-    op: str | None
-    exception: str | None
-
-    def __str__(self) -> str:
-        return " ".join(
-            filter(None, [self.exception or self.kind.replace("_", " "), self.stage and f"in {self.stage}"])
-        )
-
-    def is_like(self, other: "Fault") -> bool:
-        """A source that does not know the stage or the op does not disagree about it."""
-        if "wrong_result" in (self.kind, other.kind):
-            return self.kind == other.kind
-        return all(a == b or None in (a, b) for a, b in zip(self, other, strict=True))
 
 
 class Traced(NamedTuple):
@@ -79,26 +62,9 @@ class Step:
         return self.expected is not None and self.expected.whole and self.expected.fault is None
 
 
-def fault_of(failure: Failure | Finding) -> Fault:
-    return Fault(failure.kind, failure.stage, failure.op, failure.exception)
-
-
-def compiles_of(run: Run, call: Call) -> list[Compile]:
-    """Those that it ran or made."""
-    ids = [*(visit.compile for visit in call.visits), *(each.id for each in run.compiles if each.call == call.number)]
-    return [run.compile_by_id[id] for id in dict.fromkeys(ids) if id in run.compile_by_id]
-
-
-def failure_of(run: Run, call: Call) -> Failure | None:
-    # A backward graph that fails to compile does so for one call, though others may have run its forward graph.
-    raised = call.outcome in ("error", "unfinished") or call.rebuilt
-    failures = (each.failure for each in compiles_of(run, call))
-    return call.failure or next((each for each in failures if each and (raised or each.suppressed)), None)
-
-
 def seen(run: Run, call: Call) -> Seen:
-    failure = failure_of(run, call)
-    traced = (_traced(each) for each in compiles_of(run, call) if not each.skipped and each.outcome != "unfinished")
+    failure = run.failure_of(call)
+    traced = (_traced(each) for each in run.compiles_of(call) if not each.skipped and each.outcome != "unfinished")
     return Seen(fault_of(failure) if failure else None, tuple(traced), not call.rebuilt)
 
 
@@ -134,7 +100,7 @@ def steps_for(run: Run, program: Program, base: Call) -> tuple[Step, ...]:
     for call in calls:
         own = [each for each in copied if each.function == call.function]
         same = [each for each in own if each is call] or [each for each in own if each.values == call.values] or own
-        failure = failure_of(run, call)
+        failure = run.failure_of(call)
         path = (call.function, tuple(visit.compile for visit in call.visits), failure and fault_of(failure))
         if same and (call is base or path not in paths or any(each.call == call.number for each in run.compiles)):
             backward = call.function in trained and (call is base or call.rebuilt or _ran_backward(run, program, call))
@@ -148,7 +114,7 @@ def steps_for(run: Run, program: Program, base: Call) -> tuple[Step, ...]:
 
 
 def _ran_backward(run: Run, program: Program, call: Call) -> bool:
-    failure = failure_of(run, call)
+    failure = run.failure_of(call)
     return call.number in program.about.backward or bool(failure and failure.backward)
 
 

@@ -3,30 +3,22 @@
 from dataclasses import replace
 
 from compdbg.analysis.diagnose import diagnose
-from compdbg.compilers.pytorch.replay.tasks import history
-from compdbg.model import Finding, Run
+from compdbg.model import FAULTS, Finding, Run
 from compdbg.model.outcome import Outcome
 
 REUSED = "It reused a compile and ran."
-
-_FAULTS = ("error", "crash", "wrong_result")
 
 
 def outcome_of(run: Run, number: int) -> Outcome:
     """What one call of a worker's run came to."""
     call = run.call_by_number[number]
-    failure, own = history.failure_of(run, call), {each.id for each in history.compiles_of(run, call)}
+    failure, own = run.failure_of(call), {each.id for each in run.compiles_of(call)}
     made = {each.id for each in run.compiles if each.call == number}
-    # An earlier failure with the same cause would absorb this one, and give it its values.
-    alone = replace(
-        run,
-        calls=tuple(each if each is call else replace(each, failure=None) for each in run.calls),
-        compiles=tuple(each if failure and each.id in own else replace(each, failure=None) for each in run.compiles),
-    )
+    alone = run.with_failures_of([number], own if failure else ())
     findings = [
         _detached(each)
         for each in diagnose(alone).findings
-        if each.kind in _FAULTS or made.intersection((each.compile, *each.compiles))
+        if each.kind in FAULTS or made.intersection((each.compile, *each.compiles))
     ]
     values = {name: value for finding in reversed(findings) for name, value in finding.values.items()}
     if failure is not None:

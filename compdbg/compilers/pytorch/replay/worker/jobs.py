@@ -10,6 +10,8 @@ from typing import Any
 import torch
 
 from compdbg.compilers.pytorch.record.access.hooks import describe
+from compdbg.compilers.pytorch.record.access.leaves import tensors_in
+from compdbg.compilers.pytorch.record.access.tensors import strip_marks
 from compdbg.compilers.pytorch.replay.program import arguments
 from compdbg.compilers.pytorch.replay.program.keeper import can_fork
 from compdbg.compilers.pytorch.replay.program.program import Program
@@ -19,6 +21,7 @@ from compdbg.compilers.pytorch.replay.tasks.outcomes import REUSED, outcome_of
 from compdbg.compilers.pytorch.replay.worker import isolation
 from compdbg.compilers.pytorch.replay.worker.node_probes import NoSliceError
 from compdbg.compilers.pytorch.replay.worker.session import Session
+from compdbg.model.fault import fault_of
 from compdbg.model.outcome import Outcome
 from compdbg.process import serving
 
@@ -110,7 +113,9 @@ def attempt(session: Session, step: Step, factories: dict[str, arguments.Factory
             return Outcome("crash", message="It ran out of memory, before anything was compiled.", depth="eager")
         return Outcome("invalid", message=f"Eager mode rejects this call too. {describe(rejection)}", depth="eager")
     if static:
-        arguments.without_marks(call.arguments)
+        # `dynamic=False` does not undo `mark_dynamic`.
+        for tensor in tensors_in(call.arguments):
+            strip_marks(tensor)
         call.options = {**call.options, "dynamic": False, "shapes_spec": None}
         call.modes.config["torch.compiler.config:dynamic_sources"] = ""
     session.checker.on = True
@@ -131,5 +136,5 @@ def attempt(session: Session, step: Step, factories: dict[str, arguments.Factory
 
 def _is_recorded(outcome: Outcome, session: Session) -> bool:
     """The user's process had the same fault, so it does not come from being a worker."""
-    found = history.fault_of(outcome.findings[0])
+    found = fault_of(outcome.findings[0])
     return any(step.expected and step.expected.fault and step.expected.fault.is_like(found) for step in session.steps)

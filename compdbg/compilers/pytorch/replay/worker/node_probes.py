@@ -22,9 +22,9 @@ from compdbg.compilers.pytorch.record.access.hooks import After
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
 from compdbg.compilers.pytorch.record.errors.compile_errors import compile_failure
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
-from compdbg.compilers.pytorch.replay.tasks.history import fault_of
 from compdbg.compilers.pytorch.replay.tasks.outcomes import outcome_of
 from compdbg.model import Call, Compile, Run
+from compdbg.model.fault import fault_of
 from compdbg.model.outcome import Outcome
 from compdbg.shapes import Scalar, truth
 
@@ -94,7 +94,7 @@ class Slicer(Watcher):
         if not reaches or not all(guard.expr is None or truth(guard.expr, frame) for guard in guards):
             raise NoSliceError("these sizes do not lead to the recorded graph")
         compile = replace(compile, guards=guards)
-        again = self._lower(start, compile, compile.state | compile.example).failure
+        again = self._lower(start, compile, compile.values).failure
         if again is None or compile.failure is None or not fault_of(again).is_like(fault_of(compile.failure)):
             raise NoSliceError("the node does not fail on its own")
         return _outcome(run, call, compile, self._lower(start, compile, frame), start.node)

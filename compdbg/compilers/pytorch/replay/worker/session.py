@@ -9,13 +9,15 @@ import torch
 from compdbg.analysis.diagnose import diagnose
 from compdbg.compilers.pytorch.check.checker import Checker
 from compdbg.compilers.pytorch.facts.error_chains import chain_of
+from compdbg.compilers.pytorch.record.access import modes
 from compdbg.compilers.pytorch.record.access.hooks import describe
-from compdbg.compilers.pytorch.record.access.leaves import MAX_DEPTH, members_of
+from compdbg.compilers.pytorch.record.access.leaves import tensors_in
+from compdbg.compilers.pytorch.record.access.options import compile_with
 from compdbg.compilers.pytorch.record.calls.call_log import KeptCall
 from compdbg.compilers.pytorch.record.calls.observer import LiveCall
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
 from compdbg.compilers.pytorch.replay.journal.writing import Journal
-from compdbg.compilers.pytorch.replay.program import arguments, modes, samples
+from compdbg.compilers.pytorch.replay.program import arguments, samples
 from compdbg.compilers.pytorch.replay.program.loading import Loader
 from compdbg.compilers.pytorch.replay.program.program import Program
 from compdbg.compilers.pytorch.replay.program.saved_call import SavedCall
@@ -77,7 +79,7 @@ class Session(Watcher):
                 options == call.options
             ):
                 return made
-        made = modes.compiled(call.target._call_impl if call.in_place else call.target, call.options)
+        made = compile_with(call.target._call_impl if call.in_place else call.target, call.options)
         self._compiled.append((call.target, dict(call.options), made))
         return made
 
@@ -88,7 +90,7 @@ class Session(Watcher):
         torch.manual_seed(0)
         with modes.entered(replace(call.modes, stance="force_eager") if eager else call.modes):
             result = (call.target if eager else self.compiled(call))(*positional, **keywords)
-        outputs = [each for each in _tensors(result, 0) if each.requires_grad] if backward else []
+        outputs = [*{id(each): each for each in tensors_in(result) if each.requires_grad}.values()] if backward else []
         if outputs:
             gradients = [samples.stand_in(each.shape, each.dtype).to(each.device) for each in outputs]
             with modes.entered(replace(call.modes, autocast={})):
@@ -179,11 +181,3 @@ def _device_error() -> Exception | None:
     except RuntimeError as error:
         return error
     return None
-
-
-def _tensors(value: Any, depth: int) -> Iterable[Any]:
-    if isinstance(value, torch.Tensor):
-        return [value]
-    if depth >= MAX_DEPTH or isinstance(value, torch.nn.Module | type):
-        return []
-    return {id(each): each for _, item in members_of(value) for each in _tensors(item, depth + 1)}.values()

@@ -4,7 +4,6 @@ import pickle
 import time
 from dataclasses import replace
 
-from compdbg.compilers.pytorch.replay.tasks import history
 from compdbg.compilers.pytorch.replay.tasks.history import Step
 from compdbg.compilers.pytorch.replay.tasks.surveys import Found, Retired, Survey, Trying, tried
 from compdbg.compilers.pytorch.replay.worker.jobs import attempt
@@ -54,7 +53,7 @@ class _Surveyor:
             found = found._replace(covers=conditions_of(run, call, order.axes))
             serving.tell(found)
             # At each further point a compile that failed would only be made again.
-            if not any(compile.failure for compile in history.compiles_of(run, call)):
+            if not any(compile.failure for compile in run.compiles_of(call)):
                 inside = boxes.split(order.axes.names, order.points, found.covers or ())[0]
                 if boxes.holds(inside, spot) and found.result is not None:
                     self._run_points(inside, {spot: found.result})

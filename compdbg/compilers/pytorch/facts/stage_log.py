@@ -1,15 +1,22 @@
 """Collects the graphs, the code and the times of a compile's stages."""
 
 import time
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
 from compdbg.model import Graph, Kernel, Listing, Lowering, Stage, live
+from compdbg.model.kinds import TorchStage
 
-Phase = tuple[str, bool]
+Phase = tuple[TorchStage, bool]
 """A stage's name, and whether it goes backward."""
 
-_TITLES = {"trace": "Tracing", "aot": "AOTAutograd", "backend": "Backend", "guard": "Guards"}
+_TITLES = {
+    "trace": "Tracing",
+    "aot": "AOTAutograd",
+    "backend": "Backend",
+    "codegen": "Code generation",
+    "guard": "Guards",
+}
 
 
 @dataclass
@@ -25,13 +32,9 @@ class Lowered:
 class StageLog:
     def __init__(self) -> None:
         self.stages: list[Stage] = []
-        self._seconds: Counter[Phase] = Counter()
+        self.spent: defaultdict[Phase, float] = defaultdict(float)
         self._running: list[Phase] = []
         self._since = 0.0
-
-    @property
-    def phase(self) -> Phase | None:
-        return self._running[-1] if self._running else None
 
     @property
     def backward(self) -> bool:
@@ -39,9 +42,9 @@ class StageLog:
 
     @property
     def seconds(self) -> float | None:
-        return round(sum(self._seconds.values()), 4) if self._seconds else None
+        return round(sum(self.spent.values()), 4) if self.spent else None
 
-    def enter(self, name: str, backward: bool = False) -> None:
+    def enter(self, name: TorchStage, backward: bool = False) -> None:
         self._charge()
         self._running.append((name, backward or self.backward))
 
@@ -52,12 +55,12 @@ class StageLog:
     def _charge(self) -> None:
         now = time.perf_counter()
         if self._running:
-            self._seconds[self._running[-1]] += now - self._since  # type: ignore[assignment]
+            self.spent[self._running[-1]] += now - self._since
         self._since = now
 
     def add(
         self,
-        name: str,
+        name: TorchStage,
         title: str,
         graph: Graph | None = None,
         listing: Listing | None = None,
@@ -88,7 +91,7 @@ class StageLog:
 
     def timed(self) -> tuple[Stage, ...]:
         """The stages, with each phase's time on the first one that it produced."""
-        seconds = dict(self._seconds)
+        seconds: dict[tuple[str, bool], float] = {(name, back): each for (name, back), each in self.spent.items()}
         if any(name in ("aot", "lowering", "codegen") for name, _ in [*seconds, *((s.name, 0) for s in self.stages)]):
             seconds["aot", False] = seconds.pop(("backend", False), 0) + seconds.get(("aot", False), 0)
         stages = []

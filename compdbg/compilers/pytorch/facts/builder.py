@@ -1,0 +1,146 @@
+"""Builds the compiles of a run. The hooks of a recording and the readers of a log fill in the same builder."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from compdbg.compilers.pytorch.facts import messages
+from compdbg.compilers.pytorch.facts.guard_facts import conflicts_of, pinned_values, read_guards
+from compdbg.compilers.pytorch.facts.guard_text import RawGuard, ReadGuard
+from compdbg.compilers.pytorch.facts.naming import Naming
+from compdbg.compilers.pytorch.facts.rejections import closest_first
+from compdbg.compilers.pytorch.facts.stacks import Place
+from compdbg.compilers.pytorch.facts.stage_log import StageLog
+from compdbg.model import Compile, Failure, GraphBreak, Guard, Run, Source, Symbol
+from compdbg.model.kinds import CacheResult, CompileOutcome, Skipped
+from compdbg.model.text import listed
+from compdbg.shapes import Scalar
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+MAX_RIVALS = 256
+"""Dynamo's own limit for one frame."""
+
+
+@dataclass(eq=False)
+class CompileBuilder:
+    """A field that `Compile` has too means the same here."""
+
+    torch_id: str
+    frame: Hashable
+    naming: Naming = field(default_factory=Naming)
+    function: str = ""
+    source: Source | None = None
+    outcome: CompileOutcome = "unfinished"
+    skipped: Skipped | None = None
+    reads_sizes: bool = False
+    backend: str | None = None
+    options: dict[str, str] = field(default_factory=dict)
+    cache: CacheResult | None = None
+    stages: StageLog = field(default_factory=StageLog)
+    files: list[str] = field(default_factory=list)
+    """The user's files that were traced."""
+    decisions: list[Guard] = field(default_factory=list)
+    """The guards on sizes, as they were added."""
+    guards: list[ReadGuard] = field(default_factory=list)
+    guards_known: bool = False
+    symbols: tuple[Symbol, ...] = ()
+    example: dict[str, Scalar] = field(default_factory=dict)
+    state: dict[str, Scalar] = field(default_factory=dict)
+    rivals: list[Self] = field(default_factory=list)
+    reasons: Sequence[str] = ()
+    rejected: dict[Self, tuple[str, tuple[int, ...]]] = field(default_factory=dict)
+    """For each compile that torch would not reuse for it: torch's words, and the guards that those name."""
+    breaks: list[GraphBreak] = field(default_factory=list)
+    failure: Failure | None = None
+    dormant: str | None = None
+    """An error in the backward graph that torch holds back until the graph is needed."""
+    extras: dict[str, Any] = field(default_factory=dict)
+    """The fields of `Compile` that only one kind of source can tell."""
+
+    @property
+    def values(self) -> dict[str, Scalar]:
+        return self.state | self.example
+
+    def add_break(self, found: GraphBreak) -> None:
+        if all(found.source != known.source for known in self.breaks):
+            self.breaks.append(found)
+
+    def take_guards(self, raws: Sequence[RawGuard], source_at: Callable[[Place | None], Source | None]) -> None:
+        self.guards = read_guards(raws, self.naming, source_at, self.files, self.decisions, self.values, self.symbols)
+
+    def split_values(self) -> dict[str, Scalar]:
+        """Keeps the state that its guards pin, and returns the same for its inputs."""
+        values = pinned_values([read.guard for read in self.guards], self.values)
+        self.state = {name: value for name, value in values.items() if self.naming.is_state(name)}
+        return {name: value for name, value in values.items() if name not in self.state}
+
+    def build(self, run: RunBuilder, siblings: Sequence[Self], call: int | None) -> Compile:
+        others = [each for each in siblings if each is not self]
+        conflicts = {run.ids[each]: found for each in others if (found := conflicts_of(self.guards, each.guards))}
+        rejected = [
+            (run.ids[each], each.guards, *self.rejected[each]) for each in others[::-1] if each in self.rejected
+        ]
+        return Compile(
+            id=run.ids[self],
+            function=self.function,
+            frame=run.frames[self.frame],
+            outcome=self.outcome,
+            seconds=self.stages.seconds,
+            cache=self.cache,
+            call=call,
+            source=self.source,
+            backend=self.backend,
+            options=self.options,
+            stages=self.stages.timed(),
+            # dynamic=True makes a symbol of every float in a module, such as each `eps`, and then pins nearly all.
+            symbols=tuple(s for s in self.symbols if type(s.example) is not float or set(s.sources) - set(self.state)),
+            guards=tuple(read.guard for read in self.guards),
+            guards_known=self.guards_known,
+            example=dict(self.example),
+            state=dict(self.state),
+            conflicts=conflicts,
+            rivals=tuple(run.ids[rival] for rival in self.rivals if rival in run.ids),
+            reasons=tuple(map(messages.essence, self.reasons)),
+            rejections=closest_first(rejected, self.guards, self.values),
+            breaks=() if self.skipped == "recompile_limit" else tuple(self.breaks),
+            skipped=self.skipped,
+            reads_sizes=bool(self.skipped) and self.reads_sizes,
+            failure=self.failure,
+            **self.extras,
+        )
+
+
+class RunBuilder:
+    def __init__(self, compiles: Sequence[CompileBuilder], frames: Iterable[Hashable] = ()) -> None:
+        """Names the compiles by torch's ids, which start again in each process and after `torch._dynamo.reset()`."""
+        seen: Counter[str] = Counter()
+        self.ids: dict[CompileBuilder, str] = {}
+        self._siblings: dict[Hashable, list[CompileBuilder]] = {frame: [] for frame in frames}
+        for each in compiles:
+            seen[each.torch_id] += 1
+            self.ids[each] = each.torch_id + (f"#{seen[each.torch_id]}" if seen[each.torch_id] > 1 else "")
+            self._siblings.setdefault(each.frame, []).append(each)
+        self.frames = {frame: str(number) for number, frame in enumerate(self._siblings)}
+
+    def listed(self, compiles: Iterable[CompileBuilder]) -> str:
+        return listed((self.ids[each] for each in compiles), quoted=False, most=8)
+
+    def build(self, origin: Origin, made: Mapping[Any, int | None], **parts: Any) -> Run:
+        """`made` has the compiles that belong to this run and not only to its caches, with the call that made each."""
+        compiles = (each.build(self, self._siblings[each.frame][-MAX_RIVALS:], made.get(each)) for each in self.ids)
+        return Run(origin, compiles=tuple(compiles), notes=tuple(self._notes(made)), **parts)
+
+    def _notes(self, made: Mapping[CompileBuilder, int | None]) -> Iterator[str]:
+        if hits := self.listed(each for each in made if each.cache == "hit"):
+            yield (
+                f"A disk cache served compile {hits}, which hides Inductor's graphs and its guards' origins. "
+                "A recording with `--cold` shows them."
+            )
+        for each in made:
+            if each.dormant and each.failure is None:
+                yield f"The backward graph of compile {self.ids[each]} failed, but was not needed: {each.dormant}"

@@ -1,0 +1,136 @@
+"""Makes a failure of an error of the compiler's, be it live or in a log, and finds its line in the rest of the compile."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from compdbg.compilers.pytorch.facts import messages, stacks
+from compdbg.compilers.pytorch.facts.builder import CompileBuilder
+from compdbg.compilers.pytorch.facts.code_errors import blame_kernel
+from compdbg.compilers.pytorch.facts.guard_matching import origin_of
+from compdbg.compilers.pytorch.facts.scalar_lines import with_scalar_lines
+from compdbg.compilers.pytorch.facts.stacks import Place
+from compdbg.model import Failure, Guard
+from compdbg.model.kinds import FailureCause, TorchStage
+from compdbg.shapes import Expr, conjuncts, variables
+from compdbg.shapes.parsing import parse
+
+MAX_TRACEBACK = 60_000
+GUARD_CHECK = rf"{messages.loose('Guard check failed')}|{messages.loose('Guard failed on the same frame')}"
+_STAGES: tuple[tuple[TorchStage, str], ...] = (
+    ("guard", rf"{GUARD_CHECK}|ConstraintViolationError|Constraints violated"),
+    ("codegen", r"CppCompileError|C\+\+ compile error|CompilationError"),
+    ("lowering", messages.loose("LoweringException")),
+)
+_CAUSES: tuple[tuple[FailureCause, str], ...] = (
+    ("constraint", r"^ConstraintViolationError"),
+    ("data_dependent", r"data-dependent|GuardOnDataDependent|[Dd]ata dependent"),
+    ("undecided", r"cannot determine truth value"),
+    ("bad_code", r"C\+\+ compile error|CompilationError"),
+    (
+        "not_concrete",
+        r"should be of numeric type|only concrete integers|[Cc]annot convert (symbols|expression) to"
+        r"|with symbolic sizes|is not a constant|cannot be interpreted as an integer",
+    ),
+)
+
+
+def cause_of(message: str) -> FailureCause | None:
+    """The cause that an error's words show."""
+    return next((name for name, pattern in _CAUSES if re.search(pattern, message)), None)
+
+
+def stage_in_words(errors: Iterable[str]) -> TorchStage | None:
+    """`errors` are the class and the message of each in a chain, the first to be raised first."""
+    return next((stage for each in errors for stage, pattern in _STAGES if re.search(pattern, each[:350])), None)
+
+
+def bare_failure(exception: str, text: str, traceback: str) -> Failure:
+    """What any error tells, whatever raised it."""
+    message = ": ".join(filter(None, (exception, messages.essence(text))))
+    return Failure(message, exception=exception, traceback=traceback[-MAX_TRACEBACK:])
+
+
+def classified(failure: Failure, places: Sequence[Place], errors: Iterable[str], stage: TorchStage | None) -> Failure:
+    """With its cause, its direction and its stage. `stage` is what its source knows besides the stack and the words."""
+    worded = stage_in_words(errors)
+    stage = worded if worded == "guard" and stage != "runtime" else stage or stacks.stage_of(places) or worded
+    return replace(failure, stage=stage, backward=stacks.is_backward(places), cause=cause_of(failure.message))
+
+
+class Clues(NamedTuple):
+    compile: CompileBuilder
+    output: str
+    """The error's whole text."""
+    at_hand: Sequence[Expr] = ()
+    """The expressions that its innermost frames were given, where they can be seen."""
+
+
+def placed(failure: Failure, clues: Clues) -> Failure:
+    for applies, blame in _RULES:
+        failure = blame(failure, clues) if applies(failure) else failure
+    return failure
+
+
+def blame_guard(failure: Failure, guard: Guard | None) -> Failure:
+    if guard is None or guard.expr is None:
+        return replace(failure, expressions={})
+    return replace(
+        failure,
+        source=guard.source or failure.source,
+        op=guard.op,
+        backward=guard.backward,
+        compiler_source=guard.compiler_source,
+        expressions={"guard": guard.expr},
+    )
+
+
+def _narrowed_mark(failure: Failure, clues: Clues) -> Failure:
+    """Blames the first decision that narrowed a size which the user had marked as dynamic."""
+    naming, symbols, decisions = clues.compile.naming, clues.compile.symbols, clues.compile.decisions
+    quoted = re.search(r"satisfy the generated guard (.*?)\.?$", clues.output, re.MULTILINE)
+    example = {source: symbol.example for symbol in symbols for source in symbol.sources}
+    for part in conjuncts(parse(quoted[1], naming.of_syntax)) if quoted else ():
+        if origin := origin_of(part, decisions, example, symbols):
+            return blame_guard(failure, origin)
+    marked = set(map(naming.of_text, re.findall(r"[LG]\['\w+'\][^\s,()]*\.size\(\)\[\d+\]", clues.output)))
+    marked |= {symbol.sources[0] for symbol in symbols if marked.intersection(symbol.sources)}
+    about = [guard for guard in decisions if marked.intersection(variables(guard.expr or 0))]
+    pins = [guard for guard in about if isinstance(guard.expr, tuple) and guard.expr[0] == "eq"]
+    return blame_guard(failure, next(iter(pins or about[-1:]), None))
+
+
+def _changed_input(failure: Failure, clues: Clues) -> Failure:
+    """Guards are built from the inputs as tracing left them, so a line that changed one's size can lose a symbol."""
+    graph, in_guards = clues.compile.stages.first_graph, failure.stage == "guard"
+    used = (in_guards and variables(("add", *clues.at_hand))) or clues.compile.example
+    nodes = graph.nodes if graph else ()
+    inputs = {node.name for node in nodes if node.kind == "input" and any(n.startswith(f"{node.op}.") for n in used)}
+    for node in nodes:
+        in_place = node.op.endswith("_") and not node.op.endswith("__")
+        if in_place and node.source and inputs.intersection(node.inputs[:1]):
+            return replace(failure, source=node.source, node=node.name, likely=True)
+    return failure
+
+
+def _quoted_kernel(failure: Failure, clues: Clues) -> Failure:
+    return blame_kernel(failure, clues.compile.stages.stages, clues.output)
+
+
+def _arithmetic(failure: Failure, clues: Clues) -> Failure:
+    compile, output, at_hand = clues
+    return with_scalar_lines(failure, compile.stages.first_graph, compile.symbols, output, at_hand)
+
+
+_RULES: tuple[tuple[Callable[[Failure], object], Callable[[Failure, Clues], Failure]], ...] = (
+    (lambda each: each.cause == "constraint", _narrowed_mark),
+    (
+        lambda each: each.stage == "guard" and each.cause not in ("constraint", "guard_raised", "guard_false"),
+        _changed_input,
+    ),
+    (lambda each: each.source is None and re.search(r"mutat|alias", each.message), _changed_input),
+    (lambda each: each.source is None and each.cause == "bad_code", _quoted_kernel),
+    (lambda each: each.stage != "guard", _arithmetic),
+)
+"""Each rule's condition, and what it blames. All that apply are applied, in this order."""

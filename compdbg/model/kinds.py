@@ -1,0 +1,42 @@
+"""The closed sets of words that the model's fields take."""
+
+from typing import Literal, get_args
+
+FaultKind = Literal["error", "crash", "wrong_result"]
+Kind = Literal[
+    FaultKind,
+    "divergence",
+    "recompile_limit",
+    "recompile",
+    "graph_break",
+    "specialized",
+    "cudagraphs_skipped",
+    "unread_text",
+]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+"""The kinds of finding, worst first."""
+FAULTS: tuple[FaultKind, ...] = get_args(FaultKind)
+
+Origin = Literal["recording", "postmortem", "cache", "trace", "log", "program"]
+TorchStage = Literal["trace", "backend", "aot", "lowering", "codegen", "guard", "runtime"]
+"""The model's own fields for a stage are plain text, since for IREE and Julia they hold the name of any pass."""
+InputKind = Literal["tensor", "int", "float", "bool", "str", "none"]
+NodeKind = Literal["input", "op", "constant", "output"]
+GuardKind = Literal["global", "type", "tensor", "structure", "identity", "parameter", "value", "shape", "other"]
+"""In the order of how much a failed one tells."""
+GuardCause = Literal["static", "zero_one", "duck", "layout", "marked", "decision", "required", "cache"]
+SymbolReason = Literal["marked", "dynamic", "automatic", "data"]
+FailureCause = Literal[
+    "undecided", "not_concrete", "data_dependent", "constraint", "guard_raised", "guard_false", "assertion", "bad_code"
+]
+CacheResult = Literal["miss", "bypass", "hit"]
+"""The first of these that any graph of a compile had stands for the compile."""
+Skipped = Literal["recompile_limit", "graph_break", "empty"]
+CompileOutcome = Literal["ok", "error", "unfinished"]
+CallOutcome = Literal["compile", "reuse", "eager", "error", "unfinished"]
+ProbeOutcome = Literal["ok", FaultKind, "timeout", "invalid", "unknown"]
+Dispatch = Literal["guards", "eager", "unknown"]
+OnMiss = Literal["recompile", "eager", "error", "unknown"]
+Verdict = Literal["reuse", OnMiss]
+Mode = Literal["replay", "fresh", "static"]
+Depth = Literal["run", "node"]
