@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from compdbg.analysis.matching import Match, closest_match, frame_values, match_guards, reads_of
 from compdbg.analysis.sizes import Point, differing
 from compdbg.model import Cache, Call, Compile, Guard, Run, Visit
+from compdbg.model.kinds import Verdict
 from compdbg.model.prediction import Prediction
 from compdbg.shapes import Scalar, show, truth, value_or_none, variables
 
@@ -17,7 +18,7 @@ from compdbg.shapes import Scalar, show, truth, value_or_none, variables
 class FrameVerdict:
     """The verdict on one frame."""
 
-    verdict: str
+    verdict: Verdict
     message: str
     match: Match | None = None
 

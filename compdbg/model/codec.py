@@ -91,6 +91,10 @@ def _read_float(data: object, _: object) -> float:
     return _bounded(data)
 
 
+def _is_literal(kind: object) -> bool:
+    return get_origin(kind) is Literal
+
+
 def _is_union(*members: object) -> Callable[[Any], bool]:
     return lambda kind: set(get_args(kind)) == set(members)
 
@@ -102,7 +106,7 @@ def _converter() -> cattrs.Converter:
         converter.register_structure_hook(kind, _exactly(kind))
     converter.register_structure_hook(float, _read_float)
     # A later release may add a word to one of the sets in `kinds.py`, and needs no new format version for that.
-    converter.register_structure_hook_func(lambda kind: get_origin(kind) is Literal, _exactly(str))
+    converter.register_structure_hook_func(_is_literal, _exactly(str))
     is_scalar, is_expr = _is_union(*get_args(Scalar)), _is_union(*get_args(Expr))
     is_optional_expr = _is_union(*get_args(Expr), type(None))
     converter.register_structure_hook_func(is_scalar, _read_scalar)

@@ -68,7 +68,7 @@ def _answer(job: str | Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[
         return "refused", str(error)
     except (Exception, SystemExit) as error:
         first_line = str(error).strip().partition("\n")[0][:300]
-        return "failed", (f"{type(error).__name__}: {first_line}", traceback.format_exc())
+        return "failed", (type(error).__name__, first_line, traceback.format_exc())
 
 
 def fork(own_folder: str, within: str) -> int:

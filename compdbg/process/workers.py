@@ -22,12 +22,13 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import send_handle
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import psutil
 
 from compdbg.errors import CompdbgError
 from compdbg.process import serving
+from compdbg.process.endings import manner
 
 Job = str | Callable[..., Any]
 """A function at the top of a module, or its name as `module:function`, which spares this process importing it."""
@@ -39,15 +40,16 @@ _open: dict[Process, int] = {}
 class EndedError(Exception):
     """The process is gone: it died, or it was killed for taking too long or because the job was cancelled."""
 
-    def __init__(self, why: str, status: int | None) -> None:
+    def __init__(self, why: Literal["died", "timeout", "cancelled"], status: int | None) -> None:
         super().__init__(why)
         self.why, self.status = why, status
+        self.manner = "took too long" if why == "timeout" else manner(status)
 
 
 class JobError(Exception):
-    def __init__(self, summary: str, traceback: str) -> None:
-        super().__init__(summary)
-        self.traceback = traceback
+    def __init__(self, exception: str, message: str, traceback: str) -> None:
+        super().__init__(f"{exception}: {message}")
+        self.exception, self.traceback = exception, traceback
 
 
 class Process:

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from compdbg.model.kinds import ProbeOutcome, Verdict
 from compdbg.model.sizemap import Region
 from compdbg.search import boxes, sampling
 from compdbg.search.axes import Axes
@@ -19,10 +20,10 @@ _MIN_EVIDENCE = 4
 class Tried(NamedTuple):
     """What happened at one point."""
 
-    outcome: str
+    outcome: ProbeOutcome
     cause: str = ""
     """Equal for the same fault at other sizes."""
-    verdict: str = "unknown"
+    verdict: Verdict = "unknown"
     compile: str | None = None
 
 

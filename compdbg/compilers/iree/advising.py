@@ -5,11 +5,11 @@ from itertools import combinations, islice
 from pathlib import Path
 
 from compdbg.compilers.iree import syntax
-from compdbg.compilers.iree.inference import Pins
 from compdbg.compilers.iree.pinning import NEW_LINE
 from compdbg.compilers.iree.program import clipped
 from compdbg.compilers.iree.recorder import example_for
 from compdbg.compilers.iree.sizes import Size, ValueDim
+from compdbg.compilers.iree.syntax import Pins
 from compdbg.compilers.iree.trials import PinnedCompile, Prober
 from compdbg.formats.patches import lines_of, unified
 from compdbg.model import Failure

@@ -93,7 +93,7 @@ def _first_failing_op(compiler: CompileCommand, program: MlirProgram, failed: Co
 
 def _beginning(program: MlirProgram, generic: str, count: int) -> str:
     """The first ops of the public functions, which return all that they leave unused, so that no pass drops an op."""
-    whole = replace(program, module=syntax.parse(generic))
+    whole = replace(program, module=tools.parse(generic))
     for function in (each for each in whole.entries if len(each.blocks()) == 1):
         (body,) = function.blocks()
         *ops, last = body.ops
@@ -101,7 +101,6 @@ def _beginning(program: MlirProgram, generic: str, count: int) -> str:
         used = {value.name for op in kept if op.results for inner in op.walk() for value in inner.operands}
         unused = [value for op in kept if op.operands for value in op.results if value.name not in used]
         body.ops = [*kept, replace(last, operands=[each for each in unused if syntax.shape_of(each.type) is not None])]
-        if attributes := function.settings().get("res_attrs"):
-            function.properties = function.properties.replace(f"res_attrs = {attributes}, ", "")
+        function.properties.pop("res_attrs", None)
     assert whole.module is not None
     return syntax.write(whole.module) + syntax.resources_of(program.text)

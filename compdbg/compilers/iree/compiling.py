@@ -9,6 +9,7 @@ from threading import Event
 from compdbg.compilers.iree import logs, tools
 from compdbg.compilers.iree.program import FILE
 from compdbg.errors import CompdbgError
+from compdbg.model.kinds import ProbeOutcome
 from compdbg.process.children import Ended, run_child
 
 PATIENCE = 60.0
@@ -47,8 +48,7 @@ class CompileCommand:
 
 @dataclass(frozen=True)
 class Compilation:
-    outcome: str
-    """`ok`, `error`, `crash` or `timeout`."""
+    outcome: ProbeOutcome
     stage: str | None
     """The pass that failed, or that was running; None before the first."""
     output: str
@@ -71,7 +71,9 @@ def compile_text(compiler: CompileCommand, text: str) -> Compilation:
         raise CompdbgError(f"iree-compile rejects a flag: {bad[1]}")
     if ended.status == 0:
         return Compilation("ok", None, output, ended)
-    outcome = "timeout" if ended.status is None else "crash" if ended.signal or "Stack dump" in output else "error"
+    outcome: ProbeOutcome = (
+        "timeout" if ended.status is None else "crash" if ended.signal or "Stack dump" in output else "error"
+    )
     stage = logs.failed_pass(ended.stderr) if outcome == "error" else None
     return Compilation(outcome, stage or _running_pass(ended.stderr), output, ended)
 

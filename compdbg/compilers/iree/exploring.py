@@ -9,8 +9,8 @@ from dataclasses import replace
 from itertools import islice, product
 from typing import NamedTuple
 
-from compdbg.compilers.iree.inference import Pins
 from compdbg.compilers.iree.sizes import ValueDim
+from compdbg.compilers.iree.syntax import Pins
 from compdbg.compilers.iree.trials import PinnedCompile, Prober
 from compdbg.model.options import Progress
 from compdbg.model.sizemap import Region, SizeMap

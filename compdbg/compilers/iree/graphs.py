@@ -63,7 +63,9 @@ class _Builder:
             for value in each.operands
         ]
         operands = [self.made_by.get(value.name, value.name) for value in op.operands]
-        settings = [f"{key}={text}" if text else key for key, text in op.settings().items() if key not in _UNSHOWN]
+        settings = [
+            key if text == "unit" else f"{key}={text}" for key, text in op.settings().items() if key not in _UNSHOWN
+        ]
         arguments = weights.hidden(", ".join([*operands, *settings]))
         origin = node_name(self.program, users) if users and not self.is_users else None
         self.nodes.append(

@@ -4,7 +4,6 @@ Each value with a `?` is passed to a function that does not exist. No pass can r
 that refine types, its operand shows what became of the value.
 """
 
-import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,10 +11,8 @@ from itertools import chain
 
 from compdbg.compilers.iree import logs, syntax, tools
 from compdbg.compilers.iree.program import MlirProgram
-from compdbg.compilers.iree.syntax import Block, Op, Shape, SsaValue
-
-Pins = Mapping[tuple[str, int], int]
-"""Concrete sizes, by value and dimension."""
+from compdbg.compilers.iree.syntax import Block, Op, Pins, Shape, SsaValue
+from compdbg.process.workers import EndedError, JobError
 
 SECONDS = 60.0
 
@@ -46,7 +43,7 @@ def infer(program: MlirProgram, cases: Sequence[Pins], limit: float = SECONDS) -
         return [Inferred() for _ in cases]
     ops = list(program.module.walk())
     if any(op.title.startswith("onnx.") for op in ops):
-        return _in_child("onnx_shapes", program, cases, limit)
+        return _in_worker("onnx_shapes", program, cases, limit)
     dialects = {op.name.partition(".")[0] for op in ops}
     converting = [f"--iree-{each}-input-transformation-pipeline" for each in ("stablehlo", "tosa") if each in dialects]
     passes = _FOR_TORCH if "torch" in dialects else ("--inline", "--canonicalize", *converting, *_FOR_TENSORS)
@@ -54,7 +51,7 @@ def infer(program: MlirProgram, cases: Sequence[Pins], limit: float = SECONDS) -
     outputs = tools.opt_each(texts, *passes, *tools.GENERIC, "--mlir-print-debuginfo", limit=limit)
     found = [_read(output, program) for output in outputs]
     if converting and None in found:
-        return _in_child("verifier_shapes", program, cases, limit)
+        return _in_worker("verifier_shapes", program, cases, limit)
     if len(cases) == 1 and found[0] is None:
         return [Inferred(problem=_rejection(program, texts[0], passes, limit))]
     return [each or Inferred() for each in found]
@@ -74,15 +71,12 @@ def is_dynamic(value: SsaValue) -> bool:
     return "?" in value.type and None in (syntax.shape_of(value.type) or ())
 
 
-def _in_child(module: str, program: MlirProgram, cases: Sequence[Pins], limit: float) -> list[Inferred]:
-    assert program.module is not None
-    listed = [[(*place, size) for place, size in pins.items()] for pins in cases]
-    with tools.scratch_file(json.dumps([syntax.write(program.module) + program.resources, listed])) as path:
-        ended = tools.python(module, str(path), limit=limit)
-    if ended.status != 0:
+def _in_worker(module: str, program: MlirProgram, cases: Sequence[Pins], limit: float) -> list[Inferred]:
+    try:
+        answers = tools.call(f"{module}:infer", program.module, program.resources, cases, limit=limit)
+    except (EndedError, JobError):
         return [Inferred() for _ in cases]
-    answers = json.loads(ended.stdout)
-    return [Inferred({name: tuple(shape) for name, shape in shapes.items()}, problem) for shapes, problem in answers]
+    return [Inferred(*answer) for answer in answers]
 
 
 def _rejection(program: MlirProgram, text: str, passes: Sequence[str], limit: float) -> str | None:
@@ -118,9 +112,9 @@ def _watched_block(block: Block, pins: Pins, declared: list[Op]) -> Block:
                 ]
             if is_dynamic(value):
                 name = f"{_WITNESS}{value.name[1:]}"
-                signature = f'function_type = ({value.type}) -> (), sym_name = "{name}", sym_visibility = "private"'
-                declared.append(Op("func.func", properties=f" <{{{signature}}}>", regions=[[]]))
-                after.append(Op("func.call", [value], properties=f" <{{callee = @{name}}}>"))
+                symbol = {"sym_name": f'"{name}"', "sym_visibility": '"private"'}
+                declared.append(Op("func.func", [], [], {"function_type": f"({value.type}) -> ()", **symbol}, {}, [[]]))
+                after.append(Op("func.call", [value], properties={"callee": f"@{name}"}))
         return defined, after
 
     arguments, ops = watch(block.arguments, is_result=False)
@@ -131,19 +125,18 @@ def _watched_block(block: Block, pins: Pins, declared: list[Op]) -> Block:
 
 
 def _read(output: str, program: MlirProgram) -> Inferred | None:
-    try:
-        ops = list(syntax.parse(output).walk())
-    except ValueError:
+    if (top := tools.parse(output)) is None:
         return None
+    ops = list(top.walk())
     makers = {value.name: op for op in ops for value in op.results}
     seen: dict[str, list[Shape]] = {}
     for op in ops:
-        if op.name.endswith(".call") and (found := re.search(rf"{_WITNESS}([\w.$-]+)", op.properties)):
+        if name := op.settings().get("callee", "").partition(_WITNESS)[2]:
             views = [shape for value in _before_casts(op.operands[0], makers) if (shape := syntax.shape_of(value.type))]
             best = tuple(
                 next((size for size in sizes if size is not None), None) for sizes in zip(*views, strict=False)
             )
-            seen.setdefault(f"%{found[1]}", []).append(best)
+            seen.setdefault(f"%{name}", []).append(best)
     # A function that is called twice has its values twice.
     shapes = {
         name: tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*each, strict=False))

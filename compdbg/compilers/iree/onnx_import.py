@@ -1,15 +1,13 @@
-"""Imports an ONNX file with IREE's importer, and keeps its names. Runs as a child process."""
+"""Imports an ONNX file with IREE's importer, and keeps its names. It runs in a worker."""
 
 import re
-import sys
-from pathlib import Path
+
+from iree.compiler import ir
+from iree.compiler.extras import onnx_importer
+from iree.compiler.tools.import_onnx.__main__ import load_onnx_model, parse_arguments
 
 
-def main(source: str, destination: str) -> None:
-    from iree.compiler import ir
-    from iree.compiler.extras import onnx_importer
-    from iree.compiler.tools.import_onnx.__main__ import load_onnx_model, parse_arguments
-
+def text_of(source: str) -> str:
     model = load_onnx_model(parse_arguments([source]))
     info = onnx_importer.ModelInfo(model)
     with ir.Context() as context:
@@ -30,13 +28,9 @@ def main(source: str, destination: str) -> None:
             if dim.dim_param:
                 shared.setdefault(dim.dim_param, []).append(f"{_plain(each.name)}.size({index})")
     ties = "".join(f"// same size: {', '.join(names)}\n" for names in shared.values() if len(names) > 1)
-    Path(destination).write_text(f"{text.rstrip()}\n{ties}", encoding="utf-8")
+    return f"{text.rstrip()}\n{ties}"
 
 
 def _plain(name: str) -> str:
     plain = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")
     return plain if plain[:1].isalpha() else f"v{plain}"
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

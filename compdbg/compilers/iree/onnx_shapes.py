@@ -1,20 +1,17 @@
-"""Infers the shapes of a program of ONNX ops by turning it back into an ONNX graph. Runs as a child process.
+"""Infers the shapes of a program of ONNX ops by turning it back into an ONNX graph. It runs in a worker.
 
 IREE's own shape functions only apply after the ops are converted, which is the very step that often fails.
 """
 
 import ast
 import importlib.util
-import json
 import math
 import re
-import sys
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from compdbg.compilers.iree import syntax
-from compdbg.compilers.iree.syntax import Op, Shape
+from compdbg.compilers.iree.syntax import Op, Pins, Shape
 
 Shapes = dict[str, Shape]
 
@@ -169,22 +166,16 @@ def _attribute(text: str, resources: str) -> Any:
     return numpy_helper.from_array(numpy.broadcast_to(numpy.array(items).astype(dtype), shape))
 
 
-def main(path: str) -> None:
-    text, cases = json.loads(Path(path).read_text(encoding="utf-8"))
-    functions = [op for op in syntax.parse(text).walk() if op.is_function]
-    resources = syntax.resources_of(text)
+def infer(top: Op, resources: str, cases: Sequence[Pins]) -> list[tuple[dict[str, Shape], str | None]]:
+    functions = [op for op in top.walk() if op.is_function]
     # An objection that ONNX has without any sizes says nothing about the sizes.
     trusted = {function: shapes_at(function, resources, {})[1] is None for function in functions}
     answers = []
     for case in cases:
         shapes, problem = {}, None
         for function in functions:
-            found, objection = shapes_at(function, resources, {(name, dim): size for name, dim, size in case})
+            found, objection = shapes_at(function, resources, case)
             shapes.update(found)
             problem = problem or (objection if trusted[function] else None)
         answers.append((shapes, problem))
-    print(json.dumps(answers))
-
-
-if __name__ == "__main__":
-    main(sys.argv[1])
+    return answers

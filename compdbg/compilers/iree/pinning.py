@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from compdbg.compilers.iree import program as programs
 from compdbg.compilers.iree import syntax
-from compdbg.compilers.iree.inference import Pins, cast_for, pinned_type
+from compdbg.compilers.iree.inference import cast_for, pinned_type
 from compdbg.compilers.iree.program import MlirProgram
-from compdbg.compilers.iree.syntax import Op, Shape, SsaValue
+from compdbg.compilers.iree.syntax import Op, Pins, Shape, SsaValue
 
 NEW_LINE = "\r"
 """Ends a line that was added. MLIR reads it as a space, so the lines after it keep their numbers."""

@@ -156,10 +156,7 @@ class MlirProgram:
 
 def read(file: str, text: str) -> MlirProgram:
     ended = tools.opt(without_locations(text), *tools.GENERIC, *tools.ELIDED, "--mlir-print-debuginfo")
-    try:
-        return MlirProgram(file, text, syntax.parse(ended.stdout) if ended.status == 0 else None)
-    except ValueError:
-        return MlirProgram(file, text, None)
+    return MlirProgram(file, text, tools.parse(ended.stdout) if ended.status == 0 else None)
 
 
 def without_locations(text: str, keep_columns: bool = True) -> str:

@@ -17,6 +17,8 @@ from compdbg.formats.privacy.homes import without_home
 from compdbg.formats.streams import decoded
 from compdbg.model import Cache, Call, Compile, Guard, Input, Run, Symbol, Visit
 from compdbg.model.codec import to_json
+from compdbg.model.kinds import SymbolReason
+from compdbg.process.workers import EndedError, JobError
 from compdbg.shapes import names
 
 PROGRAM, SETUP = "iree/program.mlir", "iree/setup.json"
@@ -59,7 +61,7 @@ def record(path: Path, content: bytes, flags: Sequence[str], timeout: float | No
         id=ID,
         function=name,
         frame=ID,
-        outcome={"ok": "ok", "timeout": "unfinished"}.get(first.outcome, "error"),
+        outcome="ok" if first.outcome == "ok" else "unfinished" if first.outcome == "timeout" else "error",
         seconds=first.ended.seconds,
         source=program.source_of(function.location) if function else None,
         backend="iree",
@@ -98,24 +100,25 @@ def example_for(size: Size, wanted: int = EXAMPLE) -> int:
 
 
 def _text_of(path: Path, content: bytes) -> tuple[str, bool]:
-    is_onnx = path.suffix.lower() == ".onnx"
-    if not is_onnx and not content.startswith(_BYTECODE):
+    """And whether it is the user's own, and not made from a binary file."""
+    if path.suffix.lower() == ".onnx":
+        try:
+            return tools.call("onnx_import:text_of", str(path.absolute()), limit=_IMPORT_SECONDS), False
+        except JobError as error:
+            if error.exception == ModuleNotFoundError.__name__:
+                raise CompdbgError(
+                    f"reading ONNX needs the packages onnx and iree-base-compiler; {tools.INSTALL}"
+                ) from None
+            raise CompdbgError(f"IREE cannot import {path}: {error}") from None
+        except EndedError as end:
+            raise CompdbgError(f"IREE cannot import {path}: its importer {end.manner}") from None
+    if not content.startswith(_BYTECODE):
         return decoded(content), True
-    with tools.scratch_file("") as scratch:
-        if is_onnx:
-            ended = tools.python("onnx_import", str(path.absolute()), str(scratch), limit=_IMPORT_SECONDS)
-        else:
-            ended = tools.opt_file(path, "-o", str(scratch), "--mlir-print-debuginfo")
-        if ended.status == 0:
-            return scratch.read_text(encoding="utf-8"), False
-    if "ModuleNotFoundError" in ended.stderr:
-        raise CompdbgError(f"reading ONNX needs the packages onnx and iree-base-compiler; {tools.INSTALL}")
-    lines = [line for line in ended.stderr.split("\n") if line.strip()]
-    said = next(
-        (line for line in reversed(lines) if "Error: " in line or "error: " in line),
-        ended.signal or "it gave no reason",
-    )
-    raise CompdbgError(f"IREE cannot import {path}: {said[:300]}")
+    ended = tools.opt_file(path, "--mlir-print-debuginfo")
+    if ended.status != 0:
+        said = ended.stderr.strip().partition("\n")[0][:300] or ended.signal or "it gave no reason"
+        raise CompdbgError(f"IREE cannot import {path}: {said}")
+    return ended.stdout, False
 
 
 def _check_input(program: MlirProgram, first: Compilation) -> None:
@@ -127,7 +130,7 @@ def _check_input(program: MlirProgram, first: Compilation) -> None:
 
 def _symbol(program: MlirProgram, size: Size) -> Symbol:
     sources = tuple(names.size(program.names[value], dim) for value, dim in size.places)
-    reason = "data" if size.kind == "data" else None
+    reason: SymbolReason | None = "data" if size.kind == "data" else None
     return Symbol(size.name, sources, size.lower, size.upper, reason=reason, source=size.source, op=size.op)
 
 

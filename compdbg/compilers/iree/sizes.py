@@ -10,9 +10,9 @@ from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 
 from compdbg.compilers.iree import syntax
-from compdbg.compilers.iree.inference import Inferred, Pins, infer, is_dynamic
+from compdbg.compilers.iree.inference import Inferred, infer, is_dynamic
 from compdbg.compilers.iree.program import MlirProgram
-from compdbg.compilers.iree.syntax import Op, SsaValue
+from compdbg.compilers.iree.syntax import Op, Pins, SsaValue
 from compdbg.model import Source
 from compdbg.shapes import Expr, names, unknown
 

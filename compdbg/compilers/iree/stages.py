@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from compdbg.compilers.iree import logs, syntax, tools, weights
+from compdbg.compilers.iree import logs, tools, weights
 from compdbg.compilers.iree.compiling import SERIAL, Compilation, CompileCommand, invoke
 from compdbg.compilers.iree.graphs import graph_of
 from compdbg.compilers.iree.program import MlirProgram, clipped, read, without_locations
@@ -98,10 +98,8 @@ def _within(dumps: Sequence[_Dump], budget: int, cost: Callable[[_Dump], int]) -
 
 
 def _graph(generic: str, program: MlirProgram, sizes: Sizes) -> Graph | None:
-    try:
-        return graph_of(syntax.parse(generic), program, sizes)
-    except ValueError:
-        return None
+    top = tools.parse(generic)
+    return graph_of(top, program, sizes) if top else None
 
 
 def _listing(dump: _Dump) -> Listing:

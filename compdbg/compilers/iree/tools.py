@@ -4,22 +4,26 @@ import importlib.util
 import os
 import re
 import shutil
-import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from threading import Event
+from threading import Event, Lock
+from typing import Any
 
+from compdbg.compilers.iree.syntax import Op
 from compdbg.errors import CompdbgError
 from compdbg.process.children import Ended, run_child
+from compdbg.process.workers import EndedError, JobError, Process
 
 INSTALL = "install it with `pip install '.[iree]'` in compdbg's folder, or `pip install iree-base-compiler onnx`"
-GENERIC = ("--mlir-print-op-generic", "--mlir-print-unique-ssa-ids", "--mlir-print-local-scope")
+GENERIC = ("--mlir-print-op-generic", "--mlir-print-local-scope")
 ELIDED = ("--mlir-elide-elementsattrs-if-larger=64", "--mlir-elide-resource-strings-if-larger=2000")
 SPLIT = "// =====\n"
 
 _OPT_SECONDS = 120
+_lock = Lock()
+_worker: list[Process] = []
 _TARGETS = ("iree-hal-target-device", "iree-hal-target-backends", "iree-execution-model")
 
 
@@ -75,12 +79,25 @@ def opt(text: str, *flags: str, limit: float = _OPT_SECONDS, cancel: Event | Non
     return Ended(ended.status, stdout, stderr, ended.seconds)
 
 
-def python(module: str, *arguments: str, limit: float, cancel: Event | None = None) -> Ended:
-    """Runs one of this package's modules. They load native code, which bad input can crash."""
-    path = os.pathsep.join(filter(None, (os.environ.get("PYTHONPATH"), str(Path(__file__).parents[3]))))
-    environment = {"PYTHONPATH": path, "PYTHONSAFEPATH": "1"}
-    command = [sys.executable, "-m", f"{__package__}.{module}", *arguments]
-    return run_child(command, limit, environment=environment, cancel=cancel)
+def call(job: str, *arguments: object, limit: float = _OPT_SECONDS) -> Any:
+    """Runs `module:function` of this package in a worker, since bad input can crash IREE's bindings."""
+    with _lock:
+        if not (_worker and _worker[0].alive):
+            while _worker:
+                _worker.pop().close()
+            _worker.append(Process.spawn())
+        return _worker[0].call(f"{__package__}.{job}", *arguments, timeout=limit)
+
+
+def parse(generic: str) -> Op | None:
+    """The outermost op of what MLIR printed with `GENERIC`; None for any other text."""
+    try:
+        found: Op | None = call("parsing:parse", generic.partition("\n{-#")[0]) if generic.strip() else None
+    except EndedError:
+        return None
+    except JobError as error:
+        raise CompdbgError(f"IREE's Python bindings cannot be used ({error}); {INSTALL}") from None
+    return found
 
 
 def opt_each(texts: Sequence[str], *flags: str, limit: float = _OPT_SECONDS) -> list[str]:

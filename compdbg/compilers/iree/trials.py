@@ -6,20 +6,21 @@ from functools import cached_property
 
 from compdbg.compilers.iree import blame, logs, syntax
 from compdbg.compilers.iree.compiling import Compilation, CompileCommand, compile_text
-from compdbg.compilers.iree.inference import Inferred, Pins, infer
+from compdbg.compilers.iree.inference import Inferred, infer
 from compdbg.compilers.iree.pinning import pinned
 from compdbg.compilers.iree.program import MlirProgram
 from compdbg.compilers.iree.recorder import Setup
 from compdbg.compilers.iree.sizes import Sizes, ValueDim
+from compdbg.compilers.iree.syntax import Pins
 from compdbg.model import Failure
+from compdbg.model.kinds import ProbeOutcome
 from compdbg.process.children import CancelledError
 from compdbg.shapes import names
 
 
 @dataclass(frozen=True)
 class PinnedCompile:
-    outcome: str
-    """As for a probe."""
+    outcome: ProbeOutcome
     message: str = ""
     program: MlirProgram | None = None
     """With the sizes in it."""

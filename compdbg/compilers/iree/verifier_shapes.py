@@ -1,24 +1,25 @@
-"""Infers shapes by asking each op's verifier which sizes it accepts. Runs as a child process.
+"""Infers shapes by asking each op's verifier which sizes it accepts. It runs in a worker.
 
 StableHLO and TOSA get their shapes from IREE only once all their ops are converted, so this serves where that fails.
 """
 
-import json
 import re
-import sys
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
+from iree.compiler import ir
+
 from compdbg.compilers.iree import syntax
-from compdbg.compilers.iree.syntax import Op, Shape, SsaValue
+from compdbg.compilers.iree.syntax import Op, Pins, Shape, SsaValue
 
 _UNLIKELY = 1_000_003
 
 
-def shapes_at(text: str, pins: Mapping[tuple[str, int], int]) -> tuple[dict[str, Shape], str | None]:
-    from iree.compiler import ir
+def infer(top: Op, resources: str, cases: Sequence[Pins]) -> list[tuple[dict[str, Shape], str | None]]:
+    return [_shapes_at(top, resources, pins) for pins in cases]
 
+
+def _shapes_at(top: Op, resources: str, pins: Pins) -> tuple[dict[str, Shape], str | None]:
     shapes: dict[str, Shape] = {}
 
     def retype(value: SsaValue, real: Any, shape: Shape) -> None:
@@ -73,14 +74,5 @@ def shapes_at(text: str, pins: Mapping[tuple[str, int], int]) -> tuple[dict[str,
         return None
 
     with ir.Context():
-        module = ir.Module.parse(text)
-        return shapes, visit(syntax.parse(text), module.operation)
-
-
-def main(path: str) -> None:
-    text, cases = json.loads(Path(path).read_text(encoding="utf-8"))
-    print(json.dumps([shapes_at(text, {(name, dim): size for name, dim, size in case}) for case in cases]))
-
-
-if __name__ == "__main__":
-    main(sys.argv[1])
+        module = ir.Module.parse(syntax.write(top) + resources)
+        return shapes, visit(top, module.operation)

@@ -15,7 +15,7 @@ from compdbg.compilers.pytorch.facts.rejections import closest_first
 from compdbg.compilers.pytorch.facts.stacks import Place
 from compdbg.compilers.pytorch.facts.stage_log import StageLog
 from compdbg.model import Compile, Failure, GraphBreak, Guard, Run, Source, Symbol
-from compdbg.model.kinds import CacheResult, CompileOutcome, Skipped
+from compdbg.model.kinds import CacheResult, CompileOutcome, Origin, Skipped
 from compdbg.model.text import listed
 from compdbg.shapes import Scalar
 
@@ -53,7 +53,7 @@ class CompileBuilder:
     state: dict[str, Scalar] = field(default_factory=dict)
     rivals: list[Self] = field(default_factory=list)
     reasons: Sequence[str] = ()
-    rejected: dict[Self, tuple[str, tuple[int, ...]]] = field(default_factory=dict)
+    rejected: dict[Any, tuple[str, tuple[int, ...]]] = field(default_factory=dict)
     """For each compile that torch would not reuse for it: torch's words, and the guards that those name."""
     breaks: list[GraphBreak] = field(default_factory=list)
     failure: Failure | None = None

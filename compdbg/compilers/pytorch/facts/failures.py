@@ -1,4 +1,4 @@
-"""Makes a failure of an error of the compiler's, be it live or in a log, and finds its line in the rest of the compile."""
+"""Makes a failure of a compiler's error, live or in a log, and finds its line in the rest of the compile."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence

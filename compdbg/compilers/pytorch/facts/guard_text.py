@@ -18,6 +18,7 @@ from compdbg.compilers.pytorch.facts.claims import (
 from compdbg.compilers.pytorch.facts.forms import MARKS, mark_bit
 from compdbg.compilers.pytorch.facts.naming import Naming
 from compdbg.model import Guard
+from compdbg.model.kinds import GuardCause, GuardKind
 from compdbg.shapes import Expr, conjuncts, literal, names, show, unknown, variables
 from compdbg.shapes.parsing import parse
 
@@ -25,7 +26,7 @@ _TENSOR = re.compile(
     r"check_tensor\((?P<name>.*), (?P<type>[\w.]+), DispatchKeySet\((?P<keys>.*?)\), (?P<dtype>torch\.\w+), "
     r"device=(?P<index>\w+), requires_grad=(?P<grad>\w+), size=\[(?P<size>.*?)\], stride=\[(?P<stride>.*?)\]\)"
 )
-_KINDS = {
+_KINDS: dict[GuardKind, tuple[str, ...]] = {
     "type": ("TYPE_MATCH",),
     "identity": ("ID_MATCH", "OBJECT_ALIASING", "NO_TENSOR_ALIASING", "STORAGE_OVERLAPPING"),
     "value": ("EQUALS_MATCH", "TRUE_MATCH", "FALSE_MATCH", "NONE_MATCH", "NOT_NONE", "FLOAT_IS_NAN"),
@@ -85,9 +86,10 @@ def read_guard(raw: RawGuard, naming: Naming) -> Iterator[ReadGuard]:
         yield from _global_guards(json.loads(code[code.index("{") :]))
     elif (expr := _evaluable(raw.check, code, name, naming)) is not None:
         numeric = type(compared_with(code)) in (int, float, tuple, list) and not naming.is_state(name or "")
-        kind, cause = ("shape", "static") if numeric else (_KIND_OF[raw.check], None)
+        kind = "shape" if numeric else _KIND_OF[raw.check]
         text = show(expr) if kind != "identity" else _readable(code, naming)
-        yield _about_an_object(Guard(text, kind, expr, "trace", cause=cause), raw, code, comment, naming)
+        guard = Guard(text, kind, expr, "trace", cause="static" if numeric else None)
+        yield _about_an_object(guard, raw, code, comment, naming)
     else:
         for part in raw.parts:
             code, comment = split_comment(part)
@@ -168,15 +170,15 @@ def _shape_guards(code: str, comment: str, naming: Naming, fatal: bool) -> Itera
     for expr in conjuncts(parse(code, naming.of_syntax)):
         cause = _cause(expr, torchs_note(comment))
         used = variables(expr)
-        kind = "value" if used and all(naming.is_state(name) and not names.split(name) for name in used) else "shape"
+        on_state = used and all(naming.is_state(name) and not names.split(name) for name in used)
         stage = None if cause == "decision" else "trace"
-        guard = Guard(show(expr), kind, expr, stage, cause=cause, fatal=fatal)
+        guard = Guard(show(expr), "value" if on_state else "shape", expr, stage, cause=cause, fatal=fatal)
         yield ReadGuard(guard, comment, keys=(without_scope(code),))
         for base in dict.fromkeys(name.partition("._base.")[0] for name in used if "._base." in name):
             yield ReadGuard(Guard(f"{base} is a view", "tensor", f"{base}._is_view", "trace", cause="layout"))
 
 
-def _cause(expr: Expr, note: str) -> str:
+def _cause(expr: Expr, note: str) -> GuardCause:
     match expr:
         case ("le", 2, str()) if "0/1 specialization" in note:
             return "zero_one"
@@ -216,11 +218,11 @@ def _tensor_guards(source: str, code: str, comment: str, naming: Naming) -> Iter
     ]:
         expr = ("eq", variable, literal(value))
         yield ReadGuard(Guard(show(expr), "tensor", expr, "trace"), comment, keys=keys)
-    for part, cause, numbers in (("size", "static", sizes), ("stride", "layout", strides)):
+    for part, numbers in (("size", sizes), ("stride", strides)):
         for dim, number in enumerate(numbers):
             if number != "None":
                 expr = ("eq", f"{name}.{part}({dim})", literal(int(number)))
-                guard = Guard(show(expr), "shape", expr, "trace", cause=cause)
+                guard = Guard(show(expr), "shape", expr, "trace", cause="static" if part == "size" else "layout")
                 yield ReadGuard(guard, comment, keys=(f"{part} {short} {dim}",))
     kind, others = match["type"].rpartition(".")[2], match["keys"].replace(backend, "").strip(", ")
     text = f"{name} is a {match['type']} with the keys {others}"

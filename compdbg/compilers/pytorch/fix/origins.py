@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from compdbg.compilers.pytorch.fix.sites import (
     At,
-    Origin,
+    CallSites,
     Passing,
     at_site,
     bound_count,
@@ -33,9 +33,9 @@ class Located:
     compile_is_guessed: bool = False
 
     @property
-    def origin(self) -> Origin:
+    def origin(self) -> CallSites:
         call, compile = (each and At(each[0].name, end_of(each[1])) for each in (self.call, self.compile))
-        return Origin(call, compile, tuple(At(file.name, end_of(node)) for file, node in self.marks))
+        return CallSites(call, compile, tuple(At(file.name, end_of(node)) for file, node in self.marks))
 
     @property
     def marks(self) -> list[tuple[SourceFile, ast.Call]]:

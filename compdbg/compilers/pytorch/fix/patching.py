@@ -27,7 +27,7 @@ from typing import Any
 import torch
 
 from compdbg.compilers.pytorch.fix.patch import Patch, PatchedFile
-from compdbg.compilers.pytorch.fix.sites import At, Origin, Passing, bound_count, calls_in, end_of, parts_of
+from compdbg.compilers.pytorch.fix.sites import At, CallSites, Passing, bound_count, calls_in, end_of, parts_of
 from compdbg.compilers.pytorch.record.access.tensors import marks_on, strip_marks
 from compdbg.compilers.pytorch.replay.program.local_code import show_as
 from compdbg.compilers.pytorch.replay.program.saved_call import SavedCall
@@ -54,7 +54,7 @@ class Patched:
     def __exit__(self, *error: object) -> None:
         self._undo.close()
 
-    def adapt(self, call: SavedCall, origin: Origin) -> None:
+    def adapt(self, call: SavedCall, origin: CallSites) -> None:
         """Gives a call the settings and options that it has with the patch, after its state has been loaded."""
         for file in self._files.values():
             file.decorate(self._undo)
@@ -62,7 +62,7 @@ class Patched:
         if edited := self._edited(origin.compile):
             call.options = edited[0].options(*edited[1:], call.options)
 
-    def caller(self, call: SavedCall, origin: Origin, callee: Callable[..., Any]) -> Callable[..., Any]:
+    def caller(self, call: SavedCall, origin: CallSites, callee: Callable[..., Any]) -> Callable[..., Any]:
         """Stands for the user's line: it takes the recorded arguments, and calls `callee` as the new text does."""
         file = self._files.get(origin.call.file) if origin.call else None
         if file is None or origin.call is None:

@@ -19,7 +19,7 @@ class At(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Origin:
+class CallSites:
     """Where one call was made, where its function was compiled, and where its arguments were marked."""
 
     call: At | None = None

@@ -21,7 +21,7 @@ from compdbg.compilers.pytorch.check.whole_call import numbers_in
 from compdbg.compilers.pytorch.fix.change import EagerRun, Trial, runs_graph
 from compdbg.compilers.pytorch.fix.patch import Patch, unpatched
 from compdbg.compilers.pytorch.fix.patching import Patched
-from compdbg.compilers.pytorch.fix.sites import Origin, Passing
+from compdbg.compilers.pytorch.fix.sites import CallSites, Passing
 from compdbg.compilers.pytorch.record.access.hooks import describe
 from compdbg.compilers.pytorch.replay.program.program import Program
 from compdbg.compilers.pytorch.replay.program.saved_call import SavedCall
@@ -65,7 +65,7 @@ def accepts(session: Session, step: Step) -> bool:
 
 
 def trial(
-    session: Session, steps: Sequence[Step], origins: Mapping[int, Origin], patch: Patch, check: bool, cold: bool
+    session: Session, steps: Sequence[Step], origins: Mapping[int, CallSites], patch: Patch, check: bool, cold: bool
 ) -> Trial:
     """Makes the calls with a patch, until one of them goes wrong. With an empty patch, this is the control run.
 
@@ -180,7 +180,7 @@ class _Script:
 
     program: Program
     steps: Sequence[Step]
-    origins: Mapping[int, Origin]
+    origins: Mapping[int, CallSites]
     patch: Patch
 
     @contextlib.contextmanager
@@ -209,12 +209,12 @@ class _Replay(Session):
         super().__init__(script.program, script.steps)
         self.patched = Patched(script.patch)
         self.result: Any = None
-        self._origins, self._origin = script.origins, Origin()
+        self._origins, self._origin = script.origins, CallSites()
 
     def calls(self) -> Iterator[tuple[Step, SavedCall]]:
         for step in self.steps:
             serving.tell(None)
-            call, self._origin = self.prepare(step), self._origins.get(step.number, Origin())
+            call, self._origin = self.prepare(step), self._origins.get(step.number, CallSites())
             self.patched.adapt(call, self._origin)
             random.seed(0)
             yield step, call

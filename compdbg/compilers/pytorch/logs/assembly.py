@@ -12,6 +12,7 @@ from compdbg.compilers.pytorch.logs import errors, history
 from compdbg.compilers.pytorch.logs.compiles import settle
 from compdbg.compilers.pytorch.logs.draft import NO_FRAME, Draft, ProcessLog
 from compdbg.model import Cache, Call, Compile, Failure, Run
+from compdbg.model.kinds import Origin
 
 
 class Assembly:

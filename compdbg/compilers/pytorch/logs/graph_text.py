@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from compdbg.compilers.pytorch.logs import frames
 from compdbg.model import Graph, Node, Source, Value
+from compdbg.model.kinds import NodeKind
 from compdbg.shapes import Expr
 
 MAX_ARGUMENT_TEXT = 4000
@@ -122,7 +123,7 @@ class GraphReader:
         elif result := re.search(r";  (\w+) = (?!None)\w+(?:;|$)", line):
             self._add(scope, result[1], None, _mutation(line[: result.start()]))
 
-    def _add(self, scope: _Scope, name: str, annotation: str | None, operation: tuple[str, str, str]) -> None:
+    def _add(self, scope: _Scope, name: str, annotation: str | None, operation: tuple[NodeKind, str, str]) -> None:
         kind, op, args = operation
         inputs = _reads(args, scope)
         scope.nodes[name] = Node(
@@ -188,7 +189,7 @@ def _reads(args: str, scope: _Scope) -> tuple[str, ...]:
     return tuple({nodes[word].name: None for word in _WORD.findall(args) if word in nodes})
 
 
-def _operation(code: str, scope: _Scope) -> tuple[str, str, str]:
+def _operation(code: str, scope: _Scope) -> tuple[NodeKind, str, str]:
     """The kind, the op and the arguments of a node, spelled as in a live recording."""
     call = _CALL.fullmatch(code)
     if call is None:
@@ -216,7 +217,7 @@ def _operator(code: str) -> tuple[str, str]:
     return "", code
 
 
-def _mutation(code: str) -> tuple[str, str, str]:
+def _mutation(code: str) -> tuple[NodeKind, str, str]:
     match _syntax(code):
         case ast.Assign([ast.Subscript(owner, key)], value):
             return "op", "operator.setitem", _joined(owner, key, value)

@@ -27,6 +27,7 @@ from compdbg.compilers.pytorch.record.snapshot import snapshot
 from compdbg.compilers.pytorch.record.unwatched_compile import failed_compile
 from compdbg.errors import CompdbgError
 from compdbg.model import Run
+from compdbg.model.kinds import Origin
 
 _REBUILT = "No recording was on, so the earlier calls were rebuilt from the cache, one for each compile."
 

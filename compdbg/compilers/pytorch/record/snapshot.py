@@ -15,6 +15,7 @@ from compdbg.compilers.pytorch.record.calls.live_cache import LiveCache
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
 from compdbg.compilers.pytorch.record.visits import Visits
 from compdbg.model import Call, Compile, Run
+from compdbg.model.kinds import Origin
 
 
 def snapshot(

@@ -14,7 +14,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from compdbg.compilers.pytorch.replay.journal import crashes
 from compdbg.compilers.pytorch.replay.program.program import Program, why_not_here
@@ -58,8 +58,8 @@ class Result:
     value: Any = None
     notes: list[Any] = field(default_factory=list)
     """What the job told before it ended."""
-    ending: str = "done"
-    """`done`, `crash`, `timeout`, `cancelled`, or `failed` if the job raised or the program did not load."""
+    ending: Literal["done", "crash", "timeout", "cancelled", "failed"] = "done"
+    """`failed` if the job raised or the program did not load."""
     message: str = ""
     journalled: Run | None = None
     """What its recorder had seen when it crashed."""
@@ -227,8 +227,7 @@ def release_later(program: Program) -> None:
 
 def _trouble(error: Exception) -> str:
     if isinstance(error, EndedError):
-        how = "took too long" if error.why == "timeout" else manner(error.status)
-        return f"the worker {how} before it had made the recorded calls"
+        return f"the worker {error.manner} before it had made the recorded calls"
     return f"the worker could not run the program: {error}"
 
 
@@ -272,7 +271,7 @@ def _best_bench(task: Task, heard: Heard, cancel: threading.Event | None) -> _Be
         if best.doubt is None:
             break
     if best is None:
-        raise trouble or JobError("no worker could be started", "")
+        raise trouble or JobError("OSError", "no worker could be started", "")
     return best
 
 

@@ -12,10 +12,11 @@ from compdbg.compilers.pytorch.facts.sources import Sources
 from compdbg.compilers.pytorch.record.compiles.expressions import SYMBOLIC_TYPES, from_sympy, unwrap
 from compdbg.compilers.pytorch.record.compiles.graph_recipes import Skeleton
 from compdbg.model import Graph, Node, Source, Value, live
+from compdbg.model.kinds import NodeKind
 from compdbg.shapes import Expr, show
 
 MAX_ARGUMENT_TEXT = 4000
-_KINDS = {"placeholder": "input", "get_attr": "constant", "output": "output"}
+_KINDS: dict[str, NodeKind] = {"placeholder": "input", "get_attr": "constant", "output": "output"}
 
 
 class Copier:

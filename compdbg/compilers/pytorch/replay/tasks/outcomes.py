@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from compdbg.analysis.diagnose import diagnose
 from compdbg.model import FAULTS, Finding, Run
+from compdbg.model.kinds import ProbeOutcome
 from compdbg.model.outcome import Outcome
 
 REUSED = "It reused a compile and ran."
@@ -22,7 +23,8 @@ def outcome_of(run: Run, number: int) -> Outcome:
     ]
     values = {name: value for finding in reversed(findings) for name, value in finding.values.items()}
     if failure is not None:
-        return Outcome(failure.kind, findings=tuple(findings), values=values, depth=failure.stage, compiles=len(made))
+        kind: ProbeOutcome = failure.kind if failure.kind in FAULTS else "error"
+        return Outcome(kind, findings=tuple(findings), values=values, depth=failure.stage, compiles=len(made))
     message = {"compile": "It compiled and ran.", "reuse": REUSED}.get(call.outcome, "It ran eagerly.")
     return Outcome("ok", None, tuple(findings), values, depth="runtime", message=message, compiles=len(made))
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from compdbg.compilers.pytorch.replay.tasks import history
+from compdbg.model.kinds import Verdict
 from compdbg.model.outcome import Outcome
 from compdbg.search.axes import Axes
 from compdbg.search.boxes import Box, Spot
@@ -42,7 +43,7 @@ class Found(NamedTuple):
     """The conditions under which a point goes the same way, if this one was the candidate."""
 
 
-def tried(outcome: Outcome, verdict: str = "unknown", compile: str | None = None) -> Tried:
+def tried(outcome: Outcome, verdict: Verdict = "unknown", compile: str | None = None) -> Tried:
     faults = [each for each in outcome.findings if each.kind == outcome.outcome]
     if faults:
         cause = faults[0].title + (f", at {faults[0].source}" if faults[0].source else "")
