@@ -10,7 +10,7 @@ FRONT_END := $(shell find extension -type f -not -path '*/node_modules/*' -not -
 # Node comes from a wheel in the virtual environment, so none has to be installed.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup lab browser test test-slow test-julia lint bench cases cases-fixes predictions reproducers models matrix
+.PHONY: setup lab browser test test-slow test-julia generate lint bench cases cases-fixes predictions reproducers models matrix
 
 # An editable install leaves out the bytecode that pip writes otherwise, and $PYTHONDONTWRITEBYTECODE would keep it so.
 setup: .venv/.installed
@@ -41,6 +41,11 @@ test: browser
 
 test-slow: browser
 	$(BIN)/pytest -m slow $(PYTEST_OPTIONS)
+
+# The files that are written from compdbg/model. A test fails when they are out of date.
+generate: setup
+	$(BIN)/python -m tests.formats.schema
+	$(BIN)/python -m tests.formats.typescript
 
 lint: setup
 	$(BIN)/ruff check .

@@ -21,3 +21,9 @@ def test_every_module_that_a_string_names_exists():
 
     assert named - {FIRST_RELEASE}
     assert [name for name in named - {FIRST_RELEASE} if importlib.util.find_spec(name) is None] == []
+
+
+def test_no_two_public_classes_share_a_name():
+    names = [name for path in SOURCES for name in re.findall(r"(?m)^class ([A-Z]\w*)", path.read_text())]
+
+    assert [name for name, count in collections.Counter(names).items() if count > 1] == []

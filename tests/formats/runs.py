@@ -3,7 +3,7 @@
 import dataclasses
 import random
 from functools import cache
-from typing import get_args, get_origin, get_type_hints
+from typing import Literal, get_args, get_origin, get_type_hints
 
 from compdbg.model import Run
 from compdbg.shapes import Expr, Scalar, literal
@@ -34,6 +34,8 @@ def _value(kind, chance, depth, least=0):
     count = range(chance.randint(least, 2 if depth < 6 else least))
     if kind in PLAIN or kind == Scalar:
         return chance.choice(PLAIN.get(kind, SCALARS))
+    if origin is Literal:
+        return chance.choice(members)
     if dataclasses.is_dataclass(kind):
         fields = dataclasses.fields(kind)
         given = [f.name for f in fields if f.default is f.default_factory or chance.random() < 0.6]

@@ -1,4 +1,4 @@
-"""Writes docs/bundle.schema.json from the model: `python -m tests.formats.schema`."""
+"""Writes docs/bundle.schema.json from the model: `make generate`."""
 
 import ast
 import dataclasses
@@ -6,7 +6,7 @@ import inspect
 import json
 from itertools import pairwise
 from pathlib import Path
-from typing import get_args, get_origin, get_type_hints
+from typing import Literal, get_args, get_origin, get_type_hints
 
 from compdbg.model import Run
 from compdbg.model.codec import to_json
@@ -45,6 +45,9 @@ def of_type(kind, definitions):
     members, origin = get_args(kind), get_origin(kind)
     if kind in PLAIN:
         return {"type": PLAIN[kind]}
+    if origin is Literal:
+        # A later release may add a word without a new format version, so these are no `enum`.
+        return {"type": "string", "examples": list(members)}
     if dataclasses.is_dataclass(kind):
         if kind.__name__ not in definitions:
             definitions[kind.__name__] = {}

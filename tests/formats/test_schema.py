@@ -8,6 +8,7 @@ import pytest
 from compdbg.model.codec import to_json
 from tests.formats.runs import any_run
 from tests.formats.schema import PUBLISHED, schema
+from tests.formats.typescript import GENERATED, typescript
 
 VALIDATOR = jsonschema.Draft202012Validator(json.loads(PUBLISHED.read_text()))
 
@@ -20,7 +21,11 @@ def without_prose(value):
 
 def test_the_published_schema_is_that_of_the_model():
     VALIDATOR.check_schema(VALIDATOR.schema)
-    assert without_prose(VALIDATOR.schema) == without_prose(schema()), "run `python -m tests.formats.schema`"
+    assert without_prose(VALIDATOR.schema) == without_prose(schema()), "run `make generate`"
+
+
+def test_the_viewers_types_are_those_of_the_model():
+    assert GENERATED.read_text() == typescript(), "run `make generate`"
 
 
 def test_whatever_is_written_follows_it():

@@ -4,23 +4,16 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from compdbg.analysis.diagnose import parts
-from compdbg.analysis.diagnose.hints import for_failure
+from compdbg.analysis.diagnose.failure_rules import RULES, Failed
+from compdbg.analysis.diagnose.rules import words_for
 from compdbg.analysis.diagnose.symbolic import is_size, newly_symbolic, why_symbolic
 from compdbg.analysis.diagnose.wording import function_title, heading, sentences
 from compdbg.analysis.matching import frame_values
 from compdbg.analysis.sizes import point_at, size_names
 from compdbg.model import Call, Compile, Failure, Finding, Run
-from compdbg.model.text import listed
 from compdbg.shapes import Scalar, show, value_or_none, variables, walk
 
 _MAX_SIZES = 12
-_WHO = {"trace": "Dynamo", "aot": "AOTAutograd", "lowering": "Inductor", "codegen": "Inductor's code generator"}
-_SUBJECTS = {
-    "data_dependent": "a decision depends on data",
-    "constraint": "a dynamic size was narrowed",
-    "assertion": "an assumption does not hold",
-    "bad_code": "the generated code does not compile",
-}
 
 
 def failures(run: Run) -> Iterator[Finding]:
@@ -67,12 +60,14 @@ def _finding(
     sizes = _sizes(run, failure, compile, call)
     quoted = [f"{name} = {show(expr)}" for name, expr in shown.items()]
     function = function_title(compile) if compile else call.function if call else None
+    words = words_for(Failed(failure, compile, sizes), RULES)
+    subject = failure.op or words.subject
     return Finding(
         kind=failure.kind,
         message="\n".join([failure.message, *quoted]),
-        title=heading(failure.kind.replace("_", " "), failure.stage, _subject(failure), function, failure.backward),
+        title=heading(failure.kind.replace("_", " "), failure.stage, subject, function, failure.backward),
         explanation=sentences(
-            failure.detail or _what_happened(failure, compile),
+            failure.detail or words.says,
             _overflow(failure, {name: values.get(name) for name in sizes})
             if failure.stage == "runtime" or failure.kind != "error"
             else None,
@@ -97,13 +92,9 @@ def _finding(
         expr=next(iter(failure.expressions.values()), None),
         compiles=(compile.id,) if compile else (),
         guards=tuple(i for i, guard in enumerate(guards) if guard.expr in failure.expressions.values()),
-        hints=for_failure(failure, compile, sizes) if failure.hints is None else failure.hints,
+        hints=words.hints if failure.hints is None else failure.hints,
         traceback=failure.traceback,
     )
-
-
-def _subject(failure: Failure) -> str | None:
-    return failure.op or _SUBJECTS.get(failure.cause or "")
 
 
 def _sizes(run: Run, failure: Failure, compile: Compile | None, call: Call | None) -> list[str]:
@@ -143,47 +134,6 @@ def _sizes_at_node(failure: Failure, compile: Compile) -> list[str]:
     return []
 
 
-def _what_happened(failure: Failure, compile: Compile | None) -> str | None:
-    who = _WHO.get(failure.stage or "", "The compiler")
-    place = failure.compiler_source
-    where = f" ({place})" if place else ""
-    names, several = listed(failure.expressions), len(failure.expressions) > 1
-    guard = f"`{show(failure.expressions['guard'])}`" if "guard" in failure.expressions else None
-    match failure.cause:
-        case "undecided":
-            question = _question(place.text or "") if place else None
-            asked = f"`{question}`" if question else "a condition"
-            subject = names if question and names and not several else "that"
-            return f"{who} needs a yes or no for {asked}{where}, but {subject} depends on symbolic sizes."
-        case "not_concrete":
-            subject = f"{names} {'are' if several else 'is'}" if names else "it was given a size that is"
-            return f"{who} needs a plain integer{where}, but {subject} symbolic."
-        case "data_dependent":
-            return f"{who} needs to know, while compiling, something that only the values in a tensor can tell."
-        case "constraint" if guard:
-            return f"A size that must stay dynamic was narrowed by the guard {guard}{where}."
-        case "constraint":
-            return "A size that must stay dynamic was narrowed by a guard."
-        case "guard_raised" if guard:
-            return "A guard that this line added raises an error when it is checked, even on the call that made it."
-        case "guard_false" if guard:
-            return f"The guard {guard} is false on the very call that made it."
-        case "assertion":
-            return "The compiler could not tell whether this holds, so it assumed so, and checks at run time."
-        case "bad_code":
-            return "Inductor generated code that does not compile."
-    if failure.kind != "error":
-        return None
-    if failure.stage == "runtime":
-        generated = place is not None and compile is not None
-        return (
-            f"The guards of compile {compile.id} passed, and then its code raised." if generated and compile else None
-        )
-    what = "the backward graph" if failure.backward else "this line" if failure.source else "the function"
-    verb = {"trace": "tracing", "aot": "tracing", "lowering": "lowering", "guard": "building the guards of"}
-    return f"{who} raised an error{where} while {verb.get(failure.stage or '', 'compiling')} {what}."
-
-
 def _overflow(failure: Failure, values: Mapping[str, Scalar]) -> str | None:
     """Python's integers, in which guards are checked, have no bounds; those of a kernel do."""
     for expr in (*values, *(part for whole in failure.expressions.values() for part in walk(whole))):
@@ -192,10 +142,3 @@ def _overflow(failure: Failure, values: Mapping[str, Scalar]) -> str | None:
             bits = 32 if -(2**63) <= value < 2**63 else 64
             return f"`{show(expr)}` is {value}, which does not fit in a kernel's {bits}-bit integer."
     return None
-
-
-def _question(line: str) -> str | None:
-    keyword, _, rest = line.partition(" ")
-    return (
-        rest.removesuffix(":") if keyword in ("if", "elif", "while", "assert") and rest not in ("(", "not (") else None
-    )

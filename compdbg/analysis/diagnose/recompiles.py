@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from typing import get_args
 
 from compdbg.analysis.diagnose import parts
-from compdbg.analysis.diagnose.hints import for_recompile
+from compdbg.analysis.diagnose.guard_rules import RULES, FailedGuard
+from compdbg.analysis.diagnose.rules import words_for
 from compdbg.analysis.diagnose.wording import function_title, heading, sentences, with_values
 from compdbg.analysis.matching import closest_match, match_guards
 from compdbg.model import Compile, Finding, Guard, Run, Visit
@@ -14,12 +15,6 @@ from compdbg.model.kinds import GuardKind
 from compdbg.model.text import listed
 from compdbg.shapes import Scalar, names, variables
 
-_WHO = {
-    "trace": "Tracing",
-    "aot": "AOTAutograd",
-    "lowering": "Inductor's lowering",
-    "codegen": "Inductor's code generator",
-}
 _MAX_SIZES = 12
 _TELLING_FIRST = get_args(GuardKind)
 
@@ -146,6 +141,7 @@ def _finding(run: Run, misses: list[Miss]) -> Finding:
     failed = f"guard failed: {', '.join(each.text for each in alike[:4])}" if alike else None
     reason = failed or miss.words or "\n".join(compile.reasons[:3])
     long = guard is not None and guard.expr is not None and len(guard.text) > parts.WIDTH
+    words = words_for(FailedGuard(guard, list(named), compile), RULES) if guard else None
     return Finding(
         kind="recompile_limit" if limit else "recompile",
         message=reason or "The recording does not show which guard failed.",
@@ -153,6 +149,7 @@ def _finding(run: Run, misses: list[Miss]) -> Finding:
         explanation=sentences(
             _limit(run, compile) if limit else None,
             _explain(miss, alike, named),
+            words.says if words else None,
             f"{listed((each.text for each in others), most=2)} failed too." if others else None,
             _extent(misses, made, list(named)),
         ),
@@ -171,7 +168,7 @@ def _finding(run: Run, misses: list[Miss]) -> Finding:
         compiles=tuple(each.compile.id for each in misses),
         closest=miss.closest.id if miss.closest else None,
         guards=miss.failed,
-        hints=for_recompile(guard, list(named)),
+        hints=words.hints if words else (),
         traceback=compile.failure.traceback if compile.failure else None,
     )
 
@@ -204,33 +201,9 @@ def _explain(miss: Miss, alike: list[Guard], sizes: dict[str, Scalar]) -> str | 
         if miss.words and miss.closest:
             return f"torch would not reuse compile {miss.closest.id}: `{miss.words}`."
         return "No guard that the recording can evaluate tells why." if not miss.compile.reasons else None
-    guard = alike[0]
     needs = f"Compile {miss.closest.id} needs {listed((each.text for each in alike), most=2)}"
     known = {name: value for name, value in sizes.items() if name in miss.values}
-    facts = f"{needs}, but the call has {with_values(known)}." if known else f"{needs}, which no longer holds."
-    where = f" ({guard.compiler_source})" if guard.compiler_source else ""
-    for_what = f" for {guard.op}" if guard.op else ""
-    graph = " in the backward graph" if guard.backward else ""
-    symbolic = {
-        source
-        for symbol in miss.compile.symbols
-        for source in symbol.sources
-        if not isinstance(symbol.replacement, int)
-    }
-    why = {
-        "static": "Sizes and numbers start out static"
-        + (
-            "; the new compile leaves it symbolic."
-            if symbolic.issuperset(sizes)
-            else ", and each new value compiles again."
-        ),
-        "zero_one": "Sizes of 0 and 1 always get a compile of their own.",
-        "duck": "The two were equal in the call that made that compile, so they share one symbol.",
-        "layout": "The tensor is laid out differently in memory.",
-        "cache": "A disk cache brought this guard back without its origin, which a recording with `--cold` shows.",
-        "decision": f"{_WHO.get(guard.stage or '', 'The compiler')} added this guard{for_what}{graph}{where}.",
-    }
-    return sentences(facts, why.get("decision" if guard.cause == "required" else guard.cause or ""))
+    return f"{needs}, but the call has {with_values(known)}." if known else f"{needs}, which no longer holds."
 
 
 def _extent(misses: list[Miss], made: list[Compile], sizes: list[str]) -> str | None:

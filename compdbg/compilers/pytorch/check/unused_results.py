@@ -13,12 +13,14 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from compdbg.compilers.pytorch.check.captured import GraphRun
+from compdbg.compilers.pytorch.check.failures import graph_failure
 from compdbg.compilers.pytorch.check.graph_runs import Comparison, compare, descendants, run, walk
 from compdbg.compilers.pytorch.check.locating import Location
 from compdbg.compilers.pytorch.check.private_compiles import Piece
-from compdbg.compilers.pytorch.check.tolerance import GRADIENT, Difference
+from compdbg.compilers.pytorch.check.tolerance import GRADIENT
 from compdbg.compilers.pytorch.record.access.leaves import tensors_in
 from compdbg.compilers.pytorch.record.compiles.graphs import op_name
+from compdbg.model import Failure
 
 _CAUSE = (
     "The loss does not use this line's result, so eager mode skips its derivative, which is not finite here. "
@@ -60,12 +62,13 @@ class UnusedResults:
     def ready(self) -> bool:
         return bool(self._unused)
 
-    def fault(self) -> tuple[list[Difference], Location] | None:
+    def failure(self) -> Failure | None:
         piece, (unused,) = self.graph.piece, self._unused
         if not unused or (node := _singular_node(piece, unused)) is None:
             return None
         found = compare(piece.module, self.graph.compiled, piece.inputs, unused=unused).differences
-        return (found, Location("aot", node, op_name(node), sure=True, cause=_CAUSE, hint=_HINT)) if found else None
+        location = Location("aot", node, op_name(node), sure=True, cause=_CAUSE, hint=_HINT)
+        return graph_failure(found, location, self.graph.log) if found else None
 
 
 def _outputs(piece: Piece) -> list[Any]:

@@ -17,12 +17,7 @@ _INDUCTOR_OPTIONS = (
     ("layout_optimization", False, r"convolution", "convolutions keep their layout, which may be slower"),
     ("pattern_matcher", False, r"fx_passes|pattern_matcher", "Inductor no longer rewrites patterns, such as attention"),
     ("joint_graph_constant_folding", False, r"constant_folding", "constants are computed in each call"),
-    (
-        "cpp.simdlen",
-        1,
-        r"VecKernel|Vectorized|at::vec|VecMask|stage codegen wrong_result",
-        "CPU kernels are not vectorized",
-    ),
+    ("cpp.simdlen", 1, r"VecKernel|Vectorized|at::vec|VecMask", "CPU kernels are not vectorized"),
 )
 """Each with its value, what in the finding makes it worth a trial, and its cost."""
 
@@ -73,12 +68,16 @@ def options(case: Case) -> Iterator[Change]:
         )
     yield from _undone(case)
     if case.survey.options.get("backend") == "inductor" and finding.stage in ("lowering", "codegen", "runtime"):
-        facts = f"stage {finding.stage} {finding.kind} {finding.op} {finding.message} {finding.traceback}"
+        facts = f"{finding.op} {finding.message} {finding.traceback}"
         facts += " ".join(
             node.op for stage in (compile.stages if compile else ()) if stage.graph for node in stage.graph.nodes
         )
         for name, value, sign, cost in _INDUCTOR_OPTIONS:
-            if re.search(sign, facts):
+            if re.search(sign, facts) or (name, finding.stage, finding.kind) == (
+                "cpp.simdlen",
+                "codegen",
+                "wrong_result",
+            ):
                 yield setting(case, f"{_INDUCTOR}.{name}", value).described(
                     f"set Inductor's `{name}` to {value}", cost, Loss.WASTED_WORK
                 )

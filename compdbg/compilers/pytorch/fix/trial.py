@@ -100,7 +100,7 @@ def trial(
     if failed or not patch or any(each.kind == "wrong_result" for each in run.findings):
         return observed
     compared = {numbers[number]: how for number, how in replay.checker.compared.items() if number in numbers}
-    unchecked = next((note for note in run.notes if "eager mode" in note), "its graphs could not be compared.")
+    unchecked = next(iter(replay.checker.gaps), "its graphs could not be compared.")
     return _compared(observed, script, actual, None if compared.keys() >= set(numbers.values()) else unchecked)
 
 

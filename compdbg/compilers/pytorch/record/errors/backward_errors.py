@@ -2,11 +2,13 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import torch
 
+from compdbg.analysis.diagnose.rules import Rule, words_for
 from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.facts.error_chains import Chain
 from compdbg.compilers.pytorch.facts.sources import Sources
@@ -27,6 +29,62 @@ _DTYPES = {
     "Byte": "uint8",
     "Bool": "bool",
 }
+_CHANGED = (
+    "A tensor that the backward graph needs was changed in place after the call. A compiled backward graph "
+    "computes some values again from the inputs, so it can need one that eager mode does not."
+)
+_UNLIKE = (
+    "The gradient that came back for a result is {}, but the backward graph was compiled for one like the result "
+    "itself."
+)
+
+
+class _Refusal(NamedTuple):
+    message: str
+    tangent: Mapping[str, Any]
+    """The variables of torch's check of a gradient, if that is what raised."""
+    input: str | None
+    """The only input that can be the tensor that was changed."""
+
+
+_RULES = (
+    Rule(
+        "an input changed in place",
+        lambda it: it.input,
+        says=_CHANGED + " Of the inputs, only `{it.input}` fits that type and size.",
+        hint="Change `{it.input}` only after `backward`, or give the call a clone of it.",
+    ),
+    Rule(
+        "a saved tensor changed in place",
+        lambda it: _OVERWRITTEN.search(it.message),
+        says=_CHANGED,
+        hint="Change the tensor only after `backward`, or change a clone.",
+    ),
+    Rule(
+        "a sparse gradient",
+        lambda it: getattr(it.tangent.get("orig_x"), "layout", torch.strided) is not torch.strided,
+        says=_UNLIKE.format("sparse"),
+        hint="Make the gradient dense, as with `sparse=False`, or compute this result outside the compiled function.",
+    ),
+    Rule(
+        "a gradient of another class",
+        lambda it: it.tangent,
+        says=_UNLIKE.format("of another tensor type"),
+        hint="Convert the result to the other tensor type within the compiled function.",
+    ),
+    Rule(
+        "a second backward pass",
+        lambda it: "through the graph a second time" in it.message,
+        says="A compiled graph is one step to autograd, so a backward pass through any of its results frees what all "
+        "of them need.",
+        hint="Add the losses up and call `backward` once, and detach what you carry over to the next step.",
+    ),
+    Rule(
+        "a double backward pass",
+        lambda it: "does not currently support double backward" in it.message,
+        hint='Run what you differentiate twice outside the compiled function, or use `backend="eager"`.',
+    ),
+)
 
 
 def in_compiled_backward(chain: Chain) -> bool:
@@ -51,39 +109,25 @@ def backward_compile_id(chain: Chain) -> str | None:
 
 def explain_refusal(failure: Failure, chain: Chain, graphs: Sequence[Graph], sources: Sources) -> Failure:
     """`failure` has the line that started the backward pass, and `graphs` are Dynamo's."""
-    if overwritten := _OVERWRITTEN.search(failure.message):
-        return _overwritten(failure, overwritten, graphs)
-    if (frame := chain.frame(_WRAPPERS, "process_runtime_tangent")) is not None:
-        gradient = frame.f_locals.get("orig_x")
+    frame = chain.frame(_WRAPPERS, "process_runtime_tangent")
+    tangent = frame.f_locals if frame else {}
+    suspect = _overwritten(failure.message, graphs) if failure.source else None
+    input = suspect[1].op if suspect and suspect[1].kind == "input" else None
+    words = words_for(_Refusal(failure.message, tangent, input), _RULES)
+    failure = replace(failure, detail=words.says or failure.detail, hints=words.hints or failure.hints)
+    source = _first_reader(*suspect).source if suspect else None
+    if tangent:
         made = {node.source for graph in graphs for node in _results(graph)}
-        source = sources.in_trace(frame.f_locals.get("tangent_stack_trace")) or (made.pop() if len(made) == 1 else None)
-        sparse = isinstance(gradient, torch.Tensor) and gradient.layout is not torch.strided
-        failure = replace(
-            failure,
-            detail=f"The gradient that came back for a result is {'sparse' if sparse else 'of another tensor type'}, "
-            "but the backward graph was compiled for one like the result itself.",
-            hints=(
-                "Make the gradient dense, as with `sparse=False`, or compute this result outside the compiled function."
-                if sparse
-                else "Convert the result to the other tensor type within the compiled function.",
-            ),
-        )
-        return replace(failure, source=source, related=(failure.source,)) if source and failure.source else failure
-    if "through the graph a second time" in failure.message:
-        return replace(
-            failure,
-            detail="A compiled graph is one step to autograd, so a backward pass through any of its results frees "
-            "what all of them need.",
-            hints=("Add the losses up and call `backward` once, and detach what you carry over to the next step.",),
-        )
-    if "does not currently support double backward" in failure.message:
-        hint = 'Run what you differentiate twice outside the compiled function, or use `backend="eager"`.'
-        return replace(failure, hints=(hint,))
-    return failure
+        source = sources.in_trace(tangent.get("tangent_stack_trace")) or (made.pop() if len(made) == 1 else None)
+    if source is None or failure.source is None:
+        return failure
+    return replace(failure, source=source, related=(failure.source,), likely=failure.likely or bool(suspect))
 
 
-def _overwritten(failure: Failure, said: re.Match[str], graphs: Sequence[Graph]) -> Failure:
+def _overwritten(message: str, graphs: Sequence[Graph]) -> tuple[Graph, Node] | None:
     """torch gives only the type and the shape, and whether the tensor has a history, as every result does."""
+    if (said := _OVERWRITTEN.search(message)) is None:
+        return None
     dtype, shape = _DTYPES.get(said[1]), [int(size) for size in re.findall(r"\d+", said[2])]
     suspects = [
         (graph, node)
@@ -91,23 +135,13 @@ def _overwritten(failure: Failure, said: re.Match[str], graphs: Sequence[Graph])
         for node in (*(each for each in graph.nodes if each.kind == "input"), *(_results(graph) if said[3] else ()))
         if _could_be(node, dtype, shape)
     ]
-    detail = (
-        "A tensor that the backward graph needs was changed in place after the call. A compiled backward graph "
-        "computes some values again from the inputs, so it can need one that eager mode does not."
-    )
-    failure = replace(failure, detail=detail, hints=("Change the tensor only after `backward`, or change a clone.",))
-    if len(suspects) != 1 or failure.source is None:
-        return failure
-    ((graph, node),), asked = suspects, failure.source
-    if node.kind == "input":
-        failure = replace(
-            failure,
-            detail=f"{detail} Of the inputs, only `{node.op}` fits that type and size.",
-            hints=(f"Change `{node.op}` only after `backward`, or give the call a clone of it.",),
-        )
-        readers = (each for each in graph.nodes if node.name in each.inputs and each.values and each.values[0].dtype)
-        node = next((each for each in readers if each.values[0].shape is not None), node)
-    return replace(failure, source=node.source, related=(asked,), likely=True) if node.source else failure
+    return suspects[0] if len(suspects) == 1 else None
+
+
+def _first_reader(graph: Graph, node: Node) -> Node:
+    """An input has no line of its own."""
+    readers = (each for each in graph.nodes if node.kind == "input" and node.name in each.inputs and each.values)
+    return next((each for each in readers if each.values[0].dtype and each.values[0].shape is not None), node)
 
 
 def _results(graph: Graph) -> list[Node]:

@@ -1,0 +1,158 @@
+"""What a failure means, and what to try. No hint here has been tried on the program; `advise` does that."""
+
+from collections.abc import Sequence
+
+from compdbg.analysis.diagnose.rules import Rule
+from compdbg.analysis.diagnose.symbolic import symbols_behind
+from compdbg.model import Compile, Failure
+from compdbg.model.text import listed
+from compdbg.shapes import show, variables
+
+_WHO = {"trace": "Dynamo", "aot": "AOTAutograd", "lowering": "Inductor", "codegen": "Inductor's code generator"}
+_DOING = {"trace": "tracing", "aot": "tracing", "lowering": "lowering", "guard": "building the guards of"}
+_WEAK = "`torch._dynamo.maybe_mark_dynamic`, which recompiles instead"
+
+
+class Failed:
+    """What the rules ask about, and the phrases that they use."""
+
+    def __init__(self, failure: Failure, compile: Compile | None, sizes: Sequence[str]) -> None:
+        self.failure, self.compile, self.cause, self.stage = failure, compile, failure.cause, failure.stage
+        self.symbols = symbols_behind(compile, sizes) if compile else []
+        self.from_data = self.cause == "data_dependent" or any(each.reason == "data" for each in self.symbols)
+        self.place, self.sizes = failure.compiler_source, listed(sizes)
+        self.who, self.doing = _WHO.get(self.stage or "", "The compiler"), _DOING.get(self.stage or "", "compiling")
+        self.where = f" ({self.place})" if self.place else ""
+        self.what = "the backward graph" if failure.backward else "this line" if failure.source else "the function"
+        self.names, self.count = listed(failure.expressions), len(failure.expressions)
+        guard = failure.expressions.get("guard")
+        self.guard = None if guard is None else show(guard)
+        self.narrowing = guard if self.cause == "constraint" and isinstance(guard, tuple) else ("none",)
+        keyword, _, rest = ((self.place and self.place.text) or "").partition(" ")
+        is_question = keyword in ("if", "elif", "while", "assert") and rest not in ("(", "not (")
+        self.question = rest.removesuffix(":") if is_question else None
+
+
+RULES = (
+    Rule(
+        "a condition on one expression",
+        lambda it: it.cause == "undecided" and it.question and it.count == 1,
+        says="{it.who} needs a yes or no for `{it.question}`{it.where}, but {it.names} depends on symbolic sizes.",
+    ),
+    Rule(
+        "a condition",
+        lambda it: it.cause == "undecided" and it.question,
+        says="{it.who} needs a yes or no for `{it.question}`{it.where}, but that depends on symbolic sizes.",
+    ),
+    Rule(
+        "an unquoted condition",
+        lambda it: it.cause == "undecided",
+        says="{it.who} needs a yes or no for a condition{it.where}, but that depends on symbolic sizes.",
+    ),
+    Rule(
+        "symbolic integers",
+        lambda it: it.cause == "not_concrete" and it.count > 1,
+        says="{it.who} needs a plain integer{it.where}, but {it.names} are symbolic.",
+    ),
+    Rule(
+        "a symbolic integer",
+        lambda it: it.cause == "not_concrete" and it.count,
+        says="{it.who} needs a plain integer{it.where}, but {it.names} is symbolic.",
+    ),
+    Rule(
+        "an unnamed symbolic integer",
+        lambda it: it.cause == "not_concrete",
+        says="{it.who} needs a plain integer{it.where}, but it was given a size that is symbolic.",
+    ),
+    Rule(
+        "a marked size made a constant",
+        lambda it: it.narrowing[0] == "eq" and isinstance(it.narrowing[1], str) and isinstance(it.narrowing[2], int),
+        hint=f"Rewrite this line so that it needs no plain integer, mark the sizes it must equal, or use {_WEAK}.",
+    ),
+    Rule(
+        "a marked size tied to another",
+        lambda it: it.narrowing[0] == "eq" and len(variables(it.narrowing)) > 1,
+        hint=f"Mark all of these sizes alike, or use {_WEAK}.",
+    ),
+    Rule(
+        "a marked size given a bound",
+        lambda it: it.narrowing[0] in ("lt", "le", "gt", "ge"),
+        hint=f"Give the mark a `min` and a `max` within which `{{it.guard}}`, or use {_WEAK}.",
+    ),
+    Rule(
+        "a marked size narrowed by a known guard",
+        lambda it: it.cause == "constraint" and it.guard,
+        says="A size that must stay dynamic was narrowed by the guard `{it.guard}`{it.where}.",
+    ),
+    Rule(
+        "a marked size narrowed",
+        lambda it: it.cause == "constraint",
+        "a dynamic size was narrowed",
+        "A size that must stay dynamic was narrowed by a guard.",
+        f"Use {_WEAK}.",
+    ),
+    Rule(
+        "a guard that raises",
+        lambda it: it.cause == "guard_raised" and it.guard,
+        says="A guard that this line added raises an error when it is checked, even on the call that made it.",
+    ),
+    Rule(
+        "a guard that is false at once",
+        lambda it: it.cause == "guard_false" and it.guard,
+        says="The guard `{it.guard}` is false on the very call that made it.",
+    ),
+    Rule(
+        "a deferred assertion",
+        lambda it: it.cause == "assertion",
+        "an assumption does not hold",
+        "The compiler could not tell whether this holds, so it assumed so, and checks at run time.",
+        "If such values are valid, rewrite the line so that it does not need this, or run it eagerly.",
+    ),
+    Rule(
+        "bad generated code",
+        lambda it: it.cause == "bad_code",
+        "the generated code does not compile",
+        "Inductor generated code that does not compile.",
+    ),
+    Rule(
+        "a decision on data",
+        lambda it: it.cause == "data_dependent",
+        "a decision depends on data",
+        "{it.who} needs to know, while compiling, something that only the values in a tensor can tell.",
+    ),
+    Rule(
+        "a branch on data",
+        lambda it: it.from_data and "branching" in it.failure.message,
+        hint="Choose with `torch.cond` or `torch.where` instead of a branch, or allow a graph break here.",
+    ),
+    Rule(
+        "an integer from data",
+        lambda it: it.from_data and "extract specialized integer" in it.failure.message,
+        hint="This needs the exact value. Use a mask or a tensor op instead, or allow a graph break here.",
+    ),
+    Rule(
+        "a size from data",
+        lambda it: it.from_data and it.stage != "runtime",
+        hint="State what you know about the value with `torch._check`, or allow a graph break here.",
+    ),
+    Rule(
+        "symbolic sizes take part",
+        lambda it: it.symbols and not it.from_data,
+        hint="Keep {it.sizes} static. `advise` tries that and other fixes.",
+    ),
+    Rule(
+        "one line, after tracing",
+        lambda it: it.failure.source and it.stage not in (None, "trace"),
+        hint="Run this line eagerly, under `torch.compiler.disable`. `advise` tries that and other fixes.",
+    ),
+    Rule(
+        "an error in generated code",
+        lambda it: it.failure.kind == "error" and it.stage == "runtime" and it.place and it.compile,
+        says="The guards of compile {it.compile.id} passed, and then its code raised.",
+    ),
+    Rule(
+        "any other error of the compiler's",
+        lambda it: it.failure.kind == "error" and it.stage != "runtime",
+        says="{it.who} raised an error{it.where} while {it.doing} {it.what}.",
+    ),
+)

@@ -1,0 +1,774 @@
+// Written by `make generate` from compdbg/model, which documents each field. Do not edit.
+
+import { type Expr, readScalar, type Scalar } from "../shapes/expr";
+import { type Json, list, NONE, table } from "./json";
+
+export interface Run {
+  origin: "recording" | "postmortem" | "cache" | "trace" | "log" | "program";
+  calls: Call[];
+  call_count: number;
+  compiles: Compile[];
+  caches: Cache[];
+  failures: Failure[];
+  findings: Finding[];
+  notes: string[];
+  versions: ReadonlyMap<string, string>;
+  options: ReadonlyMap<string, string>;
+  files: ReadonlyMap<string, string>;
+  probes: Outcome[];
+  maps: SizeMap[];
+  fixes: Fix[];
+  advice?: Advice;
+  compared?: number;
+  callers: Caller[];
+  redacted: boolean;
+}
+
+export function readRun(json: Json): Run {
+  return {
+    origin: json.origin,
+    calls: list(readCall)(json.calls),
+    call_count: json.call_count ?? 0,
+    compiles: list(readCompile)(json.compiles),
+    caches: list(readCache)(json.caches),
+    failures: list(readFailure)(json.failures),
+    findings: list(readFinding)(json.findings),
+    notes: json.notes ?? NONE,
+    versions: table()(json.versions),
+    options: table()(json.options),
+    files: table()(json.files),
+    probes: list(readOutcome)(json.probes),
+    maps: list(readSizeMap)(json.maps),
+    fixes: list(readFix)(json.fixes),
+    advice: json.advice ? readAdvice(json.advice) : undefined,
+    compared: json.compared,
+    callers: list(readCaller)(json.callers),
+    redacted: json.redacted ?? false,
+  };
+}
+
+export interface Call {
+  number: number;
+  function: string;
+  inputs: Input[];
+  values: ReadonlyMap<string, Scalar>;
+  follows: ReadonlyMap<string, Expr>;
+  outcome: "compile" | "reuse" | "eager" | "error" | "unfinished";
+  compile?: string;
+  visits: Visit[];
+  count: number;
+  last?: number;
+  seconds?: number;
+  source?: Source;
+  rebuilt: boolean;
+  failure?: Failure;
+  failed_in?: string;
+  dispatch: "guards" | "eager" | "unknown";
+}
+
+export function readCall(json: Json): Call {
+  return {
+    number: json.number,
+    function: json.function,
+    inputs: list(readInput)(json.inputs),
+    values: table(readScalar)(json.values),
+    follows: table()(json.follows),
+    outcome: json.outcome ?? "reuse",
+    compile: json.compile,
+    visits: list(readVisit)(json.visits),
+    count: json.count ?? 1,
+    last: json.last,
+    seconds: json.seconds,
+    source: json.source ? readSource(json.source) : undefined,
+    rebuilt: json.rebuilt ?? false,
+    failure: json.failure ? readFailure(json.failure) : undefined,
+    failed_in: json.failed_in,
+    dispatch: json.dispatch ?? "guards",
+  };
+}
+
+export interface Input {
+  name: string;
+  kind: "tensor" | "int" | "float" | "bool" | "str" | "none";
+  shape?: number[];
+  stride?: number[];
+  dtype?: string;
+  device?: string;
+  requires_grad: boolean;
+  value: Scalar;
+  alias?: string;
+}
+
+export function readInput(json: Json): Input {
+  return {
+    name: json.name,
+    kind: json.kind,
+    shape: json.shape,
+    stride: json.stride,
+    dtype: json.dtype,
+    device: json.device,
+    requires_grad: json.requires_grad ?? false,
+    value: readScalar(json.value),
+    alias: json.alias,
+  };
+}
+
+export interface Visit {
+  frame: string;
+  compile?: string;
+  bindings: ReadonlyMap<string, Expr>;
+  observed: ReadonlyMap<string, Scalar>;
+  direct: boolean;
+  failed: ReadonlyMap<string, number[]>;
+  unsure: ReadonlyMap<string, number[]>;
+  on_miss?: "recompile" | "eager" | "error" | "unknown";
+}
+
+export function readVisit(json: Json): Visit {
+  return {
+    frame: json.frame,
+    compile: json.compile,
+    bindings: table()(json.bindings),
+    observed: table(readScalar)(json.observed),
+    direct: json.direct ?? false,
+    failed: table()(json.failed),
+    unsure: table()(json.unsure),
+    on_miss: json.on_miss,
+  };
+}
+
+export interface Source {
+  file: string;
+  line: number;
+  text?: string;
+  function?: string;
+}
+
+export function readSource(json: Json): Source {
+  return {
+    file: json.file,
+    line: json.line,
+    text: json.text,
+    function: json.function,
+  };
+}
+
+export interface Failure {
+  message: string;
+  kind: "error" | "crash" | "wrong_result" | "divergence" | "recompile_limit" | "recompile" | "graph_break" | "specialized" | "cudagraphs_skipped" | "unread_text";
+  exception?: string;
+  stage?: string;
+  backward: boolean;
+  op?: string;
+  node?: string;
+  source?: Source;
+  likely: boolean;
+  related: Source[];
+  compiler_source?: Source;
+  expressions: ReadonlyMap<string, Expr>;
+  cause?: "undecided" | "not_concrete" | "data_dependent" | "constraint" | "guard_raised" | "guard_false" | "assertion" | "bad_code";
+  detail?: string;
+  sizes?: string[];
+  hints?: string[];
+  traceback?: string;
+  suppressed: boolean;
+}
+
+export function readFailure(json: Json): Failure {
+  return {
+    message: json.message,
+    kind: json.kind ?? "error",
+    exception: json.exception,
+    stage: json.stage,
+    backward: json.backward ?? false,
+    op: json.op,
+    node: json.node,
+    source: json.source ? readSource(json.source) : undefined,
+    likely: json.likely ?? false,
+    related: list(readSource)(json.related),
+    compiler_source: json.compiler_source ? readSource(json.compiler_source) : undefined,
+    expressions: table()(json.expressions),
+    cause: json.cause,
+    detail: json.detail,
+    sizes: json.sizes,
+    hints: json.hints,
+    traceback: json.traceback,
+    suppressed: json.suppressed ?? false,
+  };
+}
+
+export interface Compile {
+  id: string;
+  function: string;
+  frame: string;
+  outcome: "ok" | "error" | "unfinished";
+  seconds?: number;
+  cache?: "miss" | "bypass" | "hit";
+  call?: number;
+  source?: Source;
+  backend?: string;
+  stages: Stage[];
+  symbols: SizeSymbol[];
+  guards: Guard[];
+  guards_known: boolean;
+  example: ReadonlyMap<string, Scalar>;
+  state: ReadonlyMap<string, Scalar>;
+  conflicts: ReadonlyMap<string, number[]>;
+  rivals: string[];
+  reasons: string[];
+  rejections: Rejection[];
+  breaks: GraphBreak[];
+  branches: boolean;
+  skipped?: "recompile_limit" | "graph_break" | "empty";
+  reads_sizes: boolean;
+  failure?: Failure;
+  options: ReadonlyMap<string, string>;
+  rank?: number;
+  stack: Source[];
+  metrics: ReadonlyMap<string, Scalar>;
+  collectives: string[];
+  cudagraphs_skipped?: string;
+}
+
+export function readCompile(json: Json): Compile {
+  return {
+    id: json.id,
+    function: json.function,
+    frame: json.frame ?? "",
+    outcome: json.outcome ?? "ok",
+    seconds: json.seconds,
+    cache: json.cache,
+    call: json.call,
+    source: json.source ? readSource(json.source) : undefined,
+    backend: json.backend,
+    stages: list(readStage)(json.stages),
+    symbols: list(readSizeSymbol)(json.symbols),
+    guards: list(readGuard)(json.guards),
+    guards_known: json.guards_known ?? true,
+    example: table(readScalar)(json.example),
+    state: table(readScalar)(json.state),
+    conflicts: table()(json.conflicts),
+    rivals: json.rivals ?? NONE,
+    reasons: json.reasons ?? NONE,
+    rejections: list(readRejection)(json.rejections),
+    breaks: list(readGraphBreak)(json.breaks),
+    branches: json.branches ?? false,
+    skipped: json.skipped,
+    reads_sizes: json.reads_sizes ?? false,
+    failure: json.failure ? readFailure(json.failure) : undefined,
+    options: table()(json.options),
+    rank: json.rank,
+    stack: list(readSource)(json.stack),
+    metrics: table(readScalar)(json.metrics),
+    collectives: json.collectives ?? NONE,
+    cudagraphs_skipped: json.cudagraphs_skipped,
+  };
+}
+
+export interface Stage {
+  name: string;
+  title: string;
+  backward: boolean;
+  is_pass: boolean;
+  seconds?: number;
+  graph?: Graph;
+  listing?: Listing;
+}
+
+export function readStage(json: Json): Stage {
+  return {
+    name: json.name,
+    title: json.title,
+    backward: json.backward ?? false,
+    is_pass: json.is_pass ?? false,
+    seconds: json.seconds,
+    graph: json.graph ? readGraph(json.graph) : undefined,
+    listing: json.listing ? readListing(json.listing) : undefined,
+  };
+}
+
+export interface Graph {
+  nodes: GraphNode[];
+  subgraphs: ReadonlyMap<string, Graph>;
+}
+
+export function readGraph(json: Json): Graph {
+  return {
+    nodes: list(readGraphNode)(json.nodes),
+    subgraphs: table(readGraph)(json.subgraphs),
+  };
+}
+
+export interface GraphNode {
+  name: string;
+  kind: "input" | "op" | "constant" | "output";
+  op: string;
+  args: string;
+  inputs: string[];
+  values: Value[];
+  source?: Source;
+  module: string[];
+  origins: string[];
+  subgraphs: string[];
+  lowering?: Lowering;
+}
+
+export function readGraphNode(json: Json): GraphNode {
+  return {
+    name: json.name,
+    kind: json.kind,
+    op: json.op ?? "",
+    args: json.args ?? "",
+    inputs: json.inputs ?? NONE,
+    values: list(readValue)(json.values),
+    source: json.source ? readSource(json.source) : undefined,
+    module: json.module ?? NONE,
+    origins: json.origins ?? NONE,
+    subgraphs: json.subgraphs ?? NONE,
+    lowering: json.lowering ? readLowering(json.lowering) : undefined,
+  };
+}
+
+export interface Value {
+  dtype?: string;
+  shape?: Expr[];
+  stride?: Expr[];
+  device?: string;
+  expr?: Expr;
+}
+
+export function readValue(json: Json): Value {
+  return {
+    dtype: json.dtype,
+    shape: json.shape,
+    stride: json.stride,
+    device: json.device,
+    expr: json.expr,
+  };
+}
+
+export interface Lowering {
+  kind: string;
+  buffers: string[];
+  text?: string;
+}
+
+export function readLowering(json: Json): Lowering {
+  return {
+    kind: json.kind,
+    buffers: json.buffers ?? NONE,
+    text: json.text,
+  };
+}
+
+export interface Listing {
+  text: string;
+  language: string;
+  kernels: Kernel[];
+}
+
+export function readListing(json: Json): Listing {
+  return {
+    text: json.text,
+    language: json.language,
+    kernels: list(readKernel)(json.kernels),
+  };
+}
+
+export interface Kernel {
+  name: string;
+  kind: string;
+  nodes: string[];
+  buffers: string[];
+  lines: [number, number][];
+}
+
+export function readKernel(json: Json): Kernel {
+  return {
+    name: json.name,
+    kind: json.kind,
+    nodes: json.nodes ?? NONE,
+    buffers: json.buffers ?? NONE,
+    lines: json.lines ?? NONE,
+  };
+}
+
+export interface SizeSymbol {
+  name: string;
+  sources: string[];
+  lower: Scalar;
+  upper: Scalar;
+  example: Scalar;
+  replacement?: Expr;
+  reason?: "marked" | "dynamic" | "automatic" | "data";
+  source?: Source;
+  op?: string;
+}
+
+export function readSizeSymbol(json: Json): SizeSymbol {
+  return {
+    name: json.name,
+    sources: json.sources ?? NONE,
+    lower: readScalar(json.lower),
+    upper: readScalar(json.upper),
+    example: readScalar(json.example),
+    replacement: json.replacement,
+    reason: json.reason,
+    source: json.source ? readSource(json.source) : undefined,
+    op: json.op,
+  };
+}
+
+export interface Guard {
+  text: string;
+  kind: "global" | "type" | "tensor" | "structure" | "identity" | "parameter" | "value" | "shape" | "other";
+  expr?: Expr;
+  stage?: string;
+  backward: boolean;
+  source?: Source;
+  compiler_source?: Source;
+  op?: string;
+  cause?: "static" | "zero_one" | "duck" | "layout" | "marked" | "decision" | "required" | "cache";
+  fatal: boolean;
+  reads: string[];
+  type?: string;
+}
+
+export function readGuard(json: Json): Guard {
+  return {
+    text: json.text,
+    kind: json.kind ?? "other",
+    expr: json.expr,
+    stage: json.stage,
+    backward: json.backward ?? false,
+    source: json.source ? readSource(json.source) : undefined,
+    compiler_source: json.compiler_source ? readSource(json.compiler_source) : undefined,
+    op: json.op,
+    cause: json.cause,
+    fatal: json.fatal ?? false,
+    reads: json.reads ?? NONE,
+    type: json.type,
+  };
+}
+
+export interface Rejection {
+  compile: string;
+  reason: string;
+  guards: number[];
+}
+
+export function readRejection(json: Json): Rejection {
+  return {
+    compile: json.compile,
+    reason: json.reason,
+    guards: json.guards ?? NONE,
+  };
+}
+
+export interface GraphBreak {
+  reason: string;
+  source?: Source;
+  explanation?: string;
+  hints: string[];
+}
+
+export function readGraphBreak(json: Json): GraphBreak {
+  return {
+    reason: json.reason,
+    source: json.source ? readSource(json.source) : undefined,
+    explanation: json.explanation,
+    hints: json.hints ?? NONE,
+  };
+}
+
+export interface Cache {
+  frame: string;
+  compiles: string[];
+  on_miss: "recompile" | "eager" | "error" | "unknown";
+  limit?: number;
+}
+
+export function readCache(json: Json): Cache {
+  return {
+    frame: json.frame,
+    compiles: json.compiles ?? NONE,
+    on_miss: json.on_miss ?? "recompile",
+    limit: json.limit,
+  };
+}
+
+export interface Finding {
+  kind: "error" | "crash" | "wrong_result" | "divergence" | "recompile_limit" | "recompile" | "graph_break" | "specialized" | "cudagraphs_skipped" | "unread_text";
+  message: string;
+  title: string;
+  explanation: string;
+  stage?: string;
+  function?: string;
+  compile?: string;
+  call?: number;
+  backward: boolean;
+  op?: string;
+  node?: string;
+  source?: Source;
+  related: Source[];
+  compiler_source?: Source;
+  exception?: string;
+  sizes: ReadonlyMap<string, Scalar>;
+  values: ReadonlyMap<string, Scalar>;
+  expressions: Expression[];
+  expr?: Expr;
+  compiles: string[];
+  closest?: string;
+  guards: number[];
+  hints: string[];
+  traceback?: string;
+}
+
+export function readFinding(json: Json): Finding {
+  return {
+    kind: json.kind,
+    message: json.message,
+    title: json.title ?? "",
+    explanation: json.explanation ?? "",
+    stage: json.stage,
+    function: json.function,
+    compile: json.compile,
+    call: json.call,
+    backward: json.backward ?? false,
+    op: json.op,
+    node: json.node,
+    source: json.source ? readSource(json.source) : undefined,
+    related: list(readSource)(json.related),
+    compiler_source: json.compiler_source ? readSource(json.compiler_source) : undefined,
+    exception: json.exception,
+    sizes: table(readScalar)(json.sizes),
+    values: table(readScalar)(json.values),
+    expressions: list(readExpression)(json.expressions),
+    expr: json.expr,
+    compiles: json.compiles ?? NONE,
+    closest: json.closest,
+    guards: json.guards ?? NONE,
+    hints: json.hints ?? NONE,
+    traceback: json.traceback,
+  };
+}
+
+export interface Expression {
+  parts: Part[];
+  assumes: Expr[];
+  assumes_text: string;
+}
+
+export function readExpression(json: Json): Expression {
+  return {
+    parts: list(readPart)(json.parts),
+    assumes: json.assumes ?? NONE,
+    assumes_text: json.assumes_text ?? "",
+  };
+}
+
+export interface Part {
+  name: string;
+  text: string;
+  expr: Expr;
+  value: Scalar;
+}
+
+export function readPart(json: Json): Part {
+  return {
+    name: json.name,
+    text: json.text,
+    expr: json.expr,
+    value: readScalar(json.value),
+  };
+}
+
+export interface Outcome {
+  outcome: "ok" | "error" | "crash" | "wrong_result" | "timeout" | "invalid" | "unknown";
+  same_as_recorded?: boolean;
+  findings: Finding[];
+  values: ReadonlyMap<string, Scalar>;
+  verified: boolean;
+  function?: string;
+  sizes: ReadonlyMap<string, Scalar>;
+  mode: "replay" | "fresh" | "static";
+  depth?: string;
+  message: string;
+  seconds?: number;
+  compiles: number;
+}
+
+export function readOutcome(json: Json): Outcome {
+  return {
+    outcome: json.outcome,
+    same_as_recorded: json.same_as_recorded,
+    findings: list(readFinding)(json.findings),
+    values: table(readScalar)(json.values),
+    verified: json.verified ?? false,
+    function: json.function,
+    sizes: table(readScalar)(json.sizes),
+    mode: json.mode ?? "replay",
+    depth: json.depth,
+    message: json.message ?? "",
+    seconds: json.seconds,
+    compiles: json.compiles ?? 0,
+  };
+}
+
+export interface SizeMap {
+  ranges: ReadonlyMap<string, [number, number, number]>;
+  regions: Region[];
+  probes: number;
+  function?: string;
+  complete: boolean;
+  fixed: ReadonlyMap<string, Scalar>;
+  tied: ReadonlyMap<string, string[]>;
+  verified: boolean;
+  message: string;
+}
+
+export function readSizeMap(json: Json): SizeMap {
+  return {
+    ranges: table()(json.ranges),
+    regions: list(readRegion)(json.regions),
+    probes: json.probes ?? 0,
+    function: json.function,
+    complete: json.complete ?? true,
+    fixed: table(readScalar)(json.fixed),
+    tied: table()(json.tied),
+    verified: json.verified ?? false,
+    message: json.message ?? "",
+  };
+}
+
+export interface Region {
+  condition: string;
+  expr: Expr;
+  count: number;
+  example: ReadonlyMap<string, Scalar>;
+  compile?: string;
+  outcome: "ok" | "error" | "crash" | "wrong_result" | "timeout" | "invalid" | "unknown";
+  tried: number;
+  verdict: "reuse" | "recompile" | "eager" | "error" | "unknown";
+  compiles: number;
+  message: string;
+}
+
+export function readRegion(json: Json): Region {
+  return {
+    condition: json.condition,
+    expr: json.expr,
+    count: json.count,
+    example: table(readScalar)(json.example),
+    compile: json.compile,
+    outcome: json.outcome ?? "unknown",
+    tried: json.tried ?? 0,
+    verdict: json.verdict ?? "unknown",
+    compiles: json.compiles ?? 0,
+    message: json.message ?? "",
+  };
+}
+
+export interface Fix {
+  summary: string;
+  code: string;
+  cost: string;
+  verified: boolean;
+  patch?: string;
+  doubt?: string;
+  new_findings: NewFinding[];
+  runs_eagerly: EagerWork[];
+}
+
+export function readFix(json: Json): Fix {
+  return {
+    summary: json.summary,
+    code: json.code,
+    cost: json.cost,
+    verified: json.verified,
+    patch: json.patch,
+    doubt: json.doubt,
+    new_findings: list(readNewFinding)(json.new_findings),
+    runs_eagerly: list(readEagerWork)(json.runs_eagerly),
+  };
+}
+
+export interface NewFinding {
+  kind: "error" | "crash" | "wrong_result" | "divergence" | "recompile_limit" | "recompile" | "graph_break" | "specialized" | "cudagraphs_skipped" | "unread_text";
+  title: string;
+  source?: Source;
+}
+
+export function readNewFinding(json: Json): NewFinding {
+  return {
+    kind: json.kind,
+    title: json.title,
+    source: json.source ? readSource(json.source) : undefined,
+  };
+}
+
+export interface EagerWork {
+  source: Source;
+  whole_function: boolean;
+}
+
+export function readEagerWork(json: Json): EagerWork {
+  return {
+    source: readSource(json.source),
+    whole_function: json.whole_function ?? false,
+  };
+}
+
+export interface Advice {
+  message: string;
+  rejected: Rejected[];
+}
+
+export function readAdvice(json: Json): Advice {
+  return {
+    message: json.message ?? "",
+    rejected: list(readRejected)(json.rejected),
+  };
+}
+
+export interface Rejected {
+  summary: string;
+  reason: string;
+}
+
+export function readRejected(json: Json): Rejected {
+  return {
+    summary: json.summary,
+    reason: json.reason,
+  };
+}
+
+export interface Caller {
+  call: number;
+  kept: number;
+  site?: Site;
+  compiled_at?: Site;
+  in_thread: boolean;
+}
+
+export function readCaller(json: Json): Caller {
+  return {
+    call: json.call,
+    kept: json.kept,
+    site: json.site ? readSite(json.site) : undefined,
+    compiled_at: json.compiled_at ? readSite(json.compiled_at) : undefined,
+    in_thread: json.in_thread ?? false,
+  };
+}
+
+export interface Site {
+  source: Source;
+  end?: [number, number];
+}
+
+export function readSite(json: Json): Site {
+  return {
+    source: readSource(json.source),
+    end: json.end,
+  };
+}
