@@ -89,7 +89,6 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
 }
 """The operations that evaluate all their operands. `and`, `or` and `if` evaluate only what they need."""
 
-LAZY_OPERATIONS = frozenset({"and", "or", "if"})
 _TEXT_OPERATIONS = frozenset({"eq", "ne", "not", "distinct"})
 
 

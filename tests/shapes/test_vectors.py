@@ -19,7 +19,7 @@ from torch.utils._sympy.printers import PythonPrinter
 from compdbg.compilers.pytorch.record.compiles.expressions import from_sympy
 from compdbg.model.codec import from_json, to_json
 from compdbg.shapes import Expr, Scalar, UndefinedError, UnknownError, evaluate, literal, show
-from compdbg.shapes.evaluate import LAZY_OPERATIONS, OPERATIONS
+from compdbg.shapes.evaluate import OPERATIONS
 from compdbg.shapes.expr import LEAVES, walk
 from compdbg.shapes.parsing import parse
 from tests.support import only_on
@@ -203,7 +203,7 @@ def test_every_function_of_torch_and_every_operation_of_ours_is_covered():
     used = {
         part[0] for vector in vectors() for part in walk(from_json(vector["expr"], Expr)) if isinstance(part, tuple)
     }
-    assert used == set(OPERATIONS) | LAZY_OPERATIONS | LEAVES
+    assert used == set(OPERATIONS) | {"and", "or", "if"} | LEAVES
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@
 IREE has no guards that say which sizes behave alike, so a region is only as sure as the points that were tried in it.
 """
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice, product
@@ -15,11 +14,10 @@ from compdbg.compilers.iree.trials import PinnedCompile, Prober
 from compdbg.model.options import Progress
 from compdbg.model.sizemap import Region, SizeMap
 from compdbg.process.children import CancelledError
+from compdbg.search import boxes
+from compdbg.search.boxes import Box, Spot
 from compdbg.search.minimizing import bisect
 from compdbg.shapes import Expr, literal
-
-Point = tuple[int, ...]
-Box = tuple[range, ...]
 
 _EXHAUSTIVE = 8
 
@@ -37,7 +35,7 @@ class _SpentError(Exception):
 def explore(
     prober: Prober, axes: Sequence[Axis], fixed: Pins, function: str, limit: int, progress: Progress
 ) -> SizeMap:
-    def try_at(point: Point) -> PinnedCompile:
+    def try_at(point: Spot) -> PinnedCompile:
         return prober.try_at(
             {**fixed, **{place: size for axis, size in zip(axes, point, strict=True) for place in axis.places}}
         )
@@ -69,11 +67,11 @@ def explore(
 
 
 class Sweep:
-    def __init__(self, try_at: Callable[[Point], PinnedCompile], whole: Box, limit: int) -> None:
+    def __init__(self, try_at: Callable[[Spot], PinnedCompile], whole: Box, limit: int) -> None:
         self.pending = [whole]
         self._try_at, self._whole, self._limit = try_at, whole, limit
         self._settled: list[Box] = []
-        self._trials: dict[Point, PinnedCompile] = {}
+        self._trials: dict[Spot, PinnedCompile] = {}
 
     def step(self) -> None:
         """Settles the first box that is left, or cuts it in two."""
@@ -85,10 +83,10 @@ class Sweep:
             self._settled.append(self.pending.pop(0))
 
     def regions(self, names: Sequence[str]) -> tuple[Region, ...]:
-        boxes = sorted((*self._settled, *self.pending), key=lambda box: [span[0] for span in box])
-        return tuple(self._region(names, box) for box in boxes)
+        found = sorted((*self._settled, *self.pending), key=lambda box: [span[0] for span in box])
+        return tuple(self._region(names, box) for box in found)
 
-    def _result(self, point: Point) -> tuple[str, str | None]:
+    def _result(self, point: Spot) -> tuple[str, str | None]:
         if point not in self._trials:
             if len(self._trials) >= self._limit:
                 raise _SpentError
@@ -96,14 +94,14 @@ class Sweep:
             self._trials[point] = replace(self._try_at(point), program=None)
         return self._trials[point].outcome, self._trials[point].stage
 
-    def _inside(self, box: Box) -> list[Point]:
-        return [point for point in self._trials if all(size in span for size, span in zip(point, box, strict=True))]
+    def _inside(self, box: Box) -> list[Spot]:
+        return [point for point in self._trials if boxes.holds([box], point)]
 
-    def _differing(self, box: Box) -> tuple[Point, Point] | None:
+    def _differing(self, box: Box) -> tuple[Spot, Spot] | None:
         first, *others = *self._inside(box), *_samples(box)
         return next(((first, other) for other in (first, *others) if self._result(other) != self._result(first)), None)
 
-    def _border(self, box: Box, one: Point, other: Point) -> tuple[int, int]:
+    def _border(self, box: Box, one: Spot, other: Spot) -> tuple[int, int]:
         """An axis, and the position on it at which the result changes."""
         steps = [(*other[:count], *one[count:]) for count in range(len(box) + 1)]
         axis = next(axis for axis in range(len(box)) if self._result(steps[axis]) != self._result(steps[axis + 1]))
@@ -127,7 +125,7 @@ class Sweep:
         return Region(
             condition=" and ".join(texts),
             expr=("and", *exprs),
-            count=math.prod(map(len, box)),
+            count=boxes.count([box]),
             example=dict(zip(names, example, strict=True)),
             outcome=trial.outcome,
             tried=len(tried),
@@ -136,9 +134,9 @@ class Sweep:
         )
 
 
-def _samples(box: Box) -> Iterator[Point]:
+def _samples(box: Box) -> Iterator[Spot]:
     """Every point of a small box. Else the corners and two neighbours in the middle, of which one is odd."""
-    if math.prod(map(len, box)) <= _EXHAUSTIVE:
+    if boxes.count([box]) <= _EXHAUSTIVE:
         yield from product(*box)
         return
     yield tuple(span[-1] for span in box)

@@ -140,11 +140,16 @@ function ShapeGuards({ compile, indexes }: { compile: Compile; indexes: number[]
 function OtherGuards({ compile, indexes, query }: { compile: Compile; indexes: number[]; query: string }) {
   const store = useStore();
   const frame = store.frame(compile);
-  const kinds = useMemo(() => groupBy(indexes, (index) => compile.guards[index]?.kind ?? ""), [compile, indexes]);
+  const kinds = useMemo(
+    () => groupBy(indexes, (index): string => compile.guards[index]?.kind ?? ""),
+    [compile, indexes],
+  );
   const picked = store.selection.value.guard ?? -1;
-  const [chosen, setChosen] = useState(indexes.includes(picked) ? compile.guards[picked]?.kind : undefined);
+  const [chosen, setChosen] = useState<string | undefined>(
+    indexes.includes(picked) ? compile.guards[picked]?.kind : undefined,
+  );
   const shown = kinds.get(chosen ?? "") ?? (query ? indexes : []);
-  const failing = groupBy(frame.match.failed, (index) => compile.guards[index]?.kind);
+  const failing = groupBy(frame.match.failed, (index): string => compile.guards[index]?.kind ?? "");
   return (
     <section>
       <div class="cd-bar cd-wrap">

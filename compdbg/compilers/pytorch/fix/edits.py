@@ -12,7 +12,7 @@ from libcst.metadata import MetadataWrapper, PositionProvider
 
 from compdbg.compilers.pytorch.fix.patch import PatchedFile, Position
 
-Kind = Literal["replace", "through", "keyword", "decorate", "overwrite", "within", "before", "after", "above"]
+EditKind = Literal["replace", "through", "keyword", "decorate", "overwrite", "within", "before", "after", "above"]
 _ON_STATEMENTS = ("decorate", "overwrite", "within", "before", "after", "above")
 _NOTHING, _SPACE, _LINE_END = cst.SimpleWhitespace(""), cst.SimpleWhitespace(" "), cst.ParenthesizedWhitespace
 
@@ -21,7 +21,7 @@ _NOTHING, _SPACE, _LINE_END = cst.SimpleWhitespace(""), cst.SimpleWhitespace(" "
 class Edit:
     """A change to the expression or statement that spans from `start` to `end`.
 
-    | Kind | `code` |
+    | EditKind | `code` |
     |---|---|
     | `replace` | takes the place of an expression, or of a statement within its line |
     | `through` | names a function that a call goes through: `f(x)` becomes `code(f, x)` |
@@ -34,7 +34,7 @@ class Edit:
     """
 
     file: str
-    kind: Kind
+    kind: EditKind
     start: Position
     end: Position
     code: str
@@ -160,7 +160,7 @@ def _gap_after(argument: cst.Arg) -> Any:
 
 
 def _statements(statement: Any, edits: Sequence[Edit]) -> list[Any]:
-    def of(kind: Kind) -> list[Any]:
+    def of(kind: EditKind) -> list[Any]:
         return [each for edit in edits if edit.kind == kind for each in _parse(edit.code)]
 
     leading, own = list(statement.leading_lines), [statement.with_changes(leading_lines=())]

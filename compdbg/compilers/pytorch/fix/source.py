@@ -9,7 +9,7 @@ import textwrap
 from collections.abc import Iterator, Mapping
 
 from compdbg.compilers.pytorch.fix.change import Change
-from compdbg.compilers.pytorch.fix.edits import Edit, Kind
+from compdbg.compilers.pytorch.fix.edits import Edit, EditKind
 from compdbg.compilers.pytorch.fix.sites import end_of
 from compdbg.model import Source
 
@@ -153,7 +153,7 @@ class SourceFile:
         taken = set(re.findall(r"\w+", self.text))
         return next(name for n in itertools.count(1) if (name := wanted if n == 1 else f"{wanted}_{n}") not in taken)
 
-    def _edit(self, kind: Kind, node: ast.stmt | ast.expr, code: str) -> Change:
+    def _edit(self, kind: EditKind, node: ast.stmt | ast.expr, code: str) -> Change:
         return Change(edits=(Edit(self.name, kind, (node.lineno, node.col_offset), end_of(node), code),))
 
     def _shown(self, node: ast.stmt | ast.expr, text: str) -> Change:
