@@ -17,7 +17,8 @@ MAX_EXPANSION = 200
 EXPANSION_ALLOWANCE = 2**26
 """Up to this many bytes, anything may expand by more."""
 
-_CHUNK = 2**18
+_CHUNK = 2**12
+"""Where packed data is damaged, the chunk that was being unpacked is lost."""
 _ENDING = re.compile(r"\r\n?")
 
 
@@ -42,8 +43,7 @@ class Stream:
 
     def _take(self) -> bytes:
         try:
-            # `read` would lose what it had unpacked when it meets the damage.
-            chunk: bytes = b"" if self.cut_short else self._unpacked.read1(_CHUNK)
+            chunk: bytes = b"" if self.cut_short else self._unpacked.read(_CHUNK)
         except Exception:  # Each format has errors of its own.
             self.cut_short = True
             return b""

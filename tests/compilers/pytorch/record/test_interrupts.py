@@ -111,7 +111,7 @@ def test_calls_are_recorded_after_an_interrupt_in_the_hook_that_starts_a_compile
 
     compiled = torch.compile(lambda x: x + 1, backend="eager")
     with compdbg.record() as recording:
-        monkeypatch.setattr("compdbg.compilers.pytorch.record.compiles.stage_log.StageLog.enter", interrupted)
+        monkeypatch.setattr("compdbg.compilers.pytorch.facts.stage_log.StageLog.enter", interrupted)
         with pytest.raises(KeyboardInterrupt):
             compiled(torch.ones(2))
         compiled(torch.ones(2))

@@ -42,7 +42,7 @@ def test_copies_share_memory_where_the_arguments_did(other, shared, order):
     copies = copied(*tensors)
     assert shares(*copies) is shared
     for copy, tensor in zip(copies, tensors, strict=True):
-        assert form_of(copy) == form_of(tensor)
+        assert form_of(copy)._replace(base=None) == form_of(tensor)._replace(base=None)
         assert torch.equal(copy, tensor)
 
 

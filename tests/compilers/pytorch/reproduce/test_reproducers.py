@@ -215,7 +215,7 @@ def test_an_error_counts_as_the_same_under_the_advice_that_dynamo_puts_before_it
         "torch._dynamo.exc.UserError: Consider annotating your code using torch._check*(). "
         f"Could not {verb} data-dependent expression Eq(u1, 0) (unhinted: Eq(u1, 0)).\n"
     )
-    assert is_met(Goal(Finding("error", recorded, stage="trace"), None, None), Ended(1, printed)) is met
+    assert is_met(Goal(Finding("error", recorded, stage="trace"), None, None), Ended(1, "", printed)) is met
 
 
 class Counting(torch.nn.Module):
@@ -241,10 +241,10 @@ def test_a_recompile_for_an_attribute_is_reproduced_by_setting_it_and_nothing_el
 
 @pytest.mark.parametrize(("reason", "met"), [("len(G['seen']) == 1", True), ("tensor 'x' size mismatch", False)])
 def test_a_recompile_for_another_reason_is_no_reproduction(reason, met):
-    goal = Goal(Finding("recompile", ""), None, None, Guard("len(seen) == 1", "structure"))
+    goal = Goal(Finding("recompile", ""), None, None, Guard("len(seen) == 1", "structure", reads=("seen",)))
     printed = (
         'Traceback (most recent call last):\n  File "bug.py", line 9, in <module>\n    compiled(x, seen)\n'
         "RuntimeError: Detected recompile when torch.compile stance is 'fail_on_recompile'.\n"
         f"    triggered by the following guard failure(s):\n    - 0/0: {reason}\n"
     )
-    assert is_met(goal, Ended(1, printed)) is met
+    assert is_met(goal, Ended(1, "", printed)) is met
