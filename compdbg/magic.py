@@ -199,7 +199,7 @@ class CompdbgMagics(Magics):
             recording.error_escaped(error)
             self._outdated = id(error)
         keys = {(each.kind, each.compiles, each.call): each for each in recording.findings}
-        new = [finding for key, finding in keys.items() if key not in self._announced]
+        new = [finding for key, finding in keys.items() if key not in self._announced and not finding.expected]
         self._announced.update(keys)
         if new:
             more = f" (and {len(new) - 1} more)" if len(new) > 1 else ""

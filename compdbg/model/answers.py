@@ -17,14 +17,14 @@ from compdbg.model.source import Source
 
 ANSWER_VERSION = 1
 _KEYS: dict[type, str] = {
-    Run: "compiles findings calls call_count compared notes versions",
+    Run: "compiles findings outlook calls call_count compared notes versions",
     Compile: "id function seconds cache outcome call",
     Call: "number function outcome compile count inputs",
     Input: "name kind shape stride dtype value",
     Finding: "kind stage function compile call backward op source sizes values message title explanation exception "
-    "compiles",
+    "compiles because expected seconds callers",
     Guard: "text stage source",
-    Source: "file line text",
+    Source: "file line text package",
     Prediction: "verdict compile failed_guards values values_hold message function sizes assumed_guards",
     Outcome: "outcome same_as_recorded findings verified values depth message function sizes mode seconds",
     SizeMap: "probes regions verified complete message function fixed",

@@ -5,7 +5,16 @@ from typing import Any
 
 from compdbg.model.failure import Failure
 from compdbg.model.graph import Graph, Stage
-from compdbg.model.kinds import CacheResult, CompileOutcome, GuardCause, GuardKind, OnMiss, Skipped, SymbolReason
+from compdbg.model.kinds import (
+    CacheResult,
+    CompileOutcome,
+    GuardCause,
+    GuardKind,
+    GuardTopic,
+    OnMiss,
+    Skipped,
+    SymbolReason,
+)
 from compdbg.model.source import Source
 from compdbg.shapes import Expr, Scalar
 
@@ -52,6 +61,8 @@ class Guard:
     """The variables that can change its truth, besides those of `expr`. `x.*` stands for `x` and all within it."""
     type: str | None = None
     """The name of the class that the first variable in `reads` must have, where the guard asks for one."""
+    topic: GuardTopic | None = None
+    """What it asks about an object, if it is no condition on sizes."""
 
     def sympy(self) -> Any:
         """The condition as a sympy expression in the user's names; None if no size decides it."""
@@ -77,6 +88,8 @@ class GraphBreak:
     source: Source | None = None
     explanation: str | None = None
     hints: tuple[str, ...] = ()
+    compiler_source: Source | None = None
+    """The line that could not be traced, if that is within torch."""
 
 
 @dataclass(frozen=True)
@@ -127,7 +140,13 @@ class Compile:
     rank: int | None = None
     """The process that made it, where a recording covers several ranks of one job."""
     stack: tuple[Source, ...] = ()
-    """The callers of the frame, outermost first, as far as a log gives them."""
+    """The callers of the frame, outermost first."""
+    parent: str | None = None
+    """The compile whose graph break made this frame one of its own."""
+    aliases: dict[str, str] = field(default_factory=dict)
+    """The user's expressions for what a graph break handed to the frame under names such as `___stack0`."""
+    routes: tuple[tuple[Source, ...], ...] = ()
+    """For the lines of libraries that a finding may blame: the lines that were traced on the way, and then that one."""
     metrics: dict[str, Scalar] = field(default_factory=dict)
     """The compiler's own counters, as a log gives them."""
     collectives: tuple[str, ...] = ()

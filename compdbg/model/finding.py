@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from compdbg.model.kinds import Kind
+from compdbg.model.kinds import Kind, OutlookState
 from compdbg.model.source import Source
 from compdbg.shapes import Expr, Scalar
 
@@ -65,9 +65,25 @@ class Finding:
     hints: tuple[str, ...] = ()
     """Things to try. None of them has been tested on this program."""
     traceback: str | None = None
+    because: int | None = None
+    """The position among the run's findings of the one that causes this one."""
+    expected: bool = False
+    """A healthy program does this once, or it is torch's own and harmless."""
+    seconds: float | None = None
+    """The compile time that it costs, with that of the findings that it causes."""
+    callers: tuple[Source, ...] = ()
+    """Where `source` is in a library: the lines that lead there from the user's own, outermost first."""
 
     def sympy(self) -> Any:
         """The offending expression as a sympy expression in the user's names; None if there is none."""
         from compdbg.shapes.symbolic import to_sympy
 
         return None if self.expr is None else to_sympy(self.expr)
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """Where the compiles of a run are heading."""
+
+    state: OutlookState = "unknown"
+    message: str = ""

@@ -26,8 +26,40 @@ GuardKind = Literal["global", "type", "tensor", "structure", "identity", "parame
 """In the order of how much a failed one tells."""
 GuardCause = Literal["static", "zero_one", "duck", "layout", "marked", "decision", "required", "cache"]
 SymbolReason = Literal["marked", "dynamic", "automatic", "data"]
+GuardTopic = Literal[
+    "class",
+    "object",
+    "aliasing",
+    "constant",
+    "none",
+    "length",
+    "keys",
+    "member",
+    "attribute",
+    "iterator",
+    "dispatch",
+    "subclass",
+    "transform",
+    "saved_hooks",
+    "function_mode",
+    "device",
+    "setting",
+    "form",
+]
+OutlookState = Literal["settled", "growing", "limit", "unknown"]
 FailureCause = Literal[
-    "undecided", "not_concrete", "data_dependent", "constraint", "guard_raised", "guard_false", "assertion", "bad_code"
+    "undecided",
+    "not_concrete",
+    "data_dependent",
+    "constraint",
+    "guard_raised",
+    "guard_false",
+    "assertion",
+    "bad_code",
+    "overwritten_output",
+    "wrong_strides",
+    "out_of_resources",
+    "out_of_bounds",
 ]
 CacheResult = Literal["miss", "bypass", "hit"]
 """The first of these that any graph of a compile had stands for the compile."""

@@ -7,7 +7,7 @@ from functools import cached_property
 from compdbg.model.call import Call
 from compdbg.model.compile import Cache, Compile
 from compdbg.model.failure import Failure
-from compdbg.model.finding import Finding
+from compdbg.model.finding import Finding, Outlook
 from compdbg.model.fix import Advice, Fix
 from compdbg.model.kinds import Origin
 from compdbg.model.outcome import Outcome
@@ -27,6 +27,7 @@ class Run:
     failures: tuple[Failure, ...] = ()
     """Those that belong to no known call or compile."""
     findings: tuple[Finding, ...] = ()
+    outlook: Outlook = field(default_factory=Outlook)
     notes: tuple[str, ...] = ()
     """What the recording lacks, and why."""
     versions: dict[str, str] = field(default_factory=dict)

@@ -11,6 +11,14 @@ class Source:
     line: int
     text: str | None = None
     function: str | None = None
+    package: str | None = None
+    """The installed package that the file belongs to."""
+
+    @property
+    def place(self) -> str:
+        """Such as `train.py:8`, or for a library `transformers: models/t5/modeling_t5.py:195`."""
+        _, found, path = f"/{self.file}".replace("\\", "/").rpartition(f"/{self.package}/")
+        return f"{self.package}: {path}:{self.line}" if self.package and found else str(self)
 
     def __str__(self) -> str:
         name = re.split(r"[/\\]", self.file)[-1]

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from compdbg.model.finding import Expression, Finding
 from compdbg.model.kinds import FAULTS
+from compdbg.model.source import Source
 
 WIDTH = 100
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -23,12 +24,7 @@ def printable(text: str) -> str:
 
 def _paragraphs(finding: Finding) -> Iterator[str]:
     yield finding.title or finding.kind
-    sources = [source for source in (finding.source, *finding.related) if source]
-    width = max((len(str(source)) for source in sources), default=0)
-    lines = [f"  {source!s:{width}}    {source.text or ''}".rstrip() for source in sources]
-    yield "\n".join(
-        lines[: bool(finding.source)] + [f"{line}    (also involved)" for line in lines[bool(finding.source) :]]
-    )
+    yield "\n".join(lines_of(finding))
     yield wrapped(finding.explanation)
     yield from map(table, finding.expressions)
     if finding.kind in FAULTS or not finding.explanation:
@@ -39,6 +35,23 @@ def _paragraphs(finding: Finding) -> Iterator[str]:
         lines = [line for line in finding.message.splitlines() if line.strip()][: -len(finding.expressions) or None]
         yield "\n".join(wrapped(line, "  | ", "  |   ") for line in lines[:12])
     yield "\n".join(wrapped(f"to try (untested): {hint}", later="  ") for hint in finding.hints)
+
+
+def lines_of(finding: Finding) -> list[str]:
+    """From the user's own line to the one that is to blame, and then the others that take part."""
+    callers: list[Source | None] = [*finding.callers]
+    callers[1:-1] = [None] if len(callers) > 3 else callers[1:-1]
+    rows = [(each.place, each.text or "") if each else ("...", "") for each in callers]
+    rows += [(finding.source.place, finding.source.text or "")] if finding.source else []
+    rows += [(each.place, f"{each.text or ''}    (also involved)".lstrip()) for each in finding.related]
+    width = max((len(place) for place, _ in rows), default=0)
+    return [f"  {place:{width}}    {text}".rstrip() for place, text in rows]
+
+
+def brief(finding: Finding) -> str:
+    """In one line, for a symptom or for what is expected."""
+    where = finding.source or (finding.call and f"call {finding.call}")
+    return printable(finding.title + (f"  ({where})" if where else ""))
 
 
 def table(expression: Expression) -> str:

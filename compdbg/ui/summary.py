@@ -7,7 +7,7 @@ import html
 from collections.abc import Iterator
 
 from compdbg.model import Finding, Run
-from compdbg.model.text import as_html, printable, table
+from compdbg.model.text import as_html, brief, lines_of, printable, table
 from compdbg.ui.text import summary
 
 MAX_FINDINGS = 5
@@ -32,8 +32,9 @@ def static_html(run: Run) -> str:
         traceback = _block(shortened(run.findings[traced].traceback or "", MAX_BYTES))
         blocks[traced] += f"<details><summary>Traceback</summary>{traceback}</details>"
     footer = summary(run) + (f"; {left} not shown here" if left else "")
+    outlook = run.outlook.message if run.outlook.state != "unknown" else ""
     body = "<br>".join(blocks) or "<b>No findings</b>"
-    return f'<div style="{_BOX}">{body}{_paragraph(f"compdbg: {footer}.")}</div>'
+    return f'<div style="{_BOX}">{body}{_paragraph(f"compdbg: {footer}. {outlook}".strip())}</div>'
 
 
 def shortened(text: str, size: int) -> str:
@@ -45,9 +46,11 @@ def shortened(text: str, size: int) -> str:
 
 
 def _finding(finding: Finding) -> Iterator[str]:
+    if finding.expected or finding.because is not None:
+        yield _paragraph(shortened(f"{'Expected' if finding.expected else 'It leads to'}: {brief(finding)}", 300))
+        return
     yield f"<div><b>{as_html(shortened(finding.title or finding.kind, 300))}</b></div>"
-    sources = [f"{source}    {source.text or ''}" for source in (finding.source, *finding.related) if source]
-    if sources:
+    if sources := [line.strip() for line in lines_of(finding)]:
         yield _block(shortened("\n".join(sources), 1000))
     yield _paragraph(shortened(finding.explanation or finding.message, 2000))
     if finding.expressions:

@@ -1,13 +1,23 @@
 """The report as plain text."""
 
 from compdbg.model import Run
-from compdbg.model.text import counted, describe, printable, wrapped
+from compdbg.model.text import brief, counted, describe, printable, wrapped
+
+_LEADS_TO = "\n\nit leads to:"
 
 
 def report(run: Run) -> str:
-    blocks = [describe(finding) for finding in run.findings] or ["No findings."]
-    footer = [summary(run), *(wrapped(f"note: {note}", later="  ") for note in run.notes)]
-    return ("\n\n" + "-" * 40 + "\n\n").join(blocks) + "\n\n" + printable("\n".join(footer))
+    blocks: list[str] = []
+    for finding in (each for each in run.findings if not each.expected):
+        if finding.because is None or not blocks:
+            blocks.append(describe(finding))
+        else:
+            blocks[-1] += ("" if _LEADS_TO in blocks[-1] else _LEADS_TO) + f"\n  {brief(finding)}"
+    if expected := [f"  {brief(each)}" for each in run.findings if each.expected]:
+        blocks.append("\n".join(["expected in a healthy program:", *expected]))
+    outlook = [wrapped(run.outlook.message)] if run.outlook.state != "unknown" else []
+    footer = [summary(run), *outlook, *(wrapped(f"note: {note}", later="  ") for note in run.notes)]
+    return ("\n\n" + "-" * 40 + "\n\n").join(blocks or ["No findings."]) + "\n\n" + printable("\n".join(footer))
 
 
 def summary(run: Run) -> str:

@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from compdbg.analysis.diagnose.breaks import graph_breaks
+from compdbg.analysis.diagnose.causes import traced_to_causes
 from compdbg.analysis.diagnose.cudagraphs import skipped_cudagraphs
 from compdbg.analysis.diagnose.failures import failures
+from compdbg.analysis.diagnose.outlook import outlook_of
 from compdbg.analysis.diagnose.ranks import diverging_ranks
 from compdbg.analysis.diagnose.recompiles import recompiles
 from compdbg.analysis.diagnose.specialized import specialized_sizes
-from compdbg.model import KINDS, Finding, Run
+from compdbg.model import Finding, Run
 
 RULES: tuple[Callable[[Run], Iterable[Finding]], ...] = (
     failures,
@@ -23,11 +25,12 @@ RULES: tuple[Callable[[Run], Iterable[Finding]], ...] = (
 
 
 def diagnose(run: Run) -> Run:
-    """The run with its findings, worst first."""
+    """The run with its findings, root causes first, and its outlook."""
     run = replace(run, findings=())
     for rule in RULES:
         try:
             run = replace(run, findings=(*run.findings, *rule(run)))
         except Exception as error:
             run = run.with_notes([f"compdbg failed while looking for {rule.__name__}: {type(error).__name__}: {error}"])
-    return replace(run, findings=tuple(sorted(run.findings, key=lambda finding: KINDS.index(finding.kind))))
+    run = replace(run, findings=traced_to_causes(run))
+    return replace(run, outlook=outlook_of(run))

@@ -1,37 +1,115 @@
 """Findings for graph breaks."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 
-from compdbg.analysis.diagnose.wording import function_title, heading, sentences
+from compdbg.analysis.diagnose.rules import Rule, words_for
+from compdbg.analysis.diagnose.wording import calling_line, function_title, heading, sentences
 from compdbg.model import Compile, Finding, GraphBreak, Run
+
+_OPTIMIZERS = "torch/optim/"
+_FOR_TORCHS_AUTHORS = re.compile(
+    r"tracing rules|[Rr]eport an issue|file an issue|trace_rules|VariableTracker|Dynamo bug"
+)
+_SETTING = "torch._dynamo.config."
+
+
+class _Broken:
+    """What the rules ask about."""
+
+    def __init__(self, found: GraphBreak) -> None:
+        self.said, self.package = f"{found.reason}. {found.explanation}", found.source and found.source.package
+        within = found.compiler_source.file if found.compiler_source else ""
+        deliberate = re.search(r"graph_break\(\)|marked as skipped|compiler\.disable", found.reason)
+        self.is_harmless = bool(deliberate and (within.startswith(_OPTIMIZERS) or _OPTIMIZERS in self.said))
+
+
+_RULES = (
+    Rule(
+        "one of torch's optimizers",
+        lambda it: it.is_harmless,
+        "torch's optimizer starts a graph of its own",
+        "torch's optimizers and schedulers do this on purpose, and the step is still compiled.",
+    ),
+    Rule(
+        "a line of a library's",
+        lambda it: it.package,
+        hint="This line is in `{it.package}`. Look for an option of the model that avoids it, or compile only the "
+        "submodules that do not reach it.",
+    ),
+    Rule(
+        "a branch on data",
+        lambda it: "Data-dependent branching" in it.said,
+        hint="Choose with `torch.where` or `torch.cond`. In a loop, drop the early exit, or compile only its body.",
+    ),
+    Rule(
+        "a number from a tensor",
+        lambda it: re.search(r"_local_scalar_dense|Tensor\.(?:item|tolist)", it.said),
+        "a tensor's values are read into Python",
+        "Dynamo does not trace a call such as `item()` or `tolist()`, whose result only the data can tell.",
+    ),
+)
+
+
+def break_key(found: GraphBreak, compile: Compile) -> object:
+    """A break shows in every frame that had inlined its line, and in every recompile; it is one finding."""
+    if _Broken(found).is_harmless:
+        return _OPTIMIZERS
+    return (found.source.file, found.source.line) if found.source else (compile.frame, found.reason)
 
 
 def graph_breaks(run: Run) -> Iterator[Finding]:
-    """A break shows in every frame that had inlined its line, and in every recompile; it is one finding."""
     groups: dict[object, list[tuple[GraphBreak, Compile]]] = {}
     for compile in run.compiles:
         for each in compile.breaks:
-            place = (each.source.file, each.source.line) if each.source else (compile.frame, each.reason)
-            groups.setdefault(place, []).append((each, compile))
+            groups.setdefault(break_key(each, compile), []).append((each, compile))
     for group in groups.values():
         found, compile = group[0]
         skipped = next((function_title(each) for _, each in group if each.skipped == "graph_break"), None)
         function = (found.source.function if found.source else None) or compile.function
+        own = _holder(found, [each for _, each in group if each.function == function])
+        broken = _Broken(found)
+        words = words_for(broken, _RULES)
         yield Finding(
             kind="graph_break",
             message=sentences(f"{found.reason.rstrip('.')}.", found.explanation),
-            title=heading(
-                "graph break", None, found.reason, function_title(compile) if function == compile.function else function
-            ),
+            title=heading("graph break", None, words.subject or found.reason, function_title(own) if own else function),
             explanation=sentences(
-                found.explanation,
-                f"Dynamo cannot resume after it, so all of `{skipped}` runs eagerly." if skipped else None,
+                words.says or _for_users(found.explanation or ""),
+                f"Dynamo cannot resume after it, as within a loop or a `try`, so all of `{skipped}` runs eagerly."
+                if skipped
+                else None,
             ),
             stage="trace",
             function=function,
             compile=compile.id,
             call=compile.call,
-            source=found.source,
+            source=found.source or calling_line(compile),
+            compiler_source=found.compiler_source,
             compiles=tuple(dict.fromkeys(each.id for _, each in group)),
-            hints=found.hints[:2],
+            hints=() if broken.is_harmless else _hints(found, words.hints),
+            expected=broken.is_harmless,
         )
+
+
+def _holder(found: GraphBreak, compiles: Sequence[Compile]) -> Compile | None:
+    """Of the frames that met a break, the one whose own line it is."""
+    place = found.source
+    starts = {each.source.line: each for each in compiles if each.source and place and each.source.file == place.file}
+    own = [line for line in starts if place and line <= place.line]
+    return starts[max(own)] if own else None if place else next(iter(compiles), None)
+
+
+def _for_users(explanation: str) -> str:
+    return " ".join(
+        each for each in re.split(r"(?<=\.) (?=[A-Z])", explanation) if not _FOR_TORCHS_AUTHORS.search(each)
+    )
+
+
+def _hints(found: GraphBreak, ours: Sequence[str]) -> tuple[str, ...]:
+    """torch's own, as far as the user can follow them. A setting can be changed wherever the line is."""
+    usable = [hint for hint in found.hints if not _FOR_TORCHS_AUTHORS.search(hint)]
+    settings = [hint for hint in usable if _SETTING in hint]
+    others = ours or ([] if found.compiler_source else usable)
+    last_resort = "Move this line out of the compiled function, or into a function under `torch.compiler.disable`."
+    return tuple(dict.fromkeys([*settings, *others]))[:2] or (last_resort,)

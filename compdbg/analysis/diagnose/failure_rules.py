@@ -1,5 +1,6 @@
 """What a failure means, and what to try. No hint here has been tried on the program; `advise` does that."""
 
+import re
 from collections.abc import Sequence
 
 from compdbg.analysis.diagnose.rules import Rule
@@ -29,6 +30,10 @@ class Failed:
         self.guard = None if guard is None else show(guard)
         self.narrowing = guard if self.cause == "constraint" and isinstance(guard, tuple) else ("none",)
         keyword, _, rest = ((self.place and self.place.text) or "").partition(" ")
+        self.asserted = failure.asserted or (
+            f"`assert {rest}`" if keyword == "assert" and failure.message == "AssertionError" else None
+        )
+        self.numbers = re.findall(r"(?:Required:|limit:| <) +(\d+)", failure.message)
         is_question = keyword in ("if", "elif", "while", "assert") and rest not in ("(", "not (")
         self.question = rest.removesuffix(":") if is_question else None
 
@@ -113,6 +118,47 @@ RULES = (
         lambda it: it.cause == "bad_code",
         "the generated code does not compile",
         "Inductor generated code that does not compile.",
+    ),
+    Rule(
+        "an output of a CUDA graph read too late",
+        lambda it: it.cause == "overwritten_output",
+        "an output of a CUDA graph was overwritten",
+        "A CUDA graph writes its results into the same memory each time, and this one was read after the next run.",
+        "Clone the result outside the compiled function, or call `torch.compiler.cudagraph_mark_step_begin()` before "
+        "each call.",
+    ),
+    Rule(
+        "a meta kernel that predicts other strides",
+        lambda it: it.cause == "wrong_strides",
+        "a result has other strides than predicted",
+        "The op's real result is laid out differently than its meta kernel told Inductor, as when it is channels-last. "
+        "In each pair below, the real number comes first.",
+        "Make the op's inputs contiguous. If it is a custom op, have its fake function give the real strides.",
+    ),
+    Rule(
+        "a kernel that needs a known amount too much",
+        lambda it: it.cause == "out_of_resources" and len(it.numbers) == 2,
+        says="A Triton kernel needs {it.numbers[0]} of a resource, usually bytes of shared memory, and the GPU has "
+        "{it.numbers[1]}.",
+    ),
+    Rule(
+        "a kernel too large for the GPU",
+        lambda it: it.cause == "out_of_resources",
+        "a Triton kernel does not fit the GPU",
+        "No configuration of a Triton kernel fits this GPU.",
+        "Choose smaller blocks or fewer stages, as with `kernel_options` for `flex_attention`, or a smaller head size.",
+    ),
+    Rule(
+        "an index out of bounds",
+        lambda it: it.cause == "out_of_bounds",
+        "an index is out of bounds in a kernel",
+        "An index in your data lies outside the tensor that it indexes. Eager mode would raise an `IndexError`.",
+        "Make the same call without `torch.compile`, whose error names the index and the line.",
+    ),
+    Rule(
+        "a bare assert",
+        lambda it: it.asserted,
+        says="{it.who} asserts something that does not hold here{it.where}: {it.asserted}.",
     ),
     Rule(
         "a decision on data",

@@ -7,7 +7,7 @@ from compdbg.analysis.diagnose import parts
 from compdbg.analysis.diagnose.failure_rules import RULES, Failed
 from compdbg.analysis.diagnose.rules import words_for
 from compdbg.analysis.diagnose.symbolic import is_size, newly_symbolic, why_symbolic
-from compdbg.analysis.diagnose.wording import function_title, heading, sentences
+from compdbg.analysis.diagnose.wording import function_title, heading, in_users_terms, sentences
 from compdbg.analysis.matching import frame_values
 from compdbg.analysis.sizes import point_at, size_names
 from compdbg.model import Call, Compile, Failure, Finding, Run
@@ -62,7 +62,7 @@ def _finding(
     function = function_title(compile) if compile else call.function if call else None
     words = words_for(Failed(failure, compile, sizes), RULES)
     subject = failure.op or words.subject
-    return Finding(
+    finding = Finding(
         kind=failure.kind,
         message="\n".join([failure.message, *quoted]),
         title=heading(failure.kind.replace("_", " "), failure.stage, subject, function, failure.backward),
@@ -95,6 +95,7 @@ def _finding(
         hints=words.hints if failure.hints is None else failure.hints,
         traceback=failure.traceback,
     )
+    return in_users_terms(finding, compile) if compile else finding
 
 
 def _sizes(run: Run, failure: Failure, compile: Compile | None, call: Call | None) -> list[str]:

@@ -1,11 +1,13 @@
 """Why a failed guard exists, and what to try. No hint here has been tried on the program; `advise` does that."""
 
+import re
 from collections.abc import Sequence
+from itertools import pairwise
 
+from compdbg.analysis.diagnose.misses import Miss, most_in_a_frame, pinned_value, subjects_of
 from compdbg.analysis.diagnose.rules import Rule
-from compdbg.model import Compile, Guard
 from compdbg.model.text import listed
-from compdbg.shapes import value_or_none
+from compdbg.shapes import names, variables
 
 PINNED = (
     "Rewrite this line so that it needs no plain integer for {}, move it out of the compiled function, "
@@ -20,23 +22,101 @@ _WHO = {
 
 
 class FailedGuard:
-    """What the rules ask about, and the phrases that they use. `sizes` are what the guard reads."""
+    """What the rules ask about, and the phrases that they use. `misses` are all that have this cause."""
 
-    def __init__(self, guard: Guard, sizes: Sequence[str], new: Compile) -> None:
-        self.guard, self.kind, self.cause = guard, guard.kind, guard.cause
-        free = {source for each in new.symbols for source in each.sources if not isinstance(each.replacement, int)}
-        self.now_symbolic, self.sizes = free.issuperset(sizes), listed(sizes) or "the size"
+    def __init__(self, miss: Miss, misses: Sequence[Miss]) -> None:
+        self.guard = guard = miss.guards[0]
+        self.kind, self.cause, self.topic, self.words = guard.kind, guard.cause, guard.topic, miss.words or ""
+        self.now_symbolic, self.repeats = miss.turns_symbolic, most_in_a_frame(misses) > 1
+        self.sizes = listed(subjects_of(miss.alike)) or "the size"
+        self.name = next(iter(subjects_of([guard]) or guard.reads), "").removesuffix(".*")
+        self.pinned = type(pinned_value(guard))
+        self.is_state = miss.closest is not None and self.name in miss.closest.state
+        self.made_again = any(each.text == guard.text for each in miss.compile.guards)
+        self.parameter, self.indexed = _parameter(miss), _indexed(misses)
         self.who = _WHO.get(guard.stage or "", "The compiler")
         self.where = (f" for {guard.op}" if guard.op else "") + (" in the backward graph" if guard.backward else "")
         self.where += f" ({guard.compiler_source})" if guard.compiler_source else ""
-        match guard.expr:
-            case ("eq", str(), constant):
-                self.needs_number = type(value_or_none(constant, {})) in (int, float)
-            case _:
-                self.needs_number = False
+        wanted = [each.guards[0].text.rpartition(" == ")[2] for each in misses if each.failed]
+        self.grows = self.repeats and all(
+            a.isdecimal() and b.isdecimal() and int(a) < int(b) for a, b in pairwise(wanted)
+        )
+
+
+def _parameter(miss: Miss) -> str | None:
+    """The `Parameter` among the tensors whose sizes changed."""
+    changed = [parts[0] for parts in map(names.split, subjects_of(miss.guards)) if parts and parts[1] == "size"]
+    known = {guard.reads[0] for guard in (miss.closest.guards if miss.closest else ()) if guard.type == "Parameter"}
+    told = changed if "force_parameter_static_shapes" in (miss.words or "") else []
+    return next(iter([name for name in changed if name in known] or told), None)
+
+
+def _indexed(misses: Sequence[Miss]) -> str | None:
+    """The list of which each compile reads just the item that the changing number names."""
+    found = []
+    for miss in misses:
+        if miss.closest and miss.failed and type(index := pinned_value(miss.guards[0])) is int:
+            read = {name for guard in miss.closest.guards for name in (*guard.reads, *variables(guard.expr or 0))}
+            items = {
+                (each.string[: each.start()], int(each[1])) for name in read for each in re.finditer(r"\[(\d+)\]", name)
+            }
+            found.append({name for name, at in items if at == index} - {name for name, at in items if at != index})
+    return min(set.intersection(*found), default=None) if len(found) > 1 else None
 
 
 RULES = (
+    Rule(
+        "a guarded object was freed",
+        lambda it: "got deallocated" in it.words and it.topic != "class",
+        "an object that it was compiled for was freed",
+        "That object has been freed, and torch dropped the compile with it.",
+        "Keep that object and change its contents, as with `copy_` for a tensor, or `zero_grad(set_to_none=False)` for "
+        "gradients.",
+    ),
+    Rule(
+        "a class made anew",
+        lambda it: it.topic == "class" and (it.made_again or "got deallocated" in it.words),
+        "a class is defined anew",
+        "The class has the same name as before, but is another class.",
+        "Define the class once, outside the loop or the function that makes its instances.",
+    ),
+    Rule(
+        "a parameter's size",
+        lambda it: it.parameter and not it.now_symbolic,
+        "the parameter {it.parameter} has another size",
+        "`{it.parameter}` is a `Parameter`, whose sizes never turn symbolic, so each new size compiles again.",
+        "Set `torch._dynamo.config.force_parameter_static_shapes = False`.",
+    ),
+    Rule(
+        "an index into a list",
+        lambda it: it.indexed,
+        says="It picks an item of `{it.indexed}`, and Dynamo builds that choice into the graph.",
+        hint="Look the item of `{it.indexed}` up outside the compiled function, and pass it in instead of its index.",
+    ),
+    Rule(
+        "a scheduled learning rate",
+        lambda it: it.pinned is float and it.name.endswith("['lr']"),
+        says="The learning rate is a Python float, which the compiled step takes for a constant.",
+        hint="Give the optimizer `lr=torch.tensor(...)`. A scheduler then updates that tensor in place.",
+    ),
+    Rule(
+        "a scheduled momentum",
+        lambda it: it.pinned is float and re.search(r"\['(?:betas|momentum)'\]", it.name),
+        says="The momentum is a Python float, which the compiled step takes for a constant.",
+        hint="If a scheduler such as `OneCycleLR` or `CyclicLR` changes it, give that `cycle_momentum=False`.",
+    ),
+    Rule(
+        "a float",
+        lambda it: it.pinned is float and not it.now_symbolic,
+        says="`{it.name}` is a Python float, which this graph takes for a constant.",
+        hint="Keep `{it.name}` in a tensor with no dimensions, and update that in place.",
+    ),
+    Rule(
+        "a counter",
+        lambda it: it.pinned is int and it.is_state and not names.split(it.name),
+        says="Dynamo takes the integers in modules and globals for constants.",
+        hint="Keep `{it.name}` in a tensor, or use it only outside the compiled function.",
+    ),
     Rule(
         "a size that turns symbolic",
         lambda it: it.cause == "static" and it.now_symbolic,
@@ -76,11 +156,90 @@ RULES = (
         lambda it: it.cause in ("decision", "required"),
         says="{it.who} added this guard{it.where}.",
     ),
-    Rule("a pinned size", lambda it: it.kind == "shape" and it.needs_number, hint=PINNED.format("{it.sizes}")),
+    Rule("a pinned size", lambda it: it.kind == "shape" and it.pinned is int, hint=PINNED.format("{it.sizes}")),
     Rule(
         "a branch on a size",
         lambda it: it.kind == "shape" and it.cause in ("decision", "required") and isinstance(it.guard.expr, tuple),
         hint="Each side of this guard compiles once. Warm both up, or keep all calls on one side, as by padding.",
+    ),
+    Rule(
+        "inference mode",
+        lambda it: it.topic == "dispatch" and "ADInplaceOrView" in it.words and it.words.count("Autograd") < 2,
+        "one call ran under inference_mode and another did not",
+        "A tensor has other dispatch keys under `torch.inference_mode()`, and so has one that was made there.",
+        "Make every call in the same mode, the warm-up too: all under `inference_mode`, or all under `no_grad`.",
+    ),
+    Rule(
+        "another sort of dispatch",
+        lambda it: it.topic == "dispatch",
+        "a tensor has another class, device or layout",
+        "torch picks its kernels by these, so each needs a compile.",
+        "Give the tensor the same class, device and layout in every call.",
+    ),
+    Rule(
+        "a growing container",
+        lambda it: it.topic == "length" and it.grows,
+        says="It is longer in each call, and a compile is made for one length.",
+        hint="Return the new item and add it outside the compiled function, or in one under `torch.compiler.disable`.",
+    ),
+    Rule(
+        "another length",
+        lambda it: it.topic == "length",
+        says="A compile is made for one length of each list or dict that it reads.",
+        hint="Keep its length the same in every call, or stack its items into one tensor.",
+    ),
+    Rule(
+        "other keys",
+        lambda it: it.topic == "keys",
+        says="A compile that goes through a dict is made for its keys, in their order.",
+        hint="Give the dict the same keys in the same order in every call, or read it by key instead of in a loop.",
+    ),
+    Rule(
+        "a key comes or goes",
+        lambda it: it.topic == "member",
+        says="Dynamo builds the answer to `in` or `get` into the graph.",
+        hint="Fill in the key before the first call, so that every call finds it.",
+    ),
+    Rule(
+        "an attribute comes or goes",
+        lambda it: it.topic == "attribute",
+        says="Dynamo builds into the graph whether an object has this attribute.",
+        hint="Set the attribute before the first call, as in `__init__`.",
+    ),
+    Rule(
+        "None in some calls",
+        lambda it: it.topic == "none",
+        says="A compile is made either for `None` or for a value.",
+        hint="Start with a real value, such as an empty or a zero tensor, or warm up both ways.",
+    ),
+    Rule(
+        "an iterator has moved on",
+        lambda it: it.topic == "iterator",
+        says="A compile is made for one position of an iterator.",
+        hint="Call `next` outside the compiled function, and pass in what it gives.",
+    ),
+    Rule(
+        "other aliasing",
+        lambda it: it.topic == "aliasing",
+        says="A compile is made for which of its inputs are the same object.",
+        hint="Pass separate objects in every call, with `clone` if need be.",
+    ),
+    Rule(
+        "other metadata",
+        lambda it: it.topic == "subclass",
+        says="What a tensor subclass keeps beside its tensors, such as a placement, is a constant of the graph.",
+        hint="Keep that the same in every call, or move what changes into one of its tensors.",
+    ),
+    Rule(
+        "another transform",
+        lambda it: it.topic == "transform",
+        says="A compile is made for the `vmap`, `grad` or `jvp` that is on round it.",
+        hint="Compile the transformed function as a whole, instead of transforming the compiled one.",
+    ),
+    Rule(
+        "another context",
+        lambda it: it.topic in ("saved_hooks", "function_mode", "device", "setting"),
+        says="A compile is made for the contexts and settings of torch that were on.",
     ),
     Rule(
         "another mode",
@@ -89,24 +248,21 @@ RULES = (
     ),
     Rule(
         "another sort of tensor",
-        lambda it: it.kind == "tensor",
+        lambda it: it.kind == "tensor" or it.topic == "form",
+        says="A compile is made for one dtype, device and rank of each tensor, and for the sizes of its weights.",
         hint="Give the tensor the same dtype, device, rank and `requires_grad` in every call.",
     ),
-    Rule("another type", lambda it: it.kind == "type", hint="Give it the same type in every call."),
     Rule(
-        "another length or other keys",
-        lambda it: it.kind == "structure",
-        hint="Keep the same length and keys in every call. Add to a growing list outside the compiled function.",
+        "another type",
+        lambda it: it.kind == "type",
+        says="A compile is made for one class of each value that it reads.",
+        hint="Give it the same type in every call, and define its class only once.",
     ),
     Rule(
         "another object",
         lambda it: it.kind == "identity",
+        says="Dynamo tells functions, classes and some other objects apart by their identity.",
         hint="Pass the same object in every call: make it once, outside the loop.",
-    ),
-    Rule(
-        "keys in another order",
-        lambda it: it.kind == "value" and "dict.keys(" in it.guard.text,
-        hint="Give the dict the same keys in the same order in every call, or read it by key instead of in a loop.",
     ),
     Rule(
         "another string or flag",
@@ -116,6 +272,7 @@ RULES = (
     Rule(
         "another number",
         lambda it: it.kind == "value",
+        says="Dynamo builds this value into the graph.",
         hint="Keep a number that changes in a tensor, or use it only outside the compiled function.",
     ),
 )

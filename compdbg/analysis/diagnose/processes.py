@@ -7,11 +7,14 @@ from functools import cached_property
 from typing import TypeVar
 
 from compdbg.analysis.diagnose import diagnose
+from compdbg.analysis.diagnose.causes import in_order
 from compdbg.analysis.diagnose.ranks import diverging_ranks, name_ranks
 from compdbg.model import KINDS, Call, Compile, Finding, Run
 from compdbg.model.text import listed
 
 T = TypeVar("T")
+_OUTLOOKS = ("limit", "growing", "unknown", "settled")
+"""Of several processes, the first that any has."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,9 +45,8 @@ def worst_first(processes: Sequence[ProcessRun]) -> list[ProcessRun]:
 
     def mildness(process: ProcessRun) -> tuple[bool, int]:
         findings = process.diagnosed.findings
-        return not (process.run.calls or process.run.compiles), KINDS.index(findings[0].kind) if findings else len(
-            KINDS
-        )
+        worst = min((KINDS.index(each.kind) for each in findings), default=len(KINDS))
+        return not (process.run.calls or process.run.compiles), worst
 
     worst = min(ordered, key=mildness, default=None)
     return sorted(ordered, key=lambda each: each is not worst)
@@ -71,7 +73,12 @@ def combined(processes: Sequence[ProcessRun]) -> Run:
         notes=_notes(runs, labels),
     )
     findings = [*_findings(processes, runs, labels), *diverging_ranks(whole)]
-    return replace(whole, findings=tuple(sorted(findings, key=lambda finding: KINDS.index(finding.kind))))
+    outlook = min(
+        (run.outlook for run in runs if run.compiles),
+        key=lambda each: _OUTLOOKS.index(each.state),
+        default=whole.outlook,
+    )
+    return replace(whole, findings=in_order(findings), outlook=outlook)
 
 
 def _labels(processes: Sequence[ProcessRun]) -> list[_Label]:
@@ -124,6 +131,7 @@ def _relabelled(run: Run, label: _Label, calls_before: int, keeps_names: bool) -
             call=old.call and old.call + calls_before,
             conflicts=keyed(old.conflicts),
             rivals=ids(old.rivals),
+            parent=id(old.parent),
             rejections=tuple(replace(each, compile=each.compile + label.suffix) for each in old.rejections),
             # What a fork has inherited says nothing about how the ranks differ.
             rank=label.rank if old.call or not run.calls else None,
@@ -140,9 +148,10 @@ def _findings(processes: Sequence[ProcessRun], runs: Sequence[Run], labels: Sequ
     alike: dict[object, list[tuple[Finding, _Label]]] = {}
     for process, run, label in zip(processes, runs, labels, strict=True):
         # Before they were relabelled, the same findings had the same words.
-        for plain, finding in zip(process.diagnosed.findings, run.findings, strict=True):
-            same = alike.setdefault((plain.title, plain.message, plain.source), [])
-            same.append((replace(finding, title=plain.title), label))
+        keys = [(plain.title, plain.message, plain.source) for plain in process.diagnosed.findings]
+        for key, finding in zip(keys, run.findings, strict=True):
+            because = None if finding.because is None else list(alike).index(keys[finding.because])
+            alike.setdefault(key, []).append((replace(finding, title=key[0], because=because), label))
     merged = []
     for same in alike.values():
         compiles = tuple(dict.fromkeys(id for finding, _ in same for id in finding.compiles))

@@ -1,157 +1,63 @@
 """Findings for recompiles, one for each cause, and for the recompile limit."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import get_args
+from collections.abc import Iterator
 
 from compdbg.analysis.diagnose import parts
 from compdbg.analysis.diagnose.guard_rules import RULES, FailedGuard
+from compdbg.analysis.diagnose.healthy import why_healthy
+from compdbg.analysis.diagnose.misses import Miss, misses_by_cause, subjects_of
 from compdbg.analysis.diagnose.rules import words_for
-from compdbg.analysis.diagnose.wording import function_title, heading, sentences, with_values
-from compdbg.analysis.matching import closest_match, match_guards
-from compdbg.model import Compile, Finding, Guard, Run, Visit
-from compdbg.model.kinds import GuardKind
+from compdbg.analysis.diagnose.wording import (
+    calling_line,
+    function_title,
+    heading,
+    in_users_terms,
+    sentences,
+    with_values,
+)
+from compdbg.model import Compile, Finding, Guard, Run
 from compdbg.model.text import listed
-from compdbg.shapes import Scalar, names, variables
+from compdbg.shapes import Scalar
 
 _MAX_SIZES = 12
-_TELLING_FIRST = get_args(GuardKind)
-
-
-@dataclass(frozen=True)
-class Miss:
-    """Why one compile could not reuse the closest of its rivals."""
-
-    compile: Compile
-    closest: Compile | None
-    failed: tuple[int, ...]
-    """The guard that torch rejected, then the others that were seen to fail."""
-    words: str | None = None
-    """torch's own reason."""
-    visit: Visit | None = None
-
-    @property
-    def guards(self) -> list[Guard]:
-        return [self.closest.guards[index] for index in self.failed] if self.closest else []
-
-    @property
-    def alike(self) -> list[Guard]:
-        """The first guard that failed, and the others of its sort."""
-        return [each for each in self.guards if (each.kind, each.cause) == self.sort]
-
-    @property
-    def values(self) -> dict[str, Scalar]:
-        return self.compile.values
-
-    @property
-    def sort(self) -> tuple[str | None, ...]:
-        return (self.guards[0].kind, self.guards[0].cause) if self.failed else ()
-
-    @property
-    def cause(self) -> object:
-        """Equal for two misses that one change would cure."""
-        if not self.failed:
-            return self.compile.frame
-        guard = self.guards[0]
-        subject = variables(guard.expr) if guard.expr is not None else guard.reads or guard.text
-        return (self.compile.frame, self.sort, guard.source if guard.cause == "decision" else None, subject)
-
-    def changes(self, guards: Sequence[Guard]) -> set[object]:
-        """What failed these guards, in terms that hold in every frame of a call: the call's own variables where a
-        frame's are tied to them, and else the old value with the new one."""
-        before = self.closest.values if self.closest else {}
-        now, found = self.values, set[object](guard.text for guard in guards if guard.expr is None)
-        for name in _subjects(guards):
-            formula = self.visit.bindings.get(name, name if self.visit.direct else 0) if self.visit else 0
-            found.update(variables(formula))
-            if name in before and name in now and before[name] != now[name]:
-                found.add((before[name], now[name]))
-        return found
 
 
 def recompiles(run: Run) -> Iterator[Finding]:
-    groups: dict[object, list[Miss]] = {}
-    in_call: dict[object, list[tuple[set[object], object]]] = {}
-    for compile in run.compiles:
-        gave_up = compile.skipped == "recompile_limit"
-        if gave_up or (
-            (compile.rivals or compile.reasons or compile.rejections)
-            and compile.failure is None
-            and not compile.skipped
-        ):
-            miss = _miss(run, compile)
-            # A frame after a graph break may recompile for the same change as one before it, under other names.
-            earlier, own = in_call.setdefault(compile.call or compile.id, []), miss.changes(miss.guards[:1])
-            cause = next((cause for changes, cause in earlier if changes & own), miss.cause)
-            earlier.append((miss.changes(miss.alike), cause))
-            groups.setdefault(cause, []).append(miss)
-    for misses in groups.values():
-        yield _finding(run, misses)
-
-
-def _miss(run: Run, compile: Compile) -> Miss:
-    """The cause is a guard that torch rejected. Only where it named none do the guards' own values speak."""
-    values = compile.values
-    call = run.call_by_number.get(compile.call or 0)
-    visit = next((each for each in call.visits if each.compile == compile.id), None) if call else None
-    # Without its compile, a visit gives only what was seen in it, and nothing that follows from other guards.
-    seen = replace(visit, compile=None, unsure={}) if visit else None
-    rejection = next(iter(compile.rejections), None)
-    rivals = [run.compile_by_id[id] for id in ([rejection.compile] if rejection else compile.rivals)]
-    match = closest_match(run, [m for rival in rivals if (m := match_guards(rival, values, seen)).failed or rejection])
-    if match is None:
-        return Miss(compile, rivals[0] if rivals else None, ())
-    guards, named = match.compile.guards, rejection.guards if rejection else ()
-    if rejection and not named:
-        return Miss(compile, match.compile, (), rejection.reason)
-
-    # Some versions check a stride before the size that it follows from.
-    strided = {_tensor_of(guards[index]) for index in named if guards[index].cause == "layout"} - {None}
-
-    def rank(index: int) -> tuple[bool, bool, int, bool, int]:
-        guard = guards[index]
-        first = index in named or (guard.cause == "static" and _tensor_of(guard) in strided)
-        return not first, guard.cause == "layout", _TELLING_FIRST.index(guard.kind), guard.cause != "zero_one", index
-
-    return Miss(
-        compile,
-        match.compile,
-        tuple(sorted({*named, *match.failed}, key=rank)),
-        rejection.reason if rejection else None,
-        visit,
-    )
-
-
-def _tensor_of(guard: Guard) -> str | None:
-    parts = names.split(next(iter(variables(guard.expr or 0)), ""))
-    return parts[0] if parts else None
+    return (_finding(run, misses) for misses in misses_by_cause(run))
 
 
 def _finding(run: Run, misses: list[Miss]) -> Finding:
     limit = next((miss for miss in misses if miss.compile.skipped), None)
-    miss = limit or misses[0]
+    first = misses[0]
+    # The guard that pins a value has a line, and the one that merely found it static has none.
+    placed = (
+        each for each in misses if each.compile.frame == first.compile.frame and each.failed and each.guards[0].source
+    )
+    miss = limit or next(placed, first)
     compile, guard = miss.compile, next(iter(miss.guards), None)
     alike = miss.alike
     others = [each for each in miss.guards if each not in alike and each.cause != "layout"]
-    named = {name: miss.values.get(name) for name in _subjects(alike)}
-    sizes = {name: miss.values.get(name) for name in _subjects([*alike, *others])[:_MAX_SIZES]}
+    named = {name: miss.values.get(name) for name in subjects_of(alike)}
+    sizes = {name: miss.values.get(name) for name in subjects_of([*alike, *others])[:_MAX_SIZES]}
     made = [each.compile for each in misses if not each.compile.skipped]
     kind = "recompile limit" if limit else "recompile" if len(made) == 1 else f"{len(made)} recompiles"
     failed = f"guard failed: {', '.join(each.text for each in alike[:4])}" if alike else None
     reason = failed or miss.words or "\n".join(compile.reasons[:3])
     long = guard is not None and guard.expr is not None and len(guard.text) > parts.WIDTH
-    words = words_for(FailedGuard(guard, list(named), compile), RULES) if guard else None
-    return Finding(
+    words = words_for(FailedGuard(miss, misses), RULES) if guard else None
+    healthy = None if limit else why_healthy(misses)
+    finding = Finding(
         kind="recompile_limit" if limit else "recompile",
         message=reason or "The recording does not show which guard failed.",
-        title=heading(kind, None, _summary(guard, named), function_title(compile)),
+        title=heading(kind, None, (words and words.subject) or _summary(guard, named), function_title(compile)),
         explanation=sentences(
             _limit(run, compile) if limit else None,
             _explain(miss, alike, named),
             words.says if words else None,
             f"{listed((each.text for each in others), most=2)} failed too." if others else None,
             _extent(misses, made, list(named)),
+            healthy,
         ),
         stage=guard.stage if guard else None,
         function=compile.function or None,
@@ -159,7 +65,7 @@ def _finding(run: Run, misses: list[Miss]) -> Finding:
         call=compile.call,
         backward=bool(guard and guard.backward),
         op=guard.op if guard else None,
-        source=guard.source if guard else None,
+        source=(guard and guard.source) or calling_line(compile),
         compiler_source=guard.compiler_source if guard else None,
         exception=compile.failure.exception if compile.failure else None,
         sizes=sizes,
@@ -170,11 +76,9 @@ def _finding(run: Run, misses: list[Miss]) -> Finding:
         guards=miss.failed,
         hints=words.hints if words else (),
         traceback=compile.failure.traceback if compile.failure else None,
+        expected=healthy is not None,
     )
-
-
-def _subjects(guards: Sequence[Guard]) -> list[str]:
-    return list(dict.fromkeys(name for each in guards for name in variables(each.expr or 0) if "._" not in name))
+    return in_users_terms(finding, compile)
 
 
 def _summary(guard: Guard | None, sizes: dict[str, Scalar]) -> str | None:
@@ -184,6 +88,8 @@ def _summary(guard: Guard | None, sizes: dict[str, Scalar]) -> str | None:
         return f"{listed(sizes, quoted=False, most=2) or 'a view'} changed"
     if length := re.fullmatch(r"(len\(.*\)) == \d+", guard.text):
         return f"{length[1]} changed"
+    if same := re.fullmatch(r"(.*) (?:is|are) (?:the same(?: object| class)?|unchanged)", guard.text):
+        return f"{same[1]} changed"
     if len(guard.text) <= parts.WIDTH:
         return f"{guard.text} failed"
     return f"a guard on {listed(sizes, quoted=False, most=2)} failed" if sizes else "a guard failed"
@@ -193,7 +99,9 @@ def _limit(run: Run, compile: Compile) -> str:
     cache = next((cache for cache in run.caches if cache.frame == compile.frame), None)
     limit = f" of {cache.limit}" if cache and cache.limit else ""
     result = "which is an error here" if compile.failure else "so calls that no compile fits now run eagerly"
-    return f"The function reached the recompile limit{limit}, {result}."
+    shared = cache and cache.limit and compile.rivals and len(compile.rivals) < cache.limit and compile.parent
+    others = "Other functions with the same decorator count towards that limit too." if shared else None
+    return sentences(f"The function reached the recompile limit{limit}, {result}.", others)
 
 
 def _explain(miss: Miss, alike: list[Guard], sizes: dict[str, Scalar]) -> str | None:

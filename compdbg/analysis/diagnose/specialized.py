@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from compdbg.analysis.diagnose.guard_rules import PINNED
 from compdbg.analysis.diagnose.symbolic import is_size, why_symbolic
-from compdbg.analysis.diagnose.wording import function_title, heading, sentences
+from compdbg.analysis.diagnose.wording import function_title, heading, in_users_terms, sentences
 from compdbg.model import Compile, Finding, Guard, Run
 from compdbg.model.text import listed
 
@@ -23,7 +23,7 @@ def specialized_sizes(run: Run) -> Iterator[Finding]:
         texts = [compile.guards[index].text for index in own.values()]
         where = f" ({guard.compiler_source})" if guard.compiler_source else ""
         stage = f" in {guard.stage}" if guard.stage else ""
-        yield Finding(
+        finding = Finding(
             kind="specialized",
             message=f"specialized: {' and '.join(texts)}",
             title=heading("specialized", None, listed(own, quoted=False), function_title(compile)),
@@ -45,6 +45,7 @@ def specialized_sizes(run: Run) -> Iterator[Finding]:
             guards=tuple(own.values()),
             hints=(PINNED.format(listed(own) or "the size"),),
         )
+        yield in_users_terms(finding, compile)
 
 
 def _pins(compile: Compile) -> Iterator[tuple[int, str]]:

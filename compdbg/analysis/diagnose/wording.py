@@ -1,8 +1,10 @@
 """Small pieces of the sentences that findings are made of."""
 
+import re
 from collections.abc import Mapping
+from dataclasses import replace
 
-from compdbg.model import Compile
+from compdbg.model import Compile, Finding, Source
 from compdbg.model.text import listed
 from compdbg.shapes import Scalar
 
@@ -24,3 +26,37 @@ def heading(kind: str, stage: str | None, subject: str | None, function: str | N
     title = kind + (f" in {stage}" if stage else "") + (" (backward)" if backward else "")
     title += f": {subject}" if subject else ""
     return title + (f", in {function}" if function else "")
+
+
+_INTERNAL = (
+    (r"\bfn\.__self__\b", "self"),
+    (r"list\(dict\.keys\(([^()]*)\)\)", r"list(\1)"),
+    (r"dict\.__getitem__\(([^(),]*), ((?:[^()]|\([^()]*\))*)\)", r"\1[\2]"),
+    (r"\._(?:modules|parameters|buffers)\['([^\W\d]\w*)'\]", r".\1"),
+    (r"\._(?:modules|parameters|buffers)\['(\d+)'\]", r"[\1]"),
+    (r"\.__closure__\[(\d+)\]\.cell_contents", r".<captured \1>"),
+    (r"\b__builtins__\['(\w+)'\]", r"\1"),
+    (r"___stack\d+", "<a value from before the graph break>"),
+    (r"\b___(?=[a-z])", ""),
+)
+"""How Dynamo spells its way to an object, and how the user would."""
+
+
+def in_users_terms(finding: Finding, compile: Compile) -> Finding:
+    """Its title, explanation and hints without the names that only Dynamo has."""
+
+    def plain(text: str) -> str:
+        for name, alias in compile.aliases.items():
+            text = text.replace(name, alias)
+        for pattern, replacement in _INTERNAL:
+            text = re.sub(pattern, replacement, text)
+        return text
+
+    hints = tuple(map(plain, finding.hints))
+    return replace(finding, title=plain(finding.title), explanation=plain(finding.explanation), hints=hints)
+
+
+def calling_line(compile: Compile) -> Source | None:
+    """For a frame of torch's own, such as an optimizer's step, the line of the program that called it."""
+    lines = (each for each in reversed(compile.stack) if each.package != "torch")
+    return next(lines, None) if compile.source and compile.source.package == "torch" else None

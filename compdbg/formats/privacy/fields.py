@@ -3,6 +3,7 @@
 from typing import Literal
 
 from compdbg import model
+from compdbg.model.finding import Outlook
 from compdbg.model.fix import Advice, EagerWork, Fix, NewFinding, Rejected
 from compdbg.model.outcome import Outcome
 from compdbg.model.site import Caller, Site
@@ -29,11 +30,11 @@ def _listed(**treatments: str) -> dict[str, Treatment]:
 FIELDS: dict[type, dict[str, Treatment]] = {
     model.Run: _listed(
         keep="origin call_count versions files compared redacted",
-        parts="calls compiles caches failures findings probes maps fixes advice callers",
+        parts="calls compiles caches failures findings outlook probes maps fixes advice callers",
         text="notes",
         code="options",
     ),
-    model.Source: _listed(keep="file line text function"),
+    model.Source: _listed(keep="file line text function package"),
     model.Call: _listed(
         keep="number function outcome compile count last seconds rebuilt failed_in dispatch",
         parts="inputs visits source failure",
@@ -44,25 +45,25 @@ FIELDS: dict[type, dict[str, Treatment]] = {
     model.Visit: _listed(keep="frame compile direct failed unsure on_miss", expr="bindings", values="observed"),
     model.Compile: _listed(
         keep="id function frame outcome seconds cache call backend guards_known conflicts rivals branches skipped "
-        "reads_sizes rank collectives",
-        parts="source stages symbols guards rejections breaks failure stack",
+        "reads_sizes rank collectives parent",
+        parts="source stages symbols guards rejections breaks failure stack routes",
         values="example state",
         code="reasons options",
-        text="metrics cudagraphs_skipped",
+        text="metrics cudagraphs_skipped aliases",
     ),
     model.Cache: _listed(keep="frame compiles on_miss limit"),
     model.Symbol: _listed(
         keep="name lower upper reason op", parts="source", name="sources", values="example", expr="replacement"
     ),
     model.Guard: _listed(
-        keep="kind stage backward op cause fatal type",
+        keep="kind stage backward op cause fatal type topic",
         parts="source compiler_source",
         code="text",
         expr="expr",
         name="reads",
     ),
     model.Rejection: _listed(keep="compile guards", code="reason"),
-    model.GraphBreak: _listed(parts="source", text="reason explanation hints"),
+    model.GraphBreak: _listed(parts="source compiler_source", text="reason explanation hints"),
     model.Stage: _listed(keep="name title backward is_pass seconds", parts="graph listing"),
     model.Graph: _listed(parts="nodes subgraphs"),
     model.Node: _listed(
@@ -77,18 +78,19 @@ FIELDS: dict[type, dict[str, Treatment]] = {
         parts="source related compiler_source",
         name="node sizes",
         expr="expressions",
-        text="detail hints",
+        text="detail hints asserted",
         quote="message traceback",
     ),
     model.Finding: _listed(
-        keep="kind stage function compile call backward op exception compiles closest guards",
-        parts="source related compiler_source expressions",
+        keep="kind stage function compile call backward op exception compiles closest guards because expected seconds",
+        parts="source related compiler_source expressions callers",
         name="node",
         expr="expr",
         values="sizes values",
         text="hints",
         quote="title message explanation traceback",
     ),
+    Outlook: _listed(keep="state", text="message"),
     model.Expression: _listed(parts="parts", expr="assumes", code="assumes_text"),
     model.Part: _listed(name="name", code="text", expr="expr", values="value"),
     Outcome: _listed(

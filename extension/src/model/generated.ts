@@ -11,6 +11,7 @@ export interface Run {
   caches: Cache[];
   failures: Failure[];
   findings: Finding[];
+  outlook: Outlook;
   notes: string[];
   versions: ReadonlyMap<string, string>;
   options: ReadonlyMap<string, string>;
@@ -33,6 +34,7 @@ export function readRun(json: Json): Run {
     caches: list(readCache)(json.caches),
     failures: list(readFailure)(json.failures),
     findings: list(readFinding)(json.findings),
+    outlook: readOutlook(json.outlook),
     notes: json.notes ?? NONE,
     versions: table()(json.versions),
     options: table()(json.options),
@@ -142,6 +144,7 @@ export interface Source {
   line: number;
   text?: string;
   function?: string;
+  package?: string;
 }
 
 export function readSource(json: Json): Source {
@@ -150,6 +153,7 @@ export function readSource(json: Json): Source {
     line: json.line,
     text: json.text,
     function: json.function,
+    package: json.package,
   };
 }
 
@@ -166,10 +170,11 @@ export interface Failure {
   related: Source[];
   compiler_source?: Source;
   expressions: ReadonlyMap<string, Expr>;
-  cause?: "undecided" | "not_concrete" | "data_dependent" | "constraint" | "guard_raised" | "guard_false" | "assertion" | "bad_code";
+  cause?: "undecided" | "not_concrete" | "data_dependent" | "constraint" | "guard_raised" | "guard_false" | "assertion" | "bad_code" | "overwritten_output" | "wrong_strides" | "out_of_resources" | "out_of_bounds";
   detail?: string;
   sizes?: string[];
   hints?: string[];
+  asserted?: string;
   traceback?: string;
   suppressed: boolean;
 }
@@ -192,6 +197,7 @@ export function readFailure(json: Json): Failure {
     detail: json.detail,
     sizes: json.sizes,
     hints: json.hints,
+    asserted: json.asserted,
     traceback: json.traceback,
     suppressed: json.suppressed ?? false,
   };
@@ -225,6 +231,9 @@ export interface Compile {
   options: ReadonlyMap<string, string>;
   rank?: number;
   stack: Source[];
+  parent?: string;
+  aliases: ReadonlyMap<string, string>;
+  routes: Source[][];
   metrics: ReadonlyMap<string, Scalar>;
   collectives: string[];
   cudagraphs_skipped?: string;
@@ -259,6 +268,9 @@ export function readCompile(json: Json): Compile {
     options: table()(json.options),
     rank: json.rank,
     stack: list(readSource)(json.stack),
+    parent: json.parent,
+    aliases: table()(json.aliases),
+    routes: list(list(readSource))(json.routes),
     metrics: table(readScalar)(json.metrics),
     collectives: json.collectives ?? NONE,
     cudagraphs_skipped: json.cudagraphs_skipped,
@@ -432,6 +444,7 @@ export interface Guard {
   fatal: boolean;
   reads: string[];
   type?: string;
+  topic?: "class" | "object" | "aliasing" | "constant" | "none" | "length" | "keys" | "member" | "attribute" | "iterator" | "dispatch" | "subclass" | "transform" | "saved_hooks" | "function_mode" | "device" | "setting" | "form";
 }
 
 export function readGuard(json: Json): Guard {
@@ -448,6 +461,7 @@ export function readGuard(json: Json): Guard {
     fatal: json.fatal ?? false,
     reads: json.reads ?? NONE,
     type: json.type,
+    topic: json.topic,
   };
 }
 
@@ -470,6 +484,7 @@ export interface GraphBreak {
   source?: Source;
   explanation?: string;
   hints: string[];
+  compiler_source?: Source;
 }
 
 export function readGraphBreak(json: Json): GraphBreak {
@@ -478,6 +493,7 @@ export function readGraphBreak(json: Json): GraphBreak {
     source: json.source ? readSource(json.source) : undefined,
     explanation: json.explanation,
     hints: json.hints ?? NONE,
+    compiler_source: json.compiler_source ? readSource(json.compiler_source) : undefined,
   };
 }
 
@@ -522,6 +538,10 @@ export interface Finding {
   guards: number[];
   hints: string[];
   traceback?: string;
+  because?: number;
+  expected: boolean;
+  seconds?: number;
+  callers: Source[];
 }
 
 export function readFinding(json: Json): Finding {
@@ -550,6 +570,10 @@ export function readFinding(json: Json): Finding {
     guards: json.guards ?? NONE,
     hints: json.hints ?? NONE,
     traceback: json.traceback,
+    because: json.because,
+    expected: json.expected ?? false,
+    seconds: json.seconds,
+    callers: list(readSource)(json.callers),
   };
 }
 
@@ -580,6 +604,18 @@ export function readPart(json: Json): Part {
     text: json.text,
     expr: json.expr,
     value: readScalar(json.value),
+  };
+}
+
+export interface Outlook {
+  state: "settled" | "growing" | "limit" | "unknown";
+  message: string;
+}
+
+export function readOutlook(json: Json): Outlook {
+  return {
+    state: json.state ?? "unknown",
+    message: json.message ?? "",
   };
 }
 

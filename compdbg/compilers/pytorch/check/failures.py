@@ -12,6 +12,7 @@ from compdbg.compilers.pytorch.record.compiles.graphs import op_name
 from compdbg.model import Failure
 
 _MAX_LISTED = 3
+_GUARD_HOOKS = "Set `torch._dynamo.config.skip_nnmodule_hook_guards = False`, or add the hook before the first call."
 _CAUSES = {
     "aot": "Dynamo's graph agrees with eager mode; the graph that AOTAutograd makes of it does not.",
     "lowering": "The graphs of Dynamo and AOTAutograd agree with eager mode; Inductor's code does not.",
@@ -47,7 +48,12 @@ def graph_failure(found: Sequence[Difference], location: Location, log: CompileL
 
 
 def tracing_failure(found: Sequence[Difference], parting: Parting, sources: Sources, graphs_agree: bool) -> Failure:
-    if parting.branch:
+    if parting.hook:
+        cause = (
+            f"Eager mode runs the hook `{parting.hook}` here, but it was added after the compile. "
+            "torch does not guard on hooks, so it reused the graph that lacks it."
+        )
+    elif parting.branch:
         cause = "Eager mode and Dynamo's graph take different branches at this line."
     elif parting.number is not None:
         cause = "This line makes `{}` {!r} in eager mode, but Dynamo's graph goes on with another number.".format(
@@ -66,6 +72,7 @@ def tracing_failure(found: Sequence[Difference], parting: Parting, sources: Sour
         source=sources.at(parting.place),
         related=tuple(filter(None, [sources.at(parting.used_at)])),
         likely=parting.node is not None,
+        hints=(_GUARD_HOOKS,) if parting.hook else None,
     )
 
 

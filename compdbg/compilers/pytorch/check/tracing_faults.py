@@ -38,6 +38,8 @@ class Parting:
     number: tuple[str, float] | None = None
     """The variable that `place` assigns, with its value in eager mode, if the graph has another at `used_at`."""
     used_at: Place | None = None
+    hook: str | None = None
+    """A module's hook that eager mode runs at `place`, and the graph lacks. It is defined at `used_at`."""
 
 
 class _Spy(TorchFunctionMode):  # type: ignore[misc]
@@ -49,6 +51,8 @@ class _Spy(TorchFunctionMode):  # type: ignore[misc]
         self.digests: dict[LineKey, list[Digest]] = {}
         self.numbers: dict[LineKey, dict[str, tuple[float, Place]]] = {}
         """The local numbers when a line first ran, each with the line that had assigned it."""
+        self.hooks: dict[Place, Place | None] = {}
+        """The hooks of modules that ran, each with the line that called its module."""
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = function(*args, **(kwargs or {}))
@@ -69,6 +73,11 @@ class _Spy(TorchFunctionMode):  # type: ignore[misc]
 
     def _entered(self, frame: FrameType, event: str, argument: Any) -> Any:
         previous: Place | None = None
+        caller = frame.f_back
+        if caller is not None and stacks.in_torch(caller.f_code.co_filename) == "nn/modules/module.py":
+            hook = caller.f_locals.get("hook")
+            if getattr(hook, "__code__", None) is frame.f_code and stacks.is_users(frame.f_code.co_filename):
+                self.hooks[place_of(frame)] = stacks.users_place([place_of(each) for each in frames_above(caller)])
         numbers: dict[str, tuple[float, Place | None]] = {}
 
         def stepped(frame: FrameType, event: str, argument: Any) -> Any:
@@ -91,6 +100,9 @@ def find_parting(call: WholeCall, pieces: Sequence[Piece], traced: LinesRun | No
     """`traced` is the path that Dynamo took, if all of the call's compiles were watched."""
     spy = _Spy()
     call.rerun(watch=spy.watching)
+    for hook, called_at in spy.hooks.items():
+        if traced and not any((each.file, each.function) == (hook.file, hook.function) for each in traced):
+            return Parting(called_at or hook, used_at=hook if called_at else None, hook=hook.function)
     branch = traced and (_fork(spy.path, traced) or _fork(traced, spy.path))
     if branch:
         return Parting(branch, branch=True)

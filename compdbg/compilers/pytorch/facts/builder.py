@@ -49,6 +49,8 @@ class CompileBuilder:
     guards: list[ReadGuard] = field(default_factory=list)
     guards_known: bool = False
     symbols: tuple[Symbol, ...] = ()
+    declared: dict[str, str] = field(default_factory=dict)
+    """The size that each `torch.export.Dim` stands for, by its name."""
     example: dict[str, Scalar] = field(default_factory=dict)
     state: dict[str, Scalar] = field(default_factory=dict)
     rivals: list[Self] = field(default_factory=list)

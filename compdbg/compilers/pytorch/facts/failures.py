@@ -20,19 +20,32 @@ MAX_TRACEBACK = 60_000
 GUARD_CHECK = rf"{messages.loose('Guard check failed')}|{messages.loose('Guard failed on the same frame')}"
 _STAGES: tuple[tuple[TorchStage, str], ...] = (
     ("guard", rf"{GUARD_CHECK}|ConstraintViolationError|Constraints violated"),
-    ("codegen", r"CppCompileError|C\+\+ compile error|CompilationError"),
+    ("codegen", r"CppCompileError|C\+\+ compile error|CompilationError|No valid triton configs|out of resource: "),
+    (
+        "runtime",
+        r"accessing tensor output of CUDAGraphs|expected size \d+==\d+, stride \d+==\d+|index out of bounds: 0 <= \w+ < ",
+    ),
     ("lowering", messages.loose("LoweringException")),
 )
 _CAUSES: tuple[tuple[FailureCause, str], ...] = (
     ("constraint", r"^ConstraintViolationError"),
     ("data_dependent", r"data-dependent|GuardOnDataDependent|[Dd]ata dependent"),
     ("undecided", r"cannot determine truth value"),
+    ("overwritten_output", r"accessing tensor output of CUDAGraphs"),
+    ("wrong_strides", r"expected size \d+==\d+, stride \d+==\d+ at dim"),
+    ("out_of_resources", r"out of resource|No valid triton configs"),
+    ("out_of_bounds", r"index out of bounds: 0 <= \w+ < "),
     ("bad_code", r"C\+\+ compile error|CompilationError"),
     (
         "not_concrete",
         r"should be of numeric type|only concrete integers|[Cc]annot convert (symbols|expression) to"
         r"|with symbolic sizes|is not a constant|cannot be interpreted as an integer",
     ),
+)
+_PINNED = (
+    r"values of (?P<dim>\w+) = (?P<source>\S+) in the specified range .* inferred to be a constant \((?P<value>\d{1,18})\)",
+    r"You marked (?P<dim>\S+) as dynamic but your code specialized it to be a constant \((?P<value>\d{1,18})\)",
+    r"values of RelaxedUnspecConstraint\((?P<dim>\S+)\) are valid because .* constant \((?P<value>\d{1,18})\)",
 )
 
 
@@ -95,10 +108,33 @@ def _narrowed_mark(failure: Failure, clues: Clues) -> Failure:
         if origin := origin_of(part, decisions, example, symbols):
             return blame_guard(failure, origin)
     marked = set(map(naming.of_text, re.findall(r"[LG]\['\w+'\][^\s,()]*\.size\(\)\[\d+\]", clues.output)))
+    declared = {name: size for name, size in clues.compile.declared.items() if re.search(rf"\b{name}\b", clues.output)}
+    marked |= set(declared.values())
     marked |= {symbol.sources[0] for symbol in symbols if marked.intersection(symbol.sources)}
     about = [guard for guard in decisions if marked.intersection(variables(guard.expr or 0))]
     pins = [guard for guard in about if isinstance(guard.expr, tuple) and guard.expr[0] == "eq"]
     return blame_guard(failure, next(iter(pins or about[-1:]), None))
+
+
+def _pinned_dim(failure: Failure, clues: Clues) -> Failure:
+    """Says which size a `Dim` stands for, and what it became."""
+    said = next(filter(None, (re.search(pattern, clues.output) for pattern in _PINNED)), None)
+    if said is None:
+        return failure
+    dim, value, source = said["dim"], int(said["value"]), said.groupdict().get("source")
+    size = clues.compile.declared.get(dim) or clues.compile.naming.of_text(source or dim)
+    subject = (
+        f"`{size}` was declared as `{dim}`" if size and dim.isidentifier() else f"`{size or dim}` was marked dynamic"
+    )
+    failure = replace(failure, sizes=(size,) if size else failure.sizes)
+    if value > 1:
+        by = "this line" if failure.source else "the code"
+        return replace(failure, detail=f"{subject}, but {by} works only if it is {value}.")
+    return replace(
+        failure,
+        detail=f"{subject}, but it is {value} in the example, and torch takes a size of 0 or 1 for a constant.",
+        hints=(f"Give an example in which `{size or dim}` is 2 or more.",),
+    )
 
 
 def _changed_input(failure: Failure, clues: Clues) -> Failure:
@@ -125,6 +161,7 @@ def _arithmetic(failure: Failure, clues: Clues) -> Failure:
 
 _RULES: tuple[tuple[Callable[[Failure], object], Callable[[Failure, Clues], Failure]], ...] = (
     (lambda each: each.cause == "constraint", _narrowed_mark),
+    (lambda each: each.cause == "constraint", _pinned_dim),
     (
         lambda each: each.stage == "guard" and each.cause not in ("constraint", "guard_raised", "guard_false"),
         _changed_input,

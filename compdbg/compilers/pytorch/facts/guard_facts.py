@@ -33,7 +33,7 @@ def read_guards(
         guard = read.guard
         # The line in the comment on any other guard about a tensor is merely where the value was first used.
         of_a_size = any(map(names.split, variables(guard.expr or 0)))
-        if (guard.cause in (None, "decision") and guard.kind != "tensor") or (
+        if (guard.cause in (None, "decision") and guard.kind != "tensor" and guard.topic != "dispatch") or (
             guard.cause == "static" and not of_a_size
         ):
             guard = replace(guard, source=source_at(place_in_comment(read.comment, files)))

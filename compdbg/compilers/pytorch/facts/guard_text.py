@@ -16,9 +16,10 @@ from compdbg.compilers.pytorch.facts.claims import (
     tensor_answer,
 )
 from compdbg.compilers.pytorch.facts.forms import MARKS, mark_bit
+from compdbg.compilers.pytorch.facts.guard_kinds import GuardForm, form_of_guard
 from compdbg.compilers.pytorch.facts.naming import Naming
 from compdbg.model import Guard
-from compdbg.model.kinds import GuardCause, GuardKind
+from compdbg.model.kinds import GuardCause, GuardKind, GuardTopic
 from compdbg.shapes import Expr, conjuncts, literal, names, show, unknown, variables
 from compdbg.shapes.parsing import parse
 
@@ -87,15 +88,16 @@ def read_guard(raw: RawGuard, naming: Naming) -> Iterator[ReadGuard]:
     elif (expr := _evaluable(raw.check, code, name, naming)) is not None:
         numeric = type(compared_with(code)) in (int, float, tuple, list) and not naming.is_state(name or "")
         kind = "shape" if numeric else _KIND_OF[raw.check]
-        text = show(expr) if kind != "identity" else _readable(code, naming)
-        guard = Guard(text, kind, expr, "trace", cause="static" if numeric else None)
+        text = show(expr) if kind != "identity" else _readable(code, naming)[0]
+        topic: GuardTopic = "aliasing" if kind == "identity" else "constant"
+        guard = Guard(text, kind, expr, "trace", cause="static" if numeric else None, topic=topic)
         yield _about_an_object(guard, raw, code, comment, naming)
     else:
         for part in raw.parts:
             code, comment = split_comment(part)
-            empty = raw.check in ("LENGTH_CHECK", "DICT_LENGTH") and code.startswith("not ")
-            text = _readable(f"len({code.removeprefix('not ')}) == 0" if empty else code, naming)
-            guard = Guard(text, _KIND_OF.get(raw.check, "other"), stage="trace")
+            text, form = _readable(code, naming)
+            kind = _KIND_OF.get(raw.check) or (form.kind if form else "other")
+            guard = Guard(text, kind, stage="trace", topic=form.topic if form else None)
             yield _about_an_object(guard, raw, code, comment, naming)
 
 
@@ -136,13 +138,8 @@ def without_scope(code: str) -> str:
     return re.sub(r"""L\[\s*['"](.*?)['"]\s*\]""", r"\1", code)
 
 
-def _readable(code: str, naming: Naming) -> str:
-    text = _SOURCE.sub(lambda match: naming.of_text(match[0]) or match[0], code)
-    text = re.sub(r"^___check_type_id\((.*), \d+\), type=<\w+ '([^']*)'>.*", r"type(\1) is \2", text)
-    text = re.sub(r"(?<= is )(?:\w+\.){2,}(?=\w+$)", "", text)
-    text = re.sub(r"^___check_obj_id\((.*?), \d+\)(?:, type=.*)?$", r"\1 is the same object", text)
-    text = re.sub(r"^(not )?___dict_contains\(('.*?'), (.*)\)$", r"\2 \1in \3", text)
-    return re.sub(r"^check_no_aliasing\((.*)\)$", r"no two of \1 are one tensor", text)[:400]
+def _readable(code: str, naming: Naming) -> tuple[str, GuardForm | None]:
+    return form_of_guard(_SOURCE.sub(lambda match: naming.of_text(match[0]) or match[0], code))
 
 
 def _evaluable(check: str, code: str, name: str | None, naming: Naming) -> Expr | None:
@@ -200,10 +197,10 @@ def _tensor_guards(source: str, code: str, comment: str, naming: Naming) -> Iter
         # An input that we cannot name may be one whose size the user changes.
         expr = None if state or "from_numpy" in source else unknown(code)
         facts = tensor_answer(match["dtype"], match["grad"], match["size"]) if match else code
-        text = f"{name} is {facts}" if match and name else _readable(code, naming)
+        text = f"{name} is {facts}" if match and name else _readable(code, naming)[0]
         # Where a size is symbolic, guards that differ can both pass.
         claims = ((Question("tensor", source), facts),) if "None" not in facts else ()
-        guard = Guard(text, "parameter", expr, "trace", reads=(subject,))
+        guard = Guard(text, "parameter", expr, "trace", reads=(subject,), topic="form")
         yield ReadGuard(guard, comment, claims, (f"tensor {short}",))
         return
     sizes, strides = ([item.strip() for item in match[key].split(",") if item.strip()] for key in ("size", "stride"))
@@ -226,7 +223,7 @@ def _tensor_guards(source: str, code: str, comment: str, naming: Naming) -> Iter
                 yield ReadGuard(guard, comment, keys=(f"{part} {short} {dim}",))
     kind, others = match["type"].rpartition(".")[2], match["keys"].replace(backend, "").strip(", ")
     text = f"{name} is a {match['type']} with the keys {others}"
-    guard = Guard(text, "type", stage="trace", reads=(name,), type=None if state else kind)
+    guard = Guard(text, "type", stage="trace", reads=(name,), type=None if state else kind, topic="dispatch")
     asked = ((Question("class", source), kind), (Question("keys", source), others))
     yield ReadGuard(guard, comment, asked, (f"class {short}", *on_device))
 
@@ -249,5 +246,8 @@ def _global_guards(state: dict[str, object]) -> Iterator[ReadGuard]:
         name = question.source.removesuffix("_state")
         text = f"autocast is {'off' if answer == '{}' else 'on'}" if name == "autocast" else f"{name} == {answer}"
         yield ReadGuard(
-            Guard(text, "global", stage="trace", reads=(name,)), "", ((question, answer),), (f"global {name}",)
+            Guard(text, "global", stage="trace", reads=(name,), topic="setting"),
+            "",
+            ((question, answer),),
+            (f"global {name}",),
         )

@@ -33,19 +33,33 @@ class Sources:
                 if 0 < len(text) <= MAX_FILE_CHARACTERS:
                     self.files[label] = text
             line = linecache.getline(place.file, place.line).strip()
-            self._made[place] = Source(label, place.line, line or None, plain_name(place.function))
+            self._made[place] = Source(
+                label, place.line, line or None, plain_name(place.function), stacks.package_of(place.file)
+            )
         return self._made[place]
 
     def users(self, summaries: Iterable[Any] | None) -> Source | None:
         """The user's innermost line in a `traceback.StackSummary`."""
-        places = [Place(each.filename, each.lineno or 0, each.name) for each in summaries or ()]
-        return self.at(stacks.users_place(places))
+        return self.at(stacks.users_place(places_in(summaries)))
+
+    def along(self, places: Iterable[Place]) -> tuple[Source, ...]:
+        """The program's lines on a stack, from the innermost that is in no library."""
+        shown = [place for place in places if stacks.is_users(place.file)]
+        start = max((index for index, place in enumerate(shown) if not stacks.is_installed(place.file)), default=0)
+        return tuple(filter(None, map(self.at, shown[start:])))
 
     def in_trace(self, text: str | None) -> Source | None:
         """The user's innermost line in a node's `stack_trace`."""
         if text and text not in self._traces:
             self._traces[text] = self.at(stacks.users_place(stacks.parse_places(text)))
         return self._traces[text] if text else None
+
+
+def places_in(stack: Any) -> list[Place]:
+    """From a `traceback.StackSummary`, or a node's `stack_trace`."""
+    if isinstance(stack, str):
+        return stacks.parse_places(stack)
+    return [Place(each.filename, each.lineno or 0, each.name) for each in stack or ()]
 
 
 def plain_name(function: str) -> str:

@@ -49,6 +49,11 @@ def is_installed(file: str) -> bool:
     return roots.installed_path(file) is not None
 
 
+def package_of(file: str) -> str | None:
+    path = roots.installed_path(file)
+    return None if path is None else path.partition("/")[0].removesuffix(".py")
+
+
 def is_generated(file: str) -> bool:
     """Whether Inductor wrote this file."""
     return bool(_GENERATED.search(file.replace("\\", "/")))

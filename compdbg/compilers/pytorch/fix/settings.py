@@ -105,7 +105,7 @@ def _counters(case: Case) -> list[str]:
 def _named_by_torch(case: Case) -> Iterator[Change]:
     """The options that the error or its hints, or torch's reason for rejecting the closest compile, suggest."""
     texts = [case.finding.message, (case.finding.traceback or "").rpartition('\n  File "')[2]]
-    texts += case.failure.hints or () if case.failure else ()
+    texts += case.finding.hints
     rejections = case.compile.rejections if case.compile and not case.is_fault else ()
     texts += [each.reason for each in rejections if each.compile == case.finding.closest]
     named = dict(_NAMED.findall(" ".join(texts)))

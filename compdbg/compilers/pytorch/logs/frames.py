@@ -15,7 +15,9 @@ _LOWERINGS = ("torch/_inductor/lowering.py", "torch/_inductor/kernel/")
 
 def frame(file: str, line: int, function: str | None = None, text: str | None = None) -> Source:
     """A path within torch starts at `torch/`, as in a live recording."""
-    return Source(paths.label(file), line, (text or "").strip()[:MAX_LINE_TEXT] or None, function)
+    label = paths.label(file)
+    package = stacks.package_of(paths.rooted(label))
+    return Source(label, line, (text or "").strip()[:MAX_LINE_TEXT] or None, function, package)
 
 
 def shown(source: Source | None) -> Source | None:

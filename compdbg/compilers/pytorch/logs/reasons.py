@@ -4,7 +4,8 @@ import re
 from typing import NamedTuple
 
 from compdbg.compilers.pytorch.facts import messages
-from compdbg.compilers.pytorch.facts.guard_text import torchs_note
+from compdbg.compilers.pytorch.facts.guard_kinds import form_of_guard
+from compdbg.compilers.pytorch.facts.guard_text import torchs_note, without_scope
 from compdbg.compilers.pytorch.facts.naming import Naming
 from compdbg.compilers.pytorch.facts.rejections import split_reason
 from compdbg.compilers.pytorch.logs import frames
@@ -73,8 +74,9 @@ def read_reason(text: str, naming: Naming) -> Reason:
         return fact(f"{name(found[1])}.requires_grad", found[2] == "1", found[2] != "1", "tensor")
     expr = parse(code, lambda node: naming.of_syntax(node) or ((each := names.name_of(node)) and naming.rename(each)))
     if not isinstance(expr, tuple) or any(isinstance(part, tuple) and part[0] == "unknown" for part in walk(expr)):
-        kind: GuardKind = "global" if "GLOBAL_STATE" in code else "tensor" if code.startswith("tensor '") else "other"
-        return Reason(rival, (Guard(code[:400], kind, stage="trace"),), {}, code, comment)
+        text, form = form_of_guard(without_scope(code))
+        kind: GuardKind = form.kind if form else "tensor" if code.startswith("tensor '") else "other"
+        return Reason(rival, (Guard(text, kind, stage="trace", topic=form.topic if form else None),), {}, code, comment)
     guards = tuple(_guard(each, comment) for each in conjuncts(expr))
     return Reason(rival, guards, {}, code, comment)
 

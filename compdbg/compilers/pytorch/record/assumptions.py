@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from compdbg.compilers.pytorch.facts.claims import Question
+from compdbg.compilers.pytorch.record.access.scopes import Roots, Scope
 from compdbg.compilers.pytorch.record.calls.bindings import LiveVisit
 from compdbg.compilers.pytorch.record.compiles.compile_log import SHARED_REGION, CompileLog
 from compdbg.shapes import Scalar, truth, value_or_none, variables
@@ -11,8 +12,8 @@ from compdbg.shapes import Scalar, truth, value_or_none, variables
 class Assumptions:
     """Those for one frame of one call."""
 
-    def __init__(self, step: LiveVisit, modes: Mapping[Question, str], regions: set[int], look_again: bool) -> None:
-        """With `look_again`, the frame's state is read once more, since the call or its caller may have changed it."""
+    def __init__(self, step: LiveVisit, modes: Mapping[Question, str], regions: set[int], roots: Roots | None) -> None:
+        """With `roots`, the frame's state is read once more, since the call or its caller may have changed it."""
         self._step, self._regions = step, {*regions, SHARED_REGION}
         self._seen = {**modes, **step.answers}
         served = step.log if step.log and step.log.code else None
@@ -20,12 +21,12 @@ class Assumptions:
         self._changed: dict[Question, str] = {}
         self._state_then: dict[str, Scalar] = {}
         self._state_now: dict[str, Scalar] = {}
-        if look_again and step.roots is not None:
-            self._look_again(step)
+        # Nothing is seen of a frame that runs eagerly, so all that is known of its state is how that is now.
+        self._only_now = roots.now() if roots is not None and step.roots is None and step.log is None else None
+        if roots is not None and step.roots is not None:
+            self._look_again(step, roots.now())
 
-    def _look_again(self, step: LiveVisit) -> None:
-        assert step.roots is not None
-        scope = step.roots.now()
+    def _look_again(self, step: LiveVisit, scope: Scope) -> None:
         for question in step.frame.readable:
             then = self._then(question)
             # Training or evaluation is a part of the question, like the grad mode.
@@ -48,6 +49,7 @@ class Assumptions:
         """The positions of a compile's guards that fail, and of those that may. torch rejected `named` here."""
         failed = {index for index in named if log.guards[index].guard.expr is None}
         unsure = set(self._moved_with_state(log)) if self._state_now != self._state_then else set()
+        unsure.update(self._unlike(log, self._only_now) if self._only_now else ())
         if log.region not in self._regions and log.code is not None:
             failed.add(0)
         for question, answer in self._seen.items():
@@ -62,6 +64,16 @@ class Assumptions:
         if log is not self._step.log:
             unsure.update(index for index in log.rejected_for - failed if not self._was_seen(log, index))
         return tuple(sorted(failed - unsure)), tuple(sorted(unsure))
+
+    def _unlike(self, log: CompileLog, scope: Scope) -> Iterator[int]:
+        """The guards that a compile's state no longer meets."""
+        now = log.frame.other_values({}, scope)
+        changed = {name for name, value in log.state.items() if now.get(name, value) != value}
+        for index, read in enumerate(log.guards):
+            asked = ((each, answer) for each, answer in read.claims if each in log.frame.readable)
+            moved = [each.source for each, answer in asked if scope.answer(each) not in (answer, None)]
+            if any(not name.endswith(".training") for name in (*moved, *changed & {*variables(read.guard.expr or 0)})):
+                yield index
 
     def _was_seen(self, log: CompileLog, index: int) -> bool:
         read = log.guards[index]

@@ -10,8 +10,7 @@ import torch
 from torch._dynamo import cache_size, convert_frame, exc
 from torch._dynamo.utils import counters
 
-from compdbg.compilers.pytorch.facts import messages
-from compdbg.compilers.pytorch.facts.sources import frames_of_compile
+from compdbg.compilers.pytorch.facts.sources import frames_above, frames_of_compile, place_of
 from compdbg.compilers.pytorch.facts.variables import values_of
 from compdbg.compilers.pytorch.record.access.hooks import After, locate
 from compdbg.compilers.pytorch.record.access.options import compile_options, innermost_backend
@@ -74,6 +73,9 @@ class CompileHooks:
         backend = innermost_backend(given["compiler_fn"])
         log.rivals, log.backend = rivals, backend_name(backend)
         log.options = compile_options(call.context if call else None)
+        above = frames_above(sys._getframe())
+        log.extras["stack"] = observer.cache.sources.along(map(place_of, above))
+        log.parent = observer.cache.broken_among(above)
         log.dynamic = not torch._dynamo.config.assume_static_by_default
         log.example = values_of(frame.leaves(given["locals"])) | {"grad_enabled": torch.is_grad_enabled()}
         if call is not None and not call.steps and frame.code is call.entry.code and call.entry.direct:
@@ -119,7 +121,7 @@ class CompileHooks:
             self._observer.cache.remember(log, guarded.code)
         elif error is None or (isinstance(error, exc.Unsupported | exc.UserError) and not strict):
             if error is not None and not log.skipped and not log.breaks:
-                log.breaks.append(messages.graph_break(error.msg, log.copier.sources.users(error.real_stack)))
+                log.take_break(error.msg, error.real_stack)
             log.outcome, log.skipped = "ok", log.skipped or ("graph_break" if log.breaks else "empty")
         elif isinstance(error, Exception):
             log.outcome = "error"
@@ -164,14 +166,13 @@ class CompileHooks:
     def _break_at(self, code_options: Any, reason: str = "", exc_info: Any = None, user_stack: Any = None) -> None:
         log = self._observer.thread.compiling
         if log is not None and log.skipped is None:
-            stack = user_stack or torch._guards.TracingContext.extract_stack()
-            log.add_break(messages.graph_break(reason, log.copier.sources.users(stack)))
+            log.take_break(reason, user_stack or torch._guards.TracingContext.extract_stack())
 
     def _subgraph(self, output: Any, translator: Any, reason: Any = None, stack_pops: int = 0, **kwargs: Any) -> None:
         log = self._observer.thread.compiling
         if log is not None and reason is not None and reason.graph_break:
             if not log.breaks:
-                log.breaks.append(messages.graph_break(reason.reason, log.copier.sources.users(reason.user_stack)))
+                log.take_break(reason.reason, reason.user_stack)
             log.exits = read_exits(translator, stack_pops, log.copier)
 
     def _backend(self, output: Any, module: Any, *args: Any, **kwargs: Any) -> After | None:
@@ -182,8 +183,11 @@ class CompileHooks:
         return timed(log, "backend")
 
     def _guards(self, *args: Any, **kwargs: Any) -> After | None:
-        log = self._observer.thread.compiling
-        return None if log is None else timed(log, "guard")
+        if (log := self._observer.thread.compiling) is None:
+            return None
+        for guard in (guard for each in args[1:3] for guard in getattr(each, "guards", ()) if guard.user_stack):
+            log.copier.stacks.setdefault((guard.user_stack[-1].filename, guard.user_stack[-1].lineno), guard.user_stack)
+        return timed(log, "guard")
 
     def _decision(self, shape_env: Any, prefix: str, condition: Any, *args: Any, **kwargs: Any) -> None:
         log = self._observer.thread.compiling

@@ -1,13 +1,14 @@
 """Watches `torch.export` and AOTInductor, which compile a module without a call of a compiled function."""
 
 import itertools
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from compdbg.compilers.pytorch.facts.guard_text import ReadGuard
 from compdbg.compilers.pytorch.facts.variables import values_of
 from compdbg.compilers.pytorch.record.access.hooks import After
-from compdbg.compilers.pytorch.record.access.leaves import find_leaves
+from compdbg.compilers.pytorch.record.access.leaves import find_leaves, members_of
 from compdbg.compilers.pytorch.record.calls.entries import entry_of
 from compdbg.compilers.pytorch.record.calls.live_cache import shape_env_of
 from compdbg.compilers.pytorch.record.calls.observer import Observer
@@ -38,6 +39,15 @@ class ExportHooks:
         renames |= {f"flat_args[{index}]": leaf.name for index, leaf in enumerate(leaves)}
         log = self._begin(replace(entry, variant=object(), renames=renames), "export", "trace")
         log.example = values_of(leaves)
+        shapes = rest[0] if rest else options.get("dynamic_shapes")
+        named = (
+            shapes
+            if type(shapes) is dict
+            else dict(zip(given, shapes, strict=False))
+            if type(shapes) in (tuple, list)
+            else {}
+        )
+        log.declared = dict(pair for name in reversed(named) for pair in _dims_in(name, named[name]))
 
         def after(result: Any, error: BaseException | None) -> None:
             try:
@@ -83,3 +93,12 @@ class ExportHooks:
         log.copier.release()
         for listener in self._observer.listeners:
             listener.compile_finished(log)
+
+
+def _dims_in(name: str, shapes: Any) -> Iterator[tuple[str, str]]:
+    """The name of each `Dim` in a part of `dynamic_shapes`, with the size that it stands for."""
+    for suffix, item in members_of(shapes) if type(shapes) in (dict, tuple, list) else ():
+        if type(item).__module__ == "torch.export.dynamic_shapes" and hasattr(item, "__name__"):
+            yield item.__name__, f"{name}.size({suffix[1:-1]})"
+        else:
+            yield from _dims_in(name + suffix, item)

@@ -35,6 +35,7 @@ class Visits:
         # Predictions start from a function's last call, and go on along the last that took the same way.
         self._followed = {*{call.function: call for call in recent}.values()}
         self._followed.update({(call.function, *(step.log for step in call.steps)): call for call in calls}.values())
+        self._roots = {(call.function, step.frame): step.roots for call in recent for step in call.steps if step.roots}
         last = {step.frame: call for call in recent for step in call.steps}
         self.caches = {
             frame: Cache(id, tuple(ids[log] for log in cached[frame]), *self._on_miss(frame, last.get(frame)))
@@ -71,7 +72,8 @@ class Visits:
     def _visit(self, step: LiveVisit, call: KeptCall) -> Visit:
         made_here = step.log is not None and step.log in call.compiles
         rejected = step.log.rejected if step.log and made_here else {}
-        assumptions = Assumptions(step, call.modes, {each.region for each in call.options}, call in self._followed)
+        roots = (step.roots or self._roots.get((call.function, step.frame))) if call in self._followed else None
+        assumptions = Assumptions(step, call.modes, {each.region for each in call.options}, roots)
         failed, unsure = {}, {}
         for log in dict.fromkeys([*self._cached[step.frame], *rejected]):
             if (id := self._ids.get(log)) is not None:

@@ -2,8 +2,8 @@
 
 import gc
 import itertools
-from collections.abc import Iterator, Mapping
-from types import CodeType, FunctionType, MethodType
+from collections.abc import Iterator, Mapping, Sequence
+from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any
 
 import torch
@@ -83,6 +83,13 @@ class LiveCache:
         """The compile that produced this rewritten code, if we have met it."""
         log = self._by_code.get(id(code))
         return log if log is not None and log.code is not None and log.code() is code else None
+
+    def broken_among(self, frames: Sequence[FrameType]) -> CompileLog | None:
+        """The innermost compile on a stack that ended in a graph break, or that Dynamo gave up for one."""
+        last = (frame.kin[-1] for frame in self._frames.values() if frame.kin)
+        skipped = {id(log.frame.code): log for log in last if log.skipped == "graph_break"}
+        logs = (self.known(frame.f_code) or skipped.get(id(frame.f_code)) for frame in reversed(frames))
+        return next((log for log in logs if log is not None and log.breaks), None)
 
     def find(self, code: CodeType, entry: Entry | None) -> CompileLog | None:
         """The same, for a compile that may have been made earlier."""

@@ -1,5 +1,6 @@
 """What a compiled frame hands on at a graph break, in terms of its own inputs."""
 
+import linecache
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,6 +18,8 @@ class Exits:
     """The plain values among the frame's locals, and on its stack under the names that a resumed frame gives them."""
     arguments: tuple[Expr, ...] = ()
     """The plain values that the call at which the graph broke was given."""
+    aliases: dict[str, str] = field(default_factory=dict)
+    """What the user's code calls the result of that call."""
 
 
 def read_exits(translator: Any, popped: int, copier: Copier) -> Exits:
@@ -28,7 +31,22 @@ def read_exits(translator: Any, popped: int, copier: Copier) -> Exits:
     return Exits(
         dict(pair for name, variable in named.items() for pair in _plain_values(name, variable, copier, 0)),
         tuple(expr for variable in taken for _, expr in _plain_values("", variable, copier, 0)),
+        _result_names(translator, f"___stack{len(kept)}") if popped else {},
     )
+
+
+def _result_names(translator: Any, name: str) -> dict[str, str]:
+    """The variables that the result goes to; failing that, the expression that gives it."""
+    first, *rest = translator.instructions[translator.instruction_pointer :][:65]
+    if first.opname == "STORE_FAST":
+        return {name: first.argval}
+    if first.opname == "UNPACK_SEQUENCE" and all(each.opname == "STORE_FAST" for each in rest[: first.arg]):
+        return {f"{name}[{index}]": each.argval for index, each in enumerate(rest[: first.arg]) if each.argval != "_"}
+    span = getattr(translator.current_instruction, "positions", None)
+    if span is None or span.lineno != span.end_lineno or span.col_offset is None:
+        return {}
+    line = linecache.getline(translator.f_code.co_filename, span.lineno).encode()
+    return {name: text} if (text := line[span.col_offset : span.end_col_offset].decode(errors="ignore")) else {}
 
 
 def _plain_values(name: str, variable: Any, copier: Copier, depth: int) -> Iterator[tuple[str, Expr]]:

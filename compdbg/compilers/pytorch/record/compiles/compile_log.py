@@ -7,19 +7,20 @@ import dis
 import inspect
 import weakref
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import CodeType
 from typing import Any
 
 import torch
 
-from compdbg.compilers.pytorch.facts import stacks
-from compdbg.compilers.pytorch.facts.builder import CompileBuilder
+from compdbg.compilers.pytorch.facts import messages, stacks
+from compdbg.compilers.pytorch.facts.builder import CompileBuilder, RunBuilder
 from compdbg.compilers.pytorch.facts.claims import Question
 from compdbg.compilers.pytorch.facts.guard_facts import guards_reached
 from compdbg.compilers.pytorch.facts.guard_text import ReadGuard
 from compdbg.compilers.pytorch.facts.naming import Naming
 from compdbg.compilers.pytorch.facts.rejections import guards_named, split_reason
+from compdbg.compilers.pytorch.facts.sources import places_in
 from compdbg.compilers.pytorch.facts.variables import Leaf, values_of
 from compdbg.compilers.pytorch.record.access.leaves import find_leaves
 from compdbg.compilers.pytorch.record.access.scopes import Scope
@@ -27,7 +28,7 @@ from compdbg.compilers.pytorch.record.compiles.break_outputs import Exits, read_
 from compdbg.compilers.pytorch.record.compiles.graphs import Copier
 from compdbg.compilers.pytorch.record.compiles.guards import raw_guards
 from compdbg.compilers.pytorch.record.compiles.symbols import read_symbols
-from compdbg.model import Failure, Guard, Listing, Source
+from compdbg.model import Compile, Failure, Guard, Listing, Source
 from compdbg.shapes import Expr, Scalar, show, unknown, variables
 
 SHARED_REGION = -1
@@ -112,6 +113,7 @@ class CompileLog(CompileBuilder):
     ahead_of_time: bool = False
     """It comes from `torch.export` or AOTInductor, so it has no cache entry."""
     dynamic: bool | None = None
+    parent: CompileLog | None = None
     assertions: list[Guard] = field(default_factory=list)
     """What was assumed about sizes from data, to be checked at run time."""
     reads: dict[str, str] = field(default_factory=dict)
@@ -187,6 +189,26 @@ class CompileLog(CompileBuilder):
             self.state = {name: value for name, value in self.state.items() if self.naming.is_state(name)}
             self.guards = guards_reached(self.example, self.symbols, self.stages.first_graph, self.decisions)
             self.guards_known = self.copier.shape_env is not None
+
+    def take_break(self, reason: str, stack: Any) -> None:
+        innermost = self.copier.sources.at(next(reversed(places_in(stack)), None))
+        found = messages.graph_break(reason, self.copier.line_of(stack))
+        self.add_break(
+            replace(found, compiler_source=innermost if innermost and innermost.package == "torch" else None)
+        )
+
+    def build(self, run: RunBuilder, siblings: Sequence[Any], call: int | None) -> Compile:
+        built, parent = super().build(run, siblings, call), self.parent
+        rejected = (built.guards[index] for index in self.rejected_for)
+        pins = (guard for guard in built.guards if guard.cause == "decision")
+        blamed = {each.source for each in (*built.breaks, built.failure, *rejected, *pins) if each and each.source}
+        traced = (self.copier.stacks.get((each.file, each.line)) for each in sorted(blamed, key=str) if each.package)
+        return replace(
+            built,
+            parent=run.ids.get(parent) if parent else None,
+            aliases=parent.exits.aliases if parent and self.frame.resumes else {},
+            routes=tuple(self.copier.sources.along(places_in(stack)) for stack in traced if stack),
+        )
 
     def add_file(self, file: str) -> None:
         if file not in self.files and stacks.is_users(file):

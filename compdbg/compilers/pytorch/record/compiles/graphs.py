@@ -26,6 +26,8 @@ class Copier:
         self.naming = naming
         self.sources = sources
         self.shape_env: Any = None
+        self.stacks: dict[tuple[str, int], Any] = {}
+        """For each file and line that was traced, the stack on which it was first met."""
         self._variables: dict[Any, tuple[str, ...]] = {}
         self._renamed: dict[Any, Any] = {}
         self._expressions: dict[Any, Expr] = {}
@@ -98,7 +100,16 @@ class Copier:
         return copy
 
     def source(self, node: Any) -> Source | None:
-        return self.sources.in_trace(node.meta.get("stack_trace"))
+        source = self.sources.in_trace(trace := node.meta.get("stack_trace"))
+        if source is not None and source.package:
+            self.stacks.setdefault((source.file, source.line), trace)
+        return source
+
+    def line_of(self, stack: Any) -> Source | None:
+        """The user's innermost line on a stack that Dynamo was tracing."""
+        if (source := self.sources.users(stack)) is not None:
+            self.stacks[source.file, source.line] = stack
+        return source
 
     def _node(self, node: Any, subgraphs: dict[str, Graph]) -> Node:
         """Most nodes go through most passes untouched, and share one copy."""

@@ -12,6 +12,7 @@ from compdbg.analysis.diagnose.rules import Rule, words_for
 from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.facts.error_chains import Chain
 from compdbg.compilers.pytorch.facts.sources import Sources
+from compdbg.compilers.pytorch.record.errors.writes import with_write
 from compdbg.model import Failure, Graph, Node
 
 _WRAPPERS = "_functorch/_aot_autograd/runtime_wrappers.py"
@@ -82,6 +83,8 @@ _RULES = (
     Rule(
         "a double backward pass",
         lambda it: "does not currently support double backward" in it.message,
+        says="This is a second backward pass through a compiled graph: it differentiates a gradient that was made with "
+        "`create_graph=True`. A compiled backward graph has no derivative of its own.",
         hint='Run what you differentiate twice outside the compiled function, or use `backend="eager"`.',
     ),
 )
@@ -121,7 +124,8 @@ def explain_refusal(failure: Failure, chain: Chain, graphs: Sequence[Graph], sou
         source = sources.in_trace(tangent.get("tangent_stack_trace")) or (made.pop() if len(made) == 1 else None)
     if source is None or failure.source is None:
         return failure
-    return replace(failure, source=source, related=(failure.source,), likely=failure.likely or bool(suspect))
+    failure = replace(failure, source=source, related=(failure.source,), likely=failure.likely or bool(suspect))
+    return with_write(failure, suspect[0], [suspect[1].name], source) if suspect else failure
 
 
 def _overwritten(message: str, graphs: Sequence[Graph]) -> tuple[Graph, Node] | None:

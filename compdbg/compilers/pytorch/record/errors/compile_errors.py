@@ -15,8 +15,10 @@ from compdbg.compilers.pytorch.record.compiles.blame import Blame, blame_derivat
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
 from compdbg.compilers.pytorch.record.compiles.expressions import is_symbolic
 from compdbg.compilers.pytorch.record.compiles.symbols import later_symbols
+from compdbg.compilers.pytorch.record.errors.assertions import failed_assertion
 from compdbg.compilers.pytorch.record.errors.guard_errors import with_failing_guard
 from compdbg.compilers.pytorch.record.errors.symbolic_operands import expressions_at_hand, offending_expressions
+from compdbg.compilers.pytorch.record.errors.writes import with_write
 from compdbg.model import Failure
 
 
@@ -47,6 +49,11 @@ def compile_failure(error: BaseException, log: CompileLog) -> Failure:
         compiler_source=sources.at(stacks.deciding_place(chain.places)) if failure.cause != "bad_code" else None,
         expressions={name: log.copier.expr(value) for name, value in expressions.items()},
     )
+    if type(chain.root) is AssertionError and not str(chain.root) and chain.frames:
+        failure = replace(failure, asserted=failed_assertion(chain.frames[-1], chain.places[-1]))
+    if "modified by an inplace operation" in failure.message and (traced := log.stages.first_graph):
+        ops = [node for node in traced.nodes if node.kind == "op" and node.source == failure.source]
+        failure = with_write(failure, traced, {name for op in ops for name in (op.name, *op.inputs)}, failure.source)
     graphs = [each.graph for each in log.stages.stages if each.graph]
     log.symbols += later_symbols(failure.expressions.values(), log.symbols, graphs)
     if failure.stage == "guard" and failure.cause != "constraint":
@@ -73,7 +80,7 @@ def _blame(chain: Chain, log: CompileLog, stage: str | None, backward: bool) -> 
     if stage == "trace":
         stacks_seen = (vars(each).get("real_stack") for each in reversed(chain.errors))
         running = sources.at(stacks.users_place(chain.places)) if log.ahead_of_time else None
-        return replace(blame, source=next(filter(None, map(sources.users, stacks_seen)), blame.source or running))
+        return replace(blame, source=next(filter(None, map(log.copier.line_of, stacks_seen)), blame.source or running))
     if stage == "aot" and backward and (derivative := log.derivative or _warned_derivative(log)):
         return blame_derivative(*derivative, sources)
     if blame.source is None and stage is None:

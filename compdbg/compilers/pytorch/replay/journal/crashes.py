@@ -191,7 +191,7 @@ def _source(run: Run, place: Place | None) -> Source | None:
         return None
     lines = run.files.get(place.file, "").splitlines() or linecache.getlines(place.file)
     text = "".join(lines[place.line - 1 : place.line]).strip()
-    return Source(place.file, place.line, text or None, place.function)
+    return Source(place.file, place.line, text or None, place.function, stacks.package_of(place.file))
 
 
 def _traceback(places: Sequence[Place]) -> str | None:

@@ -31,4 +31,4 @@ def outcome_of(run: Run, number: int) -> Outcome:
 
 def _detached(finding: Finding) -> Finding:
     """Without what points into the worker's run, which is not kept."""
-    return replace(finding, compile=None, call=None, node=None, compiles=(), closest=None, guards=())
+    return replace(finding, compile=None, call=None, node=None, compiles=(), closest=None, guards=(), because=None)

@@ -1,0 +1,41 @@
+"""Finds the in-place write that spoilt a value which a backward graph needs, by the memory of Dynamo's fake tensors."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+from compdbg.compilers.pytorch.record.access.leaves import tensors_in
+from compdbg.compilers.pytorch.record.access.tensors import storage_id
+from compdbg.compilers.pytorch.record.compiles.graphs import value_of
+from compdbg.model import Failure, Graph, Node, Source, live
+
+_OPERATORS = ("iadd", "isub", "imul", "itruediv", "ifloordiv", "imod", "ipow", "iand", "ior", "ixor", "setitem")
+
+
+def with_write(failure: Failure, graph: Graph, needed: Collection[str], needs: Source | None) -> Failure:
+    """Blames the write to one of the `needed` nodes. `needs` is the line whose derivative reads what it overwrote."""
+    maker = live.maker_of(graph)
+    if maker is None:
+        return failure
+    nodes = {node.name: node for node in maker().nodes}
+    memory = {storage_id(each) for name in needed for each in tensors_in(value_of(nodes[name]))}
+    start = next((at for at, node in enumerate(graph.nodes) if node.source == needs), 0)
+    writes = [node for node in graph.nodes[start:] if node.source and _written(node, nodes[node.name]) & memory]
+    if not writes or needs is None:
+        return failure
+    source = writes[0].source
+    return replace(
+        failure,
+        source=source,
+        likely=len({each.source for each in writes}) > 1,
+        related=tuple(dict.fromkeys(each for each in (needs, *failure.related) if each != source)),
+        detail=f"This line overwrites a tensor in place, and the derivative of {needs} needs its old values.",
+        hints=("Compute a new tensor instead of changing this one in place, as in `x = x / scale`.",),
+    )
+
+
+def _written(node: Node, real: Any) -> set[int]:
+    name = node.op.rpartition(".")[2]
+    is_in_place = (name.endswith("_") and not name.endswith("__")) or name in _OPERATORS or "inplace=True" in node.args
+    target = real.kwargs.get("out") or (real.args[0] if is_in_place and real.args else None)
+    return {storage_id(each) for each in tensors_in(value_of(target))} if hasattr(target, "meta") else set()
