@@ -57,6 +57,8 @@ def of_class(name, kind, classes):
         type, read = spelt(hint, classes)
         if read and is_optional(hint):
             value = f"{value} ? {read}({value}) : undefined"
+        elif dataclasses.is_dataclass(hint) and field.default_factory is not dataclasses.MISSING:
+            value = f"{read}({value} ?? {{}})"
         elif read:
             value = f"{read}({value})"
         elif field.default not in (None, dataclasses.MISSING):

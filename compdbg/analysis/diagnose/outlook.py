@@ -23,7 +23,8 @@ def outlook_of(run: Run) -> Outlook:
     last = max(each.call or 0 for each in run.compiles)
     if last >= run.call_count:
         return Outlook("unknown", "The last call compiled, so it takes more calls to tell whether they settle.")
-    since = counted(run.call_count - last, "call") + (f" after call {last}" if last else "")
+    quiet = run.call_count - last
+    since = f"last {quiet:,} calls" if quiet > 1 else "last call"
     pinned = " A new value of the specialized size will compile again." * any(
         each.kind == "specialized" for each in run.findings
     )

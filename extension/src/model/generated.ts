@@ -34,7 +34,7 @@ export function readRun(json: Json): Run {
     caches: list(readCache)(json.caches),
     failures: list(readFailure)(json.failures),
     findings: list(readFinding)(json.findings),
-    outlook: readOutlook(json.outlook),
+    outlook: readOutlook(json.outlook ?? {}),
     notes: json.notes ?? NONE,
     versions: table()(json.versions),
     options: table()(json.options),

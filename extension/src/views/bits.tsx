@@ -3,7 +3,7 @@
 import { type ComponentChildren } from "preact";
 import { useState } from "preact/hooks";
 import { shared } from "../hosts/shared";
-import type { Compile, Source } from "../model/types";
+import type { Finding, Compile, Source } from "../model/types";
 import { compileLabel, place } from "../model/words";
 import { useStore } from "../state/store";
 import { Highlighted, languageOf } from "./highlight";
@@ -56,6 +56,11 @@ const TONES = new Map<string, Tone>([
 /** The tone of a verdict, an outcome, or the kind of a finding or lowering. */
 export function toneOf(word: string): Tone {
   return TONES.get(word) ?? "plain";
+}
+
+/** What a healthy program does stays quiet. */
+export function toneOfFinding(finding: Finding): Tone {
+  return finding.expected ? "good" : toneOf(finding.kind);
 }
 
 export function classes(...names: (string | false | undefined)[]): string {
@@ -113,6 +118,7 @@ export function SourceLink({ source, compile }: { source: Source; compile?: stri
 export function SourceLine({ source, compile }: { source: Source; compile?: string }) {
   return (
     <div class="cd-source">
+      {source.package && <span class="cd-muted">{source.package}</span>}
       <SourceLink source={source} compile={compile} />
       {source.text && (
         <code>

@@ -6,7 +6,7 @@ import { assignments, clip, spaced } from "../model/words";
 import { equal, evaluate, NoValue, truth } from "../shapes/evaluate";
 import { show, showValue } from "../shapes/printing";
 import { useStore } from "../state/store";
-import { Badge, classes, CompilerLine, Icon, IconButton, Prose, SourceLine, Toggle, toneOf } from "./bits";
+import { Badge, classes, CompilerLine, Icon, IconButton, Prose, SourceLine, Toggle, toneOfFinding } from "./bits";
 import { CodeBlock } from "./highlight";
 
 export function Title({ finding }: { finding: Finding }) {
@@ -81,12 +81,28 @@ function BestFix() {
   );
 }
 
+function Cause({ finding }: { finding: Finding }) {
+  const store = useStore();
+  const { because } = finding;
+  const cause = store.run.findings[because ?? -1];
+  if (!cause || because === undefined) return null;
+  return (
+    <p class="cd-best-fix">
+      <Badge>because of</Badge>
+      <button type="button" class="cd-link" onClick={() => store.pickFinding(because)}>
+        <Title finding={cause} />
+      </button>
+    </p>
+  );
+}
+
 function Details({ finding, index }: { finding: Finding; index: number }) {
   const store = useStore();
   const [open, setOpen] = useState("");
   const compile = store.run.compileById.get(finding.compile ?? "");
   const folds = [
     finding.hints.length > 0 && "Things to try",
+    finding.callers.length > 1 && "Callers",
     finding.explanation && "Compiler's message",
     finding.traceback && "Traceback",
   ].filter((title) => typeof title === "string" && title !== "") as string[];
@@ -123,6 +139,10 @@ function Details({ finding, index }: { finding: Finding; index: number }) {
           ))}
         </ul>
       )}
+      {open === "Callers" &&
+        finding.callers.map((source, position) => (
+          <SourceLine key={position} source={source} compile={finding.compile} />
+        ))}
       {open === "Compiler's message" && (
         <>
           {finding.compiler_source && <CompilerLine source={finding.compiler_source} />}
@@ -155,7 +175,7 @@ export function Diagnosis() {
     );
   }
   const index = run.findings.indexOf(finding);
-  const tone = toneOf(finding.kind);
+  const tone = toneOfFinding(finding);
   const compile = run.compileById.get(finding.compile ?? "");
   const count = run.findings.length;
   const sizes = new Map([...finding.sizes].filter(([, value]) => value !== null));
@@ -167,6 +187,7 @@ export function Diagnosis() {
         <h3>
           <Title finding={finding} />
         </h3>
+        {finding.expected && <Badge tone="good">expected</Badge>}
         {count > 1 && (
           <span class="cd-pager">
             <IconButton icon="back" label="Previous finding" onClick={() => store.pickFinding((index || count) - 1)} />
@@ -177,7 +198,7 @@ export function Diagnosis() {
       </div>
       {(finding.source || finding.related.length > 0) && (
         <div class="cd-blamed">
-          {[finding.source ?? [], finding.related].flat().map((source, position) => (
+          {[finding.callers.slice(0, 1), finding.source ?? [], finding.related].flat().map((source, position) => (
             <SourceLine key={position} source={source} compile={finding.compile} />
           ))}
         </div>
@@ -189,6 +210,7 @@ export function Diagnosis() {
       {finding.expressions.map((expression, position) => (
         <Parts key={position} expression={expression} compile={compile} />
       ))}
+      <Cause finding={finding} />
       {index === 0 && <BestFix />}
       <Details key={index} finding={finding} index={index} />
     </header>

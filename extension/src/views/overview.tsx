@@ -1,4 +1,4 @@
-/** The findings, worst first, and a timeline of the calls and their compiles. */
+/** The findings, root causes first, and a timeline of the calls and their compiles. */
 
 import { useState } from "preact/hooks";
 import { groupBy } from "../memo";
@@ -9,7 +9,7 @@ import type { View } from "../state/selection";
 import { useStore } from "../state/store";
 import { closestEarlier } from "../whatif/frame";
 import { lastCall, settingsFor } from "../whatif/sizes";
-import { Badge, Fold, Icon, Prose, SourceLine, SourceLink, Toggle, toneOf, useLimit } from "./bits";
+import { Badge, Fold, Icon, Prose, SourceLine, SourceLink, Toggle, toneOf, toneOfFinding, useLimit } from "./bits";
 import { Title } from "./diagnosis";
 
 const COLOURS = 6;
@@ -28,17 +28,24 @@ function Findings() {
         <button
           key={index}
           type="button"
-          class={`cd-line cd-${toneOf(finding.kind)}`}
+          class={`cd-line cd-${toneOfFinding(finding)}`}
           aria-current={finding === store.focus.value.finding}
           onClick={() => store.pickFinding(index)}
         >
-          <Icon name={toneOf(finding.kind)} />
+          {finding.because !== undefined && (
+            <span class="cd-muted" title="The finding above causes this one">
+              ↳
+            </span>
+          )}
+          <Icon name={toneOfFinding(finding)} />
           <span class="cd-ellipsis">
             <Title finding={finding} />
           </span>
+          {finding.expected && <Badge>expected</Badge>}
           {finding.compiles.length > 1 && <Badge>{plural(finding.compiles.length, "compile")}</Badge>}
           <span class="cd-spacer" />
           {finding.source && <code class="cd-muted">{place(finding.source)}</code>}
+          {finding.seconds !== undefined && <span class="cd-number">{duration(finding.seconds)}</span>}
         </button>
       ))}
       {more}
@@ -284,6 +291,14 @@ export function Overview() {
   const settings = [...run.versions, ...run.options];
   return (
     <div class="cd-page">
+      {run.outlook.state !== "unknown" && (
+        <p class={`cd-event cd-${run.outlook.state === "settled" ? "good" : "warn"}`}>
+          <Icon name={run.outlook.state === "settled" ? "good" : "warn"} />
+          <span>
+            <Prose text={run.outlook.message} />
+          </span>
+        </p>
+      )}
       {run.findings.length > 1 && <Findings />}
       <Timeline />
       <ProbeList />

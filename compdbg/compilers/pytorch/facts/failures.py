@@ -8,33 +8,34 @@ from typing import NamedTuple
 from compdbg.compilers.pytorch.facts import messages, stacks
 from compdbg.compilers.pytorch.facts.builder import CompileBuilder
 from compdbg.compilers.pytorch.facts.code_errors import blame_kernel
+from compdbg.compilers.pytorch.facts.forms import form_in
 from compdbg.compilers.pytorch.facts.guard_matching import origin_of
 from compdbg.compilers.pytorch.facts.scalar_lines import with_scalar_lines
 from compdbg.compilers.pytorch.facts.stacks import Place
-from compdbg.model import Failure, Guard
+from compdbg.model import Failure, Graph, Guard, Source
 from compdbg.model.kinds import FailureCause, TorchStage
 from compdbg.shapes import Expr, conjuncts, variables
 from compdbg.shapes.parsing import parse
 
 MAX_TRACEBACK = 60_000
 GUARD_CHECK = rf"{messages.loose('Guard check failed')}|{messages.loose('Guard failed on the same frame')}"
+_AT_RUN_TIME: tuple[tuple[FailureCause, str], ...] = (
+    ("overwritten_output", r"accessing tensor output of CUDAGraphs"),
+    ("wrong_strides", r"expected size \d+==\d+, stride \d+==\d+ at dim"),
+    ("out_of_bounds", r"index out of bounds: 0 <= \w+ < "),
+)
 _STAGES: tuple[tuple[TorchStage, str], ...] = (
     ("guard", rf"{GUARD_CHECK}|ConstraintViolationError|Constraints violated"),
     ("codegen", r"CppCompileError|C\+\+ compile error|CompilationError|No valid triton configs|out of resource: "),
-    (
-        "runtime",
-        r"accessing tensor output of CUDAGraphs|expected size \d+==\d+, stride \d+==\d+|index out of bounds: 0 <= \w+ < ",
-    ),
+    ("runtime", "|".join(pattern for _, pattern in _AT_RUN_TIME)),
     ("lowering", messages.loose("LoweringException")),
 )
 _CAUSES: tuple[tuple[FailureCause, str], ...] = (
     ("constraint", r"^ConstraintViolationError"),
     ("data_dependent", r"data-dependent|GuardOnDataDependent|[Dd]ata dependent"),
     ("undecided", r"cannot determine truth value"),
-    ("overwritten_output", r"accessing tensor output of CUDAGraphs"),
-    ("wrong_strides", r"expected size \d+==\d+, stride \d+==\d+ at dim"),
+    *_AT_RUN_TIME,
     ("out_of_resources", r"out of resource|No valid triton configs"),
-    ("out_of_bounds", r"index out of bounds: 0 <= \w+ < "),
     ("bad_code", r"C\+\+ compile error|CompilationError"),
     (
         "not_concrete",
@@ -43,7 +44,7 @@ _CAUSES: tuple[tuple[FailureCause, str], ...] = (
     ),
 )
 _PINNED = (
-    r"values of (?P<dim>\w+) = (?P<source>\S+) in the specified range .* inferred to be a constant \((?P<value>\d{1,18})\)",
+    r"values of (?P<dim>\w+) = (?P<source>\S+) in the specified range .* a constant \((?P<value>\d{1,18})\)",
     r"You marked (?P<dim>\S+) as dynamic but your code specialized it to be a constant \((?P<value>\d{1,18})\)",
     r"values of RelaxedUnspecConstraint\((?P<dim>\S+)\) are valid because .* constant \((?P<value>\d{1,18})\)",
 )
@@ -129,12 +130,24 @@ def _pinned_dim(failure: Failure, clues: Clues) -> Failure:
     failure = replace(failure, sizes=(size,) if size else failure.sizes)
     if value > 1:
         by = "this line" if failure.source else "the code"
-        return replace(failure, detail=f"{subject}, but {by} works only if it is {value}.")
+        hints = (f"Rewrite {by} so that it takes any size, or declare this one `Dim.AUTO` or `Dim.STATIC`.",)
+        detail = f"{subject}, but {by} works only if it is {value}."
+        return replace(failure, detail=detail, hints=hints if dim.isidentifier() else None)
     return replace(
         failure,
+        source=failure.source or _first_use(clues.compile, (size or "").rpartition(".size(")[0]),
         detail=f"{subject}, but it is {value} in the example, and torch takes a size of 0 or 1 for a constant.",
         hints=(f"Give an example in which `{size or dim}` is 2 or more.",),
     )
+
+
+def _first_use(compile: CompileBuilder, tensor: str) -> Source | None:
+    """An exported graph does not name its inputs, so the tensor is known by its sizes."""
+    graph, form = compile.stages.first_graph or Graph(), form_in(compile.example, tensor)
+    inputs = [node for node in graph.nodes if node.kind == "input" and node.values and form]
+    alike = [node.name for node in inputs if form and node.values[0].shape == form.shape]
+    readers = (node.source for node in graph.nodes if len(alike) == 1 and alike[0] in node.inputs)
+    return next(filter(None, readers), None)
 
 
 def _changed_input(failure: Failure, clues: Clues) -> Failure:

@@ -30,7 +30,7 @@ _COMPILERS_OWN = re.compile(
 )
 _COMPILERS_FILES = ("torch/_dynamo/", "torch/_inductor/", "torch/_functorch/", "torch/_export/", "torch/export/")
 _USER_STACKS = re.compile(
-    rf"{loose('from user code:')}|Found from ?:|Original traceback:|User [Ss]tack[^\n:]{{0,40}}:|user code at:"
+    rf"{loose('from user code:')}|Found from ?:|Original traceback:|Stack trace:|User [Ss]tack[^\n:]{{0,40}}:|user code at:"
 )
 _WRAPPER = re.compile(r"(?:backend=\S{1,200}|\w+) raised:?\s*")
 _TARGET = re.compile(r"target:\s*([\w.\n]{1,200}?)\s*args\[|target:\s*([\w.]+)")
@@ -206,5 +206,5 @@ def _blamed_line(chain: Sequence[Raised]) -> Source | None:
     for error in reversed(chain):
         for section in reversed(_USER_STACKS.split(error.text)[1:]):
             if found := frames.users_frame(frames_in(re.split(r"\n\s*\n(?=\S)", section.lstrip("\n"))[0])):
-                return found
+                return replace(found, text=found.text and found.text.partition(". To prevent ")[0])
     return None

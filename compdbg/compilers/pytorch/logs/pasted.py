@@ -6,6 +6,8 @@ from dataclasses import replace
 from itertools import pairwise
 
 from compdbg.analysis.alarms import Alarm, alarms_in, with_alarms
+from compdbg.compilers.pytorch.facts.failures import cause_of, stage_in_words
+from compdbg.compilers.pytorch.facts.messages import MAX_MESSAGE
 from compdbg.compilers.pytorch.logs import errors, frames, paths
 from compdbg.compilers.pytorch.logs.assembly import Assembly
 from compdbg.compilers.pytorch.logs.console import ConsoleReader, split_header
@@ -14,6 +16,7 @@ from compdbg.compilers.pytorch.logs.tracebacks import MAX_LINE, Raised, chains_i
 from compdbg.compilers.pytorch.logs.wrapping import SYMBOL, unwrapped
 from compdbg.formats.prefixes import GLOG, clean
 from compdbg.model import Failure, Run
+from compdbg.model.kinds import Kind
 from compdbg.shapes import variables
 
 MAX_ERRORS = 200
@@ -31,6 +34,12 @@ _VERSIONS = {
 _NOTE = (
     "A log has no tensors and no code to run. It shows only the calls that compiled, and only what was printed of them."
 )
+_NO_LINE = (
+    "The text does not show which of your lines is to blame. `compdbg run SCRIPT` finds that, and so may a trace of "
+    "the run, which `TORCH_TRACE=FOLDER` writes."
+)
+_QUOTE = re.compile(r"[> ]{1,8}")
+_BOLD = re.compile(r"(?<!\S)\*\*(\S.{0,2000}\S)\*\*\s*$")
 
 
 @paths.one_log()
@@ -43,7 +52,7 @@ def read_pasted(lines: Sequence[str], notes: Sequence[str] = ()) -> Run | None:
     understood = False
     for rank, own in _by_rank(lines).items():
         console, rest = ConsoleReader(), []
-        whole = unwrapped(_single_spaced(own))
+        whole = unwrapped(_single_spaced(list(map(_without_markdown, own))))
         for line in whole:
             paths.learn(line)
         for line in whole:
@@ -57,6 +66,8 @@ def read_pasted(lines: Sequence[str], notes: Sequence[str] = ()) -> Run | None:
         process.rank = rank
         chains = [chain for chain in chains_in(rest) if errors.is_compilers(chain)]
         failures += _take_errors(console, chains[:MAX_ERRORS], "\n".join(_warnings(rest)))
+        aborts, rest = _kernel_aborts(rest) if not chains else ([], rest)
+        failures += aborts
         understood = understood or any(draft.has_facts for draft in process.drafts)
         console.finish()
         alarms += [*console.unread(), *_alarms_beside(chains, rest)]
@@ -64,6 +75,7 @@ def read_pasted(lines: Sequence[str], notes: Sequence[str] = ()) -> Run | None:
     if not (assembly and understood) and not failures:
         return None
     run = assembly.run([*notes, _NOTE], failures)
+    run = run.with_notes([_NO_LINE] if run.findings and run.findings[0].source is None else [])
     return with_alarms(replace(run, versions=run.versions | versions), alarms)
 
 
@@ -83,6 +95,24 @@ def _by_rank(lines: Sequence[str]) -> dict[int | None, list[str]]:
         current = current if rank is None else rank
         ranks.setdefault(current, []).append(text)
     return ranks
+
+
+def _without_markdown(line: str) -> str:
+    """People quote and embolden single lines of torch's log, and not always all of them alike."""
+    start = quote.end() if (quote := _QUOTE.match(line)) else 0
+    return _BOLD.sub(r"\1", line[start:]) if split_header(line[start:]) else line
+
+
+def _kernel_aborts(lines: Sequence[str]) -> tuple[list[Failure], list[str]]:
+    """A generated kernel that fails a check prints one line, with no traceback. Also returns the other lines."""
+    said = next((line for line in lines if stage_in_words([line]) == "runtime"), None)
+    if said is None:
+        return [], list(lines)
+    ending = [line for line in lines if line.startswith("terminate called") or re.search(r"\bAborted\b", line)]
+    kind: Kind = "crash" if ending else "error"
+    message = said.strip().removeprefix("what():").strip()[:MAX_MESSAGE]
+    failure = Failure(message, kind, "SIGABRT" if ending else None, "runtime", cause=cause_of(said))
+    return [failure], [line for line in lines if line not in ending and cause_of(line) != failure.cause]
 
 
 def _without_common_prefix(lines: list[str]) -> list[str]:
@@ -114,7 +144,9 @@ def _alarms_beside(chains: Sequence[list[Raised]], lines: Sequence[str]) -> list
     openings = tuple({f"{each.name}: {each.lines[0]}".strip(": ") for each in raised})
     # pytest marks the lines of an error, and repeats its start in the summary.
     left = ((alarm, re.sub(r"^E +|^FAILED \S+ - |\.\.\.$", "", alarm.text)) for alarm in alarms_in(lines))
-    return [alarm for alarm, text in left if text not in taken and not any(x.startswith(text) for x in openings)]
+    return [
+        alarm for alarm, text in left if text not in taken and not any(x.startswith(text.strip(": ")) for x in openings)
+    ]
 
 
 def _take_errors(console: ConsoleReader, chains: Sequence[list[Raised]], warnings: str) -> Iterator[Failure]:
@@ -131,7 +163,7 @@ def _take_errors(console: ConsoleReader, chains: Sequence[list[Raised]], warning
         seen.update([(words,), (words, failure.source, failure.op)])
         compiled = failure.stage != "runtime" and (failure.stage or errors.is_wrapped(chain))
         if not compiled:
-            yield replace(failure, stage="runtime" if chain[-1].frames else None)
+            yield replace(failure, stage="runtime" if chain[-1].frames else failure.stage)
             continue
         draft = _draft_for(failure, chain, console)
         draft.outcome, draft.error, draft.exact, draft.warnings = "error", chain, False, warnings

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from compdbg.compilers.pytorch.facts.failures import cause_of
 from compdbg.compilers.pytorch.logs.frames import frame
 from compdbg.model import Source
 
@@ -89,6 +90,8 @@ def chains_in(lines: Iterable[str]) -> list[list[Raised]]:
 def _opening(line: str, current: Raised | None, stack: list[str]) -> re.Match[str] | None:
     """The start of an error, unless it is the inner one that the current error quotes."""
     if current is not None and len(current.lines) < 3 and current.text.endswith((":", current.name)):
+        return None
+    if current is not None and len(current.lines) == 1 and cause_of(line) == (cause_of(current.text) or ""):
         return None
     after_frames = current is None and len(stack) > 1 and stack[-1].startswith(" ")
     return (_ANY_EXCEPTION if after_frames else EXCEPTION).match(line)

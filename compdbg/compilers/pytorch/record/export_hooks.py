@@ -5,6 +5,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import torch
+
+from compdbg.compilers.pytorch.facts import stacks
+from compdbg.compilers.pytorch.facts.error_chains import chain_of
 from compdbg.compilers.pytorch.facts.guard_text import ReadGuard
 from compdbg.compilers.pytorch.facts.variables import values_of
 from compdbg.compilers.pytorch.record.access.hooks import After
@@ -40,13 +44,7 @@ class ExportHooks:
         log = self._begin(replace(entry, variant=object(), renames=renames), "export", "trace")
         log.example = values_of(leaves)
         shapes = rest[0] if rest else options.get("dynamic_shapes")
-        named = (
-            shapes
-            if type(shapes) is dict
-            else dict(zip(given, shapes, strict=False))
-            if type(shapes) in (tuple, list)
-            else {}
-        )
+        named = dict(zip(given, shapes, strict=False)) if isinstance(shapes, tuple | list) else shapes or {}
         log.declared = dict(pair for name in reversed(named) for pair in _dims_in(name, named[name]))
 
         def after(result: Any, error: BaseException | None) -> None:
@@ -54,6 +52,8 @@ class ExportHooks:
                 if error is None:
                     log.copier.restart(shape_env_of(result.graph))
                     log.stages.add("aot", "Exported graph", log.copier.graph(result.graph, result.graph_module))
+                elif not log.stages.first_graph and (traced := _traced_before(error)):
+                    log.stages.add("trace", "Graph, as far as it got", log.copier.graph(traced.graph, traced))
             finally:
                 self._end(log, error)
 
@@ -93,6 +93,14 @@ class ExportHooks:
         log.copier.release()
         for listener in self._observer.listeners:
             listener.compile_finished(log)
+
+
+def _traced_before(error: BaseException) -> Any:
+    """The graph that export had made when it failed."""
+    chain = chain_of(error)
+    frames = (frame for frame, place in zip(chain.frames, chain.places, strict=True) if stacks.in_torch(place.file))
+    graphs = [each for frame in frames if isinstance(each := frame.f_locals.get("gm"), torch.fx.GraphModule)]
+    return graphs[-1] if graphs else None
 
 
 def _dims_in(name: str, shapes: Any) -> Iterator[tuple[str, str]]:

@@ -41,6 +41,6 @@ def _condition(place: Place) -> ast.expr | None:
 def _shown(value: object) -> str | None:
     value = unwrap(value)
     if type(value) in (list, tuple, torch.Size) or type(value).__name__ == "immutable_list":
-        items = [_shown(each) for each in value[: _MAX_ITEMS + 1]]  # type: ignore[index]
+        items = [_shown(each) for each in value[: _MAX_ITEMS + 1]]
         return f"[{', '.join(filter(None, items))}]" if all(items) and len(items) <= _MAX_ITEMS else None
     return str(value) if type(value) in (bool, int, type(None), torch.dtype) or isinstance(value, sympy.Basic) else None
