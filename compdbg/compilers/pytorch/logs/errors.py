@@ -30,7 +30,8 @@ _COMPILERS_OWN = re.compile(
 )
 _COMPILERS_FILES = ("torch/_dynamo/", "torch/_inductor/", "torch/_functorch/", "torch/_export/", "torch/export/")
 _USER_STACKS = re.compile(
-    rf"{loose('from user code:')}|Found from ?:|Original traceback:|Stack trace:|User [Ss]tack[^\n:]{{0,40}}:|user code at:"
+    rf"{loose('from user code:')}|Found from ?:|Original traceback:|Stack trace:"
+    r"|User [Ss]tack[^\n:]{0,40}:|user code at:"
 )
 _WRAPPER = re.compile(r"(?:backend=\S{1,200}|\w+) raised:?\s*")
 _TARGET = re.compile(r"target:\s*([\w.\n]{1,200}?)\s*args\[|target:\s*([\w.]+)")
