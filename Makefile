@@ -10,7 +10,7 @@ FRONT_END := $(shell find extension -type f -not -path '*/node_modules/*' -not -
 # Node comes from a wheel in the virtual environment, so none has to be installed.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup lab browser test test-slow test-julia generate lint bench cases cases-fixes predictions reproducers models matrix
+.PHONY: setup lab browser test test-slow test-julia generate lint bench cases cases-fixes predictions reproducers models survey matrix
 
 # An editable install leaves out the bytecode that pip writes otherwise, and $PYTHONDONTWRITEBYTECODE would keep it so.
 setup: .venv/.installed
@@ -81,6 +81,15 @@ reproducers: setup
 
 models: setup
 	$(BIN)/pytest -m slow tests/models
+
+# timm and diffusers need torchvision, and so a build of torch that matches it.
+.survey/.installed: pyproject.toml
+	$(PYTHON) -m venv .survey
+	.survey/bin/pip install --quiet torch==2.14.1 torchvision==0.29.1 --editable '.[survey]'
+	touch $@
+
+survey: .survey/.installed
+	.survey/bin/python -m benchmarks.survey $(NAMES)
 
 # conda-forge's CPU builds. The browser tests and those of other compilers do not depend on torch's version.
 MATRIX := .matrix/2.8.0/.installed .matrix/2.14.1/.installed

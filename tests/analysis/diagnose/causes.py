@@ -1,4 +1,4 @@
-"""Holds the cause of each recompile against what torch logs under `TORCH_LOGS=recompiles`."""
+"""Holds a recording's counts and causes against what torch logs under `TORCH_LOGS=recompiles,graph_breaks`."""
 
 import contextlib
 import logging
@@ -8,6 +8,9 @@ import torch
 
 import compdbg
 
+ARTIFACTS = (("guards", "recompiles"), ("symbolic_convert", "graph_breaks"), ("convert_frame", "graph_breaks"))
+UNREADABLE = re.compile(r"___|\b[LG]\[|\._(modules|parameters|buffers)\b|__dict__|__closure__|\d{9}|0x|resume_in|\n|.{161}")
+
 
 @contextlib.contextmanager
 def recording_and_log():
@@ -15,15 +18,40 @@ def recording_and_log():
     messages = []
     handler = logging.Handler()
     handler.emit = lambda record: messages.append(record.getMessage())
-    logger = torch._logging.getArtifactLogger("torch._dynamo.guards", "recompiles")
-    torch._logging.set_logs(recompiles=True)
-    logger.addHandler(handler)
+    loggers = [torch._logging.getArtifactLogger(f"torch._dynamo.{module}", name) for module, name in ARTIFACTS]
+    torch._logging.set_logs(recompiles=True, graph_breaks=True)
+    for logger in loggers:
+        logger.addHandler(handler)
+        logger.propagate = False
     try:
         with compdbg.record() as recording:
             yield recording, messages
     finally:
-        logger.removeHandler(handler)
+        for logger in loggers:
+            logger.removeHandler(handler)
         torch._logging.set_logs()
+
+
+def differences(recording, messages):
+    """A sentence for each thing on which compdbg and torch disagree, and for each headline that no user could read."""
+    found = [f"false cause: {each.title}" for each in false_causes(recording, messages)]
+    found += [f"unreadable: {each.title}" for each in recording.findings if UNREADABLE.search(each.title)]
+    found += [note for note in recording.run.notes if "compdbg failed" in note]
+
+    logged = sum(message.startswith("Recompiling function") for message in messages)
+    recorded = [each for each in recording.compiles if each.rejections]
+    if len(recorded) != logged:
+        found.append(f"{len(recorded)} recompiles, and torch logged {logged}")
+    explained = [id for each in recording.findings if each.kind.startswith("recompile") for id in each.compiles]
+    made = [each.id for each in recorded if not each.skipped and not each.failure]
+    found += [f"recompile {id} is in {explained.count(id)} findings" for id in made if explained.count(id) != 1]
+
+    theirs = {each[1] for text in messages if (each := re.match(r"Graph break .*in user code at .*?([^/]+:\d+)", text))}
+    breaks = (each for compile in recording.compiles for each in compile.breaks)
+    ours = [{str(place) for place in (each.source, each.compiler_source) if place} for each in breaks]
+    found += [f"torch logged a break at {place}" for place in theirs.difference(*ours)]
+    found += [f"torch logged no break at {places}" for places in ours if not places & theirs]
+    return list(dict.fromkeys(found))
 
 
 def false_causes(recording, messages):

@@ -1,0 +1,1 @@
+"""Holds compdbg against torch's own logs on many stock architectures."""
