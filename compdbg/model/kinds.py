@@ -60,6 +60,9 @@ FailureCause = Literal[
     "wrong_strides",
     "out_of_resources",
     "out_of_bounds",
+    "result_written",
+    "donated_buffer",
+    "no_fake_kernel",
 ]
 CacheResult = Literal["miss", "bypass", "hit"]
 """The first of these that any graph of a compile had stands for the compile."""

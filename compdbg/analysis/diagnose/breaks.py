@@ -9,7 +9,7 @@ from compdbg.model import Compile, Finding, GraphBreak, Run
 
 _OPTIMIZERS = "torch/optim/"
 _FOR_TORCHS_AUTHORS = re.compile(
-    r"tracing rules|[Rr]eport an issue|file an issue|trace_rules|VariableTracker|Dynamo bug"
+    r"tracing rules|[Rr]eport an issue|file an issue|trace_rules|VariableTracker|Dynamo bug|not support this\.?$"
 )
 _SETTING = "torch._dynamo.config."
 
@@ -76,9 +76,7 @@ def graph_breaks(run: Run) -> Iterator[Finding]:
             title=heading("graph break", None, words.subject or found.reason, function_title(own) if own else function),
             explanation=sentences(
                 words.says or _for_users(found.explanation or ""),
-                f"Dynamo cannot resume after it, as within a loop or a `try`, so all of `{skipped}` runs eagerly."
-                if skipped
-                else None,
+                f"Dynamo cannot resume after it, so all of `{skipped}` runs eagerly." if skipped else None,
             ),
             stage="trace",
             function=function,

@@ -21,6 +21,7 @@ class Failed:
         self.failure, self.compile, self.cause, self.stage = failure, compile, failure.cause, failure.stage
         self.symbols = symbols_behind(compile, sizes) if compile else []
         self.from_data = self.cause == "data_dependent" or any(each.reason == "data" for each in self.symbols)
+        self.package = failure.source and failure.source.package
         self.place, self.sizes = failure.compiler_source, listed(sizes)
         self.who, self.doing = _WHO.get(self.stage or "", "The compiler"), _DOING.get(self.stage or "", "compiling")
         self.where = f" ({self.place})" if self.place else ""
@@ -68,6 +69,9 @@ RULES = (
         "an unnamed symbolic integer",
         lambda it: it.cause == "not_concrete",
         says="{it.who} needs a plain integer{it.where}, but it was given a size that is symbolic.",
+    ),
+    Rule(
+        "a marked size narrowed in a library", lambda it: it.package and it.cause == "constraint", hint=f"Use {_WEAK}."
     ),
     Rule(
         "a marked size made a constant",
@@ -128,6 +132,27 @@ RULES = (
         "each call.",
     ),
     Rule(
+        "a result changed in place",
+        lambda it: it.cause == "result_written",
+        "a result of the compiled function is changed in place",
+        "The compiled graph returns this result as a view, and autograd allows no write to such a view.",
+        "Clone the result before you change it, or compute a new tensor, as in `x = x * scale`.",
+    ),
+    Rule(
+        "a graph that is kept",
+        lambda it: it.cause == "donated_buffer",
+        "the backward graph cannot be kept for another pass",
+        "The first backward pass did not keep its graph, so it was compiled to write over what the forward pass saved.",
+        "Set `torch._functorch.config.donated_buffer = False` before the first call.",
+    ),
+    Rule(
+        "an op that cannot be traced",
+        lambda it: it.cause == "no_fake_kernel",
+        "an op has no fake kernel",
+        "torch traces with tensors that hold no data, and does not know what this op gives for those.",
+        "Use another op, or dense tensors in place of sparse ones. For an op of your own, add `register_fake`.",
+    ),
+    Rule(
         "a meta kernel that predicts other strides",
         lambda it: it.cause == "wrong_strides",
         "a result has other strides than predicted",
@@ -167,6 +192,11 @@ RULES = (
         "{it.who} needs to know, while compiling, something that only the values in a tensor can tell.",
     ),
     Rule(
+        "a library that needs data",
+        lambda it: it.package and it.from_data and it.stage != "runtime",
+        hint="This line is in `{it.package}`. Allow a graph break, or look for an option of the model that avoids it.",
+    ),
+    Rule(
         "a branch on data",
         lambda it: it.from_data and "branching" in it.failure.message,
         hint="Choose with `torch.cond` or `torch.where` instead of a branch, or allow a graph break here.",
@@ -185,6 +215,11 @@ RULES = (
         "symbolic sizes take part",
         lambda it: it.symbols and not it.from_data,
         hint="Keep {it.sizes} static. `advise` tries that and other fixes.",
+    ),
+    Rule(
+        "a library's line, after tracing",
+        lambda it: it.package and it.stage not in (None, "trace"),
+        hint="This line is in `{it.package}`. Run its module eagerly, by wrapping that in `torch.compiler.disable`.",
     ),
     Rule(
         "one line, after tracing",

@@ -61,6 +61,7 @@ def _finding(
     quoted = [f"{name} = {show(expr)}" for name, expr in shown.items()]
     function = function_title(compile) if compile else call.function if call else None
     words = words_for(Failed(failure, compile, sizes), RULES)
+    says_why = failure.detail and failure.cause == "constraint"
     subject = failure.op or words.subject
     finding = Finding(
         kind=failure.kind,
@@ -71,7 +72,9 @@ def _finding(
             _overflow(failure, {name: values.get(name) for name in sizes})
             if failure.stage == "runtime" or failure.kind != "error"
             else None,
-            why_symbolic(run, compile, sizes) if compile else None,
+            why_symbolic(run, compile, sizes)
+            if compile and not (failure.detail and failure.cause == "constraint")
+            else None,
             "Several lines may be to blame; this one is the likeliest." if failure.likely else None,
             "Errors are suppressed, so the function ran eagerly." if failure.suppressed else None,
         ),

@@ -6,19 +6,28 @@ from itertools import pairwise
 
 from compdbg.analysis.diagnose.misses import Miss, most_in_a_frame, pinned_value, subjects_of
 from compdbg.analysis.diagnose.rules import Rule
+from compdbg.model import Source
 from compdbg.model.text import listed
 from compdbg.shapes import names, variables
 
-PINNED = (
-    "Rewrite this line so that it needs no plain integer for {}, move it out of the compiled function, "
-    "or pad to a few sizes."
-)
 _WHO = {
     "trace": "Tracing",
     "aot": "AOTAutograd",
     "lowering": "Inductor's lowering",
     "codegen": "Inductor's code generator",
 }
+
+
+def for_a_pinned_size(sizes: str, source: Source | None) -> str:
+    if source and source.package:
+        return (
+            f"`{source.package}` needs a plain integer for {sizes} here. Pad or resize to a few sizes, or compile "
+            "only the submodules that do not reach this line."
+        )
+    return (
+        f"Rewrite this line so that it needs no plain integer for {sizes}, move it out of the compiled function, "
+        "or pad to a few sizes."
+    )
 
 
 class FailedGuard:
@@ -29,6 +38,7 @@ class FailedGuard:
         self.kind, self.cause, self.topic, self.words = guard.kind, guard.cause, guard.topic, miss.words or ""
         self.now_symbolic, self.repeats = miss.turns_symbolic, most_in_a_frame(misses) > 1
         self.sizes = listed(subjects_of(miss.alike)) or "the size"
+        self.unpin = for_a_pinned_size(self.sizes, guard.source)
         self.name = next(iter(subjects_of([guard]) or guard.reads), "").removesuffix(".*")
         self.pinned = type(pinned_value(guard))
         self.is_state = miss.closest is not None and self.name in miss.closest.state
@@ -52,15 +62,14 @@ def _parameter(miss: Miss) -> str | None:
 
 
 def _indexed(misses: Sequence[Miss]) -> str | None:
-    """The list of which each compile reads just the item that the changing number names."""
+    """The list or dict of which each compile reads just the item that the changing value names."""
     found = []
     for miss in misses:
-        if miss.closest and miss.failed and type(index := pinned_value(miss.guards[0])) is int:
+        if miss.closest and miss.failed and (index := pinned_value(miss.guards[0])) is not None:
             read = {name for guard in miss.closest.guards for name in (*guard.reads, *variables(guard.expr or 0))}
-            items = {
-                (each.string[: each.start()], int(each[1])) for name in read for each in re.finditer(r"\[(\d+)\]", name)
-            }
-            found.append({name for name, at in items if at == index} - {name for name, at in items if at != index})
+            items = {(name[: each.start()], each[1]) for name in read for each in re.finditer(r"\[([^][]+)\]", name)}
+            others = {name for name, key in items if key != repr(index)}
+            found.append({name for name, _ in items} - others)
     return min(set.intersection(*found), default=None) if len(found) > 1 else None
 
 
@@ -88,10 +97,10 @@ RULES = (
         "Set `torch._dynamo.config.force_parameter_static_shapes = False`.",
     ),
     Rule(
-        "an index into a list",
+        "an index into a list, or a key of a dict",
         lambda it: it.indexed,
         says="It picks an item of `{it.indexed}`, and Dynamo builds that choice into the graph.",
-        hint="Look the item of `{it.indexed}` up outside the compiled function, and pass it in instead of its index.",
+        hint="Look the item of `{it.indexed}` up outside the compiled function, and pass it in instead of `{it.name}`.",
     ),
     Rule(
         "a scheduled learning rate",
@@ -156,7 +165,7 @@ RULES = (
         lambda it: it.cause in ("decision", "required"),
         says="{it.who} added this guard{it.where}.",
     ),
-    Rule("a pinned size", lambda it: it.kind == "shape" and it.pinned is int, hint=PINNED.format("{it.sizes}")),
+    Rule("a pinned size", lambda it: it.kind == "shape" and it.pinned is int, hint="{it.unpin}"),
     Rule(
         "a branch on a size",
         lambda it: it.kind == "shape" and it.cause in ("decision", "required") and isinstance(it.guard.expr, tuple),
@@ -245,6 +254,12 @@ RULES = (
         "another mode",
         lambda it: it.kind == "global",
         hint="Make every call in the same mode. Each mode, such as with and without gradients, needs its own compile.",
+    ),
+    Rule(
+        "a tensor that starts to need a gradient",
+        lambda it: it.name.endswith(".requires_grad") and pinned_value(it.guard) is False,
+        says="Whatever is computed from a weight needs a gradient, and a compile is made either with one or without.",
+        hint="Detach what you keep for the next call, or give the first call a tensor that needs a gradient too.",
     ),
     Rule(
         "another sort of tensor",

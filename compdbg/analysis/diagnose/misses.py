@@ -1,16 +1,22 @@
 """Why each recompile could not reuse a compile, and which recompiles have one cause."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import get_args
 
 from compdbg.analysis.matching import closest_match, match_guards
 from compdbg.model import Compile, Guard, Run, Visit
 from compdbg.model.kinds import GuardKind
-from compdbg.shapes import Scalar, names, value_or_none, variables
+from compdbg.shapes import Expr, Scalar, names, show, value_or_none, variables
 
 _TELLING_FIRST = get_args(GuardKind)
+_MISMATCH = re.compile(
+    r"(?P<part>size|stride|rank|requires_grad) mismatch(?: at index (?P<dim>\d+))?\. "
+    r"expected (?:requires_grad=)?(?P<old>\d+)(?:, actual (?P<new>\d+))?"
+)
 
 
 @dataclass(frozen=True)
@@ -25,9 +31,27 @@ class Miss:
     """torch's own reason."""
     visit: Visit | None = None
 
-    @property
+    @cached_property
     def guards(self) -> list[Guard]:
-        return [self.closest.guards[index] for index in self.failed] if self.closest else []
+        guards = [self.closest.guards[index] for index in self.failed] if self.closest else []
+        return [self._narrowed[0], *guards[1:]] if self._narrowed else guards
+
+    @cached_property
+    def _narrowed(self) -> tuple[Guard, dict[str, Scalar]] | None:
+        """A tensor of the state has one guard for its whole form. torch's words tell the part that failed, and how."""
+        whole = self.closest.guards[self.failed[0]] if self.closest and self.failed else None
+        said = _MISMATCH.search(self.words or "")
+        if not (whole and said and whole.kind == "parameter" and whole.text.startswith(f"{whole.reads[0]} is ")):
+            return None
+        part, old = said["part"], int(said["old"])
+        name = whole.reads[0] + {"rank": ".dim()", "requires_grad": ".requires_grad"}.get(
+            part, f".{part}({said['dim']})"
+        )
+        expr: Expr = ("eq", name, old if said["new"] else bool(old))
+        guard = replace(whole, text=show(expr), expr=expr, kind="tensor")
+        if said["dim"]:
+            guard = replace(guard, kind="shape", topic=None, cause="static" if part == "size" else "layout")
+        return guard, {name: int(said["new"]) if said["new"] else not old}
 
     @property
     def alike(self) -> list[Guard]:
@@ -36,7 +60,7 @@ class Miss:
 
     @property
     def values(self) -> dict[str, Scalar]:
-        return self.compile.values
+        return self.compile.values | (self._narrowed[1] if self._narrowed else {})
 
     @property
     def sort(self) -> tuple[str | None, ...]:

@@ -25,10 +25,14 @@ def outlook_of(run: Run) -> Outlook:
         return Outlook("unknown", "The last call compiled, so it takes more calls to tell whether they settle.")
     quiet = run.call_count - last
     since = f"last {quiet:,} calls" if quiet > 1 else "last call"
-    pinned = " A new value of the specialized size will compile again." * any(
-        each.kind == "specialized" for each in run.findings
-    )
-    return Outlook("settled", f"It has settled: the {since} compiled nothing.{pinned}")
+    pinned = next((each for each in run.findings if _pins_a_value(run, each)), None)
+    again = f" A new value of {listed(pinned.sizes, most=1)} will compile again." if pinned else ""
+    return Outlook("settled", f"It has settled: the {since} compiled nothing.{again}")
+
+
+def _pins_a_value(run: Run, finding: Finding) -> bool:
+    repeats = finding.kind == "recompile" and not finding.expected and len(_calls(run, finding)) > 1
+    return bool(finding.sizes) and finding.because is None and (finding.kind == "specialized" or repeats)
 
 
 def _calls(run: Run, finding: Finding) -> list[int]:

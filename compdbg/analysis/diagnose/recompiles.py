@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from compdbg.analysis.diagnose import parts
 from compdbg.analysis.diagnose.guard_rules import RULES, FailedGuard
 from compdbg.analysis.diagnose.healthy import why_healthy
-from compdbg.analysis.diagnose.misses import Miss, misses_by_cause, subjects_of
+from compdbg.analysis.diagnose.misses import Miss, misses_by_cause, pinned_value, subjects_of
 from compdbg.analysis.diagnose.rules import words_for
 from compdbg.analysis.diagnose.wording import (
     calling_line,
@@ -90,6 +90,12 @@ def _summary(guard: Guard | None, sizes: dict[str, Scalar]) -> str | None:
         return f"{length[1]} changed"
     if same := re.fullmatch(r"(.*) (?:is|are) (?:the same(?: object| class)?|unchanged)", guard.text):
         return f"{same[1]} changed"
+    if guard.topic == "form" and guard.reads:
+        return f"the form of {guard.reads[0]} changed"
+    if keys := re.fullmatch(r"list\((.*?)\)(?:\[\d+\])? == .*", guard.text):
+        return f"the keys of {keys[1]} changed"
+    if sizes and pinned_value(guard) is not None:
+        return f"{listed(sizes, quoted=False, most=2)} changed"
     if len(guard.text) <= parts.WIDTH:
         return f"{guard.text} failed"
     return f"a guard on {listed(sizes, quoted=False, most=2)} failed" if sizes else "a guard failed"

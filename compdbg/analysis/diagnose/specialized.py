@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from compdbg.analysis.diagnose.guard_rules import PINNED
+from compdbg.analysis.diagnose.guard_rules import for_a_pinned_size
 from compdbg.analysis.diagnose.symbolic import is_size, why_symbolic
 from compdbg.analysis.diagnose.wording import function_title, heading, in_users_terms, sentences
 from compdbg.model import Compile, Finding, Guard, Run
@@ -43,7 +43,7 @@ def specialized_sizes(run: Run) -> Iterator[Finding]:
             expr=guard.expr,
             compiles=tuple(dict.fromkeys(each.id for each, _, _ in group)),
             guards=tuple(own.values()),
-            hints=(PINNED.format(listed(own) or "the size"),),
+            hints=(for_a_pinned_size(listed(own), guard.source),),
         )
         yield in_users_terms(finding, compile)
 

@@ -9,7 +9,9 @@ import torch
 import compdbg
 
 ARTIFACTS = (("guards", "recompiles"), ("symbolic_convert", "graph_breaks"), ("convert_frame", "graph_breaks"))
-UNREADABLE = re.compile(r"___|\b[LG]\[|\._(modules|parameters|buffers)\b|__dict__|__closure__|\d{9}|0x|resume_in|\n|.{161}")
+UNREADABLE = re.compile(
+    r"___|\b[LG]\[|\._(modules|parameters|buffers)\b|__dict__|__closure__|\d{9}|0x|resume_in|\n|.{161}"
+)
 
 
 @contextlib.contextmanager
@@ -70,7 +72,7 @@ def false_causes(recording, messages):
 def is_named(guard, words):
     """Whether torch's words speak of the same tensor and dimension, attribute or setting as the guard."""
     mismatch = re.search(r"(size|stride) mismatch at index (\d+)\. expected (\d+)", words)
-    if mismatch and not guard.text.endswith(".{}({}) == {}".format(*mismatch.groups())):
+    if mismatch and guard.kind != "parameter" and not guard.text.endswith(".{}({}) == {}".format(*mismatch.groups())):
         return False
     ours = set(re.findall(r"[A-Za-z]\w*|\d+(?=\])", guard.text)) - {"size", "stride", "is", "the", "not", "self", "len"}
     return any(name in words for name in ours)

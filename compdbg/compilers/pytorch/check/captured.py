@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any
@@ -33,6 +33,19 @@ class GraphRun:
     differentiable: bool
     sequence: int
     """The number that autograd was about to give its next step."""
+    originals: Mapping[int, weakref.ref[Any]]
+    """The program's own tensors among the inputs, by their position."""
+
+    def autograd_node(self, results: Sequence[Any]) -> Any:
+        """This run's step in the history of the call's `results`."""
+        pending, seen = [each.grad_fn for each in results], set()
+        while pending:
+            node = pending.pop()
+            if node is not None and node not in seen and node._sequence_nr() >= self.sequence:
+                seen.add(node)
+                pending += [parent for parent, _ in node.next_functions]
+        compiled = [node for node in seen if hasattr(getattr(node, "_forward_cls", None), "compiled_fw")]
+        return min(compiled, key=lambda node: node._sequence_nr(), default=None)
 
 
 class Graphs:
@@ -84,7 +97,9 @@ class Graphs:
         _check_repeatable(module, backend, args)
         differentiable = any(each.requires_grad for each in tensors_in(args)) and torch.is_grad_enabled()
         piece = Piece(module, Inputs(args))
-        return GraphRun(log, piece, frame.f_locals["fn"], backend, differentiable, torch.autograd._get_sequence_nr())
+        originals = {at: weakref.ref(each) for at, each in enumerate(args) if isinstance(each, torch.Tensor)}
+        sequence = torch.autograd._get_sequence_nr()
+        return GraphRun(log, piece, frame.f_locals["fn"], backend, differentiable, sequence, originals)
 
 
 def _named(module: Any, log: CompileLog) -> Any:

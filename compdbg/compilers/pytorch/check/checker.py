@@ -16,14 +16,14 @@ import torch
 from compdbg.compilers.pytorch.check.ambient import silence
 from compdbg.compilers.pytorch.check.captured import GraphRun, Graphs
 from compdbg.compilers.pytorch.check.copies import Uncomparable
-from compdbg.compilers.pytorch.check.failures import graph_failure, tracing_failure
+from compdbg.compilers.pytorch.check.failures import graph_failure, refusal, tracing_failure
 from compdbg.compilers.pytorch.check.graph_runs import compare
 from compdbg.compilers.pytorch.check.locating import Location, first_guess, locate
 from compdbg.compilers.pytorch.check.private_compiles import Piece
 from compdbg.compilers.pytorch.check.rules import RULES, Blamer, GraphCase
 from compdbg.compilers.pytorch.check.tolerance import Difference
 from compdbg.compilers.pytorch.check.tracing_faults import Parting, find_parting
-from compdbg.compilers.pytorch.check.whole_call import WholeCall
+from compdbg.compilers.pytorch.check.whole_call import EagerRaises, WholeCall
 from compdbg.compilers.pytorch.record.access.hooks import describe
 from compdbg.compilers.pytorch.record.access.leaves import tensors_in
 from compdbg.compilers.pytorch.record.calls.call_log import KeptCall, signature_of
@@ -117,8 +117,13 @@ class Checker(Watcher):
                 with self.noting(_WHOLE.format(pending.function)):
                     if not self._disposable:
                         pending.whole.check_repeatable(call.steps)
-                    if found := pending.whole.compare(call.wrapper.f_locals["result"]):
-                        blame(self._tracing_failure(found, pending, call), None)
+                    try:
+                        if found := pending.whole.compare(call.wrapper.f_locals["result"]):
+                            blame(self._tracing_failure(found, pending, call), None)
+                    except EagerRaises as raised:
+                        if (refused := refusal(raised.__cause__, pending.runs)) is None:
+                            raise
+                        blame(*refused)
                     self.compared[number] = "whole"
             # The eager backend's graphs are eager mode, so they alone show nothing.
             if self.compared.get(number) == "whole" or (

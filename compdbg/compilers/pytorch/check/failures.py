@@ -1,12 +1,17 @@
 """Words a difference from eager mode, and what is known of its cause, as a failure."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
+
+from compdbg.compilers.pytorch.check.captured import GraphRun
+from compdbg.compilers.pytorch.check.graph_runs import walk
 from compdbg.compilers.pytorch.check.locating import Location
 from compdbg.compilers.pytorch.check.tolerance import Difference
 from compdbg.compilers.pytorch.check.tracing_faults import Parting
 from compdbg.compilers.pytorch.facts.sources import Sources
+from compdbg.compilers.pytorch.record.access.hooks import describe
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
 from compdbg.compilers.pytorch.record.compiles.graphs import op_name
 from compdbg.model import Failure
@@ -74,6 +79,31 @@ def tracing_failure(found: Sequence[Difference], parting: Parting, sources: Sour
         likely=parting.node is not None,
         hints=(_GUARD_HOOKS,) if parting.hook else None,
     )
+
+
+def refusal(error: BaseException | None, runs: Sequence[GraphRun]) -> tuple[Failure, CompileLog] | None:
+    """Eager mode raised on a call that gave a result. That counts only if an op of a graph raises the same."""
+    for run in runs:
+        reached: list[Any] = []
+
+        def visit(node: Any, _: Any, compute: Callable[[], Any], reached: list[Any] = reached) -> Any:
+            reached.append(node)
+            return compute()
+
+        try:
+            walk(run.piece.module, run.piece.inputs, visit)
+        except Exception as own:
+            if type(own) is type(error) and str(error) in str(own) and not isinstance(own, torch.OutOfMemoryError):
+                return Failure(
+                    message=f"In eager mode: {describe(error or own)}",
+                    kind="wrong_result",
+                    stage="lowering" if run.log.backend == "inductor" else "aot",
+                    op=op_name(reached[-1]),
+                    source=run.log.copier.sources.in_trace(reached[-1].meta.get("stack_trace")),
+                    detail="Eager mode refuses this line. The compiled code lacks that check, and gave a result.",
+                    hints=("Correct the call until it runs without `torch.compile`.",),
+                ), run.log
+    return None
 
 
 def _listed(found: Sequence[Difference]) -> list[str]:

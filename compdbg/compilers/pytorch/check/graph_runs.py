@@ -113,8 +113,10 @@ def run(
     arithmetic: Arithmetic | None = None,
     *,
     unused: Collection[int] = (),
+    cleared: int | None = None,
 ) -> dict[str, Any]:
-    """`function` is `module`, or a compiled form of it. The outputs at the `unused` positions get no cotangent."""
+    """`function` is `module`, or a compiled form of it. The outputs at the `unused` positions get no cotangent, and the
+    input at `cleared` is zeroed before the backward pass."""
     with inputs.ambient.again():
         thawed = inputs.thaw(arithmetic)
         with arithmetic or contextlib.nullcontext():
@@ -133,6 +135,8 @@ def run(
             for name, each in zip(_inputs_by_name(module), thawed, strict=True)
             if each.leaf is not None and each.leaf.requires_grad
         }
+        if cleared is not None:
+            thawed[cleared].tensor.data.zero_()
         used = [None if index in unused else each for index, each in enumerate(outputs)]
         return results | _gradients([*used, *changed], wanted, arithmetic)
 

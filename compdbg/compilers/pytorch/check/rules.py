@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from compdbg.compilers.pytorch.check.captured import GraphRun
+from compdbg.compilers.pytorch.check.changed_inputs import ChangedInputs
 from compdbg.compilers.pytorch.check.copies import Uncomparable
 from compdbg.compilers.pytorch.check.dropped_casts import dropped_cast
 from compdbg.compilers.pytorch.check.failures import graph_failure
@@ -74,15 +75,17 @@ class DroppedCast(GraphRule):
         return graph_failure(*found, case.run.log) if found else None
 
 
-class UnusedResult(GraphRule):
-    """A result that the loss does not use spoils the gradients, which only the user's own backward pass can show."""
+class _InUsersBackward(GraphRule):
+    """A fault that only the user's own backward pass can show."""
+
+    watch: type[UnusedResults | ChangedInputs]
 
     def __init__(self, bench: Bench) -> None:
         super().__init__(bench)
-        self._watched: dict[UnusedResults, GraphCase] = {}
+        self._watched: dict[UnusedResults | ChangedInputs, GraphCase] = {}
 
     def examine(self, case: GraphCase, comparison: Comparison) -> None:
-        if case.results and (watched := UnusedResults.watch(case.run, comparison, case.results)):
+        if case.results and (watched := self.watch.watch(case.run, comparison, case.results)):
             self._watched[watched] = replace(case, results=())
             self._forget(list(self._watched)[:-MAX_WATCHED])
 
@@ -95,10 +98,22 @@ class UnusedResult(GraphRule):
     def stop(self) -> None:
         self._forget(list(self._watched))
 
-    def _forget(self, watches: list[UnusedResults]) -> None:
+    def _forget(self, watches: list[UnusedResults | ChangedInputs]) -> None:
         for watched in watches:
             watched.stop()
             del self._watched[watched]
+
+
+class UnusedResult(_InUsersBackward):
+    """A result that the loss does not use spoils the gradients."""
+
+    watch = UnusedResults
+
+
+class ChangedInput(_InUsersBackward):
+    """An input is overwritten before the backward pass, which reads it all the same."""
+
+    watch = ChangedInputs
 
 
 class LateBackward(GraphRule):
@@ -154,4 +169,4 @@ class Randomness(GraphRule):
         return None
 
 
-RULES = (DroppedCast, UnusedResult, LateBackward, Randomness)
+RULES = (DroppedCast, UnusedResult, ChangedInput, LateBackward, Randomness)

@@ -51,7 +51,7 @@ class UnusedResults:
         eager = run(piece.module, piece.module, piece.inputs, True) if comparison.waits_for else comparison.eager
         if all(value.isfinite().all() for name, value in eager.items() if name.startswith(GRADIENT)):
             return None
-        if (node := _autograd_node(results, graph.sequence)) is None:
+        if (node := graph.autograd_node(results)) is None:
             return None
         with piece.inputs.ambient.again():
             made = enumerate(tree_leaves(graph.compiled(*piece.inputs.values())))
@@ -73,18 +73,6 @@ class UnusedResults:
 
 def _outputs(piece: Piece) -> list[Any]:
     return list(tree_leaves(piece.module.graph.output_node().args[0]))
-
-
-def _autograd_node(results: Sequence[Any], sequence: int) -> Any:
-    """The first compiled step that autograd numbered from `sequence` on."""
-    pending, seen = [each.grad_fn for each in results], set()
-    while pending:
-        node = pending.pop()
-        if node is not None and node not in seen and node._sequence_nr() >= sequence:
-            seen.add(node)
-            pending += [parent for parent, _ in node.next_functions]
-    compiled = [node for node in seen if hasattr(getattr(node, "_forward_cls", None), "compiled_fw")]
-    return min(compiled, key=lambda node: node._sequence_nr(), default=None)
 
 
 def _singular_node(piece: Piece, unused: Collection[int]) -> Any:

@@ -28,6 +28,10 @@ _HARMLESS_BREAK = re.compile(
 """Dynamo has seen all that a call does but what broke its graph. These do nothing that `State` cannot undo or hide."""
 
 
+class EagerRaises(Uncomparable):
+    """Its `__cause__` is eager mode's error."""
+
+
 class WholeCall:
     """Made before a call runs. It holds the user's objects, so it must not outlive the call."""
 
@@ -65,7 +69,7 @@ class WholeCall:
         except Uncomparable:
             raise
         except Exception as error:
-            raise Uncomparable(f"eager mode raises {type(error).__name__} on it") from error
+            raise EagerRaises(f"eager mode raises {type(error).__name__} on it") from error
         # Code may keep a cache in eager mode alone, so state counts only where both have it.
         doubtful = [
             name

@@ -23,6 +23,8 @@ _AT_RUN_TIME: tuple[tuple[FailureCause, str], ...] = (
     ("overwritten_output", r"accessing tensor output of CUDAGraphs"),
     ("wrong_strides", r"expected size \d+==\d+, stride \d+==\d+ at dim"),
     ("out_of_bounds", r"index out of bounds: 0 <= \w+ < "),
+    ("result_written", r"Output \d+ of CompiledFunction\w* is a view and "),
+    ("donated_buffer", r"compiled with non-empty donated buffers"),
 )
 _STAGES: tuple[tuple[TorchStage, str], ...] = (
     ("guard", rf"{GUARD_CHECK}|ConstraintViolationError|Constraints violated"),
@@ -36,6 +38,7 @@ _CAUSES: tuple[tuple[FailureCause, str], ...] = (
     ("undecided", r"cannot determine truth value"),
     *_AT_RUN_TIME,
     ("out_of_resources", r"out of resource|No valid triton configs"),
+    ("no_fake_kernel", r"UnsupportedOperatorException|no fake impl"),
     ("bad_code", r"C\+\+ compile error|CompilationError"),
     (
         "not_concrete",
@@ -130,7 +133,8 @@ def _pinned_dim(failure: Failure, clues: Clues) -> Failure:
     failure = replace(failure, sizes=(size,) if size else failure.sizes)
     if value > 1:
         by = "this line" if failure.source else "the code"
-        hints = (f"Rewrite {by} so that it takes any size, or declare this one `Dim.AUTO` or `Dim.STATIC`.",)
+        rewrite = "" if failure.source and failure.source.package else f", or rewrite {by} so that it takes any size"
+        hints = (f"Declare this size `Dim.AUTO` or `Dim.STATIC`{rewrite}.",)
         detail = f"{subject}, but {by} works only if it is {value}."
         return replace(failure, detail=detail, hints=hints if dim.isidentifier() else None)
     return replace(

@@ -12,7 +12,7 @@ from compdbg.analysis.diagnose.rules import Rule, words_for
 from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.facts.error_chains import Chain
 from compdbg.compilers.pytorch.facts.sources import Sources
-from compdbg.compilers.pytorch.record.errors.writes import with_write
+from compdbg.compilers.pytorch.record.errors.writes import with_carried_history, with_write
 from compdbg.model import Failure, Graph, Node
 
 _WRAPPERS = "_functorch/_aot_autograd/runtime_wrappers.py"
@@ -20,6 +20,7 @@ _REFUSED_RESULT = re.compile(r"Function '?CompiledFunctionBackward'? returned")
 _OVERWRITTEN = re.compile(
     r"modified by an inplace operation: \[[\w.]*?(\w+)(?:Tensor|Type) \[([\d, ]*)\]\](, which is)?"
 )
+_SECOND_PASS = "through the graph a second time"
 _DTYPES = {
     "Float": "float32",
     "Double": "float64",
@@ -75,7 +76,7 @@ _RULES = (
     ),
     Rule(
         "a second backward pass",
-        lambda it: "through the graph a second time" in it.message,
+        lambda it: _SECOND_PASS in it.message,
         says="A compiled graph is one step to autograd, so a backward pass through any of its results frees what all "
         "of them need.",
         hint="Add the losses up and call `backward` once, and detach what you carry over to the next step.",
@@ -118,6 +119,8 @@ def explain_refusal(failure: Failure, chain: Chain, graphs: Sequence[Graph], sou
     input = suspect[1].op if suspect and suspect[1].kind == "input" else None
     words = words_for(_Refusal(failure.message, tangent, input), _RULES)
     failure = replace(failure, detail=words.says or failure.detail, hints=words.hints or failure.hints)
+    if _SECOND_PASS in failure.message:
+        return with_carried_history(failure, graphs)
     source = _first_reader(*suspect).source if suspect else None
     if tangent:
         made = {node.source for graph in graphs for node in _results(graph)}

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.facts.error_chains import Chain
+from compdbg.compilers.pytorch.facts.failures import cause_of, stage_in_words
 from compdbg.compilers.pytorch.facts.sources import Sources
 from compdbg.compilers.pytorch.facts.stacks import Place
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
@@ -16,7 +17,8 @@ from compdbg.model import Failure, Node, Stage
 
 
 def ran_compiled_code(chain: Chain) -> bool:
-    return in_compiled_backward(chain) or any(stacks.is_generated(place.file) for place in chain.places)
+    about_a_result = cause_of(str(chain.root)) == "result_written"
+    return about_a_result or in_compiled_backward(chain) or any(stacks.is_generated(at.file) for at in chain.places)
 
 
 def runtime_failure(chain: Chain, logs: Sequence[CompileLog], sources: Sources) -> Failure:
@@ -27,6 +29,8 @@ def runtime_failure(chain: Chain, logs: Sequence[CompileLog], sources: Sources) 
     places = chain.places[entered[0] :] if entered else chain.places
     backward = in_compiled_backward(chain)
     failure = replace(failure_in(chain), stage="runtime", backward=backward)
+    if stage_in_words([failure.message]) == "runtime":
+        failure = replace(failure, cause=cause_of(failure.message))
     generated = [
         i for i, place in enumerate(places) if stacks.is_generated(place.file) or "<eval_with_key>" in place.file
     ]

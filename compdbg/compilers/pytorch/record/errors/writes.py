@@ -1,6 +1,6 @@
 """Finds the in-place write that spoilt a value which a backward graph needs, by the memory of Dynamo's fake tensors."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -32,6 +32,30 @@ def with_write(failure: Failure, graph: Graph, needed: Collection[str], needs: S
         detail=f"This line overwrites a tensor in place, and the derivative of {needs} needs its old values.",
         hints=("Compute a new tensor instead of changing this one in place, as in `x = x / scale`.",),
     )
+
+
+def with_carried_history(failure: Failure, graphs: Sequence[Graph]) -> Failure:
+    """Blames a write that leaves an input, such as a buffer, attached to the graph of the call that made it."""
+    for graph in graphs:
+        nodes = {node.name: node for node in maker().nodes} if (maker := live.maker_of(graph)) else {}
+        inputs = [node for node in graph.nodes if node.kind == "input" and node.name in nodes]
+        attached = {
+            storage_id(each): node.op
+            for node in inputs
+            for each in tensors_in(value_of(nodes[node.name]))
+            if each.grad_fn
+        }
+        for node in (each for each in graph.nodes if each.source and attached):
+            if name := next((attached[each] for each in _written(node, nodes[node.name]) if each in attached), None):
+                return replace(
+                    failure,
+                    source=node.source,
+                    related=(failure.source,) if failure.source else (),
+                    detail=f"This line leaves `{name}` attached to the call's graph. The next call reads it, so its "
+                    "backward pass goes through the earlier graph again.",
+                    hints=(f"Detach what you write into `{name}`, or write it under `torch.no_grad()`.",),
+                )
+    return failure
 
 
 def _written(node: Node, real: Any) -> set[int]:
