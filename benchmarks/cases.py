@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 PROGRAMS = Path(__file__).parents[1] / "tests" / "programs"
-FOLDERS = (PROGRAMS, PROGRAMS / "reported", PROGRAMS / "dynamic", PROGRAMS / "stateful")
+FOLDERS = (PROGRAMS, *(PROGRAMS / name for name in ("reported", "dynamic", "stateful", "explained", "unseen")))
 
 
 def first_finding(program: Path, check: bool) -> dict[str, Any]:

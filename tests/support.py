@@ -40,11 +40,11 @@ def program(name):
         yield runpy.run_path(str(PROGRAMS / f"{name}.py"))["program"]
 
 
-def record_program(name):
+def record_program(name, **options):
     """The recording, and the error that the program raised, if any."""
     with program(name) as run:
         try:
-            with compdbg.record() as recording:
+            with compdbg.record(**options) as recording:
                 run()
         except Exception as error:
             return recording, error

@@ -178,3 +178,16 @@ def test_an_isolated_function_falls_back_on_the_shared_cache(judge):
         isolated(ones(5))
 
     assert judge.verdicts(recording, {"x.size(0)": 4}, lambda: isolated(ones(4))) == ("reuse", "reuse")
+
+
+def test_state_that_moved_while_a_frame_ran_eagerly_proves_no_reuse(judge):
+    model = nn.Identity()
+    model.steps = 0
+    compiled = judge.compile(lambda x: x + model.steps, dynamic=False)
+    with config.patch(recompile_limit=2), compdbg.record() as recording:
+        for model.steps in range(3):
+            compiled(ones(2 + (model.steps == 2)))
+        said, truth = judge.verdicts(recording, {"x": (2,)}, lambda: compiled(ones(2)))
+
+    assert truth == "eager"
+    assert said in ("eager", "unknown")

@@ -72,9 +72,7 @@ def _finding(
             _overflow(failure, {name: values.get(name) for name in sizes})
             if failure.stage == "runtime" or failure.kind != "error"
             else None,
-            why_symbolic(run, compile, sizes)
-            if compile and not (failure.detail and failure.cause == "constraint")
-            else None,
+            why_symbolic(run, compile, sizes) if compile and not says_why else None,
             "Several lines may be to blame; this one is the likeliest." if failure.likely else None,
             "Errors are suppressed, so the function ran eagerly." if failure.suppressed else None,
         ),

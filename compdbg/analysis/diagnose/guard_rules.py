@@ -67,6 +67,7 @@ def _indexed(misses: Sequence[Miss]) -> str | None:
     for miss in misses:
         if miss.closest and miss.failed and (index := pinned_value(miss.guards[0])) is not None:
             read = {name for guard in miss.closest.guards for name in (*guard.reads, *variables(guard.expr or 0))}
+            read |= {name for guard in miss.closest.guards for name in re.findall(r"check_tensor\((.*?), ", guard.text)}
             items = {(name[: each.start()], each[1]) for name in read for each in re.finditer(r"\[([^][]+)\]", name)}
             others = {name for name, key in items if key != repr(index)}
             found.append({name for name, _ in items} - others)

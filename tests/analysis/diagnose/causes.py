@@ -5,6 +5,7 @@ import logging
 import re
 
 import torch
+from torch._guards import CompileContext
 
 import compdbg
 
@@ -19,7 +20,7 @@ def recording_and_log():
     """A recording, and the list of messages that torch logs meanwhile."""
     messages = []
     handler = logging.Handler()
-    handler.emit = lambda record: messages.append(record.getMessage())
+    handler.emit = lambda record: messages.append(f"[{CompileContext.current_compile_id()}] {record.getMessage()}")
     loggers = [torch._logging.getArtifactLogger(f"torch._dynamo.{module}", name) for module, name in ARTIFACTS]
     torch._logging.set_logs(recompiles=True, graph_breaks=True)
     for logger in loggers:
@@ -40,15 +41,20 @@ def differences(recording, messages):
     found += [f"unreadable: {each.title}" for each in recording.findings if UNREADABLE.search(each.title)]
     found += [note for note in recording.run.notes if "compdbg failed" in note]
 
-    logged = sum(message.startswith("Recompiling function") for message in messages)
+    logged = {each[1] for text in messages if (each := re.match(r"\[(\S+)\] Recompiling function", text))}
     recorded = [each for each in recording.compiles if each.rejections]
-    if len(recorded) != logged:
-        found.append(f"{len(recorded)} recompiles, and torch logged {logged}")
+    # torch also logs a frame that it then skips, and a decorator's code when that wraps another function.
+    firsts = {each.frame: each for each in reversed(recording.compiles)}
+    excused = {each.id for each in recording.compiles if each.skipped or each is firsts[each.frame]}
+    found += [f"torch logged no recompile {each.id}" for each in recorded if each.id not in logged]
+    found += [f"torch logged the recompile {id}" for id in logged - {each.id for each in recorded} - excused]
     explained = [id for each in recording.findings if each.kind.startswith("recompile") for id in each.compiles]
     made = [each.id for each in recorded if not each.skipped and not each.failure]
     found += [f"recompile {id} is in {explained.count(id)} findings" for id in made if explained.count(id) != 1]
 
-    theirs = {each[1] for text in messages if (each := re.match(r"Graph break .*in user code at .*?([^/]+:\d+)", text))}
+    theirs = {
+        each[1] for text in messages if (each := re.match(r"\S+ Graph break .*in user code at .*?([^/]+:\d+)", text))
+    }
     breaks = (each for compile in recording.compiles for each in compile.breaks)
     ours = [{str(place) for place in (each.source, each.compiler_source) if place} for each in breaks]
     found += [f"torch logged a break at {place}" for place in theirs.difference(*ours)]

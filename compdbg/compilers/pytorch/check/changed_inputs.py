@@ -60,9 +60,7 @@ class ChangedInputs:
             right = run(compiled, piece.module, piece.inputs, True)
             wrong = run(compiled, piece.module, piece.inputs, True, cleared=at)
             doubtful = [name for name in in_doubt(wrong, right) if name.startswith(GRADIENT)]
-            if found := differences(
-                wrong, right, doubtful, lambda it: run(piece.module, piece.module, piece.inputs, True, it)
-            ):
+            if found := differences(wrong, right, doubtful, eagerly):
                 changed = placeholders(piece.module)[at]
                 name, reader = changed.meta[NAME], next(iter(changed.users))
                 cause, hint = _CAUSE.format(name), _HINT.format(name)

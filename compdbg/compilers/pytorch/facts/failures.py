@@ -21,7 +21,7 @@ MAX_TRACEBACK = 60_000
 GUARD_CHECK = rf"{messages.loose('Guard check failed')}|{messages.loose('Guard failed on the same frame')}"
 _AT_RUN_TIME: tuple[tuple[FailureCause, str], ...] = (
     ("overwritten_output", r"accessing tensor output of CUDAGraphs"),
-    ("wrong_strides", r"expected size \d+==\d+, stride \d+==\d+ at dim"),
+    ("wrong_strides", r"expected size (?P<size>\d+)==(?P=size), stride \d+==\d+ at dim"),
     ("out_of_bounds", r"index out of bounds: 0 <= \w+ < "),
     ("result_written", r"Output \d+ of CompiledFunction\w* is a view and "),
     ("donated_buffer", r"compiled with non-empty donated buffers"),

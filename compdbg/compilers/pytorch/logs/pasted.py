@@ -32,7 +32,8 @@ _VERSIONS = {
     "python": re.compile(r"^\W{0,8}Python(?: version)?:? (3\.\d[\d.]{0,10})", re.IGNORECASE),
 }
 _NOTE = (
-    "A log has no tensors and no code to run. It shows only the calls that compiled, and only what was printed of them."
+    "A log has no tensors and no code to run. It shows only the calls that compiled, and only what was printed of "
+    "them. `compdbg run SCRIPT` records the rest."
 )
 _NO_LINE = (
     "The text does not show which of your lines is to blame. `compdbg run SCRIPT` finds that, and so may a trace of "
@@ -85,7 +86,7 @@ def _by_rank(lines: Sequence[str]) -> dict[int | None, list[str]]:
     if any(_TIGHT_RANK.search(line, 0, 200) for line in lines):
         lines = [re.sub(r"\[rank\d+\]:", r"\g<0> ", line, count=1) for line in lines]
     cleaned = [clean(line[:MAX_LINE].replace("\xa0", " ")) for line in lines]
-    texts = _without_common_prefix([text for text, _ in cleaned])
+    texts = _unquoted(_without_common_prefix([text for text, _ in cleaned]))
     named = list(dict.fromkeys(rank for _, rank in cleaned if rank is not None))
     if len(named) < 2:
         return {None: texts}
@@ -95,6 +96,12 @@ def _by_rank(lines: Sequence[str]) -> dict[int | None, list[str]]:
         current = current if rank is None else rank
         ranks.setdefault(current, []).append(text)
     return ranks
+
+
+def _unquoted(lines: Sequence[str]) -> list[str]:
+    """A Markdown quote marks several lines in a row, while pytest's `>` marks one."""
+    marked = [False, *(line.startswith("> ") or line == ">" for line in lines), False]
+    return [line[2:] if marked[at + 1] and (marked[at] or marked[at + 2]) else line for at, line in enumerate(lines)]
 
 
 def _without_markdown(line: str) -> str:

@@ -200,7 +200,7 @@ class Recorder:
 
     def compile_started(self, log: CompileLog, call: LiveCall | None) -> None:
         running = self._running.get(call) if call else None
-        self._made[log] = running.number if running else None
+        self._made[log] = running.number if running else self.calls.next_number() if log.backend == "export" else None
         if running and call:
             if log not in call.compiles:
                 call.compiles.append(log)
