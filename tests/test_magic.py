@@ -89,12 +89,13 @@ def test_an_error_of_the_users_own_keeps_its_traceback(run):
 def test_on_gives_a_notice_under_cells_with_new_findings_until_off(run):
     run("%compdbg on")
     quiet = run("double = torch.compile(lambda x: x * 2, backend='eager')\n_ = double(torch.ones(2))")
-    noticed, repeated = run("_ = double(torch.ones(3))"), run("_ = double(torch.ones(4))")
+    expected = run("_ = double(torch.ones(3))")
+    noticed, repeated = run("_ = double(torch.ones(3).int())"), run("_ = double(torch.ones(4).int())")
     shown = run("%compdbg")
     run("%compdbg off")
 
-    assert (quiet.text, repeated.text) == ("", "")
-    assert noticed.text == "compdbg: recompile: x.size(0) changed, in <lambda>. Run %compdbg to see why.\n"
+    assert (quiet.text, expected.text, repeated.text) == ("", "", "")
+    assert noticed.text == "compdbg: recompile: x.dtype changed, in <lambda>. Run %compdbg to see why.\n"
     assert "3 calls, 2 compiles" in shown.text
     assert run("_ = double(torch.ones(1))").text == ""
 

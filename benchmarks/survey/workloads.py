@@ -46,7 +46,7 @@ def _text(kind: str, generates: bool) -> dict[str, Workload]:
         heads = transformers.AutoModelForSeq2SeqLM if model.config.is_encoder_decoder else None
         writer = (heads or transformers.AutoModelForCausalLM).from_config(model.config).eval()
         writer.forward = compile(writer.forward)
-        writer.generate(torch.randint(3, 128, (2, 5)), min_new_tokens=6, max_new_tokens=6, do_sample=False)
+        writer.generate(torch.randint(3, 128, (2, 5)), min_new_tokens=6, max_new_tokens=6, decoder_start_token_id=1)
 
     uses = _uses(model, lambda rows, size: ((), batch(model, rows, (11, 19, 26)[size])))
     return uses | ({"generate": generate} if generates else {})

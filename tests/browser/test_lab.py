@@ -88,7 +88,7 @@ def test_a_panel_survives_a_reload_and_a_restart_and_a_reopened_notebook_shows_t
     panel.get_by_role("button", name="Reset").focus()
     page.keyboard.press("Control+s")
     expect(page.locator(".lm-TabBar-tab.jp-mod-dirty")).to_have_count(0)
-    assert TITLE in json.loads(notebook.file.read_text())["cells"][0]["outputs"][0]["data"]["text/plain"][0]
+    assert TITLE in "".join(json.loads(notebook.file.read_text())["cells"][0]["outputs"][0]["data"]["text/plain"])
     assert notebook.file.stat().st_size < 20_000
 
     page.reload()

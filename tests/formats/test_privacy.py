@@ -59,7 +59,7 @@ def test_values_the_environment_and_the_home_folder_stay_out_unless_values_are_a
     plain, with_values = (unzipped(tmp_path / f"{name}.compdbg") for name in ("plain", "values"))
     assert [each for each in (*floats, b"hunter2", str(home).encode()) if each in plain] == []
     assert all(each in with_values for each in floats)
-    finding = compdbg.load(tmp_path / "plain.compdbg").findings[-1]
+    (finding,) = (each for each in compdbg.load(tmp_path / "plain.compdbg").findings if each.kind == "graph_break")
     assert (finding.source.file, finding.source.text) == ("~/model.py", 'print("large")')
 
 

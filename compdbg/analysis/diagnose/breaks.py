@@ -43,6 +43,12 @@ _RULES = (
         hint="Choose with `torch.where` or `torch.cond`. In a loop, drop the early exit, or compile only its body.",
     ),
     Rule(
+        "a size or a number from data",
+        lambda it: "data-dependent expression" in it.said,
+        "a decision depends on data",
+        "Dynamo needs to know, while compiling, something that only the values in a tensor can tell.",
+    ),
+    Rule(
         "a number from a tensor",
         lambda it: re.search(r"_local_scalar_dense|Tensor\.(?:item|tolist)", it.said),
         "a tensor's values are read into Python",

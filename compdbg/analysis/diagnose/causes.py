@@ -44,16 +44,19 @@ def in_order(findings: Sequence[Finding]) -> tuple[Finding, ...]:
         root for at, each in enumerate(findings) if each.kind == "recompile_limit" for root in _above(because, at)
     }
 
+    recompiles = Counter(
+        root
+        for at, each in enumerate(findings)
+        for _ in (each.compiles if each.kind in _RECOMPILES else ())
+        for root in _above(because, at)
+    )
+
     def rank(index: int) -> tuple[object, ...]:
         finding, kind = findings[index], KINDS.index(findings[index].kind)
         is_grave = finding.kind in (*FAULTS, "divergence")
-        return (
-            finding.expected,
-            kind if is_grave else len(KINDS),
-            index not in at_limit,
-            0 if is_grave else -(finding.seconds or 0),
-            kind,
-        )
+        # Parts of a second are mostly noise, and would order the same findings differently from run to run.
+        cost = (0, 0) if is_grave or finding.expected else (-int(finding.seconds or 0), -recompiles[index])
+        return finding.expected, kind if is_grave else len(KINDS), index not in at_limit, cost, kind
 
     def under(cause: int | None) -> Iterator[int]:
         for index in sorted((at for at, each in enumerate(because) if each == cause), key=rank):

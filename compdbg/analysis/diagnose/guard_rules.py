@@ -86,7 +86,7 @@ RULES = (
     Rule(
         "a class made anew",
         lambda it: it.topic == "class" and (it.made_again or "got deallocated" in it.words),
-        "a class is defined anew",
+        "the class of {it.name} is defined anew",
         "The class has the same name as before, but is another class.",
         "Define the class once, outside the loop or the function that makes its instances.",
     ),

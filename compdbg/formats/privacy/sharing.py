@@ -11,7 +11,7 @@ from compdbg.model.codec import from_json, to_json
 
 _COMMENT = re.compile(r"(?<=\S) +# .*")
 _PROSE = frozenset({"message", "title", "explanation", "detail", "reason", "reasons", "hints", "notes", "summary"})
-_QUOTING = frozenset({"files", "traceback", "patch"})
+_QUOTING = frozenset({"files", "traceback", "patch", "aliases"})
 _SOURCE_LANGUAGES = ("bytecode", "mlir", "julia")
 _SHORTEST_LINE = 8
 
@@ -35,6 +35,8 @@ def _lines(data: Any) -> Iterator[str]:
     if isinstance(data, dict) and _is_source(data):
         yield data.get("text") or ""
     elif isinstance(data, dict | list | tuple):
+        if isinstance(data, dict) and isinstance(data.get("aliases"), dict):
+            yield from (each for each in data["aliases"].values() if not each.isidentifier())
         for item in data.values() if isinstance(data, dict) else data:
             yield from _lines(item)
 

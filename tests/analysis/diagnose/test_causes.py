@@ -81,7 +81,7 @@ def test_a_later_frame_with_a_cause_of_its_own_is_a_finding_of_its_own():
         for length, count in ((3, 7), (4, 9)):
             eager(split)(torch.ones(length), torch.tensor([count]))
 
-    assert [set(each.sizes.values()) for each in recompiles(recording)] == [{4}, {9}]
+    assert [set(each.sizes.values()) for each in recompiles(recording)] == [{9}, {4}]
     assert false_causes(recording, log) == []
 
 
@@ -112,7 +112,7 @@ def test_an_entry_whose_object_has_died_is_the_cause():
             compiled(torch.ones(3), type("Act", (), {"__call__": lambda self, x: x.relu()})())
             gc.collect()
 
-    assert "type(act)" in recompiles(recording)[0].title
+    assert "the class of act is defined anew" in recompiles(recording)[0].title
     assert false_causes(recording, log) == []
 
 

@@ -353,7 +353,7 @@ def _(followed, record):
         number = count.sum().item()
         if followed:
             torch._check(number > 1)
-        return nn.functional.adaptive_avg_pool1d(x.new_ones(1, 1, number), 1) if max(number, 1) == number else x
+        return x.new_ones(2, number).squeeze(1).amax(-1)
 
     eager(largest, fullgraph=True)(X, torch.tensor([1, 2]))
 
@@ -361,10 +361,9 @@ def _(followed, record):
 @failure("a deferred assertion")
 def _(followed, record):
     def weigh(x, keep):
-        return x[keep].sum() * x if followed else x[keep].view(-1, 2)
+        return x * keep - x * ~keep if followed else x[keep] - x[~keep]
 
-    with config.patch(capture_dynamic_output_shape_ops=True):
-        torch.compile(weigh, fullgraph=True)(ones(3), torch.tensor([True, False, False]))
+    torch.compile(weigh, fullgraph=True)(ones(3), torch.tensor([True, False, False]))
 
 
 @failure("a meta kernel that predicts other strides")

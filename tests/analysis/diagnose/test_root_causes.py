@@ -76,6 +76,18 @@ def test_jetmoe_opens_with_its_tolist_and_the_way_there(tmp_path):
     assert "transformers: models/jetmoe/modeling_jetmoe.py:" in str(recording)
 
 
+def test_a_frame_that_handed_over_at_a_break_is_no_caller():
+    model = build("longformer")
+    with compdbg.record() as recording:
+        eager(model)(**batch(model, 1, 11))
+
+    (finding,) = (each for each in recording.findings if each.source and each.source.text.endswith(".any().item()"))
+    assert [each.text for each in finding.callers] == [
+        "eager(model)(**batch(model, 1, 11))",
+        "encoder_outputs = self.encoder(",
+    ]
+
+
 def test_a_healthy_generation_has_only_expected_findings_and_settles():
     model = transformers.AutoModelForCausalLM.from_config(build("gpt2").config).eval()
     model.forward = eager(model.forward)

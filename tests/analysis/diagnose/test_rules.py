@@ -19,11 +19,11 @@ def test_a_new_batch_a_batch_of_one_and_a_print_are_three_findings():
     recording, _ = record_program("recompiles")
 
     assert [(each.kind, each.call, each.sizes) for each in recording.findings] == [
+        ("graph_break", 1, {}),
         ("recompile", 2, {"x.size(0)": 6}),
         ("recompile", 4, {"x.size(0)": 1}),
-        ("graph_break", 1, {}),
     ]
-    assert recording.findings[2].source.text == 'print("scored a batch")'
+    assert recording.findings[0].source.text == 'print("scored a batch")'
 
 
 def test_many_recompiles_with_one_cause_are_one_finding():
@@ -47,8 +47,8 @@ def test_frames_after_a_break_recompile_for_the_same_cause():
         for length in (3, 4):
             eager(split)(torch.ones(length))
 
-    assert kinds(recording) == ["recompile", "graph_break"]
-    assert recording.findings[0].compiles == ("0/1", "1/1")
+    assert kinds(recording) == ["graph_break", "recompile"]
+    assert recording.findings[1].compiles == ("0/1", "1/1")
 
 
 @pytest.mark.parametrize(("fullgraph", "verdict"), [(False, "eager"), (True, "error")])

@@ -4,6 +4,7 @@ import linecache
 import re
 import sys
 from collections.abc import Iterable
+from itertools import pairwise
 from types import FrameType
 from typing import Any
 
@@ -12,7 +13,8 @@ from compdbg.compilers.pytorch.facts.stacks import Place
 from compdbg.model import Source
 
 MAX_FILE_CHARACTERS = 1_000_000
-_RESUMED = re.compile(r"torch_dynamo_resume_in_|_at_\d+")
+_RESUMES = "torch_dynamo_resume_in_"
+_RESUMED = re.compile(rf"{_RESUMES}|_at_\d+")
 
 
 class Sources:
@@ -44,7 +46,11 @@ class Sources:
 
     def along(self, places: Iterable[Place]) -> tuple[Source, ...]:
         """The program's lines on a stack, from the innermost that is in no library."""
-        shown = [place for place in places if stacks.is_users(place.file)]
+        own = [place for place in places if stacks.is_users(place.file)]
+        # A frame that has handed over at a graph break is still on the stack, but did not call what follows.
+        shown = [
+            place for place, after in pairwise([*own, None]) if place and not (after and _RESUMES in after.function)
+        ]
         start = max((index for index, place in enumerate(shown) if not stacks.is_installed(place.file)), default=0)
         return tuple(filter(None, map(self.at, shown[start:])))
 
@@ -64,7 +70,7 @@ def places_in(stack: Any) -> list[Place]:
 
 def plain_name(function: str) -> str:
     """A function's name without what Dynamo adds when it resumes after a graph break."""
-    return _RESUMED.sub("", function) if "torch_dynamo_resume_in_" in function else function
+    return _RESUMED.sub("", function) if _RESUMES in function else function
 
 
 def frames_above(frame: FrameType | None) -> list[FrameType]:

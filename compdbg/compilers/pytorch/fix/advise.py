@@ -165,7 +165,7 @@ class _Search:
         new, eager = self._judge.new_findings(trial), self._judge.new_eager_work(trial)
         fix = Fix(change.summary, change.code, change.cost, False, diff, None, new, eager)
         if reason == REMAINS and (left := self._judge.one_recompile_left(trial)):
-            self._partial.append(replace(fix, doubt=left))
+            self._partial += [] if eager else [replace(fix, doubt=left)]
             reason = left
         if reason is not None:
             self.rejected.append(Rejected(change.summary, reason.rstrip(".")))

@@ -45,8 +45,9 @@ def _changes(case: Case) -> Iterator[Change]:
         return
     marks = list(sizes.marks(case))
     for change in settings.dynamic_attributes(case):
-        # A size may have changed in the same call as the attribute.
-        yield from (change, *(change + mark for mark in marks[:1]))
+        # A size may have changed in the same call as the attribute. If that is a finding too, curing both is best.
+        both = [change + mark for mark in marks[:1]]
+        yield from (*both, change) if any(each.expected for each in case.run.findings) else (change, *both)
     yield from marks
     yield from lines.contiguous(case)
     if case.finding.stage != "trace" or not case.is_fault:

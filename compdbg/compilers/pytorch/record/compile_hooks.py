@@ -74,7 +74,7 @@ class CompileHooks:
         log.rivals, log.backend = rivals, backend_name(backend)
         log.options = compile_options(call.context if call else None)
         above = frames_above(sys._getframe())
-        log.extras["stack"] = observer.cache.sources.along(map(place_of, above))
+        log.extras["stack"] = observer.cache.sources.along(map(place_of, above))[: -1 if frame.resumes else None]
         log.parent = observer.cache.broken_among(above)
         log.dynamic = not torch._dynamo.config.assume_static_by_default
         log.example = values_of(frame.leaves(given["locals"])) | {"grad_enabled": torch.is_grad_enabled()}

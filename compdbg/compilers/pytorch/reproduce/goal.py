@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from compdbg.compilers.pytorch.logs import errors
 from compdbg.compilers.pytorch.logs.tracebacks import chains_in
-from compdbg.model import FAULTS, Call, Compile, Failure, Finding, Guard, Run
+from compdbg.model import FAULTS, KINDS, Call, Compile, Failure, Finding, Guard, Run
 from compdbg.model.fault import Fault, fault_of
 from compdbg.process.children import Ended
 from compdbg.shapes import variables
@@ -40,8 +40,11 @@ class Goal:
 
 
 def goal_of(run: Run) -> Goal:
-    """The worst finding that a script can show."""
-    finding = next((each for each in run.findings if each.kind in _REPRODUCIBLE), None)
+    """The first finding that a script can show. Without a program, a graph shows no branch and no break."""
+    findings = [each for each in run.findings if each.kind in _REPRODUCIBLE]
+    if run.origin != "recording":
+        findings.sort(key=lambda each: (KINDS.index(each.kind), each.kind == "recompile" and each.source is not None))
+    finding = next(iter(findings), None)
     if finding is None:
         compile = next((each for each in reversed(run.compiles) if not each.skipped), None)
     else:

@@ -94,9 +94,9 @@ def test_torch_logs_give_compiles_findings_and_verdicts():
     recording = compdbg.load(SAMPLES / "recompiles.2.13.txt")
     assert [compile.id for compile in recording.compiles] == ["0/0", "1/0", "0/1", "0/2"]
     assert [(each.kind, each.function, each.sizes) for each in recording.findings] == [
+        ("graph_break", "score", {}),
         ("recompile", "score", {"x.size(0)": 6}),
         ("recompile", "score", {"x.size(0)": 1}),
-        ("graph_break", "score", {}),
     ]
     assert str(recording.findings[2].source) == "recompiles.py:8"
     assert (recording.whatif({"x": (9, 8)}).verdict, recording.whatif({"x": (9, 8)}).compile) == ("reuse", "0/1")
@@ -106,9 +106,9 @@ def test_torch_logs_give_compiles_findings_and_verdicts():
 @pytest.mark.parametrize("name", ["shapes.2.1.txt", "shapes.2.5.txt"])
 def test_torch_logs_of_older_releases_read_alike(name):
     recording = compdbg.load(SAMPLES / name)
-    assert [each.message for each in recording.findings[:2]] == [
-        "guard failed: x.size(0) == 4",
+    assert sorted(each.message for each in recording.findings if each.kind == "recompile") == [
         "guard failed: x.size(0) <= 10",
+        "guard failed: x.size(0) == 4",
     ]
     assert str(recording.findings[2].source) == "shapes.py:13"
     assert [stage.title for stage in recording.compiles[0].stages] == ["Dynamo graph", "Forward graph"]

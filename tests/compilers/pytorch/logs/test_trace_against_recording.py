@@ -39,7 +39,7 @@ def test_they_have_the_same_findings(both):
         line = finding.source and finding.source.line
         return finding.kind, finding.stage, finding.function, finding.compiles, line, set(finding.sizes), finding.values
 
-    live, traced = ([facts(finding) for finding in recording.findings] for recording in both)
+    live, traced = (sorted(map(facts, recording.findings), key=lambda each: str(each[:5])) for recording in both)
     assert traced == live
     assert {"error", "recompile_limit", "recompile", "graph_break"} <= {kind for kind, *_ in live}
 

@@ -27,7 +27,7 @@ def test_restarted_attempts_are_one_compile_with_its_function_and_time(trace):
 
 
 def test_findings_name_the_guard_that_failed_and_the_line_of_the_break(trace):
-    first, later, broken = trace.findings
+    later, broken, first = trace.findings
     assert (first.kind, first.sizes, first.compiles) == ("recompile", {"x.size(0)": 6}, ("0/1",))
     assert (later.message, later.compiles) == ("guard failed: x.size(0) <= 10", ("0/2", "0/3"))
     assert (broken.kind, str(broken.source)) == ("graph_break", "shapes.py:13")
@@ -162,7 +162,7 @@ def test_ranks_that_agree_give_each_finding_once(tmp_path):
     (tmp_path / "notes.txt").write_text("not a trace")
     recording = write_ranks(tmp_path, TRACE, TRACE, TRACE)
     assert [compile.id for compile in recording.compiles if compile.rank == 1] == [f"{id}@1" for id in IDS]
-    assert [finding.kind for finding in recording.findings] == ["recompile", "recompile", "graph_break"]
+    assert [finding.kind for finding in recording.findings] == ["recompile", "graph_break", "recompile"]
     assert recording.findings[0].compiles == ("0/1@0", "0/1@1", "0/1@2")
     assert "Ranks 0-2 agree" in str(recording)
     assert recording.whatif({"x": (7, 8)}, function="score (rank 2)").compile == "0/1@2"
