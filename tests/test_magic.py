@@ -96,7 +96,7 @@ def test_on_gives_a_notice_under_cells_with_new_findings_until_off(run):
 
     assert (quiet.text, expected.text, repeated.text) == ("", "", "")
     assert noticed.text == "compdbg: recompile: x.dtype changed, in <lambda>. Run %compdbg to see why.\n"
-    assert "3 calls, 2 compiles" in shown.text
+    assert "4 calls, 3 compiles" in shown.text
     assert run("_ = double(torch.ones(1))").text == ""
 
 

@@ -89,7 +89,7 @@ ARCHITECTURES: dict[str, Callable[[], dict[str, Workload]]] = {
     **{name: partial(_timm, name) for name in _TIMM.split()},
     "vit": partial(_timm, "test_vit", dynamic_img_size=True, depth=2),
     "swin": partial(_timm, "swin_tiny_patch4_window7_224", depths=(2, 1), embed_dim=24, strict_img_size=False),
-    "poolformer": partial(_timm, "poolformer_s12", depths=(1, 1, 1, 1), dims=(8, 8, 8, 8)),
+    "poolformer": lambda: _images(timm.models.MetaFormer(depths=(1, 1, 1, 1), dims=(8, 8, 8, 8), num_classes=4)),
     "pvt": partial(_timm, "pvt_v2_b0", depths=(1, 1, 1, 1)),
     "unet": lambda: _denoiser(
         diffusers.UNet2DModel(
@@ -121,7 +121,7 @@ ARCHITECTURES: dict[str, Callable[[], dict[str, Workload]]] = {
     "median_blur": lambda: _images(kornia.filters.MedianBlur(3)),
     "resize": lambda: _images(kornia.geometry.Resize(20, antialias=True)),
     "harris": lambda: _images(kornia.feature.CornerHarris(0.04), depth=1),
-    "hardnet": lambda: _images(kornia.feature.HardNet(), (32, 32, 32), depth=1),
+    "hardnet": lambda: _images(kornia.feature.HardNet(pretrained=False), (32, 32, 32), depth=1),
     "sift": lambda: _images(kornia.feature.SIFTDescriptor(32), (32, 32, 32), depth=1),
     "random_affine": lambda: _images(kornia.augmentation.RandomAffine(30)),
     "color_jitter": lambda: _images(kornia.augmentation.ColorJiggle(0.1, 0.1, 0.1, 0.1)),

@@ -353,7 +353,7 @@ def _(followed, record):
         number = count.sum().item()
         if followed:
             torch._check(number > 1)
-        return x.new_ones(2, number).squeeze(1).amax(-1)
+        return x + 1 if number > 1 else x
 
     eager(largest, fullgraph=True)(X, torch.tensor([1, 2]))
 

@@ -163,7 +163,7 @@ def test_ranks_that_agree_give_each_finding_once(tmp_path):
     recording = write_ranks(tmp_path, TRACE, TRACE, TRACE)
     assert [compile.id for compile in recording.compiles if compile.rank == 1] == [f"{id}@1" for id in IDS]
     assert [finding.kind for finding in recording.findings] == ["recompile", "graph_break", "recompile"]
-    assert recording.findings[0].compiles == ("0/1@0", "0/1@1", "0/1@2")
+    assert recording.findings[2].compiles == ("0/1@0", "0/1@1", "0/1@2")
     assert "Ranks 0-2 agree" in str(recording)
     assert recording.whatif({"x": (7, 8)}, function="score (rank 2)").compile == "0/1@2"
 
