@@ -98,7 +98,7 @@ def test_torch_logs_give_compiles_findings_and_verdicts():
         ("recompile", "score", {"x.size(0)": 6}),
         ("recompile", "score", {"x.size(0)": 1}),
     ]
-    assert str(recording.findings[2].source) == "recompiles.py:8"
+    assert str(recording.findings[0].source) == "recompiles.py:8"
     assert (recording.whatif({"x": (9, 8)}).verdict, recording.whatif({"x": (9, 8)}).compile) == ("reuse", "0/1")
     assert recording.whatif({"x": (9, 7)}).verdict == "recompile"
 
@@ -110,7 +110,7 @@ def test_torch_logs_of_older_releases_read_alike(name):
         "guard failed: x.size(0) <= 10",
         "guard failed: x.size(0) == 4",
     ]
-    assert str(recording.findings[2].source) == "shapes.py:13"
+    assert [str(each.source) for each in recording.findings if each.kind == "graph_break"] == ["shapes.py:13"]
     assert [stage.title for stage in recording.compiles[0].stages] == ["Dynamo graph", "Forward graph"]
     assert [recording.whatif({"x": (rows, 8)}, function="score").compile for rows in (7, 50)] == ["0/1", "0/2"]
 
