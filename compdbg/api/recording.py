@@ -20,6 +20,7 @@ from compdbg.formats.privacy.redaction import Redaction
 from compdbg.formats.privacy.sharing import shareable
 from compdbg.model import Call, Compile, Finding, Run
 from compdbg.model.compiler import KeptProgram
+from compdbg.model.finding import Outlook
 from compdbg.model.fix import Advice, Fixes
 from compdbg.model.holdings import Holdings
 from compdbg.model.kinds import Depth, Mode
@@ -87,6 +88,10 @@ class Recording:
     def findings(self) -> tuple[Finding, ...]:
         """Worst first."""
         return self.run.findings
+
+    @property
+    def outlook(self) -> Outlook:
+        return self.run.outlook
 
     def whatif(self, sizes: Mapping[str, object] | None = None, *, function: str | None = None) -> Prediction:
         """Predicts from the guards what a call at these sizes would do. It compiles and runs nothing."""

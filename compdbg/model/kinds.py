@@ -63,6 +63,7 @@ FailureCause = Literal[
     "result_written",
     "donated_buffer",
     "no_fake_kernel",
+    "control_flow",
 ]
 CacheResult = Literal["miss", "bypass", "hit"]
 """The first of these that any graph of a compile had stands for the compile."""

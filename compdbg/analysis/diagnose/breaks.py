@@ -19,6 +19,7 @@ class _Broken:
 
     def __init__(self, found: GraphBreak) -> None:
         self.said, self.package = f"{found.reason}. {found.explanation}", found.source and found.source.package
+        self.builtin = next(iter(re.findall(r"trace builtin operator `(\w+)`", self.said)), None)
         within = found.compiler_source.file if found.compiler_source else ""
         deliberate = re.search(r"graph_break\(\)|marked as skipped|compiler\.disable", found.reason)
         self.is_harmless = bool(deliberate and (within.startswith(_OPTIMIZERS) or _OPTIMIZERS in self.said))
@@ -41,6 +42,9 @@ _RULES = (
         "a branch on data",
         lambda it: "Data-dependent branching" in it.said,
         hint="Choose with `torch.where` or `torch.cond`. In a loop, drop the early exit, or compile only its body.",
+    ),
+    Rule(
+        "a builtin", lambda it: it.builtin, "a call of {it.builtin}", "Dynamo cannot trace this call of `{it.builtin}`."
     ),
     Rule(
         "a size or a number from data",
@@ -105,9 +109,10 @@ def _holder(found: GraphBreak, compiles: Sequence[Compile]) -> Compile | None:
 
 
 def _for_users(explanation: str) -> str:
-    return " ".join(
-        each for each in re.split(r"(?<=\.) (?=[A-Z])", explanation) if not _FOR_TORCHS_AUTHORS.search(each)
+    own = (
+        each for each in re.split(r"(?<=\.) (?=[A-Z])", explanation) if each and not _FOR_TORCHS_AUTHORS.search(each)
     )
+    return " ".join(f"{each.rstrip('.')}." for each in own)
 
 
 def _hints(found: GraphBreak, ours: Sequence[str]) -> tuple[str, ...]:

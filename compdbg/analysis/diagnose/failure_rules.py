@@ -146,6 +146,13 @@ RULES = (
         "Set `torch._functorch.config.donated_buffer = False` before the first call.",
     ),
     Rule(
+        "a function that cond or while_loop cannot take",
+        lambda it: it.cause == "control_flow",
+        "a branch or a loop's body is not allowed",
+        "The functions given to `cond` or `while_loop` must change no input, share no tensor, and return alike.",
+        "Return new tensors, with `clone` if need be, and the same number from each. Clone one that is passed twice.",
+    ),
+    Rule(
         "an op that cannot be traced",
         lambda it: it.cause == "no_fake_kernel",
         "an op has no fake kernel",
@@ -225,6 +232,11 @@ RULES = (
         "one line, after tracing",
         lambda it: it.failure.source and it.stage not in (None, "trace"),
         hint="Run this line eagerly, under `torch.compiler.disable`. `advise` tries that and other fixes.",
+    ),
+    Rule(
+        "an op that tracing refuses",
+        lambda it: it.failure.kind == "error" and it.failure.op and it.failure.source and not it.package,
+        hint="If the call works without `torch.compile`, run this line eagerly, under `torch.compiler.disable`.",
     ),
     Rule(
         "an error in generated code",

@@ -41,6 +41,7 @@ class FailedGuard:
         self.unpin = for_a_pinned_size(self.sizes, guard.source)
         self.name = next(iter(subjects_of([guard]) or guard.reads), "").removesuffix(".*")
         self.pinned = type(pinned_value(guard))
+        self.counts = self.repeats and isinstance(guard.expr, tuple) and guard.expr[0] == "eq"
         self.is_state = miss.closest is not None and self.name in miss.closest.state
         self.made_again = any(each.text == guard.text for each in miss.compile.guards)
         self.parameter, self.indexed = _parameter(miss), _indexed(misses)
@@ -166,7 +167,7 @@ RULES = (
         lambda it: it.cause in ("decision", "required"),
         says="{it.who} added this guard{it.where}.",
     ),
-    Rule("a pinned size", lambda it: it.kind == "shape" and it.pinned is int, hint="{it.unpin}"),
+    Rule("a pinned size", lambda it: it.kind == "shape" and (it.pinned is int or it.counts), hint="{it.unpin}"),
     Rule(
         "a branch on a size",
         lambda it: it.kind == "shape" and it.cause in ("decision", "required") and isinstance(it.guard.expr, tuple),

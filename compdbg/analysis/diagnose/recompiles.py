@@ -84,8 +84,11 @@ def _finding(run: Run, misses: list[Miss]) -> Finding:
 def _summary(guard: Guard | None, sizes: dict[str, Scalar]) -> str | None:
     if guard is None:
         return None
-    if guard.cause in ("static", "layout") or (sizes and guard.kind != "shape"):
-        return f"{listed(sizes, quoted=False, most=2) or 'a view'} changed"
+    named = listed(sizes, quoted=False, most=2 if sum(map(len, list(sizes)[:2])) < parts.WIDTH else 1)
+    if guard.cause in ("static", "layout") or (sizes and (guard.kind != "shape" or pinned_value(guard) is not None)):
+        return f"{named or 'a view'} changed"
+    if guard.topic in ("class", "setting") and guard.reads:
+        return f"type({guard.reads[0]}) changed" if guard.topic == "class" else f"{guard.reads[0]} changed"
     if length := re.fullmatch(r"(len\(.*\)) == \d+", guard.text):
         return f"{length[1]} changed"
     if same := re.fullmatch(r"(.*) (?:is|are) (?:the same(?: object| class)?|unchanged)", guard.text):
@@ -94,11 +97,9 @@ def _summary(guard: Guard | None, sizes: dict[str, Scalar]) -> str | None:
         return f"the form of {guard.reads[0]} changed"
     if keys := re.fullmatch(r"list\((.*?)\)(?:\[\d+\])? == .*", guard.text):
         return f"the keys of {keys[1]} changed"
-    if sizes and pinned_value(guard) is not None:
-        return f"{listed(sizes, quoted=False, most=2)} changed"
     if len(guard.text) <= parts.WIDTH:
         return f"{guard.text} failed"
-    return f"a guard on {listed(sizes, quoted=False, most=2)} failed" if sizes else "a guard failed"
+    return f"a guard on {named} failed" if sizes else "a guard failed"
 
 
 def _limit(run: Run, compile: Compile) -> str:

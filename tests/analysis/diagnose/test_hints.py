@@ -333,6 +333,21 @@ def _(followed, record):
     eager(lambda x: twice(x), fullgraph=True)(X)
 
 
+@failure("a function that cond or while_loop cannot take")
+def _(followed, record):
+    keep = (lambda x: x.clone()) if followed else lambda x: x
+    aot(lambda x: torch.cond(x.sum() > 0, keep, lambda x: -x, (x,)), fullgraph=True)(X)
+
+
+@failure("an op that tracing refuses")
+def _(followed, record):
+    def measure(x):
+        return torch.abs(x, out=torch.empty(2, dtype=torch.float64))
+
+    line = torch.compiler.disable(measure) if followed else measure
+    eager(lambda x: line(x))(X.to(torch.complex64))
+
+
 @failure("a branch on data")
 def _(followed, record):
     choose = (lambda x: torch.where(x.sum() > 0, x, -x)) if followed else lambda x: x if x.sum() > 0 else -x

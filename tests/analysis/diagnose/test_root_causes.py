@@ -50,7 +50,7 @@ def test_what_a_break_in_a_loop_leaves_to_recompile_lies_beneath_it():
         eager(loop)(torch.ones(2))
 
     assert [(each.kind, each.because) for each in recording.findings] == [("graph_break", None), ("recompile_limit", 0)]
-    assert recording.run.outlook.state == "limit"
+    assert recording.outlook.state == "limit"
 
 
 @torch.no_grad()
@@ -95,7 +95,7 @@ def test_a_healthy_generation_has_only_expected_findings_and_settles():
         model.generate(torch.ones(2, 5, dtype=torch.int64), min_new_tokens=7, max_new_tokens=7, do_sample=False)
 
     assert {each.expected for each in recording.findings} == {True}
-    assert recording.run.outlook.state == "settled"
+    assert recording.outlook.state == "settled"
     assert "to try" not in str(recording)
 
 
@@ -131,7 +131,7 @@ def test_the_outlook(lengths, state):
         for length in lengths:
             eager(lambda x: x + 1, dynamic=False)(torch.ones(length))
 
-    assert recording.run.outlook.state == state
+    assert recording.outlook.state == state
 
 
 def test_the_size_of_a_captured_tensor_is_named():

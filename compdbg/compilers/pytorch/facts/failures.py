@@ -38,6 +38,7 @@ _CAUSES: tuple[tuple[FailureCause, str], ...] = (
     ("undecided", r"cannot determine truth value"),
     *_AT_RUN_TIME,
     ("out_of_resources", r"out of resource|No valid triton configs"),
+    ("control_flow", r"(?:aliasing|mutation) during higher order op|might be aliasing the input|Unmatched output spec"),
     ("no_fake_kernel", r"UnsupportedOperatorException|no fake impl"),
     ("bad_code", r"C\+\+ compile error|CompilationError"),
     (
