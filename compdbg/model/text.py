@@ -79,7 +79,8 @@ def listed(items: Iterable[object], quoted: bool = True, most: int = 5) -> str:
     """`a`, `b` and `c`; past `most`, the rest are only counted."""
     texts = [f"`{item}`" if quoted else str(item) for item in items]
     if len(texts) > most:
-        texts = [*texts[: most - 1], f"{len(texts) - most + 1} more"]
+        shown = max(most - 1, 1)
+        texts = [*texts[:shown], f"{len(texts) - shown} more"]
     return " and ".join(filter(None, (", ".join(texts[:-1]), *texts[-1:])))
 
 

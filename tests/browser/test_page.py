@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 
 import pytest
+import torch
 from playwright.sync_api import expect
 
 import compdbg
@@ -14,6 +15,7 @@ from compdbg.model.sizemap import Region, SizeMap
 from compdbg.shapes.parsing import parse
 from tests.browser import views
 from tests.browser.views import BATCH, box, choose, field, show
+from tests.models.architectures import batch, build
 
 
 @pytest.fixture
@@ -128,3 +130,23 @@ def test_a_flat_graph_of_20000_nodes_is_folded_and_its_list_is_virtual(open_run)
     rows = view.get_by_role("listbox", name="Nodes").get_by_role("option")
     expect(rows.filter(has_text="n17777")).to_be_in_viewport()
     assert rows.count() < 100
+
+
+def test_a_symptom_leads_to_its_cause_and_a_library_line_to_its_callers(open_run):
+    model = build("jetmoe")
+    compiled = torch.compile(model, backend="eager")
+    with torch.no_grad(), compdbg.record() as recording:
+        for length in (11, 19, 19):
+            compiled(**batch(model, 3, length))
+    panel = open_run(recording.run)
+    heading, between = panel.get_by_role("heading", level=3), recording.findings[0].callers[1]
+
+    expect(heading).to_contain_text("a tensor's values are read into Python")
+    expect(panel.get_by_text("compiled(**batch(model, 3, length))").first).to_be_visible()
+    expect(panel.get_by_role("tabpanel")).to_contain_text(recording.outlook.message.replace("`", ""))
+    panel.get_by_role("button", name="Callers").click()
+    expect(panel.get_by_text(between.text).first).to_be_visible()
+    panel.get_by_role("button", name="Next finding").click()
+    expect(heading).to_contain_text("recompile")
+    panel.locator("header").get_by_role("button", name="a tensor's values are read into Python").click()
+    expect(heading).to_contain_text("graph break")

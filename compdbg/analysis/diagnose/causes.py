@@ -21,7 +21,9 @@ def traced_to_causes(run: Run) -> tuple[Finding, ...]:
     findings = []
     for index, finding in enumerate(run.findings):
         seconds = [each for id in sorted(costs[index]) if (each := run.compile_by_id[id].seconds) is not None]
-        share = f"It causes {len(costs[index])} of the {len(run.compiles)} compiles." if index in because else None
+        # A function's first compile would be made in any case.
+        extra = sum(bool((each := run.compile_by_id[id]).parent or each.rivals) for id in costs[index])
+        share = f"It causes {extra} of the {len(run.compiles)} compiles." if index in because else None
         findings.append(
             replace(
                 finding,

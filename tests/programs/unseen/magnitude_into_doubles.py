@@ -10,7 +10,8 @@ def measure(spectrum, magnitudes):
 
 def program():
     torch.manual_seed(0)
-    torch.compile(measure, backend="aot_eager")(torch.ones(4, dtype=torch.complex64), torch.empty(4, dtype=torch.float64))
+    compiled = torch.compile(measure, backend="aot_eager")
+    compiled(torch.ones(4, dtype=torch.complex64), torch.empty(4, dtype=torch.float64))
 
 
 if __name__ == "__main__":
