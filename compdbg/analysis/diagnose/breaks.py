@@ -47,6 +47,11 @@ _RULES = (
         "a builtin", lambda it: it.builtin, "a call of {it.builtin}", "Dynamo cannot trace this call of `{it.builtin}`."
     ),
     Rule(
+        "a method that is written in C",
+        lambda it: re.search(r"Missing tp_|C-implemented", it.said),
+        "Dynamo cannot follow a method that is written in C",
+    ),
+    Rule(
         "a size or a number from data",
         lambda it: "data-dependent expression" in it.said,
         "a decision depends on data",

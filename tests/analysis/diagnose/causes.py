@@ -11,7 +11,7 @@ import compdbg
 
 ARTIFACTS = (("guards", "recompiles"), ("symbolic_convert", "graph_breaks"), ("convert_frame", "graph_breaks"))
 UNREADABLE = re.compile(
-    r"___|\b[LG]\[|\._(modules|parameters|buffers)\b|__dict__|__closure__|\d{9}|0x|resume_in|\n|.{161}"
+    r"___|\b[LG]\[|\._(modules|parameters|buffers)\b|__dict__|__closure__|\d{9}|0x|resume_in|Variable|\n|.{161}"
 )
 
 
@@ -80,5 +80,8 @@ def is_named(guard, words):
     mismatch = re.search(r"(size|stride) mismatch at index (\d+)\. expected (\d+)", words)
     if mismatch and guard.kind != "parameter" and not guard.text.endswith(".{}({}) == {}".format(*mismatch.groups())):
         return False
+    if mismatch and guard.kind == "shape" and "tensor 'args[" in words:
+        # Within a decorator, torch knows an argument only by its position.
+        return True
     ours = set(re.findall(r"[A-Za-z]\w*|\d+(?=\])", guard.text)) - {"size", "stride", "is", "the", "not", "self", "len"}
     return any(name in words for name in ours)

@@ -88,8 +88,9 @@ def test_a_frame_that_handed_over_at_a_break_is_no_caller():
     ]
 
 
-def test_a_healthy_generation_has_only_expected_findings_and_settles():
-    model = transformers.AutoModelForCausalLM.from_config(build("gpt2").config).eval()
+@pytest.mark.parametrize(("kind", "head"), [("gpt2", "CausalLM"), ("bart", "Seq2SeqLM")])
+def test_a_healthy_generation_has_only_expected_findings_and_settles(kind, head):
+    model = getattr(transformers, f"AutoModelFor{head}").from_config(build(kind).config).eval()
     model.forward = eager(model.forward)
     with compdbg.record() as recording:
         model.generate(torch.ones(2, 5, dtype=torch.int64), min_new_tokens=7, max_new_tokens=7, do_sample=False)

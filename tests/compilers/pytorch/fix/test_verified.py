@@ -18,6 +18,7 @@ from tests.support import only_on
 pytestmark = only_on("2.13", because="the programs show its faults")
 
 PROGRAMS = Path(__file__).parent / "programs"
+MOMENTUM = "../../../../programs/explained/one_cycle_momentum"
 
 
 def judged(script):
@@ -52,7 +53,7 @@ def test_arguments_that_are_passed_by_keyword_keep_their_names(name, script):
     assert "call_marked" in fix.patch
 
 
-@pytest.mark.parametrize("name", ["scheduled_rate", "annealed_temperature", "one_cycle_momentum", "growing_prefixes"])
+@pytest.mark.parametrize("name", ["scheduled_rate", "annealed_temperature", MOMENTUM, "growing_prefixes"])
 def test_no_setting_cures_a_value_that_the_program_changes_between_calls(name, script):
     fixes = fixes_of(name, script)
     assert "allow_unspec_int" not in str(fixes)
