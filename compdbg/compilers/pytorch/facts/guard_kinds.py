@@ -119,7 +119,11 @@ FORMS = (
     GuardForm(_SETTINGS, r"___check_global_state\(.*", "torch's global state is the same", "global", "setting"),
     GuardForm("EQUALS_MATCH", r".*__(?:math|numpy)_isnan\((.*?)\)+", r"\1 is NaN", "value", "constant"),
     GuardForm(
-        "EQUALS_MATCH BOOL_MATCH CONSTANT_MATCH CONSTANT_SUBCLASS_MATCH", r".* == .*", _SAME, "value", "constant"
+        "EQUALS_MATCH BOOL_MATCH CONSTANT_MATCH CONSTANT_SUBCLASS_MATCH NAME_MATCH",
+        r".* == .*",
+        _SAME,
+        "value",
+        "constant",
     ),
     GuardForm("DUPLICATE_INPUT", r"\S+ is \S+", _SAME, "identity", "aliasing"),
 )
