@@ -25,7 +25,7 @@ import compdbg
 from compdbg.analysis.diagnose import breaks, failure_rules, guard_rules
 from compdbg.compilers.pytorch.record.errors import backward_errors
 from tests.models.architectures import build
-from tests.support import needs_all_hooks
+from tests.support import needs_all_hooks, torch_is
 
 pytestmark = needs_all_hooks
 eager = functools.partial(torch.compile, backend="eager")
@@ -442,6 +442,7 @@ def _(followed, record):
 
 
 NEED_A_GPU = {"an output of a CUDA graph read too late", "a kernel too large for the GPU"}
+FAULTS_OF_2_13 = {"symbolic sizes take part", "one line, after tracing"}
 CURES_NOTHING = {"an index out of bounds"}
 SAME_CURE = {
     "a marked size tied to another": "a marked size made a constant",
@@ -470,6 +471,8 @@ def played(scenario, followed):
 
 @pytest.mark.parametrize(("module", "name"), SCENARIOS, ids=[f"{m.__name__.split('.')[-1]}: {n}" for m, n in SCENARIOS])
 def test_following_a_hint_ends_its_fault(module, name, no_disk_cache):
+    if name in FAULTS_OF_2_13 and not torch_is("2.13"):
+        pytest.skip("the scenario shows a fault of torch 2.13")
     words = ".*".join(map(re.escape, re.split(r"\{it\.\w+\}", hinted(module)[name])))
     findings, _, before = played(SCENARIOS[module, name], followed=False)
     assert any(re.fullmatch(words, hint) for hint in findings[0].hints), findings[0]

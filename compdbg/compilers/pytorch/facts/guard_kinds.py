@@ -78,6 +78,13 @@ FORMS = (
     GuardForm("TENSOR_MATCH", r"tensor '(.*)' (dtype|device) .*mismatch.*", r"\1.\2 is the same", "tensor", "form"),
     GuardForm("TENSOR_MATCH", r"expected type of '(.*)' to be .*", r"type(\1) is the same class", "type", "class"),
     GuardForm(
+        "COW_TENSOR_MATCH",
+        r"_+cow_tensor_matches\((.*), (\w+)\)",
+        r"whether \1 is a lazy clone is \2",
+        "tensor",
+        "form",
+    ),
+    GuardForm(
         "DUAL_LEVEL",
         r".*forward_ad\._current_level == (.*)",
         r"the level of forward-mode AD is \1",

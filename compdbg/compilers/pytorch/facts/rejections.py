@@ -15,7 +15,7 @@ _OWN_WORDS = tuple(
     for pattern, key in (
         (r"tensor '(.+?)' (size|stride) mismatch at index (\d+)", r"\2 \1 \3"),
         (r"tensor '(.+?)' (rank|dtype|requires_grad|device index|dispatch key set) mismatch", r"\2 \1"),
-        (r"expected type of '(.+?)' to be a tensor type", r"class \1"),
+        (r"expected type of '(.+?)' to be (?:a tensor type|<class)", r"class \1"),
         (r"(?:tensor|expected type of) '(.+?)' (?:[a-z_ ]+ mismatch|to be)", r"tensor \1"),
         (r"Cache line invalidated because (.+) got deallocated", r"dead \1"),
         (r"Duplicate tensors? found", "aliasing"),

@@ -14,7 +14,7 @@ from torch._inductor.utils import run_and_get_code
 import compdbg
 from compdbg.compilers.pytorch.record import compile_hooks, inductor_hooks, recorder
 from compdbg.compilers.pytorch.record.calls import bindings, frame_locals, observer
-from tests.support import needs_all_hooks, program
+from tests.support import needs_all_hooks, program, torch_is
 
 get_bytecode_debugger_callback = getattr(torch._C._dynamo.eval_frame, "get_bytecode_debugger_callback", lambda: None)
 
@@ -182,7 +182,8 @@ def test_the_users_own_profiler_stays_on():
         finally:
             sys.setprofile(None)
 
-    assert recording.whatif({"x": (3,)}).verdict == "recompile"
+    # On torch 2.8 a profile function is the only way to see a frame start.
+    assert recording.whatif({"x": (3,)}).verdict == ("unknown" if torch_is("2.8") else "recompile")
 
 
 def hooks_of(*classes):

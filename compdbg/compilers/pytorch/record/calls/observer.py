@@ -71,7 +71,9 @@ class LiveCall:
 
     def known_steps(self) -> list[LiveVisit]:
         """Those of the latest call like it that ran a compile."""
-        return next((kept.steps for kept in reversed([*(self.expected or {}).values()]) if kept.steps), [])
+        # Not a generator: Python drops an interrupt that lands while an unfinished one is closed.
+        known = [kept.steps for kept in (self.expected or {}).values() if kept.steps]
+        return known[-1] if known else []
 
     def follow(self) -> None:
         if self.linker is None:
