@@ -71,7 +71,7 @@ cases: setup
 	$(BIN)/python -m benchmarks.cases
 
 cases-fixes: setup
-	$(BIN)/python -m benchmarks.fixes
+	$(BIN)/python -m benchmarks.fixes $(addprefix tests/programs/,. reported dynamic stateful explained)
 
 predictions: setup
 	$(BIN)/python -m benchmarks.predictions
