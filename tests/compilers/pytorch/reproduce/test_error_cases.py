@@ -22,7 +22,7 @@ def fresh_runs(monkeypatch):
 def fails_as_expected(ending, expected):
     if expected["kind"] == "crash":
         return ending.status == -signal.Signals[expected["exception"]]
-    return ending.status == 1 and expected["exception"] in ending.errors
+    return ending.status == 1 and expected["exception"] in ending.stderr
 
 
 @pytest.mark.slow
@@ -37,7 +37,7 @@ def test_nine_in_ten_error_cases_fail_alike_and_the_rest_say_that_they_do_not(tm
         (ending,) = (ending for text, ending in fresh_runs.items() if saved.endswith(f"\n\n{text}"))
         print(f"{name}: {result}", flush=True)
         if result.reproduced:
-            assert fails_as_expected(ending, EXPECTED[name]), ending.errors
+            assert fails_as_expected(ending, EXPECTED[name]), ending.stderr
             reproduced.append(name)
         else:
             assert "# Did not reproduce" in saved
