@@ -68,6 +68,8 @@ def _run(script, eager, answer):
     result, leaves, log, printed = PlainRun(), {}, io.StringIO(), io.StringIO()
     torch.compile = functools.partial(_watched, torch.compile, eager, result.values, leaves)
     torch._inductor.config.compile_threads = 1
+    # Otherwise compiled code draws other random numbers, and so do the program's lines after it.
+    torch._inductor.config.fallback_random = True
     torch._logging.set_logs(recompiles=True)
     logging.getLogger("torch._dynamo").handlers[:] = [logging.StreamHandler(log)]
     sys.path.insert(0, os.path.dirname(script))
