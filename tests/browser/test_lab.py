@@ -80,6 +80,12 @@ def test_two_panels_keep_their_own_traits_which_python_reads_sets_and_observes(o
     assert notebook.page.evaluate("compdbgShared.modules.size") == 1
 
 
+def symbolic_norm(panel):
+    view = show(panel, "Graph")
+    views.choose(panel, "Compile", "0/1 forward")
+    return box(view, "layer_norm")
+
+
 def test_a_panel_survives_a_reload_and_a_restart_and_a_reopened_notebook_shows_the_diagnosis(open_notebook):
     notebook = open_notebook(f"{LOAD}rec.refusal = lambda: None\nrec")
     page, panel = notebook.page, notebook.panel(0)
@@ -93,7 +99,7 @@ def test_a_panel_survives_a_reload_and_a_restart_and_a_reopened_notebook_shows_t
 
     page.reload()
     expect(field(panel, BATCH)).to_have_value("17")
-    expect(box(show(panel, "Graph"), "layer_norm")).to_contain_text("= [17, 8]")
+    expect(symbolic_norm(panel)).to_contain_text("= [17, 8]")
 
     notebook.command("kernelmenu:restart")
     page.get_by_role("dialog").get_by_role("button", name="Confirm").click()
@@ -109,7 +115,7 @@ def test_a_panel_survives_a_reload_and_a_restart_and_a_reopened_notebook_shows_t
     expect(notebook.output(0)).to_contain_text(TITLE)
     expect(panel).to_have_count(0)
     notebook.start(0)
-    expect(box(show(panel, "Graph"), "layer_norm")).to_contain_text("= [10, 8]")
+    expect(symbolic_norm(panel)).to_contain_text("= [10, 8]")
 
 
 def test_a_panel_opens_in_a_tab_and_its_lines_lead_to_their_file(open_notebook):

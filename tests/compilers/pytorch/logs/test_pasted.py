@@ -118,7 +118,7 @@ def test_torch_logs_of_older_releases_read_alike(name):
 @pytest.mark.parametrize("name", ["recompiles.2.13.txt", "shapes.2.5.txt", "shapes.2.1.txt"])
 def test_the_reasons_for_recompiles_are_enough_on_their_own(tmp_path, name):
     recording = load(tmp_path, "\n".join(line for line in sample(name).splitlines() if "__recompiles" in line))
-    first = recording.findings[0]
+    (first,) = (each for each in recording.findings if each.message == "guard failed: x.size(0) == 4")
     assert (first.kind, first.function, first.sizes) == ("recompile", "score", {"x.size(0)": 6})
     assert not any(compile.guards_known for compile in recording.compiles)
 
