@@ -51,3 +51,33 @@ def test_the_name_of_a_librarys_class_stays_although_a_string_holds_it_too(tmp_p
     live.save(tmp_path / "saved.compdbg")
     assert type(model).__name__ in str(live)
     assert str(compdbg.load(tmp_path / "saved.compdbg")) == str(live)
+
+
+def saved_failure(function, tmp_path):
+    with pytest.raises(torch._dynamo.exc.TorchRuntimeError), compdbg.record() as live:
+        torch.compile(function, backend="eager", dynamic=True)(torch.ones(3, 4))
+    live.save(tmp_path / "saved.compdbg")
+    return live.findings[0], compdbg.load(tmp_path / "saved.compdbg").findings[0]
+
+
+@needs_all_hooks
+def test_an_ops_complaint_about_fake_tensors_stays_readable(tmp_path):
+    live, saved = saved_failure(lambda x: x @ x[:2], tmp_path)
+
+    assert "must have same reduction dim" in live.message
+    assert saved.message == live.message
+
+
+@needs_all_hooks
+def test_what_the_programs_own_fake_kernel_quotes_does_not(tmp_path):
+    private = "".join(reversed("qzvkwxhj"))
+
+    def refuse(x):
+        raise RuntimeError(f"no licence for {private}")
+
+    op = torch.library.custom_op("usefulness::op", lambda x: x + 1, mutates_args=(), schema="(Tensor x) -> Tensor")
+    op.register_fake(refuse)
+    live, saved = saved_failure(op, tmp_path)
+
+    assert private in live.message
+    assert private not in repr(saved)

@@ -51,6 +51,18 @@ def private_words(error: Failure | Finding, run: Run, evidence: Evidence) -> Ite
                 yield word
 
 
+def torchs_complaints(run: Run) -> Iterator[str]:
+    """What torch itself said of fake tensors. Dynamo quotes that as a string, but it is a message and not a value.
+
+    A log does not show who raised it.
+    """
+    for failure in (each.failure for each in run.compiles if each.failure and run.origin not in ("trace", "log")):
+        # There is no line where torch's C++ raised.
+        in_torch = failure.compiler_source is None or failure.compiler_source.file.startswith("torch/")
+        if in_torch and failure.stage == "trace" and failure.exception in _QUOTING_NAMES:
+            yield from filter(None, [failure.message.partition(": ")[2].partition("\n")[0]])
+
+
 @lru_cache(maxsize=64)
 def _installed_words(file: str) -> frozenset[str]:
     """A traceback can come from anyone, so it leads to no file outside Python's own folders."""

@@ -12,7 +12,7 @@ from compdbg.formats.privacy.evidence import Evidence, is_property, parts_of, va
 from compdbg.formats.privacy.fields import FIELDS, Treatment
 from compdbg.formats.privacy.homes import without_home
 from compdbg.formats.privacy.masks import NUMBER, Mask, StandIns, number_of
-from compdbg.formats.privacy.raised import private_words
+from compdbg.formats.privacy.raised import private_words, torchs_complaints
 from compdbg.model import Compile, Failure, Finding, Guard, Input, Listing, Node, Part, Run, Stage, Symbol, Visit
 from compdbg.model.holdings import Datum, Holdings
 from compdbg.shapes import Expr, Scalar, literal, unknown, variables
@@ -117,8 +117,10 @@ class Redaction:
     def _seen(self) -> dict[str, None]:
         """The strings that the run shows as values."""
         found = [value for _, value in variables_of(self._run) if isinstance(value, str)]
+        own = tuple(torchs_complaints(self._run))
         for text, treatment in self._fields:
-            found += masks.compared_strings(text) if treatment == "code" else masks.shown_strings(text)
+            shown = (each for each in masks.shown_strings(text) if not each.startswith(own))
+            found += masks.compared_strings(text) if treatment == "code" else shown
         for compile in self._run.compiles:
             nodes = (node for stage in compile.stages[:1] if stage.graph for node in stage.graph.all_nodes())
             found += [each for node in nodes if "assert" not in node.op for each in masks.strings_in(node.args)]
