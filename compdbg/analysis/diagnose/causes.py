@@ -20,9 +20,10 @@ def traced_to_causes(run: Run) -> tuple[Finding, ...]:
             costs[root] |= costs[index]
     findings = []
     for index, finding in enumerate(run.findings):
-        seconds = [each for id in sorted(costs[index]) if (each := run.compile_by_id[id].seconds) is not None]
+        caused = [run.compile_by_id[id] for id in sorted(costs[index])]
+        seconds = [each.seconds for each in caused if each.seconds is not None]
         # A function's first compile would be made in any case.
-        extra = sum(bool(made.parent or made.rivals) for made in run.compiles if made.id in costs[index])
+        extra = sum(bool(made.parent or made.rivals) for made in caused)
         share = f"It causes {extra} of the {len(run.compiles)} compiles." if index in because else None
         findings.append(
             replace(

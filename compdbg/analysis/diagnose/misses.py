@@ -58,7 +58,7 @@ class Miss:
         """The first guard that failed, and the others of its sort."""
         return [each for each in self.guards if (each.kind, each.cause) == self.sort]
 
-    @property
+    @cached_property
     def values(self) -> dict[str, Scalar]:
         return self.compile.values | (self._narrowed[1] if self._narrowed else {})
 

@@ -54,10 +54,12 @@ class ChangedInputs:
         return bool(self._changed)
 
     def failure(self) -> Failure | None:
+        if not self._changed[0]:
+            return None
         piece, compiled = self.graph.piece, self.graph.compiled
+        right = run(compiled, piece.module, piece.inputs, True)
         eagerly = partial(run, piece.module, piece.module, piece.inputs, True)
         for at in self._changed[0]:
-            right = run(compiled, piece.module, piece.inputs, True)
             wrong = run(compiled, piece.module, piece.inputs, True, cleared=at)
             doubtful = [name for name in in_doubt(wrong, right) if name.startswith(GRADIENT)]
             if found := differences(wrong, right, doubtful, eagerly):
