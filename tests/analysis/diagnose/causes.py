@@ -78,7 +78,12 @@ def false_causes(recording, messages):
 def is_named(guard, words):
     """Whether torch's words speak of the same tensor and dimension, attribute or setting as the guard."""
     mismatch = re.search(r"(size|stride) mismatch at index (\d+)\. expected (\d+)", words)
-    if mismatch and guard.kind != "parameter" and not guard.text.endswith(".{}({}) == {}".format(*mismatch.groups())):
+    if mismatch and guard.kind == "parameter":
+        # Such a guard lists all of a tensor's sizes, and none of its strides.
+        sizes = guard.text.rpartition("[")[2].partition("]")[0].split(", ")
+        if mismatch[1] != "size" or sizes[int(mismatch[2]) :][:1] != [mismatch[3]]:
+            return False
+    elif mismatch and not guard.text.endswith(".{}({}) == {}".format(*mismatch.groups())):
         return False
     if mismatch and guard.kind == "shape" and "tensor 'args[" in words:
         # Within a decorator, torch knows an argument only by its position.
