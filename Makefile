@@ -29,11 +29,14 @@ setup: .venv/.installed
 lab: setup
 	$(BIN)/compdbg lab notebooks/tour.ipynb -- $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_OPTIONS)
 
-# The system's Chromium if there is one, else Debian's package, else Playwright's own build.
+# For each of Chromium and Firefox: the system's if there is one, else Debian's package, else Playwright's own build.
 browser: setup
 	@test -n "$$COMPDBG_CHROMIUM" || command -v chromium chromium-browser >/dev/null \
 	  || { test "$$(id -u)" = 0 && command -v apt-get >/dev/null && apt-get update -qq && apt-get install -y -qq chromium; } \
 	  || $(BIN)/playwright install chromium
+	@test -n "$$COMPDBG_FIREFOX" || command -v firefox-esr firefox >/dev/null \
+	  || { test "$$(id -u)" = 0 && command -v apt-get >/dev/null && apt-get update -qq && apt-get install -y -qq firefox-esr; } \
+	  || $(BIN)/playwright install firefox
 
 test: browser
 	npm --prefix extension test

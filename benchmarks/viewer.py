@@ -20,7 +20,7 @@ from nbclient import NotebookClient
 import compdbg
 from compdbg.model import Graph, Run
 from compdbg.ui.page import page
-from tests.browser.chromium import chromium
+from tests.browser.browsers import chromium
 
 NODES = 20_000
 DOT_LIMIT = 20

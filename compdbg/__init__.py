@@ -26,6 +26,11 @@ def __dir__() -> list[str]:
 
 def load_ipython_extension(shell: Any) -> None:
     """Called by `%load_ext compdbg`."""
-    from compdbg.magic import CompdbgMagics
+    from compdbg.magic.magics import CompdbgMagics
 
     shell.register_magics(CompdbgMagics)
+
+
+def unload_ipython_extension(shell: Any) -> None:
+    """Called by `%unload_ext compdbg` and `%reload_ext compdbg`."""
+    shell.magics_manager.registry["CompdbgMagics"].close()

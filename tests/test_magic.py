@@ -70,13 +70,68 @@ def test_a_recorded_cell_shows_its_value_and_binds_the_recording(run):
     assert run("again = %compdbg\nagain is rec").text == "True"
 
 
-def test_a_recorded_cell_that_raises_still_fails_with_the_diagnosis_in_place_of_the_traceback(run):
-    cell = run(f"%%compdbg failed\n\n{FAILING}")
+def test_a_recorded_cell_that_raises_has_the_traceback_of_a_plain_one_and_the_diagnosis(run):
+    plain, cell = run(FAILING), run(f"%%compdbg failed\n\n{FAILING}")
 
-    assert (cell.panels, cell.error["ename"], len(cell.error["traceback"])) == (1, "TorchRuntimeError", 1)
+    assert (cell.panels, cell.error["ename"]) == (1, "TorchRuntimeError")
+    frames = [[each for each in it.error["traceback"] if "torch/" in each.partition("\n")[0]] for it in (plain, cell)]
+    assert frames[0] == frames[1] != []
     assert f"In[{cell.count}]:4    return x @ x" in cell.text
     assert run("'Traceback (most recent call last)' in failed.findings[0].traceback").text == "True"
     assert run("again = %compdbg\nagain is failed").text == "True"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "import asyncio\nawait asyncio.sleep(0)\nSTEP",
+        "%%time\nSTEP",
+        "where = %pwd\nSTEP",
+        "%%capture\nSTEP",
+        "get_ipython().run_cell('1')\nSTEP;",
+    ],
+)
+def test_a_recorded_cell_gives_what_a_plain_one_does(run, body):
+    body = body.replace("STEP", "torch.compile(lambda x: x + 5, backend='eager')(torch.ones(1))")
+    plain, recorded = run(body), run(f"%%compdbg rec --cold\n{body}")
+
+    assert (recorded.error, recorded.panels) == (None, 1)
+    assert ("tensor([6.])" in recorded.text) == ("tensor([6.])" in plain.text)
+    assert run(f"{recorded.count} in Out").text == run(f"{plain.count} in Out").text
+    assert run("len(rec.compiles), torch._inductor.config.fx_graph_cache").text == "(1, True)"
+
+
+def test_another_magic_can_run_a_recorded_cell_and_a_reload_records_it_once(run):
+    run("%reload_ext compdbg")
+    step = "%%compdbg rec\ntorch.compile(lambda x: x + 6, backend='eager')(torch.ones(1))"
+    for cell in (step, f"%%time\n{step}"):
+        assert run(cell).panels == 1
+        assert run("len(rec.calls)").text == "1"
+    assert run("%%time\n%%compdbg\n1 / 0").error["ename"] == "ZeroDivisionError"
+
+
+def test_a_failure_outlives_slips(run):
+    run(FAILING)
+    for slip in ("%compdbg --debgu", "%compdgb", "%compdbg absent", "compdbg --debug x"):
+        run(slip)
+    assert "x @ x.repeat(3, 1)" in run("%compdbg").text
+
+
+def test_a_notice_leads_to_its_own_finding_and_that_of_a_redefined_function_steps_back(run):
+    run("%compdbg on")
+    failed = run(FAILING)
+    run("def shout(x):\n    print(x)\n    return x + 1")
+    broken = run("torch.compile(shout, backend='eager')(torch.ones(2));")
+    first = "rec = %compdbg {}\n[(each.function, each.outdated) for each in rec.findings]"
+
+    assert run(first.format("")).text == "[('shout', False), ('strip', False)]"
+    assert run(first.format(f"--cell {failed.count}")).text == "[('strip', False), ('shout', False)]"
+    assert "in strip" in run(FAILING.splitlines()[-1]).text
+    assert run(first.format("")).text == "[('strip', False), ('shout', False)]"
+    run("def strip(x):\n    return x")
+    assert run(first.format("")).text == "[('shout', False), ('strip', True)]"
+    assert f"these did: {failed.count}, {broken.count}" in run("%compdbg --cell 1").text
+    run("%compdbg off")
 
 
 def test_an_error_of_the_users_own_keeps_its_traceback(run):
@@ -95,7 +150,8 @@ def test_on_gives_a_notice_under_cells_with_new_findings_until_off(run):
     run("%compdbg off")
 
     assert (quiet.text, expected.text, repeated.text) == ("", "", "")
-    assert noticed.text == "compdbg: recompile: x.dtype changed, in <lambda>. Run %compdbg to see why.\n"
+    how = f"Run %compdbg to see why, or later %compdbg --cell {noticed.count}."
+    assert noticed.text == f"compdbg: recompile: x.dtype changed, in <lambda>. {how}\n"
     assert "4 calls, 3 compiles" in shown.text
     assert run("_ = double(torch.ones(1))").text == ""
 
@@ -112,6 +168,7 @@ def test_a_compiled_function_and_a_file_can_be_named(run):
     [
         ("%compdbg absent", "no variable and no file named 'absent'"),
         ("%compdbg torch", "not a function or module that torch.compile made"),
+        ("%compdbg --cell x", "takes the number that a notice gave"),
         ("%compdbg --fast", "no option --fast"),
         ("%%compdbg 1x\npass", "cannot be the name of a variable"),
         ("%%compdbg --fast\npass", "--fast"),
@@ -181,7 +238,9 @@ def unconfined(run):
 
 def test_an_interrupt_in_a_probe_ends_its_worker_and_the_next_probe_works(run, reached, unconfined):
     run(STALLING.format(str(reached)))
-    assert run("stalled.probe({'x': (7,)})").error["ename"] == "KeyboardInterrupt"
+    error = run("stalled.probe({'x': (7,)})").error
+    assert error["ename"] == "KeyboardInterrupt"
+    assert "the probe was stopped" in error["traceback"][-1]
 
     workers = psutil.Process(int(run("os.getpid()").text)).children(recursive=True)
     assert run("stalled.probe({'x': (5,)}).outcome").text.endswith("'ok'")

@@ -34,6 +34,7 @@ from compdbg.ui.text import report, summary
 if TYPE_CHECKING:
     from compdbg.ui.panel import Panel
 
+_MAX_LISTED = 12
 _SPELLINGS = {"executor": "executor= (--scheduler)", "depth": "depth= (--depth)"}
 _UNTRUSTED = "the code in a bundle runs only if you trust it: pass --trust, or trust=True to compdbg.load"
 _UNPARTED = "The code for probes was left out, since its values cannot be taken out of it. `values=True` keeps both."
@@ -65,6 +66,8 @@ class Recording:
         self.is_trusted = is_trusted
         self._settled, self._live, self._changes = run, live, -1
         self._lock = threading.RLock()
+        self._diagnosed = run
+        self._arranged: Callable[[Run], Run] = lambda run: run
         weakref.finalize(self, self.program.release).atexit = False
 
     @property
@@ -117,7 +120,10 @@ class Recording:
         Tensors repeat their recorded values, unless `inputs` has a function for one, which is given the shape.
         """
         options = ReplayOptions(function, mode, depth, inputs, timeout=timeout, progress=progress, cancel=cancel)
-        outcome = self._runnable(options).probe(self.run, {} if sizes is None else sizes, options)
+        try:
+            outcome = self._runnable(options).probe(self.run, {} if sizes is None else sizes, options)
+        except KeyboardInterrupt:
+            raise KeyboardInterrupt("the probe was stopped, and the recording can be probed again") from None
         if not options.is_cancelled:
             self._add("probes", outcome)
         return outcome
@@ -151,13 +157,19 @@ class Recording:
         function: str | None = None,
         progress: Callable[[str], None] | None = None,
         cancel: threading.Event | None = None,
+        *,
+        finding: int | Finding | None = None,
     ) -> Fixes:
-        """Tries changes against the recorded calls in workers. Returns those that work, the least costly first."""
-        options = ReplayOptions(function, progress=progress, cancel=cancel)
-        fixes = self._runnable(options).advise(self.run, options)
+        """Tries changes against the recorded calls in workers. Returns those that work, the least costly first.
+
+        `finding` is one of `findings`, or its position there. The default is the first.
+        """
+        run = self.run
+        options = ReplayOptions(function, progress=progress, cancel=cancel, finding=_chosen(run, finding, function))
+        fixes = self._runnable(options).advise(run, options)
         if fixes or not options.is_cancelled:
             with self._lock:
-                advice = Advice(fixes.message, fixes.rejected)
+                advice = Advice(fixes.message, fixes.rejected, self._settled.position_of(fixes.finding) or 0)
                 self._settled = replace(self._settled, fixes=tuple(fixes), advice=advice)
         return fixes
 
@@ -205,6 +217,11 @@ class Recording:
         if self._live is not None:
             self._live.error_escaped(error)
 
+    def arrange(self, arranged: Callable[[Run], Run]) -> None:
+        """From now on `arranged` has the last word on the findings, as a notebook has on which of them still matter."""
+        with self._lock:
+            self._arranged, self._settled = arranged, arranged(self._diagnosed).with_results_of(self._settled)
+
     def _runnable(self, options: ReplayOptions) -> KeptProgram:
         if why := self.refusal():
             raise CompdbgError(why)
@@ -219,10 +236,8 @@ class Recording:
 
     def _settle(self, run: Run) -> None:
         """Takes a newer run, and keeps the answers that workers have given."""
-        run = diagnose(run)
-        with self._lock:
-            old = self._settled
-            self._settled = replace(run, probes=old.probes, maps=old.maps, fixes=old.fixes, advice=old.advice)
+        self._diagnosed = diagnose(run)
+        self.arrange(self._arranged)
 
     def __str__(self) -> str:
         return report(self.run)
@@ -234,6 +249,19 @@ class Recording:
         from compdbg.ui.panel import mimebundle
 
         return mimebundle(self)
+
+
+def _chosen(run: Run, finding: int | Finding | None, function: str | None) -> Finding | None:
+    if finding is None:
+        return None
+    if function is not None:
+        raise CompdbgError("choose a finding or a function, not both")
+    position = run.position_of(finding) if isinstance(finding, Finding) else finding
+    if type(position) is not int or not 0 <= position < len(run.findings):
+        known = "".join(f"\n  {at}: {each.title}" for at, each in enumerate(run.findings[:_MAX_LISTED]))
+        asked = finding.title if isinstance(finding, Finding) else finding
+        raise CompdbgError(f"there is no finding {asked!r}; " + (f"choose from:{known}" if known else "there is none"))
+    return run.findings[position]
 
 
 def diff(before: Recording, after: Recording) -> Diff:

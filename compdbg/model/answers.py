@@ -8,7 +8,7 @@ from typing import Any
 from compdbg.model.call import Call, Input
 from compdbg.model.compile import Compile, Guard
 from compdbg.model.finding import Finding
-from compdbg.model.fix import Fixes
+from compdbg.model.fix import Fix, Fixes
 from compdbg.model.outcome import Outcome
 from compdbg.model.prediction import Prediction
 from compdbg.model.run import Run
@@ -22,7 +22,8 @@ _KEYS: dict[type, str] = {
     Call: "number function outcome compile count inputs",
     Input: "name kind shape stride dtype value",
     Finding: "kind stage function compile call backward op source sizes values message title explanation exception "
-    "compiles because expected seconds callers",
+    "compiles because expected seconds callers outdated",
+    Fix: "summary code cost verified patch doubt new_findings runs_eagerly",
     Guard: "text stage source",
     Source: "file line text package",
     Prediction: "verdict compile failed_guards values values_hold message function sizes assumed_guards",

@@ -13,6 +13,7 @@ from compdbg.model.kinds import (
     GuardTopic,
     OnMiss,
     Skipped,
+    StaticReason,
     SymbolReason,
 )
 from compdbg.model.source import Source
@@ -25,14 +26,16 @@ class Symbol:
 
     name: str
     sources: tuple[str, ...] = ()
-    """The user's sizes that it stands for; none if it depends on data."""
+    """The user's sizes that it stands for; none if it depends on data, or a log does not name them."""
     lower: Scalar = None
     upper: Scalar = None
     example: Scalar = None
     replacement: Expr | None = None
     """The number or expression that the compiler later found it equal to."""
     reason: SymbolReason | None = None
-    """Why it is symbolic: `marked`, `dynamic` (the option), `automatic` (it changed between calls) or `data`."""
+    """Why it is symbolic: `marked`, `unbacked` (by `mark_unbacked`), `dynamic` (the option), `listed` (in
+    `dynamic_sources`), `automatic` (it changed between calls), `rank` (its tensor's number of dimensions did),
+    `inherited` (the graph before a break had it symbolic) or `data`."""
     source: Source | None = None
     op: str | None = None
     """The op that made it, if it depends on data."""
@@ -153,6 +156,9 @@ class Compile:
     """The collective operations that its code runs, in order."""
     cudagraphs_skipped: str | None = None
     """Why its code does not run as a CUDA graph, although that was asked for."""
+    static: dict[str, StaticReason] = field(default_factory=dict)
+    """Why each size or number among its inputs was never symbolic, where that is known: `parameter`, `marked` (by
+    `mark_static`), `option` (such as `dynamic=False`), `zero_one` or `unchanged` (so far)."""
 
     @property
     def values(self) -> dict[str, Scalar]:

@@ -73,6 +73,14 @@ class Finding:
     """The compile time that it costs, with that of the findings that it causes."""
     callers: tuple[Source, ...] = ()
     """Where `source` is in a library: the lines that lead there from the user's own, outermost first."""
+    outdated: bool = False
+    """The code that it is about has been rewritten since, as happens in a notebook."""
+
+    def is_same(self, other: "Finding") -> bool:
+        """Whether another is this one, as it was earlier or is later in a recording that goes on."""
+        return (self.kind, self.source) == (other.kind, other.source) and (
+            not set(self.compiles).isdisjoint(other.compiles) or (self.call, self.title) == (other.call, other.title)
+        )
 
     def sympy(self) -> Any:
         """The offending expression as a sympy expression in the user's names; None if there is none."""

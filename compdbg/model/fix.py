@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from compdbg.model.finding import Finding
 from compdbg.model.kinds import Kind
 from compdbg.model.shown import Shown
 from compdbg.model.source import Source
@@ -37,6 +38,15 @@ class EagerWork:
 
 
 @dataclass(frozen=True)
+class Rewrite:
+    """The whole text of a file or cell, as its user has it, before and after a patch."""
+
+    file: str
+    old: str
+    new: str
+
+
+@dataclass(frozen=True)
 class Fix(Shown):
     summary: str
     code: str
@@ -49,6 +59,8 @@ class Fix(Shown):
     """Why it is not verified."""
     new_findings: tuple[NewFinding, ...] = ()
     runs_eagerly: tuple[EagerWork, ...] = ()
+    rewrites: tuple[Rewrite, ...] = ()
+    """What applying the patch does. A saved recording has only the patch."""
 
     def __str__(self) -> str:
         lines = [
@@ -73,6 +85,9 @@ class Advice:
 
     message: str = ""
     rejected: tuple[Rejected, ...] = ()
+    finding: int = 0
+    """The position of the finding that it was for."""
+    for_all: bool = False
 
 
 class Fixes(Shown, tuple[Fix, ...]):
@@ -81,6 +96,8 @@ class Fixes(Shown, tuple[Fix, ...]):
     message: str
     """What they are for, or why there are none."""
     rejected: tuple[Rejected, ...]
+    finding: Finding | None = None
+    """The one that they are for."""
 
     def __new__(cls, fixes: Iterable[Fix] = (), message: str = "", rejected: Iterable[Rejected] = ()) -> "Fixes":
         made = super().__new__(cls, fixes)

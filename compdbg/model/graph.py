@@ -86,6 +86,8 @@ class Kernel:
     buffers: tuple[str, ...] = ()
     lines: tuple[tuple[int, int], ...] = ()
     """The first and last lines, counted from 1, of its definition and its calls in the listing."""
+    subgraph: tuple[str, ...] = ()
+    """The keys that lead to the subgraph which holds its nodes, such as a branch of `torch.cond`."""
 
 
 @dataclass(frozen=True)
@@ -111,6 +113,8 @@ class Stage:
     """The time spent here and in no other stage."""
     graph: Graph | None = None
     listing: Listing | None = None
+    joint: bool = False
+    """Its graph holds both directions, and is later split into a forward and a backward one."""
 
     def fx_graph(self) -> Any:
         """A new `torch.fx.Graph` as this stage left it, with fake tensors in each node's `meta`."""

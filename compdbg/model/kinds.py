@@ -25,7 +25,8 @@ NodeKind = Literal["input", "op", "constant", "output"]
 GuardKind = Literal["global", "type", "tensor", "structure", "identity", "parameter", "value", "shape", "other"]
 """In the order of how much a failed one tells."""
 GuardCause = Literal["static", "zero_one", "duck", "layout", "marked", "decision", "required", "cache"]
-SymbolReason = Literal["marked", "dynamic", "automatic", "data"]
+SymbolReason = Literal["marked", "unbacked", "dynamic", "listed", "automatic", "rank", "inherited", "data"]
+StaticReason = Literal["parameter", "marked", "option", "zero_one", "unchanged"]
 GuardTopic = Literal[
     "class",
     "object",

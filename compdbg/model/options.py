@@ -8,6 +8,7 @@ from threading import Event
 from typing import Any, get_args
 
 from compdbg.errors import CompdbgError
+from compdbg.model.finding import Finding
 from compdbg.model.kinds import Depth, Mode
 from compdbg.model.run import Run
 
@@ -38,6 +39,7 @@ class ReplayOptions:
     timeout: float | None = None
     progress: Progress = None
     cancel: Event | None = field(default=None, repr=False)
+    finding: Finding | None = None
 
     def __post_init__(self) -> None:
         for name, value, known in (("mode", self.mode, get_args(Mode)), ("depth", self.depth, get_args(Depth))):

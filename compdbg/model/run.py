@@ -68,6 +68,20 @@ class Run:
             compiles=tuple(each if each.id in compiles else replace(each, failure=None) for each in self.compiles),
         )
 
+    def position_of(self, finding: Finding | None) -> int | None:
+        """Of a finding from an earlier or a later state of the same recording."""
+        alike = [at for at, each in enumerate(self.findings) if finding and each.is_same(finding)]
+        return max(alike, key=lambda at: bool(finding and self.findings[at].title == finding.title), default=None)
+
+    def with_results_of(self, other: "Run") -> "Run":
+        """With the answers that workers have given about another state of the same recording."""
+        advice = other.advice
+        if advice and not advice.for_all and advice.finding < len(other.findings):
+            position = self.position_of(other.findings[advice.finding])
+            advice = None if position is None else replace(advice, finding=position)
+        fixes = other.fixes if advice or not other.advice else ()
+        return replace(self, probes=other.probes, maps=other.maps, fixes=fixes, advice=advice)
+
     @cached_property
     def compile_by_id(self) -> dict[str, Compile]:
         return {compile.id: compile for compile in self.compiles}

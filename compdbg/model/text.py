@@ -24,6 +24,7 @@ def printable(text: str) -> str:
 
 def _paragraphs(finding: Finding) -> Iterator[str]:
     yield finding.title or finding.kind
+    yield "This code has been rewritten since." if finding.outdated else ""
     yield "\n".join(lines_of(finding))
     yield wrapped(finding.explanation)
     yield from map(table, finding.expressions)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from compdbg.errors import CompdbgError
+from compdbg.model import Run
 from compdbg.model.codec import from_json, to_json
 from compdbg.model.sizemap import SizeMap
 from compdbg.shapes import Scalar
@@ -16,8 +17,9 @@ from compdbg.ui.subject import Subject
 class Jobs:
     """One job at a time. Each change of its state goes to `send`, as the viewer's `Job`."""
 
-    def __init__(self, recording: Subject, send: Callable[[dict[str, Any]], None]) -> None:
-        self._recording = recording
+    def __init__(self, recording: Subject, shown: Run, send: Callable[[dict[str, Any]], None]) -> None:
+        """`shown` is the recording as the panel has it, to whose findings a request refers."""
+        self._recording, self._shown = recording, shown
         self._send = send
         self._busy = threading.Lock()
         self._cancel = threading.Event()
@@ -42,14 +44,11 @@ class Jobs:
         except CompdbgError as error:
             state, text = "failed", str(error)
         except Exception as error:  # Nobody would see a thread's traceback, and the panel would wait for ever.
-            state, text = (
-                "failed",
-                f"{type(error).__name__}: {error}",
-            )
+            state, text = "failed", f"{type(error).__name__}: {error}"
         if self._cancel.is_set():
             state, text = "cancelled", ""
         self._busy.release()
-        run = self._recording.run
+        run = self._shown.with_results_of(self._recording.run)
         results = {name: [to_json(each) for each in getattr(run, name)] for name in ("probes", "maps", "fixes")}
         advice = {"advice": to_json(run.advice)} if run.advice else {}
         self._report(request["job"], state, text, results=results | advice, **answer)
@@ -72,7 +71,10 @@ class Jobs:
         if kind == "explore":
             ranges = {name: range(*bounds) for name, bounds in request["ranges"].items()}
             return {"map": to_json(self._recording.explore({**sizes, **ranges}, function=function, **control))}
-        self._recording.advise(**control)
+        position = request.get("finding", 0)
+        # The first finding needs no naming, which a compiler that has only one would refuse.
+        is_first = self._recording.run.position_of(self._shown.findings[position]) == 0
+        self._recording.advise(**control, **({} if is_first else {"finding": self._shown.findings[position]}))
         return {}
 
     def _report(self, kind: str, state: str, text: str, **more: Any) -> None:

@@ -69,7 +69,7 @@ class Panel(anywidget.AnyWidget):
         self._run = recording.run
         self._saved = _as_saved(recording)
         self._esm = assets.script("loader.js")
-        self._jobs = Jobs(recording, self.send)
+        self._jobs = Jobs(recording, self._run, self.send)
         super().__init__(
             _id=(identity := uuid4().hex),
             model_id=identity,
@@ -112,9 +112,7 @@ class Panel(anywidget.AnyWidget):
 
     def _send_asset(self, name: str) -> None:
         if name == "recording":
-            now = self._recording.run
-            shown = replace(self._run, probes=now.probes, maps=now.maps, fixes=now.fixes, advice=now.advice)
-            content = assets.packed_run(shown)
+            content = assets.packed_run(self._run.with_results_of(self._recording.run))
         else:
             content = assets.packed_script(name)
         self.send({"type": "asset", "name": name}, [content])

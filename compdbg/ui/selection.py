@@ -38,9 +38,13 @@ def checked(run: Run, selection: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _compile_of(run: Run, selection: Mapping[str, Any]) -> Compile:
-    """The one that is named, else the finding's, else the last that has a graph, as in the viewer."""
+    """The one that is named, else the finding's, else the last with a graph on the function's rank."""
     blamed = run.findings[selection.get("finding", 0)].compile if run.findings else None
-    drawn = [each for each in run.compiles if any(stage.graph for stage in each.stages)] or list(run.compiles)
+    function = last_call(run, selection.get("function")).function if run.calls else None
+    ran = {visit.compile for call in run.calls if call.function == function for visit in call.visits}
+    rank = next((each.rank for each in run.compiles if each.id in ran), None)
+    own = [each for each in run.compiles if rank in (None, each.rank)]
+    drawn = [each for each in own if any(stage.graph for stage in each.stages)] or own
     if not drawn:
         raise CompdbgError("this recording holds no compile to select in")
     return run.compile_by_id.get(selection.get("compile", blamed), drawn[-1])

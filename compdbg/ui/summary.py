@@ -46,8 +46,9 @@ def shortened(text: str, size: int) -> str:
 
 
 def _finding(finding: Finding) -> Iterator[str]:
-    if finding.expected or finding.because is not None:
-        yield _paragraph(shortened(f"{'Expected' if finding.expected else 'It leads to'}: {brief(finding)}", 300))
+    if finding.expected or finding.because is not None or finding.outdated:
+        label = "Rewritten since" if finding.outdated else "Expected" if finding.expected else "It leads to"
+        yield _paragraph(shortened(f"{label}: {brief(finding)}", 300))
         return
     yield f"<div><b>{as_html(shortened(finding.title or finding.kind, 300))}</b></div>"
     if sources := [line.strip() for line in lines_of(finding)]:

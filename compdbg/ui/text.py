@@ -8,13 +8,17 @@ _LEADS_TO = "\n\nit leads to:"
 
 def report(run: Run) -> str:
     blocks: list[str] = []
-    for finding in (each for each in run.findings if not each.expected):
+    # A notice may have put an outdated finding first.
+    outdated = [each for each in run.findings[1:] if each.outdated]
+    for finding in (each for each in run.findings if not each.expected and each not in outdated):
         if finding.because is None or not blocks:
             blocks.append(describe(finding))
         else:
             blocks[-1] += ("" if _LEADS_TO in blocks[-1] else _LEADS_TO) + f"\n  {brief(finding)}"
-    if expected := [f"  {brief(each)}" for each in run.findings if each.expected]:
+    if expected := [f"  {brief(each)}" for each in run.findings if each.expected and each not in outdated]:
         blocks.append("\n".join(["expected in a healthy program:", *expected]))
+    if outdated:
+        blocks.append("\n".join(["in code that has been rewritten since:", *(f"  {brief(each)}" for each in outdated)]))
     outlook = [wrapped(run.outlook.message)] if run.outlook.state != "unknown" else []
     footer = [summary(run), *outlook, *(wrapped(f"note: {note}", later="  ") for note in run.notes)]
     return ("\n\n" + "-" * 40 + "\n\n").join(blocks or ["No findings."]) + "\n\n" + printable("\n".join(footer))

@@ -5,15 +5,15 @@ import pytest
 from playwright.sync_api import expect
 
 import compdbg
-from tests.browser.chromium import chromium
+from tests.browser import browsers
 
 expect.set_options(timeout=30_000)
 
 
 # Not for the whole session: Playwright holds an event loop, beside which no other test could run its own.
 @pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
+def browser(request):
+    with getattr(browsers, getattr(request, "param", "chromium"))() as running:
         yield running
 
 
@@ -35,6 +35,15 @@ def new_page(browser):
     for page in pages:
         page.close()
     assert [error for error in errors if "/static/lab/" not in error and "/static/notebook/" not in error] == []
+
+
+@pytest.fixture
+def open_run(new_page, tmp_path):
+    def open_it(run, theme="light", width=900):
+        compdbg.Recording(run).save(tmp_path / "page.html", values=True)
+        return new_page((tmp_path / "page.html").as_uri(), theme, width).get_by_role("region", name="compdbg")
+
+    return open_it
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from playwright.sync_api import expect
 SLOW = 120_000
 """Milliseconds for anything that waits on a compile."""
 
+CELLS = "jupyterapp.shell.currentWidget.content.widgets.filter((cell) => cell.model.type === 'code')"
 SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
     "notebook-extension/tracker": {"windowingMode": "none"},
@@ -105,10 +107,24 @@ class Notebook:
 
     def run(self, index):
         prompt = self.cell(index).locator(".jp-InputPrompt")
-        before = prompt.text_content()
+        # After a restart, a cell can get the number that it had before.
+        self.page.evaluate(f"(index) => void ({CELLS}[index].model.executionCount = null)", index)
         self.start(index)
-        done = "([prompt, before]) => /\\d/.test(prompt.textContent) && prompt.textContent !== before"
-        self.page.wait_for_function(done, arg=[prompt.element_handle(), before], timeout=SLOW)
+        expect(prompt).to_have_text(re.compile(r"\d"), timeout=SLOW)
 
     def command(self, name, **arguments):
         self.page.evaluate("([name, args]) => void jupyterapp.commands.execute(name, args)", [name, arguments])
+
+    def source(self, index):
+        return self.page.evaluate(f"(index) => {CELLS}[index].model.sharedModel.getSource()", index)
+
+    def edit(self, index, old, new):
+        assert old in self.source(index)
+        text = self.source(index).replace(old, new)
+        self.page.evaluate(f"([index, text]) => {CELLS}[index].model.sharedModel.setSource(text)", [index, text])
+
+    def restart(self):
+        self.command("kernelmenu:restart")
+        self.page.get_by_role("dialog").get_by_role("button", name="Confirm").click()
+        self.page.wait_for_function("jupyterapp.shell.currentWidget.sessionContext.session.kernel.status !== 'idle'")
+        self.wait_for_kernel()

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 import compdbg
 from benchmarks.viewer import record_gpt2
-from tests.browser.chromium import chromium
+from tests.browser.browsers import chromium
 from tests.browser.views import choose, field, show
 from tests.support import program
 

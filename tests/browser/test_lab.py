@@ -101,10 +101,7 @@ def test_a_panel_survives_a_reload_and_a_restart_and_a_reopened_notebook_shows_t
     expect(field(panel, BATCH)).to_have_value("17")
     expect(symbolic_norm(panel)).to_contain_text("= [17, 8]")
 
-    notebook.command("kernelmenu:restart")
-    page.get_by_role("dialog").get_by_role("button", name="Confirm").click()
-    page.wait_for_function("jupyterapp.shell.currentWidget.sessionContext.session.kernel.status !== 'idle'")
-    notebook.wait_for_kernel()
+    notebook.restart()
     field(panel, BATCH).fill("1")
     expect(panel.get_by_role("status")).to_have_text(re.compile("^Recompiles"))
     panel.get_by_role("button", name="Probe").click()

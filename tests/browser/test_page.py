@@ -18,15 +18,6 @@ from tests.browser.views import BATCH, box, choose, field, show
 from tests.models.architectures import batch, build
 
 
-@pytest.fixture
-def open_run(new_page, tmp_path):
-    def open_it(run, theme="light"):
-        compdbg.Recording(run).save(tmp_path / "page.html", values=True)
-        return new_page((tmp_path / "page.html").as_uri(), theme).get_by_role("region", name="compdbg")
-
-    return open_it
-
-
 @pytest.fixture(scope="module")
 def run(showcase):
     return compdbg.load(showcase).run

@@ -145,7 +145,7 @@ def check_shapes(panel):
     view = show(panel, "Shapes")
     choose(panel, "Compile", "0/1 forward")
     expect(view.get_by_role("row", name=BATCH)).to_contain_text("symbolic2 … 4096610it changed between calls")
-    expect(view.get_by_role("row", name="größe.size(1)")).to_contain_text("static= 888it was never symbolic")
+    expect(view.get_by_role("row", name="größe.size(1)")).to_contain_text("static= 888it had not changed so far")
     choose(panel, "Compile", "1/1 forward")
     field(panel, BATCH).fill("7")
     tree = view.locator(".cd-tree", has_text=re.compile(r"^8\*"))
@@ -199,7 +199,7 @@ LEAST_CONTRAST = """(panel) => {
     return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
   };
   let least = [21, ""];
-  for (const element of panel.querySelectorAll(":not(style, svg *, option, :disabled, .cd-gutter)")) {
+  for (const element of panel.querySelectorAll(":not(style, svg *, option, :disabled)")) {
     if (![...element.childNodes].some((node) => node.nodeType === 3 && node.data.trim())) continue;
     const layers = [];
     for (let at = element; at !== panel.parentNode; at = at.parentNode) {

@@ -19,7 +19,8 @@ def classes_within(kind, found):
 def test_every_field_of_the_model_is_listed():
     """A new field needs a treatment in compdbg/formats/privacy/fields.py, or no file will hold it."""
     model = {(kind.__name__, each.name) for kind in classes_within(Run, set()) for each in dataclasses.fields(kind)}
-    assert model == {(kind.__name__, name) for kind, listed in fields.FIELDS.items() for name in listed}
+    lists = (*fields.FIELDS.items(), *fields.NEVER_SAVED.items())
+    assert model == {(kind.__name__, name) for kind, listed in lists for name in listed}
 
 
 def test_a_field_that_is_not_listed_is_left_out(monkeypatch):

@@ -97,7 +97,7 @@ def test_a_page_that_asks_gets_the_recording_and_no_other_file(recording):
 
 def test_a_job_reports_progress_runs_alone_and_keeps_what_it_found_when_cancelled():
     class Slow:
-        run = Run("recording")
+        run = Run("recording", findings=(Finding("error", "It broke."),))
 
         def explore(self, ranges, function, progress, cancel):
             found = SizeMap(ranges={name: (r.start, r.stop, r.step) for name, r in ranges.items()}, complete=False)
@@ -110,7 +110,7 @@ def test_a_job_reports_progress_runs_alone_and_keeps_what_it_found_when_cancelle
             raise CompdbgError("there is nothing to fix")
 
     messages = queue.Queue()
-    jobs = Jobs(Slow(), messages.put)
+    jobs = Jobs(Slow(), Slow.run, messages.put)
     jobs.start({"job": "explore", "ranges": {"n": [1, 9, 1]}})
     assert messages.get(timeout=30)["state"] == "running"
     assert messages.get(timeout=30)["map"]["ranges"] == {"n": (1, 9, 1)}

@@ -1,8 +1,9 @@
 """Links each finding to the one that causes it, counts what it costs, and puts the root causes first."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from compdbg.analysis.diagnose.wording import sentences
 from compdbg.model import FAULTS, KINDS, Compile, Finding, Run, Source
@@ -60,6 +61,13 @@ def in_order(findings: Sequence[Finding]) -> tuple[Finding, ...]:
         # Parts of a second are mostly noise, and would order the same findings differently from run to run.
         cost = (0, 0) if is_grave or finding.expected else (-int(finding.seconds or 0), -recompiles[index])
         return finding.expected, kind if is_grave else len(KINDS), index not in at_limit, cost, kind
+
+    return reordered(findings, rank)
+
+
+def reordered(findings: Sequence[Finding], rank: Callable[[int], Any]) -> tuple[Finding, ...]:
+    """By the rank of each position, with each finding followed by its symptoms."""
+    because = [each.because for each in findings]
 
     def under(cause: int | None) -> Iterator[int]:
         for index in sorted((at for at, each in enumerate(because) if each == cause), key=rank):

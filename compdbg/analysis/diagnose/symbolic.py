@@ -6,6 +6,9 @@ from compdbg.analysis.diagnose.wording import sentences
 from compdbg.model import Compile, Run, Symbol
 from compdbg.model.text import listed
 
+_TOLD_AS: dict[str | None, str | None] = {"unbacked": "marked", "listed": None, "rank": "automatic", "inherited": None}
+"""The Shapes view tells these reasons apart."""
+
 
 def symbols_behind(compile: Compile, sizes: Collection[str]) -> list[Symbol]:
     return [s for s in compile.symbols if s.name in sizes or any(source in sizes for source in s.sources)]
@@ -28,7 +31,7 @@ def is_size(name: str) -> bool:
 def why_symbolic(run: Run, compile: Compile, sizes: Collection[str]) -> str:
     by_reason: dict[str | None, list[Symbol]] = {}
     for symbol in symbols_behind(compile, sizes):
-        by_reason.setdefault(symbol.reason, []).append(symbol)
+        by_reason.setdefault(_TOLD_AS.get(symbol.reason, symbol.reason), []).append(symbol)
 
     def named(reason: str | None) -> list[str]:
         return sorted(

@@ -63,7 +63,7 @@ class KeptPython(KeptProgram):
     def advise(self, run: Run, options: ReplayOptions) -> Fixes:
         from compdbg.compilers.pytorch.fix.advise import advise
 
-        return advise(run, self.copy, options.function, options.progress, options.cancel)
+        return advise(run, self.copy, options)
 
     def holdings(self) -> Holdings:
         return self.copy.holdings()

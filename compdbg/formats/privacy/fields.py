@@ -4,7 +4,7 @@ from typing import Literal
 
 from compdbg import model
 from compdbg.model.finding import Outlook
-from compdbg.model.fix import Advice, EagerWork, Fix, NewFinding, Rejected
+from compdbg.model.fix import Advice, EagerWork, Fix, NewFinding, Rejected, Rewrite
 from compdbg.model.outcome import Outcome
 from compdbg.model.site import Caller, Site
 from compdbg.model.sizemap import Region, SizeMap
@@ -27,6 +27,9 @@ def _listed(**treatments: str) -> dict[str, Treatment]:
     return {name: treatment for treatment, names in treatments.items() for name in names.split()}  # type: ignore[misc]
 
 
+NEVER_SAVED: dict[type, tuple[str, ...]] = {Fix: ("rewrites",), Rewrite: ("file", "old", "new")}
+"""A cell's whole text has its magics and shell commands, which are no part of the program."""
+
 FIELDS: dict[type, dict[str, Treatment]] = {
     model.Run: _listed(
         keep="origin call_count versions files compared redacted",
@@ -47,6 +50,7 @@ FIELDS: dict[type, dict[str, Treatment]] = {
         keep="id function frame outcome seconds cache call backend guards_known conflicts rivals branches skipped "
         "reads_sizes rank collectives parent",
         parts="source stages symbols guards rejections breaks failure stack routes",
+        name="static",
         values="example state",
         code="reasons options",
         text="metrics cudagraphs_skipped aliases",
@@ -64,7 +68,7 @@ FIELDS: dict[type, dict[str, Treatment]] = {
     ),
     model.Rejection: _listed(keep="compile guards", code="reason"),
     model.GraphBreak: _listed(parts="source compiler_source", text="reason explanation hints"),
-    model.Stage: _listed(keep="name title backward is_pass seconds", parts="graph listing"),
+    model.Stage: _listed(keep="name title backward is_pass seconds joint", parts="graph listing"),
     model.Graph: _listed(parts="nodes subgraphs"),
     model.Node: _listed(
         keep="kind subgraphs", parts="values source lowering", name="name op inputs module origins", text="args"
@@ -72,7 +76,7 @@ FIELDS: dict[type, dict[str, Treatment]] = {
     model.Value: _listed(keep="dtype device", expr="shape stride expr"),
     model.Lowering: _listed(keep="kind buffers", text="text"),
     model.Listing: _listed(keep="language", parts="kernels", text="text"),
-    model.Kernel: _listed(keep="name kind buffers lines", name="nodes"),
+    model.Kernel: _listed(keep="name kind buffers lines subgraph", name="nodes"),
     model.Failure: _listed(
         keep="kind exception stage backward op likely cause suppressed",
         parts="source related compiler_source",
@@ -82,7 +86,8 @@ FIELDS: dict[type, dict[str, Treatment]] = {
         quote="message traceback",
     ),
     model.Finding: _listed(
-        keep="kind stage function compile call backward op exception compiles closest guards because expected seconds",
+        keep="kind stage function compile call backward op exception compiles closest guards because expected seconds "
+        "outdated",
         parts="source related compiler_source expressions callers",
         name="node",
         expr="expr",
@@ -114,6 +119,6 @@ FIELDS: dict[type, dict[str, Treatment]] = {
     EagerWork: _listed(keep="whole_function", parts="source"),
     Caller: _listed(keep="call kept in_thread", parts="site compiled_at"),
     Site: _listed(keep="end", parts="source"),
-    Advice: _listed(parts="rejected", text="message"),
+    Advice: _listed(keep="finding for_all", parts="rejected", text="message"),
     Rejected: _listed(text="summary", quote="reason"),
 }

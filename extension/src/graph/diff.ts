@@ -2,9 +2,11 @@
 
 import { groupBy, memo } from "../memo";
 import type { Compile, Graph, GraphNode } from "../model/types";
+import { computes, descend, goesBackward, halfOf } from "../state/selection";
 import { shapeText } from "./describe";
 
-export type Change = "added" | "removed" | "changed" | "same";
+/** `moved` is for a node of the joint graph that went to the other half. */
+export type Change = "added" | "removed" | "moved" | "changed" | "same";
 
 export interface DiffRow {
   change: Change;
@@ -28,27 +30,58 @@ const KEYS: ((node: GraphNode) => string | undefined)[] = [
   (node) => (node.kind === "output" ? node.kind : undefined),
 ];
 
-const pairings = memo((before: Graph) =>
-  memo((after: Graph) => {
-    const forward = new Map<GraphNode, GraphNode>();
-    const backward = new Map<GraphNode, GraphNode>();
-    for (const key of KEYS) {
-      const waiting = groupBy(before.nodes.filter((node) => !forward.has(node)).reverse(), key);
-      waiting.delete(undefined);
-      for (const node of after.nodes) {
-        const old = backward.has(node) ? undefined : waiting.get(key(node))?.pop();
-        if (!old) continue;
-        forward.set(old, node);
-        backward.set(node, old);
+/** From AOTAutograd's graph on, a node keeps its name for as long as it lives, and no other gets that name. */
+const BY_NAME: typeof KEYS = [
+  (node) => `${node.name} ${node.kind}`,
+  (node) => (node.kind === "output" ? "" : undefined),
+];
+
+const pairingsBy = memo((keys: typeof KEYS) =>
+  memo((before: Graph) =>
+    memo((after: Graph) => {
+      const forward = new Map<GraphNode, GraphNode>();
+      const backward = new Map<GraphNode, GraphNode>();
+      for (const key of keys) {
+        const waiting = groupBy(before.nodes.filter((node) => !forward.has(node)).reverse(), key);
+        waiting.delete(undefined);
+        for (const node of after.nodes) {
+          const old = backward.has(node) ? undefined : waiting.get(key(node))?.pop();
+          if (!old) continue;
+          forward.set(old, node);
+          backward.set(node, old);
+        }
       }
-    }
-    return { forward, backward };
-  }),
+      return { forward, backward };
+    }),
+  ),
 );
 
+/** A stage of some compile. */
+export interface Place {
+  compile: Compile;
+  stage: number;
+}
+
+function keysBetween(before: Place, after: Place): typeof KEYS {
+  const named = before.compile.stages.findIndex((stage) => stage.name === "aot" && stage.graph);
+  return before.compile === after.compile && named >= 0 && before.stage >= named ? BY_NAME : KEYS;
+}
+
+/** What happened between two stages, in a subgraph of both; undefined if one lacks it. */
+export function diffStages(before: Place, after: Place, path: readonly string[]): DiffRow[] | undefined {
+  const [from, to] = [before, after].map(({ compile, stage }) => compile.stages[stage]);
+  const [old, now] = [from, to].map((stage) => descend(stage?.graph, path));
+  if (!from || !to || !old || !now) return undefined;
+  const rows = diffGraphs(old, now, keysBetween(before, after));
+  if (!from.joint || to.joint || path.length) return rows;
+  const [own, other] = [to.backward, !to.backward].map((backward) => halfOf(after.compile, backward));
+  const moved = ({ node, change }: DiffRow) => change === "removed" && computes(other, node) && !computes(own, node);
+  return rows.map((row) => (moved(row) ? { ...row, change: "moved" } : row));
+}
+
 /** The nodes of `after` in order, with each removed node where it used to stand. */
-export function diffGraphs(before: Graph, after: Graph): DiffRow[] {
-  const { forward, backward } = pairings(before)(after);
+export function diffGraphs(before: Graph, after: Graph, keys = KEYS): DiffRow[] {
+  const { forward, backward } = pairingsBy(keys)(before)(after);
   const renamed = new Map([...forward].map(([old, node]) => [old.name, node.name]));
   const removedAfter = new Map<GraphNode | null, DiffRow[]>();
   let anchor: GraphNode | null = null;
@@ -64,7 +97,12 @@ export function diffGraphs(before: Graph, after: Graph): DiffRow[] {
       /[\p{L}\p{N}_]+/gu,
       (word) => (old.inputs.includes(word) && renamed.get(word)) || word,
     );
-    const same = (old.op === node.op || node.kind !== "op") && args === node.args && shapeText(old) === shapeText(node);
+    // An output has changed only if it returns more or less, or something else than a node that still exists.
+    const same =
+      node.kind === "output"
+        ? old.inputs.length === node.inputs.length &&
+          old.inputs.every((name, at) => (renamed.get(name) ?? node.inputs[at]) === node.inputs[at])
+        : (old.op === node.op || node.kind !== "op") && args === node.args && shapeText(old) === shapeText(node);
     return same ? { change: "same", node } : { change: "changed", node, before: old };
   };
   return [
@@ -73,18 +111,19 @@ export function diffGraphs(before: Graph, after: Graph): DiffRow[] {
   ];
 }
 
-/** The positions of the stages that have a graph going in the same direction as this one's. */
-export function lineage(compile: Compile, stage: number): number[] {
-  const backward = compile.stages[stage]?.backward;
-  return compile.stages.flatMap((each, index) => (each.graph && each.backward === backward ? [index] : []));
+/** The positions of the stages through which the nodes of one direction pass, by default of this stage's. */
+export function lineage(compile: Compile, stage: number, backward = compile.stages[stage]?.backward): number[] {
+  const split = compile.stages.findLastIndex((each) => each.joint);
+  return compile.stages.flatMap((each, at) => (each.graph && (each.backward === backward || at <= split) ? [at] : []));
 }
 
 /** The stage in which a node first appears, and the one in which it is gone, if any. */
 export function history(compile: Compile, stage: number, node: GraphNode): { made: number; removed?: number } {
-  const stages = lineage(compile, stage);
+  const stages = lineage(compile, stage, goesBackward(compile, stage, node));
   const step = (at: number) => {
-    const [before, after] = [at, at + 1].map((each) => compile.stages[stages[each] ?? -1]?.graph);
-    return before && after ? pairings(before)(after) : undefined;
+    const [from, to] = [at, at + 1].map((each) => ({ compile, stage: stages[each] ?? -1 })) as [Place, Place];
+    const [before, after] = [from, to].map((each) => compile.stages[each.stage]?.graph);
+    return before && after ? pairingsBy(keysBetween(from, to))(before)(after) : undefined;
   };
   const here = stages.indexOf(stage);
   let [first, last] = [here, here];

@@ -1,7 +1,7 @@
 /** Follows what was picked to all that is made from it, or that it is made from. */
 
 import { memo } from "../memo";
-import type { Compile, Graph, GraphNode, Kernel, Listing, Run, Source } from "../model/types";
+import type { Compile, Graph, GraphNode, Kernel, Listing, Run, Source, Stage } from "../model/types";
 import { lines } from "../model/words";
 import { variables } from "../shapes/expr";
 import { descend, type Focus, stageWith } from "../state/selection";
@@ -10,7 +10,9 @@ import { dimensions, nodesByName } from "./describe";
 export interface Trail {
   /** The lit nodes of a graph or subgraph of the compile. */
   nodes(graph: Graph): ReadonlySet<GraphNode>;
-  /** The lit lines of a stage's listing. */
+  /** The kernels of a stage's listing that do the work of the lit nodes, in the order of their calls. */
+  kernels(stage: number): Kernel[];
+  /** The lit lines of a stage's listing, the one to scroll to first. */
   lines(stage: number): ReadonlySet<number>;
   sources: Source[];
 }
@@ -38,33 +40,59 @@ export function kernelsAt(listing: Listing, line: number): Kernel[] {
   return listing.kernels.filter((kernel) => kernel.lines.some(([first, last]) => first <= line && line <= last));
 }
 
-function holding(graph: Graph, buffers: string[]): GraphNode[] {
-  return graph.nodes.filter((node) => node.lowering?.buffers?.some((buffer) => buffers.includes(buffer)));
+/** The nodes that a kernel computes, within the graph that was lowered. */
+export function membersOf(lowered: Graph, kernel: Kernel): GraphNode[] {
+  const graph = descend(lowered, kernel.subgraph);
+  return graph ? kernel.nodes.flatMap((name) => nodesByName(graph).get(name) ?? []) : [];
 }
+
+/** A graph and all within it, each with the keys that lead there. */
+export function graphsIn(graph: Graph, path: string[] = []): [Graph, string[]][] {
+  return [[graph, path], ...[...graph.subgraphs].flatMap(([key, inner]) => graphsIn(inner, [...path, key]))];
+}
+
+const homesIn = memo((compile: Compile) => {
+  const homes = new Map<Graph, { stage: Stage; path: string }>();
+  for (const stage of compile.stages) {
+    for (const [graph, path] of stage.graph ? graphsIn(stage.graph) : [])
+      homes.set(graph, { stage, path: String(path) });
+  }
+  return homes;
+});
 
 /** The graph in which the pick lies, and the nodes that it means there. */
 function seedsOf(compile: Compile, focus: Focus): [Graph | undefined, GraphNode[]] {
   const stage = compile.stages[focus.stage];
   if (focus.node) return [descend(stage?.graph, focus.subgraph), [focus.node]];
-  const graph = loweredGraph(compile, focus.stage);
-  if (graph && focus.buffer) return [graph, holding(graph, [focus.buffer])];
-  if (!graph || !stage?.listing?.kernels.length || focus.listingLine === undefined) return [undefined, []];
-  const names = kernelsAt(stage.listing, focus.listingLine).flatMap((kernel) => kernel.nodes);
-  if (names.length) return [graph, names.flatMap((name) => nodesByName(graph).get(name) ?? [])];
-  return [graph, holding(graph, words(listingLines(stage.listing)[focus.listingLine - 1] ?? ""))];
+  const lowered = loweredGraph(compile, focus.stage);
+  if (lowered && focus.buffer) {
+    const holds = (node: GraphNode) => node.lowering?.buffers?.includes(focus.buffer ?? "");
+    const [graph] = graphsIn(lowered).find(([each]) => each.nodes.some(holds)) ?? [lowered];
+    return [graph, graph.nodes.filter(holds)];
+  }
+  if (!lowered || !stage?.listing?.kernels.length || focus.listingLine === undefined) return [undefined, []];
+  // Buffers are reused, so a line that only names one says nothing about a node.
+  const kernels = kernelsAt(stage.listing, focus.listingLine);
+  return [descend(lowered, kernels[0]?.subgraph ?? []), kernels.flatMap((kernel) => membersOf(lowered, kernel))];
 }
 
 /** The nodes of another graph of the compile that do the same work as some nodes of `home`. */
 export function counterparts(compile: Compile, home: Graph, seeds: GraphNode[], other: Graph): GraphNode[] {
-  const first = compile.stages.find((stage) => stage.graph)?.graph;
-  const originsOf = (graph: Graph, node: GraphNode) => (graph === first ? [node.name] : node.origins);
-  const direction = (graph: Graph) => compile.stages.find((stage) => stage.graph === graph)?.backward;
-  const kin = home !== first && other !== first && direction(home) === direction(other);
+  const first = compile.stages.find((stage) => stage.graph);
+  const originsOf = (graph: Graph, node: GraphNode) => (graph === first?.graph ? [node.name] : node.origins);
+  const [from, to] = [home, other].map((graph) => homesIn(compile).get(graph));
+  const alike = from?.stage.backward === to?.stage.backward || from?.stage.joint || to?.stage.joint;
+  const kin = from?.stage !== first && to?.stage !== first && alike && from?.path === to?.path;
+  if (from?.stage === to?.stage || (from?.path && to?.path && from.stage !== first && to.stage !== first && !kin)) {
+    return [];
+  }
   const found = new Set<GraphNode>();
   const origins = new Set<string>();
   const inputs = new Set<string>();
   const loose: Source[] = [];
-  const linked = other === first || other.nodes.some((node) => node.origins.length);
+  // The origins of a subgraph's nodes are names within a subgraph too, so only their lines tie them to the rest.
+  const linked =
+    !from?.path && !to?.path && (other === first?.graph || other.nodes.some((node) => node.origins.length));
   for (const seed of seeds) {
     // A pass keeps the names of the nodes that it leaves alone, which is finer than their origins.
     const twin = kin ? nodesByName(other).get(seed.name) : undefined;
@@ -85,21 +113,29 @@ export function counterparts(compile: Compile, home: Graph, seeds: GraphNode[], 
 export function trailOf(focus: Focus): Trail {
   const { compile, source, size } = focus;
   const [home, seeds] = compile ? seedsOf(compile, focus) : [undefined, []];
+  const symbols = compile && size ? namesOfSize(compile, size) : [];
   const usesSize = (node: GraphNode) =>
-    node.values.flatMap(dimensions).some((dim) => variables(dim).includes(size ?? ""));
+    node.values.flatMap(dimensions).some((dim) => variables(dim).some((name) => symbols.includes(name)));
   const nodes = memo((graph: Graph): ReadonlySet<GraphNode> => {
     if (compile && home) return new Set(graph === home ? seeds : counterparts(compile, home, seeds, graph));
     if (size) return new Set(graph.nodes.filter(usesSize));
     return new Set(source ? graph.nodes.filter((node) => node.kind !== "input" && sameLine(node.source, source)) : []);
   });
-  const linesIn = memo((listing: Listing) => {
+  const kernelsIn = memo((listing: Listing) => {
     const stage = compile?.stages.findIndex((each) => each.listing === listing) ?? -1;
-    const graph = compile && listing.kernels.length && !size ? loweredGraph(compile, stage) : undefined;
-    return graph ? litLines(listing, [...nodes(graph)], focus.buffer) : new Set<number>();
+    const lowered = compile && !size ? loweredGraph(compile, stage) : undefined;
+    if (focus.buffer) return listing.kernels.filter((kernel) => kernel.buffers.includes(focus.buffer ?? ""));
+    if (stage === focus.stage && focus.listingLine !== undefined) return kernelsAt(listing, focus.listingLine);
+    return lowered ? litKernels(listing, lowered, nodes) : [];
   });
+  const linesIn = memo((listing: Listing) => litLines(listing, kernelsIn(listing), focus.buffer));
   const places = seeds.flatMap((node) => node.source ?? []);
   return {
     nodes,
+    kernels(stage) {
+      const listing = compile?.stages[stage]?.listing;
+      return listing ? kernelsIn(listing) : [];
+    },
     lines(stage) {
       const listing = compile?.stages[stage]?.listing;
       return listing ? linesIn(listing) : new Set();
@@ -108,17 +144,34 @@ export function trailOf(focus: Focus): Trail {
   };
 }
 
-function litLines(listing: Listing, nodes: GraphNode[], buffer?: string): Set<number> {
-  const names = new Set(nodes.map((node) => node.name));
-  const buffers = new Set(buffer ? [buffer] : nodes.flatMap((node) => node.lowering?.buffers ?? []));
+/** What expressions call a size: one that is tied to another goes by the other's name. */
+export function namesOfSize(compile: Compile, size: string): string[] {
+  const symbol = compile.symbols.find((each) => each.sources.includes(size));
+  return [size, ...(symbol?.sources.slice(0, 1) ?? []), ...variables(symbol?.replacement ?? 0)];
+}
+
+const VIEW = /^aten\.(view|_unsafe_view|reshape|permute|t|transpose|expand|squeeze|unsqueeze|slice|select|alias)\./;
+
+/** A view is folded into whichever kernel reads through it, so it counts only where nothing else is lit. */
+function litKernels(listing: Listing, lowered: Graph, nodes: Trail["nodes"]): Kernel[] {
+  const litIn = (kernel: Kernel) =>
+    membersOf(lowered, kernel).filter((node) => nodes(descend(lowered, kernel.subgraph) ?? lowered).has(node));
+  const touched = listing.kernels.filter((kernel) => litIn(kernel).length);
+  const working = touched.filter((kernel) => litIn(kernel).some((node) => !VIEW.test(node.op)));
+  return inCallOrder(working.length ? working : touched);
+}
+
+export function inCallOrder(kernels: Kernel[]): Kernel[] {
+  const call = ({ lines }: Kernel) => (lines[1] ?? lines[0])?.[0] ?? Number.MAX_SAFE_INTEGER;
+  return kernels.toSorted((a, b) => call(a) - call(b));
+}
+
+function litLines(listing: Listing, kernels: Kernel[], buffer?: string): Set<number> {
   const lit = new Set<number>();
-  for (const kernel of listing.kernels) {
-    if (buffer ? !kernel.buffers.includes(buffer) : !kernel.nodes.some((name) => names.has(name))) continue;
-    for (const [first, last] of kernel.lines) for (let line = first; line <= last; line++) lit.add(line);
+  for (const [first, last] of kernels.flatMap((kernel) => kernel.lines)) {
+    for (let line = first; line <= last; line++) lit.add(line);
   }
-  if (buffers.size) {
-    listingLines(listing).forEach((text, index) => words(text).some((word) => buffers.has(word)) && lit.add(index + 1));
-  }
+  if (buffer) listingLines(listing).forEach((text, index) => words(text).includes(buffer) && lit.add(index + 1));
   return lit;
 }
 

@@ -3,7 +3,7 @@
  * extension's from the server, so the two may be of different releases: add to this, and change nothing.
  */
 
-import type { Source } from "../model/types";
+import type { Rewrite, Source } from "../model/types";
 
 /** Shows a panel in an element, and returns the function that takes it away. */
 export type Mount = (element: HTMLElement, options?: { fill?: boolean }) => () => void;
@@ -12,6 +12,10 @@ export type Mount = (element: HTMLElement, options?: { fill?: boolean }) => () =
 export interface Shell {
   /** Goes to a line of a cell or file; false if it cannot be found. `from` lies in the panel that asks. */
   openSource(source: Source, text: string | undefined, from: Element): Promise<boolean>;
+  /** Edits cells and files, all or none. Returns those that no longer read as they did, and so prevented it. */
+  rewrite?(rewrites: readonly Rewrite[], from: Element): Promise<Rewrite[]>;
+  /** Tells when the user interrupts the kernel of a panel's notebook. Returns the function that ends this. */
+  onInterrupt?(from: Element, listener: () => void): () => void;
   openTab?(mount: Mount, title: string, from: Element): void;
 }
 

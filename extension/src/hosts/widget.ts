@@ -70,6 +70,7 @@ export function connect(model: Model, json: string, graphviz: () => Promise<stri
     }
   }
 
+  let whyCancelled = "";
   const store: Store = createStore(readRun(JSON.parse(json)), {
     graphviz,
     whyNoProbes: (model.get("_why_no_probes") as string) || undefined,
@@ -79,9 +80,10 @@ export function connect(model: Model, json: string, graphviz: () => Promise<stri
         attempt(() => model.send({ type: "start", ...request }));
         void checkKernel();
       },
-      cancel() {
+      cancel(why = "") {
         const job = store.job.value;
         if (job) store.job.value = { ...job, state: "cancelling" };
+        whyCancelled = why;
         attempt(() => model.send({ type: "cancel" }));
       },
     },
@@ -92,11 +94,11 @@ export function connect(model: Model, json: string, graphviz: () => Promise<stri
     const { kind, state, text, map, outcome, results } = message;
     const last = store.job.value?.kind === kind ? store.job.value : undefined;
     batch(() => {
-      if (results) store.results.value = readResults(results);
+      if (results) store.takeResults(readResults(results));
       store.job.value = {
         kind,
         state: state === "running" && last?.state === "cancelling" ? "cancelling" : state,
-        text,
+        text: state === "cancelled" ? whyCancelled : text,
         map: map ? readSizeMap(map) : isActive(last) ? last?.map : undefined,
         outcome: outcome ? readOutcome(outcome) : undefined,
       };

@@ -237,6 +237,7 @@ export interface Compile {
   metrics: ReadonlyMap<string, Scalar>;
   collectives: string[];
   cudagraphs_skipped?: string;
+  static: ReadonlyMap<string, "parameter" | "marked" | "option" | "zero_one" | "unchanged">;
 }
 
 export function readCompile(json: Json): Compile {
@@ -274,6 +275,7 @@ export function readCompile(json: Json): Compile {
     metrics: table(readScalar)(json.metrics),
     collectives: json.collectives ?? NONE,
     cudagraphs_skipped: json.cudagraphs_skipped,
+    static: table()(json.static),
   };
 }
 
@@ -285,6 +287,7 @@ export interface Stage {
   seconds?: number;
   graph?: Graph;
   listing?: Listing;
+  joint: boolean;
 }
 
 export function readStage(json: Json): Stage {
@@ -296,6 +299,7 @@ export function readStage(json: Json): Stage {
     seconds: json.seconds,
     graph: json.graph ? readGraph(json.graph) : undefined,
     listing: json.listing ? readListing(json.listing) : undefined,
+    joint: json.joint ?? false,
   };
 }
 
@@ -393,6 +397,7 @@ export interface Kernel {
   nodes: string[];
   buffers: string[];
   lines: [number, number][];
+  subgraph: string[];
 }
 
 export function readKernel(json: Json): Kernel {
@@ -402,6 +407,7 @@ export function readKernel(json: Json): Kernel {
     nodes: json.nodes ?? NONE,
     buffers: json.buffers ?? NONE,
     lines: json.lines ?? NONE,
+    subgraph: json.subgraph ?? NONE,
   };
 }
 
@@ -412,7 +418,7 @@ export interface SizeSymbol {
   upper: Scalar;
   example: Scalar;
   replacement?: Expr;
-  reason?: "marked" | "dynamic" | "automatic" | "data";
+  reason?: "marked" | "unbacked" | "dynamic" | "listed" | "automatic" | "rank" | "inherited" | "data";
   source?: Source;
   op?: string;
 }
@@ -542,6 +548,7 @@ export interface Finding {
   expected: boolean;
   seconds?: number;
   callers: Source[];
+  outdated: boolean;
 }
 
 export function readFinding(json: Json): Finding {
@@ -574,6 +581,7 @@ export function readFinding(json: Json): Finding {
     expected: json.expected ?? false,
     seconds: json.seconds,
     callers: list(readSource)(json.callers),
+    outdated: json.outdated ?? false,
   };
 }
 
@@ -714,6 +722,7 @@ export interface Fix {
   doubt?: string;
   new_findings: NewFinding[];
   runs_eagerly: EagerWork[];
+  rewrites: Rewrite[];
 }
 
 export function readFix(json: Json): Fix {
@@ -726,6 +735,7 @@ export function readFix(json: Json): Fix {
     doubt: json.doubt,
     new_findings: list(readNewFinding)(json.new_findings),
     runs_eagerly: list(readEagerWork)(json.runs_eagerly),
+    rewrites: list(readRewrite)(json.rewrites),
   };
 }
 
@@ -755,15 +765,33 @@ export function readEagerWork(json: Json): EagerWork {
   };
 }
 
+export interface Rewrite {
+  file: string;
+  old: string;
+  new: string;
+}
+
+export function readRewrite(json: Json): Rewrite {
+  return {
+    file: json.file,
+    old: json.old,
+    new: json.new,
+  };
+}
+
 export interface Advice {
   message: string;
   rejected: Rejected[];
+  finding: number;
+  for_all: boolean;
 }
 
 export function readAdvice(json: Json): Advice {
   return {
     message: json.message ?? "",
     rejected: list(readRejected)(json.rejected),
+    finding: json.finding ?? 0,
+    for_all: json.for_all ?? false,
   };
 }
 

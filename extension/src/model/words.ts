@@ -16,6 +16,12 @@ export function baseName(file: string): string {
   return file.split(/[/\\]/).at(-1) ?? file;
 }
 
+/** The 3 of `In[3]`; undefined for a file. */
+export function cellNumber(file: string): number | undefined {
+  const found = /^In ?\[(\d+)\]$/.exec(file);
+  return found ? Number(found[1]) : undefined;
+}
+
 export function place(source: Source): string {
   return `${baseName(source.file)}:${source.line}`;
 }

@@ -5,13 +5,14 @@ import { createContext } from "preact";
 import { useContext } from "preact/hooks";
 import { trailOf } from "../graph/provenance";
 import { memo } from "../memo";
-import type { Compile, Outcome, Results, Run, Scalars, SizeMap } from "../model/types";
+import type { Advice, Compile, Fix, Outcome, Results, Run, Scalars, SizeMap } from "../model/types";
 import { equal } from "../shapes/evaluate";
 import type { Scalar, ScalarJson } from "../shapes/expr";
 import { type Frame, frameAt } from "../whatif/frame";
 import { predict } from "../whatif/predict";
 import { functionOf, lastCall, pointAt } from "../whatif/sizes";
-import { type Pick, resolve, type Selection, type View } from "./selection";
+import { createHistory } from "./history";
+import { FIRST_LOOKS, type Looks, type Pick, rankOf, resolve, type Selection, type View } from "./selection";
 
 export type Request =
   | { job: "probe"; sizes: Record<string, ScalarJson>; mode: string; function?: string }
@@ -21,7 +22,7 @@ export type Request =
       ranges: Record<string, [number, number, number]>;
       function?: string;
     }
-  | { job: "advise" };
+  | { job: "advise"; finding: number };
 
 /** Work in the kernel. A panel runs one job at a time, and keeps the last one to show how it ended. */
 export interface Job {
@@ -40,9 +41,23 @@ export function isActive(job: Job | undefined): boolean {
 export interface Host {
   /** The script of the layout worker. */
   graphviz(): Promise<string>;
-  kernel?: { start(request: Request): void; cancel(): void };
+  kernel?: { start(request: Request): void; cancel(why?: string): void };
   /** The line to show where probes cannot run. */
   whyNoProbes?: string;
+}
+
+/** What a search for fixes found. */
+export interface Cure {
+  fixes: Fix[];
+  advice?: Advice;
+}
+
+/** The key under which a search is kept: its finding's position, or this. */
+export const ALL = -1;
+
+function withCure(known: ReadonlyMap<number, Cure>, { fixes, advice }: Results): ReadonlyMap<number, Cure> {
+  if (!advice && !fixes.length) return known;
+  return new Map([...known, [advice?.for_all ? ALL : (advice?.finding ?? 0), { fixes, advice }]]);
 }
 
 export type Store = ReturnType<typeof createStore>;
@@ -58,11 +73,26 @@ export function createStore(run: Run, host: Host) {
   const point = computed(() => base.value && pointAt(base.value, settings.value));
   const frames = memo((compile: Compile): ReadonlySignal<Frame> => computed(() => frameAt(run, point.value, compile)));
 
-  function select(next: Selection): void {
+  const looks = signal(FIRST_LOOKS);
+  const results = signal<Results>({ probes: run.probes, maps: run.maps, fixes: run.fixes, advice: run.advice });
+  const cures = signal(withCure(new Map(), results.value));
+  const history = createHistory(() => [selection.value, looks.value] as const, arrive);
+
+  function arrive([next, nextLooks]: readonly [Selection, Looks]): void {
     batch(() => {
       const before = base.value;
-      selection.value = JSON.parse(JSON.stringify(next)) as Selection;
+      [selection.value, looks.value] = [next, nextLooks];
       if (base.value !== before) settings.value = new Map();
+    });
+  }
+
+  function select(next: Selection): void {
+    const text = JSON.stringify(next);
+    if (text === JSON.stringify(selection.value) && !looks.value.otherNode) return;
+    const samePick = JSON.stringify({ ...next, view: undefined }) === pickText.value && next.view !== view.value;
+    batch(() => {
+      history.leave();
+      arrive([JSON.parse(text) as Selection, samePick ? looks.value : { ...looks.value, otherNode: undefined }]);
     });
   }
 
@@ -72,7 +102,32 @@ export function createStore(run: Run, host: Host) {
     const runs = run.calls.some(
       (c) => c.function === current && c.visits.some((v) => compile && v.compile === compile),
     );
-    return runs ? selection.value.function : (functionOf(run, compile, call) ?? selection.value.function);
+    const rank = run.compileById.get(compile ?? "")?.rank;
+    const onRank =
+      rank === undefined || rank === rankOf(run, current)
+        ? undefined
+        : run.calls.find((each) => rankOf(run, each.function) === rank)?.function;
+    return runs ? selection.value.function : (functionOf(run, compile, call) ?? onRank ?? selection.value.function);
+  }
+
+  /** Picks something in a compile, by default the one in focus, and drops what was picked before. */
+  function pick(picked: Pick & { compile?: string; view?: View; finding?: number }): void {
+    const { view: current, finding } = selection.value;
+    const compile = picked.compile ?? focus.value.compile?.id;
+    select({ finding, ...picked, view: picked.view ?? current, compile, function: functionFor(compile) });
+  }
+
+  /** Goes to another compile, and keeps the stage, the size or the line of source where it has them too. */
+  function pickCompile(next: Compile): void {
+    const { compile, stage } = focus.value;
+    const { file, line, size } = selection.value;
+    const own = compile?.stages[stage];
+    const like = next.stages.findIndex((each) => each.title === own?.title && each.backward === own.backward);
+    batch(() => {
+      pick({ compile: next.id, stage: like < 0 ? undefined : like, file, line: file ? line : undefined, size });
+      if (looks.value.against === `compile ${next.id}`)
+        looks.value = { ...looks.value, against: `compile ${compile?.id}` };
+    });
   }
 
   return {
@@ -86,7 +141,15 @@ export function createStore(run: Run, host: Host) {
     point,
     trail: computed(() => trailOf(focus.value)),
     prediction: computed(() => point.value && predict(run, point.value)),
-    results: signal<Results>({ probes: run.probes, maps: run.maps, fixes: run.fixes, advice: run.advice }),
+    looks,
+    history,
+    results,
+    cures,
+    takeResults(next: Results): void {
+      [results.value, cures.value] = [next, withCure(cures.value, next)];
+    },
+    /** Where a recording has several ranks, the views show one: that of the compile in focus. */
+    rank: computed(() => focus.value.compile?.rank),
     job: signal<Job | undefined>(undefined),
     whyNoProbes: signal(host.whyNoProbes),
     select,
@@ -94,12 +157,8 @@ export function createStore(run: Run, host: Host) {
     show(next: View): void {
       select({ ...selection.value, view: next });
     },
-    /** Picks something in a compile, by default the one in focus, and drops what was picked before. */
-    pick(pick: Pick & { compile?: string; view?: View }): void {
-      const { view: current, finding } = selection.value;
-      const compile = pick.compile ?? focus.value.compile?.id;
-      select({ finding, ...pick, view: pick.view ?? current, compile, function: functionFor(compile) });
-    },
+    pick,
+    pickCompile,
     pickFinding(index: number, next?: View): void {
       const finding = run.findings[index];
       const name = functionFor(finding?.compile, finding?.call);
@@ -118,7 +177,10 @@ export function createStore(run: Run, host: Host) {
     /** Moves to a function, and to sizes of it. */
     goTo(name: string | undefined, sizes: Scalars): void {
       batch(() => {
-        if (name && name !== base.value?.function) select({ ...selection.value, function: name });
+        const [rank, { view, finding }] = [rankOf(run, name), selection.value];
+        const elsewhere = rank !== undefined && rank !== focus.value.compile?.rank;
+        const kept = elsewhere ? { view, finding, compile: lastCall(run, name)?.compile } : selection.value;
+        if (name && name !== base.value?.function) select({ ...kept, function: name });
         settings.value = new Map([...sizes].filter(([variable]) => base.value?.values.has(variable)));
       });
     },
@@ -129,4 +191,10 @@ export const StoreContext = createContext<Store | undefined>(undefined);
 
 export function useStore(): Store {
   return useContext(StoreContext) as Store;
+}
+
+/** Like `useState`, for a setting that has to outlast its view. */
+export function useLook<Key extends keyof Looks>(key: Key): [Looks[Key], (value: Looks[Key]) => void] {
+  const { looks } = useStore();
+  return [looks.value[key], (value) => void (looks.value = { ...looks.value, [key]: value })];
 }

@@ -3,6 +3,7 @@
 import { type ComponentChildren } from "preact";
 import { useState } from "preact/hooks";
 import { shared } from "../hosts/shared";
+import { groupBy } from "../memo";
 import type { Finding, Compile, Source } from "../model/types";
 import { compileLabel, place } from "../model/words";
 import { useStore } from "../state/store";
@@ -20,6 +21,8 @@ const ICONS = {
   assumed: `${CIRCLE}M5.5 8h5`,
   chevron: "M6 4l4 4-4 4",
   back: "M10 4L6 8l4 4",
+  left: "M13 8H3M7 4L3 8l4 4",
+  right: "M3 8h10M9 4l4 4-4 4",
   open: "M9.5 2.5h4v4M13.5 2.5L8 8M11.5 9.5v4h-9v-9h4",
   close: "M4 4l8 8M12 4l-8 8",
   plus: "M8 3.5v9M3.5 8h9",
@@ -35,10 +38,18 @@ export function Icon({ name }: { name: keyof typeof ICONS }) {
   );
 }
 
-export function IconButton(props: { icon: keyof typeof ICONS; label: string; onClick(): void; disabled?: boolean }) {
-  const { icon, label, ...rest } = props;
+/** One that is `idle` keeps the keyboard's focus, which a disabled one would drop. */
+export function IconButton(props: { icon: keyof typeof ICONS; label: string; onClick(): void; idle?: boolean }) {
+  const { icon, label, idle, onClick } = props;
   return (
-    <button type="button" class="cd-icon-button" aria-label={label} title={label} {...rest}>
+    <button
+      type="button"
+      class="cd-icon-button"
+      aria-label={label}
+      title={label}
+      aria-disabled={idle}
+      onClick={onClick}
+    >
       <Icon name={icon} />
     </button>
   );
@@ -58,9 +69,9 @@ export function toneOf(word: string): Tone {
   return TONES.get(word) ?? "plain";
 }
 
-/** What a healthy program does stays quiet. */
+/** What a healthy program does stays quiet, and so does code that is gone. */
 export function toneOfFinding(finding: Finding): Tone {
-  return finding.expected ? "good" : toneOf(finding.kind);
+  return finding.outdated ? "plain" : finding.expected ? "good" : toneOf(finding.kind);
 }
 
 export function classes(...names: (string | false | undefined)[]): string {
@@ -99,14 +110,23 @@ export function Prose({ text }: { text: string }) {
   return <>{text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? <code key={index}>{part}</code> : part))}</>;
 }
 
+interface SourceProps {
+  source: Source;
+  compile?: string;
+  /** Shows the line in the panel, for one that has more to it than its place. */
+  showHere?(): void;
+}
+
 /** Goes to the line's cell or file where the host can, and else shows it in the Code view. */
-export function SourceLink({ source, compile }: { source: Source; compile?: string }) {
+export function SourceLink({ source, compile, showHere }: SourceProps) {
   const store = useStore();
   const { file, line } = source;
   const go = async (event: MouseEvent) => {
     event.stopPropagation();
     const opened = await shared.shell?.openSource(source, store.run.files.get(file), event.currentTarget as Element);
-    if (!opened) store.pick({ compile, file, line, view: "code" });
+    if (opened) return;
+    if (showHere) showHere();
+    else store.pick({ compile, file, line, view: "code" });
   };
   return (
     <button type="button" class="cd-link cd-place" title={`${file}:${line}`} onClick={go}>
@@ -115,11 +135,12 @@ export function SourceLink({ source, compile }: { source: Source; compile?: stri
   );
 }
 
-export function SourceLine({ source, compile }: { source: Source; compile?: string }) {
+export function SourceLine(props: SourceProps) {
+  const { source } = props;
   return (
     <div class="cd-source">
       {source.package && <span class="cd-muted">{source.package}</span>}
-      <SourceLink source={source} compile={compile} />
+      <SourceLink {...props} />
       {source.text && (
         <code>
           <Highlighted text={source.text.trim()} language={languageOf(source.file)} />
@@ -231,11 +252,31 @@ export function Segments<T extends string>(props: {
   );
 }
 
+/** The compiles of the rank that is shown, and those that belong to none. */
+export function useCompiles(): Compile[] {
+  const { run, rank } = useStore();
+  return run.compiles.filter((each) => rank.value === undefined || (each.rank ?? rank.value) === rank.value);
+}
+
 export function CompileChoice({ compile }: { compile: Compile }) {
   const store = useStore();
-  const options = store.run.compiles.map((each) => [each.id, compileLabel(each)] as const);
-  const onChange = (id: string) => store.pick({ compile: id });
+  const options = useCompiles().map((each) => [each.id, compileLabel(each)] as const);
+  const onChange = (id: string) => store.pickCompile(store.run.compileById.get(id) as Compile);
   return <Choice label="Compile" class="cd-compiles" value={compile.id} options={options} onChange={onChange} />;
+}
+
+export function RankChoice() {
+  const store = useStore();
+  const byRank = groupBy(store.run.compiles, (each) => each.rank);
+  const ranks = [...byRank.keys()].filter((rank) => rank !== undefined).sort((a, b) => a - b);
+  if (ranks.length < 2) return null;
+  const plain = (compile?: Compile) => compile?.id.split("@")[0];
+  const onChange = (rank: number) => {
+    const own = byRank.get(rank) ?? [];
+    store.pickCompile((own.find((each) => plain(each) === plain(store.focus.value.compile)) ?? own[0]) as Compile);
+  };
+  const options = ranks.map((rank) => [rank, `Rank ${rank}`] as const);
+  return <Choice<number> label="Rank" value={store.rank.value} options={options} onChange={onChange} />;
 }
 
 export function Search(props: { label: string; value: string; onChange(text: string): void; onEnter?(): void }) {

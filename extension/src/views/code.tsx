@@ -2,13 +2,14 @@
 
 import type { ComponentChildren } from "preact";
 import { useLayoutEffect, useMemo, useState } from "preact/hooks";
-import { nodesByName, opLabel } from "../graph/describe";
-import { faults, listingLines, loweredStage } from "../graph/provenance";
+import { opLabel } from "../graph/describe";
+import { faults, graphsIn, inCallOrder, listingLines, loweredStage, membersOf } from "../graph/provenance";
 import { groupBy, memo } from "../memo";
 import type { Compile, Graph, GraphNode, Kernel, Listing, Run, Source } from "../model/types";
 import { baseName, lines, plural, stageLabel } from "../model/words";
-import { useStore } from "../state/store";
-import { Badge, Choice, classes, CompileChoice, Lacking, Search, SourceLink, toneOf } from "./bits";
+import { descend } from "../state/selection";
+import { useLook, useStore } from "../state/store";
+import { Badge, Choice, classes, CompileChoice, Lacking, Prose, Search, SourceLink, toneOf } from "./bits";
 import { Highlighted, languageOf, lineLanguages } from "./highlight";
 import { Rows } from "./rows";
 
@@ -77,7 +78,7 @@ const sourcesOf = memo((compile: Compile) => {
 });
 
 function everyNode(graph: Graph): GraphNode[] {
-  return [graph.nodes, ...[...graph.subgraphs.values()].map(everyNode)].flat();
+  return graphsIn(graph).flatMap(([each]) => each.nodes);
 }
 
 /** A file's text; where the recording lacks that, the lines that it quotes. */
@@ -143,17 +144,25 @@ function SourcePane({ compile, stage }: { compile?: Compile; stage: number }) {
   );
 }
 
-type Entry = { node: GraphNode } | { heading: string; kernel?: Kernel };
+type Entry = { node: GraphNode; path: string[] } | { heading: string; kernel?: Kernel };
+
+/** Whether a source gives generated kernels without the nodes that they compute. */
+function isUntied(kernels: Kernel[] = []): boolean {
+  return kernels.some((kernel) => isGenerated(kernel) && !kernel.nodes.length);
+}
 
 /** Each kernel with the nodes that it computes, and then the ops that are in none. */
 function entriesOf(graph: Graph, kernels: Kernel[]): Entry[] {
-  const used = new Set(kernels.flatMap((kernel) => kernel.nodes));
-  const rest = graph.nodes.filter((node) => node.kind === "op" && !used.has(node.name)).map((node) => ({ node }));
-  const grouped = kernels.flatMap((kernel) => [
-    { heading: kernel.name, kernel },
-    ...kernel.nodes.flatMap((name) => nodesByName(graph).get(name) ?? []).map((node) => ({ node })),
+  const used = new Set(kernels.flatMap((kernel) => membersOf(graph, kernel)));
+  const rest = graphsIn(graph).flatMap(([each, path]) =>
+    each.nodes.filter((node) => node.kind === "op" && !used.has(node)).map((node) => ({ node, path })),
+  );
+  const grouped = inCallOrder(kernels).flatMap((kernel) => [
+    { heading: [...kernel.subgraph, kernel.name].join(" › "), kernel },
+    ...membersOf(graph, kernel).map((node) => ({ node, path: kernel.subgraph })),
   ]);
-  return [...grouped, ...(kernels.length && rest.length ? [{ heading: "In no kernel" }] : []), ...rest];
+  const heading = kernels.every((kernel) => kernel.nodes.length) ? "In no kernel" : "Kernel not known";
+  return [...grouped, ...(kernels.length && rest.length ? [{ heading }] : []), ...rest];
 }
 
 function isGenerated(kernel: Kernel): boolean {
@@ -171,18 +180,21 @@ function NodesPane({ compile, stage }: { compile: Compile; stage: number }) {
   const [last, setLast] = useState(-1);
   if (!graph) return null;
   const focus = store.focus.value;
-  const lit = store.trail.value.nodes(graph);
+  const trail = store.trail.value;
   const isPicked = (entry: Entry | undefined) =>
     entry !== undefined &&
     ("node" in entry
       ? entry.node === focus.node
       : focus.stage === code && !focus.node && focus.listingLine === entry.kernel?.lines[0]?.[0]);
-  const isLit = (entry: Entry | undefined) => entry !== undefined && "node" in entry && lit.has(entry.node);
+  const isLit = (entry: Entry | undefined) =>
+    entry !== undefined && "node" in entry && trail.nodes(descend(graph, entry.path) ?? graph).has(entry.node);
   const picked = isPicked(entries[last]) ? last : entries.findIndex((entry) => "node" in entry && isPicked(entry));
   const onPick = (index: number) => {
     const entry = entries[index] as Entry;
     setLast(index);
-    store.pick("node" in entry ? { stage, node: entry.node.name } : { stage: code, line: entry.kernel?.lines[0]?.[0] });
+    if ("node" in entry)
+      store.pick({ stage, subgraph: entry.path.length ? entry.path : undefined, node: entry.node.name });
+    else store.pick({ stage: code, line: entry.kernel?.lines[0]?.[0] });
   };
   const row = (index: number) => {
     const entry = entries[index] as Entry;
@@ -260,7 +272,7 @@ function NodesPane({ compile, stage }: { compile: Compile; stage: number }) {
 
 function ListingPane({ stage, listing, title }: { stage: number; listing: Listing; title: ComponentChildren }) {
   const store = useStore();
-  const [query, setQuery] = useState("");
+  const [query, setQuery] = useLook("codeSearch");
   const texts = listingLines(listing);
   const focus = store.focus.value;
   const picked = focus.stage === stage ? focus.listingLine : undefined;
@@ -274,7 +286,7 @@ function ListingPane({ stage, listing, title }: { stage: number; listing: Listin
   const lit = query ? new Set(matches) : store.trail.value.lines(stage);
   const onPick = (line?: number) => store.pick({ stage, line });
   const next = () => onPick(matches.find((line) => line > (picked ?? 0)) ?? matches[0]);
-  const first = [...lit].reduce((least, line) => Math.min(least, line), Infinity);
+  const [first] = lit;
   const bar = (
     <>
       {title}
@@ -288,7 +300,7 @@ function ListingPane({ stage, listing, title }: { stage: number; listing: Listin
       <Lines
         label="Generated code"
         language={listing.language}
-        reveal={lit.size ? first : listing.kernels[0]?.lines[0]?.[0]}
+        reveal={first ?? listing.kernels[0]?.lines[0]?.[0]}
         {...{ texts, picked, lit, onPick }}
       />
     </Pane>
@@ -296,24 +308,34 @@ function ListingPane({ stage, listing, title }: { stage: number; listing: Listin
 }
 
 /** The listing to show beside a stage: its own, else the code that was generated in the same direction. */
-function listingFor(compile: Compile, stage: number): number {
+function listingFor(compile: Compile, stage: number, backward: boolean): number {
   const own = compile.stages[stage];
   if (own?.listing) return stage;
   const candidates = compile.stages.filter((each) => each.listing);
-  const alike = candidates.filter((each) => each.backward === (own?.backward ?? false));
-  const best = alike.findLast((each) => each.listing?.language !== "bytecode") ?? alike.at(-1) ?? candidates[0];
+  const alike = candidates.filter((each) => each.backward === backward);
+  const best = alike.findLast((each) => each.listing?.language !== "bytecode") ?? alike.at(-1);
   return best ? compile.stages.indexOf(best) : -1;
+}
+
+function guidance(run: Run, compile: Compile, listing: Listing | undefined): string {
+  if (compile.cache === "hit" && !listing?.kernels.some((kernel) => kernel.nodes.length)) {
+    return "A disk cache served this compile, so its code cannot be tied to its nodes. Record with `--cold` for that.";
+  }
+  if (isUntied(listing?.kernels) && ["trace", "log"].includes(run.origin)) {
+    return "This log lacks provenance, which ties kernels to nodes. To get it, trace again with `INDUCTOR_PROVENANCE=1`.";
+  }
+  return "Pick a line, a node or a buffer, and what belongs to it lights up.";
 }
 
 export function CodeView() {
   const store = useStore();
-  const { compile, stage: picked } = store.focus.value;
-  const natural = compile ? listingFor(compile, picked) : -1;
+  const { compile, stage: picked, backward } = store.focus.value;
+  const natural = compile ? listingFor(compile, picked, backward) : -1;
   const [chosen, setChosen] = useState<number>();
   useLayoutEffect(() => setChosen(undefined), [compile, natural]);
   const stage = chosen !== undefined && compile?.stages[chosen]?.listing ? chosen : natural;
   const listing = compile?.stages[stage]?.listing;
-  const lowered = compile ? loweredStage(compile, compile.stages[chosen ?? picked]?.backward ?? false) : -1;
+  const lowered = compile ? loweredStage(compile, compile.stages[stage]?.backward ?? backward) : -1;
   const options = (compile?.stages ?? []).flatMap((each, index) =>
     each.listing ? [[index, stageLabel(each)] as const] : [],
   );
@@ -323,10 +345,8 @@ export function CodeView() {
       {compile && (
         <div class="cd-toolbar">
           <CompileChoice compile={compile} />
-          <span class="cd-muted cd-ellipsis">
-            {compile.cache === "hit" && !compile.stages[lowered]?.graph?.nodes.some((node) => node.lowering)
-              ? "A disk cache served this compile, so its code cannot be tied to its nodes. Record with --cold for that."
-              : "Pick a line, a node or a buffer, and what belongs to it lights up."}
+          <span class="cd-muted cd-advice">
+            <Prose text={guidance(store.run, compile, listing)} />
           </span>
         </div>
       )}
@@ -346,7 +366,9 @@ export function CodeView() {
             <Lacking>
               {failed
                 ? `Compile ${compile.id} failed in ${failed}, and left no code.`
-                : "The recording holds no generated code."}
+                : backward
+                  ? "The recording holds no backward code. torch compiles it when backward is first called."
+                  : "The recording holds no generated code."}
             </Lacking>
           </Pane>
         )}

@@ -67,9 +67,9 @@ function Parts({ expression, compile }: { expression: Expression; compile?: Comp
   );
 }
 
-function BestFix() {
+function BestFix({ index }: { index: number }) {
   const store = useStore();
-  const fix = store.results.value.fixes.find((each) => each.verified);
+  const fix = store.cures.value.get(index)?.fixes.find((each) => each.verified);
   if (!fix) return null;
   return (
     <p class="cd-best-fix">
@@ -106,10 +106,13 @@ function Details({ finding, index }: { finding: Finding; index: number }) {
     finding.explanation && "Compiler's message",
     finding.traceback && "Traceback",
   ].filter((title) => typeof title === "string" && title !== "") as string[];
-  const showGuards = () => {
-    store.pickFinding(index);
-    store.pick({ compile: finding.closest ?? finding.compile, guard: finding.guards[0], view: "guards" });
-  };
+  const showGuards = () =>
+    store.pick({
+      finding: index,
+      compile: finding.closest ?? finding.compile,
+      guard: finding.guards[0],
+      view: "guards",
+    });
   return (
     <>
       <div class="cd-actions">
@@ -188,6 +191,7 @@ export function Diagnosis() {
           <Title finding={finding} />
         </h3>
         {finding.expected && <Badge tone="good">expected</Badge>}
+        {finding.outdated && <Badge>this code has been rewritten since</Badge>}
         {count > 1 && (
           <span class="cd-pager">
             <IconButton icon="back" label="Previous finding" onClick={() => store.pickFinding((index || count) - 1)} />
@@ -211,7 +215,7 @@ export function Diagnosis() {
         <Parts key={position} expression={expression} compile={compile} />
       ))}
       <Cause finding={finding} />
-      {index === 0 && <BestFix />}
+      <BestFix index={index} />
       <Details key={index} finding={finding} index={index} />
     </header>
   );

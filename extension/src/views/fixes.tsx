@@ -3,6 +3,7 @@
 import { useState } from "preact/hooks";
 import type { Fix } from "../model/types";
 import { useStore } from "../state/store";
+import { Apply, CopyButton } from "./applying";
 import { Badge, Fold, Prose, Segments, SourceLink } from "./bits";
 import { CodeBlock } from "./highlight";
 import { JobButton, JobProgress, WhyNoProbes } from "./job";
@@ -14,14 +15,7 @@ const FORMS = [
 
 function FixCard({ fix }: { fix: Fix }) {
   const [form, setForm] = useState<"code" | "patch">("code");
-  const [copied, setCopied] = useState<[text: string, word: string]>();
   const text = form === "patch" ? (fix.patch ?? "") : fix.code;
-  // There is no clipboard on a page that was served without TLS.
-  const copy = () =>
-    Promise.resolve()
-      .then(() => navigator.clipboard.writeText(text))
-      .then(() => setCopied([text, "Copied"]))
-      .catch(() => setCopied([text, "Not allowed here"]));
   return (
     <article class="cd-fix">
       <div class="cd-bar">
@@ -31,9 +25,7 @@ function FixCard({ fix }: { fix: Fix }) {
         </b>
         <span class="cd-spacer" />
         {fix.patch && <Segments label="Form" value={form} options={FORMS} onChange={setForm} />}
-        <button type="button" class="cd-button" onClick={copy}>
-          {copied?.[0] === text ? copied[1] : "Copy"}
-        </button>
+        <CopyButton text={text} label="Copy" />
       </div>
       <CodeBlock text={text} language={form === "patch" ? "diff" : "python"} />
       <p>
@@ -57,22 +49,24 @@ function FixCard({ fix }: { fix: Fix }) {
           <Prose text={fix.doubt} />
         </p>
       )}
+      <Apply rewrites={fix.rewrites} onApply={() => setForm("patch")} />
     </article>
   );
 }
 
 export function FixesView() {
   const store = useStore();
-  const { fixes, advice } = store.results.value;
+  const finding = store.selection.value.finding ?? 0;
+  const { fixes = [], advice } = store.cures.value.get(finding) ?? {};
   const rejected = advice?.rejected ?? [];
   const { kernel } = store.host;
   return (
     <div class="cd-page">
       {kernel && store.run.findings.length > 0 && (
         <div class="cd-bar">
-          <JobButton request={{ job: "advise" }}>Find fixes</JobButton>
+          <JobButton request={{ job: "advise", finding }}>Find fixes</JobButton>
           <span class="cd-muted">
-            Tries changes against the recorded calls. Those that give up the least come first.
+            Tries changes for the finding above against the recorded calls. Those that give up the least come first.
           </span>
         </div>
       )}
@@ -84,11 +78,11 @@ export function FixesView() {
         </p>
       )}
       {!fixes.length && !advice && !kernel && store.run.findings.length > 0 && (
-        <p>This recording was saved without a fix.</p>
+        <p>This recording was saved without a fix for this finding.</p>
       )}
       {!fixes.length && store.run.findings.length > 0 && <WhyNoProbes />}
       {fixes.map((fix, index) => (
-        <FixCard key={index} fix={fix} />
+        <FixCard key={`${finding} ${index} ${fix.patch}`} fix={fix} />
       ))}
       {rejected.length > 0 && (
         <Fold title={`${rejected.length} tried without success`}>

@@ -1,12 +1,13 @@
 /** A compile's guards: those about shapes first, each with its truth at the chosen sizes; then all the others. */
 
 import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
+import { namesOfSize } from "../graph/provenance";
 import { groupBy } from "../memo";
 import type { Compile, Guard } from "../model/types";
 import { place, plural } from "../model/words";
 import { variables } from "../shapes/expr";
 import { showValue } from "../shapes/printing";
-import { useStore } from "../state/store";
+import { useLook, useStore } from "../state/store";
 import { closestEarlier, compiledFor, type Frame } from "../whatif/frame";
 import type { Match } from "../whatif/matching";
 import * as bits from "./bits";
@@ -65,7 +66,9 @@ function GuardRow({ compile, index, mark }: { compile: Compile; index: number; m
   const lines = store.trail.value.sources;
   const onLine =
     (node || selection.file) && lines.some((s) => s.line === guard.source?.line && s.file === guard.source.file);
-  const lit = (size !== undefined && names.includes(size)) || (Boolean(onLine) && guard.cause === "decision");
+  const lit =
+    (size !== undefined && namesOfSize(compile, size).some((name) => names.includes(name))) ||
+    (Boolean(onLine) && guard.cause === "decision");
   return (
     <div class={bits.classes("cd-guard", state === false && "cd-false", lit && "cd-lit", open && "cd-open")}>
       <div class="cd-guard-line">
@@ -262,10 +265,10 @@ function Difference({ compile, closest, query }: { compile: Compile; closest: Ma
 
 function Guards({ compile }: { compile: Compile }) {
   const store = useStore();
-  const [query, setQuery] = useState("");
+  const [query, setQuery] = useLook("guardSearch");
   const closest = useMemo(() => closestEarlier(store.run, compile), [store, compile]);
   const picked = store.selection.value.guard;
-  const [mode, setMode] = useState<"difference" | "all">(picked === undefined ? "difference" : "all");
+  const [mode, setMode] = useLook("guards");
   const page = useRef<HTMLDivElement>(null);
   // A guard that was picked elsewhere may be one that the difference leaves out.
   useLayoutEffect(() => {

@@ -3,11 +3,12 @@
 import type { ComponentChildren } from "preact";
 import { concreteText, dimensions, nodesByName, shapeText, usersByName } from "../graph/describe";
 import { history } from "../graph/diff";
-import { loweredGraph } from "../graph/provenance";
+import { trailOf } from "../graph/provenance";
 import type { Compile, Graph, GraphNode, Stage } from "../model/types";
 import { stageLabel } from "../model/words";
 import { isConstant } from "../shapes/expr";
 import { show } from "../shapes/printing";
+import { resolve } from "../state/selection";
 import { useStore } from "../state/store";
 import { Badge, Fold, IconButton, SourceLine, toneOf, useLimit } from "./bits";
 import { ExpressionTree } from "./tree";
@@ -21,20 +22,13 @@ function Fact({ name, children }: { name: string; children: ComponentChildren })
   );
 }
 
-function Links({ name, nodes }: { name: string; nodes: GraphNode[] }) {
-  const store = useStore();
+function Links({ name, nodes, onPick }: { name: string; nodes: GraphNode[]; onPick(node: string): void }) {
   const [limit, more] = useLimit(nodes.length, 8);
-  const { stage, subgraph } = store.focus.value;
   if (!nodes.length) return null;
   return (
     <Fact name={name}>
       {nodes.slice(0, limit).map((node) => (
-        <button
-          key={node.name}
-          type="button"
-          class="cd-chip cd-mono"
-          onClick={() => store.pick({ stage, subgraph, node: node.name })}
-        >
+        <button key={node.name} type="button" class="cd-chip cd-mono" onClick={() => onPick(node.name)}>
           {node.name}
         </button>
       ))}
@@ -88,38 +82,40 @@ function History(props: { compile: Compile; stage: number; node: GraphNode; onCo
 
 interface Props {
   compile: Compile;
+  stage: number;
+  path: string[];
   graph: Graph;
   node: GraphNode;
   fault?: string;
   /** What the node was in the graph that this one is compared with. */
   before?: GraphNode;
   focused: boolean;
-  onFocus(): void;
+  onFocus?(): void;
+  onClose(): void;
   onCompare(stage: number): void;
 }
 
-export function Inspector({ compile, graph, node, fault, before, focused, onFocus, onCompare }: Props) {
+export function Inspector(props: Props) {
+  const { compile, stage, path: subgraph, graph, node, fault, before, focused, onFocus, onClose, onCompare } = props;
   const store = useStore();
-  const { stage, subgraph } = store.focus.value;
   const { lowering } = node;
-  const lowered = loweredGraph(compile, stage);
-  const made = new Set([...(lowered ? store.trail.value.nodes(lowered) : [])].map((each) => each.name));
-  const kernels = compile.stages
-    .filter((each) => each.backward === compile.stages[stage]?.backward)
-    .flatMap((each) => each.listing?.kernels ?? [])
-    .filter((kernel) => kernel.nodes.some((name) => made.has(name)));
-  const showCode = () => store.pick({ stage, subgraph, node: node.name, view: "code" });
+  const here = { compile: compile.id, stage, subgraph, node: node.name };
+  const focus = node === store.focus.value.node ? store.focus.value : resolve(store.run, here);
+  const trail = focus === store.focus.value ? store.trail.value : trailOf(focus);
+  const kernels = compile.stages.flatMap((each, at) => (each.backward === focus.backward ? trail.kernels(at) : []));
+  const showCode = () => store.pick({ ...here, view: "code" });
+  const onPick = (name: string) => store.pick({ ...here, node: name });
   return (
     <aside class="cd-inspector" aria-label="Node">
       <div class="cd-bar">
         <b class="cd-mono cd-ellipsis">{node.name}</b>
         {fault && <Badge tone="bad">{fault}</Badge>}
         <span class="cd-spacer" />
-        <IconButton icon="close" label="Close" onClick={() => store.pick({ stage, subgraph })} />
+        <IconButton icon="close" label="Close" onClick={onClose} />
       </div>
       <code class="cd-call">{node.kind === "op" ? `${node.op}(${node.args})` : `${node.kind} ${node.op}`}</code>
       <div class="cd-bar cd-wrap">
-        <button type="button" class="cd-button" aria-pressed={focused} onClick={onFocus}>
+        <button type="button" class="cd-button" aria-pressed={focused} disabled={!onFocus} onClick={onFocus}>
           Neighbours
         </button>
         <button type="button" class="cd-button" onClick={showCode}>
@@ -130,7 +126,7 @@ export function Inspector({ compile, graph, node, fault, before, focused, onFocu
             key={key}
             type="button"
             class="cd-button"
-            onClick={() => store.pick({ stage, subgraph: [...subgraph, key] })}
+            onClick={() => store.pick({ compile: compile.id, stage, subgraph: [...subgraph, key] })}
           >
             Step into {key}
           </button>
@@ -147,7 +143,7 @@ export function Inspector({ compile, graph, node, fault, before, focused, onFocu
         )}
         {node.source && (
           <Fact name="Line">
-            <SourceLine source={node.source} compile={compile.id} />
+            <SourceLine source={node.source} compile={compile.id} showHere={showCode} />
           </Fact>
         )}
         {node.module.length > 0 && (
@@ -163,7 +159,7 @@ export function Inspector({ compile, graph, node, fault, before, focused, onFocu
                 key={buffer}
                 type="button"
                 class="cd-chip cd-mono"
-                onClick={() => store.pick({ stage, buffer, view: "code" })}
+                onClick={() => store.pick({ compile: compile.id, stage, buffer, view: "code" })}
               >
                 {buffer}
               </button>
@@ -185,8 +181,8 @@ export function Inspector({ compile, graph, node, fault, before, focused, onFocu
           </Fact>
         )}
         {!subgraph.length && node.kind === "op" && <History {...{ compile, stage, node, onCompare }} />}
-        <Links name="Reads" nodes={node.inputs.flatMap((name) => nodesByName(graph).get(name) ?? [])} />
-        <Links name="Read by" nodes={usersByName(graph).get(node.name) ?? []} />
+        <Links name="Reads" onPick={onPick} nodes={node.inputs.flatMap((name) => nodesByName(graph).get(name) ?? [])} />
+        <Links name="Read by" onPick={onPick} nodes={usersByName(graph).get(node.name) ?? []} />
       </dl>
     </aside>
   );

@@ -5,11 +5,23 @@ import { groupBy } from "../memo";
 import type { Call, Compile, Run } from "../model/types";
 import { assignments, callsMade, duration, place, plural, signature, spaced } from "../model/words";
 import { showValue } from "../shapes/printing";
-import type { View } from "../state/selection";
+import { rankOf, type View } from "../state/selection";
 import { useStore } from "../state/store";
 import { closestEarlier } from "../whatif/frame";
 import { lastCall, settingsFor } from "../whatif/sizes";
-import { Badge, Fold, Icon, Prose, SourceLine, SourceLink, Toggle, toneOf, toneOfFinding, useLimit } from "./bits";
+import {
+  Badge,
+  Fold,
+  Icon,
+  Prose,
+  SourceLine,
+  SourceLink,
+  Toggle,
+  toneOf,
+  toneOfFinding,
+  useCompiles,
+  useLimit,
+} from "./bits";
 import { Title } from "./diagnosis";
 
 const COLOURS = 6;
@@ -42,6 +54,7 @@ function Findings() {
             <Title finding={finding} />
           </span>
           {finding.expected && <Badge>expected</Badge>}
+          {finding.outdated && <Badge>rewritten since</Badge>}
           {finding.compiles.length > 1 && <Badge>{plural(finding.compiles.length, "compile")}</Badge>}
           <span class="cd-spacer" />
           {finding.source && <code class="cd-muted">{place(finding.source)}</code>}
@@ -221,22 +234,28 @@ function CallRow({ call }: { call: Call }) {
   );
 }
 
-/** Each call, followed by the compiles that it made. Those that no known call made come first. */
-function events(run: Run): (Call | Compile)[] {
-  const numbers = new Set(callsMade(run).map((call) => call.number));
-  const made = groupBy(run.compiles, (compile) => (numbers.has(compile.call ?? -1) ? compile.call : undefined));
-  return [
-    ...(made.get(undefined) ?? []),
-    ...callsMade(run).flatMap((call) => [call, ...(made.get(call.number) ?? [])]),
-  ];
+/** Each call on one rank, followed by the compiles that it made. Those that no known call made come first. */
+function events(run: Run, compiles: Compile[], rank: number | undefined): (Call | Compile)[] {
+  const calls = callsMade(run).filter((call) => rank === undefined || (rankOf(run, call.function) ?? rank) === rank);
+  const numbers = new Set(calls.map((call) => call.number));
+  const makers = new Map(calls.filter((call) => call.rebuilt).map((call) => [call.compile, call.number]));
+  const isLog = ["trace", "log"].includes(run.origin);
+  // A log numbers no calls. There, a compile that stands for none goes with the one before it.
+  let latest: number | undefined;
+  const made = groupBy(compiles, (compile) => {
+    if (isLog) return (latest = makers.get(compile.id) ?? latest);
+    return numbers.has(compile.call ?? -1) ? compile.call : undefined;
+  });
+  return [...(made.get(undefined) ?? []), ...calls.flatMap((call) => [call, ...(made.get(call.number) ?? [])])];
 }
 
 function Timeline() {
-  const { run } = useStore();
-  const all = events(run);
+  const { run, rank } = useStore();
+  const compiles = useCompiles();
+  const all = events(run, compiles, rank.value);
   const [limit, more] = useLimit(all.length, 24);
-  const totals = timeByStage(run.compiles);
-  const longest = run.compiles.reduce((most, compile) => Math.max(most, totalTime(compile)), 0);
+  const totals = timeByStage(compiles);
+  const longest = compiles.reduce((most, compile) => Math.max(most, totalTime(compile)), 0);
   const scale = { stages: totals.map(([name]) => name), longest };
   if (!all.length) return null;
   return (

@@ -1,13 +1,13 @@
 /** The whole panel: the diagnosis, the sizes and their verdict, and a tab for each view. */
 
-import { type ComponentChildren, render } from "preact";
+import { type ComponentChildren, type RefObject, render } from "preact";
 import { useErrorBoundary, useLayoutEffect, useRef } from "preact/hooks";
 import { shared } from "../hosts/shared";
 import { callsMade, duration, plural } from "../model/words";
 import { type View, VIEWS } from "../state/selection";
-import { type Store, StoreContext, useStore } from "../state/store";
+import { isActive, type Store, StoreContext, useStore } from "../state/store";
 import style from "../style/index.css?text";
-import { Badge, classes, IconButton } from "./bits";
+import { Badge, classes, IconButton, RankChoice } from "./bits";
 import { CodeView } from "./code";
 import { Diagnosis } from "./diagnosis";
 import { FixesView } from "./fixes";
@@ -63,7 +63,7 @@ function Tabs({ fill }: { fill: boolean }) {
       root.querySelector(".cd-view")?.scrollIntoView({ block: "nearest" });
     }
   }, [view]);
-  const { run } = store;
+  const { run, history } = store;
   const seconds = run.compiles.reduce((sum, compile) => sum + (compile.seconds ?? 0), 0);
   const calls = callsMade(run).length && Math.max(run.call_count, run.calls.length);
   const totals = [calls && plural(calls, "call"), plural(run.compiles.length, "compile"), seconds && duration(seconds)];
@@ -73,6 +73,8 @@ function Tabs({ fill }: { fill: boolean }) {
   return (
     <>
       <div class="cd-tabs">
+        <IconButton icon="left" label="Back" idle={!history.past.value.length} onClick={history.back} />
+        <IconButton icon="right" label="Forward" idle={!history.future.value.length} onClick={history.forward} />
         <div ref={bar} role="tablist" aria-label="Views" onKeyDown={onKeyDown}>
           {VIEWS.map((each) => (
             <button
@@ -90,10 +92,11 @@ function Tabs({ fill }: { fill: boolean }) {
             </button>
           ))}
         </div>
+        <RankChoice />
         <span class="cd-totals">{totals.filter(Boolean).join(" · ")}</span>
         {shared.shell?.openTab && !fill && <IconButton icon="open" label="Open in a tab" onClick={openTab} />}
       </div>
-      <div id={id} class={`cd-view cd-view-${view}`} role="tabpanel" aria-labelledby={`${id}-${view}`}>
+      <div id={id} class={`cd-view cd-view-${view}`} role="tabpanel" tabIndex={-1} aria-labelledby={`${id}-${view}`}>
         <Contained key={view}>
           <Content />
         </Contained>
@@ -102,8 +105,48 @@ function Tabs({ fill }: { fill: boolean }) {
   );
 }
 
+/** Where a step takes away the element that has the keyboard's focus, the view gets it, and not the page. */
+function useKeptFocus(root: RefObject<HTMLElement>): void {
+  useLayoutEffect(() => {
+    const panel = root.current as HTMLElement;
+    let holder: Element | undefined;
+    const note = (event: Event) =>
+      (holder = panel.contains(event.target as Node) ? (event.target as Element) : undefined);
+    const observer = new MutationObserver(() => {
+      if (!holder || holder.isConnected || document.activeElement !== document.body) return;
+      const view = panel.querySelector<HTMLElement>(".cd-view");
+      (view?.querySelector<HTMLElement>("[role=listbox]") ?? view)?.focus({ preventScroll: true });
+    });
+    observer.observe(panel, { childList: true, subtree: true });
+    for (const type of ["focusin", "pointerdown"]) document.addEventListener(type, note, true);
+    return () => {
+      observer.disconnect();
+      for (const type of ["focusin", "pointerdown"]) document.removeEventListener(type, note, true);
+    };
+  }, [root]);
+}
+
 function Panel({ fill }: { fill: boolean }) {
   const root = useRef<HTMLElement>(null);
+  const { history, host, job } = useStore();
+  useKeptFocus(root);
+  useLayoutEffect(
+    () =>
+      shared.shell?.onInterrupt?.(
+        root.current as Element,
+        () => isActive(job.value) && host.kernel?.cancel("Interrupted."),
+      ),
+    [host, job],
+  );
+  const onKeyDown = (event: KeyboardEvent) => {
+    const move = event.altKey && { ArrowLeft: history.back, ArrowRight: history.forward }[event.key];
+    history.setWalking(!move && /^(Arrow|Page|Home|End)/.test(event.key));
+    // In a field, a Mac moves by words with these keys.
+    if (!move || event.target instanceof HTMLInputElement) return;
+    event.preventDefault();
+    event.stopPropagation();
+    move();
+  };
   // JupyterLab takes plain keys, such as the arrows, for its own commands unless this attribute is set. It listens on
   // the document, so the window hears first. Chords, such as the one that saves, stay JupyterLab's.
   useLayoutEffect(() => {
@@ -115,7 +158,13 @@ function Panel({ fill }: { fill: boolean }) {
     return () => window.removeEventListener("keydown", claim, true);
   }, []);
   return (
-    <section ref={root} class={classes("cd", fill && "cd-fill")} aria-label="compdbg">
+    <section
+      ref={root}
+      class={classes("cd", fill && "cd-fill")}
+      aria-label="compdbg"
+      onKeyDownCapture={onKeyDown}
+      onPointerDownCapture={() => history.setWalking(false)}
+    >
       <style>{style}</style>
       {[Diagnosis, Sizes, Verdict].map((Part, index) => (
         <Contained key={index}>

@@ -1,24 +1,37 @@
 /** Which sizes are symbolic, static or tied, and why; and the compile's expressions as trees. */
 
 import { dimensions } from "../graph/describe";
+import { namesOfSize } from "../graph/provenance";
 import type { Compile, Guard, SizeSymbol } from "../model/types";
 import { type Expr, isConstant, type Scalar, variables } from "../shapes/expr";
 import { show, showValue } from "../shapes/printing";
 import { useStore } from "../state/store";
-import { Badge, classes, CompileChoice, FrameNote, Lacking, SourceLink, type Tone, useLimit } from "./bits";
+import { Badge, classes, CompileChoice, FrameNote, Lacking, Prose, SourceLink, type Tone, useLimit } from "./bits";
 import { ExpressionTree } from "./tree";
 
-const REASONS = new Map(
+const WHY_SYMBOLIC: Record<NonNullable<SizeSymbol["reason"]>, string> = {
+  marked: "marked as dynamic",
+  unbacked: "marked with `mark_unbacked`",
+  dynamic: "compiled with dynamic sizes",
+  listed: "listed in `dynamic_sources`, or a setting like it",
+  automatic: "it changed between calls",
+  rank: "the tensor's number of dimensions changed between calls",
+  inherited: "it was symbolic before the graph break",
+  data: "depends on data",
+};
+const WHY_STATIC = new Map(
   Object.entries({
-    marked: "marked as dynamic",
-    dynamic: "compiled with dynamic sizes",
-    automatic: "it changed between calls",
-    data: "depends on data",
+    parameter: "the sizes of a `Parameter` are static",
+    marked: "marked with `mark_static`",
+    option: "compiled with `dynamic=False`, or with automatic dynamic shapes off",
+    zero_one: "sizes 0 and 1 are always static",
+    unchanged: "it had not changed so far",
   }),
 );
+const UNKNOWN = "the recording does not say why";
 const WHY_PINNED = new Map(
   Object.entries({
-    static: "it was never symbolic",
+    static: UNKNOWN,
     zero_one: "sizes 0 and 1 are compiled apart",
     duck: "they were equal in the first call",
     marked: "marked so",
@@ -80,9 +93,20 @@ function symbolRows(compile: Compile, symbol: SizeSymbol): Row[] {
     const guard = equation(compile, [name, ...others], (other) => isConstant(other) === constant);
     return [row(name, ["warn", constant ? "specialized" : "tied"], `= ${show(replacement)}`, guard), ...tied];
   }
-  const reason = REASONS.get(symbol.reason ?? "") ?? symbol.reason ?? "";
-  const state: Row["state"] = symbol.sources.length ? ["good", "symbolic"] : ["info", "from data"];
-  return [{ name, symbol, state, extent: range(symbol), why: symbol.op ? `made by ${symbol.op}` : reason }, ...tied];
+  const isInput = symbol.sources.length > 0 || symbol.reason !== "data";
+  const state: Row["state"] = isInput ? ["good", "symbolic"] : ["info", "from data"];
+  const unnamed = "an input's size, whose name and value the log lacks";
+  const reason = symbol.reason ? WHY_SYMBOLIC[symbol.reason] : symbol.sources.length ? UNKNOWN : unnamed;
+  return [
+    {
+      name,
+      symbol,
+      state,
+      extent: symbol.sources.length || !isInput ? range(symbol) : "",
+      why: symbol.op ? `made by ${symbol.op}` : reason,
+    },
+    ...tied,
+  ];
 }
 
 function rowsOf(compile: Compile): Row[] {
@@ -93,7 +117,7 @@ function rowsOf(compile: Compile): Row[] {
       continue;
     const guard = equation(compile, [name], isConstant);
     if (guard === undefined) continue;
-    const why = whyPinned(compile.guards[guard]);
+    const why = WHY_STATIC.get(compile.static.get(name) ?? "") ?? whyPinned(compile.guards[guard]);
     rows.push({ name, state: ["plain", "static"], extent: `= ${showValue(value)}`, why, guard });
   }
   const order = [...compile.example.keys()];
@@ -149,7 +173,7 @@ function SizeTable({ compile, rows }: { compile: Compile; rows: Row[] }) {
                   <Now compile={compile} name={name} />
                 </td>
                 <td>
-                  {why} {source && <SourceLink source={source} compile={compile.id} />}
+                  <Prose text={why} /> {source && <SourceLink source={source} compile={compile.id} />}
                 </td>
               </tr>
             );
@@ -180,7 +204,10 @@ export function ShapesView() {
     .flatMap((finding) => finding.expressions.flatMap(({ parts }) => parts.slice(0, 1)))
     .map((part): [string, Expr] => [part.name, part.expr]);
   const all = compile ? expressionsOf(compile, named) : [];
-  const expressions = size ? all.filter(([, expr]) => variables(expr).includes(size)) : all;
+  const expressions =
+    size && compile
+      ? all.filter(([, expr]) => variables(expr).some((name) => namesOfSize(compile, size).includes(name)))
+      : all;
   const [limit, more] = useLimit(expressions.length, 12);
   if (!compile) return <Lacking>The recording holds no compile.</Lacking>;
   const rows = rowsOf(compile);

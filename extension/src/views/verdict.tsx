@@ -110,7 +110,9 @@ function Flips({ point }: { point: Point }) {
 }
 
 export function ProbeResult({ outcome }: { outcome: Outcome }) {
-  const tone = toneOf(outcome.outcome);
+  const tooLarge = outcome.outcome === "crash" && outcome.depth === "eager";
+  const tone = tooLarge ? "plain" : toneOf(outcome.outcome);
+  const words = tooLarge ? "too large to try" : (OUTCOMES.get(outcome.outcome) ?? spaced(outcome.outcome));
   const [finding] = outcome.findings;
   const mode = MODES.find(([name]) => name === outcome.mode)?.[1] ?? outcome.mode;
   const facts = [
@@ -123,7 +125,7 @@ export function ProbeResult({ outcome }: { outcome: Outcome }) {
       <p class={`cd-${tone}`}>
         <Icon name={tone} />
         <b>
-          Probe {mode}: {OUTCOMES.get(outcome.outcome) ?? spaced(outcome.outcome)}
+          Probe {mode}: {words}
         </b>
         <Badge tone={outcome.verified ? "info" : "warn"}>{outcome.verified ? "verified" : "not verified"}</Badge>
         {outcome.values.size > 0 && <code>{assignments(outcome.values)}</code>}

@@ -24,7 +24,10 @@ function visitOf(run: Run, point: Point, compile: Compile): [Call, Visit] | unde
 
 export function frameAt(run: Run, point: Point | undefined, compile: Compile): Frame {
   const found = point && visitOf(run, point, compile);
-  const values = found ? frameValues(run, ...found, point) : compiledFor(compile);
+  const given = found ? frameValues(run, ...found, point) : compiledFor(compile);
+  // A log may name a symbol and lack its value, which is then not known, rather than None.
+  const symbols = new Set(compile.symbols.flatMap(({ name, sources }) => [name, ...sources]));
+  const values: Values = { get: (name) => (symbols.has(name) ? (given.get(name) ?? undefined) : given.get(name)) };
   const match = matchGuards(compile, values, found?.[1], found && movedAt(run, ...found, point));
   return { values: chain(values, compile.state), match, live: Boolean(found) };
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from compdbg.compilers.pytorch.facts.guard_facts import conflicts_of, pinned_val
 from compdbg.compilers.pytorch.facts.guard_text import RawGuard, ReadGuard
 from compdbg.compilers.pytorch.facts.naming import Naming
 from compdbg.compilers.pytorch.facts.rejections import closest_first
+from compdbg.compilers.pytorch.facts.size_reasons import with_size_reasons
 from compdbg.compilers.pytorch.facts.stacks import Place
 from compdbg.compilers.pytorch.facts.stage_log import StageLog
 from compdbg.model import Compile, Failure, GraphBreak, Guard, Run, Source, Symbol
@@ -40,6 +42,9 @@ class CompileBuilder:
     reads_sizes: bool = False
     backend: str | None = None
     options: dict[str, str] = field(default_factory=dict)
+    dynamic: bool | None = None
+    """Whether sizes were symbolic by default; None if that is not known."""
+    parent: Self | None = None
     cache: CacheResult | None = None
     stages: StageLog = field(default_factory=StageLog)
     files: list[str] = field(default_factory=list)
@@ -87,7 +92,7 @@ class CompileBuilder:
         rejected = [
             (run.ids[each], each.guards, *self.rejected[each]) for each in others[::-1] if each in self.rejected
         ]
-        return Compile(
+        built = Compile(
             id=run.ids[self],
             function=self.function,
             frame=run.frames[self.frame],
@@ -113,8 +118,11 @@ class CompileBuilder:
             skipped=self.skipped,
             reads_sizes=bool(self.skipped) and self.reads_sizes,
             failure=self.failure,
+            parent=run.ids.get(self.parent) if self.parent else None,
             **self.extras,
         )
+        earlier = itertools.takewhile(lambda each: each is not self, siblings)
+        return with_size_reasons(built, [each.values for each in earlier], self.dynamic)
 
 
 class RunBuilder:

@@ -1,42 +1,61 @@
 """Finds each kernel in the code that Inductor generated. It needs no torch, so it serves logs too."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from compdbg.model import Kernel, Listing
 
-_BUFFER = re.compile(r"\bbuf\d+\b")
+_BUFFER = re.compile(r"\b\w*buf\d+\b")
+_DEFINITION = re.compile(r"^(\w+) = async_compile\.(triton|cpp)", re.MULTILINE)
+_FRAGMENT = re.compile(r"^#   %(\w+) :.*= call_function", re.MULTILINE)
+_CALL = re.compile(r"\s+(?:\w*buf\d+ = )?([\w.]+?)(?:\.run)?\(")
+_LIBRARIES = ("extern_kernels.", "torch.ops.", "aten.")
+
+
+def kernels_in(text: str) -> list[Kernel]:
+    """Those that the text alone shows: each definition, and then each call of a library's, with its line."""
+    kernels, start = [], 0
+    for match in _DEFINITION.finditer(text):
+        # The comment above a Triton kernel lists its nodes.
+        kernels.append(Kernel(match[1], match[2], tuple(_FRAGMENT.findall(text, start, match.start()))))
+        start = match.end()
+    for span, name, buffer in _statements(text):
+        if name.startswith(_LIBRARIES):
+            kind = "fallback" if name.startswith("torch.ops.") else "extern"
+            kernels.append(Kernel(name, kind, (), (buffer,) if buffer else (), (span,)))
+    return kernels
 
 
 def listing_of(text: str, kernels: Sequence[Kernel]) -> Listing:
     """The generated code, with the lines of each kernel."""
-    definitions: dict[str, tuple[int, int]] = {}
-    calls: dict[str, list[int]] = {}
-    writes: dict[tuple[str, str], int] = {}
+    spans: dict[str, list[tuple[int, int]]] = {}
+    writes: dict[tuple[str, str | None], tuple[int, int]] = {}
+    for span, name, buffer in _statements(text):
+        spans.setdefault(name, []).append(span)
+        writes.setdefault((name, buffer), span)
+    return Listing(text, "python", tuple(_placed(each, spans.get(each.name, []), writes) for each in kernels))
+
+
+def _statements(text: str) -> Iterator[tuple[tuple[int, int], str, str | None]]:
+    """The lines and the name of each definition and each call, and the buffer that a call writes."""
     opened: tuple[str, int] | None = None
     for number, line in enumerate(text.split("\n"), 1):
         if opened is not None:
             if line.startswith("'''"):
-                definitions[opened[0]], opened = (opened[1], number), None
+                yield (opened[1], number), opened[0], None
+                opened = None
         elif match := re.match(r"(\w+) = async_compile\.", line):
             opened = (match[1], number)
-        elif match := re.match(r"\s+(?:(buf\d+) = )?([\w.]+?)(?:\.run)?\(", line):
-            calls.setdefault(match[2], []).append(number)
-            if target := re.search(r"out=(?:reinterpret_tensor\()?(buf\d+)", line) or _BUFFER.search(line):
-                writes.setdefault((match[2], target[target.lastindex or 0]), number)
-    return Listing(text, "python", tuple(_placed(kernel, definitions, calls, writes) for kernel in kernels))
+        elif match := _CALL.match(line):
+            target = re.search(r"out=(?:reinterpret_tensor\()?(\w*buf\d+)", line) or _BUFFER.search(line)
+            yield (number, number), match[1], target[target.lastindex or 0] if target else None
 
 
 def _placed(
-    kernel: Kernel,
-    definitions: Mapping[str, tuple[int, int]],
-    calls: Mapping[str, list[int]],
-    writes: Mapping[tuple[str, str], int],
+    kernel: Kernel, spans: Sequence[tuple[int, int]], writes: Mapping[tuple[str, str | None], tuple[int, int]]
 ) -> Kernel:
-    if kernel.name in definitions:
-        lines = [definitions[kernel.name], *((number, number) for number in calls.get(kernel.name, ()))]
-    else:
+    if kernel.kind in ("extern", "fallback"):
         found = [writes[kernel.name, buffer] for buffer in kernel.buffers if (kernel.name, buffer) in writes]
-        only = calls.get(kernel.name, []) if len(calls.get(kernel.name, ())) == 1 else []
-        lines = [(number, number) for number in found or only]
-    return Kernel(kernel.name, kernel.kind, kernel.nodes, kernel.buffers, tuple(lines))
+        spans = kernel.lines or found or (spans if len(spans) == 1 else ())
+    return replace(kernel, lines=tuple(spans))

@@ -1,5 +1,6 @@
 """Collects the graphs, the code and the times of a compile's stages."""
 
+import itertools
 import time
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
@@ -10,6 +11,7 @@ from compdbg.model.kinds import TorchStage
 Phase = tuple[TorchStage, bool]
 """A stage's name, and whether it goes backward."""
 
+JOINT, LOWERED = "Joint graph", "Post-grad graph"
 _TITLES = {
     "trace": "Tracing",
     "aot": "AOTAutograd",
@@ -25,6 +27,8 @@ class Lowered:
 
     position: int
     backward: bool
+    path: tuple[str, ...] = ()
+    """The keys that lead to it, if it is a subgraph."""
     lowerings: dict[str, Lowering] = field(default_factory=dict)
     kernels: list[Kernel] = field(default_factory=list)
 
@@ -68,22 +72,35 @@ class StageLog:
         backward: bool = False,
         is_pass: bool = False,
     ) -> int:
-        self.stages.append(Stage(name, title, backward, is_pass, None, graph, listing))
+        """A pass that runs more than once is numbered, so that each stage has a title of its own."""
+        taken = {each.title for each in self.stages if each.backward == backward}
+        if is_pass and title in taken:
+            title = next(each for number in itertools.count(2) if (each := f"{title} ({number})") not in taken)
+        last = next((each for each in reversed(self.stages) if each.graph), None)
+        joint = title == JOINT or bool(last and last.joint and name == "lowering" and title != LOWERED and not backward)
+        self.stages.append(Stage(name, title, backward, is_pass, None, graph, listing, joint))
         return len(self.stages) - 1
 
     def annotate(self, lowered: Lowered, buffers: dict[str, tuple[str, ...]]) -> None:
         """Writes each node's lowering into the graph that was lowered."""
         stage = self.stages[lowered.position]
+
+        def annotated(old: Graph, path: tuple[str, ...]) -> Graph:
+            if path:
+                new = replace(old, subgraphs=old.subgraphs | {path[0]: annotated(old.subgraphs[path[0]], path[1:])})
+            else:
+                nodes = tuple(
+                    replace(node, lowering=replace(lowering, buffers=buffers.get(node.name, ())))
+                    if (lowering := lowered.lowerings.get(node.name))
+                    else node
+                    for node in old.nodes
+                )
+                new = replace(old, nodes=nodes)
+            live.attach(new, live.maker_of(old))
+            return new
+
         if stage.graph is not None:
-            nodes = tuple(
-                replace(node, lowering=replace(lowering, buffers=buffers.get(node.name, ())))
-                if (lowering := lowered.lowerings.get(node.name))
-                else node
-                for node in stage.graph.nodes
-            )
-            graph = replace(stage.graph, nodes=nodes)
-            live.attach(graph, live.maker_of(stage.graph))
-            self.stages[lowered.position] = replace(stage, graph=graph)
+            self.stages[lowered.position] = replace(stage, graph=annotated(stage.graph, lowered.path))
 
     @property
     def first_graph(self) -> Graph | None:

@@ -1,11 +1,9 @@
-"""What a compile's graph and marks say of its symbols."""
+"""What a compile's graph says of its symbols."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from compdbg.compilers.pytorch.facts.forms import mark_bit
 from compdbg.model import Graph, Node
-from compdbg.model.kinds import SymbolReason
-from compdbg.shapes import Scalar, names, variables
+from compdbg.shapes import variables
 
 
 def makers_in(graphs: Sequence[Graph]) -> dict[str, Node]:
@@ -16,18 +14,6 @@ def makers_in(graphs: Sequence[Graph]) -> dict[str, Node]:
             for name in variables(("add", *(value.shape or ()), value.expr or 0)):
                 makers.setdefault(name, node)
     return makers
-
-
-def why_made(sources: tuple[str, ...], example: Mapping[str, Scalar], dynamic: bool | None) -> SymbolReason | None:
-    """`dynamic` says whether sizes were symbolic by default; None if that is not known."""
-    if not sources:
-        return "data"
-    for tensor, part, dim in filter(None, map(names.split, sources)):
-        marks = example.get(f"{tensor}._marks")
-        wanted = sum(mark_bit(kind, dim) for kind in ("dynamic", "weak_dynamic", "unbacked", "strict_unbacked"))
-        if part == "size" and isinstance(marks, int) and marks & wanted:
-            return "marked"
-    return None if dynamic is None else "dynamic" if dynamic else "automatic"
 
 
 def lowered_nodes(functions: Sequence[str], nodes: Sequence[Node]) -> list[Node]:

@@ -10,7 +10,7 @@ from compdbg.analysis.sizes import last_call, point_at
 from compdbg.compilers.pytorch.fix.candidates import Candidate, candidates
 from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import Change, EagerRun, FixResult, Loss, Trial
-from compdbg.compilers.pytorch.fix.diffs import unified_diff
+from compdbg.compilers.pytorch.fix.diffs import rewritten
 from compdbg.compilers.pytorch.fix.edits import patched
 from compdbg.compilers.pytorch.fix.patch import Patch
 from compdbg.compilers.pytorch.fix.verdict import REMAINS, Judge
@@ -19,6 +19,7 @@ from compdbg.compilers.pytorch.replay.probe import distrust
 from compdbg.compilers.pytorch.replay.program.program import Program
 from compdbg.compilers.pytorch.replay.tasks import history
 from compdbg.compilers.pytorch.replay.tasks.history import Step
+from compdbg.errors import CompdbgError
 from compdbg.model import Call, Finding, Run
 from compdbg.model.fix import Fix, Fixes, Rejected
 from compdbg.model.options import ReplayOptions
@@ -37,36 +38,40 @@ class _CancelledError(Exception):
     pass
 
 
-def advise(
-    run: Run,
-    program: Program,
-    function: str | None = None,
-    progress: Callable[[str], None] | None = None,
-    cancel: threading.Event | None = None,
-) -> Fixes:
+def advise(run: Run, program: Program, options: ReplayOptions) -> Fixes:
+    function, finding = options.function, options.finding
     if not run.findings and function is None:
         return Fixes(message="Nothing to fix: the recording has no findings.")
-    name = last_call(run, function).function
+    name = last_call(run, _function_with(run, finding) if finding else function).function
     calls = tuple(call for call in run.calls if call.function == name)
-    finding = _worst_finding(run, calls)
+    finding = finding or _worst_finding(run, calls, any_function=function is None)
     if finding is None:
         return Fixes(message=f"Nothing to fix: {name} has no findings.")
-    search = _Search(
-        Case(run, finding, calls, {**run.files, **program.about.texts}, EagerRun()), program, progress, cancel
-    )
+    case = Case(run, finding, calls, {**run.files, **program.about.texts}, EagerRun())
+    search = _Search(case, program, options.progress, options.cancel)
     try:
         message = search.run()
     except _CancelledError:
         message = f"Cancelled while looking for a fix for: {finding.title}"
     fixes = search.fixes()
     shown = {fix.summary for fix in fixes if not fix.verified}
-    return Fixes(fixes, message, [each for each in search.rejected if each.summary not in shown])
+    found = Fixes(fixes, message, [each for each in search.rejected if each.summary not in shown])
+    found.finding = finding
+    return found
 
 
-def _worst_finding(run: Run, calls: Sequence[Call]) -> Finding | None:
+def _function_with(run: Run, finding: Finding) -> str:
+    for call in sorted(run.calls, key=lambda call: call.number != finding.call):
+        if call.number == finding.call or any(each.id == finding.compile for each in run.compiles_of(call)):
+            return call.function
+    raise CompdbgError(f"no recorded call has this finding, so no fix can be tried for it: {finding.title}")
+
+
+def _worst_finding(run: Run, calls: Sequence[Call], any_function: bool) -> Finding | None:
+    """A failure of another function's may have absorbed one of this function's that has the same cause."""
     numbers = {call.number for call in calls}
     compiles = {each.id for call in calls for each in run.compiles_of(call)}
-    findings = diagnose(run.with_failures_of(numbers, compiles)).findings
+    findings = (run if any_function else diagnose(run.with_failures_of(numbers, compiles))).findings
     return next((f for f in findings if f.call in numbers or (f.call is None and f.compile in compiles)), None)
 
 
@@ -149,7 +154,7 @@ class _Search:
 
     def _works(self, change: Change) -> FixResult:
         patch = patched(self._case.texts, change.edits) if change.whole else ()
-        if not patch or (diff := unified_diff(patch)) is None:
+        if not patch or (written := rewritten(patch)) is None:
             return FixResult(False)
         self._trials += 1
         self._progress(f"Trying: {change.summary}")
@@ -163,7 +168,7 @@ class _Search:
             reason = reason and f"with what the unpatched program has left in torch's disk cache, {reason}"
         trial = result.value if result.ending == "done" else Trial()
         new, eager = self._judge.new_findings(trial), self._judge.new_eager_work(trial)
-        fix = Fix(change.summary, change.code, change.cost, False, diff, None, new, eager)
+        fix = Fix(change.summary, change.code, change.cost, False, written.diff, None, new, eager, written.rewrites)
         if reason == REMAINS and (left := self._judge.one_recompile_left(trial)):
             self._partial += [] if eager else [replace(fix, doubt=left)]
             reason = left

@@ -7,23 +7,32 @@ import re
 import sys
 import tokenize
 from pathlib import Path
+from typing import NamedTuple
 
 from compdbg.compilers.pytorch.fix.patch import Patch, PatchedFile
 from compdbg.formats.patches import lines_of, unified
+from compdbg.model.fix import Rewrite
 
 _BOM = "\ufeff"
 _CELL = re.compile(r"In\[(\d+)\]")
 _CONTEXT = 3
 
 
-def unified_diff(patch: Patch) -> str | None:
+class Written(NamedTuple):
+    diff: str
+    rewrites: tuple[Rewrite, ...]
+
+
+def rewritten(patch: Patch) -> Written | None:
     """None if it would have to change a line that IPython rewrites, such as a magic."""
     names = _short_names([file.name for file in patch])
-    diffs = [_diff(names[file.name], file) for file in sorted(patch, key=lambda file: file.name)]
-    return None if None in diffs else "".join(filter(None, diffs))
+    found = [_diff(names[file.name], file) for file in sorted(patch, key=lambda file: file.name)]
+    if None in found:
+        return None
+    return Written("".join(each[0] for each in found if each), tuple(each[1] for each in found if each))
 
 
-def _diff(name: str, file: PatchedFile) -> str | None:
+def _diff(name: str, file: PatchedFile) -> tuple[str, Rewrite] | None:
     """The recorded text is as Python read it: decoded, with plain line ends, and without a cell's magics."""
     old, new = lines_of(file.old), lines_of(file.new)
     stored, is_utf8 = _stored(file.name)
@@ -52,7 +61,8 @@ def _diff(name: str, file: PatchedFile) -> str | None:
         result[0] = _BOM + result[0]
     # A patch is saved as UTF-8, so only its ASCII lines match those of a file in another encoding.
     texts = [unified(name, stored, result, context) for context in range(_CONTEXT, 0, -1)]
-    return next((each for each in texts if is_utf8 or each.isascii()), texts[0])
+    diff = next((each for each in texts if is_utf8 or each.isascii()), texts[0])
+    return diff, Rewrite(file.name, "".join(stored), "".join(result))
 
 
 def _stored(file: str) -> tuple[list[str], bool]:

@@ -52,7 +52,7 @@ def pinned(case: Case, sizes: Sequence[str], outside: bool = False) -> Change | 
         Loss.SOME_SIZES if seen <= limit else Loss.ALL_SIZES,
     )
     marked = (
-        any(s.reason == "marked" and set(s.sources) & set(sizes) for s in case.compile.symbols)
+        any(s.reason in ("marked", "unbacked") and set(s.sources) & set(sizes) for s in case.compile.symbols)
         if case.compile
         else False
     )

@@ -11,8 +11,8 @@ from compdbg.compilers.pytorch.facts.guard_facts import guards_reached
 from compdbg.compilers.pytorch.facts.guard_text import ReadGuard
 from compdbg.compilers.pytorch.facts.naming import Naming
 from compdbg.compilers.pytorch.facts.stacks import Place
-from compdbg.compilers.pytorch.facts.symbols import lowered_nodes, makers_in, why_made
-from compdbg.compilers.pytorch.facts.variables import Leaf, follows_of, leaves_of, marks_in, values_of
+from compdbg.compilers.pytorch.facts.symbols import lowered_nodes, makers_in
+from compdbg.compilers.pytorch.facts.variables import Leaf, follows_of, leaves_of, values_of
 from compdbg.compilers.pytorch.logs import errors, fields, frames
 from compdbg.compilers.pytorch.logs.draft import NO_FRAME, Created, Decision, Draft, ProcessLog
 from compdbg.compilers.pytorch.logs.graph_text import GraphReader, placeholder_key
@@ -50,6 +50,7 @@ def settle(draft: Draft, process: ProcessLog) -> None:
     ]
     _take_guards(draft, graph)
     draft.example = draft.split_values()
+    draft.dynamic = True if "dynamic" in draft.options else False if draft.reasons else None
     draft.symbols = tuple(_symbols(draft, graph, expression))
     draft.failures = [_placed(each, draft, renames) for each in _failures(draft)]
     draft.failure = draft.failures.pop(0) if draft.failures else None
@@ -176,8 +177,6 @@ def _symbols(draft: Draft, graph: Graph | None, expression: Callable[[str], Expr
         for size, hint in known.items():
             if ".size(" in size and size not in own and not naming.is_state(size):
                 sharing.setdefault(next((first or "" for first in own if own[first] == hint), "?"), []).append(size)
-    marks = marks_in(read.guard for read in draft.guards)
-    dynamic = True if "dynamic" in draft.options else False if draft.reasons else None
     for name, created in attempt.symbols.items():
         first = naming.of_text(created.source) if created.source else None
         if created.source and not first:
@@ -192,7 +191,7 @@ def _symbols(draft: Draft, graph: Graph | None, expression: Callable[[str], Expr
             upper=fields.number(upper),
             example=known.get(first or ""),
             replacement=expression(attempt.replacements[name]) if name in attempt.replacements else None,
-            reason=why_made(sources, marks, dynamic) if sources or "u" in name else None,
+            reason="data" if "u" in name and not sources else None,
             source=created.line,
             op=makers[name].op if name in makers and not sources else None,
         )

@@ -34,7 +34,7 @@ class Printed(NamedTuple):
 def printed_graph(stage: TorchStage, title: str, text: str) -> Printed:
     # AOTAutograd calls the gradients that come into a backward graph tangents.
     backward = title == "Backward graph" or (stage == "lowering" and bool(re.search(r"\btangents_\d+\b", text)))
-    return Printed(stage, title, text, backward, is_pass=title == "Joint graph")
+    return Printed(stage, title, text, backward)
 
 
 class Created(NamedTuple):

@@ -1,44 +1,65 @@
 """Reads the graphs and the code that a log printed for one compile."""
 
-import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from compdbg.compilers.pytorch.facts.listings import listing_of
+from compdbg.compilers.pytorch.facts.listings import kernels_in, listing_of
 from compdbg.compilers.pytorch.logs.draft import Draft, Printed
 from compdbg.compilers.pytorch.logs.graph_text import GraphReader
 from compdbg.model import Graph, Kernel, Listing
-
-_DEFINITION = re.compile(r"^(\w+) = async_compile\.(triton|cpp)", re.MULTILINE)
-_FRAGMENT = re.compile(r"^#   %(\w+) :.*= call_function", re.MULTILINE)
+from compdbg.model.graph import last_graph
 
 
 def read_stages(draft: Draft, reader: GraphReader) -> None:
     for each in draft.attempt.printed:
-        graph = None if each.language else _with_origins(reader.read(each.text), each)
-        listing = None if graph else _listing(each)
+        graph = None if each.language else _with_origins(reader.read(each.text), each, draft.stages.first_graph)
+        listing = None if graph else _listing(each, last_graph(draft.stages.stages, each.backward))
         draft.stages.add(each.stage, each.title, graph, listing, backward=each.backward, is_pass=each.is_pass)
 
 
-def _with_origins(graph: Graph | None, printed: Printed) -> Graph | None:
+def _with_origins(graph: Graph | None, printed: Printed, first: Graph | None) -> Graph | None:
+    """A node that a pass made is printed with no line, or with its neighbour's. Its origin has the true one."""
     origins = (printed.provenance or {}).get("postToPre")
     if graph is None or not origins:
         return graph
-    return replace(graph, nodes=tuple(replace(node, origins=origins.get(node.name, ())) for node in graph.nodes))
+    lines = {node.name: node.source for node in (first.nodes if first else ())}
+    nodes = []
+    for node in graph.nodes:
+        own = origins.get(node.name, ())
+        line = node.source if node.source in map(lines.get, own) else next(filter(None, map(lines.get, own)), None)
+        nodes.append(replace(node, origins=own, source=line or node.source))
+    return replace(graph, nodes=tuple(nodes))
 
 
-def _listing(printed: Printed) -> Listing:
-    text = printed.text
+def _listing(printed: Printed, graph: Graph) -> Listing:
     if printed.language != "python":
-        return Listing(text, printed.language or "text")
+        return Listing(printed.text, printed.language or "text")
     nodes: dict[str, tuple[str, ...]] = {}
     for call, computed in (printed.provenance or {}).get("cppCodeToPost", {}).items():
         # Later releases number each call of a kernel.
         name = call.partition(":")[0]
         nodes[name] = tuple(dict.fromkeys((*nodes.get(name, ()), *computed)))
-    kernels, start = [], 0
-    for match in _DEFINITION.finditer(text):
-        # Without provenance, the comment above a Triton kernel still lists its nodes.
-        listed = tuple(_FRAGMENT.findall(text, start, match.start()))
-        kernels.append(Kernel(match[1], match[2], nodes.pop(match[1], listed)))
-        start = match.end()
-    return listing_of(text, [*kernels, *(Kernel(name, "extern", computed) for name, computed in nodes.items())])
+    return listing_of(printed.text, list(_with_nodes(kernels_in(printed.text), nodes, graph)))
+
+
+def _with_nodes(kernels: Sequence[Kernel], listed: Mapping[str, tuple[str, ...]], graph: Graph) -> Iterator[Kernel]:
+    """torch lists the nodes of all calls of one library function together, in order, with some that only feed them."""
+    ops = {node.name: node.op for node in graph.nodes if node.kind == "op"}
+    calls: dict[str, list[Kernel]] = {}
+    for kernel in kernels:
+        if kernel.kind in ("cpp", "triton"):
+            yield replace(kernel, nodes=listed.get(kernel.name, kernel.nodes))
+        else:
+            calls.setdefault(kernel.name, []).append(kernel)
+    for name, same in calls.items():
+        known = listed.get(name, ())
+        own = [each for each in known or ops if _short(ops.get(each, "")) == _short(name)]
+        own = own if len(own) == len(same) else list(known)
+        # Without torch's list, only the order could tell two calls apart, and Inductor may have changed that.
+        is_certain = len(own) == len(same) and (bool(known) or len(same) == 1)
+        yield from (replace(call, nodes=(own[at],) if is_certain else ()) for at, call in enumerate(same))
+
+
+def _short(op: str) -> str:
+    """`mm`, of `aten.mm.default` and of `extern_kernels.mm`."""
+    return "".join(op.removeprefix("torch.ops.").split(".")[1:2])

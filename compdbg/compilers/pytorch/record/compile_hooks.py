@@ -11,6 +11,7 @@ from torch._dynamo import cache_size, convert_frame, exc
 from torch._dynamo.utils import counters
 
 from compdbg.compilers.pytorch.facts.sources import frames_above, frames_of_compile, place_of
+from compdbg.compilers.pytorch.facts.stage_log import JOINT
 from compdbg.compilers.pytorch.facts.variables import values_of
 from compdbg.compilers.pytorch.record.access.hooks import After, locate
 from compdbg.compilers.pytorch.record.access.options import compile_options, innermost_backend
@@ -19,6 +20,7 @@ from compdbg.compilers.pytorch.record.calls.observer import Observer
 from compdbg.compilers.pytorch.record.compiles.blame import running_derivative
 from compdbg.compilers.pytorch.record.compiles.break_outputs import read_exits
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog, backend_name
+from compdbg.compilers.pytorch.record.compiles.followed import Followed
 from compdbg.compilers.pytorch.record.compiles.guard_origins import note_decision
 from compdbg.compilers.pytorch.record.errors.compile_errors import compile_failure
 from compdbg.model.kinds import CacheResult, TorchStage
@@ -50,6 +52,7 @@ class CompileHooks:
         observe("torch._dynamo.guards:CheckFunctionManager.__init__", "times", self._guards)
         observe("torch.fx.experimental.symbolic_shapes:ShapeEnv._log_guard", "the origins of guards", self._decision)
         observe("torch.fx.traceback:set_grad_fn_seq_nr", "the lines of derivatives", self._derivative)
+        observe(f"{_AOT}:_aot_stage2a_partition", "AOTAutograd's graphs", self._joint)
         observe(f"{_AOT}:_aot_stage2b_compile_forward_or_inference", "AOTAutograd's graphs", self._forward)
         observe(f"{_AOT}:_aot_stage2b_bw_compile", "AOTAutograd's graphs", self._backward)
 
@@ -180,6 +183,7 @@ class CompileHooks:
         if log is None:
             return None
         log.take_graph(module.graph, module)
+        log.followed = {False: Followed(module)}
         return timed(log, "backend")
 
     def _guards(self, *args: Any, **kwargs: Any) -> After | None:
@@ -201,15 +205,19 @@ class CompileHooks:
         if (log := self._observer.thread.compiling) is not None:
             log.derivative = running_derivative()
 
+    def _joint(self, module: Any, *args: Any, **kwargs: Any) -> None:
+        if (log := self._observer.thread.compiling) is not None:
+            log.take_module("aot", JOINT, module)
+
     def _forward(self, module: Any, *args: Any, **kwargs: Any) -> None:
         if (log := self._observer.thread.compiling) is not None:
-            log.stages.add("aot", "Forward graph", log.copier.graph(module.graph, module))
+            log.take_module("aot", "Forward graph", module)
 
     def _backward(self, module: Any, *args: Any, **kwargs: Any) -> After | None:
         log = self._observer.thread.compiling
         if log is None:
             return None
-        log.stages.add("aot", "Backward graph", log.copier.graph(module.graph, module), backward=True)
+        log.take_module("aot", "Backward graph", module, backward=True)
         return timed(log, "aot", backward=True)
 
 

@@ -1,23 +1,30 @@
 """Watches Inductor change, lower and generate code for a graph."""
 
-import itertools
-import operator
+import functools
 import weakref
 from dataclasses import replace
 from typing import Any
 
-from compdbg.compilers.pytorch.facts.listings import listing_of
-from compdbg.compilers.pytorch.facts.stage_log import Lowered
-from compdbg.compilers.pytorch.record.access.hooks import After, describe
+from compdbg.compilers.pytorch.facts.listings import kernels_in, listing_of
+from compdbg.compilers.pytorch.facts.stage_log import LOWERED, Lowered
+from compdbg.compilers.pytorch.record.access.hooks import After, describe, locate
 from compdbg.compilers.pytorch.record.calls.observer import Observer
 from compdbg.compilers.pytorch.record.compile_hooks import CompileHooks, timed
 from compdbg.compilers.pytorch.record.compiles import lowerings
+from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
+from compdbg.compilers.pytorch.record.compiles.followed import Followed
 from compdbg.compilers.pytorch.record.errors.compile_errors import compile_failure
 from compdbg.model import Lowering
 
 _GRAPH = "torch._inductor.graph:GraphLowering"
 _PASS = "torch.fx.passes.graph_transform_observer:GraphTransformObserver"
-_PARTS = operator.attrgetter("target", "_args", "_kwargs")
+_UNNAMED_PASSES = (
+    "compile_fx:view_to_reshape",
+    "fx_passes.joint_graph:canonicalize_aten_ir_passes",
+    "fx_passes.joint_graph:replace_random_passes",
+    "fx_passes.joint_graph:stable_topological_sort",
+)
+"""Those that torch runs without announcing them."""
 _PROVENANCE = "set_kernel_post_grad_provenance_tracing"
 
 
@@ -26,13 +33,16 @@ class InductorHooks:
         self._observer = observer
         self._compiles = compiles
         self._lowered: weakref.WeakKeyDictionary[Any, Lowered] = weakref.WeakKeyDictionary()
-        self._seen: weakref.WeakKeyDictionary[Any, list[int]] = weakref.WeakKeyDictionary()
+        self._passes: list[str] = []
+        """Those that are running, outermost first. torch compiles one graph at a time."""
 
     def install(self) -> None:
         observe = self._observer.hooks.observe
         observe("torch._inductor.compile_fx:_compile_fx_inner", "Inductor's stages", self._inductor)
-        observe(f"{_PASS}.__enter__", "Inductor's passes", self._pass_starts)
-        observe(f"{_PASS}.__exit__", "Inductor's passes", self._pass_ends)
+        observe(f"{_PASS}.__enter__", "Inductor's passes", self._observer_enters)
+        observe(f"{_PASS}.__exit__", "Inductor's passes", lambda observer, *error: self._pass_ends(observer.gm))
+        for target in filter(locate, (f"torch._inductor.{each}" for each in _UNNAMED_PASSES)):
+            observe(target, "Inductor's passes", functools.partial(self._unnamed_pass, target.partition(":")[2]))
         observe(f"{_GRAPH}.run", "Inductor's graph", self._graph)
         observe(f"{_GRAPH}.run_node", "the lowerings", self._node)
         observe(f"{_GRAPH}.compile_to_module", "times", self._module)
@@ -52,7 +62,8 @@ class InductorHooks:
             stages = log.stages.stages
             stages[:] = [stage for stage in stages if not stage.backward or stage.name == "aot"]
         log.stages.enter("lowering", backward)
-        self._observer.hooks.safely("Inductor's passes", self._take_step, module, "between passes")
+        if backward not in log.followed or not log.followed[backward].holds(module):
+            self._observer.hooks.safely("Inductor's passes", self._take_copy, log, module, backward)
 
         def after(result: Any, error: BaseException | None) -> None:
             log.stages.leave()
@@ -64,33 +75,55 @@ class InductorHooks:
 
         return after
 
-    def _pass_starts(self, observer: Any) -> None:
-        self._take_step(observer.gm, "between passes")
+    def _take_copy(self, log: CompileLog, module: Any, backward: bool) -> None:
+        """Inductor is given a copy of a backward graph, and on an older torch a graph that we have not seen."""
+        if any(stage.name == "aot" and stage.graph and stage.backward == backward for stage in log.stages.stages):
+            log.followed[backward] = Followed(module)
+        else:
+            log.take_module("aot", "Backward graph" if backward else "Forward graph", module, backward)
 
-    def _pass_ends(self, observer: Any, *error: Any) -> None:
-        self._take_step(observer.gm, observer.passname)
+    def _observer_enters(self, observer: Any) -> None:
+        self._pass_starts(observer.gm, observer.passname)
 
-    def _take_step(self, owner: Any, title: str) -> None:
-        """Keeps the graph if it has changed since we last saw it."""
-        log, graph = self._compiles.current, getattr(owner, "graph", owner)
-        if log is None:
-            return
-        # By identity: `==` on a SymInt among a node's arguments would add a guard.
-        nodes = list(graph.nodes)
-        now = list(map(id, itertools.chain(nodes, *map(_PARTS, nodes))))
-        if self._seen.setdefault(graph, now) != now:
-            self._seen[graph] = now
-            log.stages.add("lowering", title, log.copier.graph(graph), backward=log.stages.backward, is_pass=True)
+    def _unnamed_pass(self, name: str, owner: Any, *args: Any, **kwargs: Any) -> After:
+        self._pass_starts(owner, name)
+        return lambda result, error: self._pass_ends(owner)
+
+    def _pass_starts(self, owner: Any, name: str) -> None:
+        outer = self._passes[-1] if self._passes else None
+        # A set of patterns that has no name of its own goes by that of the pass which applies it.
+        self._passes.append(outer if outer and name == "pattern_matcher" else name)
+        self._take_step(owner, outer or f"Graph before {name}", is_pass=outer is not None)
+
+    def _pass_ends(self, owner: Any) -> None:
+        if self._passes:
+            self._take_step(owner, self._passes.pop(), is_pass=True)
+
+    def _take_step(self, owner: Any, title: str, is_pass: bool) -> None:
+        """Keeps the whole graph if it has changed since we last saw it."""
+        log = self._compiles.current
+        followed = log.followed.get(log.stages.backward) if log else None
+        if log and followed and followed.holds(owner) and followed.has_changed() and (module := followed.module()):
+            copy = log.copier.graph(module.graph, module)
+            log.stages.add("lowering", title, copy, backward=log.stages.backward, is_pass=is_pass)
 
     def _graph(self, graph: Any, *inputs: Any) -> After | None:
-        log = self._compiles.current
-        if log is None or getattr(graph, "parent", None) is not None:
+        log, parent = self._compiles.current, getattr(graph, "parent", None)
+        if log is None:
             return None
-        backward = log.stages.backward
-        position = log.stages.add(
-            "lowering", "Post-grad graph", log.copier.graph(graph.graph, graph.module), backward=backward
-        )
-        lowered = self._lowered[graph] = Lowered(position, backward)
+        if parent is None:
+            backward = log.stages.backward
+            position = log.stages.add(
+                "lowering", LOWERED, log.copier.graph(graph.graph, graph.module), backward=backward
+            )
+            lowered = Lowered(position, backward)
+        else:
+            outer = self._lowered.get(parent)
+            key = next((name for name, each in parent.module.named_children() if each is graph.module), None)
+            if outer is None or key is None:
+                return None
+            lowered = Lowered(outer.position, outer.backward, (*outer.path, key), kernels=outer.kernels)
+        self._lowered[graph] = lowered
         return lambda result, error: log.stages.annotate(lowered, lowerings.buffers_by_node(graph))
 
     def _node(self, graph: Any, node: Any) -> After | None:
@@ -115,17 +148,19 @@ class InductorHooks:
 
         lowered = self._lowered.get(V.graph) if isinstance(schedule, list | tuple) else None
         if lowered is not None:
-            lowered.kernels.append(lowerings.scheduled_kernel(name, schedule))
+            lowered.kernels.append(lowerings.scheduled_kernel(name, schedule, V.graph, lowered.path))
 
     def _codegen(self, graph: Any) -> After | None:
         log, lowered = self._compiles.current, self._lowered.get(graph)
-        if log is None or lowered is None:
+        if log is None or lowered is None or lowered.path:
             return None
 
         def after(result: Any, error: BaseException | None) -> None:
             code = getattr(result[0], "value", result[0]) if result else None
             if isinstance(code, str):
-                listing = listing_of(code, [*lowered.kernels, *lowerings.library_calls(graph)])
+                parts = [(each, its.path) for each, its in self._lowered.items() if its.kernels is lowered.kernels]
+                calls = [call for each, path in parts for call in lowerings.library_calls(each, path)]
+                listing = listing_of(code, [*lowered.kernels, *calls])
                 listing = replace(listing, language="cpp") if graph.aot_mode else listing
                 log.stages.add("codegen", "Generated code", listing=listing, backward=lowered.backward)
 
@@ -134,6 +169,6 @@ class InductorHooks:
     def _cached(self, compiled: Any, *args: Any) -> None:
         log = self._compiles.current
         if log is not None and isinstance(compiled.source_code, str):
-            listing = listing_of(compiled.source_code, ())
+            listing = listing_of(compiled.source_code, kernels_in(compiled.source_code))
             backward = bool(compiled.fx_kwargs.get("is_backward"))
             log.stages.add("codegen", "Generated code, from the disk cache", listing=listing, backward=backward)

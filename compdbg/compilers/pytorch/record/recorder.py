@@ -103,6 +103,8 @@ class Recorder:
                 torch._dynamo.reset()
                 patches = contextlib.ExitStack()
                 self.hooks.on_removal(patches.close)
+                # torch keeps a patch in the context that made it. That of a cell with `await` ends before we stop.
+                patches.enter_context(contextlib.suppress(AssertionError))
                 patches.enter_context(torch._inductor.config.patch(fx_graph_cache=False, fx_graph_remote_cache=False))
                 patches.enter_context(torch._functorch.config.patch(enable_autograd_cache=False))
             self._tell("started", self)

@@ -7,10 +7,11 @@ import { PageConfig, PathExt } from "@jupyterlab/coreutils";
 import type { IDocumentManager } from "@jupyterlab/docmanager";
 import type { INotebookTracker, NotebookPanel } from "@jupyterlab/notebook";
 import { bugIcon } from "@jupyterlab/ui-components";
-import type { Source } from "../../model/types";
-import { lines } from "../../model/words";
+import type { Rewrite, Source } from "../../model/types";
+import { cellNumber, lines } from "../../model/words";
 import type { Shell } from "../shared";
 import { Holder } from "./holder";
+import { cellWith, edit, type Editable, readsAs } from "./rewriting";
 
 const MAX_DEPTH = 4;
 
@@ -64,8 +65,8 @@ export function createShell(
   }
 
   /** The server knows only paths under its root, and a bundle may come from elsewhere, so the path's ends are tried. */
-  async function openFile(source: Source, recorded: string | undefined, from: Element) {
-    const parts = source.file.split(/[/\\]/).filter(Boolean);
+  async function findFile(file: string, from: Element, fits: (text: string) => boolean) {
+    const parts = file.split(/[/\\]/).filter(Boolean);
     const rootName = PageConfig.getOption("serverRoot").split(/[/\\]/).filter(Boolean).at(-1);
     const current = homeOf(from) ?? app.shell.currentWidget;
     const folder = PathExt.dirname((current && documents.contextForWidget(current)?.path) ?? "");
@@ -73,23 +74,48 @@ export function createShell(
     const underRoot = ends.filter((_, start) => start > 0 && parts[start - 1] === rootName);
     const near = ends.slice(-MAX_DEPTH).flatMap((end) => [PathExt.join(folder, end), end]);
     for (const path of new Set([...underRoot, ...near])) {
-      const file = await app.serviceManager.contents
+      const found = await app.serviceManager.contents
         .get(path, { type: "file", format: "text", content: true })
         .catch(() => undefined);
-      const line = file ? locate(String(file.content), source, recorded) : -1;
-      const widget = line >= 0 ? documents.openOrReveal(path, "Editor") : undefined;
+      const widget = found && fits(String(found.content)) ? documents.openOrReveal(path, "Editor") : undefined;
       if (!widget) continue;
       await widget.revealed;
-      reveal((widget.content as { editor?: CodeEditor.IEditor }).editor, line);
-      return true;
+      return (widget.content as { editor?: CodeEditor.IEditor }).editor;
     }
-    return false;
+    return undefined;
+  }
+
+  async function openFile(source: Source, recorded: string | undefined, from: Element) {
+    const editor = await findFile(source.file, from, (text) => locate(text, source, recorded) >= 0);
+    if (editor) reveal(editor, Math.max(0, locate(editor.model.sharedModel.getSource(), source, recorded)));
+    return editor !== undefined;
+  }
+
+  async function targetOf({ file, old }: Rewrite, from: Element): Promise<Editable | undefined> {
+    const count = cellNumber(file);
+    if (count !== undefined) return cellWith(homeOf(from), old, count);
+    const model = (await findFile(file, from, (text) => readsAs(text, old)))?.model.sharedModel;
+    return model && readsAs(model.getSource(), old) ? model : undefined;
   }
 
   return {
     openSource(source, recorded, from) {
-      const cell = /^In ?\[(\d+)\]$/.exec(source.file);
-      return cell ? openCell(source, recorded, Number(cell[1]), from) : openFile(source, recorded, from);
+      const count = cellNumber(source.file);
+      return count === undefined ? openFile(source, recorded, from) : openCell(source, recorded, count, from);
+    },
+    async rewrite(rewrites, from) {
+      const targets = await Promise.all(rewrites.map((each) => targetOf(each, from)));
+      const changed = rewrites.filter((_, at) => !targets[at]);
+      if (!changed.length) rewrites.forEach((each, at) => edit(targets[at] as Editable, each.new));
+      return changed;
+    },
+    // An idle kernel ignores the signal, and a panel's work runs beside the cells.
+    onInterrupt(from, listener) {
+      const heard = (_: unknown, { id }: { id: string }) => {
+        if (id.includes(":interrupt") && homeOf(from) === notebooks?.currentWidget) listener();
+      };
+      app.commands.commandExecuted.connect(heard);
+      return () => void app.commands.commandExecuted.disconnect(heard);
     },
     // Notebook 7 has room for only one thing in its main area.
     openTab: !("mode" in app.shell)

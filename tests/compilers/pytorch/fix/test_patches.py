@@ -5,7 +5,7 @@ import textwrap
 import pytest
 
 from compdbg.compilers.pytorch.fix.callees import may_call_others
-from compdbg.compilers.pytorch.fix.diffs import unified_diff
+from compdbg.compilers.pytorch.fix.diffs import rewritten
 from compdbg.compilers.pytorch.fix.edits import patched
 from compdbg.compilers.pytorch.fix.sites import calls_in
 from compdbg.compilers.pytorch.fix.source import SourceFile
@@ -41,7 +41,7 @@ def test_a_patch_applies_to_a_file_however_it_was_saved(way, tmp_path, monkeypat
     change = file.with_imports("import math") + file.with_helper(total, "def g(x):\n    return x + 1")
     change += file.replace(total.value, "g(x)") + file.within(file.statement_at(7), "with torch.no_grad():")
     patch = patch_of(file, change)
-    apply(unified_diff(patch), tmp_path)
+    apply(rewritten(patch).diff, tmp_path)
     result = path.read_bytes()
     assert ast.unparse(ast.parse(result)).splitlines()[1:] == [
         *("import torch", "import math", "", "def g(x):", "    return x + 1", ""),
@@ -58,7 +58,7 @@ def test_a_file_in_another_encoding_keeps_it(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text = "# coding: latin-1\ndef f(x):\n    # Größe\n    x = x + 1\n    y = x * 2\n    return y\n"
     file = opened(tmp_path / "model.py", text.encode("latin-1"))
-    apply(unified_diff(patch_of(file, file.replace(file.statement_at(5).value, "g(x)"))), tmp_path)
+    apply(rewritten(patch_of(file, file.replace(file.statement_at(5).value, "g(x)"))).diff, tmp_path)
     assert (tmp_path / "model.py").read_bytes() == text.replace("x * 2", "g(x)").encode("latin-1")
 
 

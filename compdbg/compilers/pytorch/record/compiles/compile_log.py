@@ -25,10 +25,12 @@ from compdbg.compilers.pytorch.facts.variables import Leaf, values_of
 from compdbg.compilers.pytorch.record.access.leaves import find_leaves
 from compdbg.compilers.pytorch.record.access.scopes import Scope
 from compdbg.compilers.pytorch.record.compiles.break_outputs import Exits, read_outputs
+from compdbg.compilers.pytorch.record.compiles.followed import Followed
 from compdbg.compilers.pytorch.record.compiles.graphs import Copier
 from compdbg.compilers.pytorch.record.compiles.guards import raw_guards
 from compdbg.compilers.pytorch.record.compiles.symbols import read_symbols
 from compdbg.model import Compile, Failure, Guard, Listing, Source
+from compdbg.model.kinds import TorchStage
 from compdbg.shapes import Expr, Scalar, show, unknown, variables
 
 SHARED_REGION = -1
@@ -112,8 +114,6 @@ class CompileLog(CompileBuilder):
     """False for one that was found in the cache."""
     ahead_of_time: bool = False
     """It comes from `torch.export` or AOTInductor, so it has no cache entry."""
-    dynamic: bool | None = None
-    parent: CompileLog | None = None
     assertions: list[Guard] = field(default_factory=list)
     """What was assumed about sizes from data, to be checked at run time."""
     reads: dict[str, str] = field(default_factory=dict)
@@ -124,6 +124,8 @@ class CompileLog(CompileBuilder):
     asking: dict[Question, list[int]] = field(default_factory=dict)
     """The positions of the guards that need each of those answers."""
     has_served: bool = False
+    followed: dict[bool, Followed] = field(default_factory=dict)
+    """The latest graph, by whether it goes backward."""
     region: int = SHARED_REGION
     exits: Exits = field(default_factory=Exits)
     outputs: list[dict[str, Expr]] = field(default_factory=list)
@@ -140,8 +142,13 @@ class CompileLog(CompileBuilder):
         self.stages.add("trace", title, self.copier.graph(graph, owner))
         self.outputs = read_outputs(graph, self.copier)
 
+    def take_module(self, stage: TorchStage, title: str, module: Any, backward: bool = False) -> None:
+        """Keeps a graph that later passes will change."""
+        self.stages.add(stage, title, self.copier.graph(module.graph, module), backward=backward)
+        self.followed[backward] = Followed(module)
+
     def take_symbols(self) -> None:
-        self.symbols = read_symbols(self.copier, self.stages.first_graph, self.example, self.dynamic)
+        self.symbols = read_symbols(self.copier, self.stages.first_graph, self.example)
         hints = {source: symbol.example for symbol in self.symbols for source in symbol.sources}
         self.state = {name: value for name, value in hints.items() if value is not None} | self.state
 
@@ -205,7 +212,6 @@ class CompileLog(CompileBuilder):
         traced = (self.copier.stacks.get((each.file, each.line)) for each in sorted(blamed, key=str) if each.package)
         return replace(
             built,
-            parent=run.ids.get(parent) if parent else None,
             aliases=parent.exits.aliases if parent and self.frame.resumes else {},
             routes=tuple(self.copier.sources.along(places_in(stack)) for stack in traced if stack),
         )

@@ -55,11 +55,13 @@ class Copier:
             return self._variables.get(symbol, ())
         sources = self.shape_env.var_to_sources.get(symbol, ())
         found = dict.fromkeys(name for source in sources if (name := self.naming.of_source(source)))
+        found = found or dict.fromkeys(self._variables.get(symbol, ()))
         # A view's sizes are first met on its base, but the user knows them as the view's.
         return tuple(sorted(found, key=lambda name: ("._base." in name, ".stride(" in name or "offset()" in name)))
 
     def restart(self, shape_env: Any) -> None:
         self.shape_env = shape_env
+        self._variables = {}
         self._expressions.clear()
         self._input_names.clear()
         self._copies.clear()
@@ -67,7 +69,7 @@ class Copier:
     def release(self) -> None:
         """Lets go of the ShapeEnv, which can refer to real tensors, and keeps the names for a later backward graph."""
         if self.shape_env is not None:
-            self._variables = {symbol: self.symbol_sources(symbol) for symbol in self.shape_env.var_to_sources}
+            self._variables |= {symbol: self.symbol_sources(symbol) for symbol in self.shape_env.var_to_sources}
             self._renamed = dict(getattr(self.shape_env, "unbacked_renamings", {}))
         self.shape_env = None
         self._copies.clear()
@@ -144,6 +146,11 @@ class Copier:
         if source is not None:
             name = self.naming.of_source(source) or ""
             self._input_names.setdefault(node.name, name)
+            symbol = unwrap(value) if isinstance(value := value_of(node), torch.SymInt) else None
+            # torch keeps no source for the symbol of a size that `mark_unbacked` marked.
+            if name and symbol in getattr(self.shape_env, "unbacked_inputs", ()) and symbol not in self._variables:
+                self._variables[symbol] = (name,)
+                self._expressions.clear()
             return name
         # AOTAutograd renames the inputs, but says which of Dynamo's each one is.
         index: Any = getattr(node.meta.get("desc"), "idx", None)

@@ -19,6 +19,7 @@ _KINDS = (
     ("concat", ("ConcatKernel",)),
     ("scalar", ("Basic", "int", "float")),
 )
+_NO_KERNELS = ("MultiOutput", "Conditional", "WhileLoop", "InvokeSubgraph")
 _WRAPPERS = ("MutableBox", "ComputedBuffer")
 
 
@@ -51,31 +52,35 @@ def buffers_by_node(graph: Any) -> dict[str, tuple[str, ...]]:
     """For each node of a `GraphLowering`, the buffers into which its work went."""
     found: dict[str, list[str]] = {}
     for buffer in graph.buffers:
-        for node in origins_of(buffer):
+        for node in _own_origins(buffer, graph):
             found.setdefault(node.name, []).append(attributes(buffer).get("name") or "")
     return {node: tuple(filter(None, buffers)) for node, buffers in found.items()}
 
 
-def scheduled_kernel(name: str, schedule: Sequence[Any]) -> Kernel:
+def scheduled_kernel(name: str, schedule: Sequence[Any], graph: Any, path: tuple[str, ...]) -> Kernel:
     """A generated kernel, from the scheduler's nodes that were fused into it."""
     parts = [part for each in schedule if hasattr(each, "get_nodes") for part in each.get_nodes()]
     operations = [part.node for part in parts if part.node is not None]
-    return _kernel(name, "triton" if name.startswith("triton") else "cpp", operations)
+    nodes = sorted({node for operation in operations for node in _own_origins(operation, graph)})
+    kind = "triton" if name.startswith("triton") else "cpp"
+    return Kernel(name, kind, tuple(node.name for node in nodes), _buffers(operations), subgraph=path)
 
 
-def library_calls(graph: Any) -> list[Kernel]:
+def library_calls(graph: Any, path: tuple[str, ...]) -> list[Kernel]:
     calls = []
     for operation in graph.operations:
         kind = _kind(operation)
-        if kind in ("extern", "fallback") and "MultiOutput" not in _classes(operation):
+        if kind in ("extern", "fallback") and _classes(operation).isdisjoint(_NO_KERNELS):
             name = attributes(operation).get("python_kernel_name") or type(operation).__name__
-            calls.append(_kernel(name, kind, [operation]))
+            nodes = tuple(node.name for node in _own_origins(operation, graph)[:1])
+            calls.append(Kernel(name, kind, nodes, _buffers([operation]), subgraph=path))
     return calls
 
 
-def _kernel(name: str, kind: str, operations: Sequence[Any]) -> Kernel:
-    nodes = sorted({node for operation in operations for node in origins_of(operation) if node.op != "placeholder"})
-    if kind in ("extern", "fallback"):
-        nodes = origins_of(operations[0])[:1]
-    buffers = (attributes(operation).get("name") for operation in operations)
-    return Kernel(name, kind, tuple(node.name for node in nodes), tuple(filter(None, buffers)))
+def _own_origins(operation: Any, graph: Any) -> list[Any]:
+    """Within a subgraph, an operation also has the origins of the node that runs the subgraph."""
+    return [node for node in origins_of(operation) if node.op != "placeholder" and node.graph is graph.graph]
+
+
+def _buffers(operations: Sequence[Any]) -> tuple[str, ...]:
+    return tuple(filter(None, (attributes(operation).get("name") for operation in operations)))

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from compdbg.compilers.pytorch.facts.symbols import makers_in, why_made
+from compdbg.compilers.pytorch.facts.symbols import makers_in
 from compdbg.compilers.pytorch.record.compiles.expressions import number
 from compdbg.compilers.pytorch.record.compiles.graphs import Copier
 from compdbg.model import Graph, Symbol
@@ -12,9 +12,7 @@ from compdbg.shapes import Expr, Scalar, variables
 _FROM_DATA = re.compile(r"(?:u|zuf)\d+")
 
 
-def read_symbols(
-    copier: Copier, graph: Graph | None, example: Mapping[str, Scalar], dynamic: bool | None
-) -> tuple[Symbol, ...]:
+def read_symbols(copier: Copier, graph: Graph | None, example: Mapping[str, Scalar]) -> tuple[Symbol, ...]:
     env = copier.shape_env
     if env is None:
         return ()
@@ -35,7 +33,7 @@ def read_symbols(
                 upper=_bound(bounds.upper),
                 example=example.get(sources[0]) if unbacked and sources else number(hints.get(symbol)),
                 replacement=None if replacement is None else copier.expr(replacement),
-                reason=why_made(sources, example, dynamic),
+                reason=None if sources else "data",
                 source=maker.source if maker else None,
                 op=maker.op if maker else None,
             )

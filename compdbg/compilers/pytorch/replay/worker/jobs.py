@@ -26,6 +26,7 @@ from compdbg.model.outcome import Outcome
 from compdbg.process import serving
 
 _NO_MEMORY = re.compile(r"MemoryError|can't allocate memory|out of memory|bad_alloc|size calculation overflow")
+_TOO_LARGE = "These sizes are too large to try here: eager mode ran out of memory, before anything was compiled."
 _session: Session | None = None
 
 
@@ -110,7 +111,7 @@ def attempt(session: Session, step: Step, factories: dict[str, arguments.Factory
         if session.obstacle:
             return Outcome("unknown", message=f"It is not known, because {session.obstacle}.", depth="eager")
         if _NO_MEMORY.search(describe(rejection)):
-            return Outcome("crash", message="It ran out of memory, before anything was compiled.", depth="eager")
+            return Outcome("crash", message=_TOO_LARGE, depth="eager")
         return Outcome("invalid", message=f"Eager mode rejects this call too. {describe(rejection)}", depth="eager")
     if static:
         # `dynamic=False` does not undo `mark_dynamic`.

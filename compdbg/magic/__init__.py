@@ -1,0 +1,1 @@
+"""`%compdbg` and `%%compdbg`."""
