@@ -16,7 +16,7 @@ def chromium():
 
 
 def firefox():
-    """Likewise. Playwright drives a Firefox that it did not build through WebDriver BiDi, which this channel selects."""
+    """Likewise. Playwright drives a Firefox that it did not build through WebDriver BiDi, on this channel."""
     path = os.environ.get("COMPDBG_FIREFOX") or shutil.which("firefox-esr") or shutil.which("firefox")
     return _running("firefox", executable_path=path, channel="moz-firefox" if path else None)
 

@@ -1,10 +1,10 @@
 """What torch itself says of a program, taken without compdbg. The tests hold the views against it."""
 
 import contextlib
-import json
 import re
 from unittest import mock
 
+from torch._inductor import config, debug
 from torch.fx.passes.graph_transform_observer import GraphTransformObserver
 
 
@@ -27,13 +27,24 @@ def passes_watched():
 
 def payloads(trace, name):
     """The texts of a trace's records of one kind."""
-    found = re.findall(rf'^[^\t].*(?:"name": "{name}"|{{"{name}").*\n((?:\t.*\n)*)', trace, re.MULTILINE)
+    found = re.findall(rf'^[^\t].*(?:"name": "{name}"|{{"{name}").*\n((?:\t.*\n|\n)*)', trace, re.MULTILINE)
     return [re.sub(r"(?m)^\t", "", each) for each in found]
 
 
-def provenance(trace):
-    """For each graph that Inductor compiled, its own map from each call of a kernel to that kernel's nodes."""
-    return [json.loads(each)["cppCodeToPost"] for each in payloads(trace, "inductor_provenance_tracking_node_mappings")]
+@contextlib.contextmanager
+def provenance_watched():
+    """For each graph that Inductor compiles, its own map from each call of a kernel to that kernel's nodes."""
+    seen = []
+
+    def dump():
+        seen.append(dict(debug._inductor_triton_kernel_to_post_grad_node_info))
+        return {}
+
+    with (
+        config.patch({"trace.provenance_tracking_level": 1}),
+        mock.patch.object(debug, "dump_inductor_provenance_info", dump),
+    ):
+        yield seen
 
 
 def node_names(graph_text):

@@ -16,13 +16,13 @@ CELLS = {
     "typo": "%compdbg --debgu",
     "explain": "%compdbg",
     "on": "%compdbg on",
-    "noisy": "def noisy(x):\n    print('step')\n    return x * 2\ntorch.compile(noisy, backend='eager')(torch.ones(2));",
+    "noisy": "def noisy(x):\n    print('step')\n    return -x\ntorch.compile(noisy, backend='eager')(torch.ones(2));",
     "scale": "# Scales 📏.\ndef scale(x):\n    if x.sum() > 0:\n        return x * 2\n    return x - 1",
     "scaled": "fast = torch.compile(scale, backend='eager')\nfast(torch.ones(2)), fast(-torch.ones(2))",
     "halves": "half = torch.compile(lambda x: x / 2, backend='eager')\nhalf(torch.ones(2)), half(torch.ones(2).int())",
     "show": "%compdbg",
     "earlier": "%compdbg --cell N",
-    "count": "print(dict(torch._dynamo.utils.counters['graph_break']), torch._dynamo.utils.counters['stats']['unique_graphs'])",
+    "count": "seen = torch._dynamo.utils.counters\nprint(dict(seen['graph_break']), seen['stats']['unique_graphs'])",
 }
 AT = {name: index for index, name in enumerate(CELLS)}
 
@@ -148,10 +148,12 @@ def test_in_notebook_7_probes_outlive_an_interrupt_and_an_absurd_size_and_the_de
     def debug(cell, *commands):
         notebook.start(cell)
         for command in commands:
-            prompt = notebook.output(cell).locator("input.jp-Stdin-input")
+            prompt = notebook.output(cell).locator("input.jp-Stdin-input").last
             prompt.fill(command, timeout=SLOW)
             prompt.press("Enter")
             expect(notebook.output(cell)).to_contain_text(command)
+            if command is not commands[-1]:
+                expect(notebook.output(cell).locator("input.jp-Stdin-input")).to_have_count(1)
         notebook.wait_for_kernel()
         return notebook.output(cell)
 

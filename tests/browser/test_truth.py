@@ -24,10 +24,14 @@ def traced(folder, **settings):
 
 @pytest.fixture(scope="module")
 def step():
-    """The recording of training.py, and what each pass did meanwhile."""
-    with facts.passes_watched() as passes, compdbg.record(cold=True) as recording:
+    """The recording of training.py, what each pass did meanwhile, and Inductor's provenance."""
+    with (
+        facts.passes_watched() as passes,
+        facts.provenance_watched() as provenance,
+        compdbg.record(cold=True) as recording,
+    ):
         training.program()
-    return recording.run, passes
+    return recording.run, passes, provenance
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +66,7 @@ def kernels(view):
     found = []
     for kind, text, *_ in rows(view, "Nodes by kernel"):
         if "cd-kernel" in kind:
-            found.append((text.rpartition(" › ")[2], set()))
+            found.append((text.rpartition(" \u203a ")[2], set()))
         elif found:
             found[-1][1].add(text.split()[-1])
     return [each for each in found if each[0] not in ("In no kernel", "Kernel not known")]
@@ -86,7 +90,7 @@ def open_compile(open_run, run, name, view, **options):
 
 
 def test_each_pass_is_credited_with_its_own_changes_in_either_order_of_comparing(open_run, step):
-    run, passes = step
+    run, passes, _ = step
     panel, view = open_compile(open_run, run, "0/0 forward", "Graph", width=700)
     stages = panel.get_by_role("combobox", name="Stage").get_by_role("option").all_inner_texts()
     assert len(set(stages)) == len(stages)
@@ -145,11 +149,13 @@ def test_the_split_moves_nodes_to_the_backward_graph_whose_code_they_then_open(o
 
 @pytest.mark.parametrize("source", ["recording", "trace"])
 def test_kernels_have_the_nodes_of_inductors_provenance(open_run, step, trace, source):
-    forward, backward, _ = facts.provenance(trace.read_text())
+    forward, backward, _ = step[2]
     panel, view = open_compile(
         open_run, step[0] if source == "recording" else compdbg.load(trace).run, "0/0 forward", "Code"
     )
-    for listing, mapping in (("Generated code", forward), ("Generated code (backward)", backward)):
+    # torch writes no provenance of a backward graph into a trace.
+    directions = [("Generated code", forward), ("Generated code (backward)", backward)]
+    for listing, mapping in directions[: 2 if source == "recording" else 1]:
         choose(panel, "Listing", listing)
         listed = kernels(view)
         assert len(listed) == len(mapping)
@@ -172,10 +178,13 @@ def test_a_linear_layer_lights_its_own_matmul_alone_and_scrolls_to_it(open_run, 
     assert not [each for each in lit_calls(view) if each.startswith("extern")]
 
 
-def test_the_kernels_in_the_branches_of_a_cond_are_listed_counted_and_lit(open_run, step, trace):
+@pytest.mark.parametrize("source", ["recording", "trace"])
+def test_the_kernels_in_the_branches_of_a_cond_are_listed_counted_and_lit(open_run, step, trace, source):
     code = facts.payloads(trace.read_text(), "inductor_output_code")[-1]
     generated, matmuls = re.findall(r"(\w+) = async_compile\.cpp", code), code.count("extern_kernels.mm(")
-    _, view = open_compile(open_run, step[0], "1/0 choose", "Code")
+    _, view = open_compile(
+        open_run, step[0] if source == "recording" else compdbg.load(trace).run, "1/0 choose", "Code"
+    )
     assert sorted(name for name, _ in kernels(view)) == sorted([*generated, *["extern_kernels.mm"] * matmuls])
     expect(view).to_contain_text(f"{len(generated)} generated · {matmuls} extern")
     pick_line(view, ".cos()")
@@ -185,7 +194,7 @@ def test_the_kernels_in_the_branches_of_a_cond_are_listed_counted_and_lit(open_r
 
 
 def test_a_trace_without_provenance_says_so_and_how_to_get_it(open_run, trace, tmp_path):
-    text = re.sub(r"(?m)^[^\t].*provenance_tracking.*\n(\t.*\n)*", "", trace.read_text())
+    text = re.sub(r"(?m)^[^\t].*\"inductor_provenance_tracking.*\n(\t.*\n)*", "", trace.read_text())
     (tmp_path / "default.log").write_text(text)
     _, view = open_compile(open_run, compdbg.load(tmp_path / "default.log").run, "0/0 forward", "Code")
     expect(view).to_contain_text(

@@ -163,7 +163,7 @@ function litKernels(listing: Listing, lowered: Graph, nodes: Trail["nodes"]): Ke
 
 export function inCallOrder(kernels: Kernel[]): Kernel[] {
   const call = ({ lines }: Kernel) => (lines[1] ?? lines[0])?.[0] ?? Number.MAX_SAFE_INTEGER;
-  return kernels.toSorted((a, b) => call(a) - call(b));
+  return kernels.toSorted((a, b) => a.subgraph.length - b.subgraph.length || call(a) - call(b));
 }
 
 function litLines(listing: Listing, kernels: Kernel[], buffer?: string): Set<number> {

@@ -317,12 +317,15 @@ function listingFor(compile: Compile, stage: number, backward: boolean): number 
   return best ? compile.stages.indexOf(best) : -1;
 }
 
-function guidance(run: Run, compile: Compile, listing: Listing | undefined): string {
+function guidance(run: Run, compile: Compile, stage: number): string {
+  const { listing, backward } = compile.stages[stage] ?? {};
   if (compile.cache === "hit" && !listing?.kernels.some((kernel) => kernel.nodes.length)) {
     return "A disk cache served this compile, so its code cannot be tied to its nodes. Record with `--cold` for that.";
   }
   if (isUntied(listing?.kernels) && ["trace", "log"].includes(run.origin)) {
-    return "This log lacks provenance, which ties kernels to nodes. To get it, trace again with `INDUCTOR_PROVENANCE=1`.";
+    return backward
+      ? "This log lacks provenance, which ties kernels to nodes. For backward code, record with `compdbg run --cold`."
+      : "This log lacks provenance, which ties kernels to nodes. To get it, trace again with `INDUCTOR_PROVENANCE=1`.";
   }
   return "Pick a line, a node or a buffer, and what belongs to it lights up.";
 }
@@ -346,7 +349,7 @@ export function CodeView() {
         <div class="cd-toolbar">
           <CompileChoice compile={compile} />
           <span class="cd-muted cd-advice">
-            <Prose text={guidance(store.run, compile, listing)} />
+            <Prose text={guidance(store.run, compile, stage)} />
           </span>
         </div>
       )}

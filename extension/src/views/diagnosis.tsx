@@ -32,7 +32,7 @@ function Parts({ expression, compile }: { expression: Expression; compile?: Comp
         <tbody>
           {expression.parts.map((part) => {
             const now = values && evaluate(part.expr, values);
-            const moved = now instanceof NoValue || !equal(now, part.value);
+            const moved = now instanceof NoValue ? part.value !== null : !equal(now, part.value);
             return (
               <tr key={part.name}>
                 <th scope="row">{part.name === part.text ? "" : `${part.name} =`}</th>

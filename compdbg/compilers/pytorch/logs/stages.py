@@ -1,5 +1,6 @@
 """Reads the graphs and the code that a log printed for one compile."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -39,7 +40,26 @@ def _listing(printed: Printed, graph: Graph) -> Listing:
         # Later releases number each call of a kernel.
         name = call.partition(":")[0]
         nodes[name] = tuple(dict.fromkeys((*nodes.get(name, ()), *computed)))
-    return listing_of(printed.text, list(_with_nodes(kernels_in(printed.text), nodes, graph)))
+    listing, lines = listing_of(printed.text, kernels_in(printed.text)), printed.text.split("\n")
+    # Each subgraph becomes a function, which is named after the keys that lead to it.
+    graphs = {"_".join(path): (path, each) for path, each in _graphs_in(graph)}
+    starts = [(at, match[1]) for at, line in enumerate(lines) if (match := re.match(r"(?:def|class) (\w+)", line))]
+    homes: dict[str, list[Kernel]] = {}
+    for kernel in listing.kernels:
+        home = next((name for at, name in reversed(starts) if kernel.lines and at < kernel.lines[-1][0]), "")
+        homes.setdefault(home if home in graphs else "", []).append(kernel)
+    kernels = (
+        replace(kernel, subgraph=graphs[home][0])
+        for home, own in homes.items()
+        for kernel in _with_nodes(own, nodes, graphs[home][1])
+    )
+    return replace(listing, kernels=tuple(kernels))
+
+
+def _graphs_in(graph: Graph, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Graph]]:
+    yield path, graph
+    for key, inner in graph.subgraphs.items():
+        yield from _graphs_in(inner, (*path, key))
 
 
 def _with_nodes(kernels: Sequence[Kernel], listed: Mapping[str, tuple[str, ...]], graph: Graph) -> Iterator[Kernel]:
@@ -48,7 +68,8 @@ def _with_nodes(kernels: Sequence[Kernel], listed: Mapping[str, tuple[str, ...]]
     calls: dict[str, list[Kernel]] = {}
     for kernel in kernels:
         if kernel.kind in ("cpp", "triton"):
-            yield replace(kernel, nodes=listed.get(kernel.name, kernel.nodes))
+            named = listed.get(kernel.name, kernel.nodes)
+            yield replace(kernel, nodes=tuple(each for each in named if each in ops or not ops))
         else:
             calls.setdefault(kernel.name, []).append(kernel)
     for name, same in calls.items():
