@@ -10,7 +10,7 @@ FRONT_END := $(shell find extension -type f -not -path '*/node_modules/*' -not -
 # Node comes from a wheel in the virtual environment, so none has to be installed.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup lab browser test test-slow test-julia generate lint bench cases cases-fixes predictions reproducers models survey matrix
+.PHONY: setup lab browser test test-slow test-julia generate lint bench cases cases-fixes whole predictions reproducers models survey matrix
 
 # An editable install leaves out the bytecode that pip writes otherwise, and $PYTHONDONTWRITEBYTECODE would keep it so.
 setup: .venv/.installed
@@ -75,6 +75,9 @@ cases: setup
 
 cases-fixes: setup
 	$(BIN)/python -m benchmarks.fixes $(addprefix tests/programs/,. reported dynamic stateful explained)
+
+whole: setup
+	$(BIN)/python -m benchmarks.whole $(NAMES)
 
 predictions: setup
 	$(BIN)/python -m benchmarks.predictions

@@ -18,26 +18,27 @@ from compdbg.compilers.pytorch.replay import pool, scripting
 from compdbg.compilers.pytorch.replay.journals import Journals
 from compdbg.compilers.pytorch.replay.program.program import Launch
 from compdbg.errors import CompdbgError
+from compdbg.model.options import ReplayOptions
 from compdbg.process import kernel_cache
 from tests.compilers.pytorch.fix import plain_run
 from tests.compilers.pytorch.fix.support import flaw
 
-TARGET = 0.8
+TARGET = 0.9
 
 
-def attempt(program: Path, check: bool, folder: Path) -> tuple[list[bool], str]:
+def attempt(program: Path, check: bool, folder: Path, options: ReplayOptions) -> tuple[list[bool], str]:
     """Whether each verified fix holds. The recording is made in a fork of a warm worker, to spare importing torch."""
     path = Path(shutil.copy(program, folder))
     process = pool.clean_process()
     recorded, _ = scripting._record_in(process, Journals(process.folder), Launch(str(path)), False, check)
     run, code = diagnose(recorded.run), recorded.program
     try:
-        fixes = advise(run, code)
+        fixes = advise(run, code, options)
     except CompdbgError as error:
         return [], str(error)
     finally:
         pool.release_later(code)
-    verified = [each for each in fixes if each.verified]
+    verified = [each for each in fixes if each.verified and not each.library_patch]
     if not verified:
         return [], str(fixes)
     eager, flaws = plain_run.run(path, eager=True), []
@@ -58,7 +59,10 @@ def score(given: Path) -> bool:
     for name in names:
         started, check = time.perf_counter(), expected.get(name, {}).get("kind") == "wrong_result"
         with tempfile.TemporaryDirectory() as scratch:
-            holds, text = attempt(folder / f"{name}.py", check, Path(scratch))
+            holds, text = attempt(folder / f"{name}.py", check, Path(scratch), ReplayOptions())
+            if not holds:
+                holds, text = attempt(folder / f"{name}.py", check, Path(scratch), ReplayOptions(rerun=True))
+                text = f"with --rerun: {text}"
         word = "no fix" if not holds else "cured" if all(holds) else "FALSE"
         print(f"{name:32} {time.perf_counter() - started:4.0f} s  {word}", *text.split("\n"), sep="\n    ", flush=True)
         cured, verdicts = cured + (word == "cured"), verdicts + holds

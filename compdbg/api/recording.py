@@ -35,7 +35,9 @@ if TYPE_CHECKING:
     from compdbg.ui.panel import Panel
 
 _MAX_LISTED = 12
-_SPELLINGS = {"executor": "executor= (--scheduler)", "depth": "depth= (--depth)"}
+_SPELLINGS = {"executor": "executor= (--scheduler)", "depth": "depth= (--depth)"} | {
+    name: f"{name}= (--{name})" for name in ("finding", "all", "rerun")
+}
 _UNTRUSTED = "the code in a bundle runs only if you trust it: pass --trust, or trust=True to compdbg.load"
 _UNPARTED = "The code for probes was left out, since its values cannot be taken out of it. `values=True` keeps both."
 
@@ -159,17 +161,25 @@ class Recording:
         cancel: threading.Event | None = None,
         *,
         finding: int | Finding | None = None,
+        all: bool = False,
+        rerun: bool = False,
     ) -> Fixes:
         """Tries changes against the recorded calls in workers. Returns those that work, the least costly first.
 
-        `finding` is one of `findings`, or its position there. The default is the first.
+        `finding` is one of `findings`, or its position there. The default is the first. `all` looks for one patch
+        that cures them all. `rerun` tries patches on the real script or cells, and so runs those again.
+        If it is cancelled or interrupted, it returns what it has found.
         """
+        if finding is not None and (function is not None or all):
+            raise CompdbgError("a finding cannot be chosen together with a function, or with all findings")
         run = self.run
-        options = ReplayOptions(function, progress=progress, cancel=cancel, finding=_chosen(run, finding, function))
+        options = ReplayOptions(
+            function, progress=progress, cancel=cancel, finding=_chosen(run, finding), all=bool(all), rerun=bool(rerun)
+        )
         fixes = self._runnable(options).advise(run, options)
         if fixes or not options.is_cancelled:
             with self._lock:
-                advice = Advice(fixes.message, fixes.rejected, self._settled.position_of(fixes.finding) or 0)
+                advice = Advice(fixes.message, fixes.rejected, self._settled.position_of(fixes.finding) or 0, bool(all))
                 self._settled = replace(self._settled, fixes=tuple(fixes), advice=advice)
         return fixes
 
@@ -251,11 +261,9 @@ class Recording:
         return mimebundle(self)
 
 
-def _chosen(run: Run, finding: int | Finding | None, function: str | None) -> Finding | None:
+def _chosen(run: Run, finding: int | Finding | None) -> Finding | None:
     if finding is None:
         return None
-    if function is not None:
-        raise CompdbgError("choose a finding or a function, not both")
     position = run.position_of(finding) if isinstance(finding, Finding) else finding
     if type(position) is not int or not 0 <= position < len(run.findings):
         known = "".join(f"\n  {at}: {each.title}" for at, each in enumerate(run.findings[:_MAX_LISTED]))

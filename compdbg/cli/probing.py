@@ -22,6 +22,8 @@ from compdbg.cli.options import (
 from compdbg.cli.output import answer, status_line
 from compdbg.cli.programs import open_input
 from compdbg.errors import CompdbgError
+from compdbg.formats.patches import write_rewrites
+from compdbg.model.fix import Fixes
 from compdbg.model.kinds import Depth, Mode
 from compdbg.model.sizemap import SizeMap
 from compdbg.model.text import printable
@@ -136,17 +138,51 @@ def _executor(scheduler: str | None) -> Iterator[Executor | None]:
 
 
 @input_command
+@click.option("--finding", type=int, metavar="N", help="Work on the finding at this position, counted from 0.")
+@click.option("--all", "whole", is_flag=True, help="Look for one patch that cures every finding.")
+@click.option("--rerun", is_flag=True, help="Try patches on the real script, which so runs again, in a scratch copy.")
+@click.option("--apply", "applies", is_flag=True, help="Write the first fix into your files, if it is verified.")
 @check_option
 @function_option
 @trust_option
 @json_option
-def advise(source: str, flags: tuple[str, ...], check: bool, function: str | None, trust: bool, as_json: bool) -> None:
-    """Try changes against the recorded calls, and print those that work."""
+def advise(
+    source: str,
+    flags: tuple[str, ...],
+    finding: int | None,
+    whole: bool,
+    rerun: bool,
+    applies: bool,
+    check: bool,
+    function: str | None,
+    trust: bool,
+    as_json: bool,
+) -> None:
+    """Try changes against the recorded calls, and print those that work. Ctrl-C prints what has been found."""
+    if finding is not None and (whole or function):
+        raise CompdbgError(f"--finding cannot go with {'--all' if whole else '--function'}")
     recording = open_input(source, trust, check, to_probe=True, flags=flags)
     with status_line() as show:
-        fixes = recording.advise(function=function, progress=show)
+        fixes = recording.advise(function, show, finding=finding, all=whole, rerun=rerun)
     answer(fixes, as_json)
-    if not as_json and fixes and fixes[0].patch:
-        others = " (--json has those of the others)" if len(fixes) > 1 else ""
-        patch = fixes[0].patch.replace("\r\n", "\n")
-        click.echo(printable(f"\nthe first fix as a patch{others}:\n\n{patch}"), nl=False)
+    for title, patch in () if as_json else _patches(fixes):
+        click.echo(printable(f"\n{title}:\n\n{patch}".replace("\r\n", "\n")), nl=False)
+    if applies and recording.findings:
+        click.echo(printable(f"compdbg: wrote the first fix into {', '.join(_applied(fixes))}"), err=True)
+
+
+def _patches(fixes: Fixes) -> Iterator[tuple[str, str]]:
+    if fixes and fixes[0].patch:
+        yield f"the first fix as a patch{' (--json has those of the others)' * (len(fixes) > 1)}", fixes[0].patch
+    if library := next((each.library_patch for each in fixes if each.library_patch), None):
+        yield "the patch for the library, to apply to a checkout of it or to send to its authors", library
+
+
+def _applied(fixes: Fixes) -> list[str]:
+    if not fixes or not fixes[0].verified:
+        raise CompdbgError("nothing was written, since there is no verified fix")
+    if fixes[0].library_patch or not fixes[0].rewrites:
+        why = "changes an installed package" if fixes[0].library_patch else "is no edit of a Python file"
+        raise CompdbgError(f"nothing was written, since the first fix {why}")
+    write_rewrites(fixes[0].rewrites)
+    return [each.file for each in fixes[0].rewrites]

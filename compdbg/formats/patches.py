@@ -1,8 +1,16 @@
-"""Writes a unified diff that `patch` and `git apply` take."""
+"""Writes a unified diff that `patch` and `git apply` take, or a fix itself into its files."""
 
 import difflib
+import io
+import os
 import re
+import tokenize
 from collections.abc import Sequence
+from pathlib import Path
+
+from compdbg.errors import CompdbgError
+from compdbg.formats.atomic import write_atomically
+from compdbg.model.fix import Rewrite
 
 
 def lines_of(text: str) -> list[str]:
@@ -15,3 +23,25 @@ def unified(name: str, old: Sequence[str], new: Sequence[str], context: int) -> 
     tab = "\t" if " " in name else ""
     lines = difflib.unified_diff(old, new, f"a/{name}{tab}", f"b/{name}{tab}", n=context)
     return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
+
+
+def stored_source(file: str) -> tuple[str, str]:
+    """The text of a Python file with its own line ends and byte-order mark, and its encoding. Empty if it has none."""
+    try:
+        content = Path(file).expanduser().read_bytes() if os.path.isfile(os.path.expanduser(file)) else b""
+        encoding = tokenize.detect_encoding(io.BytesIO(content).readline)[0].removesuffix("-sig")
+        return content.decode(encoding), encoding
+    except (OSError, UnicodeError, SyntaxError):
+        return "", "utf-8"
+
+
+def write_rewrites(rewrites: Sequence[Rewrite]) -> None:
+    """Writes none of them unless every file still has the text that was recorded."""
+    contents = {}
+    for each in rewrites:
+        text, encoding = stored_source(each.file)
+        if text != each.old:
+            raise CompdbgError(f"nothing was written, since {each.file} has changed since it was recorded")
+        contents[Path(each.file).expanduser()] = each.new.encode(encoding)
+    for path, content in contents.items():
+        write_atomically(path, content)

@@ -55,7 +55,7 @@ def is_outdated(run: Run, finding: Finding, calls: Sequence[int], cells: Sequenc
 def _definitions(run: Run, finding: Finding) -> Iterator[ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef]:
     """The top-level functions and classes of cells that hold the finding's lines."""
     compile = run.compile_by_id.get(finding.compile or "")
-    for source in filter(None, (finding.source, *finding.callers, compile and compile.source)):
+    for source in filter(None, (finding.source, *finding.callers, compile.source if compile else None)):
         for each in _statements(run.files.get(source.file, "") if source.file.startswith("In[") else ""):
             if isinstance(each, _DEFINITIONS):
                 first = min(node.lineno for node in (each, *each.decorator_list))

@@ -23,7 +23,7 @@ _KEYS: dict[type, str] = {
     Input: "name kind shape stride dtype value",
     Finding: "kind stage function compile call backward op source sizes values message title explanation exception "
     "compiles because expected seconds callers outdated",
-    Fix: "summary code cost verified patch doubt new_findings runs_eagerly",
+    Fix: "summary code cost verified patch doubt new_findings runs_eagerly library_patch tried before after remaining",
     Guard: "text stage source",
     Source: "file line text package",
     Prediction: "verdict compile failed_guards values values_hold message function sizes assumed_guards",

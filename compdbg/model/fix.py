@@ -6,14 +6,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from compdbg.model.finding import Finding
-from compdbg.model.kinds import Kind
+from compdbg.model.kinds import Kind, Tried
 from compdbg.model.shown import Shown
 from compdbg.model.source import Source
+from compdbg.model.text import counted
 
 
 @dataclass(frozen=True)
 class NewFinding:
-    """A finding that the program has only with a patch."""
+    """A finding that the program has with a patch."""
 
     kind: Kind
     title: str
@@ -47,6 +48,23 @@ class Rewrite:
 
 
 @dataclass(frozen=True)
+class Totals:
+    """What one run of the calls came to."""
+
+    compiles: int = 0
+    graph_breaks: int = 0
+    """The lines at which the graph breaks."""
+    seconds: float = 0.0
+    """The time spent compiling."""
+    operations: int = 0
+    """The operations on tensors that the calls ran within graphs."""
+
+    def __str__(self) -> str:
+        counts = counted(self.compiles, "compile"), counted(self.graph_breaks, "graph break")
+        return f"{counts[0]} ({self.seconds:.1f} s), {counts[1]}, {counted(self.operations, 'operation')} compiled"
+
+
+@dataclass(frozen=True)
 class Fix(Shown):
     summary: str
     code: str
@@ -61,13 +79,22 @@ class Fix(Shown):
     runs_eagerly: tuple[EagerWork, ...] = ()
     rewrites: tuple[Rewrite, ...] = ()
     """What applying the patch does. A saved recording has only the patch."""
+    library_patch: str | None = None
+    """A unified diff of an installed package, which the fix needs besides `patch`. It was tried on a copy."""
+    tried: Tried = "replay"
+    before: Totals | None = None
+    after: Totals | None = None
+    remaining: tuple[NewFinding, ...] = ()
+    """The findings that are left or new."""
 
     def __str__(self) -> str:
         lines = [
             f"{'verified' if self.verified else 'unverified'} fix: {self.summary}",
             textwrap.indent(self.code, "  "),
             f"  cost: {self.cost}",
+            *([f"  before: {self.before}", f"  after:  {self.after}"] if self.after else []),
             *(f"  new finding: {each}" for each in self.new_findings),
+            *(f"  remains: {each}" for each in self.remaining if each not in self.new_findings),
             *(f"  now runs eagerly: {each}" for each in self.runs_eagerly),
         ]
         return "\n".join([*lines, f"  not verified: {self.doubt}"] if self.doubt else lines)
@@ -96,12 +123,18 @@ class Fixes(Shown, tuple[Fix, ...]):
     message: str
     """What they are for, or why there are none."""
     rejected: tuple[Rejected, ...]
-    finding: Finding | None = None
+    finding: Finding | None
     """The one that they are for."""
 
-    def __new__(cls, fixes: Iterable[Fix] = (), message: str = "", rejected: Iterable[Rejected] = ()) -> "Fixes":
+    def __new__(
+        cls,
+        fixes: Iterable[Fix] = (),
+        message: str = "",
+        rejected: Iterable[Rejected] = (),
+        finding: Finding | None = None,
+    ) -> "Fixes":
         made = super().__new__(cls, fixes)
-        made.message, made.rejected = message, tuple(rejected)
+        made.message, made.rejected, made.finding = message, tuple(rejected), finding
         return made
 
     def __str__(self) -> str:
@@ -111,8 +144,8 @@ class Fixes(Shown, tuple[Fix, ...]):
 
     def _repr_html_(self) -> str:
         patches = [
-            f"<details><summary>The patch of fix {number}</summary><pre>{html.escape(each.patch)}</pre></details>"
+            f"<details><summary>The patch of fix {number}</summary><pre>{html.escape(patch)}</pre></details>"
             for number, each in enumerate(self, 1)
-            if each.patch
+            if (patch := (each.patch or "") + (each.library_patch or ""))
         ]
         return super()._repr_html_() + "".join(patches)

@@ -40,6 +40,8 @@ class ReplayOptions:
     progress: Progress = None
     cancel: Event | None = field(default=None, repr=False)
     finding: Finding | None = None
+    all: bool = False
+    rerun: bool = False
 
     def __post_init__(self) -> None:
         for name, value, known in (("mode", self.mode, get_args(Mode)), ("depth", self.depth, get_args(Depth))):

@@ -71,10 +71,12 @@ class Jobs:
         if kind == "explore":
             ranges = {name: range(*bounds) for name, bounds in request["ranges"].items()}
             return {"map": to_json(self._recording.explore({**sizes, **ranges}, function=function, **control))}
-        position = request.get("finding", 0)
+        options: dict[str, Any] = {name: True for name in ("all", "rerun") if request.get(name)}
+        finding = self._shown.findings[request.get("finding", 0)]
         # The first finding needs no naming, which a compiler that has only one would refuse.
-        is_first = self._recording.run.position_of(self._shown.findings[position]) == 0
-        self._recording.advise(**control, **({} if is_first else {"finding": self._shown.findings[position]}))
+        if "all" not in options and self._recording.run.position_of(finding) != 0:
+            options["finding"] = finding
+        self._recording.advise(**control, **options)
         return {}
 
     def _report(self, kind: str, state: str, text: str, **more: Any) -> None:

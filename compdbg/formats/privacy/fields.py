@@ -4,7 +4,7 @@ from typing import Literal
 
 from compdbg import model
 from compdbg.model.finding import Outlook
-from compdbg.model.fix import Advice, EagerWork, Fix, NewFinding, Rejected, Rewrite
+from compdbg.model.fix import Advice, EagerWork, Fix, NewFinding, Rejected, Rewrite, Totals
 from compdbg.model.outcome import Outcome
 from compdbg.model.site import Caller, Site
 from compdbg.model.sizemap import Region, SizeMap
@@ -114,7 +114,13 @@ FIELDS: dict[type, dict[str, Treatment]] = {
         values="example",
         quote="message",
     ),
-    Fix: _listed(keep="verified", parts="new_findings runs_eagerly", text="summary code cost patch", quote="doubt"),
+    Fix: _listed(
+        keep="verified tried",
+        parts="new_findings runs_eagerly before after remaining",
+        text="summary code cost patch library_patch",
+        quote="doubt",
+    ),
+    Totals: _listed(keep="compiles graph_breaks seconds operations"),
     NewFinding: _listed(keep="kind", parts="source", text="title"),
     EagerWork: _listed(keep="whole_function", parts="source"),
     Caller: _listed(keep="call kept in_thread", parts="site compiled_at"),

@@ -723,6 +723,11 @@ export interface Fix {
   new_findings: NewFinding[];
   runs_eagerly: EagerWork[];
   rewrites: Rewrite[];
+  library_patch?: string;
+  tried: "replay" | "rerun";
+  before?: Totals;
+  after?: Totals;
+  remaining: NewFinding[];
 }
 
 export function readFix(json: Json): Fix {
@@ -736,6 +741,11 @@ export function readFix(json: Json): Fix {
     new_findings: list(readNewFinding)(json.new_findings),
     runs_eagerly: list(readEagerWork)(json.runs_eagerly),
     rewrites: list(readRewrite)(json.rewrites),
+    library_patch: json.library_patch,
+    tried: json.tried ?? "replay",
+    before: json.before ? readTotals(json.before) : undefined,
+    after: json.after ? readTotals(json.after) : undefined,
+    remaining: list(readNewFinding)(json.remaining),
   };
 }
 
@@ -776,6 +786,22 @@ export function readRewrite(json: Json): Rewrite {
     file: json.file,
     old: json.old,
     new: json.new,
+  };
+}
+
+export interface Totals {
+  compiles: number;
+  graph_breaks: number;
+  seconds: number;
+  operations: number;
+}
+
+export function readTotals(json: Json): Totals {
+  return {
+    compiles: json.compiles ?? 0,
+    graph_breaks: json.graph_breaks ?? 0,
+    seconds: json.seconds ?? 0.0,
+    operations: json.operations ?? 0,
   };
 }
 

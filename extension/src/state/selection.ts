@@ -39,6 +39,9 @@ export interface Looks {
   /** A picked node that only the other graph of the comparison has. */
   otherNode?: string;
   guards: "difference" | "all";
+  /** Which search the Fixes view shows. */
+  fixes: "finding" | "all";
+  rerun: boolean;
 }
 
 export const FIRST_LOOKS: Looks = {
@@ -49,6 +52,8 @@ export const FIRST_LOOKS: Looks = {
   neighbours: false,
   against: "",
   guards: "difference",
+  fixes: "finding",
+  rerun: false,
 };
 
 /** A selection with its names looked up, and with what it leaves out taken from its finding. */

@@ -22,7 +22,7 @@ export type Request =
       ranges: Record<string, [number, number, number]>;
       function?: string;
     }
-  | { job: "advise"; finding: number };
+  | { job: "advise"; finding?: number; all?: boolean; rerun: boolean };
 
 /** Work in the kernel. A panel runs one job at a time, and keeps the last one to show how it ended. */
 export interface Job {

@@ -5,7 +5,7 @@ import type { Compile, Expression, Finding } from "../model/types";
 import { assignments, clip, spaced } from "../model/words";
 import { equal, evaluate, NoValue, truth } from "../shapes/evaluate";
 import { show, showValue } from "../shapes/printing";
-import { useStore } from "../state/store";
+import { ALL, useStore } from "../state/store";
 import { Badge, classes, CompilerLine, Icon, IconButton, Prose, SourceLine, Toggle, toneOfFinding } from "./bits";
 import { CodeBlock } from "./highlight";
 
@@ -69,7 +69,7 @@ function Parts({ expression, compile }: { expression: Expression; compile?: Comp
 
 function BestFix({ index }: { index: number }) {
   const store = useStore();
-  const fix = store.cures.value.get(index)?.fixes.find((each) => each.verified);
+  const fix = (store.cures.value.get(index) ?? store.cures.value.get(ALL))?.fixes.find((each) => each.verified && !each.remaining.some(({ title }) => title === store.run.findings[index]?.title));
   if (!fix) return null;
   return (
     <p class="cd-best-fix">

@@ -5,7 +5,8 @@ import { isActive, type Job, type Request, useStore } from "../state/store";
 import { Icon, Prose } from "./bits";
 
 /** While its job runs it is the button that cancels, so that the keyboard's focus stays put. */
-export function JobButton({ request, children }: { request: Request | undefined; children: ComponentChildren }) {
+export function JobButton(props: { request: Request | undefined; onStart?(): void; children: ComponentChildren }) {
+  const { request, onStart, children } = props;
   const { host, job, whyNoProbes } = useStore();
   const busy = isActive(job.value);
   if (busy && job.value?.kind === request?.job) {
@@ -21,7 +22,7 @@ export function JobButton({ request, children }: { request: Request | undefined;
       class="cd-button cd-primary"
       disabled={busy || !request || whyNoProbes.value !== undefined}
       title={whyNoProbes.value}
-      onClick={() => request && host.kernel?.start(request)}
+      onClick={() => request && (onStart?.(), host.kernel?.start(request))}
     >
       {children}
     </button>
@@ -35,7 +36,7 @@ export function JobProgress({ kind }: { kind: Job["kind"] }) {
     return (
       <p class="cd-progress">
         <progress aria-label="Progress" />
-        <span class="cd-ellipsis">{job.state === "cancelling" ? "Cancelling" : job.text}</span>
+        <span class="cd-ellipsis"><Prose text={job.state === "cancelling" ? "Cancelling" : job.text} /></span>
       </p>
     );
   }

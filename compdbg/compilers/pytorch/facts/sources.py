@@ -102,6 +102,15 @@ def _label(file: str) -> str:
     """A notebook cell's label; a path within torch from `torch/` on; any other path as it is."""
     if path := stacks.in_torch(file):
         return f"torch/{path}"
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    count = getattr(getattr(shell, "compile", None), "_filename_map", {}).get(file)
+    count = cell_of(file)
     return file if count is None else f"In[{count}]"
+
+
+def running_shell() -> Any:
+    """IPython's, if there is one."""
+    return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+
+
+def cell_of(file: str) -> int | None:
+    """The number of the notebook cell that IPython gave this file name."""
+    return getattr(getattr(running_shell(), "compile", None), "_filename_map", {}).get(file)

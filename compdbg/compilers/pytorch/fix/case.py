@@ -7,7 +7,7 @@ import contextlib
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.fix.callees import may_call_others
@@ -38,16 +38,24 @@ class Case:
     """Of the function that has the finding."""
     texts: Mapping[str, str]
     survey: EagerRun
+    original: Case | None = None
+    """Where `run` is that of a trial: the same function's case as the user ran it, which knows its callers."""
+    with_libraries: bool = False
+    """The lines of installed packages that the finding blames may be changed too."""
 
     @cached_property
     def files(self) -> dict[str, SourceFile]:
         """Those that are the user's to edit."""
-        files = {}
-        for name, text in self.texts.items():
-            if stacks.is_users(name) and not stacks.is_installed(name):
-                with contextlib.suppress(SyntaxError, ValueError):
-                    files[name] = SourceFile(name, text)
-        return {name: file for name, file in files.items() if file.tree.body}
+        if self.original is not None:
+            return self.original.files
+        own = (name for name in self.texts if stacks.is_users(name) and not stacks.is_installed(name))
+        return {name: file for name in own if (file := _parsed(name, self.texts[name]))}
+
+    def file_at(self, source: Source | None) -> SourceFile | None:
+        """Also that of a library, whether or not it may be changed."""
+        if source is None or not stacks.is_users(source.file):
+            return None
+        return self.files.get(source.file) or _parsed(source.file, self.texts.get(source.file, ""))
 
     @property
     def compile(self) -> Compile | None:
@@ -79,7 +87,8 @@ class Case:
         return self.compile.graph.nodes if self.compile else ()
 
     def line_at(self, source: Source | None) -> Line | None:
-        file = self.files.get(source.file) if source else None
+        may_edit = source and (source.file in self.files or (self.with_libraries and source.package != "torch"))
+        file = self.file_at(source) if may_edit else None
         statement = file.statement_at(source.line) if file and source else None
         in_function = file and statement and isinstance(file.scope_of(statement), Function)
         return Line(file, statement) if file and statement and in_function else None
@@ -124,11 +133,15 @@ class Case:
 
     @cached_property
     def located(self) -> list[Located]:
+        if self.original is not None:
+            return self.original.located
         return locate(self.run, self.calls, self.files, self.survey.passing)
 
     def with_setup(self, imports: str, statement: str) -> Change:
         """Adds a statement that runs before the first call."""
-        sources = [self.calls[0].source, self.compile.source if self.compile else None]
+        first = (self.original or self).calls[0]
+        leading = [each.stack[0] for each in (self.original or self).run.compiles_of(first)[:1] if each.stack]
+        sources = [first.source, *leading, self.compile.source if self.compile else None]
         source = next((each for each in sources if each and each.file in self.files), None)
         if source is None:
             return Change(setup=(imports, statement), whole=False)
@@ -140,8 +153,9 @@ class Case:
         )
 
     def _callers(self, own: bool) -> list[Caller]:
-        numbers = {call.number for call in self.calls}
-        return [each for each in self.run.callers if (each.kept in numbers) == own]
+        case = self.original or self
+        numbers = {call.number for call in case.calls}
+        return [each for each in case.run.callers if (each.kept in numbers) == own]
 
     def _if_shared(self, site_of: Callable[[Caller], Site | None]) -> Change:
         """A trial runs an edited site for this function alone."""
@@ -149,7 +163,7 @@ class Case:
         site = next(filter(None, set.intersection(*shared)), None)
         return Change(doubt=f"{site.source} also serves functions that were not tried with it." if site else None)
 
-    def with_options(self, **options: bool | None) -> Change:
+    def with_options(self, **options: object) -> Change:
         """Changes keywords of `torch.compile`. None takes one away."""
         change = Change()
         for site in dict.fromkeys(each.compile for each in self.located):
@@ -160,14 +174,18 @@ class Case:
         doubt = "`torch.compile` ran before the recording, so the line that it changes may not be the one that did."
         return change + Change(doubt=doubt if guessed else None) + self._if_shared(lambda each: each.compiled_at)
 
-    def with_caller(self, name: str, names: list[str], body: list[str], after: str = "") -> Change | None:
-        """Has calls go through a helper, which runs `body` on the arguments that hold `names`, outside the graph."""
+    def with_caller(self, name: str, names: list[str], body: list[str], end: str = "return {}") -> Change | None:
+        """Has calls go through a helper, which runs `body` on the arguments that hold `names`, outside the graph.
+
+        `end` has the helper's last lines, with braces for the call.
+        """
         sites = [each.call for each in self.located if each.call]
         signature = self._signature({_root(each) for each in names})
         if len(sites) < len(self.located) or signature is None:
             return None
         name = sites[0][0].fresh_name(name)
-        lines = [f"def {name}(compiled, {signature[0]}):", *body, f"return compiled({signature[1]}){after}"]
+        lines = [f"def {name}(compiled, {signature[0]}):", *body]
+        lines += end.replace("{}", f"compiled({signature[1]})", 1).split("\n")
         change = Change()
         for file in dict.fromkeys(file for file, _ in sites):
             own = sorted({site for each, site in sites if each is file}, key=file.span)
@@ -190,13 +208,21 @@ class Case:
             return None
         shortest, longest = (pick((positional for positional, _ in ways), key=len) for pick in (min, max))
         if wanted <= set(shortest):
-            first, named, rest = shortest[: max(map(shortest.index, wanted)) + 1], [], ["*args", "**kwargs"]
+            first, named, rest = shortest[: max(map(shortest.index, wanted), default=-1) + 1], [], ["*args", "**kwargs"]
         else:
             first, rest = shortest, ["**kwargs"]
             named = [*longest[len(first) :], *sorted(wanted - set(longest))]
         if not all(each.isidentifier() and each not in ("compiled", "args", "kwargs") for each in (*first, *named)):
             return None
         return ", ".join([*first, *named, *rest]), ", ".join([*first, *(f"{each}={each}" for each in named), *rest])
+
+
+@lru_cache(maxsize=32)
+def _parsed(name: str, text: str) -> SourceFile | None:
+    with contextlib.suppress(SyntaxError, ValueError):
+        file = SourceFile(name, text)
+        return file if file.tree.body else None
+    return None
 
 
 def _root(name: str) -> str:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
+from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.fix.sites import Passing
-from compdbg.model import Call, Finding, Run, Source
-from compdbg.model.fix import EagerWork
+from compdbg.model import Finding, Run, Source
+from compdbg.model.fix import EagerWork, Totals
 
 if TYPE_CHECKING:
     from compdbg.compilers.pytorch.fix.edits import Edit
@@ -31,6 +32,14 @@ class Loss(enum.IntEnum):
     ALL_SIZES = enum.auto()
 
 
+class Side(NamedTuple):
+    """One side of a branch, forced: the edits that make the unpatched program take it, and the patched one."""
+
+    name: str
+    unpatched: tuple[Edit, ...]
+    patched: tuple[Edit, ...]
+
+
 @dataclass(frozen=True)
 class Change:
     summary: str = ""
@@ -47,6 +56,14 @@ class Change:
     """Why no trial could verify it."""
     forbids: tuple[tuple[tuple[str, int], ...], ...] = ()
     """Sizes that the program declares, and that it turns into an error. Eager mode has to reject them too."""
+    sides: tuple[Side, ...] = ()
+    """Where it rewrites a branch. The recorded calls may take only one side, and it has to be right for both."""
+    needs_rerun: bool = False
+    """It edits what the program does before or between its calls, which a replay does not repeat."""
+
+    @property
+    def in_library(self) -> bool:
+        return any(stacks.is_installed(each.file) for each in self.edits)
 
     @property
     def code(self) -> str:
@@ -64,7 +81,7 @@ class Change:
     def __add__(self, other: Change) -> Change:
         return Change(
             ", and ".join(filter(None, (self.summary, other.summary))),
-            "; ".join(filter(None, (self.cost, other.cost))),
+            "; ".join(dict.fromkeys(filter(None, (self.cost, other.cost)))),
             max(self.loss, other.loss),
             tuple(dict.fromkeys((*self.setup, *other.setup))),
             (*self.shown, *other.shown),
@@ -72,6 +89,8 @@ class Change:
             self.whole and other.whole,
             self.doubt or other.doubt,
             (*self.forbids, *other.forbids),
+            (*self.sides, *other.sides),
+            self.needs_rerun or other.needs_rerun,
         )
 
 
@@ -84,11 +103,15 @@ class EagerRun:
     options: Mapping[str, object] = field(default_factory=dict)
     """`backend` (as a name), `dynamic` and `fullgraph`."""
     variables: Mapping[tuple[str, int], Mapping[str, str]] = field(default_factory=dict)
-    """For a file and a line, whether each local is a `tensor`, a `strided` one (not contiguous) or an `int` there."""
+    """For a file and a line, whether each local is a `strided` tensor (not contiguous) or an `int` there."""
     result_shapes: Mapping[int, tuple[int, ...]] = field(default_factory=dict)
     """By call, where the result is one tensor."""
     rejection: tuple[int, str] | None = None
     """The recorded call on which eager mode fails, and its error."""
+    blocks: str | None = None
+    """The path of the list of like layers that holds most of the compiled module's weights."""
+    decomposable: frozenset[str] = frozenset()
+    """The ops of the findings for which torch has a decomposition."""
 
 
 @dataclass(frozen=True)
@@ -108,6 +131,9 @@ class Trial:
     """Why its results are not known to be those of the unpatched program."""
     not_run: tuple[Source, ...] = ()
     """The statements of the patch that never ran."""
+    run: Run | None = None
+    """All that was recorded, from which the next change is chosen."""
+    totals: Totals | None = None
 
 
 @dataclass(frozen=True)
@@ -123,12 +149,3 @@ class FixResult:
 
 Works = Callable[[Change], FixResult]
 """Tries a change."""
-
-
-def runs_graph(run: Run, call: Call) -> bool:
-    compiles = [run.compile_by_id.get(visit.compile or "") for visit in call.visits]
-    if not compiles or compiles[0] is None or compiles[0].skipped in ("graph_break", "recompile_limit"):
-        return False
-    graphs = [stage.graph for each in compiles if each and not each.skipped for stage in each.stages[:1] if stage.graph]
-    nodes = (node for graph in graphs for node in graph.all_nodes() if node.kind == "op")
-    return any(value.shape is not None for node in nodes for value in node.values)

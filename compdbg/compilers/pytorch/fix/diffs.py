@@ -1,16 +1,15 @@
 """Writes a change as a unified diff that applies to the files and cells as the user has them."""
 
 import difflib
-import io
 import os
 import re
-import sys
-import tokenize
 from pathlib import Path
 from typing import NamedTuple
 
+from compdbg.compilers.pytorch.facts import roots
+from compdbg.compilers.pytorch.facts.sources import running_shell
 from compdbg.compilers.pytorch.fix.patch import Patch, PatchedFile
-from compdbg.formats.patches import lines_of, unified
+from compdbg.formats.patches import lines_of, stored_source, unified
 from compdbg.model.fix import Rewrite
 
 _BOM = "\ufeff"
@@ -19,17 +18,22 @@ _CONTEXT = 3
 
 
 class Written(NamedTuple):
-    diff: str
+    diff: str | None
     rewrites: tuple[Rewrite, ...]
+    """Of the user's own files and cells, as is `diff`."""
+    library_diff: str | None
 
 
 def rewritten(patch: Patch) -> Written | None:
     """None if it would have to change a line that IPython rewrites, such as a magic."""
-    names = _short_names([file.name for file in patch])
-    found = [_diff(names[file.name], file) for file in sorted(patch, key=lambda file: file.name)]
-    if None in found:
+    installed = {file.name: path for file in patch if (path := roots.installed_path(file.name))}
+    names = installed | _short_names([file.name for file in patch if file.name not in installed])
+    found = [each for file in sorted(patch, key=lambda file: file.name) if (each := _diff(names[file.name], file))]
+    if len(found) < len(patch):
         return None
-    return Written("".join(each[0] for each in found if each), tuple(each[1] for each in found if each))
+    own = [(diff, rewrite) for diff, rewrite in found if rewrite.file not in installed]
+    theirs = "".join(diff for diff, rewrite in found if rewrite.file in installed)
+    return Written("".join(diff for diff, _ in own) or None, tuple(each for _, each in own), theirs or None)
 
 
 def _diff(name: str, file: PatchedFile) -> tuple[str, Rewrite] | None:
@@ -68,15 +72,11 @@ def _diff(name: str, file: PatchedFile) -> tuple[str, Rewrite] | None:
 def _stored(file: str) -> tuple[list[str], bool]:
     """The lines as they are on disk or in the notebook now, and whether they are in UTF-8."""
     if cell := _CELL.fullmatch(file):
-        shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+        shell = running_shell()
         typed = shell.history_manager.input_hist_raw if shell else []
         return lines_of(f"{typed[int(cell[1])]}\n" if int(cell[1]) < len(typed) else ""), True
-    try:
-        content = Path(file).read_bytes() if os.path.isfile(file) else b""
-        encoding = tokenize.detect_encoding(io.BytesIO(content).readline)[0].removesuffix("-sig")
-        return lines_of(content.decode(encoding)), encoding == "utf-8"
-    except (OSError, UnicodeError, SyntaxError):
-        return [], True
+    text, encoding = stored_source(file)
+    return lines_of(text), encoding == "utf-8"
 
 
 def _places(recorded: list[str], stored: list[str], is_cell: bool) -> dict[int, int] | None:

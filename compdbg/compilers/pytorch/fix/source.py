@@ -6,7 +6,7 @@ import ast
 import itertools
 import re
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from compdbg.compilers.pytorch.fix.change import Change
 from compdbg.compilers.pytorch.fix.edits import Edit, EditKind
@@ -82,12 +82,12 @@ class SourceFile:
             change += self._edit("keyword", call, f"{name}={'' if value is None else value}")
         return change + self._edit("replace", callee, function) if function else change
 
-    def overwrite(self, statement: ast.stmt, text: str, following: ast.stmt | None = None) -> Change:
-        """Replaces a whole statement, with any blocks that it has, and perhaps the one after it."""
-        last = (following or statement).end_lineno
-        change = Change(shown=(f"# in place of {Source(self.name, statement.lineno)} to {last}:\n{text}",))
+    def overwrite(self, statement: ast.stmt, text: str, following: Sequence[ast.stmt] = ()) -> Change:
+        """Replaces a whole statement, with any blocks that it has, and those that follow it."""
+        where = f"{Source(self.name, statement.lineno)} to {(statement, *following)[-1].end_lineno}"
+        change = Change(shown=(f"# in place of {where}:\n{text}" if text else f"# delete {where}",))
         change += self._edit("overwrite", statement, text)
-        return change + self._edit("overwrite", following, "") if following else change
+        return sum((self._edit("overwrite", each, "") for each in following), change)
 
     def with_first_argument(self, call: ast.Call, function: str) -> Change:
         """`f(x)` becomes `function(f, x)`."""

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from compdbg.compilers.pytorch.fix.case import Case
-from compdbg.compilers.pytorch.fix.change import Trial, runs_graph
+from compdbg.compilers.pytorch.fix.change import Trial
+from compdbg.compilers.pytorch.fix.observed import runs_graph
 from compdbg.model import FAULTS, Finding
 from compdbg.model.fault import fault_of
-from compdbg.model.fix import EagerWork, NewFinding
 
 REMAINS = "the finding remains"
 _RECOMPILES = ("recompile", "recompile_limit")
@@ -26,7 +26,7 @@ class Judge:
             return control.trouble
         if missing := sorted(self._recompiling_calls - set(control.compiled_at)) if old.kind == "recompile" else None:
             return f"call {missing[0]} does not recompile"
-        if not any(_is_same(old, each) for each in control.findings):
+        if not any(is_alike(old, each) for each in control.findings):
             return "it recompiles for another cause" if old.kind == "recompile" else "the finding does not occur"
         return None
 
@@ -39,7 +39,7 @@ class Judge:
         had_limit = case.is_fault and any(each.kind == "recompile_limit" for each in case.run.findings)
         for new in trial.findings:
             is_bad = new.kind in FAULTS or (new.kind == "recompile_limit" and not had_limit)
-            if is_bad or (old.kind != "recompile" and _is_same(old, new)):
+            if is_bad or (old.kind != "recompile" and is_alike(old, new)):
                 same = (new.kind, new.stage, new.exception) == (old.kind, old.stage, old.exception)
                 return REMAINS if same else f"it leads to: {new.title}"
         excused = {call.number for call in case.calls if call.outcome != "error" and not runs_graph(case.run, call)}
@@ -73,24 +73,14 @@ class Judge:
             return f"of {len(again)} calls that recompiled, call {min(again)} still does."
         return None
 
-    def new_findings(self, trial: Trial) -> tuple[NewFinding, ...]:
-        # The recording may go on where the control run stops at the fault.
-        known = (*self.control.findings, *self.case.run.findings)
-        new = (each for each in trial.findings if not any(_is_same(old, each) for old in known))
-        return tuple(NewFinding(each.kind, each.title, each.source) for each in new)
-
-    def new_eager_work(self, trial: Trial) -> tuple[EagerWork, ...]:
-        known = {(each.source.file, each.source.line, each.whole_function) for each in self.control.eager_work}
-        work = {(each.source.file, each.source.line, each.whole_function): each for each in trial.eager_work}
-        return tuple(each for key, each in work.items() if key not in known)
-
     @property
     def _recompiling_calls(self) -> set[int]:
         compiles = (self.case.run.compile_by_id.get(id) for id in self.case.finding.compiles)
         return {each.call for each in compiles if each and each.call}
 
 
-def _is_same(old: Finding, new: Finding) -> bool:
+def is_alike(old: Finding, new: Finding) -> bool:
+    """Whether a finding of another run of the program is the same one."""
     if old.kind != new.kind:
         return False
     if old.kind in FAULTS:

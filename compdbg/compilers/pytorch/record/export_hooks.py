@@ -1,6 +1,7 @@
 """Watches `torch.export` and AOTInductor, which compile a module without a call of a compiled function."""
 
 import itertools
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -10,13 +11,14 @@ import torch
 from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.facts.error_chains import chain_of
 from compdbg.compilers.pytorch.facts.guard_text import ReadGuard
+from compdbg.compilers.pytorch.facts.sources import frames_above, place_of
 from compdbg.compilers.pytorch.facts.variables import values_of
 from compdbg.compilers.pytorch.record.access.hooks import After
 from compdbg.compilers.pytorch.record.access.leaves import find_leaves, members_of
 from compdbg.compilers.pytorch.record.calls.entries import entry_of
 from compdbg.compilers.pytorch.record.calls.live_cache import shape_env_of
 from compdbg.compilers.pytorch.record.calls.observer import Observer
-from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
+from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog, Exported
 from compdbg.compilers.pytorch.record.errors.compile_errors import compile_failure
 from compdbg.model.kinds import TorchStage
 
@@ -45,7 +47,9 @@ class ExportHooks:
         log.example = values_of(leaves)
         shapes = rest[0] if rest else options.get("dynamic_shapes")
         named = dict(zip(given, shapes, strict=False)) if isinstance(shapes, tuple | list) else shapes or {}
-        log.declared = dict(pair for name in reversed(named) for pair in _dims_in(name, named[name]))
+        dims = [pair for name in named for pair in _dims_in(name, named[name])]
+        log.declared = {dim.__name__: size for size, dim in reversed(dims) if hasattr(dim, "__name__")}
+        log.extras["stack"] = self._observer.cache.sources.along(map(place_of, frames_above(sys._getframe())))
 
         def after(result: Any, error: BaseException | None) -> None:
             try:
@@ -55,7 +59,13 @@ class ExportHooks:
                 elif not log.stages.first_graph and (traced := _traced_before(error)):
                     log.stages.add("trace", "Graph, as far as it got", log.copier.graph(traced.graph, traced))
             finally:
+                ranges = [
+                    [size, *(getattr(dim, key, None) for key in ("__name__", "min", "max"))] for size, dim in dims
+                ]
+                plain = [[each if type(each) in (str, int) else None for each in row] for row in ranges]
+                log.exported = Exported(mod, given, len(args), {"strict": options.get("strict", False), "dims": plain})
                 self._end(log, error)
+                log.exported = None
 
         return after
 
@@ -103,10 +113,10 @@ def _traced_before(error: BaseException) -> Any:
     return graphs[-1] if graphs else None
 
 
-def _dims_in(name: str, shapes: Any) -> Iterator[tuple[str, str]]:
-    """The name of each `Dim` in a part of `dynamic_shapes`, with the size that it stands for."""
+def _dims_in(name: str, shapes: Any) -> Iterator[tuple[str, Any]]:
+    """Each size that a part of `dynamic_shapes` leaves dynamic, with its `Dim`."""
     for suffix, item in members_of(shapes) if type(shapes) in (dict, tuple, list) else ():
-        if type(item).__module__ == "torch.export.dynamic_shapes" and hasattr(item, "__name__"):
-            yield item.__name__, f"{name}.size({suffix[1:-1]})"
-        else:
+        if type(item).__module__ != "torch.export.dynamic_shapes":
             yield from _dims_in(name + suffix, item)
+        elif item != getattr(torch.export.Dim, "STATIC", None):
+            yield f"{name}.size({suffix[1:-1]})", item

@@ -159,9 +159,7 @@ def execute(task: Task, heard: Heard | None = None, cancel: threading.Event | No
             with _lock:
                 bench.users -= 1
     except (EndedError, JobError) as error:
-        if isinstance(error, EndedError) and error.why == "cancelled":
-            return Result(ending="cancelled")
-        return Result(ending="failed", message=_trouble(error), doubt=_trouble(error))
+        return _not_started(error)
     result.doubt, result.torch = bench.doubt, bench.torch
     return result
 
@@ -172,6 +170,20 @@ def clean_process(heard: Heard | None = None, cancel: threading.Event | None = N
     What it and its children write lasts only in its `folder`.
     """
     return _confined(_clean.take(heard or (lambda note: None), cancel))
+
+
+def execute_apart(task: Task, heard: Heard, cancel: threading.Event | None) -> Result:
+    """Runs a job that needs no copy of the program, and is given None for its session."""
+    try:
+        return run_in(clean_process(heard, cancel), task, heard, cancel)
+    except (EndedError, JobError) as error:
+        return _not_started(error)
+
+
+def _not_started(error: EndedError | JobError) -> Result:
+    if isinstance(error, EndedError) and error.why == "cancelled":
+        return Result(ending="cancelled")
+    return Result(ending="failed", message=_trouble(error), doubt=_trouble(error))
 
 
 def _run(state: _State, task: Task, heard: Heard, cancel: threading.Event | None) -> Result:

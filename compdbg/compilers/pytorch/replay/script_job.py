@@ -36,7 +36,7 @@ def run_script(script: Launch, *settings: str | bool) -> tuple[int, bool]:
 
 def _run_to_end(script: Launch, watch: Watch) -> int:
     try:
-        status = _run_as_main(script)
+        status = run_as_main(script)
         if serving.is_worker():
             _wait_for_threads()
     finally:
@@ -53,7 +53,8 @@ def _wait_for_threads() -> None:
     concurrent.futures.thread._shutdown = concurrent.futures.process._global_shutdown = False
 
 
-def _run_as_main(script: Launch) -> int:
+def run_as_main(script: Launch, text: str | None = None) -> int:
+    """Returns the exit status. `text` takes the place of what the script's file holds."""
     sys.argv = [script.target, *script.arguments]
     try:
         if script.is_module:
@@ -61,7 +62,7 @@ def _run_as_main(script: Launch) -> int:
             runpy._run_module_as_main(script.target)  # type: ignore[attr-defined]
         else:
             sys.path.insert(0, os.path.dirname(os.path.realpath(script.target)))
-            _run_file(os.path.join(os.getcwd(), script.target))
+            _run_file(os.path.join(os.getcwd(), script.target), text)
     except SystemExit as stop:
         if stop.code is None or isinstance(stop.code, int):
             return stop.code or 0
@@ -76,8 +77,8 @@ def _run_as_main(script: Launch) -> int:
     return 0
 
 
-def _run_file(path: str) -> None:
+def _run_file(path: str, text: str | None) -> None:
     loader = importlib.machinery.SourceFileLoader("__main__", path)
     scope = vars(sys.modules["__main__"])
     scope.update(__file__=path, __loader__=loader, __builtins__=builtins, __cached__=None)
-    exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), scope)
+    exec(compile(text or loader.get_data(path), path, "exec", dont_inherit=True), scope)

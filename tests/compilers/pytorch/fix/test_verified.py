@@ -9,8 +9,8 @@ import torch
 
 import compdbg
 from compdbg.compilers.pytorch.fix import advise
-from compdbg.compilers.pytorch.fix.candidates import Candidate
 from compdbg.compilers.pytorch.fix.change import Loss
+from compdbg.compilers.pytorch.fix.cures.candidates import Candidate
 from tests.compilers.pytorch.fix import plain_run
 from tests.compilers.pytorch.fix.support import answer_of, flaw, recorded
 from tests.support import only_on

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -106,6 +106,16 @@ def backend_name(backend: Any) -> str:
     return str(getattr(backend, "compiler_name", None) or getattr(backend, "__name__", None) or type(backend).__name__)
 
 
+class Exported(NamedTuple):
+    """A call of `torch.export`. Nothing may hold it afterwards, since it holds the user's arguments."""
+
+    module: Any
+    arguments: dict[str, Any]
+    positional: int
+    options: dict[str, Any]
+    """`strict`, and `dims`: each size that was declared dynamic, with the name and the bounds of its `Dim`."""
+
+
 @dataclass(eq=False, kw_only=True)
 class CompileLog(CompileBuilder):
     frame: FrameLog
@@ -124,6 +134,8 @@ class CompileLog(CompileBuilder):
     asking: dict[Question, list[int]] = field(default_factory=dict)
     """The positions of the guards that need each of those answers."""
     has_served: bool = False
+    exported: Exported | None = None
+    """Only while the watchers are told that it has ended."""
     followed: dict[bool, Followed] = field(default_factory=dict)
     """The latest graph, by whether it goes backward."""
     region: int = SHARED_REGION

@@ -1,6 +1,7 @@
 """Copies what probes need while a recording goes on, since the model may be gone by the time of the first probe."""
 
 import functools
+import itertools
 import os
 import sys
 import threading
@@ -9,6 +10,7 @@ from typing import Any
 
 import torch
 
+from compdbg.compilers.pytorch.facts.sources import cell_of, frames_above
 from compdbg.compilers.pytorch.record.access import modes
 from compdbg.compilers.pytorch.record.access.hooks import After, describe
 from compdbg.compilers.pytorch.record.access.options import compile_keywords
@@ -31,11 +33,14 @@ class Keeper(Watcher):
         self._template: int | None = None
 
     def started(self, recorder: Recorder) -> None:
+        self._calls = recorder.calls
         backward = functools.partial(self._backward, recorder)
         recorder.hooks.observe("torch.autograd:_engine_run_backward", "backward passes", backward)
 
     def call_kept(self, kept: KeptCall, call: LiveCall) -> None:
+        cells = (cell_of(frame.f_code.co_filename) for frame in frames_above(call.wrapper))
         with self._lock:
+            self.program.cells.update(itertools.islice(filter(None, cells), 1))
             if self._after_the_fact:
                 self._keep_template(kept, call)
             else:
@@ -44,11 +49,16 @@ class Keeper(Watcher):
     def compile_finished(self, log: CompileLog) -> None:
         with self._lock:
             if self._writer is not None:
+                if log.exported and log.failure:
+                    module, given, positional, options = log.exported
+                    saved = SavedCall(module, options, given, positional, {}, modes.current_modes())
+                    self._writer.write_call(self._calls.count, saved, [module])
                 self._writer.code.libraries.update(filter(os.path.isfile, log.files))
                 self._writer.describe()
 
     def stopped(self) -> None:
         self._writer = None
+        del self._calls
 
     def _backward(self, recorder: Recorder, /, *args: Any, **kwargs: Any) -> After | None:
         """Nothing cheap tells which outputs a backward pass reaches, so it counts for all calls since the last."""

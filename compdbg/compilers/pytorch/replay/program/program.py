@@ -57,6 +57,8 @@ class Program:
         self.about = about
         self.identity = uuid.uuid4().hex
         self.script: Launch | None = None
+        self.cells: set[int] = set()
+        """The numbers of the notebook's cells that made its calls."""
         self.home: Process | int | None = None
         """Where it ran, so where its patches to torch hold: a script's worker, or the id of this process."""
         self._parts = dict(parts or {})

@@ -143,13 +143,16 @@ def breaks_allowed(case: Case) -> Change:
 
 
 def _for_graph_break(case: Case) -> Iterator[Change]:
-    for name in dict.fromkeys(_HINTED.findall(" ".join(case.finding.hints))):
+    hints = (
+        hint
+        for each in case.run.compiles
+        for it in each.breaks
+        if it.source == case.finding.source
+        for hint in it.hints
+    )
+    for name in dict.fromkeys(_HINTED.findall(" ".join([*case.finding.hints, *hints]))):
         yield setting(case, f"{_DYNAMO}.{name}", True).described(
             f"set Dynamo's `{name}`",
             "code that branches on the values that this captures no longer compiles",
             Loss.SOME_VALUES,
-        )
-    if "`print`" in case.finding.message:
-        yield case.with_setup("import torch._dynamo", f"{_DYNAMO}.reorderable_logging_functions.add(print)").described(
-            "let Dynamo move `print` to the end of the graph", "it prints later, and after any mutation", Loss.NOTHING
         )

@@ -216,14 +216,14 @@ class _File:
                 yield new
 
     def _torch_names(self) -> dict[str, Any]:
-        """What the file takes from torch. A worker has only the globals that the compiled code reads."""
+        """What the file takes from torch and Python. A worker has only the globals that the compiled code reads."""
         names: dict[str, Any] = {}
         for node in ast.walk(self._old):
             if isinstance(node, ast.Name) and node.id == "torch":
                 names["torch"] = torch
             elif isinstance(node, ast.Import | ast.ImportFrom):
                 modules = [each.name for each in node.names] if isinstance(node, ast.Import) else [node.module or ""]
-                if all(each.partition(".")[0] == "torch" for each in modules):
+                if all(each.partition(".")[0] in ("torch", "logging", "warnings") for each in modules):
                     with contextlib.suppress(ImportError):
                         exec(ast.unparse(node), names)
         return names

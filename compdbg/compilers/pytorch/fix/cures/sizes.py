@@ -216,7 +216,7 @@ def padded(case: Case) -> Iterator[Change]:
         body.append(f"{tensor} = torch.nn.functional.pad({tensor}, ({'0, ' * later}-size % {bucket}))")
     after = "".join(f".narrow({dim}, 0, size)" for dim in following)
     is_free = all("size" not in (*each.positional, *each.keywords) for each in case.survey.passing.values())
-    if is_free and (change := case.with_caller("call_padded", sizes, body, after)):
+    if is_free and (change := case.with_caller("call_padded", sizes, body, f"return {{}}{after}")):
         yield change.described(
             f"pad {listed(sizes)} with zeros to a multiple of {bucket}",
             f"a copy, and the work on up to {bucket - 1} rows of padding",

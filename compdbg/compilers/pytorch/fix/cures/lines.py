@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from compdbg.compilers.pytorch.fix.case import Case, Line
 from compdbg.compilers.pytorch.fix.change import Change, Loss
-from compdbg.compilers.pytorch.fix.settings import breaks_allowed, setting
+from compdbg.compilers.pytorch.fix.cures.settings import breaks_allowed, setting
 from compdbg.compilers.pytorch.fix.source import Function, first_line
 
 _UNMOVABLE = (ast.Yield, ast.YieldFrom, ast.Await, ast.NamedExpr)
@@ -57,6 +57,13 @@ def fallbacks(case: Case) -> Iterator[Change]:
         )
         yield (tag + case.with_setup(*lines)).described(
             f"run `{op}` with eager mode's kernel", "that op is not fused, anywhere in the process", Loss.ONE_KERNEL
+        )
+    if op in case.survey.decomposable and lowered:
+        added = f"decompositions.update(torch._decomp.get_decompositions([torch.ops.{op}]))"
+        yield (tag + case.with_setup("from torch._inductor.decomposition import decompositions", added)).described(
+            f"compile `{op}` as the simpler ops that torch can express it in",
+            "those may be slower than its own kernel, anywhere in the process",
+            Loss.ONE_KERNEL,
         )
     for line in case.blamed[:1]:
         if change := line.file.within(line.statement, 'with torch.fx.traceback.annotate({"fallback_to_eager": True}):'):

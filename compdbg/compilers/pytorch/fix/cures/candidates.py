@@ -3,11 +3,21 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from compdbg.compilers.pytorch.fix import assertions, branches, inputs, lines, settings, sizes
 from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import Change, Loss, Works
+from compdbg.compilers.pytorch.fix.cures import (
+    assertions,
+    branches,
+    effects,
+    inputs,
+    lines,
+    rewrites,
+    settings,
+    sizes,
+    structure,
+)
 from compdbg.search.minimizing import least
 
 MAX_SHRINKING_TRIALS = 12
@@ -20,10 +30,21 @@ class Candidate:
     """Gives a change that worked."""
     change: Change | None = None
     """What it tries, if that is one change, known beforehand."""
+    in_library: bool = False
 
 
 def candidates(case: Case) -> list[Candidate]:
-    """Those that give up least come first."""
+    """Those that give up least come first, and all that change the user's own files before any in a library."""
+    own = _candidates(case)
+    if not any(each and each.package for each in (case.finding.source, *case.finding.related)):
+        return own
+    wider = _candidates(replace(case, original=case.original or case, with_libraries=True))
+    known = {(each.loss, each.change) for each in own}
+    theirs = (each for each in wider if (each.change.in_library if each.change else (each.loss, None) not in known))
+    return [*own, *(replace(each, in_library=True) for each in theirs)]
+
+
+def _candidates(case: Case) -> list[Candidate]:
     changes = [each for each in _changes(case) if each.whole]
     found = [Candidate(change.loss, functools.partial(_as_it_is, change), change) for change in changes]
     if assertions.applies(case):
@@ -40,9 +61,15 @@ def _as_it_is(change: Change, works: Works) -> Change | None:
 
 def _changes(case: Case) -> Iterator[Change]:
     yield from settings.options(case)
+    yield from effects.within_branches(case)
     yield from branches.branchless(case)
+    yield from effects.logging(case)
+    yield from effects.moved_out(case)
+    yield from rewrites.plain_division(case)
+    yield from structure.blocks(case)
     if case.finding.kind == "graph_break":
         return
+    yield from structure.same_mode(case)
     marks = list(sizes.marks(case))
     for change in settings.dynamic_attributes(case):
         # A size may have changed in the same call as the attribute. If that is a finding too, curing both is best.
@@ -53,6 +80,8 @@ def _changes(case: Case) -> Iterator[Change]:
     if case.finding.stage != "trace" or not case.is_fault:
         yield from inputs.contiguous(case)
     yield from inputs.requiring_grad(case)
+    yield from inputs.as_tensors(case)
+    yield from rewrites.out_of_place(case)
     yield from lines.fallbacks(case)
     if case.is_fault and case.finding.stage == "trace" and (breaks := settings.breaks_allowed(case)).edits:
         yield breaks
@@ -62,6 +91,7 @@ def _changes(case: Case) -> Iterator[Change]:
         yield from sizes.padded(case)
         return
     yield from sizes.all_static(case)
+    yield from structure.without_autograd(case)
 
 
 def _fewest_pins(case: Case, works: Works) -> Change | None:

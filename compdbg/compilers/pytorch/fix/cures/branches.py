@@ -1,0 +1,153 @@
+"""Turns a branch on a tensor's value into an op, so that the graph stays whole."""
+
+import ast
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from compdbg.compilers.pytorch.facts.messages import is_branch_on_tensor
+from compdbg.compilers.pytorch.fix.case import Case, Line
+from compdbg.compilers.pytorch.fix.change import Change, Loss, Side
+
+_FORCED = {
+    "with its test true": "torch.ones((), dtype=torch.bool)",
+    "with its test false": "torch.zeros((), dtype=torch.bool)",
+}
+_TOTAL = frozenset({"abs", "clamp", "clip", "cos", "neg", "relu", "sigmoid", "sin", "tanh", "zeros_like", "ones_like"})
+"""Their values and their derivatives are finite wherever their arguments are."""
+
+
+class _Choice(NamedTuple):
+    """Each side is some assignments, after which `results` are what the branch gives."""
+
+    lead: str
+    """What stands before the chosen values: `return`, `a, b =` or nothing."""
+    bodies: tuple[Sequence[ast.Assign], Sequence[ast.Assign]]
+    results: tuple[ast.expr, ast.expr]
+    absorbed: Sequence[ast.stmt] = ()
+    """The statements after the `if`, where those are its other side."""
+
+
+def branchless(case: Case) -> Iterator[Change]:
+    line = case.line_at(case.finding.source)
+    if line is None or not is_branch_on_tensor(case.finding.message) or line.file.indent_of(line.statement) is None:
+        return
+    file, statement = line.file, line.statement
+    inline = [each for each in ast.walk(statement) if isinstance(each, ast.IfExp)]
+    if isinstance(statement, ast.If) and (found := _choice(line)):
+        branch: ast.If | ast.IfExp = statement
+        choice = found
+    elif len(inline) == 1 and not hasattr(statement, "body"):
+        branch, choice = inline[0], _Choice("", ((), ()), (inline[0].body, inline[0].orelse))
+    else:
+        return
+
+    def written(text: str) -> Change:
+        edit = file.overwrite(statement, text, choice.absorbed) if branch is statement else file.replace(branch, text)
+        return file.with_torch() + edit
+
+    def both_ways(code: Callable[[str], str]) -> Change:
+        sides = (
+            Side(name, (file.with_torch() + file.replace(branch.test, test)).edits, written(code(test)).edits)
+            for name, test in _FORCED.items()
+        )
+        return replace(written(code(_as_tensor(branch.test))), sides=tuple(sides))
+
+    if not any(choice.bodies) and all(map(_is_total, choice.results)):
+        values = ", ".join(map(ast.unparse, choice.results))
+        yield both_ways(lambda test: f"{choice.lead} torch.where({test}, {values})".lstrip()).described(
+            f"choose with `torch.where` at {line}", "both sides are computed in every call", Loss.A_COPY
+        )
+    yield both_ways(lambda test: _cond(line, choice, test)).described(
+        f"choose with `torch.cond` at {line}",
+        "both sides must give the same shape and dtype, and neither is fused with the code around it",
+        Loss.AN_OPTIMIZATION,
+    )
+
+
+def _as_tensor(test: ast.expr) -> str:
+    if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+        return f"torch.logical_not({ast.unparse(test.operand)})"
+    return ast.unparse(test)
+
+
+def _is_total(node: ast.expr) -> bool:
+    """Whether a side is safe to run when it is not chosen. A NaN there would reach the gradients of the other."""
+    match node:
+        case ast.Name() | ast.Constant():
+            return True
+        case ast.UnaryOp(_, inner) | ast.Attribute(inner):
+            return _is_total(inner)
+        case ast.BinOp(left, ast.Add() | ast.Sub() | ast.Mult(), right):
+            return _is_total(left) and _is_total(right)
+        case ast.BinOp(left, ast.Div(), ast.Constant(divisor)):
+            return bool(divisor) and _is_total(left)
+        case ast.Call(ast.Attribute(owner, name), args, keywords) if name in _TOTAL:
+            return all(map(_is_total, (owner, *args, *(each.value for each in keywords))))
+    return False
+
+
+def _cond(line: Line, choice: _Choice, test: str) -> str:
+    sides = [(body, _fresh(result, body)) for body, result in zip(choice.bodies, choice.results, strict=True)]
+    if not any(choice.bodies):
+        return f"{choice.lead} torch.cond({test}, lambda: {sides[0][1]}, lambda: {sides[1][1]})".lstrip()
+    # A function cannot read an outer variable that it also assigns to, so those are handed in.
+    operands = ", ".join(dict.fromkeys(name for body in choice.bodies for name in _read_before_assigned(body)))
+    names = [line.file.fresh_name(f"{side}_{line.statement.lineno}") for side in ("if_true", "if_false")]
+    functions = (
+        f"def {name}({operands}):\n" + textwrap.indent("\n".join([*map(ast.unparse, body), f"return {result}"]), "    ")
+        for name, (body, result) in zip(names, sides, strict=True)
+    )
+    given = f", ({operands},)" if operands else ""
+    return "\n".join([*functions, f"{choice.lead} torch.cond({test}, {', '.join(names)}{given})"])
+
+
+def _fresh(result: ast.expr, body: Sequence[ast.Assign]) -> str:
+    """Neither side of `torch.cond` may return a tensor that was made outside it."""
+    if isinstance(result, ast.Tuple):
+        return f"({', '.join(_fresh(each, body) for each in result.elts)})"
+    return ast.unparse(result) + ".clone()" * (isinstance(result, ast.Name) and result.id not in _assigned(body))
+
+
+def _assigned(body: Sequence[ast.Assign]) -> list[str]:
+    return list(dict.fromkeys(ast.unparse(each.targets[0]) for each in body))
+
+
+def _read_before_assigned(body: Sequence[ast.Assign]) -> Iterator[str]:
+    for at, statement in enumerate(body):
+        read = (each.id for each in ast.walk(statement.value) if isinstance(each, ast.Name))
+        yield from (name for name in read if name in _assigned(body) and name not in _assigned(body[:at]))
+
+
+def _choice(line: Line) -> _Choice | None:
+    """Only where each side assigns to variables and nothing else, and both return a value or neither does."""
+    statement = line.statement
+    assert isinstance(statement, ast.If)
+    siblings = getattr(next(line.file.ancestors(statement)), "body", [])
+    returns = isinstance(statement.body[-1], ast.Return)
+    absorbed = (
+        siblings[siblings.index(statement) + 1 :] if returns and not statement.orelse and statement in siblings else []
+    )
+    yes, no = (_side(each, returns) for each in (statement.body, statement.orelse or absorbed))
+    if yes is None or no is None:
+        return None
+    if yes[1] and no[1]:
+        return _Choice("return", (yes[0], no[0]), (yes[1], no[1]), absorbed)
+    inside = set(ast.walk(statement))
+    outside = {n.id for n in ast.walk(line.file.scope_of(statement)) if isinstance(n, ast.Name) and n not in inside}
+    if not (kept := [name for name in _assigned([*yes[0], *no[0]]) if name in outside]):
+        return None
+    result = ast.parse(", ".join(kept), mode="eval").body
+    if len(kept) == 1 and all(len(each) <= 1 and _assigned(each) in ([], kept) for each in (yes[0], no[0])):
+        first, second = (each[0].value if each else result for each in (yes[0], no[0]))
+        return _Choice(f"{kept[0]} =", ((), ()), (first, second))
+    return _Choice(f"{', '.join(kept)} =", (yes[0], no[0]), (result, result))
+
+
+def _side(body: Sequence[ast.stmt], returns: bool) -> tuple[list[ast.Assign], ast.expr | None] | None:
+    """Its assignments, and what it returns."""
+    result = body[-1].value if returns and body and isinstance(body[-1], ast.Return) else None
+    rest = body[:-1] if result else body
+    plain = [each for each in rest if isinstance(each, ast.Assign) and [*map(type, each.targets)] == [ast.Name]]
+    return (plain, result) if len(plain) == len(rest) and returns == (result is not None) else None

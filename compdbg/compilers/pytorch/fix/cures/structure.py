@@ -1,0 +1,65 @@
+"""Changes to what is compiled, and to how the program calls it. They edit what a replay does not run."""
+
+import ast
+from collections.abc import Iterator
+
+from compdbg.compilers.pytorch.fix.case import Case
+from compdbg.compilers.pytorch.fix.change import Change, Loss
+from compdbg.compilers.pytorch.fix.source import SourceFile
+
+_RERUN = Change(needs_rerun=True)
+_MODES = ("inference_mode", "no_grad")
+
+
+def blocks(case: Case) -> Iterator[Change]:
+    """Where the code round a model's layers cannot be traced, the layers can, and they share one compile."""
+    path = case.survey.blocks
+    gave_up = any(each.skipped == "graph_break" for each in case.run.compiles if each.id in case.finding.compiles)
+    sites = list(dict.fromkeys(each.compile for each in case.located))
+    if path is None or case.finding.kind != "graph_break" or not gave_up or len(sites) != 1 or sites[0] is None:
+        return
+    file, site = sites[0]
+    if isinstance(site, ast.Call) and site.args:
+        name = file.fresh_name("compile_blocks")
+        loop = f"for block in model.get_submodule({path!r}):\n        block.compile(**options)"
+        helper = f"def {name}(model, **options):\n    {loop}\n    return model"
+        yield (file.with_helper(site, helper) + file.with_keywords(site, {}, name) + _RERUN).described(
+            f"compile each block of `{path}` in place of the whole model",
+            "the code round the blocks runs in eager mode",
+            Loss.ONE_GRAPH,
+        )
+
+
+def same_mode(case: Case) -> Iterator[Change]:
+    """A first call whose result is dropped is a warm-up, and is of use only in the mode of the calls that follow."""
+    sites = list(dict.fromkeys(each.call for each in case.located if each.call))
+    guard = case.guard
+    if case.finding.kind != "recompile" or len(sites) < 2 or guard is None:
+        return
+    (file, first), (own, serving) = sites[0], (_mode_around(*each) for each in (sites[0], sites[-1]))
+    statement = next(file.ancestors(first))
+    if (
+        serving is None
+        or not isinstance(statement, ast.Expr)
+        or not (guard.kind == "global" or guard.topic == "dispatch")
+    ):
+        return
+    mode = ast.unparse(serving)
+    change = file.replace(own, mode) if own else file.within(statement, f"with {mode}:")
+    if change and (own is None or ast.unparse(own) != mode):
+        yield (change + _RERUN).described(f"warm up under `{mode}`, as the later calls run", "none", Loss.NOTHING)
+
+
+def _mode_around(file: SourceFile, call: ast.Call) -> ast.expr | None:
+    items = (item for each in file.ancestors(call) if isinstance(each, ast.With) for item in each.items)
+    return next((each.context_expr for each in items if any(map(ast.unparse(each).count, _MODES))), None)
+
+
+def without_autograd(case: Case) -> Iterator[Change]:
+    """Every other backend compiles the backward graph ahead of time, and so cannot differentiate it again."""
+    if "double backward" in case.finding.message:
+        yield (case.with_options(backend='"eager"') + _RERUN).described(
+            "trace with Dynamo alone, which leaves autograd as it is in eager mode",
+            "no kernel is fused, so little is gained from compiling",
+            Loss.ONE_FUNCTION,
+        )

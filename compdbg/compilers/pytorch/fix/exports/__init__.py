@@ -1,0 +1,1 @@
+"""Finds the `dynamic_shapes` with which a failed `torch.export` works."""

@@ -1,0 +1,221 @@
+"""The jobs that find and try specifications. torch is first left to choose, and what it chose is then spelt out."""
+
+import contextlib
+import itertools
+import keyword
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import sympy
+import torch
+from torch.export.dynamic_shapes import refine_dynamic_shapes_from_suggested_fixes
+from torch.export.graph_signature import InputKind
+
+from compdbg.compilers.pytorch.fix.exports.exporting import FailedExport
+from compdbg.compilers.pytorch.fix.exports.specification import Follower, Root, Slot, Specification
+from compdbg.compilers.pytorch.record.access.hooks import describe
+from compdbg.compilers.pytorch.replay.worker.session import Session
+from compdbg.model.fix import Totals
+from compdbg.model.text import listed
+from compdbg.process import serving
+
+MAX_REFINEMENTS = 6
+_TAKEN = ("mod", "args", "kwargs", "options", "shapes", "torch")
+
+
+def specifications(session: Session, number: int) -> list[tuple[Specification, list[str]]] | str:
+    """The widest for the sizes that the program declares, and then for all. Each comes with the declared sizes that
+    it leaves static. If there is none, it says why."""
+    export = FailedExport(session, number)
+    examples = _examples(export)
+    if examples is None:
+        return "The module fails in eager mode too, or at every example that a dynamic size allows."
+    serving.tell("Exporting with every size left to torch")
+    known = {**export.sizes, **examples}
+    free = Specification({}, dict.fromkeys(size for size in known if known[size] > 1), export.layout, examples)
+    try:
+        symbols = _symbols(export, export.export(free))
+    except Exception as error:
+        return f"No choice of sizes can cure it: with each one left to torch, it fails with {describe(error)}."
+    found: list[tuple[Specification, list[str]]] = []
+    for wanted in (export.declared, symbols.exprs):
+        specification = _widest(export, _refined(export, _spelt_out(export, symbols, wanted, examples)))
+        if not found or specification.sizes.keys() - found[0][0].sizes.keys():
+            found.append((specification, [size for size in export.declared if size not in specification.sizes]))
+    return found
+
+
+def trial(
+    session: Session, number: int, text: str, name: str, specification: Specification
+) -> tuple[str | None, str, Totals]:
+    """Runs a patch's helper. Returns why that is no fix, where it was compared with eager mode, and its totals."""
+    export = FailedExport(session, number)
+    try:
+        exported = export.export(specification, text, name)
+    except Exception as error:
+        return f"it raises {describe(error)}", "", Totals()
+    edges = dict(export.edges(specification))
+    invalid = [edge for edge, sizes in edges.items() if export.rejects(sizes)]
+    for edge in (each for each in edges if each not in invalid):
+        if objection := export.objection(exported, edges[edge]):
+            return f"at `{edge}`, {objection}", "", Totals()
+    said = f"it matches eager mode at {listed((each for each in edges if each not in invalid), quoted=False, most=12)}"
+    said += f"; eager mode itself rejects {listed(invalid, quoted=False)}" * bool(invalid)
+    return (
+        None,
+        said,
+        Totals(1, 0, round(export.seconds, 2), sum(n.op == "call_function" for n in exported.graph.nodes)),
+    )
+
+
+def _examples(export: FailedExport) -> dict[str, int] | None:
+    """torch takes a size of 1 for a constant, and refuses one outside its range. Other sizes may have to move along."""
+    moved: dict[str, int] = {}
+    for size, (_, least, most) in export.declared.items():
+        value = max(min(export.sizes[size], most or export.sizes[size]), least or 0, 2)
+        moved |= {size: value} if value != export.sizes[size] else {}
+    arguments = {each.name for each in export.layout.values() if isinstance(each, Slot)}
+    movable = [size for size in export.sizes if size not in moved and size.rpartition(".size(")[0] in arguments]
+    equal = {other: moved[size] for size in moved for other in movable if export.sizes[other] == export.sizes[size]}
+    subsets = (each for count in range(len(equal) + 1) for each in itertools.combinations(equal, count))
+    choices = (moved | {size: equal[size] for size in subset} for subset in itertools.islice(subsets, 64))
+    return next((each for each in choices if not export.rejects(each)), None)
+
+
+class _Symbols(NamedTuple):
+    exprs: dict[str, Any]
+    """What torch made of each size that stayed dynamic."""
+    ranges: Mapping[Any, Any]
+
+
+def _symbols(export: FailedExport, exported: Any) -> _Symbols:
+    given = [each.arg.name for each in exported.graph_signature.input_specs if each.kind == InputKind.USER_INPUT]
+    values = {node.name: node.meta.get("val") for node in exported.graph.nodes}
+    sizes = [size for name in given if isinstance(values.get(name), torch.Tensor) for size in values[name].shape]
+    pairs = zip(export.sizes, sizes, strict=True)
+    exprs = {
+        name: size.node.expr for name, size in pairs if isinstance(size, torch.SymInt) and size.node.expr.free_symbols
+    }
+    return _Symbols(exprs, exported.range_constraints)
+
+
+def _spelt_out(
+    export: FailedExport, symbols: _Symbols, wanted: Collection[str], examples: dict[str, int]
+) -> Specification:
+    """The wanted sizes, and all that are tied to them."""
+    used = {symbol for size in wanted if size in symbols.exprs for symbol in symbols.exprs[size].free_symbols}
+    while more := {s for expr in symbols.exprs.values() if expr.free_symbols & used for s in expr.free_symbols} - used:
+        used |= more
+    exprs = {size: expr for size, expr in symbols.exprs.items() if expr.free_symbols & used}
+    roots: dict[str, Root] = {}
+    named = {}
+    for symbol in dict.fromkeys(expr for expr in exprs.values() if expr.is_Symbol):
+        own = [size for size, expr in exprs.items() if expr == symbol]
+        declared = [export.declared[size] for size in own if size in export.declared]
+        bounds, value = symbols.ranges[symbol], {**export.sizes, **examples}[own[0]]
+        name = named[symbol] = _free_name(
+            [*(each[0] or "" for each in declared), re.sub(r"\W+", "_", own[0]).strip("_")], roots
+        )
+        # torch gives 2 for a size that has no bound, and the exported program takes 1 there too.
+        least = max(1 if bounds.lower <= 2 else int(bounds.lower), *(each[1] or 0 for each in declared), 1)
+        limits = [each[2] for each in declared if each[2]] + ([int(bounds.upper)] if bounds.upper.is_Integer else [])
+        roots[name] = Root(min(least, value), min(limits, default=None), value)
+    sizes = {size: _follower(expr, named) for size, expr in exprs.items()}
+    return Specification(roots, sizes, export.layout, examples)
+
+
+def _free_name(wanted: list[str], taken: Collection[str]) -> str:
+    usable = (each for each in wanted if each.isidentifier() and not keyword.iskeyword(each))
+    return next(each for each in (*usable, f"size_{len(taken)}") if each not in (*taken, *_TAKEN))
+
+
+def _follower(expr: Any, named: Mapping[Any, str]) -> Follower | None:
+    """A `Dim` can say no more than that a size is a multiple of another, plus a number."""
+    (symbol, *others), (offset, rest) = expr.free_symbols, expr.as_coeff_Add()
+    scale = sympy.cancel(rest / symbol)
+    is_linear = not others and symbol in named and scale.is_Integer and scale > 0 and offset.is_Integer
+    return Follower(named[symbol], int(scale), int(offset)) if is_linear else None
+
+
+def _refined(export: FailedExport, specification: Specification) -> Specification:
+    """Follows torch's own suggestions. Where it has none, it is left to check its conditions at run time."""
+    for _ in range(MAX_REFINEMENTS):
+        try:
+            export.export(specification)
+        except Exception as error:
+            if (suggested := _suggested(export, specification, str(error))) is None:
+                blamed = re.search(r"Constraints violated \(([^)]*)\)", str(error))
+                loose = set(blamed[1].split(", ")) & specification.roots.keys() if blamed else set()
+                loose = loose or set(specification.roots)
+                suggested = _with_higher_starts(export, specification, loose) or _left_to_torch(specification, loose)
+            specification = suggested
+        else:
+            break
+    return specification
+
+
+def _with_higher_starts(export: FailedExport, specification: Specification, loose: set[str]) -> Specification | None:
+    """Small sizes are the usual obstacle, as where a convolution leaves one row, and torch suggests nothing for them."""
+
+    def starting(old: Specification, starts: Mapping[str, int]) -> Specification:
+        return replace(old, roots=old.roots | {name: old.roots[name]._replace(least=at) for name, at in starts.items()})
+
+    def exports(candidate: Specification) -> bool:
+        with contextlib.suppress(Exception):
+            return export.export(candidate) is not None
+        return False
+
+    best = starting(specification, {name: specification.roots[name].example for name in loose})
+    if not exports(best):
+        return None
+    for name in sorted(loose):
+        least, _, example = specification.roots[name]
+        _, start = bisect(least - 1, example, lambda at, old=best, name=name: exports(starting(old, {name: at})))  # type: ignore[misc]
+        best = starting(best, {name: start})
+    return best
+
+
+def _left_to_torch(specification: Specification, roots: Collection[str]) -> Specification:
+    return replace(
+        specification,
+        roots={name: each for name, each in specification.roots.items() if name not in roots},
+        sizes={size: it if it and it.root not in roots else None for size, it in specification.sizes.items()},
+    )
+
+
+def _suggested(export: FailedExport, specification: Specification, message: str) -> Specification | None:
+    dims = {name: torch.export.Dim(name, min=least, max=most) for name, (least, most, _) in specification.roots.items()}
+    given = {size: eval(str(it), {}, dims) for size, it in specification.sizes.items() if it}  # Our own text.
+    try:
+        refined = refine_dynamic_shapes_from_suggested_fixes(message, given)
+    except Exception:
+        return None
+    roots: dict[str, Root] = {}
+    sizes: dict[str, Follower | None] = {size: None for size, it in specification.sizes.items() if it is None}
+    for size, dim in ((size, dim) for size, dim in refined.items() if not isinstance(dim, int)):
+        root, at = getattr(dim, "root", dim), getattr(dim, "fn", int)
+        sizes[size] = it = Follower(root.__name__.strip("_"), int(at(1) - at(0)), int(at(0)))
+        example = ({**export.sizes, **specification.examples}[size] - it.offset) // it.scale
+        old, limit = specification.sizes[size], root.max if isinstance(root.max, int) else None
+        if old and (most := specification.roots[old.root].most):
+            # torch's suggestion forgets the bound that the program declared.
+            limit = min((old.scale * most + old.offset - it.offset) // it.scale, limit or most)
+        roots.setdefault(it.root, Root(max(int(root.min), 1), limit, example))
+    new = replace(specification, roots=roots, sizes=sizes)
+    return None if new == specification else new
+
+
+def _widest(export: FailedExport, specification: Specification) -> Specification:
+    """A size of 1 often takes another path, which the exported program lacks."""
+    try:
+        exported = export.export(specification)
+    except Exception:
+        return specification
+    roots = dict(specification.roots)
+    for edge, sizes in export.edges(specification):
+        name = edge.removesuffix(" = 1")
+        if name in roots and (export.rejects(sizes) or export.objection(exported, sizes)):
+            roots[name] = roots[name]._replace(least=2)
+    return replace(specification, roots=roots)

@@ -1,0 +1,78 @@
+"""What the recording of a trial says of a patch."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from compdbg.compilers.pytorch.fix.change import Trial
+from compdbg.compilers.pytorch.fix.patch import Patch, unpatched
+from compdbg.model import Call, Compile, Run, Source
+from compdbg.model.fix import EagerWork, Totals
+
+
+def observed(run: Run, patch: Patch, number_of: Callable[[int], int] = int) -> Trial:
+    """`number_of` gives the recorded number of one of the trial's calls."""
+    run = _in_users_text(run, patch)
+    work = []
+    for each in run.compiles:
+        if each.source and each.skipped in ("graph_break", "recompile_limit"):
+            work.append(EagerWork(replace(each.source, function=each.function), True))
+        work += [EagerWork(broken.source) for broken in each.breaks if broken.source]
+    return Trial(
+        findings=run.findings,
+        compiled_at=tuple(number_of(each.call or 0) for each in run.compiles if each.rivals or not each.skipped),
+        eager=tuple(number_of(each.number) for each in run.calls if not runs_graph(run, each)),
+        eager_work=tuple(dict.fromkeys(work)),
+        room=min((each.limit - len(each.compiles) for each in run.caches if each.limit), default=None),
+        run=run,
+        totals=totals_of(run),
+    )
+
+
+def totals_of(run: Run) -> Totals:
+    operations = {each.id: _operations(each) for each in run.compiles}
+    return Totals(
+        compiles=sum(each.skipped != "empty" for each in run.compiles),
+        graph_breaks=sum(each.kind == "graph_break" and not each.expected for each in run.findings),
+        seconds=round(sum(each.seconds or 0 for each in run.compiles), 2),
+        operations=sum(
+            call.count * operations.get(each.compile or "", 0) for call in run.calls for each in call.visits
+        ),
+    )
+
+
+def runs_graph(run: Run, call: Call) -> bool:
+    compiles = [run.compile_by_id.get(visit.compile or "") for visit in call.visits]
+    if not compiles or compiles[0] is None or compiles[0].skipped in ("graph_break", "recompile_limit"):
+        return False
+    return any(_operations(each) for each in compiles if each)
+
+
+def _operations(compile: Compile) -> int:
+    graphs = [stage.graph for stage in compile.stages[:1] if stage.graph and not compile.skipped]
+    nodes = (node for graph in graphs for node in graph.all_nodes() if node.kind == "op")
+    return sum(any(value.shape is not None for value in node.values) for node in nodes)
+
+
+def _in_users_text(run: Run, patch: Patch) -> Run:
+    """With every line as the unpatched files number it, and without the passes and the code, which no cure reads."""
+    source = cache(lambda each: unpatched(patch, each))
+
+    def moved(value: Any) -> Any:
+        if type(value) is Source:
+            return source(value)
+        if type(value) is tuple and value and (dataclasses.is_dataclass(value[0]) or type(value[0]) is tuple):
+            return tuple(map(moved, value))
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            own = {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
+            return replace(value, **{name: moved(each) for name, each in own.items() if name != "values"})
+        return value
+
+    compiles = (
+        replace(each, stages=tuple(replace(stage, listing=None) for stage in each.stages if not stage.is_pass))
+        for each in run.compiles
+    )
+    run = replace(run, compiles=tuple(compiles), files={})
+    return moved(run) if patch else run
