@@ -10,7 +10,7 @@ FRONT_END := $(shell find extension -type f -not -path '*/node_modules/*' -not -
 # Node comes from a wheel in the virtual environment, so none has to be installed.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup lab browser test test-slow test-julia generate lint bench cases cases-fixes whole predictions reproducers models survey matrix
+.PHONY: setup lab browser test test-slow test-cuda test-julia generate lint bench cases cases-fixes whole traffic predictions reproducers models survey matrix
 
 # An editable install leaves out the bytecode that pip writes otherwise, and $PYTHONDONTWRITEBYTECODE would keep it so.
 setup: .venv/.installed
@@ -45,6 +45,10 @@ test: browser
 test-slow: browser
 	$(BIN)/pytest -m slow $(PYTEST_OPTIONS)
 
+# It needs a build of torch for CUDA, as in `make test-cuda TORCH=torch==2.14.1` in a new clone.
+test-cuda: setup
+	$(BIN)/pytest -rs -m slow tests/cuda
+
 # The files that are written from compdbg/model. A test fails when they are out of date.
 generate: setup
 	$(BIN)/python -m tests.formats.schema
@@ -60,7 +64,7 @@ lint: setup
 
 bench: browser
 	$(BIN)/pip install --quiet --editable '.[dev,bench]'
-	for name in recording viewer probes files; do $(BIN)/python -m benchmarks.$$name || exit 1; done
+	for name in recording viewer probes files answers; do $(BIN)/python -m benchmarks.$$name || exit 1; done
 
 JULIAS := .julia/1.6.5/bin/julia .julia/1.12/bin/julia
 
@@ -78,6 +82,10 @@ cases-fixes: setup
 
 whole: setup
 	$(BIN)/python -m benchmarks.whole $(NAMES)
+
+traffic: setup
+	$(BIN)/pip install --quiet --editable '.[dev,bench]'
+	$(BIN)/python -m benchmarks.traffic
 
 predictions: setup
 	$(BIN)/python -m benchmarks.predictions
@@ -98,8 +106,9 @@ survey: .survey/.installed
 	.survey/bin/python -m benchmarks.survey $(NAMES)
 
 # conda-forge's CPU builds. The browser tests and those of other compilers do not depend on torch's version.
-MATRIX := .matrix/2.8.0/.installed .matrix/2.14.1/.installed
+MATRIX := .matrix/2.8.0/.installed .matrix/2.11.0/.installed .matrix/2.14.1/.installed
 PYTHON_FOR_2.8.0 := 3.10
+PYTHON_FOR_2.11.0 := 3.12
 PYTHON_FOR_2.14.1 := 3.13
 MATRIX_TESTS := tests --ignore=tests/browser --ignore=tests/compilers/iree --ignore=tests/compilers/julia
 

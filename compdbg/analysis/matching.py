@@ -39,6 +39,8 @@ def frame_values(run: Run, call: Call, visit: Visit, point: Point) -> dict[str, 
             values[name] = evaluate(formula, point.values)
         except (UnknownError, UndefinedError):
             values.pop(name, None)
+    if call.visits and visit.frame == call.visits[0].frame:
+        values.update(point.state)
     if "training" in point.settings:
         for compile in run.compiles:
             values.update({name: point.settings["training"] for name in compile.state if name.endswith(".training")})

@@ -68,7 +68,7 @@ def walk(run: Run, point: Point) -> list[FrameVerdict]:
     steps = _follow(run, point, [base, *(call for call in reversed(run.calls) if call.function == base.function)], [])
     if steps[-1].verdict == "reuse":
         ids = list(dict.fromkeys(step.match.compile.id for step in steps if step.match))
-        shaky = next((text for id in ids for text in _shaky_guards(run, run.compile_by_id[id])), None)
+        shaky = next((text for id in ids for text in shaky_guards(run, run.compile_by_id[id])), None)
         proviso = f", but only while {shaky}, which changed between the recorded calls" if shaky else ""
         steps[-1] = replace(steps[-1], message=f"Reuses compile{'s' * (len(ids) > 1)} {', '.join(ids)}{proviso}.")
     return _with_recorded_failure(run, point, steps)
@@ -93,6 +93,9 @@ def _follow(run: Run, point: Point, calls: Sequence[Call], steps: list[FrameVerd
         # Where it may not compile, a frame that no compile fits runs without a trace in the call.
         silent = any(cache.on_miss == "eager" and cache.limit for cache in run.caches)
         calls = [each for each in same if len(each.visits) > index + 1 or not (silent or _was_cut_short(each))]
+        if point.state:
+            message = f"Unknown: no guard says what becomes of {min(point.state)} after compile {chosen.id}."
+            return [*steps, FrameVerdict("unknown", message, step.match)]
         if not calls:
             message = f"Unknown: no recorded call shows what runs after compile {chosen.id} on this path."
             return [*steps, FrameVerdict("unknown", message, step.match)]
@@ -115,7 +118,7 @@ def _either_way(
     return [*steps, FrameVerdict("unknown", message, steps[-1].match)]
 
 
-def _shaky_guards(run: Run, compile: Compile) -> list[str]:
+def shaky_guards(run: Run, compile: Compile) -> list[str]:
     """Those that a prediction assumes, although what they read has caused recompiles of the same frame."""
     subjects = set()
     for finding in run.findings:

@@ -2,16 +2,20 @@
 
 import difflib
 import numbers
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from compdbg.analysis.ties import followed, size_names, ties_at
 from compdbg.errors import CompdbgError
 from compdbg.model import Call, Input, Run
 from compdbg.model.sizemap import checked_sizes
-from compdbg.shapes import Scalar, UndefinedError, UnknownError, evaluate, names
+from compdbg.model.tie import Tie
+from compdbg.shapes import Scalar, UndefinedError, UnknownError, evaluate, literal, names, value_or_none
 
 _MAX_SIZE = 2**63 - 1
 _MAX_LISTED = 24
+_OF_A_TENSOR = re.compile(r"\(|\.(?:requires_grad|_marks|_id|_is_view)$")
 _DTYPE_ALIASES = {"float": "float32", "double": "float64", "half": "float16", "long": "int64", "int": "int32"}
 _DTYPE_FAMILIES = ("float8_", "float4_", "qint", "quint")
 _DTYPES = frozenset(
@@ -27,20 +31,35 @@ class Point:
     base: Call
     """The recorded call from which it takes all that was not named."""
     settings: dict[str, Scalar]
-    """What was named, one variable each."""
+    """What was named, one variable each, and the sizes that moved along."""
     values: dict[str, Scalar]
     """All its variables, as in `Call.values`. One that can no longer be known is missing."""
+
+    @property
+    def state(self) -> dict[str, Scalar]:
+        """The attributes and globals that were set."""
+        return {name: value for name, value in self.settings.items() if name not in self.base.values}
 
 
 def resolve(run: Run, sizes: Mapping[str, object], function: str | None = None) -> Point:
     """Checks the user's sizes, and applies them to the function's last call."""
     base = last_call(run, function)
+    return tied_point(ties_at(run, base), base, named_sizes(run, base, sizes))
+
+
+def named_sizes(run: Run, base: Call, sizes: Mapping[str, object]) -> dict[str, Scalar]:
+    """The user's sizes, checked, with one variable each."""
     settings: dict[str, Scalar] = {}
     for name, value in checked_sizes(sizes).items():
         for variable, checked in _expand(run, base, str(name), value).items():
             if settings.setdefault(variable, checked) != checked and checked == checked:  # NaN differs from itself.
                 raise CompdbgError(f"{variable} is given twice, as {settings[variable]} and as {checked}")
-    return point_at(base, settings)
+    return settings
+
+
+def tied_point(ties: Sequence[Tie], base: Call, named: Mapping[str, Scalar]) -> Point:
+    along = followed(ties, base.values, {name: literal(value) for name, value in named.items()})
+    return point_at(base, {**named, **{name: evaluate(each, {}) for name, each in along.items()}})
 
 
 def point_at(base: Call, settings: Mapping[str, Scalar]) -> Point:
@@ -87,15 +106,18 @@ def _find_function(run: Run, name: str) -> str:
     return matches[0]
 
 
-def size_names(call: Call) -> list[str]:
-    """The sizes and numeric arguments of a call."""
-    found: list[str] = []
-    for each in call.inputs:
-        if each.shape is not None:
-            found += [names.size(each.name, dim) for dim in range(len(each.shape))]
-        elif each.kind in ("int", "float"):
-            found.append(each.name)
-    return found
+def state_of(run: Run, call: Call) -> dict[str, Scalar]:
+    """The numbers and flags among the attributes and globals that a call's guards read, as it found them."""
+    found: dict[str, Scalar] = {}
+    for visit in reversed(call.visits):
+        for compile in (each for each in run.compiles if each.frame == visit.frame):
+            found |= {
+                name: value for name, value in compile.state.items() if compile.id == visit.compile or name not in found
+            }
+        found |= {name: value_or_none(each, {}) for name, each in visit.bindings.items() if name in found}
+    return {
+        name: value for name, value in found.items() if isinstance(value, int | float) and not _OF_A_TENSOR.search(name)
+    }
 
 
 def variables_named(run: Run, call: Call, text: str) -> tuple[str, ...]:
@@ -116,13 +138,16 @@ def variables_named(run: Run, call: Call, text: str) -> tuple[str, ...]:
         for symbol in compile.symbols if compile.frame in frames else ():
             if symbol.name == name and (sources := tuple(s for s in symbol.sources if s in call.values)):
                 return sources
+    if name in (state := state_of(run, call)):
+        return (name,)
     for compile in filter(None, (run.compile_by_id.get(visit.compile or "") for visit in call.visits)):
         if name in compile.state:
             raise CompdbgError(
-                f"{name} is not among the arguments of {call.function}, so it cannot be set; "
+                f"{name} is no argument of {call.function}, and no plain number or flag, so it cannot be set; "
                 f"it is taken to be {compile.state[name]}, as for compile {compile.id}"
             )
     known = [each.name for each in call.inputs if each.shape] + size_names(call)
+    known += [each for each in state if each.partition(".")[0] == name.partition(".")[0] or "." not in each]
     close = difflib.get_close_matches(name, known, n=_MAX_LISTED, cutoff=0) if len(known) > _MAX_LISTED else known
     listed = ", ".join(close) + (f" and {len(known) - len(close)} more" if len(close) < len(known) else "")
     raise CompdbgError(f"unknown size {text!r}; {call.function} has {listed or 'no sizes'}")
@@ -148,7 +173,8 @@ def _expand(run: Run, call: Call, text: str, value: object) -> dict[str, Scalar]
         like: dict[str, Scalar] = {
             each.name: {"int": 0, "float": 0.0}.get(each.kind, each.value) for each in call.inputs
         }
-        return {name: _check(name, value, like.get(name, call.values[name])) for name in targets}
+        like = (call.values if targets[0] in call.values else state_of(run, call)) | like
+        return {name: _check(name, value, like[name]) for name in targets}
     shape = list(value) if isinstance(value, Sequence) and not isinstance(value, str) else [value]
     if len(shape) != len(targets):
         raise CompdbgError(

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from compdbg.analysis.diagnose import diagnose
 from compdbg.analysis.diff import Diff, compare
@@ -22,13 +22,16 @@ from compdbg.model import Call, Compile, Finding, Run
 from compdbg.model.compiler import KeptProgram
 from compdbg.model.finding import Outlook
 from compdbg.model.fix import Advice, Fixes
+from compdbg.model.forecast import Forecast
 from compdbg.model.holdings import Holdings
 from compdbg.model.kinds import Depth, Mode
-from compdbg.model.options import Factories, ReplayOptions
+from compdbg.model.options import Calls, Factories, ReplayOptions
 from compdbg.model.outcome import Outcome
 from compdbg.model.prediction import Prediction
+from compdbg.model.profile import Profile
 from compdbg.model.reproduction import Reproduction
 from compdbg.model.sizemap import SizeMap
+from compdbg.model.tie import Tie
 from compdbg.ui.text import report, summary
 
 if TYPE_CHECKING:
@@ -98,6 +101,11 @@ class Recording:
     def outlook(self) -> Outlook:
         return self.run.outlook
 
+    @property
+    def ties(self) -> tuple[Tie, ...]:
+        """The sizes that move together, as far as the guards, the calls and earlier probes have shown."""
+        return self.run.ties
+
     def whatif(self, sizes: Mapping[str, object] | None = None, *, function: str | None = None) -> Prediction:
         """Predicts from the guards what a call at these sizes would do. It compiles and runs nothing."""
         run = self.run
@@ -153,6 +161,48 @@ class Recording:
         size_map = self._runnable(options).explore(self.run, ranges, options)
         self._add("maps", size_map)
         return size_map
+
+    def forecast(
+        self,
+        calls: Calls,
+        *,
+        mode: Literal["fresh", "replay"] = "fresh",
+        buckets: int = 8,
+        function: str | None = None,
+        limit: int = 100,
+        timeout: float | None = None,
+        progress: Callable[[str], None] | None = None,
+        cancel: threading.Event | None = None,
+    ) -> Forecast:
+        """Says at which of these calls torch would compile, fall back or fail, and how to warm it up for them.
+
+        `calls` has the sizes of each call, as a list of dicts or as the path of a CSV or JSON Lines file. They start
+        from an empty cache, or with `mode="replay"` after the recorded calls. `buckets` is the most compiles to plan
+        padding for.
+        """
+        options = ReplayOptions(
+            function, mode, limit=limit, timeout=timeout, progress=progress, cancel=cancel, buckets=buckets
+        )
+        forecast = self._runnable().forecast(self.run, calls, options)
+        self._add("forecast", forecast)
+        return forecast
+
+    def profile(
+        self,
+        sizes: Mapping[str, object] | None = None,
+        *,
+        function: str | None = None,
+        inputs: Factories | None = None,
+        timeout: float | None = None,
+        progress: Callable[[str], None] | None = None,
+        cancel: threading.Event | None = None,
+    ) -> Profile:
+        """Times the call at these sizes in a worker, eagerly and compiled, and says which kernels and lines take it."""
+        options = ReplayOptions(function, inputs=inputs, timeout=timeout, progress=progress, cancel=cancel)
+        profile = self._runnable().profile(self.run, {} if sizes is None else sizes, options)
+        if not options.is_cancelled:
+            self._add("profiles", profile)
+        return profile
 
     def advise(
         self,
@@ -232,17 +282,19 @@ class Recording:
         with self._lock:
             self._arranged, self._settled = arranged, arranged(self._diagnosed).with_results_of(self._settled)
 
-    def _runnable(self, options: ReplayOptions) -> KeptProgram:
+    def _runnable(self, options: ReplayOptions | None = None) -> KeptProgram:
         if why := self.refusal():
             raise CompdbgError(why)
-        if refused := [name for name in options.given if name not in self.program.honours]:
+        if refused := [name for name in (options.given if options else ()) if name not in self.program.honours]:
             raise CompdbgError(f"{_SPELLINGS.get(refused[0], f'{refused[0]}=')} works only for a recording of torch")
         return self.program
 
     def _add(self, field: str, result: object) -> None:
+        """A field that is no tuple keeps only the latest."""
         with self._lock:
-            results: Any = {field: (*getattr(self._settled, field), result)}
-            self._settled = replace(self._settled, **results)
+            earlier = getattr(self._settled, field)
+            results: Any = {field: (*earlier, result) if isinstance(earlier, tuple) else result}
+            self._settled = replace(self._settled, **results).with_ties(self.program.ties())
 
     def _settle(self, run: Run) -> None:
         """Takes a newer run, and keeps the answers that workers have given."""

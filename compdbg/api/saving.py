@@ -12,7 +12,7 @@ from compdbg.formats.privacy.sharing import shareable
 from compdbg.model import Run
 from compdbg.model.reproduction import Reproduction
 
-SUFFIXES = (".compdbg", ".html", ".ipynb", ".py", ".md", ".dot", ".svg")
+SUFFIXES = (".compdbg", ".html", ".ipynb", ".py", ".md", ".dot", ".svg", ".json")
 
 
 def check_destination(path: str | os.PathLike[str]) -> Path:
@@ -75,6 +75,10 @@ def _picture(run: Run, suffix: str) -> str:
         from compdbg.ui.page import page
 
         return page(run)
+    if suffix == ".json":
+        from compdbg.ui.timeline import timeline
+
+        return timeline(run)
     from compdbg.ui import drawing
 
     return drawing.dot(run) if suffix == ".dot" else drawing.svg(run)

@@ -9,7 +9,7 @@ from compdbg.cli.answering import diff, report, whatif
 from compdbg.cli.doctor import doctor
 from compdbg.cli.exporting import export
 from compdbg.cli.lab import lab
-from compdbg.cli.probing import advise, explore, probe
+from compdbg.cli.probing import advise, explore, forecast, probe, profile
 from compdbg.cli.running import run
 from compdbg.errors import CompdbgError
 
@@ -41,5 +41,5 @@ def main(context: click.Context) -> None:
         click.echo(context.get_help())
 
 
-for _command in (run, report, whatif, probe, explore, advise, export, diff, lab, doctor):
+for _command in (run, report, whatif, probe, explore, forecast, profile, advise, export, diff, lab, doctor):
     main.add_command(_command)

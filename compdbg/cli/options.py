@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from compdbg.errors import CompdbgError
-from compdbg.shapes.syntax import constant_in
+from compdbg.shapes.syntax import value_in
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Answer in JSON.")
 function_option = click.option("--function", metavar="NAME", help="The compiled function, where there are several.")
@@ -38,7 +38,7 @@ def parse_settings(settings: Sequence[str]) -> dict[str, object]:
         name, _, text = (part.strip() for part in setting.rpartition("="))
         if not name or not text:
             raise CompdbgError(f"--set takes NAME=VALUE, such as 'x.size(0)=8', not {setting!r}")
-        sizes[name] = _value(text)
+        sizes[name] = value_in(text)
     return sizes
 
 
@@ -46,18 +46,15 @@ def parse_ranges(texts: Sequence[str]) -> dict[str, object]:
     ranges: dict[str, object] = {}
     for text in texts:
         match = re.fullmatch(r"(.+?)\s*=\s*(-?\d{1,30})\s*\.\.\s*(-?\d{1,30})(?:\s*:\s*([1-9]\d{0,30}))?", text.strip())
-        if match is None:
-            raise CompdbgError(f"--range takes NAME=FIRST..LAST[:STEP], such as 'x.size(0)=1..64', not {text!r}")
-        if match[1] in ranges:
-            raise CompdbgError(f"{match[1]} is given twice")
-        ranges[match[1]] = range(int(match[2]), int(match[3]) + 1, int(match[4] or 1))
-        if not ranges[match[1]]:
-            raise CompdbgError(f"the range of {match[1]} is empty")
+        name, _, rest = (part.strip() for part in text.rpartition("="))
+        values = [value_in(each.strip()) for each in rest.strip("[]").split(",") if each.strip()]
+        if not (match or (name and "," in rest and all(isinstance(each, int | float) for each in values))):
+            raise CompdbgError(
+                f"--range takes NAME=FIRST..LAST[:STEP] or a list, such as 'x.size(0)=1..64' or 'k=3,5,9', not {text!r}"
+            )
+        if name in ranges:
+            raise CompdbgError(f"{name} is given twice")
+        ranges[name] = range(int(match[2]), int(match[3]) + 1, int(match[4] or 1)) if match else values
+        if not ranges[name]:
+            raise CompdbgError(f"the range of {name} is empty")
     return ranges
-
-
-def _value(text: str) -> object:
-    if re.fullmatch(r"[1-9]\d*(x\d+)+", text):
-        text = text.replace("x", ",")
-    word = float(text) if text in ("inf", "-inf", "nan") else text
-    return constant_in({"true": "True", "false": "False"}.get(text, text), default=word)

@@ -1,10 +1,10 @@
-"""The commands that run the program again in workers: `probe`, `explore` and `advise`."""
+"""The commands that run the program again in workers."""
 
 import importlib
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
-from typing import get_args
+from typing import Any, get_args
 
 import click
 
@@ -73,7 +73,7 @@ def probe(
     multiple=True,
     required=True,
     metavar="NAME=FIRST..LAST[:STEP]",
-    help="Such as 'x.size(0)=1..64'. Both ends are included.",
+    help="Such as 'x.size(0)=1..64'. Both ends are included. Or a list, such as 'k=3,5,9'.",
 )
 @set_option
 @function_option
@@ -135,6 +135,51 @@ def _executor(scheduler: str | None) -> Iterator[Executor | None]:
         raise CompdbgError(f"cannot reach a Dask scheduler at {scheduler}: {error}") from None
     with client:
         yield client.get_executor(pure=False)
+
+
+@input_command
+@click.option(
+    "--calls",
+    required=True,
+    type=click.Path(exists=True, dir_okay=False),
+    metavar="FILE",
+    help="CSV or JSON Lines, with size names as its header or keys.",
+)
+@click.option(
+    "--mode",
+    type=click.Choice(["fresh", "replay"]),
+    default="fresh",
+    help="Start from an empty cache (the default), or after the recorded calls.",
+)
+@click.option("--buckets", type=int, default=8, show_default=True, help="The most compiles to plan padding for.")
+@click.option("--limit", type=click.IntRange(0), default=100, show_default=True, help="The most rows to compile at.")
+@function_option
+@timeout_option
+@trust_option
+@json_option
+def forecast(source: str, flags: tuple[str, ...], calls: str, trust: bool, as_json: bool, **options: Any) -> None:
+    """Say at which of some calls torch would compile, and how to warm it up."""
+    recording = open_input(source, trust, to_probe=True, flags=flags)
+    with status_line() as show:
+        found = recording.forecast(calls, progress=show, **options)
+    answer(found, as_json)
+
+
+@input_command
+@set_option
+@function_option
+@timeout_option
+@trust_option
+@json_option
+def profile(
+    source: str, flags: tuple[str, ...], settings: tuple[str, ...], trust: bool, as_json: bool, **options: Any
+) -> None:
+    """Time a call eagerly and compiled, and show its slowest lines and kernels."""
+    sizes = parse_settings(settings)
+    recording = open_input(source, trust, to_probe=True, flags=flags)
+    with status_line() as show:
+        found = recording.profile(sizes, progress=show, **options)
+    answer(found, as_json)
 
 
 @input_command

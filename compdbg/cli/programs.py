@@ -12,7 +12,7 @@ from compdbg.model.options import RecordOptions
 if TYPE_CHECKING:
     from compdbg.api.recording import Recording
 
-_OPTIONS_OF_RUN = ("--fail-on", "--cold", "-o", "--output")
+_OPTIONS_OF_RUN = ("--fail-on", "--cold", "-o", "--output", "--baseline", "--update-baseline")
 
 
 def open_input(

@@ -19,11 +19,12 @@ from compdbg.cli.options import check_option, no_source_option, values_option
 from compdbg.errors import CompdbgError
 from compdbg.model import KINDS
 from compdbg.model.options import RecordOptions
+from compdbg.model.text import printable
 
 if TYPE_CHECKING:
     from compdbg.api.recording import Recording
 
-_OWN_OPTIONS = ("--fail-on", "--check", "--cold", "--no-source")
+_OWN_OPTIONS = ("--fail-on", "--check", "--cold", "--no-source", "--baseline", "--update-baseline")
 """Those that a script is unlikely to have itself."""
 
 
@@ -66,6 +67,8 @@ class _Run(click.Command):
     type=click.Choice(KINDS),
     help="Exit with 1 if there is a finding of this kind, such as recompile or graph_break.",
 )
+@click.option("--baseline", metavar="FILE", help="Exit with 1 on a finding that FILE lacks, or that got worse.")
+@click.option("--update-baseline", is_flag=True, help="Write this run's findings to the baseline.")
 @values_option
 @no_source_option
 @click.option("-m", "is_module", is_flag=True, help="SCRIPT is the name of a module.")
@@ -76,6 +79,8 @@ def run(
     check: bool,
     cold: bool,
     fail_on: tuple[str, ...],
+    baseline: str | None,
+    update_baseline: bool,
     values: bool,
     no_source: bool,
     is_module: bool,
@@ -88,8 +93,12 @@ def run(
     """
     from compdbg.api.compilers import is_source_file
     from compdbg.api.opening import record_program
+    from compdbg.cli.gating import Gate
     from compdbg.process.signals import signals_held
 
+    if update_baseline and baseline is None:
+        raise CompdbgError("--update-baseline needs --baseline FILE")
+    gate = None if baseline is None else Gate(baseline, update_baseline)
     name = for_this_rank(output or f"{script if is_module else _stem(script)}.compdbg")
     destination = _destination(name, script)
     # The script decides what a signal means, and what it recorded is saved whatever comes.
@@ -101,7 +110,17 @@ def run(
     if misplaced := [word for word in _OWN_OPTIONS if any(each.partition("=")[0] == word for each in arguments)]:
         _say(f"compdbg: {misplaced[0]} went to the script. As an option of compdbg, it goes before it.")
     if status != 0:
+        if update_baseline:
+            _say(f"compdbg: the script failed, so {baseline} stays as it was.")
         return status
+    if gate and unrecorded:
+        _say(f"compdbg: --baseline cannot pass. {unrecorded[0]}")
+        return 2
+    if gate:
+        passes, lines = gate.judge(recording)
+        _say(printable("\n".join(lines)))
+        if not passes:
+            return 1
     if found := matching(recording.findings, fail_on):
         _say(f"compdbg: --fail-on matches {found[0].title}")
         return 1

@@ -16,11 +16,13 @@ GLOG = re.compile(r"[VDIWECF]\d{4} \d\d:\d\d:\d\d\.\d{1,9} +(?P<pid>\d{1,20}) (?
 """The header that torch puts on its lines from 2.3 on."""
 
 
+def without_escapes(line: str) -> str:
+    return _ESCAPE.sub("", line) if "\x1b" in line or "\ufeff" in line else line
+
+
 def clean(line: str) -> tuple[str, int | None]:
     """The line as torch wrote it, and the rank that a prefix named."""
-    if "\x1b" in line or "\ufeff" in line:
-        line = _ESCAPE.sub("", line)
-    rank, start = None, 0
+    line, rank, start = without_escapes(line), None, 0
     while (match := _PREFIX.match(line, start)) and start < 400:
         start = match.end()
         if number := match["rank"] or match["process"]:

@@ -2,22 +2,24 @@
 
 import json
 import math
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
 from compdbg.model.call import Call, Input
 from compdbg.model.compile import Compile, Guard
 from compdbg.model.finding import Finding
 from compdbg.model.fix import Fix, Fixes
+from compdbg.model.forecast import Forecast
 from compdbg.model.outcome import Outcome
 from compdbg.model.prediction import Prediction
 from compdbg.model.run import Run
 from compdbg.model.sizemap import Region, SizeMap
 from compdbg.model.source import Source
+from compdbg.shapes import show
 
 ANSWER_VERSION = 1
 _KEYS: dict[type, str] = {
-    Run: "compiles findings outlook calls call_count compared notes versions",
+    Run: "compiles findings outlook calls call_count compared notes versions ties",
     Compile: "id function seconds cache outcome call",
     Call: "number function outcome compile count inputs",
     Input: "name kind shape stride dtype value",
@@ -28,7 +30,9 @@ _KEYS: dict[type, str] = {
     Source: "file line text package",
     Prediction: "verdict compile failed_guards values values_hold message function sizes assumed_guards",
     Outcome: "outcome same_as_recorded findings verified values depth message function sizes mode seconds",
-    SizeMap: "probes regions verified complete message function fixed",
+    SizeMap: "probes regions verified complete message function fixed follows",
+    Forecast: "compiles_at eager_at failures seconds warmup buckets verified warmup_code compiles complete message "
+    "function rows mode",
     Region: "condition count example compile outcome tried verdict compiles message",
 }
 """Any other dataclass gives all its fields, and `same` if it has that."""
@@ -41,6 +45,8 @@ def dumps(answer: object) -> str:
 def as_json(value: Any) -> Any:
     if isinstance(value, Fixes):
         return as_json({"fixes": list(value), "rejected": value.rejected, "message": value.message})
+    if isinstance(value, SizeMap):
+        value = replace(value, follows={name: show(each) for name, each in value.follows.items()})
     if is_dataclass(value):
         keys = _KEYS.get(type(value), "").split() or [*(each.name for each in fields(value)), "same"]
         found = {key: as_json(getattr(value, key)) for key in keys if hasattr(value, key)}

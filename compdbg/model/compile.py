@@ -19,6 +19,11 @@ from compdbg.model.kinds import (
 from compdbg.model.source import Source
 from compdbg.shapes import Expr, Scalar
 
+AUTOTUNING = "compile_time_autotune_time_us"
+"""torch's name, among `Compile.metrics`, for the time spent choosing kernels."""
+GRAPH_PART = "graph"
+"""The part of `Compile.cache_key` that stands for the graph and its inputs."""
+
 
 @dataclass(frozen=True)
 class Symbol:
@@ -159,10 +164,22 @@ class Compile:
     static: dict[str, StaticReason] = field(default_factory=dict)
     """Why each size or number among its inputs was never symbolic, where that is known: `parameter`, `marked` (by
     `mark_static`), `option` (such as `dynamic=False`), `zero_one` or `unchanged` (so far)."""
+    cudagraphs_skipped_at: Source | None = None
+    cudagraphs_recorded: int = 0
+    """For how many sets of sizes its code was recorded as a CUDA graph."""
+    cache_key: dict[str, str] = field(default_factory=dict)
+    """A short hash of each part of the key under which Inductor looked for its forward graph on disk."""
 
     @property
     def values(self) -> dict[str, Scalar]:
         return self.state | self.example
+
+    def changed_key_parts(self, other: "Compile") -> list[str]:
+        """What keeps Inductor's cache from serving one of the two with the other's code, if both keys are known."""
+        mine, theirs = self.cache_key, other.cache_key
+        return (
+            sorted(name for name in {*mine, *theirs} if mine.get(name) != theirs.get(name)) if mine and theirs else []
+        )
 
     @property
     def graph(self) -> Graph:

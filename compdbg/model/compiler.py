@@ -5,12 +5,15 @@ from typing import NamedTuple, Protocol
 
 from compdbg.errors import CompdbgError
 from compdbg.model.fix import Fixes
+from compdbg.model.forecast import Forecast
 from compdbg.model.holdings import Holdings, Redactor
-from compdbg.model.options import RecordOptions, ReplayOptions
+from compdbg.model.options import Calls, RecordOptions, ReplayOptions
 from compdbg.model.outcome import Outcome
+from compdbg.model.profile import Profile
 from compdbg.model.reproduction import Reproduction
 from compdbg.model.run import Run
 from compdbg.model.sizemap import SizeMap
+from compdbg.model.tie import Tie
 
 Attachments = Mapping[str, bytes]
 """The files of a bundle that hold a program. Nothing reads them without the user's trust."""
@@ -39,6 +42,16 @@ class KeptProgram:
 
     def advise(self, run: Run, options: ReplayOptions) -> Fixes:
         raise CompdbgError(self._refusal)
+
+    def ties(self) -> Sequence[Tie]:
+        """Those that running it has shown."""
+        return ()
+
+    def forecast(self, run: Run, calls: Calls, options: ReplayOptions) -> Forecast:
+        raise CompdbgError("a forecast works only for a recording of torch")
+
+    def profile(self, run: Run, sizes: Mapping[str, object], options: ReplayOptions) -> Profile:
+        raise CompdbgError("a profile works only for a recording of torch")
 
     def holdings(self) -> Holdings | None:
         """The user's strings and numbers within it, for the allow-list of a file to judge."""

@@ -43,3 +43,5 @@ class Failure:
     traceback: str | None = None
     suppressed: bool = False
     """The compiler swallowed the error, and ran the code eagerly."""
+    kernel: str | None = None
+    """The Triton kernel that its words name."""

@@ -9,7 +9,7 @@ from compdbg.model.finding import Finding
 from compdbg.model.kinds import Kind, Tried
 from compdbg.model.shown import Shown
 from compdbg.model.source import Source
-from compdbg.model.text import counted
+from compdbg.model.text import counted, duration
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,9 @@ class Totals:
     """The time spent compiling."""
     operations: int = 0
     """The operations on tensors that the calls ran within graphs."""
+    call_seconds: float | None = None
+    call_spread: float | None = None
+    """The median time of the last call, once it is compiled, and the distance between the quartiles."""
 
     def __str__(self) -> str:
         counts = counted(self.compiles, "compile"), counted(self.graph_breaks, "graph break")
@@ -87,12 +90,29 @@ class Fix(Shown):
     remaining: tuple[NewFinding, ...] = ()
     """The findings that are left or new."""
 
+    @property
+    def run_time(self) -> str | None:
+        """The two sides ran in different processes, so only a clear difference counts."""
+        before, after = self.before, self.after
+        if not (before and after and before.call_seconds and after.call_seconds):
+            return None
+        gap, spread = after.call_seconds - before.call_seconds, (before.call_spread or 0) + (after.call_spread or 0)
+        verdict = (
+            "no measurable difference"
+            if abs(gap) <= max(spread, 0.15 * before.call_seconds)
+            else "slower"
+            if gap > 0
+            else "faster"
+        )
+        return f"{duration(before.call_seconds)} -> {duration(after.call_seconds)} for the last call, {verdict}"
+
     def __str__(self) -> str:
         lines = [
             f"{'verified' if self.verified else 'unverified'} fix: {self.summary}",
             textwrap.indent(self.code, "  "),
             f"  cost: {self.cost}",
             *([f"  before: {self.before}", f"  after:  {self.after}"] if self.after else []),
+            *([f"  run time: {self.run_time}"] if self.run_time else []),
             *(f"  new finding: {each}" for each in self.new_findings),
             *(f"  remains: {each}" for each in self.remaining if each not in self.new_findings),
             *(f"  now runs eagerly: {each}" for each in self.runs_eagerly),

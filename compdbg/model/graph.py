@@ -75,6 +75,20 @@ class Graph:
 
 
 @dataclass(frozen=True)
+class Tuning:
+    """How a Triton kernel came by its configuration."""
+
+    chosen: str | None = None
+    """Such as `XBLOCK=128, num_warps=4`."""
+    candidates: int | None = None
+    timings: dict[str, float] = field(default_factory=dict)
+    """The seconds that each candidate took, where it could be run."""
+    cache: str | None = None
+    """What the cache of earlier choices did, in torch's words."""
+    compile_seconds: float | None = None
+
+
+@dataclass(frozen=True)
 class Kernel:
     """One generated kernel, or one call of a library's."""
 
@@ -88,6 +102,9 @@ class Kernel:
     """The first and last lines, counted from 1, of its definition and its calls in the listing."""
     subgraph: tuple[str, ...] = ()
     """The keys that lead to the subgraph which holds its nodes, such as a branch of `torch.cond`."""
+    tuning: Tuning | None = None
+    sources: tuple[Source, ...] = ()
+    """The user's lines that it computes, where a log gives them apart from its nodes."""
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,8 @@ Kind = Literal[
     "graph_break",
     "specialized",
     "cudagraphs_skipped",
+    "cudagraphs_per_size",
+    "slow_compile",
     "unread_text",
 ]
 KINDS: tuple[Kind, ...] = get_args(Kind)
@@ -65,6 +67,7 @@ FailureCause = Literal[
     "donated_buffer",
     "no_fake_kernel",
     "control_flow",
+    "device_assert",
 ]
 CacheResult = Literal["miss", "bypass", "hit"]
 """The first of these that any graph of a compile had stands for the compile."""
@@ -78,3 +81,5 @@ Verdict = Literal["reuse", OnMiss]
 Mode = Literal["replay", "fresh", "static"]
 Depth = Literal["run", "node"]
 Tried = Literal["replay", "rerun"]
+TieEvidence = Literal["guards", "calls", "eager"]
+Speed = Literal["faster", "slower", "same", "unknown"]

@@ -1,7 +1,8 @@
 """The options with which a user asks for a program to be recorded, or run again."""
 
 import numbers
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, fields
 from threading import Event
@@ -12,9 +13,14 @@ from compdbg.model.finding import Finding
 from compdbg.model.kinds import Depth, Mode
 from compdbg.model.run import Run
 
+MAX_BUCKETS = 256
+"""Dynamo makes no more compiles for one frame."""
+
 Factories = Mapping[str, Callable[[tuple[int, ...]], Any]]
 """For some of a call's tensors, a function that makes one of a given shape."""
 Progress = Callable[[Any], None] | None
+Calls = str | os.PathLike[str] | Iterable[Mapping[str, object]]
+"""Traffic: a file, or the sizes of each call."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +34,7 @@ class RecordOptions:
 
 @dataclass(frozen=True)
 class ReplayOptions:
-    """Those of `probe`, `explore` and `advise`. docs/probes.md describes them."""
+    """Those of `probe`, `explore`, `advise` and `forecast`. docs/probes.md describes them."""
 
     function: str | None = None
     mode: Mode = "replay"
@@ -42,6 +48,7 @@ class ReplayOptions:
     finding: Finding | None = None
     all: bool = False
     rerun: bool = False
+    buckets: int = 8
 
     def __post_init__(self) -> None:
         for name, value, known in (("mode", self.mode, get_args(Mode)), ("depth", self.depth, get_args(Depth))):
@@ -53,6 +60,8 @@ class ReplayOptions:
             )
         if type(self.limit) is not int or self.limit < 0:
             raise CompdbgError(f"the limit must be a whole number of compiles, not {self.limit!r}")
+        if type(self.buckets) is not int or not 0 <= self.buckets <= MAX_BUCKETS:
+            raise CompdbgError(f"buckets must be a number of compiles up to {MAX_BUCKETS}, not {self.buckets!r}")
         if self.executor is not None and not isinstance(self.executor, Executor):
             raise CompdbgError("executor must be a concurrent.futures.Executor; for Dask, pass client.get_executor()")
         timeout = self.timeout

@@ -9,10 +9,13 @@ from compdbg.model.compile import Cache, Compile
 from compdbg.model.failure import Failure
 from compdbg.model.finding import Finding, Outlook
 from compdbg.model.fix import Advice, Fix
+from compdbg.model.forecast import Forecast
 from compdbg.model.kinds import Origin
 from compdbg.model.outcome import Outcome
+from compdbg.model.profile import Profile
 from compdbg.model.site import Caller
 from compdbg.model.sizemap import SizeMap
+from compdbg.model.tie import Tie
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,10 @@ class Run:
     callers: tuple[Caller, ...] = ()
     redacted: bool = False
     """Stand-ins have taken the place of the user's data."""
+    ties: tuple[Tie, ...] = ()
+    forecast: Forecast | None = None
+    """The latest."""
+    profiles: tuple[Profile, ...] = ()
 
     def with_notes(self, notes: Iterable[str]) -> "Run":
         return replace(self, notes=tuple(dict.fromkeys((*self.notes, *notes))))
@@ -80,7 +87,13 @@ class Run:
             position = self.position_of(other.findings[advice.finding])
             advice = None if position is None else replace(advice, finding=position)
         fixes = other.fixes if advice or not other.advice else ()
-        return replace(self, probes=other.probes, maps=other.maps, fixes=fixes, advice=advice)
+        answers = replace(self, probes=other.probes, maps=other.maps, forecast=other.forecast, profiles=other.profiles)
+        return replace(answers, fixes=fixes, advice=advice).with_ties(t for t in other.ties if t.because == "eager")
+
+    def with_ties(self, ties: Iterable[Tie]) -> "Run":
+        """A size follows one leader, so it keeps the tie that it has."""
+        known = {(each.function, each.size) for each in self.ties}
+        return replace(self, ties=(*self.ties, *(each for each in ties if (each.function, each.size) not in known)))
 
     @cached_property
     def compile_by_id(self) -> dict[str, Compile]:

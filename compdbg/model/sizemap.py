@@ -1,14 +1,14 @@
 """Ranges of sizes, partitioned by what happens at them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from compdbg.errors import CompdbgError
 from compdbg.model.kinds import ProbeOutcome, Verdict
 from compdbg.model.shown import Shown
-from compdbg.model.text import counted, printable
-from compdbg.shapes import Expr, Scalar, names, truth
+from compdbg.model.text import counted, listed, printable
+from compdbg.shapes import Expr, Scalar, names, show, truth
 
 T = TypeVar("T")
 
@@ -50,8 +50,15 @@ class SizeMap(Shown):
     """The workers first reproduced what was recorded."""
     message: str = ""
     """Why it is not complete, or not verified."""
+    follows: dict[str, Expr] = field(default_factory=dict)
+    """The sizes that moved along with those of the ranges, in terms of those."""
+    listed: dict[str, tuple[Scalar, ...]] = field(default_factory=dict)
+    """The values of a size that no range can give. Its entry in `ranges` counts their positions."""
 
-    def at(self, sizes: Mapping[str, int]) -> Region:
+    def side(self, name: str) -> Sequence[Any]:
+        return self.listed.get(name) or range(*self.ranges[name])
+
+    def at(self, sizes: Mapping[str, Any]) -> Region:
         """The region of a point, which needs a value for each size of the ranges."""
         axis_of = {each: name for name in self.ranges for each in (name, *self.tied.get(name, ()))}
         point: dict[str, Scalar] = {}
@@ -61,10 +68,11 @@ class SizeMap(Shown):
                 continue
             if name not in axis_of:
                 raise CompdbgError(f"{given!r} is not a size of this map, which has {', '.join(self.ranges)}")
-            side = range(*self.ranges[axis_of[name]])
-            if not hasattr(value, "__index__") or int(value) not in side or point.get(axis_of[name], value) != value:
+            side = self.side(axis_of[name])
+            number = int(value) if hasattr(value, "__index__") else value if axis_of[name] in self.listed else None
+            if number is None or number not in side or point.get(axis_of[name], value) != value:
                 raise CompdbgError(f"{given} = {value!r} lies outside this map, which has {_span(side)}")
-            point[axis_of[name]] = int(value)
+            point[axis_of[name]] = side[side.index(number)]
         if missing := [name for name in self.ranges if name not in point]:
             raise CompdbgError(f"a point of this map needs a value for {missing[0]}")
         found = next((region for region in self.regions if truth(region.expr, point)), None)
@@ -73,11 +81,13 @@ class SizeMap(Shown):
         return found
 
     def __str__(self) -> str:
-        sides = ", ".join(f"{name} in {_span(range(*side))}" for name, side in self.ranges.items())
+        sides = ", ".join(f"{name} in {_span(self.side(name))}" for name in self.ranges)
         fixed = "".join(f", {name} = {value}" for name, value in self.fixed.items())
         facts = [counted(len(self.regions), "region"), counted(self.probes, "compile")]
         facts += ["verified" if self.verified else "not verified", *([] if self.complete else ["incomplete"])]
         lines = [f"{self.function} over {sides}{fixed} ({', '.join(facts)})", *filter(None, [self.message])]
+        if self.follows:
+            lines.append(f"with {listed((f'{name} = {show(each)}' for name, each in self.follows.items()), False, 4)}")
         for region in self.regions:
             lines += [f"  {region.condition}", f"      {_summary(region)}"]
             lines += [f"      {region.message}"] if region.message else []
@@ -99,7 +109,9 @@ def _summary(region: Region) -> str:
     return "; ".join(filter(None, [region.outcome.replace("_", " "), served, tried]))
 
 
-def _span(side: range) -> str:
+def _span(side: Sequence[Scalar]) -> str:
+    if not isinstance(side, range):
+        return listed(side, quoted=False, most=12)
     return f"{side[0]}..{side[-1]}" + (f" by {side.step}" if side.step != 1 else "") if side else "nothing"
 
 

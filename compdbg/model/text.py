@@ -72,6 +72,11 @@ def wrapped(text: str, first: str = "", later: str = "") -> str:
     return textwrap.fill(glued, WIDTH, initial_indent=first, subsequent_indent=later, **options).replace("\0", " ")  # type: ignore[arg-type]
 
 
+def duration(seconds: float) -> str:
+    value, unit = (seconds * 1e6, "µs") if seconds < 1e-3 else (seconds * 1e3, "ms") if seconds < 1 else (seconds, "s")
+    return f"{value:.3g} {unit}" if value < 100 else f"{value:.0f} {unit}"
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 

@@ -1,12 +1,15 @@
 """The sizes that a sweep varies, and what a call's guards come to in terms of them."""
 
+import itertools
 import math
 import numbers
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from compdbg.analysis.matching import reads_of
-from compdbg.analysis.sizes import Point, point_at, resolve, variables_named
+from compdbg.analysis.sizes import Point, last_call, named_sizes, point_at, variables_named
+from compdbg.analysis.ties import followed, ties_at
 from compdbg.errors import CompdbgError
 from compdbg.model import Call, Run, Visit
 from compdbg.search.boxes import Box, Spot
@@ -25,16 +28,27 @@ class Axes:
     """The other sizes that move with one, because the user named their symbol."""
     base: Call
     fixed: dict[str, Scalar]
+    follows: dict[str, Expr] = field(default_factory=dict)
+    """The sizes that move along, in terms of the axes' values."""
+    listed: dict[str, tuple[Scalar, ...]] = field(default_factory=dict)
+    """The values of an axis that no range can give. Its side of the box counts their positions."""
+
+    def value(self, name: str, position: int) -> Any:
+        return self.listed[name][position] if name in self.listed else position
 
     def settings(self, spot: Spot) -> dict[str, Scalar]:
         pairs = zip(self.names, spot, strict=True)
-        return {each: value for name, value in pairs for each in (name, *self.tied.get(name, ()))}
+        return {each: self.value(name, at) for name, at in pairs for each in (name, *self.tied.get(name, ()))}
 
     def point(self, spot: Spot) -> Point:
-        return point_at(self.base, self.fixed | self.settings(spot))
+        return point_at(self.base, self._all_settings(spot))
 
     def is_affordable(self, spot: Spot) -> bool:
-        return self._elements(self.fixed | self.settings(spot)) <= max(MAX_ELEMENTS, 16 * self._elements({}))
+        return self._elements(self._all_settings(spot)) <= max(MAX_ELEMENTS, 16 * self._elements({}))
+
+    def _all_settings(self, spot: Spot) -> dict[str, Scalar]:
+        own = self.settings(spot)
+        return self.fixed | own | {name: evaluate(each, own) for name, each in self.follows.items()}
 
     def _elements(self, settings: Mapping[str, Scalar]) -> int:
         return sum(
@@ -45,11 +59,13 @@ class Axes:
 
     def formulas(self) -> dict[str, Expr]:
         """Each variable of the call, in terms of the axes."""
-        moved: dict[str, Expr] = {each: name for name in self.names for each in (name, *self.tied.get(name, ()))}
+        own = {name: _choice(name, self.listed[name]) if name in self.listed else name for name in self.names}
+        moved = {each: own[name] for name in self.names for each in (name, *self.tied.get(name, ()))}
+        moved |= {name: substitute(each, own) for name, each in self.follows.items()}
         formulas = {name: literal(value) for name, value in (self.base.values | self.fixed).items()} | moved
         # A stride follows `max(size, 1)`, which reads better as the size where that cannot be 0.
-        filled = {name for name, side in zip(self.names, self.box, strict=True) if side[0] > 0}
-        plain: dict[Expr, Expr] = {("max", each, 1): name for each, name in moved.items() if name in filled}
+        least = self._all_settings(tuple(side[0] for side in self.box))
+        plain: dict[Expr, Expr] = {("max", name, 1): each for name, each in moved.items() if int(least[name] or 0) > 0}
         for name, formula in self.base.follows.items():
             if name not in moved and name not in self.fixed:
                 formulas[name] = _folded(substitute(formula, {**plain, **formulas}))
@@ -57,27 +73,51 @@ class Axes:
 
 
 def axes_of(run: Run, ranges: Mapping[str, object], function: str | None) -> Axes:
-    """A range, or a list of evenly spaced numbers, for a size is an axis. Any other value is set as in `whatif`."""
+    """A range or a list for a size is an axis. Any other value is set as in `whatif`."""
     if not isinstance(ranges, Mapping):
         raise CompdbgError(
             f"ranges must be a dict such as {{'x.size(0)': range(1, 65)}}, not a {type(ranges).__name__}"
         )
-    sides = {name: side_of(name, value) for name, value in ranges.items() if isinstance(value, range | list)}
-    if not sides:
+    given = {name: value for name, value in ranges.items() if isinstance(value, range | list)}
+    if not given:
         raise CompdbgError("explore needs a range for at least one size, such as {'x.size(0)': range(1, 65)}")
-    fixed = resolve(run, {name: value for name, value in ranges.items() if name not in sides}, function)
-    groups: list[tuple[str, ...]] = []
-    for name, side in sides.items():
-        for end in (side[0], side[-1]):
-            resolve(run, {name: end}, function)
-        group = variables_named(run, fixed.base, str(name))
-        if twice := set(group).intersection([*fixed.settings, *(each for other in groups for each in other)]):
+    base = last_call(run, function)
+    fixed = named_sizes(run, base, {name: value for name, value in ranges.items() if name not in given})
+    moving: dict[str, Expr] = {}
+    tied: dict[str, tuple[str, ...]] = {}
+    sides, listed = {}, {}
+    for name, values in given.items():
+        first, *others = variables_named(run, base, str(name)) or (name,)
+        if twice := {first, *others}.intersection([*fixed, *moving]):
             raise CompdbgError(f"{min(twice)} is given twice")
-        if any(type(fixed.base.values[each]) is not int for each in group):
-            raise CompdbgError(f"{name} is not a whole number, so it cannot take a range")
-        groups.append(group)
-    tied = {group[0]: group[1:] for group in groups if group[1:]}
-    return Axes(tuple(group[0] for group in groups), tuple(sides.values()), tied, fixed.base, fixed.settings)
+        side = side_of(name, values) if isinstance(values, range) or not values else values
+        ends = (side[0], side[-1]) if isinstance(side, range) else side
+        checked: list[Any] = sorted({named_sizes(run, base, {name: each})[first] for each in ends})
+        if not all(isinstance(each, int | float) and math.isfinite(each) for each in checked):
+            raise CompdbgError(f"{name} is no number or flag, so it cannot take several values")
+        steps = {b - a for a, b in itertools.pairwise(checked)}
+        if not isinstance(side, range) and (len(steps) > 1 or any(type(each) is not int for each in checked)):
+            listed[first], side = tuple(checked), range(len(checked))
+        sides[first] = side_of(name, side)
+        moving |= dict.fromkeys((first, *others), first)
+        tied |= {first: tuple(others)} if others else {}
+    along = followed(ties_at(run, base), base.values, {name: literal(each) for name, each in fixed.items()} | moving)
+    fixed |= {name: evaluate(each, {}) for name, each in along.items() if not variables(each)}
+    follows = {name: _folded(each) for name, each in along.items() if name not in fixed}
+    return Axes(tuple(sides), tuple(sides.values()), tied, base, fixed, follows, listed)
+
+
+def _choice(name: str, values: Sequence[Scalar], start: int = 0) -> Expr:
+    """The value at the position that the variable `name` holds."""
+    half = len(values) // 2
+    if not half:
+        return literal(values[0])
+    return (
+        "if",
+        ("lt", name, start + half),
+        _choice(name, values[:half], start),
+        _choice(name, values[half:], start + half),
+    )
 
 
 def side_of(name: str, values: Sequence[object]) -> range:
@@ -108,6 +148,9 @@ def _conditions(run: Run, call: Call, visit: Visit, axes: Axes, formulas: Mappin
     compile = run.compile_by_id.get(visit.compile or "")
     if compile is None:
         return
+    state = axes.point(tuple(side[0] for side in axes.box)).state
+    if state and visit is not call.visits[0]:
+        yield False
     if compile.skipped:
         # A frame that runs eagerly has no guards, so it may call other frames whenever it can tell the sizes apart.
         plain = {each.name for each in call.inputs if each.kind != "tensor"}
@@ -116,6 +159,7 @@ def _conditions(run: Run, call: Call, visit: Visit, axes: Axes, formulas: Mappin
     yield compile.guards_known
     frame = {name: literal(value) for name, value in compile.state.items()} | (dict(formulas) if visit.direct else {})
     frame |= {name: substitute(formula, formulas) for name, formula in visit.bindings.items()}
+    frame |= {name: formulas[name] for name in state}
     moved = reads_of({name for name, formula in frame.items() if variables(formula)} | set(visit.observed))
     for guard in compile.guards:
         if guard.expr is None:

@@ -14,7 +14,7 @@ _OPPOSITES = {"eq": "ne", "ne": "eq", "lt": "ge", "le": "gt", "gt": "le", "ge": 
 def describe(axes: Axes, points: Sequence[Box], truths: Sequence[Expr] = ()) -> tuple[str, Expr]:
     """A text and an expression for exactly these points of the ranges. `truths` hold at all of them."""
     listed = _listed(axes, points)
-    reasoned = _reasoned(axes, points, truths) if len(points) > 1 and truths else None
+    reasoned = _reasoned(axes, points, truths) if len(points) > 1 and truths and not axes.listed else None
     return reasoned if reasoned and (len(points) > _MAX_LISTED or len(reasoned[0]) <= len(listed[0])) else listed
 
 
@@ -34,6 +34,11 @@ def _box(axes: Axes, box: Box) -> tuple[list[str], list[Expr]]:
     texts: list[str] = []
     exprs: list[Expr] = []
     for name, side, whole in zip(axes.names, box, axes.box, strict=True):
+        if name in axes.listed:
+            values = tuple(axes.value(name, each) for each in side)
+            texts.append(f"{name} in {values}" if values[1:] else f"{name} == {values[0]}")
+            exprs.append(_joined("or", [("eq", name, literal(each)) for each in values]))
+            continue
         if len(side) == 1:
             texts.append(f"{name} == {side[0]}")
             exprs.append(("eq", name, literal(side[0])))
@@ -50,8 +55,8 @@ def _listed(axes: Axes, points: Sequence[Box]) -> tuple[str, Expr]:
     parts = [_box(axes, box) for box in points]
     expr = _joined("or", [_joined("and", exprs) for _, exprs in parts])
     more = f" or one of {boxes.count(points[_MAX_LISTED:])} other points" * (len(points) > _MAX_LISTED)
-    if len(axes.names) == 1 and len(points) > 1 and all(len(box[0]) <= 2 for box in points):
-        values = sorted(value for box in points[:_MAX_LISTED] for value in box[0])
+    if len(axes.names) == 1 and len(points) > 1 and (axes.listed or all(len(box[0]) <= 2 for box in points)):
+        values = sorted(axes.value(axes.names[0], value) for box in points[:_MAX_LISTED] for value in box[0])
         return f"{axes.names[0]} in {tuple(values)}{more}", expr
     template = "({})" if len(points) > 1 else "{}"
     return " or ".join(template.format(" and ".join(texts)) for texts, _ in parts[:_MAX_LISTED]) + more, expr

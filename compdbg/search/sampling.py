@@ -19,11 +19,11 @@ def typical(axes: Axes, points: Sequence[Box]) -> Spot | None:
     """A cheap point whose compile should serve many others: its sizes are not 0 or 1, and equal no other size."""
     for box in sorted(points, key=lambda box: -boxes.count([box]))[:SAMPLE]:
         taken = {0, 1, *(size for each in axes.base.inputs for size in each.shape or ())}
-        taken.update(value for name in axes.names if isinstance(value := axes.base.values[name], int))
+        taken.update(value for name in axes.names if isinstance(value := axes.base.values.get(name), int))
         spot = []
-        for side in box:
-            spot.append(next((value for value in side[: len(taken) + 1] if value not in taken), side[-1]))
-            taken.add(spot[-1])
+        for name, side in zip(axes.names, box, strict=True):
+            spot.append(next((at for at in side[: len(taken) + 1] if axes.value(name, at) not in taken), side[-1]))
+            taken.add(axes.value(name, spot[-1]))
         for choice in (tuple(spot), tuple(side[0] for side in box)):
             if axes.is_affordable(choice):
                 return choice

@@ -25,6 +25,14 @@ def constant_in(text: str, default: object = None) -> Any:
         return default
 
 
+def value_in(text: str) -> object:
+    """A value as people type it: `8`, `2,3`, `2x3`, `true`. Any other word is itself."""
+    if re.fullmatch(r"[1-9]\d*(x\d+)+", text):
+        text = text.replace("x", ",")
+    word = float(text) if text in ("inf", "-inf", "nan") else text
+    return constant_in({"true": "True", "false": "False"}.get(text.lower(), text), default=word)
+
+
 def module_in(text: str) -> ast.Module | None:
     """A cell's magics are left out, and its lines keep their numbers."""
     for candidate in (text, re.sub(r"(?m)^([ \t]*)[%!].*", r"\1pass", text)):

@@ -1,4 +1,4 @@
-"""Runs a panel's probes, size maps and searches for fixes in a thread, so that the notebook stays usable."""
+"""Runs a panel's probes and its other long work in a thread, so that the notebook stays usable."""
 
 from __future__ import annotations
 
@@ -49,9 +49,12 @@ class Jobs:
             state, text = "cancelled", ""
         self._busy.release()
         run = self._shown.with_results_of(self._recording.run)
-        results = {name: [to_json(each) for each in getattr(run, name)] for name in ("probes", "maps", "fixes")}
-        advice = {"advice": to_json(run.advice)} if run.advice else {}
-        self._report(request["job"], state, text, results=results | advice, **answer)
+        results = {
+            name: [to_json(each) for each in getattr(run, name)]
+            for name in ("probes", "maps", "fixes", "ties", "profiles")
+        }
+        latest = {name: to_json(each) for name in ("advice", "forecast") if (each := getattr(run, name))}
+        self._report(request["job"], state, text, results=results | latest, **answer)
 
     def _answer(self, request: Mapping[str, Any]) -> dict[str, Any]:
         kind, function = request["job"], request.get("function")
@@ -68,8 +71,20 @@ class Jobs:
         if kind == "probe":
             outcome = self._recording.probe(sizes, mode=request["mode"], function=function, **control)
             return {} if self._cancel.is_set() else {"outcome": to_json(outcome)}
+        if kind == "profile":
+            for point in from_json(request["points"], tuple[dict[str, Scalar], ...]):
+                if not self._cancel.is_set():
+                    self._recording.profile(sizes | point, function=function, **control)
+            return {}
+        if kind == "forecast":
+            self._recording.forecast(str(request["path"]), function=function, **control)
+            return {}
         if kind == "explore":
-            ranges = {name: range(*bounds) for name, bounds in request["ranges"].items()}
+            ranges: dict[str, object] = {name: range(*bounds) for name, bounds in request["ranges"].items()}
+            ranges |= {
+                name: [*each]
+                for name, each in from_json(request.get("lists", {}), dict[str, tuple[Scalar, ...]]).items()
+            }
             return {"map": to_json(self._recording.explore({**sizes, **ranges}, function=function, **control))}
         options: dict[str, Any] = {name: True for name in ("all", "rerun") if request.get(name)}
         finding = self._shown.findings[request.get("finding", 0)]

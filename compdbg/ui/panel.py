@@ -10,7 +10,7 @@ import anywidget
 import traitlets
 from IPython import get_ipython
 
-from compdbg.analysis.sizes import last_call, resolve
+from compdbg.analysis.sizes import last_call, named_sizes
 from compdbg.formats.privacy.sharing import shareable
 from compdbg.model import Run
 from compdbg.model.codec import from_json, to_json
@@ -90,7 +90,7 @@ class Panel(anywidget.AnyWidget):
     @traitlets.validate("sizes")
     def _check_sizes(self, proposal: Any) -> dict[str, Scalar]:
         sizes = proposal["value"]
-        return resolve(self._run, sizes, self.selection.get("function")).settings if sizes else {}
+        return named_sizes(self._run, last_call(self._run, self.selection.get("function")), sizes) if sizes else {}
 
     @traitlets.observe("selection")
     def _leave_sizes_behind(self, change: Any) -> None:
@@ -105,7 +105,7 @@ class Panel(anywidget.AnyWidget):
         match message:
             case {"type": "need", "name": str(name)} if name in (*_SCRIPTS, "recording"):
                 self._send_asset(name)
-            case {"type": "start", "job": "probe" | "explore" | "advise"}:
+            case {"type": "start", "job": "probe" | "explore" | "advise" | "forecast" | "profile"}:
                 self._jobs.start(message)
             case {"type": "cancel"}:
                 self._jobs.cancel()

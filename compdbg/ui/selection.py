@@ -7,7 +7,7 @@ from compdbg.analysis.sizes import last_call
 from compdbg.errors import CompdbgError
 from compdbg.model import Compile, Graph, Run
 
-VIEWS = ("overview", "graph", "code", "guards", "shapes", "map", "fixes")
+VIEWS = ("overview", "graph", "code", "guards", "shapes", "map", "time", "fixes")
 _TYPES: dict[str, type] = {
     **dict.fromkeys(("view", "function", "compile", "node", "buffer", "file", "size"), str),
     **dict.fromkeys(("finding", "stage", "line", "guard"), int),

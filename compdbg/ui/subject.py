@@ -6,7 +6,9 @@ from typing import Protocol
 from compdbg.formats.privacy.redaction import Redaction
 from compdbg.model import Run
 from compdbg.model.fix import Fixes
+from compdbg.model.forecast import Forecast
 from compdbg.model.outcome import Outcome
+from compdbg.model.profile import Profile
 from compdbg.model.sizemap import SizeMap
 
 
@@ -19,6 +21,12 @@ class Subject(Protocol):
 
     @property
     def explore(self) -> Callable[..., SizeMap]: ...
+
+    @property
+    def forecast(self) -> Callable[..., Forecast]: ...
+
+    @property
+    def profile(self) -> Callable[..., Profile]: ...
 
     @property
     def advise(self) -> Callable[..., Fixes]: ...

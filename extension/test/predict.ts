@@ -6,6 +6,7 @@ import { readScalars, type ScalarJson, writeScalar, writeScalars } from "../src/
 import { nearestFlip } from "../src/whatif/flips";
 import { findingValues, predict } from "../src/whatif/predict";
 import { lastCall, pointAt, sameValues, settingsFor, sizeNames } from "../src/whatif/sizes";
+import { tiesAt } from "../src/whatif/ties";
 
 const request = JSON.parse(readFileSync(0, "utf8")) as { run: unknown; points: Record<string, ScalarJson>[] };
 const run = readRun(request.run);
@@ -13,7 +14,7 @@ const base = lastCall(run);
 if (!base) throw new Error("the recording has no call");
 
 const predictions = request.points.map((sizes) => {
-  const point = pointAt(base, readScalars(sizes));
+  const point = pointAt(base, readScalars(sizes), tiesAt(run.ties, base));
   const { verdict, message, match } = predict(run, point);
   const { values, holds, broken } = findingValues(run, point);
   const failed = match?.failed.map((index) => match.compile.guards[index]?.text) ?? [];

@@ -9,8 +9,9 @@ from compdbg.model import Call, Run
 def classes_within(kind, found):
     if dataclasses.is_dataclass(kind) and kind not in found:
         found.add(kind)
-        for hint in typing.get_type_hints(kind).values():
-            classes_within(hint, found)
+        for name, hint in typing.get_type_hints(kind).items():
+            if name not in fields.NEVER_SAVED.get(kind, ()):
+                classes_within(hint, found)
     for argument in typing.get_args(kind):
         classes_within(argument, found)
     return found

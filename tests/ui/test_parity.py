@@ -13,7 +13,8 @@ import torch
 
 import compdbg
 from compdbg.analysis.predict import predict
-from compdbg.analysis.sizes import last_call, point_at, resolve, size_names
+from compdbg.analysis.sizes import last_call, point_at, resolve, state_of, tied_point
+from compdbg.analysis.ties import size_names, ties_at
 from compdbg.model.codec import from_json, to_json
 from compdbg.shapes import Scalar, literal
 from tests.support import record_program
@@ -85,6 +86,7 @@ def record(function, *calls, limit=8, **options):
 
 RECORDINGS = {
     "branches": lambda: record(branches, (6, 2), (7, 3), (9, 7), (1, 7), (-10, 5), (8, 6)),
+    "sizes that move together": lambda: record(branches, (6, 7), (9, 10), (12, 13)),
     "graph breaks": lambda: record(breaks, (4, 2), (400, 2), (5, 3), (7, 3)),
     "a skipped frame": lambda: record(loops, (6, 2), (9, 2), (12, 2)),
     "sizes from data": lambda: record(masks, (6, 2), (12, 2), (13, 2)),
@@ -127,6 +129,11 @@ def points_for(run, rng):
         if others and rng.random() < 0.2:
             name = rng.choice(others)
             point[name] = {bool: False, int: 1}.get(type(base.values[name]), "torch.float64")
+        if (state := state_of(run, base)) and rng.random() < 0.3:
+            name = rng.choice(sorted(state))
+            point[name] = type(state[name])(rng.randint(0, 4))
+        if rng.random() < 0.3:
+            point = {name: value for name, value in point.items() if rng.random() < 0.5}
         points.append(point)
     return points
 
@@ -137,7 +144,7 @@ def compare(run, in_node):
     points = points_for(run, random.Random(0))
     answer = in_node(run, points)
     for point, theirs in zip(points, answer["predictions"], strict=True):
-        ours = predict(run, point_at(base, point))
+        ours = predict(run, tied_point(ties_at(run, base), base, point))
         assert {**theirs, "values": from_json(theirs["values"], dict[str, Scalar])} == {
             "verdict": ours.verdict,
             "message": ours.message,

@@ -5,12 +5,14 @@ from dataclasses import replace
 
 from compdbg.analysis.diagnose.breaks import graph_breaks
 from compdbg.analysis.diagnose.causes import traced_to_causes
-from compdbg.analysis.diagnose.cudagraphs import skipped_cudagraphs
+from compdbg.analysis.diagnose.cudagraphs import cudagraphs_per_size, skipped_cudagraphs
 from compdbg.analysis.diagnose.failures import failures
 from compdbg.analysis.diagnose.outlook import outlook_of
 from compdbg.analysis.diagnose.ranks import diverging_ranks
 from compdbg.analysis.diagnose.recompiles import recompiles
+from compdbg.analysis.diagnose.slow_compiles import slow_compiles
 from compdbg.analysis.diagnose.specialized import specialized_sizes
+from compdbg.analysis.ties import learned_ties
 from compdbg.model import Finding, Run
 
 RULES: tuple[Callable[[Run], Iterable[Finding]], ...] = (
@@ -20,12 +22,14 @@ RULES: tuple[Callable[[Run], Iterable[Finding]], ...] = (
     specialized_sizes,
     diverging_ranks,
     skipped_cudagraphs,
+    cudagraphs_per_size,
+    slow_compiles,
 )
 """Each rule sees the findings of those before it in `run.findings`."""
 
 
 def diagnose(run: Run) -> Run:
-    """The run with its findings, root causes first, and its outlook."""
+    """The run with its findings, root causes first, its outlook, and the sizes that move together."""
     run = replace(run, findings=())
     for rule in RULES:
         try:
@@ -33,4 +37,4 @@ def diagnose(run: Run) -> Run:
         except Exception as error:
             run = run.with_notes([f"compdbg failed while looking for {rule.__name__}: {type(error).__name__}: {error}"])
     run = replace(run, findings=traced_to_causes(run))
-    return replace(run, outlook=outlook_of(run))
+    return replace(run, outlook=outlook_of(run), ties=learned_ties(run))

@@ -9,6 +9,7 @@ from compdbg.analysis.diagnose.wording import sentences
 from compdbg.model import FAULTS, KINDS, Compile, Finding, Run, Source
 
 _RECOMPILES = ("recompile", "recompile_limit")
+_COST_NO_COMPILE = ("specialized", "slow_compile", "cudagraphs_skipped")
 _FEW_FRAMES = 3
 
 
@@ -31,7 +32,7 @@ def traced_to_causes(run: Run) -> tuple[Finding, ...]:
                 finding,
                 because=because[index],
                 expected=finding.expected and because[index] is None and index not in because,
-                seconds=round(sum(seconds), 4) if seconds else None,
+                seconds=round(sum(seconds), 4) if seconds else finding.seconds,
                 callers=_callers(run, finding),
                 explanation=sentences(finding.explanation, share),
                 # Advice for a symptom would lead away from its cause.
@@ -111,7 +112,7 @@ class _Links:
     def compiles_caused(self, index: int) -> set[str]:
         finding = self._findings[index]
         if finding.kind != "graph_break":
-            return set() if finding.kind == "specialized" else {each.id for each in self._compiles(finding)}
+            return set() if finding.kind in _COST_NO_COMPILE else {each.id for each in self._compiles(finding)}
         own = {each.id for each in self._compiles(finding) if each.skipped}
         after = (each for each in self._run.compiles if self._break_above(each) == index)
         return own | {each.id for each in after if each.id not in self._recompiled}

@@ -12,6 +12,15 @@ from compdbg.shapes import show, variables
 _WHO = {"trace": "Dynamo", "aot": "AOTAutograd", "lowering": "Inductor", "codegen": "Inductor's code generator"}
 _DOING = {"trace": "tracing", "aot": "tracing", "lowering": "lowering", "guard": "building the guards of"}
 _WEAK = "`torch._dynamo.maybe_mark_dynamic`, which recompiles instead"
+_SHORTAGES = (
+    (r"shared memory, Required: (\d+), Hardware limit: (\d+)", r"\1 bytes of shared memory, and the GPU has \2"),
+    (r"resource: ([a-z ]+), Required: (\d+), Hardware limit: (\d+)", r"\2 of the GPU's \1, which has \3"),
+    (
+        r"Required: (\d+)\s+Hardware limit: ?(\d+)",
+        r"\1 of a resource, usually bytes of shared memory, and the GPU has \2",
+    ),
+    (r"Insufficient registers \((\d+)\).*target of (\d+)", r"\2 registers for each thread, and may use \1"),
+)
 
 
 class Failed:
@@ -34,7 +43,11 @@ class Failed:
         self.asserted = failure.asserted or (
             f"`assert {rest}`" if keyword == "assert" and failure.message == "AssertionError" else None
         )
-        self.numbers = re.findall(r"(?:Required:|limit:| <) +(\d+)", failure.message)
+        self.kernel = f"The Triton kernel `{failure.kernel}`" if failure.kernel else "A Triton kernel"
+        self.shortage = next(
+            (found.expand(words) for pattern, words in _SHORTAGES if (found := re.search(pattern, failure.message))),
+            None,
+        )
         is_question = keyword in ("if", "elif", "while", "assert") and rest not in ("(", "not (")
         self.question = rest.removesuffix(":") if is_question else None
 
@@ -118,6 +131,21 @@ RULES = (
         "If such values are valid, rewrite the line so that it does not need this, or run it eagerly.",
     ),
     Rule(
+        "a generated Triton kernel that is refused",
+        lambda it: it.cause == "bad_code" and it.failure.kernel and not it.failure.detail,
+        says="Inductor generated the kernel `{it.failure.kernel}`, which Triton or its assembler refuses.",
+    ),
+    Rule("a kernel of the user's", lambda it: it.cause == "bad_code" and it.failure.detail, "Triton refuses a kernel"),
+    Rule(
+        "an assertion on the device",
+        lambda it: it.cause == "device_assert",
+        "a kernel's assertion failed",
+        "A kernel on the GPU failed an assertion, most often for an index that is out of range. The GPU reports that "
+        "late, so it may be a kernel of this call, of an earlier one, or of eager code.",
+        "Probe the recorded sizes, which waits after each call and also tries eager mode. Or run again with "
+        "`CUDA_LAUNCH_BLOCKING=1`, which shows the line.",
+    ),
+    Rule(
         "bad generated code",
         lambda it: it.cause == "bad_code",
         "the generated code does not compile",
@@ -169,9 +197,8 @@ RULES = (
     ),
     Rule(
         "a kernel that needs a known amount too much",
-        lambda it: it.cause == "out_of_resources" and len(it.numbers) == 2,
-        says="A Triton kernel needs {it.numbers[0]} of a resource, usually bytes of shared memory, and the GPU has "
-        "{it.numbers[1]}.",
+        lambda it: it.cause == "out_of_resources" and it.shortage,
+        says="{it.kernel} needs {it.shortage}.",
     ),
     Rule(
         "a kernel too large for the GPU",

@@ -9,7 +9,8 @@ from compdbg.analysis.diagnose.rules import words_for
 from compdbg.analysis.diagnose.symbolic import is_size, newly_symbolic, why_symbolic
 from compdbg.analysis.diagnose.wording import function_title, heading, in_users_terms, sentences
 from compdbg.analysis.matching import frame_values
-from compdbg.analysis.sizes import point_at, size_names
+from compdbg.analysis.sizes import point_at
+from compdbg.analysis.ties import size_names
 from compdbg.model import Call, Compile, Failure, Finding, Run
 from compdbg.shapes import Scalar, show, value_or_none, variables, walk
 

@@ -3,12 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
-from compdbg.analysis.diff.diff import CompileDiff, Delta, FindingDiff
+from compdbg.analysis.baseline import weight_of
+from compdbg.analysis.diff.diff import CompileDiff, Delta, FindingDiff, Shift
 from compdbg.analysis.diff.graphs import graph_diffs, normal_text
 from compdbg.analysis.diff.showing import Diff
 from compdbg.model import FAULTS, Compile, Finding, Guard, Run
+from compdbg.model.text import listed
 
 T = TypeVar("T")
 
@@ -22,18 +24,40 @@ def compare(before: Run, after: Run) -> Diff:
     compiles = _paired(before.compiles, after.compiles, _COMPILE_KEYS)
     # A log has other guards on types and on the global state than a live recording, although the compile is the same.
     alike = (before.origin in ("trace", "log")) == (after.origin in ("trace", "log"))
+    shifts = [Shift(new, weight_of(old), weight_of(new)) for old, new in findings if old and new]
+    found = FindingDiff(
+        removed=tuple(old for old, new in findings if old and not new),
+        added=tuple(new for old, new in findings if new and not old),
+        kept=tuple(each.finding for each in shifts),
+        worse=tuple(each for each in shifts if each.after > each.before),
+        better=tuple(each for each in shifts if each.after < each.before),
+    )
     return Diff(
-        findings=FindingDiff(
-            removed=tuple(old for old, new in findings if old and not new),
-            added=tuple(new for old, new in findings if new and not old),
-            kept=tuple(new for old, new in findings if old and new),
-        ),
+        findings=found,
+        verdict=_verdict(found),
         compiles=tuple(_compile_diff(old, new, alike) for old, new in compiles),
         seconds=tuple(_changes(_seconds(before), _seconds(after), every=True)),
         versions=tuple(each for each in _changes(before.versions, after.versions) if each.before and each.after),
         options=tuple(_changes(before.options, after.options)) if alike else (),
         notes=tuple(_notes(compiles, alike)),
     )
+
+
+def _verdict(found: FindingDiff) -> Literal["better", "worse", "mixed", "unchanged"]:
+    """A fault or a limit outweighs the rest, and what a healthy program does too counts least."""
+    gains = [*found.removed, *(each.finding for each in found.better)]
+    losses = [*found.added, *(each.finding for each in found.worse)]
+
+    def gravity(findings: Sequence[Finding]) -> int:
+        grave = (*FAULTS, "divergence")
+        return max(
+            (4 if f.kind in grave else 3 if f.kind == "recompile_limit" else 2 - f.expected for f in findings),
+            default=0,
+        )
+
+    if gravity(gains) == gravity(losses):
+        return "mixed" if gains else "unchanged"
+    return "better" if gravity(gains) > gravity(losses) else "worse"
 
 
 def _paired(
@@ -160,5 +184,8 @@ def _notes(pairs: Sequence[tuple[Compile | None, Compile | None]], alike: bool) 
         yield "One of the two is a log, so only guards on sizes and the ops of graphs are compared, and no options."
     if any(not (old.guards_known and new.guards_known) and (old.guards or new.guards) for old, new in both):
         yield "Guards are not compared where a recording lacks some of them."
+    for old, new in both:
+        if new.cache == "miss" and (parts := new.changed_key_parts(old)):
+            yield f"Compile {new.id} missed the disk cache. Its key differs from the other's in {listed(parts)}."
     if any((old.cache == "hit") != (new.cache == "hit") for old, new in both):
         yield "A disk cache served only one of the two, so times differ, and Inductor's graphs are not compared."

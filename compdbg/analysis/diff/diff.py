@@ -1,7 +1,7 @@
 """What differs between two recordings. The attributes are the keys of `compdbg diff --json`."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from compdbg.model import Finding
 
@@ -15,11 +15,23 @@ class Delta:
 
 
 @dataclass(frozen=True)
+class Shift:
+    """A finding that both recordings have, but not equally often."""
+
+    finding: Finding
+    before: int
+    after: int
+
+
+@dataclass(frozen=True)
 class FindingDiff:
     removed: tuple[Finding, ...]
     added: tuple[Finding, ...]
     kept: tuple[Finding, ...]
     """As the second recording has them."""
+    worse: tuple[Shift, ...] = ()
+    better: tuple[Shift, ...] = ()
+    """Both are among those that were kept."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +78,8 @@ class Differences:
     options: tuple[Delta, ...]
     notes: tuple[str, ...]
     """What could not be compared."""
+    verdict: Literal["better", "worse", "mixed", "unchanged"] = "unchanged"
+    """Of the findings."""
 
     @property
     def same(self) -> bool:

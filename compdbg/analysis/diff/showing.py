@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from compdbg.analysis.diff.diff import CompileDiff, Delta, Differences, GraphDiff
+from compdbg.analysis.diff.diff import CompileDiff, Delta, Differences, GraphDiff, Shift
 from compdbg.model import Finding
 from compdbg.model.shown import Shown
 from compdbg.model.text import as_html, printable
@@ -53,20 +53,27 @@ def headline(diff: Differences) -> str:
     findings = diff.findings
     before, after = (sum(getattr(each, side) is not None for each in diff.compiles) for side in ("before", "after"))
     changed = sum(bool(each.before and each.after and not each.same) for each in diff.compiles)
+    shifted = [f"{len(each)} {word}" for each, word in ((findings.worse, "worse"), (findings.better, "better")) if each]
+    kept = f"{len(findings.kept)} kept" + (f" ({', '.join(shifted)})" if shifted else "")
+    verdict = {"better": "Better. ", "worse": "Worse. ", "mixed": "Better and worse. "}.get(diff.verdict, "")
     return (
-        f"Findings: {len(findings.removed)} gone, {len(findings.added)} new, {len(findings.kept)} kept. "
+        f"{verdict}Findings: {len(findings.removed)} gone, {len(findings.added)} new, {kept}. "
         f"Compiles: {before} -> {after}, {changed} changed."
     )
 
 
 def _outline(diff: Differences) -> list[_Section]:
     findings = diff.findings
+    shifts = {id(each.finding): each for each in (*findings.worse, *findings.better)}
     signed = (("-", findings.removed), ("+", findings.added), (" ", findings.kept))
     differing = [each for each in diff.compiles if not each.same]
     same, more = len(diff.compiles) - len(differing), len(differing) - _MAX_COMPILES
     counts = [f"  {same} the same"] * bool(same) + [f"  {more} more differ than are shown"] * (more > 0)
     sections = [
-        _Section("Findings", _capped([_finding(sign, each) for sign, group in signed for each in group])),
+        _Section(
+            "Findings",
+            _capped([_finding(sign, each, shifts.get(id(each))) for sign, group in signed for each in group]),
+        ),
         _Section("Compiles", counts, [_compile(each) for each in differing[:_MAX_COMPILES]]),
         _Section("Seconds compiling", [_time(each.name, each.before, each.after) for each in diff.seconds]),
         _Section("Versions", [_change(each) for each in diff.versions]),
@@ -76,8 +83,11 @@ def _outline(diff: Differences) -> list[_Section]:
     return [each for each in sections if each.rows or each.sections]
 
 
-def _finding(sign: str, finding: Finding) -> str:
-    return f"{sign} {finding.title or finding.kind}" + (f"  ({finding.source})" if finding.source else "")
+def _finding(sign: str, finding: Finding, shift: Shift | None) -> str:
+    text = f"{finding.title or finding.kind}" + (f"  ({finding.source})" if finding.source else "")
+    if shift is None:
+        return f"{sign} {text}"
+    return f"{'+ worse' if shift.after > shift.before else '- better'}, from {shift.before} to {shift.after}: {text}"
 
 
 def _change(change: Delta, missing: str = "none") -> str:

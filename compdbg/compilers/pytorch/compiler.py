@@ -8,11 +8,14 @@ from compdbg.compilers.pytorch.replay.program.program import Launch, Program, wh
 from compdbg.model import Run
 from compdbg.model.compiler import Attachments, Compiler, KeptProgram, Recorded
 from compdbg.model.fix import Fixes
+from compdbg.model.forecast import Forecast
 from compdbg.model.holdings import Holdings, Redactor
-from compdbg.model.options import RecordOptions, ReplayOptions
+from compdbg.model.options import Calls, RecordOptions, ReplayOptions
 from compdbg.model.outcome import Outcome
+from compdbg.model.profile import Profile
 from compdbg.model.reproduction import Reproduction
 from compdbg.model.sizemap import SizeMap
+from compdbg.model.tie import Tie
 
 
 class Torch(Compiler):
@@ -64,6 +67,19 @@ class KeptPython(KeptProgram):
         from compdbg.compilers.pytorch.fix.advise import advise
 
         return advise(run, self.copy, options)
+
+    def ties(self) -> Sequence[Tie]:
+        return self.copy.ties
+
+    def forecast(self, run: Run, calls: Calls, options: ReplayOptions) -> Forecast:
+        from compdbg.compilers.pytorch.forecast.forecast import forecast
+
+        return forecast(run, self.copy, calls, options)
+
+    def profile(self, run: Run, sizes: Mapping[str, object], options: ReplayOptions) -> Profile:
+        from compdbg.compilers.pytorch.profile.profile import profile
+
+        return profile(run, self.copy, sizes, options)
 
     def holdings(self) -> Holdings:
         return self.copy.holdings()

@@ -4,10 +4,13 @@ from typing import Literal
 
 from compdbg import model
 from compdbg.model.finding import Outlook
-from compdbg.model.fix import Advice, EagerWork, Fix, NewFinding, Rejected, Rewrite, Totals
+from compdbg.model.fix import Advice, EagerWork, Fix, NewFinding, Rejected, Totals
+from compdbg.model.graph import Tuning
 from compdbg.model.outcome import Outcome
+from compdbg.model.profile import KernelTime, LineTime, Profile
 from compdbg.model.site import Caller, Site
 from compdbg.model.sizemap import Region, SizeMap
+from compdbg.model.tie import Tie
 
 Treatment = Literal["keep", "parts", "name", "text", "code", "quote", "expr", "values"]
 """What a field can hold of the user's data, and so what is done to it.
@@ -27,13 +30,13 @@ def _listed(**treatments: str) -> dict[str, Treatment]:
     return {name: treatment for treatment, names in treatments.items() for name in names.split()}  # type: ignore[misc]
 
 
-NEVER_SAVED: dict[type, tuple[str, ...]] = {Fix: ("rewrites",), Rewrite: ("file", "old", "new")}
-"""A cell's whole text has its magics and shell commands, which are no part of the program."""
+NEVER_SAVED: dict[type, tuple[str, ...]] = {Fix: ("rewrites",), model.Run: ("forecast",)}
+"""A cell's whole text has its magics and shell commands, and a forecast has traffic. Neither is the program."""
 
 FIELDS: dict[type, dict[str, Treatment]] = {
     model.Run: _listed(
         keep="origin call_count versions files compared redacted",
-        parts="calls compiles caches failures findings outlook probes maps fixes advice callers",
+        parts="calls compiles caches failures findings outlook probes maps fixes advice callers ties profiles",
         text="notes",
         code="options",
     ),
@@ -48,8 +51,8 @@ FIELDS: dict[type, dict[str, Treatment]] = {
     model.Visit: _listed(keep="frame compile direct failed unsure on_miss", expr="bindings", values="observed"),
     model.Compile: _listed(
         keep="id function frame outcome seconds cache call backend guards_known conflicts rivals branches skipped "
-        "reads_sizes rank collectives parent",
-        parts="source stages symbols guards rejections breaks failure stack routes",
+        "reads_sizes rank collectives parent cudagraphs_recorded cache_key",
+        parts="source stages symbols guards rejections breaks failure stack routes cudagraphs_skipped_at",
         name="static",
         values="example state",
         code="reasons options",
@@ -76,9 +79,10 @@ FIELDS: dict[type, dict[str, Treatment]] = {
     model.Value: _listed(keep="dtype device", expr="shape stride expr"),
     model.Lowering: _listed(keep="kind buffers", text="text"),
     model.Listing: _listed(keep="language", parts="kernels", text="text"),
-    model.Kernel: _listed(keep="name kind buffers lines subgraph", name="nodes"),
+    model.Kernel: _listed(keep="name kind buffers lines subgraph", name="nodes", parts="tuning sources"),
+    Tuning: _listed(keep="chosen candidates timings cache compile_seconds"),
     model.Failure: _listed(
-        keep="kind exception stage backward op likely cause suppressed",
+        keep="kind exception stage backward op likely cause suppressed kernel",
         parts="source related compiler_source",
         name="node sizes",
         expr="expressions",
@@ -105,8 +109,23 @@ FIELDS: dict[type, dict[str, Treatment]] = {
         quote="message",
     ),
     SizeMap: _listed(
-        keep="probes function complete verified", parts="regions", name="ranges tied", values="fixed", text="message"
+        keep="probes function complete verified listed",
+        parts="regions",
+        name="ranges tied",
+        values="fixed",
+        text="message",
+        expr="follows",
     ),
+    Profile: _listed(
+        keep="function eager_seconds compiled_seconds eager_spread compiled_spread verdict compile_seconds "
+        "repaid_after backward verified",
+        parts="kernels lines",
+        values="sizes",
+        quote="message",
+    ),
+    KernelTime: _listed(keep="kind seconds backward compile", parts="sources", name="name"),
+    LineTime: _listed(keep="seconds backward_seconds estimated", parts="source"),
+    Tie: _listed(keep="function because scale offset", name="size leader plus"),
     Region: _listed(
         keep="count compile outcome tried verdict compiles",
         code="condition",
@@ -120,7 +139,7 @@ FIELDS: dict[type, dict[str, Treatment]] = {
         text="summary code cost patch library_patch",
         quote="doubt",
     ),
-    Totals: _listed(keep="compiles graph_breaks seconds operations"),
+    Totals: _listed(keep="compiles graph_breaks seconds operations call_seconds call_spread"),
     NewFinding: _listed(keep="kind", parts="source", text="title"),
     EagerWork: _listed(keep="whole_function", parts="source"),
     Caller: _listed(keep="call kept in_thread", parts="site compiled_at"),

@@ -23,6 +23,9 @@ export interface Run {
   compared?: number;
   callers: Caller[];
   redacted: boolean;
+  ties: Tie[];
+  forecast?: Forecast;
+  profiles: Profile[];
 }
 
 export function readRun(json: Json): Run {
@@ -46,6 +49,9 @@ export function readRun(json: Json): Run {
     compared: json.compared,
     callers: list(readCaller)(json.callers),
     redacted: json.redacted ?? false,
+    ties: list(readTie)(json.ties),
+    forecast: json.forecast ? readForecast(json.forecast) : undefined,
+    profiles: list(readProfile)(json.profiles),
   };
 }
 
@@ -159,7 +165,7 @@ export function readSource(json: Json): Source {
 
 export interface Failure {
   message: string;
-  kind: "error" | "crash" | "wrong_result" | "divergence" | "recompile_limit" | "recompile" | "graph_break" | "specialized" | "cudagraphs_skipped" | "unread_text";
+  kind: "error" | "crash" | "wrong_result" | "divergence" | "recompile_limit" | "recompile" | "graph_break" | "specialized" | "cudagraphs_skipped" | "cudagraphs_per_size" | "slow_compile" | "unread_text";
   exception?: string;
   stage?: string;
   backward: boolean;
@@ -170,13 +176,14 @@ export interface Failure {
   related: Source[];
   compiler_source?: Source;
   expressions: ReadonlyMap<string, Expr>;
-  cause?: "undecided" | "not_concrete" | "data_dependent" | "constraint" | "guard_raised" | "guard_false" | "assertion" | "bad_code" | "overwritten_output" | "wrong_strides" | "out_of_resources" | "out_of_bounds" | "result_written" | "donated_buffer" | "no_fake_kernel" | "control_flow";
+  cause?: "undecided" | "not_concrete" | "data_dependent" | "constraint" | "guard_raised" | "guard_false" | "assertion" | "bad_code" | "overwritten_output" | "wrong_strides" | "out_of_resources" | "out_of_bounds" | "result_written" | "donated_buffer" | "no_fake_kernel" | "control_flow" | "device_assert";
   detail?: string;
   sizes?: string[];
   hints?: string[];
   asserted?: string;
   traceback?: string;
   suppressed: boolean;
+  kernel?: string;
 }
 
 export function readFailure(json: Json): Failure {
@@ -200,6 +207,7 @@ export function readFailure(json: Json): Failure {
     asserted: json.asserted,
     traceback: json.traceback,
     suppressed: json.suppressed ?? false,
+    kernel: json.kernel,
   };
 }
 
@@ -238,6 +246,9 @@ export interface Compile {
   collectives: string[];
   cudagraphs_skipped?: string;
   static: ReadonlyMap<string, "parameter" | "marked" | "option" | "zero_one" | "unchanged">;
+  cudagraphs_skipped_at?: Source;
+  cudagraphs_recorded: number;
+  cache_key: ReadonlyMap<string, string>;
 }
 
 export function readCompile(json: Json): Compile {
@@ -276,6 +287,9 @@ export function readCompile(json: Json): Compile {
     collectives: json.collectives ?? NONE,
     cudagraphs_skipped: json.cudagraphs_skipped,
     static: table()(json.static),
+    cudagraphs_skipped_at: json.cudagraphs_skipped_at ? readSource(json.cudagraphs_skipped_at) : undefined,
+    cudagraphs_recorded: json.cudagraphs_recorded ?? 0,
+    cache_key: table()(json.cache_key),
   };
 }
 
@@ -398,6 +412,8 @@ export interface Kernel {
   buffers: string[];
   lines: [number, number][];
   subgraph: string[];
+  tuning?: Tuning;
+  sources: Source[];
 }
 
 export function readKernel(json: Json): Kernel {
@@ -408,6 +424,26 @@ export function readKernel(json: Json): Kernel {
     buffers: json.buffers ?? NONE,
     lines: json.lines ?? NONE,
     subgraph: json.subgraph ?? NONE,
+    tuning: json.tuning ? readTuning(json.tuning) : undefined,
+    sources: list(readSource)(json.sources),
+  };
+}
+
+export interface Tuning {
+  chosen?: string;
+  candidates?: number;
+  timings: ReadonlyMap<string, number>;
+  cache?: string;
+  compile_seconds?: number;
+}
+
+export function readTuning(json: Json): Tuning {
+  return {
+    chosen: json.chosen,
+    candidates: json.candidates,
+    timings: table()(json.timings),
+    cache: json.cache,
+    compile_seconds: json.compile_seconds,
   };
 }
 
@@ -520,7 +556,7 @@ export function readCache(json: Json): Cache {
 }
 
 export interface Finding {
-  kind: "error" | "crash" | "wrong_result" | "divergence" | "recompile_limit" | "recompile" | "graph_break" | "specialized" | "cudagraphs_skipped" | "unread_text";
+  kind: "error" | "crash" | "wrong_result" | "divergence" | "recompile_limit" | "recompile" | "graph_break" | "specialized" | "cudagraphs_skipped" | "cudagraphs_per_size" | "slow_compile" | "unread_text";
   message: string;
   title: string;
   explanation: string;
@@ -669,6 +705,8 @@ export interface SizeMap {
   tied: ReadonlyMap<string, string[]>;
   verified: boolean;
   message: string;
+  follows: ReadonlyMap<string, Expr>;
+  listed: ReadonlyMap<string, Scalar[]>;
 }
 
 export function readSizeMap(json: Json): SizeMap {
@@ -682,6 +720,8 @@ export function readSizeMap(json: Json): SizeMap {
     tied: table()(json.tied),
     verified: json.verified ?? false,
     message: json.message ?? "",
+    follows: table()(json.follows),
+    listed: table(list(readScalar))(json.listed),
   };
 }
 
@@ -750,7 +790,7 @@ export function readFix(json: Json): Fix {
 }
 
 export interface NewFinding {
-  kind: "error" | "crash" | "wrong_result" | "divergence" | "recompile_limit" | "recompile" | "graph_break" | "specialized" | "cudagraphs_skipped" | "unread_text";
+  kind: "error" | "crash" | "wrong_result" | "divergence" | "recompile_limit" | "recompile" | "graph_break" | "specialized" | "cudagraphs_skipped" | "cudagraphs_per_size" | "slow_compile" | "unread_text";
   title: string;
   source?: Source;
 }
@@ -794,6 +834,8 @@ export interface Totals {
   graph_breaks: number;
   seconds: number;
   operations: number;
+  call_seconds?: number;
+  call_spread?: number;
 }
 
 export function readTotals(json: Json): Totals {
@@ -802,6 +844,8 @@ export function readTotals(json: Json): Totals {
     graph_breaks: json.graph_breaks ?? 0,
     seconds: json.seconds ?? 0.0,
     operations: json.operations ?? 0,
+    call_seconds: json.call_seconds,
+    call_spread: json.call_spread,
   };
 }
 
@@ -860,5 +904,193 @@ export function readSite(json: Json): Site {
   return {
     source: readSource(json.source),
     end: json.end,
+  };
+}
+
+export interface Tie {
+  function: string;
+  size: string;
+  leader: string;
+  because: "guards" | "calls" | "eager";
+  scale: number;
+  offset: number;
+  plus?: string;
+}
+
+export function readTie(json: Json): Tie {
+  return {
+    function: json.function,
+    size: json.size,
+    leader: json.leader,
+    because: json.because,
+    scale: json.scale ?? 1,
+    offset: json.offset ?? 0,
+    plus: json.plus,
+  };
+}
+
+export interface Forecast {
+  function: string;
+  rows: number;
+  mode: "replay" | "fresh" | "static";
+  compiles: CompilingRow[];
+  eager_at: number[];
+  failures: FailingRows[];
+  warmup: ReadonlyMap<string, Scalar>[];
+  warmup_code?: string;
+  buckets: Buckets[];
+  traffic: Demand[];
+  verified: boolean;
+  complete: boolean;
+  message: string;
+}
+
+export function readForecast(json: Json): Forecast {
+  return {
+    function: json.function,
+    rows: json.rows,
+    mode: json.mode ?? "fresh",
+    compiles: list(readCompilingRow)(json.compiles),
+    eager_at: json.eager_at ?? NONE,
+    failures: list(readFailingRows)(json.failures),
+    warmup: list(table(readScalar))(json.warmup),
+    warmup_code: json.warmup_code,
+    buckets: list(readBuckets)(json.buckets),
+    traffic: list(readDemand)(json.traffic),
+    verified: json.verified ?? false,
+    complete: json.complete ?? true,
+    message: json.message ?? "",
+  };
+}
+
+export interface CompilingRow {
+  row: number;
+  sizes: ReadonlyMap<string, Scalar>;
+  compiles: number;
+  seconds: number;
+  cause: string;
+}
+
+export function readCompilingRow(json: Json): CompilingRow {
+  return {
+    row: json.row,
+    sizes: table(readScalar)(json.sizes),
+    compiles: json.compiles ?? 1,
+    seconds: json.seconds ?? 0.0,
+    cause: json.cause ?? "",
+  };
+}
+
+export interface FailingRows {
+  outcome: "ok" | "error" | "crash" | "wrong_result" | "timeout" | "invalid" | "unknown";
+  message: string;
+  rows: number[];
+  sizes: ReadonlyMap<string, Scalar>;
+}
+
+export function readFailingRows(json: Json): FailingRows {
+  return {
+    outcome: json.outcome,
+    message: json.message,
+    rows: json.rows,
+    sizes: table(readScalar)(json.sizes),
+  };
+}
+
+export interface Buckets {
+  compiles: number;
+  sizes: ReadonlyMap<string, number[]>;
+  wasted: number;
+}
+
+export function readBuckets(json: Json): Buckets {
+  return {
+    compiles: json.compiles,
+    sizes: table()(json.sizes),
+    wasted: json.wasted,
+  };
+}
+
+export interface Demand {
+  sizes: ReadonlyMap<string, Scalar>;
+  rows: number;
+}
+
+export function readDemand(json: Json): Demand {
+  return {
+    sizes: table(readScalar)(json.sizes),
+    rows: json.rows,
+  };
+}
+
+export interface Profile {
+  function: string;
+  sizes: ReadonlyMap<string, Scalar>;
+  eager_seconds?: number;
+  compiled_seconds?: number;
+  eager_spread?: number;
+  compiled_spread?: number;
+  verdict: "faster" | "slower" | "same" | "unknown";
+  compile_seconds?: number;
+  repaid_after?: number;
+  kernels: KernelTime[];
+  lines: LineTime[];
+  backward: boolean;
+  verified: boolean;
+  message: string;
+}
+
+export function readProfile(json: Json): Profile {
+  return {
+    function: json.function,
+    sizes: table(readScalar)(json.sizes),
+    eager_seconds: json.eager_seconds,
+    compiled_seconds: json.compiled_seconds,
+    eager_spread: json.eager_spread,
+    compiled_spread: json.compiled_spread,
+    verdict: json.verdict ?? "unknown",
+    compile_seconds: json.compile_seconds,
+    repaid_after: json.repaid_after,
+    kernels: list(readKernelTime)(json.kernels),
+    lines: list(readLineTime)(json.lines),
+    backward: json.backward ?? false,
+    verified: json.verified ?? false,
+    message: json.message ?? "",
+  };
+}
+
+export interface KernelTime {
+  name: string;
+  kind: string;
+  seconds: number;
+  backward: boolean;
+  sources: Source[];
+  compile?: string;
+}
+
+export function readKernelTime(json: Json): KernelTime {
+  return {
+    name: json.name,
+    kind: json.kind,
+    seconds: json.seconds,
+    backward: json.backward ?? false,
+    sources: list(readSource)(json.sources),
+    compile: json.compile,
+  };
+}
+
+export interface LineTime {
+  source: Source;
+  seconds: number;
+  backward_seconds: number;
+  estimated: boolean;
+}
+
+export function readLineTime(json: Json): LineTime {
+  return {
+    source: readSource(json.source),
+    seconds: json.seconds,
+    backward_seconds: json.backward_seconds ?? 0.0,
+    estimated: json.estimated ?? false,
   };
 }

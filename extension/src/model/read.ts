@@ -7,8 +7,11 @@ import type { Results, Run } from "./types";
 export { readOutcome, readSizeMap } from "./generated";
 
 export function readResults(json: Json): Results {
-  const { probes, maps, fixes, advice } = generated.readRun(json);
-  return { probes, maps, fixes, advice };
+  return resultsOf(generated.readRun(json));
+}
+
+export function resultsOf({ probes, maps, fixes, advice, ties, forecast, profiles }: generated.Run): Results {
+  return { probes, maps, fixes, advice, ties, forecast, profiles };
 }
 
 export function readRun(json: Json): Run {

@@ -9,6 +9,7 @@ export function plural(count: number, noun: string, many = `${noun}s`): string {
 
 export function duration(seconds: number): string {
   if (seconds < 0.001) return `${Math.round(seconds * 1e6)} µs`;
+  if (seconds < 0.01) return `${(seconds * 1e3).toFixed(1)} ms`;
   return seconds < 1 ? `${Math.round(seconds * 1e3)} ms` : `${seconds.toFixed(1)} s`;
 }
 

@@ -4,7 +4,7 @@ import { nodesByName } from "../graph/describe";
 import type { Compile, Finding, Graph, GraphNode, Run, Source } from "../model/types";
 import { lastCall } from "../whatif/sizes";
 
-export const VIEWS = ["overview", "graph", "code", "guards", "shapes", "map", "fixes"] as const;
+export const VIEWS = ["overview", "graph", "code", "guards", "shapes", "map", "time", "fixes"] as const;
 export type View = (typeof VIEWS)[number];
 
 /** The thing within a compile that was picked. */

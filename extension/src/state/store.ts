@@ -5,12 +5,14 @@ import { createContext } from "preact";
 import { useContext } from "preact/hooks";
 import { trailOf } from "../graph/provenance";
 import { memo } from "../memo";
-import type { Advice, Compile, Fix, Outcome, Results, Run, Scalars, SizeMap } from "../model/types";
+import { resultsOf } from "../model/read";
+import type { Advice, Compile, Fix, Outcome, Results, Run, Scalars, SizeMap, Tie } from "../model/types";
 import { equal } from "../shapes/evaluate";
 import type { Scalar, ScalarJson } from "../shapes/expr";
 import { type Frame, frameAt } from "../whatif/frame";
 import { predict } from "../whatif/predict";
-import { functionOf, lastCall, pointAt } from "../whatif/sizes";
+import { functionOf, lastCall, pointAt, stateOf } from "../whatif/sizes";
+import { tiesAt, withoutFollowers } from "../whatif/ties";
 import { createHistory } from "./history";
 import { FIRST_LOOKS, type Looks, type Pick, rankOf, resolve, type Selection, type View } from "./selection";
 
@@ -20,8 +22,11 @@ export type Request =
       job: "explore";
       sizes: Record<string, ScalarJson>;
       ranges: Record<string, [number, number, number]>;
+      lists: Record<string, ScalarJson[]>;
       function?: string;
     }
+  | { job: "profile"; sizes: Record<string, ScalarJson>; points: Record<string, ScalarJson>[]; function?: string }
+  | { job: "forecast"; path: string; function?: string }
   | { job: "advise"; finding?: number; all?: boolean; rerun: boolean };
 
 /** Work in the kernel. A panel runs one job at a time, and keeps the last one to show how it ended. */
@@ -70,11 +75,14 @@ export function createStore(run: Run, host: Host) {
   const pickText = computed(() => JSON.stringify({ ...selection.value, view: undefined }));
   const focus = computed(() => resolve(run, JSON.parse(pickText.value) as Selection));
   const base = computed(() => lastCall(run, selection.value.function));
-  const point = computed(() => base.value && pointAt(base.value, settings.value));
+  const results = signal(resultsOf(run));
+  const ties = computed(() => (base.value ? tiesAt(results.value.ties, base.value) : []));
+  /** All that can be set, as the last call had it. */
+  const recorded = computed((): Scalars => new Map(base.value && [...stateOf(run, base.value), ...base.value.values]));
+  const point = computed(() => base.value && pointAt(base.value, settings.value, ties.value));
   const frames = memo((compile: Compile): ReadonlySignal<Frame> => computed(() => frameAt(run, point.value, compile)));
 
   const looks = signal(FIRST_LOOKS);
-  const results = signal<Results>({ probes: run.probes, maps: run.maps, fixes: run.fixes, advice: run.advice });
   const cures = signal(withCure(new Map(), results.value));
   const history = createHistory(() => [selection.value, looks.value] as const, arrive);
 
@@ -138,6 +146,7 @@ export function createStore(run: Run, host: Host) {
     view,
     focus,
     base,
+    recorded,
     point,
     trail: computed(() => trailOf(focus.value)),
     prediction: computed(() => point.value && predict(run, point.value)),
@@ -168,11 +177,19 @@ export function createStore(run: Run, host: Host) {
     set(changes: Iterable<readonly [string, Scalar]>): void {
       const next = new Map(settings.value);
       for (const [name, value] of changes) {
-        if (!base.value?.values.has(name)) continue;
-        if (!base.value.follows.has(name) && equal(value, base.value.values.get(name))) next.delete(name);
+        if (!base.value || !recorded.value.has(name)) continue;
+        // Naming both of its sizes is what keeps a tie undone.
+        const own = ties.value.filter((tie) => tie.size === name || tie.leader === name);
+        const isUntied = own.some((tie) => next.has(tie.size) && next.has(tie.leader));
+        for (const tie of own) if (tie.leader === name && !next.has(name)) next.delete(tie.size);
+        if (!isUntied && !base.value.follows.has(name) && equal(value, recorded.value.get(name))) next.delete(name);
         else next.set(name, value);
       }
       settings.value = next;
+    },
+    untie({ size, leader }: Tie): void {
+      const now = [size, leader].map((name) => [name, point.value?.values.get(name) ?? null] as const);
+      settings.value = new Map([...settings.value, ...now]);
     },
     /** Moves to a function, and to sizes of it. */
     goTo(name: string | undefined, sizes: Scalars): void {
@@ -181,7 +198,8 @@ export function createStore(run: Run, host: Host) {
         const elsewhere = rank !== undefined && rank !== focus.value.compile?.rank;
         const kept = elsewhere ? { view, finding, compile: lastCall(run, name)?.compile } : selection.value;
         if (name && name !== base.value?.function) select({ ...kept, function: name });
-        settings.value = new Map([...sizes].filter(([variable]) => base.value?.values.has(variable)));
+        const known = new Map([...sizes].filter(([variable]) => recorded.value.has(variable)));
+        settings.value = withoutFollowers(ties.value, recorded.value, known);
       });
     },
   };

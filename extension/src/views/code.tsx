@@ -6,7 +6,7 @@ import { opLabel } from "../graph/describe";
 import { faults, graphsIn, inCallOrder, listingLines, loweredStage, membersOf } from "../graph/provenance";
 import { groupBy, memo } from "../memo";
 import type { Compile, Graph, GraphNode, Kernel, Listing, Run, Source } from "../model/types";
-import { baseName, lines, plural, stageLabel } from "../model/words";
+import { baseName, duration, lines, plural, stageLabel } from "../model/words";
 import { descend } from "../state/selection";
 import { useLook, useStore } from "../state/store";
 import { Badge, Choice, classes, CompileChoice, Lacking, Prose, Search, SourceLink, toneOf } from "./bits";
@@ -144,11 +144,27 @@ function SourcePane({ compile, stage }: { compile?: Compile; stage: number }) {
   );
 }
 
-type Entry = { node: GraphNode; path: string[] } | { heading: string; kernel?: Kernel };
+type Entry = { node: GraphNode; path: string[] } | { heading: string; kernel?: Kernel; isNote?: boolean };
 
 /** Whether a source gives generated kernels without the nodes that they compute. */
 function isUntied(kernels: Kernel[] = []): boolean {
   return kernels.some((kernel) => isGenerated(kernel) && !kernel.nodes.length);
+}
+
+/** How a kernel was tuned, and its lines where only they are known of what it computes. */
+function notesOn({ tuning, sources, nodes }: Kernel): string[] {
+  const timings = [...(tuning?.timings ?? [])].sort(([, a], [, b]) => a - b);
+  const facts = [
+    tuning?.candidates && plural(tuning.candidates, "configuration"),
+    tuning?.cache && `tuning cache: ${tuning.cache}`,
+    tuning?.compile_seconds && `built in ${duration(tuning.compile_seconds)}`,
+  ];
+  return [
+    tuning?.chosen ? `chosen: ${tuning.chosen}` : "",
+    facts.filter(Boolean).join(" · "),
+    ...timings.map(([config, seconds]) => `${duration(seconds)} with ${config}`),
+    ...(nodes.length ? [] : sources.map(({ file, line, text }) => `${baseName(file)}:${line}  ${text ?? ""}`)),
+  ].filter(Boolean);
 }
 
 /** Each kernel with the nodes that it computes, and then the ops that are in none. */
@@ -159,6 +175,7 @@ function entriesOf(graph: Graph, kernels: Kernel[]): Entry[] {
   );
   const grouped = inCallOrder(kernels).flatMap((kernel) => [
     { heading: [...kernel.subgraph, kernel.name].join(" › "), kernel },
+    ...notesOn(kernel).map((heading) => ({ heading, kernel, isNote: true })),
     ...membersOf(graph, kernel).map((node) => ({ node, path: kernel.subgraph })),
   ]);
   const heading = kernels.every((kernel) => kernel.nodes.length) ? "In no kernel" : "Kernel not known";
@@ -199,7 +216,14 @@ function NodesPane({ compile, stage }: { compile: Compile; stage: number }) {
   const row = (index: number) => {
     const entry = entries[index] as Entry;
     if (!("node" in entry)) {
-      const { heading, kernel } = entry;
+      const { heading, kernel, isNote } = entry;
+      if (isNote) {
+        return (
+          <span class="cd-ellipsis cd-muted" title={heading}>
+            {heading}
+          </span>
+        );
+      }
       const fused = kernel && isGenerated(kernel) && kernel.nodes.length > 1;
       return (
         <>
@@ -261,7 +285,7 @@ function NodesPane({ compile, stage }: { compile: Compile; stage: number }) {
         rowClass={(index) =>
           classes(
             isLit(entries[index]) && "cd-lit",
-            "node" in (entries[index] ?? {}) ? kernels && "cd-member" : "cd-kernel",
+            ["node", "isNote"].some((key) => key in (entries[index] ?? {})) ? kernels && "cd-member" : "cd-kernel",
           )
         }
         {...{ row, onPick }}

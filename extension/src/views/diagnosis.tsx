@@ -69,7 +69,9 @@ function Parts({ expression, compile }: { expression: Expression; compile?: Comp
 
 function BestFix({ index }: { index: number }) {
   const store = useStore();
-  const fix = (store.cures.value.get(index) ?? store.cures.value.get(ALL))?.fixes.find((each) => each.verified && !each.remaining.some(({ title }) => title === store.run.findings[index]?.title));
+  const fix = (store.cures.value.get(index) ?? store.cures.value.get(ALL))?.fixes.find(
+    (each) => each.verified && !each.remaining.some(({ title }) => title === store.run.findings[index]?.title),
+  );
   if (!fix) return null;
   return (
     <p class="cd-best-fix">

@@ -19,6 +19,11 @@ const TOTALS: [string, (totals: Totals) => string][] = [
   ["Graph breaks", ({ graph_breaks }) => graph_breaks.toLocaleString("en-US")],
   ["Compile time", ({ seconds }) => duration(seconds)],
   ["Operations compiled", ({ operations }) => operations.toLocaleString("en-US")],
+  [
+    "Last call",
+    ({ call_seconds, call_spread = 0 }) =>
+      call_seconds ? `${duration(call_seconds)} ± ${duration(call_spread / 2)}` : "–",
+  ],
 ];
 
 function BeforeAndAfter({ before, after }: { before: Totals; after: Totals }) {
@@ -97,7 +102,9 @@ function FixCard({ fix }: { fix: Fix }) {
       {fix.library_patch ? (
         <div class="cd-bar">
           <CopyButton text={fix.library_patch} label="Copy the library's patch" />
-          <span class="cd-muted">It was tried on a copy. Apply it to a checkout of the library, or send it upstream.</span>
+          <span class="cd-muted">
+            It was tried on a copy. Apply it to a checkout of the library, or send it upstream.
+          </span>
         </div>
       ) : (
         <Apply rewrites={fix.rewrites} onApply={() => setForm("patch")} />
@@ -120,10 +127,16 @@ function Searches() {
   const offers = (own: typeof scope) => !isActive(job.value) || scope === own;
   return (
     <div class="cd-bar cd-wrap">
-      <JobButton request={offers("finding") ? { job: "advise", finding, rerun } : undefined} onStart={() => setScope("finding")}>
+      <JobButton
+        request={offers("finding") ? { job: "advise", finding, rerun } : undefined}
+        onStart={() => setScope("finding")}
+      >
         Find fixes
       </JobButton>
-      <JobButton request={offers("all") ? { job: "advise", all: true, rerun } : undefined} onStart={() => setScope("all")}>
+      <JobButton
+        request={offers("all") ? { job: "advise", all: true, rerun } : undefined}
+        onStart={() => setScope("all")}
+      >
         Fix all
       </JobButton>
       {!whyNoProbes.value && (
@@ -149,7 +162,9 @@ export function FixesView() {
     <div class="cd-page">
       {kernel && <Searches />}
       <JobProgress kind="advise" />
-      {cures.has(ALL) && cures.has(finding) && <Segments label="Fixes for" value={scope} options={SCOPES} onChange={setScope} />}
+      {cures.has(ALL) && cures.has(finding) && (
+        <Segments label="Fixes for" value={scope} options={SCOPES} onChange={setScope} />
+      )}
       {advice ? (
         <p class="cd-message">
           <Prose text={advice.message || (fixes.length ? "" : "None of the changes that were tried works.")} />

@@ -36,7 +36,9 @@ export function JobProgress({ kind }: { kind: Job["kind"] }) {
     return (
       <p class="cd-progress">
         <progress aria-label="Progress" />
-        <span class="cd-ellipsis"><Prose text={job.state === "cancelling" ? "Cancelling" : job.text} /></span>
+        <span class="cd-ellipsis">
+          <Prose text={job.state === "cancelling" ? "Cancelling" : job.text} />
+        </span>
       </p>
     );
   }

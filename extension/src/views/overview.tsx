@@ -24,7 +24,7 @@ import {
 } from "./bits";
 import { Title } from "./diagnosis";
 
-const COLOURS = 6;
+export const COLOURS = 6;
 const OUTCOMES = new Map(
   Object.entries({ compile: "compiled", reuse: "reused", eager: "ran eagerly", error: "failed" }),
 );
@@ -66,7 +66,7 @@ function Findings() {
   );
 }
 
-function timeByStage(compiles: Compile[]): [string, number][] {
+export function timeByStage(compiles: Compile[]): [string, number][] {
   const stages = compiles.flatMap((compile) => compile.stages.filter((stage) => stage.seconds));
   return [...groupBy(stages, (stage) => stage.name)].map(([name, group]) => [
     name,
@@ -74,7 +74,7 @@ function timeByStage(compiles: Compile[]): [string, number][] {
   ]);
 }
 
-function totalTime(compile: Compile): number {
+export function totalTime(compile: Compile): number {
   const staged = timeByStage([compile]).reduce((sum, [, seconds]) => sum + seconds, 0);
   return Math.max(compile.seconds ?? 0, staged);
 }

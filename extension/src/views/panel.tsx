@@ -18,6 +18,7 @@ import { Overview } from "./overview";
 import { useUniqueId } from "./rows";
 import { ShapesView } from "./shapes";
 import { Sizes } from "./sizes";
+import { TimeView } from "./time";
 import { Verdict } from "./verdict";
 
 const TABS: Record<View, [string, () => ComponentChildren]> = {
@@ -27,6 +28,7 @@ const TABS: Record<View, [string, () => ComponentChildren]> = {
   guards: ["Guards", GuardsView],
   shapes: ["Shapes", ShapesView],
   map: ["Size map", MapView],
+  time: ["Time", TimeView],
   fixes: ["Fixes", FixesView],
 };
 

@@ -2,9 +2,11 @@
 
 import { useMemo, useState } from "preact/hooks";
 import type { Region, SizeMap } from "../model/types";
-import { spaced } from "../model/words";
+import { plural, spaced } from "../model/words";
+import { chain, type Scalar } from "../shapes/expr";
+import { showValue } from "../shapes/printing";
 import { useStore } from "../state/store";
-import { type Axis, axisOf, examplesOf, letter, regionAt } from "../whatif/cells";
+import { type Axis, letter, regionAt, sideOf, valueAt } from "../whatif/cells";
 import { classes, toneOf } from "./bits";
 
 const STRIP_CELLS = 256;
@@ -39,30 +41,58 @@ function Ticks({ axis, vertical }: { axis: Axis; vertical?: boolean }) {
     <div class={vertical ? "cd-ticks-y" : "cd-ticks-x"} aria-hidden="true">
       {cells.map((cell) => (
         <span key={cell} style={{ [vertical ? "bottom" : "left"]: `${(100 * (cell + 0.5)) / count}%` }}>
-          {axis.values[cell]}
+          {showValue(valueAt(axis, cell))}
         </span>
       ))}
     </div>
   );
 }
 
-export function Plot({ map, onPoint }: { map: SizeMap; onPoint(point: [string, bigint][]): void }) {
+/** The calls of the latest forecast, as a dot for each cell whose area is its share of them. */
+function Traffic({ map, x, y }: { map: SizeMap; x: Axis; y?: Axis }) {
+  const { results, recorded } = useStore();
+  const { forecast } = results.value;
+  if (!forecast || forecast.function !== map.function) return null;
+  const rows = new Map<string, number>();
+  for (const demand of forecast.traffic) {
+    const sizes = chain(demand.sizes, recorded.value);
+    const cells = [x, y].map((axis) => (axis ? cellOf(axis, Number(sizes.get(axis.name))) : 0));
+    if (!cells.includes(-1)) rows.set(cells.join(), (rows.get(cells.join()) ?? 0) + demand.rows);
+  }
+  const most = Math.max(...rows.values());
+  return (
+    <>
+      {[...rows].map(([key, count]) => {
+        const [column = 0, row = 0] = key.split(",").map(Number);
+        const style = {
+          left: `${(100 * (column + 0.5)) / x.values.length}%`,
+          bottom: `${(100 * (row + 0.5)) / (y?.values.length ?? 1)}%`,
+          width: `${Math.max(3, 11 * Math.sqrt(count / most))}px`,
+        };
+        return <u key={key} class="cd-demand" style={style} title={plural(count, "call")} />;
+      })}
+    </>
+  );
+}
+
+export function Plot({ map, onPoint }: { map: SizeMap; onPoint(point: [string, Scalar][]): void }) {
   const store = useStore();
   const [hovered, setHovered] = useState<[number, number]>();
-  const now = store.point.value?.values ?? new Map();
+  const now = chain(store.point.value?.values ?? new Map(), store.recorded.value);
   const [x, y] = useMemo(() => {
     const most = map.ranges.size > 1 ? GRID_CELLS : STRIP_CELLS;
-    return [...map.ranges].slice(0, 2).map(([name, range]) => axisOf(name, range, most, examplesOf(map, name)));
+    return [...map.ranges.keys()].slice(0, 2).map((name) => sideOf(map, name, most));
   }, [map]) as [Axis, Axis?];
   // With more than two sizes the plot is a slice, at the chosen values of the others.
-  const others = [...map.ranges].slice(2).map(([name, range]): [string, number] => {
+  const others = [...map.ranges.keys()].slice(2).map((name): [string, Scalar] => {
     const value = Number(now.get(name));
-    return [name, axisOf(name, range, 0, [value]).values[0] ?? range[0]];
+    const side = sideOf(map, name, 1, [value]);
+    return [name, valueAt(side, Math.max(0, side.values.indexOf(value)))];
   });
   const [columns, rows] = [x.values.length, y?.values.length ?? 1];
-  const pointAt = (column: number, row: number): [string, number][] => [
-    [x.name, x.values[column] ?? 0],
-    ...(y ? [[y.name, y.values[row] ?? 0] as [string, number]] : []),
+  const pointAt = (column: number, row: number): [string, Scalar][] => [
+    [x.name, valueAt(x, column)],
+    ...(y ? [[y.name, valueAt(y, row)] as [string, Scalar]] : []),
     ...others,
   ];
   const regionOf = (column: number, row: number) =>
@@ -99,8 +129,7 @@ export function Plot({ map, onPoint }: { map: SizeMap; onPoint(point: [string, b
 
   const here: [number, number] = [cellOf(x, Number(now.get(x.name))), y ? cellOf(y, Number(now.get(y.name))) : 0];
   const clamp = (cell: number, count: number) => Math.max(0, Math.min(count - 1, Math.floor(cell)));
-  const go = (column: number, row: number) =>
-    onPoint(pointAt(clamp(column, columns), clamp(row, rows)).map(([name, value]) => [name, BigInt(value)]));
+  const go = (column: number, row: number) => onPoint(pointAt(clamp(column, columns), clamp(row, rows)));
   const under = (event: MouseEvent): [number, number] => {
     const { left, bottom, width, height } = (event.currentTarget as Element).getBoundingClientRect();
     return [
@@ -116,7 +145,7 @@ export function Plot({ map, onPoint }: { map: SizeMap; onPoint(point: [string, b
   };
   const described = (hovered ?? here).every((cell) => cell >= 0) ? (hovered ?? here) : undefined;
   const region = described && regionOf(...described);
-  const sizes = described && pointAt(...described).map(([name, value]) => `${name} = ${value}`);
+  const sizes = described && pointAt(...described).map(([name, value]) => `${name} = ${showValue(value)}`);
   return (
     <div class={classes("cd-plot", y && "cd-grid")}>
       {y && <code class="cd-axis-y">{y.name}</code>}
@@ -132,6 +161,7 @@ export function Plot({ map, onPoint }: { map: SizeMap; onPoint(point: [string, b
         onKeyDown={onKeyDown}
       >
         {cells}
+        <Traffic map={map} x={x} y={y} />
         {here.every((cell) => cell >= 0) && (
           <i style={{ left: `${(100 * (here[0] + 0.5)) / columns}%`, bottom: `${(100 * (here[1] + 0.5)) / rows}%` }} />
         )}

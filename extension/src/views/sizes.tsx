@@ -1,13 +1,14 @@
 /** A field and a slider for each size, with presets from the recorded calls. */
 
 import { useLayoutEffect, useMemo, useState } from "preact/hooks";
-import type { Call, Run } from "../model/types";
+import type { Call, Run, Tie } from "../model/types";
 import { clip, signature } from "../model/words";
 import { equal } from "../shapes/evaluate";
 import type { Scalar } from "../shapes/expr";
 import { showValue } from "../shapes/printing";
 import { useStore } from "../state/store";
 import {
+  followers,
   functionNames,
   isExtent,
   isPrivate,
@@ -17,6 +18,7 @@ import {
   sizeGroups,
   sizeNames,
 } from "../whatif/sizes";
+import { formulaOf } from "../whatif/ties";
 import { Choice, classes, Toggle, useLimit } from "./bits";
 import { useUniqueId } from "./rows";
 
@@ -31,11 +33,17 @@ function span(run: Run, name: string): [number, number] {
   return [seen.some((value) => value < 0) ? -end : 0, end];
 }
 
-function NumberField({ name, base, slider }: { name: string; base: Call; slider?: string }) {
+/** At the chosen sizes. An attribute is among those only once it has been set. */
+function useValue(name: string): Scalar | undefined {
+  const { point, recorded, base } = useStore();
+  return point.value?.values.get(name) ?? (base.value?.values.has(name) ? undefined : recorded.value.get(name));
+}
+
+function NumberField({ name, slider }: { name: string; slider?: string }) {
   const store = useStore();
   const id = useUniqueId();
-  const recorded = base.values.get(name);
-  const value = store.point.value?.values.get(name);
+  const recorded = store.recorded.value.get(name);
+  const value = useValue(name);
   const settings = store.settings.value;
   // What is being typed, while it is not yet the value: `-`, `1.` or nothing.
   const [draft, setDraft] = useState<{ text: string; value: Scalar | undefined }>();
@@ -88,10 +96,10 @@ function NumberField({ name, base, slider }: { name: string; base: Call; slider?
 }
 
 /** The settings that are not sizes: strides, types and flags. */
-function OtherField({ name, base }: { name: string; base: Call }) {
+function OtherField({ name }: { name: string }) {
   const store = useStore();
-  const value = store.point.value?.values.get(name);
-  if (typeof value !== "boolean" && typeof value !== "string") return <NumberField name={name} base={base} />;
+  const value = useValue(name);
+  if (typeof value !== "boolean" && typeof value !== "string") return <NumberField name={name} />;
   const seen = store.run.calls.map((call) => call.values.get(name)).filter((each) => typeof each === "string");
   const choices = typeof value === "boolean" ? [true, false] : [...new Set([...seen, value])];
   return (
@@ -151,10 +159,54 @@ function Reset() {
   );
 }
 
+const EVIDENCE = {
+  guards: "An op needs this",
+  calls: "They changed together in the recorded calls",
+  eager: "Eager mode rejects a change of one alone",
+};
+
+function Followers({ ties }: { ties: Tie[] }) {
+  const store = useStore();
+  const [limit, more] = useLimit(ties.length, 4);
+  return (
+    <ul class="cd-ties" aria-label="Sizes that follow">
+      {ties.slice(0, limit).map((tie) => (
+        <li key={tie.size} title={EVIDENCE[tie.because]}>
+          <code>
+            {tie.size} = {formulaOf(tie)} = <b>{showValue(store.point.value?.values.get(tie.size))}</b>
+          </code>{" "}
+          <button type="button" class="cd-link" aria-label={`Untie ${tie.size}`} onClick={() => store.untie(tie)}>
+            Untie
+          </button>
+        </li>
+      ))}
+      {more && <li>{more}</li>}
+    </ul>
+  );
+}
+
+function OtherFields({ names }: { names: string[] }) {
+  const [limit, more] = useLimit(names.length, 48);
+  return (
+    <div class="cd-tensor cd-others">
+      {names.slice(0, limit).map((name) => (
+        <OtherField key={name} name={name} />
+      ))}
+      {more}
+    </div>
+  );
+}
+
 function Fields({ base }: { base: Call }) {
   const store = useStore();
-  const [others, setOthers] = useState(false);
-  const groups = sizeGroups(base);
+  const [open, setOpen] = useState<"others" | "state">();
+  const tied = store.point.value ? followers(store.point.value) : new Map<string, Tie>();
+  const groups = sizeGroups(base)
+    .map(({ input, names }) => ({ input, names, free: names.filter((name) => !tied.has(name)) }))
+    .filter(({ free }) => free.length);
+  const state = [...store.recorded.value.keys()].filter(
+    (name) => !base.values.has(name) && !name.endsWith(".training"),
+  );
   const [limit, more] = useLimit(groups.length, 12);
   const sizes = new Set(sizeNames(base));
   const rest = [...base.values]
@@ -177,31 +229,31 @@ function Fields({ base }: { base: Call }) {
         )}
         <span class="cd-spacer" />
         {rest.length > 0 && (
-          <Toggle open={others} onToggle={() => setOthers(!others)}>
+          <Toggle open={open === "others"} onToggle={() => setOpen(open === "others" ? undefined : "others")}>
             Strides and flags
+          </Toggle>
+        )}
+        {state.length > 0 && (
+          <Toggle open={open === "state"} onToggle={() => setOpen(open === "state" ? undefined : "state")}>
+            Attributes
           </Toggle>
         )}
         <Presets base={base} />
         <Reset />
       </div>
       <div class="cd-fields">
-        {groups.slice(0, limit).map(({ input, names }) => (
+        {groups.slice(0, limit).map(({ input, names, free }) => (
           <div key={input} class="cd-tensor">
-            {names.map((name, dim) => (
-              <NumberField key={name} name={name} base={base} slider={`Slider ${dim} of ${input}`} />
+            {free.map((name) => (
+              <NumberField key={name} name={name} slider={`Slider ${names.indexOf(name)} of ${input}`} />
             ))}
           </div>
         ))}
         {!groups.length && <span class="cd-muted">It takes no tensor and no number.</span>}
         {more}
       </div>
-      {others && (
-        <div class="cd-tensor cd-others">
-          {rest.slice(0, limit * 8).map((name) => (
-            <OtherField key={name} name={name} base={base} />
-          ))}
-        </div>
-      )}
+      {tied.size > 0 && <Followers ties={[...tied.values()]} />}
+      {open && <OtherFields key={open} names={open === "state" ? state : rest} />}
     </div>
   );
 }

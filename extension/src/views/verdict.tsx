@@ -7,7 +7,7 @@ import { writeScalars } from "../shapes/expr";
 import { useStore } from "../state/store";
 import { type Flip, nearestFlip } from "../whatif/flips";
 import type { Match } from "../whatif/matching";
-import { type Point, pointAt, sameValues, sizeNames } from "../whatif/sizes";
+import { followers, type Point, pointAt, sameValues, sizeNames } from "../whatif/sizes";
 import { Badge, Choice, classes, Icon, Prose, SourceLine, toneOf, Truth } from "./bits";
 import { Title } from "./diagnosis";
 import { JobButton, JobProgress } from "./job";
@@ -59,7 +59,9 @@ function useFlips(point: Point): { flips: [string, Flip][]; stale: boolean } {
   const { run } = useStore();
   const [found, setFound] = useState<{ point?: Point; flips: [string, Flip][] }>({ flips: [] });
   useEffect(() => {
-    const names = sizeNames(point.base).slice(0, MAX_FLIP_SIZES);
+    const names = sizeNames(point.base)
+      .filter((name) => !followers(point).has(name))
+      .slice(0, MAX_FLIP_SIZES);
     const searches = names.flatMap((name) => [[name, -1n] as const, [name, 1n] as const]);
     const flips: [string, Flip][] = [];
     const advance = () => {
@@ -172,7 +174,7 @@ export function Verdict() {
   const message = step?.message ?? "Unknown: this recording holds no call, so it has no sizes to change.";
   const [, word = "", rest = message] = /^(Runs eagerly|\w+)(.*)$/s.exec(message) ?? [];
   const tone = toneOf(step?.verdict ?? "unknown");
-  const request = point && { sizes: writeScalars(point.settings), mode, function: point.base.function };
+  const request = point && { sizes: writeScalars(point.named), mode, function: point.base.function };
   return (
     <div class="cd-outlook">
       <div class={`cd-verdict cd-${tone}`}>

@@ -2,12 +2,14 @@
 
 import type { Region, SizeMap } from "../model/types";
 import { truth } from "../shapes/evaluate";
-import { chain, type Values } from "../shapes/expr";
+import { chain, type Scalar, type Values } from "../shapes/expr";
 
 export interface Axis {
   name: string;
   /** The value that each cell stands for, rising. */
   values: number[];
+  /** For a list, what the numbers stand for, which may be floats or flags. */
+  listed?: readonly Scalar[];
   /** False if the range has more values than cells, so that some lie between the cells. */
   whole: boolean;
 }
@@ -31,13 +33,30 @@ export function axisOf(
   return { name, values, whole: values.length === count };
 }
 
-export function examplesOf(map: SizeMap, name: string): number[] {
+/** One size of a map, as cells. */
+export function sideOf(map: SizeMap, name: string, most: number, keep = examplesOf(map, name)): Axis {
+  const listed = map.listed.get(name);
+  if (listed) return { name, listed, values: listed.map(Number), whole: true };
+  return axisOf(name, map.ranges.get(name) ?? [0, 0, 1], most, keep);
+}
+
+export function valueAt({ values, listed }: Axis, cell: number): Scalar {
+  return listed ? (listed[cell] ?? null) : BigInt(values[cell] ?? 0);
+}
+
+/** Whether a size's value is among those of the map. */
+export function covers(map: SizeMap, name: string, value: Scalar | undefined): boolean {
+  const [start, stop] = map.ranges.get(name) ?? [0, 0];
+  return map.listed.get(name)?.includes(value ?? null) ?? (Number(value) >= start && Number(value) < stop);
+}
+
+function examplesOf(map: SizeMap, name: string): number[] {
   return map.regions.map((region) => Number(region.example.get(name) ?? NaN));
 }
 
 /** The region that holds a point; undefined where none has been found yet. */
-export function regionAt(map: SizeMap, point: [string, number][], rest: Values): Region | undefined {
-  const values = chain(new Map(point.map(([name, value]) => [name, BigInt(value)])), rest);
+export function regionAt(map: SizeMap, point: [string, Scalar][], rest: Values): Region | undefined {
+  const values = chain(new Map(point), rest);
   return map.regions.find((region) => truth(region.expr, values));
 }
 

@@ -48,7 +48,8 @@ export function nearestFlip(run: Run, point: Point, name: string, direction: 1n 
   const frames = [...groupBy(visits, ({ visit }) => visit.frame)].flatMap(([frame, [first]]) =>
     first ? [{ ...first, compiles: run.compiles.filter((compile) => compile.frame === frame) }] : [],
   );
-  const at = (distance: bigint) => pointAt(point.base, new Map(point.settings).set(name, start + direction * distance));
+  const at = (distance: bigint) =>
+    pointAt(point.base, new Map(point.named).set(name, start + direction * distance), point.ties);
   const describe = (distance: bigint, each: (compile: Compile, values: Values) => unknown[]) => {
     const moved = at(distance);
     return frames

@@ -34,6 +34,7 @@ export function frameValues(run: Run, call: Call, visit: Visit, point: Point): V
       if (training !== undefined && name.endsWith(".training") && run.compiles.some((each) => each.state.has(name))) {
         return training;
       }
+      if (point.state.has(name) && visit.frame === call.visits[0]?.frame) return point.state.get(name);
       const binding = bound.get(name);
       if (binding !== undefined) return binding instanceof NoValue ? undefined : binding;
       if (observed?.has(name)) return observed.get(name);
@@ -44,7 +45,7 @@ export function frameValues(run: Run, call: Call, visit: Visit, point: Point): V
 }
 
 export function asRecorded(call: Call): Point {
-  return { base: call, settings: new Map(), values: call.values };
+  return { base: call, ties: [], named: new Map(), settings: new Map(), state: new Map(), values: call.values };
 }
 
 /** The entries of `Guard.reads` that cover a variable which the point changes in this frame. */

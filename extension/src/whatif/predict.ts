@@ -78,6 +78,10 @@ function follow(run: Run, point: Point, calls: Call[], steps: Step[]): Step[] {
       (each) =>
         each.visits[index]?.compile === chosen.id && (each.visits.length > index + 1 || !(silent || wasCutShort(each))),
     );
+    if (point.state.size) {
+      const message = `Unknown: no guard says what becomes of ${[...point.state.keys()].sort()[0]} after compile ${chosen.id}.`;
+      return [...steps, { verdict: "unknown", message, match: step.match }];
+    }
     if (!calls[0]) {
       const message = `Unknown: no recorded call shows what runs after compile ${chosen.id} on this path.`;
       return [...steps, { verdict: "unknown", message, match: step.match }];

@@ -1,19 +1,27 @@
 /** Applies chosen sizes to a recorded call, as compdbg/analysis/sizes.py does. */
 
-import type { Call, Run, Scalars } from "../model/types";
+import type { Call, Run, Scalars, Tie } from "../model/types";
 import { equal, evaluate, NoValue } from "../shapes/evaluate";
 import type { Scalar } from "../shapes/expr";
+import { followed } from "./ties";
 
 export const MAX_SIZE = 2n ** 63n - 1n;
 
 /** A call that may never have been made. */
 export interface Point {
   base: Call;
+  ties: readonly Tie[];
+  named: Scalars;
+  /** What was named, and the sizes that moved along. */
   settings: Scalars;
+  /** The attributes and globals among them. */
+  state: Scalars;
   values: Scalars;
 }
 
-export function pointAt(base: Call, settings: Scalars): Point {
+export function pointAt(base: Call, named: Scalars, ties: readonly Tie[] = []): Point {
+  const settings = new Map([...named, ...followed(ties, base.values, named)]);
+  const state = new Map([...named].filter(([name]) => !base.values.has(name)));
   const values = new Map([...base.values, ...settings]);
   for (const [name, formula] of base.follows) {
     if (settings.has(name)) continue;
@@ -21,7 +29,22 @@ export function pointAt(base: Call, settings: Scalars): Point {
     if (value instanceof NoValue) values.delete(name);
     else values.set(name, value);
   }
-  return { base, settings, values };
+  return { base, ties, named, settings, state, values };
+}
+
+/** The numbers and flags among the attributes and globals that a call's guards read, as it found them. */
+export function stateOf(run: Run, call: Call): Scalars {
+  const found = new Map<string, unknown>();
+  for (const visit of call.visits.toReversed()) {
+    for (const { id, state } of run.compiles.filter((compile) => compile.frame === visit.frame)) {
+      for (const [name, value] of state) if (id === visit.compile || !found.has(name)) found.set(name, value);
+    }
+    for (const [name, formula] of visit.bindings) if (found.has(name)) found.set(name, evaluate(formula, new Map()));
+  }
+  const isPlain = (entry: [string, unknown]): entry is [string, Scalar] =>
+    ["bigint", "number", "boolean"].includes(typeof entry[1]) &&
+    !/\(|\.(?:requires_grad|_marks|_id|_is_view)$/.test(entry[0]);
+  return new Map([...found].filter(isPlain));
 }
 
 export function functionNames(run: Run): string[] {
@@ -103,4 +126,10 @@ export function readSize(name: string, text: string, recorded: Scalar | undefine
   const value = BigInt(digits ? text : Number(text));
   if (isExtent(name) && value < 0n) return `${name} cannot be negative`;
   return isExtent(name) && value > MAX_SIZE ? `${name} cannot be past 2**63 - 1` : value;
+}
+
+/** The sizes whose ties have not been undone, each with its tie. */
+export function followers({ ties, named }: Point): Map<string, Tie> {
+  const isUndone = (tie: Tie) => named.has(tie.size) && named.has(tie.leader);
+  return new Map(ties.filter((tie) => !isUndone(tie)).map((tie) => [tie.size, tie]));
 }

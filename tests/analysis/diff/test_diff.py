@@ -80,7 +80,13 @@ def test_two_releases_of_torch_differ_in_guards_but_not_in_findings_or_graphs():
     old, new = (SAMPLES / f"shapes.{release}.log.gz" for release in ("2.5", "2.13"))
     answer = json.loads(cli("diff", old, new, "--json").stdout)
     assert (answer["version"], answer["same"]) == (1, False)
-    assert {name: len(found) for name, found in answer["findings"].items()} == {"removed": 0, "added": 0, "kept": 3}
+    assert {name: len(found) for name, found in answer["findings"].items()} == {
+        "removed": 0,
+        "added": 0,
+        "kept": 3,
+        "worse": 0,
+        "better": 0,
+    }
     assert "grad_enabled == True" in answer["compiles"][0]["guards_added"]
     assert [compile["graphs"] for compile in answer["compiles"]] == [[]] * 6
 
@@ -105,3 +111,21 @@ def test_the_view_keeps_a_recordings_text_as_text(static):
 def test_paths_are_not_recordings():
     with pytest.raises(compdbg.CompdbgError, match="two recordings"):
         compdbg.diff("a.compdbg", "b.compdbg")
+
+
+def test_more_recompiles_of_one_cause_are_worse():
+    def recorded(count):
+        torch._dynamo.reset()
+        compiled = torch.compile(lambda x: x + 1, backend="eager", dynamic=False)
+        with compdbg.record() as recording:
+            for size in range(2, 3 + count):
+                compiled(torch.ones(size))
+        return recording
+
+    one, five = recorded(1), recorded(5)
+    assert [compdbg.diff(*pair).verdict for pair in ((one, five), (five, one), (one, one))] == [
+        "worse",
+        "better",
+        "unchanged",
+    ]
+    assert "worse, from 1 to 5" in str(compdbg.diff(one, five))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ import torch
 
 from compdbg.compilers.pytorch.check.copies import Uncomparable
 from compdbg.compilers.pytorch.check.graph_runs import NAME, Inputs, placeholders, plain_copy
-from compdbg.compilers.pytorch.check.private_compiles import Piece
+from compdbg.compilers.pytorch.check.private_compiles import LazyCompile, Piece
 from compdbg.compilers.pytorch.check.tracing_faults import LinesRun, note_line
 from compdbg.compilers.pytorch.record.access.hooks import Hooks
 from compdbg.compilers.pytorch.record.access.leaves import tensors_in
@@ -54,6 +55,7 @@ class Graphs:
     def __init__(self) -> None:
         self._modules: weakref.WeakKeyDictionary[CompileLog, Any] = weakref.WeakKeyDictionary()
         self._paths: weakref.WeakKeyDictionary[CompileLog, LinesRun] = weakref.WeakKeyDictionary()
+        self._copies: weakref.WeakKeyDictionary[CompileLog, LazyCompile] = weakref.WeakKeyDictionary()
 
     def watch(self, hooks: Hooks, observer: Observer) -> None:
         def backend(output: Any, module: Any, *args: Any, **kwargs: Any) -> None:
@@ -94,12 +96,17 @@ class Graphs:
             self._modules[log] = plain_copy(found)
         module, args = _named(self._modules[log], log), frame.f_locals["args"]
         backend = getattr(entry, "backend", None) or innermost_backend(call.context.callback)
-        _check_repeatable(module, backend, args)
+        _check_repeatable(module)
         differentiable = any(each.requires_grad for each in tensors_in(args)) and torch.is_grad_enabled()
         piece = Piece(module, Inputs(args))
         originals = {at: weakref.ref(each) for at, each in enumerate(args) if isinstance(each, torch.Tensor)}
         sequence = torch.autograd._get_sequence_nr()
-        return GraphRun(log, piece, frame.f_locals["fn"], backend, differentiable, sequence, originals)
+        compiled = frame.f_locals["fn"]
+        if _is_replayed(backend, args):
+            # Another run of the program's own CUDA graph would write over the results that the program holds.
+            backend = _unreplayed(backend)
+            compiled = self._copies.setdefault(log, LazyCompile(backend, module))
+        return GraphRun(log, piece, compiled, backend, differentiable, sequence, originals)
 
 
 def _named(module: Any, log: CompileLog) -> Any:
@@ -110,7 +117,7 @@ def _named(module: Any, log: CompileLog) -> Any:
     return module
 
 
-def _check_repeatable(module: Any, backend: Any, args: Sequence[Any]) -> None:
+def _check_repeatable(module: Any) -> None:
     graphs = [each for each in module.modules() if isinstance(each, torch.fx.GraphModule)]
     nodes = [node for each in graphs for node in each.graph.nodes]
     if any(node.op == "call_module" for node in nodes) or [*module.parameters(), *module.buffers()]:
@@ -120,9 +127,23 @@ def _check_repeatable(module: Any, backend: Any, args: Sequence[Any]) -> None:
     )
     if any(effect in target for target in targets for effect in _OUTSIDE_EFFECTS):
         raise Uncomparable("it prints or talks to other processes, which must not happen twice")
-    replays = getattr(backend, "config", {}).get("triton.cudagraphs") or torch._inductor.config.triton.cudagraphs
-    if (replays or getattr(backend, "compiler_name", "") == "cudagraphs") and any(t.is_cuda for t in tensors_in(args)):
+
+
+def _is_replayed(backend: Any, args: Sequence[Any]) -> bool:
+    """Whether the graph runs as a CUDA graph."""
+    asked = getattr(backend, "config", {}).get("triton.cudagraphs") or torch._inductor.config.triton.cudagraphs
+    return bool(asked or getattr(backend, "compiler_name", "") == "cudagraphs") and any(
+        t.is_cuda for t in tensors_in(args)
+    )
+
+
+def _unreplayed(backend: Any) -> Any:
+    """The same backend without CUDA graphs."""
+    if not isinstance(backend, torch._TorchCompileInductorWrapper):
         raise Uncomparable("another run of a CUDA graph would write over the results of this one")
+    plain = copy.copy(backend)
+    plain.config = {**backend.config, "triton.cudagraphs": False}
+    return plain
 
 
 def _name(target: Any) -> str:

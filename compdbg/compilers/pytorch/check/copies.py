@@ -10,6 +10,7 @@ import psutil
 import torch
 
 from compdbg.compilers.pytorch.facts.forms import Form
+from compdbg.compilers.pytorch.record.access import devices
 from compdbg.compilers.pytorch.record.access.tensors import form_of, is_plain, storage_id, with_history
 
 WHOLE_STORAGE_BYTES = 1 << 26
@@ -88,7 +89,7 @@ def _check_room(parts: list[tuple[Any, tuple[int, int]]]) -> None:
 
 
 def _free_bytes(device: Any) -> int:
-    return int(torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available)
+    return devices.free_bytes(device) if device.type == "cuda" else psutil.virtual_memory().available
 
 
 def _placed(start: int, part: Any) -> Any:

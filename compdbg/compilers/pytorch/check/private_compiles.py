@@ -65,6 +65,24 @@ class _PrivateCompile:
         return self.compiled(*args)
 
 
+class LazyCompile:
+    """A second compile of a graph, which is made when it is first run."""
+
+    is_private = True
+
+    def __init__(self, backend: Callable[..., Any], module: Any) -> None:
+        self._backend, self._module = backend, module
+        self._by_sizes: dict[object, Callable[..., Any]] = {}
+
+    def __call__(self, *args: Any) -> Any:
+        # No guard says which other sizes this compile is right for.
+        key = tuple((each.shape, each.stride()) if isinstance(each, torch.Tensor) else each for each in args)
+        with _privately():
+            if key not in self._by_sizes:
+                self._by_sizes[key] = _compile(self._backend, self._module, list(args))
+            return self._by_sizes[key](*args)
+
+
 def _gives_tensors(node: Any) -> bool:
     return node.target is operator.setitem or bool(tensors_in(node.meta.get("example_value")))
 

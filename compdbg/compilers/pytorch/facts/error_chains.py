@@ -48,6 +48,8 @@ def chain_of(error: BaseException) -> Chain:
 
 def _cause(error: BaseException) -> BaseException | None:
     """The error that this one only passes on. One that was merely being handled at the time is not that."""
+    if type(error).__module__ == "triton.compiler.errors" and getattr(error, "error_message", None):
+        return None  # It has its cause's words, and the kernel's line besides.
     wrapped = vars(error).get("inner_exception") or error.__cause__
     context = error.__context__
     if not isinstance(wrapped, BaseException) and context is not None:

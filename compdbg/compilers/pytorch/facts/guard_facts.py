@@ -9,7 +9,7 @@ from compdbg.compilers.pytorch.facts.naming import Naming
 from compdbg.compilers.pytorch.facts.stacks import Place
 from compdbg.model import Graph, Guard, Source, Symbol
 from compdbg.model.kinds import GuardCause, GuardKind
-from compdbg.shapes import Expr, Scalar, literal, names, show, value_or_none, variables
+from compdbg.shapes import Expr, Scalar, conjuncts, literal, names, show, value_or_none, variables
 
 
 def read_guards(
@@ -58,7 +58,10 @@ def read_guards(
 def pinned_values(guards: Sequence[Guard], known: Mapping[str, Scalar]) -> dict[str, Scalar]:
     """What is known, and what the guards' equalities add to it: the values that the compile was made for."""
     values = dict(known)
-    equalities = [guard.expr for guard in guards if isinstance(guard.expr, tuple) and guard.expr[0] == "eq"]
+    parts = (
+        part for guard in guards for part in (conjuncts(guard.expr or 0) if guard.kind == "value" else [guard.expr])
+    )
+    equalities = [part for part in parts if isinstance(part, tuple) and part[0] == "eq"]
     while True:
         count = len(values)
         for _, left, right in equalities:

@@ -36,6 +36,9 @@ _KINDS: dict[GuardKind, tuple[str, ...]] = {
 }
 _KIND_OF = {check: kind for kind, checks in _KINDS.items() for check in checks}
 _ON_SEVERAL = frozenset({"NO_TENSOR_ALIASING", "OBJECT_ALIASING", "SYMBOLIC_SHAPE_GUARD", "STORAGE_OVERLAPPING"})
+_ON_A_VALUE = ("EQUALS_MATCH", "TRUE_MATCH", "FALSE_MATCH")
+_OF_THE_CLASS = re.compile(r"dict\(type\(([LG]\[[^()]*)\)(?:\.__mro__\[\d+\])?\.__dict__\)\['(\w+)'\]")
+"""An attribute that an object gets from its class."""
 _NOTE = re.compile(r":\d+ in \S+ \((.*?)(?:\) and |$)")
 _SOURCE = re.compile(r"\b[LG]\['\w+'\](?:\.\w+\b(?!\()|\['[^'\\]*'\]|\[-?\d+\])*")
 
@@ -65,6 +68,8 @@ def raw_guard(check: str, source: str, parts: tuple[str, ...], is_last: bool = F
     """From one leaf of torch's tree of guards. `is_last` marks the functions that run after the whole tree."""
     if is_last:
         check = "OBJECT_ALIASING" if split_code(split_comment(parts[0])[0], " is ")[1] else "SHAPE"
+    if check in _ON_A_VALUE and (found := _OF_THE_CLASS.fullmatch(source)):
+        source = f"{found[1]}.{found[2]}"
     # A guard on several values hangs under each of them.
     source = "L" if is_last or check in _ON_SEVERAL else source
     return RawGuard("NATIVE_SHAPE" if check == "SYMBOLIC_SHAPE_GUARD" else check, source, parts)
@@ -88,7 +93,8 @@ def read_guard(raw: RawGuard, naming: Naming) -> Iterator[ReadGuard]:
     elif (expr := _evaluable(raw.check, code, name, naming)) is not None:
         numeric = type(compared_with(code)) in (int, float, tuple, list) and not naming.is_state(name or "")
         kind = "shape" if numeric else _KIND_OF[raw.check]
-        text = show(expr) if kind != "identity" else _readable(code, naming)[0]
+        is_whole = kind == "identity" or (kind == "value" and isinstance(compared_with(code), tuple | list))
+        text = _readable(code, naming)[0] if is_whole else show(expr)
         topic: GuardTopic = "aliasing" if kind == "identity" else "constant"
         guard = Guard(text, kind, expr, "trace", cause="static" if numeric else None, topic=topic)
         yield _about_an_object(guard, raw, code, comment, naming)
@@ -154,10 +160,14 @@ def _evaluable(check: str, code: str, name: str | None, naming: Naming) -> Expr 
         return ("eq" if check == "OBJECT_ALIASING" else "distinct", *ids)
     if name is not None and check == "FLOAT_IS_NAN":
         return ("isnan", name)
-    if name is None or check not in ("EQUALS_MATCH", "TRUE_MATCH", "FALSE_MATCH"):
+    if name is None or check not in _ON_A_VALUE:
         return None
     value = compared_with(code)
-    if isinstance(value, tuple | list) and not naming.is_state(name) and all(type(item) is int for item in value):
+    if (
+        isinstance(value, tuple | list)
+        and (value or not naming.is_state(name))
+        and all(type(item) is int for item in value)
+    ):
         return ("and", True, *(("eq", f"{name}[{index}]", literal(item)) for index, item in enumerate(value)))
     plain = isinstance(value, bool | int | float) or (isinstance(value, str) and len(value) <= 80)
     return ("eq", name, literal(value)) if plain else None

@@ -3,9 +3,12 @@
 import itertools
 import time
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
-from compdbg.model import Graph, Kernel, Listing, Lowering, Stage, live
+from compdbg.model import Graph, Kernel, Listing, Lowering, Source, Stage, live
+from compdbg.model.graph import Tuning
 from compdbg.model.kinds import TorchStage
 
 Phase = tuple[TorchStage, bool]
@@ -37,6 +40,9 @@ class StageLog:
     def __init__(self) -> None:
         self.stages: list[Stage] = []
         self.spent: defaultdict[Phase, float] = defaultdict(float)
+        self.tunings: defaultdict[str, Tuning] = defaultdict(Tuning)
+        self.sources: dict[str, tuple[Source, ...]] = {}
+        """Both are by kernel. torch tells of them apart from the code, and tunes a kernel only when it first runs."""
         self._running: list[Phase] = []
         self._since = 0.0
 
@@ -106,13 +112,38 @@ class StageLog:
     def first_graph(self) -> Graph | None:
         return next((stage.graph for stage in self.stages if stage.graph is not None), None)
 
+    def take_kernel_info(self, name: str, info: Mapping[str, Any]) -> None:
+        """From what Inductor notes about a Triton kernel that it has built."""
+        only, micros, cache = info.get("only_config"), info.get("compile_time_us"), info.get("autotune_cache_state")
+        known = self.tunings[name]
+        self.tunings[name] = replace(
+            known,
+            chosen=spelt_config(dict(only)) if only else known.chosen,
+            candidates=1 if only else int(info.get("num_configs") or 0) or None,
+            cache=None if only or cache is None else str(cache)[:100],
+            compile_seconds=None if micros is None else int(micros) / 1e6,
+        )
+
+    def _with_kernel_facts(self, stage: Stage) -> Stage:
+        if stage.listing is None or not (self.tunings or self.sources):
+            return stage
+        kernels = (
+            replace(
+                each,
+                tuning=self.tunings.get(each.name),
+                sources=self.sources.get(each.name, ()) if each.kind in ("cpp", "triton") else (),
+            )
+            for each in stage.listing.kernels
+        )
+        return replace(stage, listing=replace(stage.listing, kernels=tuple(kernels)))
+
     def timed(self) -> tuple[Stage, ...]:
         """The stages, with each phase's time on the first one that it produced."""
         seconds: dict[tuple[str, bool], float] = {(name, back): each for (name, back), each in self.spent.items()}
         if any(name in ("aot", "lowering", "codegen") for name, _ in [*seconds, *((s.name, 0) for s in self.stages)]):
             seconds["aot", False] = seconds.pop(("backend", False), 0) + seconds.get(("aot", False), 0)
         stages = []
-        for stage in self.stages:
+        for stage in map(self._with_kernel_facts, self.stages):
             spent = None if stage.is_pass else seconds.pop((stage.name, stage.backward), None)
             stages.append(stage if spent is None else replace(stage, seconds=round(spent, 4)))
         rest = [
@@ -121,3 +152,7 @@ class StageLog:
             if spent
         ]
         return (*stages, *rest)
+
+
+def spelt_config(config: Mapping[str, object]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in config.items() if isinstance(value, int))[:300]

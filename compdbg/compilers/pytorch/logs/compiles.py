@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
-from compdbg.compilers.pytorch.facts.failures import Clues, placed
+from compdbg.compilers.pytorch.facts.blame.failures import Clues, placed
 from compdbg.compilers.pytorch.facts.forms import Form
 from compdbg.compilers.pytorch.facts.guard_facts import guards_reached
 from compdbg.compilers.pytorch.facts.guard_text import ReadGuard

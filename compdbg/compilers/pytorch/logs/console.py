@@ -7,6 +7,7 @@ from compdbg.analysis.alarms import Alarm
 from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.logs import errors, fields, frames, guard_tree
 from compdbg.compilers.pytorch.logs.draft import Created, Decision, Draft, Printed, ProcessLog, printed_graph
+from compdbg.compilers.pytorch.logs.metrics import take_skip
 from compdbg.compilers.pytorch.logs.reasons import line_in, take_break
 from compdbg.compilers.pytorch.logs.tracebacks import Raised, chains_in
 from compdbg.formats.prefixes import GLOG
@@ -149,7 +150,7 @@ class ConsoleReader:
             draft = known[0] if known else self._invented(source)
             draft.reasons = pending[1] if pending else draft.reasons
             self._take(draft, None, text)
-        elif "skipping cudagraphs" in text and self.process.drafts:
+        elif ("skipping cudagraphs" in text or "CUDAGraph supports dynamic" in text) and self.process.drafts:
             self._take(self.process.drafts[-1], None, text)
         else:
             return False
@@ -211,7 +212,9 @@ class ConsoleReader:
         elif chains := _TRACEBACK.search(text) and chains_in(text.split("\n")):
             return self._take_traceback(draft, text, chains[0], refused=match is not None)
         elif skipped := re.search(r"skipping cudagraphs.{0,1500}", opening, re.DOTALL):
-            draft.extras["cudagraphs_skipped"] = skipped[0].strip()
+            take_skip(draft, skipped[0])
+        elif recorded := re.search(r"CUDAGraph supports dynamic shapes .{0,200}observed (\d{1,9}) distinct", opening):
+            draft.extras["cudagraphs_recorded"] = int(recorded[1])
         else:
             self._take_shapes(draft, text)
             return False

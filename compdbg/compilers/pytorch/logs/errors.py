@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from compdbg.compilers.pytorch.facts import messages, stacks
-from compdbg.compilers.pytorch.facts.failures import GUARD_CHECK, bare_failure, classified, stage_in_words
+from compdbg.compilers.pytorch.facts.blame.failures import GUARD_CHECK, bare_failure, classified, stage_in_words
 from compdbg.compilers.pytorch.facts.messages import loose
 from compdbg.compilers.pytorch.logs import frames
 from compdbg.compilers.pytorch.logs.tracebacks import EXCEPTION, Raised, frames_in
@@ -123,12 +123,19 @@ def _passed_on(chain: Sequence[Raised]) -> Sequence[Raised]:
     while first > 0:
         error, before = chain[first], chain[first - 1]
         quoted = before.text.partition("\n")[0] or before.name.rpartition(".")[2]
-        if before.name.startswith(("subprocess.", "concurrent.")) or not (
-            error.link == "cause" or quoted in error.text
+        # Triton's error has its cause's words, and the kernel's line besides.
+        if (
+            before.name.startswith(("subprocess.", "concurrent."))
+            or _is_tritons(error)
+            or not (error.link == "cause" or quoted in error.text)
         ):
             break
         first -= 1
     return chain[first:]
+
+
+def _is_tritons(error: Raised) -> bool:
+    return error.name.startswith("triton.compiler.errors.") and not error.text.rstrip().endswith("^")
 
 
 def _innermost(error: Raised) -> tuple[str, str]:

@@ -1,5 +1,6 @@
 """The frames of a logged stack, as the model's sources."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -39,6 +40,12 @@ def places(frames: Iterable[Source]) -> list[Place]:
 def users_frame(frames: Sequence[Source]) -> Source | None:
     """The user's innermost line."""
     return shown(next((each for each in reversed(frames) if is_users(each)), None))
+
+
+def quoted_in(text: str) -> Source | None:
+    """The user's innermost line in a stack that a message quotes."""
+    found = re.finditer(r'File "([^"\n]+)", line (\d{1,9}), in (\S+)(?:\n {4,}(.*))?', text)
+    return users_frame([frame(each[1], int(each[2]), each[3], each[4]) for each in found])
 
 
 def compilers_frame(frames: Sequence[Source]) -> Source | None:

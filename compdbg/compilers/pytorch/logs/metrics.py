@@ -87,9 +87,13 @@ def take_counters(draft: Draft, metrics: Mapping[str, Any], prefix: str) -> None
         if plain and not _NOT_COUNTERS.search(key):
             draft.metrics[prefix + key] = value
     if metrics.get("cudagraph_skip_reason"):
-        draft.extras["cudagraphs_skipped"] = fields.text(metrics["cudagraph_skip_reason"])[
-            : messages.MAX_MESSAGE
-        ].strip()
+        take_skip(draft, fields.text(metrics["cudagraph_skip_reason"]))
+
+
+def take_skip(draft: Draft, message: str) -> None:
+    """Why a compile does not run as a CUDA graph."""
+    draft.extras["cudagraphs_skipped"] = message[: messages.MAX_MESSAGE].strip()
+    draft.extras["cudagraphs_skipped_at"] = frames.quoted_in(message)
 
 
 def settings_in(script: str) -> dict[str, str]:

@@ -7,9 +7,11 @@ from typing import Any, get_args
 
 from compdbg.analysis.alarms import Alarm
 from compdbg.compilers.pytorch.facts import stacks
+from compdbg.compilers.pytorch.facts.cache_keys import key_parts
 from compdbg.compilers.pytorch.facts.forms import Form
 from compdbg.compilers.pytorch.logs import fields, frames, guard_tree, metrics, paths
 from compdbg.compilers.pytorch.logs.draft import NO_FRAME, Created, Decision, Draft, Printed, ProcessLog, printed_graph
+from compdbg.compilers.pytorch.logs.kernel_records import KERNEL_RECORDS
 from compdbg.compilers.pytorch.logs.reasons import take_break
 from compdbg.compilers.pytorch.logs.records import Record, records
 from compdbg.compilers.pytorch.logs.tracebacks import chains_in
@@ -120,7 +122,7 @@ class TraceReader:
             return self._pass
         if _CACHE.fullmatch(kind):
             return self._cache
-        return getattr(self, f"_on_{kind}", None) if kind.isidentifier() else None
+        return KERNEL_RECORDS.get(kind) or (getattr(self, f"_on_{kind}", None) if kind.isidentifier() else None)
 
     def _stack(self, logged: Any) -> tuple[Source, ...]:
         return tuple(
@@ -315,6 +317,8 @@ class TraceReader:
             result = state[1] if state else ""
         if reason := re.search(r'"cache_bypass_reason": ("(?:[^"\\]|\\.){0,500}")', record.payload):
             draft.metrics[f"{layer}_cache_bypass_reason"] = json.loads(reason[1])
+        if layer == "fx_graph" and "cache_key" not in draft.extras and record.intact:
+            draft.extras["cache_key"] = key_parts(fields.texts(json.loads(record.payload).get("components") or []))
         if result:
             draft.metrics[f"{layer}_cache"] = result
         if result == "hit" or (result and layer != "aotautograd"):

@@ -62,7 +62,10 @@ class CompileHooks:
         running = self._observer.thread.compiling
         if running is not None:
             return running
-        return self._lazy.get(str(torch._guards.CompileContext.current_compile_id()))
+        return self.with_id(torch._guards.CompileContext.current_compile_id())
+
+    def with_id(self, compile_id: object) -> CompileLog | None:
+        return self._lazy.get(str(compile_id))
 
     def _compile(self, *args: Any, **kwargs: Any) -> After | None:
         observer, given = self._observer, self._signature.bind(*args, **kwargs).arguments

@@ -1,10 +1,12 @@
 """Watches Inductor change, lower and generate code for a graph."""
 
 import functools
+import time
 import weakref
 from dataclasses import replace
 from typing import Any
 
+from compdbg.compilers.pytorch.facts.cache_keys import key_parts
 from compdbg.compilers.pytorch.facts.listings import kernels_in, listing_of
 from compdbg.compilers.pytorch.facts.stage_log import LOWERED, Lowered
 from compdbg.compilers.pytorch.record.access.hooks import After, describe, locate
@@ -15,6 +17,7 @@ from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
 from compdbg.compilers.pytorch.record.compiles.followed import Followed
 from compdbg.compilers.pytorch.record.errors.compile_errors import compile_failure
 from compdbg.model import Lowering
+from compdbg.model.compile import AUTOTUNING
 
 _GRAPH = "torch._inductor.graph:GraphLowering"
 _PASS = "torch.fx.passes.graph_transform_observer:GraphTransformObserver"
@@ -48,6 +51,8 @@ class InductorHooks:
         observe(f"{_GRAPH}.compile_to_module", "times", self._module)
         observe(f"{_GRAPH}.codegen", "the generated code", self._codegen)
         observe("torch._inductor.output_code:CompiledFxGraph.after_deserialization", "cached code", self._cached)
+        observe("torch._inductor.codecache:compiled_fx_graph_hash", "the keys of the cache", self._key)
+        observe("torch._inductor.select_algorithm:AlgorithmSelectorCache.__call__", "autotuning", self._autotuning)
         # Each code generator has imported the function under its own name.
         for module in ("debug", "codegen.cpp", "codegen.triton"):
             observe(f"torch._inductor.{module}:{_PROVENANCE}", "the nodes of kernels", self._kernel)
@@ -163,6 +168,21 @@ class InductorHooks:
                 listing = listing_of(code, [*lowered.kernels, *calls])
                 listing = replace(listing, language="cpp") if graph.aot_mode else listing
                 log.stages.add("codegen", "Generated code", listing=listing, backward=lowered.backward)
+
+        return after
+
+    def _key(self, *args: Any, **kwargs: Any) -> After | None:
+        if (log := self._compiles.current) is None or "cache_key" in log.extras:
+            return None
+        return lambda result, error: log.extras.update(cache_key=key_parts(result[1]) if result else {})
+
+    def _autotuning(self, selector: Any, name: str, choices: Any, *args: Any, **kwargs: Any) -> After | None:
+        if (log := self._compiles.current) is None or len(choices) < 2:
+            return None
+        metrics, started = log.extras.setdefault("metrics", {}), time.perf_counter()
+
+        def after(result: Any, error: BaseException | None) -> None:
+            metrics[AUTOTUNING] = metrics.get(AUTOTUNING, 0) + round((time.perf_counter() - started) * 1e6)
 
         return after
 

@@ -29,6 +29,7 @@ from compdbg.compilers.pytorch.record.calls.call_log import (
 from compdbg.compilers.pytorch.record.calls.observer import LiveCall, Observer, Route
 from compdbg.compilers.pytorch.record.compile_hooks import CompileHooks
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
+from compdbg.compilers.pytorch.record.device_hooks import DeviceHooks
 from compdbg.compilers.pytorch.record.errors.backward_errors import backward_compile_id
 from compdbg.compilers.pytorch.record.errors.runtime_errors import ran_compiled_code, runtime_failure
 from compdbg.compilers.pytorch.record.export_hooks import ExportHooks
@@ -127,7 +128,7 @@ class Recorder:
             self.observer = observer = _observer or Observer()
             if _observer is None:
                 compiles = CompileHooks(observer)
-                others = (InductorHooks(observer, compiles), ExportHooks(observer))
+                others = (InductorHooks(observer, compiles), DeviceHooks(observer, compiles), ExportHooks(observer))
                 for install in (observer.watch_calls, compiles.install, *(each.install for each in others)):
                     observer.hooks.safely("compiles", install)
             _observer = observer

@@ -41,6 +41,8 @@ class _Order:
 
 def explore(run: Run, program: Program, ranges: Mapping[str, object], options: ReplayOptions) -> SizeMap:
     axes = axes_of(run, ranges, options.function)
+    tied = probe.with_ties_of(run, program, [*axes.names, *axes.fixed], replace(options, progress=None))
+    axes = axes_of(tied, ranges, options.function)
     steps = history.steps_for(run, program, axes.base)
     task = pool.Task(program, steps, _JOB, timeout=options.time_limit(run))
     step = history.step_at(run, steps, axes.point(tuple(side[0] for side in axes.box)))
@@ -65,6 +67,9 @@ class _Sweep:
         self._width = _REMOTE_WIDTH if executor else max(1, min(4, (os.cpu_count() or 1) // 2))
         self._local = ThreadPoolExecutor(self._width, thread_name_prefix="compdbg")
         self._stopping = threading.Event()
+        # On a GPU, the first worker has to tell how many others fit.
+        self._is_alone = any(each.device not in (None, "cpu") for each in survey.axes.base.inputs)
+        self._slots = threading.Semaphore(1 if self._is_alone else self._width)
         self._orders: dict[Future[pool.Result], _Order] = {}
         self._areas: list[Area] = []
         self._open: list[Box] = [self._axes.box]
@@ -112,6 +117,8 @@ class _Sweep:
             complete=not (self._open or self._orders or self.trouble),
             fixed=axes.fixed,
             tied=axes.tied,
+            follows=axes.follows,
+            listed=axes.listed,
             verified=self._verified and self._doubt is None,
             message=" ".join(filter(None, [self._doubt, why])),
         )
@@ -159,11 +166,19 @@ class _Sweep:
         task = replace(self._task, arguments=(order.survey,))
         try:
             if self._remote is None:
-                self._orders[self._local.submit(pool.execute, task, None, self._stopping)] = order
+                self._orders[self._local.submit(self._execute_here, task)] = order
             else:
                 self._orders[self._remote.submit(pool.execute, replace(task, label=uuid.uuid4().hex))] = order
         except RuntimeError as error:
             self.trouble = f"The executor takes no more work: {error}"
+
+    def _execute_here(self, task: pool.Task) -> pool.Result:
+        with self._slots:
+            result = pool.execute(task, None, self._stopping)
+            if self._is_alone and result.room:
+                self._is_alone = False
+                self._slots.release(result.room)
+        return result
 
     def _receive(self, future: Future[pool.Result], order: _Order) -> None:
         try:

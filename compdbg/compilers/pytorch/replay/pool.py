@@ -66,6 +66,8 @@ class Result:
     doubt: str | None = None
     """How the worker's replay differed from the recording. While there is one, nothing is verified."""
     torch: str | None = None
+    room: int | None = None
+    """How many more workers fit on the GPU; None if they use none."""
 
 
 class _State:
@@ -120,6 +122,7 @@ class _Bench:
     """From the first process to the one that has replayed the calls."""
     doubt: str | None = None
     torch: str | None = None
+    room: int | None = None
     users: int = 0
 
     def close(self) -> None:
@@ -160,7 +163,7 @@ def execute(task: Task, heard: Heard | None = None, cancel: threading.Event | No
                 bench.users -= 1
     except (EndedError, JobError) as error:
         return _not_started(error)
-    result.doubt, result.torch = bench.doubt, bench.torch
+    result.doubt, result.torch, result.room = bench.doubt, bench.torch, bench.room
     return result
 
 
@@ -266,7 +269,7 @@ def _best_bench(task: Task, heard: Heard, cancel: threading.Event | None) -> _Be
         bench = _Bench([*own, loaded, _State(loaded.take, f"{JOBS}:replay")])
         bench.states[-1].timeout = max(task.timeout, _START_SECONDS)
         try:
-            bench.doubt, bench.torch = bench.states[-1].warm(heard, cancel)
+            bench.doubt, bench.torch, bench.room = bench.states[-1].warm(heard, cancel)
             bench.doubt = bench.doubt or _crash_doubt(bench, task, heard, cancel)
             _leave_out_poison(bench, task, heard, cancel)
         except BaseException as error:

@@ -1,12 +1,16 @@
 """Really makes a call at chosen sizes, in a worker."""
 
 import time
-from collections.abc import Mapping
+import uuid
+from collections.abc import Collection, Mapping
+from concurrent.futures import CancelledError
+from contextlib import suppress
 from dataclasses import replace
 
 import cloudpickle
 
-from compdbg.analysis.sizes import resolve
+from compdbg.analysis.sizes import last_call, point_at, resolve
+from compdbg.analysis.ties import free_sizes, size_names, ties_at
 from compdbg.compilers.pytorch.replay import pool
 from compdbg.compilers.pytorch.replay.program.program import Program
 from compdbg.compilers.pytorch.replay.tasks import history
@@ -24,6 +28,10 @@ def probe(run: Run, program: Program, sizes: Mapping[str, object], options: Repl
     arguments = (history.step_at(run, steps, point), mode, options.depth, pickled_factories(point.base, options.inputs))
     task = pool.Task(program, steps, f"{pool.JOBS}:probe", arguments, mode == "replay", options.time_limit(run))
     result = pool.execute(task, options.progress, options.cancel)
+    if result.value and result.value.outcome == "invalid":
+        tied = with_ties_of(run, program, list(point.settings), options)
+        if resolve(tied, sizes, options.function).values != point.values:
+            return probe(tied, program, sizes, options)
     outcome = replace(
         result.value or ended(result),
         function=point.base.function,
@@ -32,6 +40,25 @@ def probe(run: Run, program: Program, sizes: Mapping[str, object], options: Repl
         seconds=round(time.perf_counter() - started, 3),
     )
     return _labelled(outcome, result, run, point.base)
+
+
+def with_ties_of(run: Run, program: Program, sizes: Collection[str], options: ReplayOptions) -> Run:
+    """With what eager mode shows has to move along with these sizes."""
+    base = last_call(run, options.function)
+    known = ties_at(run, base)
+    if len(free_sizes(base, known)) < 2 or set(sizes).isdisjoint(size_names(base)):
+        return run
+    steps = history.steps_for(run, program, base)
+    arguments = (history.step_at(run, steps, point_at(base, {})), base, known, sizes)
+    task = pool.Task(program, steps, f"{__package__}.worker.tying:learn", arguments, timeout=options.time_limit(run))
+    if options.executor is None:
+        program.ties += pool.execute(task, options.progress, options.cancel).value or ()
+    else:
+        # The sweep meets the same trouble with an executor, and tells of it.
+        with suppress(Exception, CancelledError):
+            sent = options.executor.submit(pool.execute, replace(task, label=uuid.uuid4().hex))
+            program.ties += sent.result().value or ()
+    return run.with_ties(program.ties)
 
 
 def pickled_factories(call: Call, inputs: Factories | None) -> bytes | None:

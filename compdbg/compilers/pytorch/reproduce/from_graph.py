@@ -8,11 +8,11 @@ from typing import Any
 from compdbg.analysis.matching import frame_values
 from compdbg.analysis.sizes import point_at
 from compdbg.compilers.pytorch.facts.forms import Form, form_in
+from compdbg.compilers.pytorch.facts.invocations import Invocation, make_tensor
+from compdbg.compilers.pytorch.facts.spelling import Names, UnwritableError, comment, constant
 from compdbg.compilers.pytorch.reproduce.goal import Goal
-from compdbg.compilers.pytorch.reproduce.inputs import make_tensor
 from compdbg.compilers.pytorch.reproduce.node_code import node_code
-from compdbg.compilers.pytorch.reproduce.script import MAX_CALLS, Body, Invocation, Sketch
-from compdbg.compilers.pytorch.reproduce.spelling import Names, UnwritableError, comment, constant
+from compdbg.compilers.pytorch.reproduce.script import MAX_CALLS, Body, Sketch
 from compdbg.model import Compile, Node, Run
 from compdbg.shapes import Scalar, names, value_or_none
 

@@ -8,16 +8,17 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from compdbg.compilers.pytorch.facts.invocations import invocation
+from compdbg.compilers.pytorch.facts.spelling import UnwritableError, constant, is_device, is_dtype
 from compdbg.compilers.pytorch.reproduce.goal import Goal
-from compdbg.compilers.pytorch.reproduce.inputs import invocation
 from compdbg.compilers.pytorch.reproduce.script import MAX_CALLS, Body, Sketch
-from compdbg.compilers.pytorch.reproduce.spelling import UnwritableError, constant
 from compdbg.model import Call, Compile, Run, Source
 from compdbg.shapes import Scalar, variables
 from compdbg.shapes.syntax import module_in
 
 _PATCH = re.compile(r"torch\.(?:_(?:inductor|functorch|decomp)\.|fx\.|library\.|backends\.|set_(?:float32|default))")
 _ASSIGNABLE = re.compile(r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*|\[\d+\]|\['\w+'\])*", re.ASCII)
+_MOVES = ("to", "cuda", "cpu", "half", "bfloat16", "float", "double", "eval")
 _USUAL = {
     "torch": "import torch",
     "nn": "from torch import nn",
@@ -39,6 +40,8 @@ class _Material:
     calls: tuple[Call, ...]
     states: tuple[Mapping[str, Scalar], ...]
     """For each call, the attributes and globals that have to be set before it."""
+    placement: str
+    """What moves a new module to the device and the dtype of the recorded one."""
 
 
 def sketch_from_source(run: Run, goal: Goal) -> Sketch:
@@ -66,10 +69,26 @@ def sketch_from_source(run: Run, goal: Goal) -> Sketch:
         # The same inputs twice, so that nothing else can be why it recompiles.
         calls, states = (run.call_by_number[closest.call or 0],) * 2, changed
     constructor = _constructor(owner, function, statements) if owner else None
-    material = _Material(tuple(statements), patches, function, constructor, backend, calls, states)
+    placement = _placement(first) if owner and any("Module" in ast.unparse(each) for each in owner.bases) else ""
+    material = _Material(tuple(statements), patches, function, constructor, backend, calls, states, placement)
     needed = _needed(material, statements, patches)
     pieces = [*patches, *(_place(index, inner) for index in needed for inner in _inner_statements(statements[index]))]
     return Sketch("statement", (tuple(pieces),), tuple(range(len(calls))), partial(_body, material))
+
+
+def _placement(compile: Compile) -> str:
+    """From the weights that the graph was given, wherever the program moved them."""
+    weights = [
+        each
+        for node in compile.graph.nodes
+        if node.kind == "input" and node.op.startswith("self.")
+        for each in node.values
+    ]
+    devices = {each.device for each in weights if each.shape and is_device(each.device)}
+    dtypes = {each.dtype for each in weights if each.shape and is_dtype(each.dtype) and "float" in str(each.dtype)}
+    given = [f'"{each}"' for each in devices if len(devices) == 1 and each != "cpu"]
+    given += [str(each) for each in dtypes if len(dtypes) == 1 and each != "torch.float32"]
+    return f".to({', '.join(given)})" if given else ""
 
 
 def _changed_state(goal: Goal, closest: Compile) -> tuple[Mapping[str, Scalar], ...]:
@@ -157,7 +176,20 @@ def _needed(material: _Material, statements: Sequence[ast.stmt], patches: frozen
     found = list(dict.fromkeys([*patches, *(binders[name] for name in (*roots, material.backend) if name in binders)]))
     for index in found:
         found += [i for i in {binders[name] for name in _reads(statements[index]) if name in binders} if i not in found]
+        moved = (
+            at for at, each in enumerate(statements) if at > index and _moved_by(each) in _binds(statements[index])
+        )
+        found += [at for at in moved if at not in found]
     return sorted(found)
+
+
+def _moved_by(statement: ast.stmt) -> str | None:
+    """The name of the module that a statement such as `model.cuda().half()` moves."""
+    node = statement.value if isinstance(statement, ast.Expr) else None
+    while isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr in _MOVES:
+        if isinstance(node := node.func.value, ast.Name):
+            return node.id
+    return None
 
 
 def _is_available(path: str) -> bool:
@@ -208,7 +240,9 @@ def _body(material: _Material, pieces: Sequence[Hashable], calls: Sequence[int])
         mode = ".eval()" * (
             material.calls[-1].values.get("training") is False and isinstance(material.constructor, ast.Call)
         )
-        definitions.append(f"target = {ast.unparse(material.constructor)}{mode}")
+        made_by = material.constructor
+        instance, method = (made_by.value, f".{made_by.attr}") if isinstance(made_by, ast.Attribute) else (made_by, "")
+        definitions.append(f"target = {ast.unparse(instance)}{material.placement}{mode}{method}")
         target = "target"
     positional = [each.arg for each in (*material.function.args.posonlyargs, *material.function.args.args)]
     made = [

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable
 from types import EllipsisType
 
-from compdbg.compilers.pytorch.reproduce.spelling import UnwritableError, constant, is_device, is_dtype
+from compdbg.compilers.pytorch.facts.spelling import UnwritableError, constant, is_device, is_dtype
 from compdbg.model import Node
 from compdbg.shapes.evaluate import MATH_FUNCTIONS
 from compdbg.shapes.syntax import expression_in

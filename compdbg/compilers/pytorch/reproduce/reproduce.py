@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from importlib import metadata
 from typing import NamedTuple
 
+from compdbg.compilers.pytorch.facts.spelling import UnwritableError, comment
 from compdbg.compilers.pytorch.reproduce.from_graph import sketch_from_graph
 from compdbg.compilers.pytorch.reproduce.from_source import sketch_from_source
 from compdbg.compilers.pytorch.reproduce.goal import Goal, describe, goal_of, is_met
 from compdbg.compilers.pytorch.reproduce.script import Script, Sketch, write
-from compdbg.compilers.pytorch.reproduce.spelling import UnwritableError, comment
 from compdbg.compilers.pytorch.reproduce.trials import Trials
 from compdbg.errors import CompdbgError
 from compdbg.model import Run

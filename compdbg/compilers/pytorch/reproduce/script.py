@@ -4,7 +4,8 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from compdbg.compilers.pytorch.reproduce import spelling
+from compdbg.compilers.pytorch.facts import spelling
+from compdbg.compilers.pytorch.facts.invocations import Invocation
 from compdbg.compilers.pytorch.reproduce.goal import Goal
 
 MAX_CALLS = 9
@@ -22,12 +23,6 @@ _RESULTS = """def results(function, *args, **kwargs):
 _GRADIENTS = """    backward(result)
     return result, [getattr(leaf, "grad", None) for leaf in torch.utils._pytree.tree_leaves((args, kwargs))]
 """
-
-
-class Invocation(NamedTuple):
-    setup: Sequence[str]
-    arguments: str
-    grad_enabled: bool = True
 
 
 class Body(NamedTuple):

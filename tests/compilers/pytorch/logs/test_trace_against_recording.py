@@ -6,7 +6,8 @@ import random
 import pytest
 
 import compdbg
-from compdbg.analysis.sizes import last_call, size_names
+from compdbg.analysis.sizes import last_call
+from compdbg.analysis.ties import size_names
 from tests.compilers.pytorch.logs.support import sample
 from tests.support import cli, only_on
 

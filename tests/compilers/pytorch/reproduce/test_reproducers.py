@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import compdbg
+from compdbg.compilers.pytorch.facts.spelling import UnwritableError
 from compdbg.compilers.pytorch.reproduce.goal import Goal, is_met
 from compdbg.compilers.pytorch.reproduce.node_code import node_code
-from compdbg.compilers.pytorch.reproduce.spelling import UnwritableError
 from compdbg.model import Finding, Guard, Node
 from compdbg.process.children import Ended
 from compdbg.search.minimizing import least

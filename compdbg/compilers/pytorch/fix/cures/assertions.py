@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Iterator
 
-from compdbg.compilers.pytorch.facts.failures import cause_of
+from compdbg.compilers.pytorch.facts.blame.failures import cause_of
 from compdbg.compilers.pytorch.facts.messages import is_branch_on_tensor
 from compdbg.compilers.pytorch.fix.case import Case, Line
 from compdbg.compilers.pytorch.fix.change import Change, Loss, Works

@@ -35,6 +35,8 @@ class Candidate:
 
 def candidates(case: Case) -> list[Candidate]:
     """Those that give up least come first, and all that change the user's own files before any in a library."""
+    if case.finding.kind in ("slow_compile", "cudagraphs_skipped", "cudagraphs_per_size"):
+        return []
     own = _candidates(case)
     if not any(each and each.package for each in (case.finding.source, *case.finding.related)):
         return own

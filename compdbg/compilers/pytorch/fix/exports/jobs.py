@@ -20,6 +20,7 @@ from compdbg.compilers.pytorch.replay.worker.session import Session
 from compdbg.model.fix import Totals
 from compdbg.model.text import listed
 from compdbg.process import serving
+from compdbg.search.minimizing import bisect
 
 MAX_REFINEMENTS = 6
 _TAKEN = ("mod", "args", "kwargs", "options", "shapes", "torch")
@@ -157,7 +158,7 @@ def _refined(export: FailedExport, specification: Specification) -> Specificatio
 
 
 def _with_higher_starts(export: FailedExport, specification: Specification, loose: set[str]) -> Specification | None:
-    """Small sizes are the usual obstacle, as where a convolution leaves one row, and torch suggests nothing for them."""
+    """Small sizes are the usual obstacle, as where a convolution leaves one row. torch suggests nothing for them."""
 
     def starting(old: Specification, starts: Mapping[str, int]) -> Specification:
         return replace(old, roots=old.roots | {name: old.roots[name]._replace(least=at) for name, at in starts.items()})

@@ -22,11 +22,16 @@ from compdbg.compilers.pytorch.fix.trials import surveys
 from compdbg.compilers.pytorch.fix.trials.patching import Patched
 from compdbg.compilers.pytorch.fix.trials.results import CallResults
 from compdbg.compilers.pytorch.record.access.hooks import describe
+from compdbg.compilers.pytorch.record.access.options import without_backend
 from compdbg.compilers.pytorch.replay.program.program import Program
 from compdbg.compilers.pytorch.replay.program.saved_call import SavedCall
 from compdbg.compilers.pytorch.replay.tasks.history import Step
+from compdbg.compilers.pytorch.replay.worker import timing
 from compdbg.compilers.pytorch.replay.worker.session import Session
 from compdbg.process import serving
+
+_SECONDS = 0.1
+"""For timing a call."""
 
 
 def survey(
@@ -52,7 +57,17 @@ def survey(
 
 def replayed(session: Session) -> Trial:
     """The calls as the worker made them before any job."""
-    return observed(session.run(), ())
+    seen = observed(session.run(), ())
+    session.record().stop()
+    return _timed(seen, session, session.steps[-1])
+
+
+def _timed(seen: Trial, session: Session, step: Step) -> Trial:
+    """With the time of a call. One that cannot be made twice has none."""
+    with contextlib.suppress(Exception):
+        seconds, spread = timing.median_and_spread(*timing.interleaved([timing.Runner(session, step, False)], _SECONDS))
+        return replace(seen, totals=seen.totals and replace(seen.totals, call_seconds=seconds, call_spread=spread))
+    return seen
 
 
 def accepts(session: Session, step: Step) -> bool:
@@ -89,9 +104,7 @@ def trial(
         replay.checker.locates(False)
         recorder = replay.record()
         for step, call in replay.calls():
-            if quick:
-                call.options = {name: each for name, each in call.options.items() if name not in ("options", "mode")}
-                call.options["backend"] = "eager"
+            call.options = without_backend(call.options) if quick else call.options
             try:
                 numbers[replay.make(step, call)] = step.number
             except RuntimeError as error:
@@ -105,7 +118,8 @@ def trial(
             last[step.function] = call.target
         _add_states(actual, last)
         run = diagnose(recorder.stop())
-    seen = observed(run, patch, lambda number: numbers.get(number, 0))
+        seen = observed(run, patch, lambda number: numbers.get(number, 0))
+        seen = seen if failed or quick else _timed(seen, replay, steps[-1])
     if failed or not patch or any(each.kind == "wrong_result" for each in run.findings):
         return seen
     compared = {numbers[number]: how for number, how in replay.checker.compared.items() if number in numbers}
@@ -176,10 +190,14 @@ class _Replay(Session):
     def calls(self) -> Iterator[tuple[Step, SavedCall]]:
         for step in self.steps:
             serving.tell(None)
-            call, self._origin = self.prepare(step), self._origins.get(step.number, CallSites())
-            self.patched.adapt(call, self._origin)
+            call = self.prepare(step)
             random.seed(0)
             yield step, call
+
+    def prepare(self, step: Step, factories: Any = None) -> SavedCall:
+        call, self._origin = super().prepare(step, factories), self._origins.get(step.number, CallSites())
+        self.patched.adapt(call, self._origin)
+        return call
 
     def compiled(self, call: SavedCall) -> Any:
         return self.line(call, super().compiled(call))

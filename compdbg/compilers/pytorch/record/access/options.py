@@ -86,6 +86,11 @@ def compile_with(target: Any, options: Mapping[str, Any]) -> Any:
     return torch.compile(target, **copied)
 
 
+def without_backend(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The keywords for a compile that ends with Dynamo's graph."""
+    return {name: each for name, each in options.items() if name not in ("options", "mode")} | {"backend": "eager"}
+
+
 def is_fullgraph(context: Any) -> bool:
     """Older versions keep that only on one of the wrappers round the backend."""
     if context is None or hasattr(context, "fullgraph"):

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from compdbg.compilers.pytorch.facts import stacks
-from compdbg.compilers.pytorch.facts.code_errors import is_named_by
+from compdbg.compilers.pytorch.facts.blame.code_errors import is_named_by
 from compdbg.compilers.pytorch.facts.sources import Sources
 from compdbg.compilers.pytorch.record.access.leaves import attributes
 from compdbg.compilers.pytorch.record.compiles.graphs import op_name

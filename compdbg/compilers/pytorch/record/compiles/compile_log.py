@@ -181,6 +181,9 @@ class CompileLog(CompileBuilder):
             for question, _ in read.claims:
                 self.asking.setdefault(question, []).append(index)
         used |= {name.removesuffix(".dim()") for name in used}
+        used |= {
+            name for read in self.guards if read.guard.kind == "value" and read.guard.expr for name in read.guard.reads
+        }
         self.reads = {name: raw.source for raw in raws if (name := self.naming.of_text(raw.source)) in used and name}
         self.stages.add("trace", "Rewritten bytecode", listing=Listing(_disassemble(code), "bytecode"))
 

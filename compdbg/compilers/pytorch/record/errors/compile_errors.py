@@ -9,8 +9,8 @@ from typing import Any
 import sympy
 
 from compdbg.compilers.pytorch.facts import stacks
+from compdbg.compilers.pytorch.facts.blame.failures import Clues, bare_failure, classified, placed
 from compdbg.compilers.pytorch.facts.error_chains import Chain, chain_of
-from compdbg.compilers.pytorch.facts.failures import Clues, bare_failure, classified, placed
 from compdbg.compilers.pytorch.record.compiles.blame import Blame, blame_derivative, blame_node
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
 from compdbg.compilers.pytorch.record.compiles.expressions import is_symbolic
@@ -59,7 +59,8 @@ def compile_failure(error: BaseException, log: CompileLog) -> Failure:
     if failure.stage == "guard" and failure.cause != "constraint":
         failure = with_failing_guard(failure, chain, log)
     frames = [] if failure.stage == "trace" or failure.cause == "bad_code" else chain.frames[-12:]
-    return placed(failure, Clues(log, str(chain.root), [log.copier.expr(each) for each in expressions_at_hand(frames)]))
+    at_hand = [log.copier.expr(each) for each in expressions_at_hand(frames)]
+    return placed(failure, Clues(log, str(chain.root), at_hand, sources.at))
 
 
 def _expressions(chain: Chain, asked: int | None) -> dict[str, Any]:

@@ -7,8 +7,8 @@ from typing import Any
 from torch._dynamo import guards as dynamo_guards
 from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
 
+from compdbg.compilers.pytorch.facts.blame.failures import blame_guard
 from compdbg.compilers.pytorch.facts.error_chains import Chain
-from compdbg.compilers.pytorch.facts.failures import blame_guard
 from compdbg.compilers.pytorch.facts.guard_matching import origin_of
 from compdbg.compilers.pytorch.record.access.leaves import attributes
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog

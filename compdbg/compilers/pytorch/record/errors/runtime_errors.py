@@ -1,13 +1,14 @@
 """Reads the facts of an error that was raised while compiled code ran."""
 
 import linecache
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 from compdbg.compilers.pytorch.facts import stacks
+from compdbg.compilers.pytorch.facts.blame.failures import cause_of, stage_in_words
 from compdbg.compilers.pytorch.facts.error_chains import Chain
-from compdbg.compilers.pytorch.facts.failures import cause_of, stage_in_words
 from compdbg.compilers.pytorch.facts.sources import Sources
 from compdbg.compilers.pytorch.facts.stacks import Place
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
@@ -17,7 +18,7 @@ from compdbg.model import Failure, Node, Stage
 
 
 def ran_compiled_code(chain: Chain) -> bool:
-    about_a_result = cause_of(str(chain.root)) == "result_written"
+    about_a_result = cause_of(str(chain.root)) in ("result_written", "overwritten_output", "device_assert")
     return about_a_result or in_compiled_backward(chain) or any(stacks.is_generated(at.file) for at in chain.places)
 
 
@@ -29,8 +30,15 @@ def runtime_failure(chain: Chain, logs: Sequence[CompileLog], sources: Sources) 
     places = chain.places[entered[0] :] if entered else chain.places
     backward = in_compiled_backward(chain)
     failure = replace(failure_in(chain), stage="runtime", backward=backward)
-    if stage_in_words([failure.message]) == "runtime":
+    # A Triton kernel is loaded, and may be found too large, only when it first runs.
+    if stage_in_words([failure.message]) in ("runtime", "codegen"):
         failure = replace(failure, cause=cause_of(failure.message))
+    if failure.cause == "overwritten_output":
+        read, made = sources.at(stacks.users_place(chain.places)), sources.in_trace(str(chain.root))
+        return replace(failure, source=read or made, related=(made,) if read and made else ())
+    if failure.cause == "device_assert" and os.environ.get("CUDA_LAUNCH_BLOCKING") != "1":
+        # Kernels run behind the program, so the stack shows only where it next waited for them.
+        return replace(failure, related=tuple(filter(None, [sources.at(stacks.users_place(chain.places))])))
     generated = [
         i for i, place in enumerate(places) if stacks.is_generated(place.file) or "<eval_with_key>" in place.file
     ]

@@ -57,6 +57,7 @@ class Keeper(Watcher):
                 self._writer.describe()
 
     def stopped(self) -> None:
+        self.program.receive(wait=True)
         self._writer = None
         del self._calls
 

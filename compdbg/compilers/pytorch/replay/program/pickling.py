@@ -34,7 +34,7 @@ from compdbg.compilers.pytorch.replay.program import loading, objects, rebuildin
 from compdbg.compilers.pytorch.replay.program.contents import MAX_VALUES, Contents, Reduced, Use
 from compdbg.compilers.pytorch.replay.program.loading import Loader
 from compdbg.compilers.pytorch.replay.program.local_code import LocalCode
-from compdbg.compilers.pytorch.replay.program.program import Program
+from compdbg.compilers.pytorch.replay.program.program import Arrival, Program
 from compdbg.formats.privacy.homes import without_home
 from compdbg.model.holdings import Datum, write_data
 
@@ -143,7 +143,7 @@ class Writer:
         if size > MAX_PICKLE_BYTES:
             raise TooLargeError
         self.pickled_bytes = size
-        self.program.add(name, pickler.file.getvalue(), data, bytes(pickler.values))
+        self.program.add(name, pickler.file.getvalue(), data, bytes(pickler.values), pickler.arriving)
         self.describe()
 
     def describe(self) -> None:
@@ -172,6 +172,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.file.room = MAX_PICKLE_BYTES - writer.pickled_bytes
         super().__init__(self.file, pickle.HIGHEST_PROTOCOL)
         self.values = bytearray()
+        self.arriving: list[Arrival] = []
         self.data: list[Datum] = []
         self.contents = Contents(writer.names)
         self.needs: set[int] = set()
@@ -359,7 +360,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         # The exact values of a large weight matter least.
         weight = self._role == "state" and tensor.is_floating_point() and tensor.nbytes > WHOLE_BYTES
         limit = CORNER_BYTES if weight or spent[self._role] > VALUE_BUDGET else WHOLE_BYTES
-        corner = samples.take_corner(tensor, limit, self.values)
+        corner = samples.take_corner(tensor, limit, self.values, self.arriving)
         spent[self._role] += len(self.values) - before
         return corner
 

@@ -7,20 +7,29 @@ import os
 import re
 import sys
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from compdbg.errors import CompdbgError
 from compdbg.formats.privacy.homes import without_home
 from compdbg.model.codec import from_json, to_json
 from compdbg.model.holdings import Datum, Holdings, Plain, Redactor, read_data, write_data
+from compdbg.model.tie import Tie
 
 if TYPE_CHECKING:
     from compdbg.process.workers import Process
 
 PYTHON = "{}.{}".format(*sys.version_info)
 _FOLDER, _ABOUT, _DATA, _VALUES = "program/", "about.json", ".data", ".values"
+
+
+class Arrival(NamedTuple):
+    """Values that are on their way from a device."""
+
+    start: int
+    fetch: Callable[[bool], bytes | None]
+    """Told whether to wait for them."""
 
 
 @dataclass(frozen=True)
@@ -59,9 +68,12 @@ class Program:
         self.script: Launch | None = None
         self.cells: set[int] = set()
         """The numbers of the notebook's cells that made its calls."""
+        self.ties: list[Tie] = []
+        """Those that workers have learned from eager mode."""
         self.home: Process | int | None = None
         """Where it ran, so where its patches to torch hold: a script's worker, or the id of this process."""
         self._parts = dict(parts or {})
+        self._arriving: dict[str, list[Arrival]] = {}
 
     @classmethod
     def new(cls, check: bool = False) -> Program:
@@ -89,10 +101,24 @@ class Program:
         return program
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "home": None, "_parts": dict(self._parts)}
+        self.receive(wait=True)
+        return {**vars(self), "home": None, "_parts": dict(self._parts), "_arriving": {}}
 
-    def add(self, name: str, content: bytes, data: bytes, values: bytes) -> None:
+    def add(self, name: str, content: bytes, data: bytes, values: bytes, arriving: Iterable[Arrival] = ()) -> None:
         self._parts.update({name + _DATA: data, name + _VALUES: values, name: content})
+        if waiting := list(arriving):
+            self._arriving[name + _VALUES] = waiting
+
+    def receive(self, wait: bool) -> None:
+        """Puts the values that have come from a device in their places."""
+        for name, waiting in list(self._arriving.items()):
+            values = bytearray(self._parts[name])
+            for start, fetch in waiting:
+                if (content := fetch(wait)) is None:
+                    return
+                values[start : start + len(content)] = content
+            self._parts[name] = bytes(values)
+            self._arriving.pop(name, None)
 
     def describe(
         self,
@@ -133,6 +159,7 @@ class Program:
         return self._parts[name], data, self._parts.get(name + _VALUES)
 
     def parts(self) -> dict[str, bytes]:
+        self.receive(wait=False)
         return {**self._parts, _ABOUT: json.dumps(to_json(self.about)).encode()}
 
     def holdings(self) -> Holdings:
@@ -142,6 +169,7 @@ class Program:
 
     def attachments(self, redaction: Redactor) -> dict[str, bytes] | None:
         """For a bundle. None if values are to stay out, and the pickles cannot be parted from theirs."""
+        self.receive(wait=True)
         data = self._data()
         if data is None and not redaction.keeps_values:
             return None

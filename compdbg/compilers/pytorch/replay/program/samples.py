@@ -1,8 +1,9 @@
 """Keeps a corner of a tensor, and makes tensors of any size from it."""
 
+import ctypes
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import torch
@@ -10,6 +11,8 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from compdbg.compilers.pytorch.facts.forms import Form
 from compdbg.compilers.pytorch.record.access.tensors import with_history
+from compdbg.compilers.pytorch.replay.program.program import Arrival
+from compdbg.errors import CompdbgError
 
 
 class Corner(NamedTuple):
@@ -27,8 +30,11 @@ def unobserved() -> Iterator[None]:
         yield
 
 
-def take_corner(tensor: Any, limit: int, values: bytearray) -> Corner:
-    """Appends at most `limit` bytes of the tensor to `values`. Halving the longest side leaves some of every side."""
+def take_corner(tensor: Any, limit: int, values: bytearray, arriving: list[Arrival]) -> Corner:
+    """Appends at most `limit` bytes of the tensor to `values`. Halving the longest side leaves some of every side.
+
+    To read a device's memory would make the program wait for it. So those bytes only get their room, and arrive later.
+    """
     shape = list(tensor.shape)
     while math.prod(shape) > max(limit // tensor.element_size(), 1):
         longest = shape.index(max(shape))
@@ -36,20 +42,44 @@ def take_corner(tensor: Any, limit: int, values: bytearray) -> Corner:
     if not math.prod(shape) or tensor.is_meta or (tensor.is_cuda and torch.cuda.is_current_stream_capturing()):
         return Corner(tuple(shape), -1, "signed")
     buffer = bytearray(math.prod(shape) * tensor.element_size())
-    copy = torch.frombuffer(buffer, dtype=tensor.dtype).view(shape)
-    copy.copy_(tensor.detach()[tuple(slice(size) for size in shape)])
-    corner = Corner(tuple(shape), len(values), _kind(copy, isinstance(tensor, torch.nn.Parameter)))
+    part, is_weight = tensor.detach()[tuple(slice(size) for size in shape)], isinstance(tensor, torch.nn.Parameter)
+    if (fetch := _sent_home(part)) is not None:
+        arriving.append(Arrival(len(values), fetch))
+        kind = "weight" if is_weight and part.dim() > 1 else "positive" if part.is_floating_point() else "one"
+    else:
+        kind = _kind(torch.frombuffer(buffer, dtype=tensor.dtype).view(shape).copy_(part), is_weight)
+    corner = Corner(tuple(shape), len(values), kind)
     values += buffer
     return corner
+
+
+def _sent_home(part: Any) -> Callable[[bool], bytes | None] | None:
+    """Queues a copy from a GPU to the host, behind the work that is already queued there."""
+    if not part.is_cuda:
+        return None
+    pinned, done = torch.empty(part.shape, dtype=part.dtype, device="cpu", pin_memory=True), torch.cuda.Event()
+    pinned.copy_(part, non_blocking=True)
+    done.record(torch.cuda.current_stream(part.device))
+
+    def fetch(wait: bool) -> bytes | None:
+        # After a device's assertion every question raises, but the copies that came before it are whole.
+        with suppress(RuntimeError):
+            if wait:
+                done.synchronize()
+            elif torch.cuda.is_current_stream_capturing() or not done.query():
+                return None
+        return ctypes.string_at(pinned.data_ptr(), pinned.nbytes)
+
+    return fetch
 
 
 def _kind(values: Any, is_weight: bool) -> str:
     if values.is_complex():
         return "signed"
-    least = float(values.reshape(-1)[:4096].to(torch.float64).min())
+    least, most = map(float, values.reshape(-1)[:4096].to(torch.float64).aminmax())
     if values.is_floating_point():
         return "positive" if least >= 0 else "weight" if is_weight else "signed"
-    return "one" if least > 0 or (values.dtype is torch.bool and values.any()) else "zero"
+    return "one" if least > 0 or most == 1 or (values.dtype is torch.bool and values.any()) else "zero"
 
 
 def corner_values(corner: Corner, dtype: Any, values: bytes | None) -> Any:
@@ -84,17 +114,41 @@ def tiled(values: Any, shape: Sequence[int], vary: bool = False) -> Any:
     grows = any(size > old for size, old in zip(shape, values.shape, strict=True))
     measured = vary and grows and values.is_floating_point() and values.element_size() > 1
     measured = measured and bool((values != values.round()).any())
+    is_mask = vary and values.dim() > 0 and shape[-1] < values.shape[-1] and _is_mask(values)
     for dim in sorted(range(len(shape)), key=lambda dim: shape[dim] / values.shape[dim]):
         if shape[dim] <= values.shape[dim]:
             values = values.narrow(dim, 0, shape[dim])
         else:
             values = values.index_select(dim, torch.arange(shape[dim], device=values.device) % values.shape[dim])
+    if is_mask and shape[-1]:
+        # Of a row that was padded on the left, only the padding may be left.
+        values = values.clone()
+        values[..., -1] |= ~values.any(-1) if values.dtype is torch.bool else (values.sum(-1) == 0).to(values.dtype)
     return values * (1 - _noise(shape) / 16).to(values) if measured else values
+
+
+def _is_mask(values: Any) -> bool:
+    """It holds only zeros and ones, and lets something through in every row."""
+    if values.dtype not in (torch.bool, torch.uint8, torch.int32, torch.int64):
+        return False
+    return bool(((values == 0) | (values == 1)).all() and values.any(-1).all())
 
 
 def new_storage(device: Any) -> Any:
     """An empty one, which grows to hold the tensors that are built in it."""
+    _require(device)
     return torch.UntypedStorage(0, device=device)
+
+
+def _require(device: Any) -> None:
+    """Another device would compile other code, and that would say nothing about the recorded one."""
+    device = torch.device(device)
+    count = 1 if device.type in ("cpu", "meta") else torch.get_device_module(device).device_count()
+    if (device.index or 0) >= count:
+        raise CompdbgError(
+            f"this recording was made on {device}, and running it needs that GPU, which this machine lacks; "
+            "its findings and `whatif` work here"
+        )
 
 
 def _make_room(storage: Any, needed: int) -> None:

@@ -46,6 +46,8 @@ class Step:
     expected: Seen | None = None
     retains: bool = False
     """Its backward pass keeps the graph."""
+    state: tuple[str, ...] = ()
+    """Those of `values` that are attributes or globals."""
 
     @property
     def crashed(self) -> bool:
@@ -133,7 +135,7 @@ def _before_recording(run: Run, call: Call, step: Step) -> Iterator[Step]:
 def step_at(run: Run, steps: Sequence[Step], point: Point) -> Step:
     """The call that follows the recorded ones, at a point."""
     base = next(step for step in steps if step.number == point.base.number)
-    return replace(base, number=run.call_count + 1, values=point.values, expected=None)
+    return replace(base, number=run.call_count + 1, values=point.values, expected=None, state=tuple(point.state))
 
 
 def compare(step: Step, found: Seen) -> tuple[str | None, dict[str, str]]:

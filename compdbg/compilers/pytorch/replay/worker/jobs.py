@@ -1,5 +1,6 @@
 """What the pool asks of a worker."""
 
+import contextlib
 import pickle
 import pkgutil
 import re
@@ -9,6 +10,7 @@ from typing import Any
 
 import torch
 
+from compdbg.compilers.pytorch.record.access import devices
 from compdbg.compilers.pytorch.record.access.hooks import describe
 from compdbg.compilers.pytorch.record.access.leaves import tensors_in
 from compdbg.compilers.pytorch.record.access.tensors import strip_marks
@@ -52,8 +54,8 @@ def load(program: Program, steps: tuple[Step, ...]) -> tuple[bool, None]:
     return can_fork(), None
 
 
-def replay(left_out: Collection[int] = ()) -> tuple[bool, tuple[str | None, str]]:
-    """Makes the recorded calls. Returns the first way in which they differ from the recording, and torch's version."""
+def replay(left_out: Collection[int] = ()) -> tuple[bool, tuple[str | None, str, int | None]]:
+    """Makes the recorded calls. Returns how they differ from the recording, torch's version, and the room on a GPU."""
     assert _session is not None
     isolation.isolate()
     steps = [step for step in _session.steps if not step.crashed and step.number not in left_out]
@@ -67,7 +69,10 @@ def replay(left_out: Collection[int] = ()) -> tuple[bool, tuple[str | None, str]
         doubt, renamed = history.compare(step, history.seen(run, run.call_by_number[number]))
         _session.renamed.update(renamed)
         doubts.append(doubt and (obstacle or doubt))
-    return can_fork(), (next(filter(None, doubts), None), str(torch.__version__))
+    room = None
+    with contextlib.suppress(RuntimeError):
+        room = devices.room_for_others()
+    return can_fork(), (next(filter(None, doubts), None), str(torch.__version__), room)
 
 
 def run_job(job: str | Callable[..., Any], *given: Any) -> Any:
@@ -97,7 +102,9 @@ def probe(session: Session, step: Step, mode: str, depth: str, factories: bytes 
     return replace(outcome, message=f"{outcome.message} {detour}".strip())
 
 
-def attempt(session: Session, step: Step, factories: dict[str, arguments.Factory], static: bool = False) -> Outcome:
+def attempt(
+    session: Session, step: Step, factories: dict[str, arguments.Factory], static: bool = False, compare: bool = True
+) -> Outcome:
     """Runs one call eagerly, since sizes that eager mode rejects are no fault of the compiler's, and then compiled."""
     try:
         rejection = session.rejection(step, factories)
@@ -119,7 +126,7 @@ def attempt(session: Session, step: Step, factories: dict[str, arguments.Factory
             strip_marks(tensor)
         call.options = {**call.options, "dynamic": False, "shapes_spec": None}
         call.modes.config["torch.compiler.config:dynamic_sources"] = ""
-    session.checker.on = True
+    session.checker.on = compare
     number = session.make(step, call)
     kept = session.latest
     if kept is not None and kept.outcome == "reuse" and kept.failure is None and not session.compiled_last:

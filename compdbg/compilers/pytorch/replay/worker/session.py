@@ -1,6 +1,7 @@
 """The recorded program within a worker: makes its calls again, at any sizes, under a recorder."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +19,7 @@ from compdbg.compilers.pytorch.record.calls.observer import LiveCall
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
 from compdbg.compilers.pytorch.replay.journal.writing import Journal
 from compdbg.compilers.pytorch.replay.program import arguments, samples
+from compdbg.compilers.pytorch.replay.program.attributes import set_state
 from compdbg.compilers.pytorch.replay.program.loading import Loader
 from compdbg.compilers.pytorch.replay.program.program import Program
 from compdbg.compilers.pytorch.replay.program.saved_call import SavedCall
@@ -59,9 +61,11 @@ class Session(Watcher):
         self.checker = _Checker(disposable=True)
         self.checker.on = program.about.check
         self._compiled: list[tuple[Any, Mapping[str, Any], Any]] = []
+        self._state = ExitStack()
 
     def prepare(self, step: Step, factories: Mapping[str, arguments.Factory] | None = None) -> SavedCall:
         """New arguments for a step, with the model and the globals as that call found them."""
+        self._state.close()
         with samples.unobserved():
             call: SavedCall = self.loader.call(step.template)
             changed = {name: value for name, value in call.defaults.items() if step.values.get(name, value) != value}
@@ -71,6 +75,7 @@ class Session(Watcher):
         training = step.values.get("training")
         if isinstance(call.target, torch.nn.Module) and training not in (None, call.target.training):
             call.target.train(training)
+        set_state(call.target, {name: step.values[name] for name in step.state}, self._state)
         return call
 
     def compiled(self, call: SavedCall) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from compdbg.compilers.pytorch.facts import messages
-from compdbg.compilers.pytorch.facts.code_errors import arithmetic_in
+from compdbg.compilers.pytorch.facts.blame.code_errors import arithmetic_in
 from compdbg.model import Failure, Graph, Node, Symbol
 from compdbg.shapes import Expr, variables, walk
 

@@ -1,4 +1,4 @@
-"""The `compile_recording` fixture. pytest loads this module in every run, so it imports nothing heavy."""
+"""The `compile_recording` fixture and its options. pytest loads this in every run, so it imports nothing heavy."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     _Outcome = Any
     """pluggy's result of a hook, whose class was private before pluggy 1.3."""
 
+_BASELINE = "compdbg-baseline"
 # pytest's own stash is newer than some pytests that may load this.
 _recordings: WeakKeyDictionary[pytest.Item, Recording] = WeakKeyDictionary()
 _journals: WeakKeyDictionary[pytest.Session, Journals] = WeakKeyDictionary()
@@ -31,6 +32,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="fail a test whose compile_recording has a finding of this kind, such as recompile or graph_break",
     )
     group.addoption(
+        "--compdbg-baseline",
+        metavar="FILE",
+        help="record every test, and fail one that has a finding which FILE lacks, or which got worse",
+    )
+    group.addoption("--compdbg-update-baseline", action="store_true", help="write the findings to the baseline")
+    group.addoption(
         "--compdbg-dir",
         default="compdbg-bundles",
         metavar="DIR",
@@ -41,6 +48,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "compdbg(fail_on): fail if compile_recording has a finding of these kinds")
     _check_kinds(config.getoption("compdbg_fail_on"))
+    name, update = config.getoption("compdbg_baseline"), config.getoption("compdbg_update_baseline")
+    if name is not None:
+        from compdbg.pytest_plugin.baselines import BaselinePlugin
+
+        config.pluginmanager.register(BaselinePlugin(config, name, update), _BASELINE)
+    elif update:
+        raise pytest.UsageError("--compdbg-update-baseline needs --compdbg-baseline FILE")
 
 
 @pytest.fixture
@@ -76,15 +90,21 @@ def pytest_runtest_call(item: pytest.Item) -> None:
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, _Outcome, None]:
     recording = _recordings.get(item) if call.when == "call" else None
+    told: dict[str, Any] = {}
     if recording is not None:
-        recording = _judged(item, call, recording)
+        recording = _judged(item, call, recording, told)
     report = (yield).get_result()
+    if told:
+        report.compdbg_baseline = told
     if recording is not None and report.failed:
         report.sections.append(("compdbg", _save(recording, item)))
 
 
-def _judged(item: pytest.Item, call: pytest.CallInfo[None], own: Recording) -> Recording:
-    """The recording with those of the test's child processes. A finding that is not allowed fails the call."""
+def _judged(item: pytest.Item, call: pytest.CallInfo[None], own: Recording, told: dict[str, Any]) -> Recording:
+    """The recording with those of the test's child processes. A finding that is not allowed fails the call.
+
+    `told` gets what a baseline needs to know.
+    """
     from compdbg.analysis.failing import matching
     from compdbg.api.recording import Recording
     from compdbg.compilers.pytorch.compiler import KeptPython, kept
@@ -97,14 +117,21 @@ def _judged(item: pytest.Item, call: pytest.CallInfo[None], own: Recording) -> R
     )
     marker = item.get_closest_marker("compdbg")
     given = marker.kwargs.get("fail_on", ()) if marker else item.config.getoption("compdbg_fail_on")
+    whole, worse = Recording(recorded.run, kept(recorded.program)), list[str]()
+    if baseline := item.config.pluginmanager.get_plugin(_BASELINE):
+        worse, found = baseline.judge(item, whole.redaction().run() if whole.findings else whole.run)
+        worse += recorded.unrecorded
+        told.update(found)
 
     def gate() -> None:
+        if worse:
+            pytest.fail("\n".join(["worse than the baseline:", *worse]), pytrace=False)
         kinds = _check_kinds([given] if isinstance(given, str) else list(given))
         if kinds and (reasons := [*map(describe, matching(recorded.run.findings, kinds)), *recorded.unrecorded]):
             pytest.fail("\n\n".join(reasons), pytrace=False)
 
     call.excinfo = call.excinfo or type(call).from_call(gate, "call").excinfo
-    return Recording(recorded.run, kept(recorded.program))
+    return whole
 
 
 def _save(recording: Recording, item: pytest.Item) -> str:

@@ -6,11 +6,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from compdbg.compilers.pytorch.facts import messages, stacks
+from compdbg.compilers.pytorch.facts.blame.code_errors import blame_kernel
+from compdbg.compilers.pytorch.facts.blame.scalar_lines import with_scalar_lines
+from compdbg.compilers.pytorch.facts.blame.users_kernels import blame_users_kernel
 from compdbg.compilers.pytorch.facts.builder import CompileBuilder
-from compdbg.compilers.pytorch.facts.code_errors import blame_kernel
 from compdbg.compilers.pytorch.facts.forms import form_in
 from compdbg.compilers.pytorch.facts.guard_matching import origin_of
-from compdbg.compilers.pytorch.facts.scalar_lines import with_scalar_lines
 from compdbg.compilers.pytorch.facts.stacks import Place
 from compdbg.model import Failure, Graph, Guard, Source
 from compdbg.model.kinds import FailureCause, TorchStage
@@ -20,7 +21,8 @@ from compdbg.shapes.parsing import parse
 MAX_TRACEBACK = 60_000
 GUARD_CHECK = rf"{messages.loose('Guard check failed')}|{messages.loose('Guard failed on the same frame')}"
 _AT_RUN_TIME: tuple[tuple[FailureCause, str], ...] = (
-    ("overwritten_output", r"accessing tensor output of CUDAGraphs"),
+    ("overwritten_output", r"accessing (?:gradient )?tensor output of CUDAGraphs"),
+    ("device_assert", r"CUDA error: device-side assert triggered"),
     ("wrong_strides", r"expected size (?P<size>\d+)==(?P=size), stride \d+==\d+ at dim"),
     ("out_of_bounds", r"index out of bounds: 0 <= \w+ < "),
     ("result_written", r"Output \d+ of CompiledFunction\w* is a view and "),
@@ -28,7 +30,11 @@ _AT_RUN_TIME: tuple[tuple[FailureCause, str], ...] = (
 )
 _STAGES: tuple[tuple[TorchStage, str], ...] = (
     ("guard", rf"{GUARD_CHECK}|ConstraintViolationError|Constraints violated"),
-    ("codegen", r"CppCompileError|C\+\+ compile error|CompilationError|No valid triton configs|out of resource: "),
+    (
+        "codegen",
+        r"CppCompileError|C\+\+ compile error|CompilationError|Triton cannot compile"
+        r"|No valid triton configs|out of resource: |PTXAS",
+    ),
     ("runtime", "|".join(pattern for _, pattern in _AT_RUN_TIME)),
     ("lowering", messages.loose("LoweringException")),
 )
@@ -37,7 +43,9 @@ _CAUSES: tuple[tuple[FailureCause, str], ...] = (
     ("data_dependent", r"data-dependent|GuardOnDataDependent|[Dd]ata dependent"),
     ("undecided", r"cannot determine truth value"),
     *_AT_RUN_TIME,
-    ("out_of_resources", r"out of resource|No valid triton configs"),
+    ("out_of_resources", r"out of resource|Insufficient registers|too much shared data|Register allocation failed"),
+    ("bad_code", r"Triton cannot compile|PTXAS"),
+    ("out_of_resources", r"No valid triton configs"),
     ("control_flow", r"(?:aliasing|mutation) during higher order op|might be aliasing the input|Unmatched output spec"),
     ("no_fake_kernel", r"UnsupportedOperatorException|no fake impl"),
     ("bad_code", r"C\+\+ compile error|CompilationError"),
@@ -67,7 +75,10 @@ def stage_in_words(errors: Iterable[str]) -> TorchStage | None:
 def bare_failure(exception: str, text: str, traceback: str) -> Failure:
     """What any error tells, whatever raised it."""
     message = ": ".join(filter(None, (exception, messages.essence(text))))
-    return Failure(message, exception=exception, traceback=traceback[-MAX_TRACEBACK:])
+    kernel = re.search(
+        r"\btriton_[a-z]{3}_fused\w*|(?<=Triton cannot compile )\w+(?=:)|(?<=in function )\w+(?=\. Try)", message
+    )
+    return Failure(message, exception=exception, traceback=traceback[-MAX_TRACEBACK:], kernel=kernel and kernel[0])
 
 
 def classified(failure: Failure, places: Sequence[Place], errors: Iterable[str], stage: TorchStage | None) -> Failure:
@@ -83,6 +94,8 @@ class Clues(NamedTuple):
     """The error's whole text."""
     at_hand: Sequence[Expr] = ()
     """The expressions that its innermost frames were given, where they can be seen."""
+    source_at: Callable[[Place], Source | None] | None = None
+    """Reads a line of the user's files, where those are at hand."""
 
 
 def placed(failure: Failure, clues: Clues) -> Failure:
@@ -172,8 +185,12 @@ def _quoted_kernel(failure: Failure, clues: Clues) -> Failure:
     return blame_kernel(failure, clues.compile.stages.stages, clues.output)
 
 
+def _users_kernel(failure: Failure, clues: Clues) -> Failure:
+    return blame_users_kernel(failure, clues.compile, clues.output, clues.source_at)
+
+
 def _arithmetic(failure: Failure, clues: Clues) -> Failure:
-    compile, output, at_hand = clues
+    compile, output, at_hand, _ = clues
     return with_scalar_lines(failure, compile.stages.first_graph, compile.symbols, output, at_hand)
 
 
@@ -185,7 +202,8 @@ _RULES: tuple[tuple[Callable[[Failure], object], Callable[[Failure, Clues], Fail
         _changed_input,
     ),
     (lambda each: each.source is None and re.search(r"mutat|alias", each.message), _changed_input),
-    (lambda each: each.source is None and each.cause == "bad_code", _quoted_kernel),
+    (lambda each: each.cause in ("bad_code", "out_of_resources"), _users_kernel),
+    (lambda each: each.source is None and (each.cause == "bad_code" or each.kernel), _quoted_kernel),
     (lambda each: each.stage != "guard", _arithmetic),
 )
 """Each rule's condition, and what it blames. All that apply are applied, in this order."""

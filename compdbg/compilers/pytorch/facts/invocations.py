@@ -3,13 +3,19 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from compdbg.compilers.pytorch.facts.forms import MARKERS, Form, form_in
+from compdbg.compilers.pytorch.facts.spelling import Names, UnwritableError, constant, is_device, is_dtype
 from compdbg.compilers.pytorch.facts.variables import nested
-from compdbg.compilers.pytorch.reproduce.script import Invocation
-from compdbg.compilers.pytorch.reproduce.spelling import Names, UnwritableError, constant, is_device, is_dtype
 from compdbg.model import Call
 from compdbg.shapes.syntax import expression_in, keys_of
+
+
+class Invocation(NamedTuple):
+    setup: Sequence[str]
+    arguments: str
+    grad_enabled: bool = True
 
 
 def make_tensor(variable: str, form: Form | None, is_parameter: bool = False) -> list[str]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from compdbg.compilers.pytorch.facts.messages import triton_error
 from compdbg.model import Failure, Node, Stage
 from compdbg.shapes import Expr, value_or_none, walk
 
@@ -45,7 +46,11 @@ def blame_kernel(failure: Failure, stages: Sequence[Stage], output: str) -> Fail
         return failure
     lines = [line.strip() for line in listing.text.split("\n")]
     generated = [kernel for kernel in listing.kernels if kernel.kind in ("cpp", "triton") and kernel.lines]
-    quoted = [code for each in _QUOTED.findall(output) if (code := each.strip()) in lines][:1]
+    generated = [kernel for kernel in generated if kernel.name == failure.kernel] or generated
+    refused = triton_error(output)
+    quoted = [
+        code for each in ([refused.code] if refused else _QUOTED.findall(output)) if (code := each.strip()) in lines
+    ][:1]
     kernels = [k for k in generated if all(code in lines[k.lines[0][0] : k.lines[0][1]] for code in quoted)]
     names = {name for kernel in kernels for name in kernel.nodes}
     nodes = [node for node in graph.nodes if node.name in names and node.source]

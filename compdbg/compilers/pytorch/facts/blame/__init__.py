@@ -1,0 +1,1 @@
+"""Makes a failure of an error, and finds the line that is to blame for it."""

@@ -1,0 +1,24 @@
+"""Reads the parts of the key under which Inductor looks for a graph on disk."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+
+from compdbg.model.compile import GRAPH_PART
+
+_PART = re.compile(r"\[(\w{6,80})\] ([\w.]{1,80}(?:\[[\w.]{1,100}\])?): ?")
+_OF_THE_GRAPH = ("gm", "example_inputs", "inputs_to_check", "fx_kwargs")
+_UNSET = frozenset({"False", "None", "", "0", "[]", "{}"})
+
+
+def key_parts(lines: Iterable[str]) -> dict[str, str]:
+    """Only hashes, and none for the hundreds of options that are off. All that describes the graph is one part."""
+    parts, graph = {}, hashlib.sha256()
+    for line in lines:
+        if (found := _PART.match(line)) is None:
+            continue
+        if found[2].partition("[")[0] in _OF_THE_GRAPH:
+            graph.update(found[1].encode())
+        elif line[found.end() :] not in _UNSET:
+            parts[found[2]] = found[1][:4]
+    return parts | {GRAPH_PART: graph.hexdigest()[:8]} if parts else {}

@@ -1,0 +1,1 @@
+"""Follows torch through a sequence of calls, and finds the calls that warm it up."""

@@ -1,0 +1,211 @@
+"""Says at which of some calls torch will compile, and which calls spare it that."""
+
+import heapq
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from compdbg.analysis.predict import shaky_guards
+from compdbg.analysis.sizes import last_call, tied_point
+from compdbg.analysis.ties import free_sizes, ties_at
+from compdbg.compilers.pytorch.forecast.orders import Course, Effect, Stretch
+from compdbg.compilers.pytorch.forecast.warmup import warmup_code
+from compdbg.compilers.pytorch.replay import pool, probe
+from compdbg.compilers.pytorch.replay.program.program import Program
+from compdbg.compilers.pytorch.replay.tasks import history
+from compdbg.errors import CompdbgError
+from compdbg.model import Run
+from compdbg.model.forecast import CompilingRow, Demand, FailingRows, Forecast
+from compdbg.model.options import Calls, ReplayOptions
+from compdbg.search.buckets import buckets_for
+from compdbg.search.traffic import Traffic, read_traffic
+from compdbg.shapes import names
+
+MAX_DRAWN = 2000
+VERIFYING_SECONDS = 2
+"""After the warm-up, distinct calls are really made for so long. The guards decide the rest."""
+MAX_SHORTER_TRIES = 4
+
+_JOBS = f"{__package__}.following"
+
+
+@dataclass
+class _Followed:
+    """What came of one course."""
+
+    result: pool.Result
+    rows: dict[Effect, list[int]] = field(default_factory=lambda: defaultdict(list))
+    firsts: dict[Effect, int] = field(default_factory=dict)
+    compiling: list[tuple[int, int, Effect]] = field(default_factory=list)
+    """The row, the point and the effect of each call that compiled."""
+    last: Stretch | None = None
+
+    @property
+    def is_whole(self) -> bool:
+        return self.result.value is True
+
+    @property
+    def is_smooth(self) -> bool:
+        """No call failed or fell back."""
+        return self.is_whole and not any(each.falls_back or each.outcome != "ok" for each in self.rows)
+
+
+def forecast(run: Run, program: Program, calls: Calls, options: ReplayOptions) -> Forecast:
+    if options.mode == "static":
+        raise CompdbgError("the mode of a forecast is fresh or replay; its buckets are for static shapes")
+    base = last_call(run, options.function)
+    with tempfile.NamedTemporaryFile(prefix="compdbg-") as order:
+        traffic = read_traffic(run, base, calls, order)
+        named = dict.fromkeys(name for sizes in traffic.distinct for name in sizes)
+        run = probe.with_ties_of(run, program, list(named), options)
+        return _Forecaster(run, program, traffic, options).forecast(order.name)
+
+
+class _Forecaster:
+    def __init__(self, run: Run, program: Program, traffic: Traffic, options: ReplayOptions) -> None:
+        self._run, self._traffic, self._options = run, traffic, options
+        self._base = base = last_call(run, options.function)
+        self._points = [tied_point(ties_at(run, base), base, each) for each in traffic.distinct]
+        steps = history.steps_for(run, program, base)
+        step = history.step_at(run, steps, self._points[0])
+        self._course = Course(step, self._points, range(len(self._points)), options.limit)
+        self._task = pool.Task(program, steps, "", (), options.mode == "replay", options.time_limit(run))
+
+    def forecast(self, order: str) -> Forecast:
+        sizes, counts = self._traffic.distinct, self._traffic.counts
+        found = self._follow("Following the traffic", calls=order)
+        most = heapq.nlargest(MAX_DRAWN, range(len(counts)), key=counts.__getitem__)
+        answer = Forecast(
+            self._base.function,
+            sum(counts),
+            self._options.mode,
+            buckets=tuple(self._buckets()),
+            traffic=tuple(Demand(self._points[at].settings, counts[at]) for at in most),
+            complete=found.is_whole,
+        )
+        doubts = [*self._trouble(found)]
+        if found.result.doubt and not probe.distrust(found.result, self._run)[1]:
+            return replace(
+                answer, complete=False, message=" ".join([*doubts, "So nothing that it finds could be trusted."])
+            )
+        answer = replace(
+            answer,
+            compiles=tuple(CompilingRow(row, sizes[at], *effect[:3]) for row, at, effect in found.compiling),
+            eager_at=tuple(heapq.merge(*(rows for each, rows in found.rows.items() if each.falls_back))),
+            failures=tuple(self._failures(found)),
+        )
+        if found.is_whole:
+            warmup, code, doubt = self._warm_up(found)
+            answer = replace(answer, warmup=tuple(sizes[at] for at in warmup), warmup_code=code)
+            doubts += filter(None, [doubt])
+        doubts += self._assumptions()
+        return replace(answer, verified=not doubts, message=" ".join(doubts))
+
+    def _execute(self, doing: str, job: str, argument: Any) -> pool.Result:
+        def heard(note: object) -> None:
+            if self._options.progress and (isinstance(note, str) or (isinstance(note, Stretch) and note.row)):
+                self._options.progress(f"{doing}: row {note.row:,}" if isinstance(note, Stretch) else str(note))
+
+        return pool.execute(
+            replace(self._task, job=f"{_JOBS}:{job}", arguments=(argument,)), heard, self._options.cancel
+        )
+
+    def _follow(self, doing: str, **changes: Any) -> _Followed:
+        found = _Followed(self._execute(doing, "follow", replace(self._course, **changes)))
+        for stretch in (each for each in found.result.notes if isinstance(each, Stretch)):
+            for effect, rows in stretch.rows.items():
+                found.rows[effect] += rows
+                found.firsts.setdefault(effect, stretch.firsts[effect])
+                found.compiling += [(rows[0], stretch.firsts[effect], effect)] if effect.compiles else []
+            found.last = stretch
+        return found
+
+    def _trouble(self, found: _Followed) -> Iterator[str]:
+        result, row = found.result, found.last.row if found.last else 1
+        if result.doubt:
+            yield probe.distrust(result, self._run)[0]
+        if result.ending == "cancelled":
+            yield f"It was cancelled at row {row:,}."
+        elif result.ending != "done" and result.message != result.doubt:
+            yield f"It ends at row {row:,}. {result.message}"
+        elif result.value is False:
+            yield f"It stopped at row {row:,}, at the limit of {self._options.limit} calls that compile."
+
+    def _failures(self, found: _Followed) -> Iterator[FailingRows]:
+        ways: dict[Effect, list[Effect]] = defaultdict(list)
+        for effect in (each for each in found.rows if each.outcome != "ok"):
+            ways[Effect(cause=effect.cause, outcome=effect.outcome)].append(effect)
+        for way, effects in ways.items():
+            rows = tuple(heapq.merge(*(found.rows[each] for each in effects)))
+            yield FailingRows(way.outcome, way.cause, rows, self._traffic.distinct[found.firsts[effects[0]]])
+        if found.result.ending == "crash" and found.last:
+            yield FailingRows(
+                "crash", found.result.message, (found.last.row,), self._traffic.distinct[found.last.point]
+            )
+
+    def _warm_up(self, found: _Followed) -> tuple[list[int], str | None, str | None]:
+        """Its points, its code, and why it is not verified."""
+        failing = {found.firsts[each] for each in found.rows if each.outcome != "ok"}
+        own = [at for _, at, _ in found.compiling if at not in failing]
+        if not own:
+            return [], None, None
+        manner = self._execute("", "manner", self._course.step).value
+        shorter = self._shorter(own) if found.is_smooth else own
+        for warmup in [shorter, own] if shorter != own else [own]:
+            code = manner and warmup_code([self._points[at] for at in warmup], *manner)
+            for text in [code, None] if code else [None]:
+                first = [] if text else warmup
+                calls = [*first, *range(len(self._points))]
+                after = self._follow("Trying the warm-up", calls=calls, code=text, seconds=VERIFYING_SECONDS)
+                if after.is_whole and all(row <= len(first) for row, _, _ in after.compiling):
+                    same = after.is_smooth or not found.is_smooth
+                    return (
+                        warmup,
+                        text,
+                        None if same else "After the warm-up, a call failed that the guards let through.",
+                    )
+        return own, None, "The warm-up could not be verified: the traffic may still compile after it."
+
+    def _shorter(self, own: list[int]) -> list[int]:
+        """Sizes that change together turn symbolic in one compile, and one call may serve where the first was odd."""
+        everything = range(len(self._points))
+        free = free_sizes(self._base, ties_at(self._run, self._base))
+        plain = [[point.values.get(name) for name in free] for point in self._points]
+        typical = max(everything, key=lambda at: len(set(plain[at]) - {0, 1}))
+        other = max(
+            everything,
+            key=lambda at: (sum(map(lambda a, b: a != b and b != 1, plain[typical], plain[at])), len(set(plain[at]))),
+        )
+        is_dynamic = any(each.reason != "automatic" for compile in self._run.compiles for each in compile.symbols)
+        starts = [[typical], [typical, other], *([each for each in own if each != dropped] for dropped in own)]
+        least = 1 if is_dynamic or self._options.mode == "replay" else 2
+        best = own
+        for start in [each for each in starts if len(each) >= least][:MAX_SHORTER_TRIES]:
+            if len(start) < len(best):
+                found = self._follow("Shortening the warm-up", calls=[*start, *everything], quick=True)
+                if found.is_smooth and len(found.compiling) < len(best):
+                    best = [at for _, at, _ in found.compiling]
+        return best
+
+    def _buckets(self) -> Sequence[Any]:
+        free = [name for name in free_sizes(self._base, ties_at(self._run, self._base)) if names.split(name)]
+        columns = {tuple(int(each.values[name] or 0) for each in self._points): name for name in reversed(free)}
+        calls = [{name: values[at] for values, name in reversed(columns.items())} for at in range(len(self._points))]
+        return buckets_for(calls, self._traffic.counts, self._options.buckets)
+
+    def _assumptions(self) -> Iterator[str]:
+        """A row has only sizes, so what else has decided the recorded compiles is not followed."""
+        compiles = [
+            each
+            for call in self._run.calls
+            if call.function == self._base.function
+            for each in self._run.compiles_of(call)
+        ]
+        named = self._points[0].state
+        shaky = (text for each in compiles for text in shaky_guards(self._run, each) if not any(map(text.count, named)))
+        if text := next(shaky, None):
+            yield f"It assumes that `{text}` stays true, although that changed between the recorded calls."
+        if any(each.branches for each in compiles):
+            yield "The function branches on the values in a tensor, so other values may compile more."

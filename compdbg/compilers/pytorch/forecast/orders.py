@@ -1,0 +1,47 @@
+"""What a worker is asked about some traffic, and what it tells as it goes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from compdbg.analysis.sizes import Point
+from compdbg.compilers.pytorch.replay.tasks.history import Step
+from compdbg.model.kinds import ProbeOutcome
+
+
+@dataclass(frozen=True)
+class Course:
+    """Calls for a worker to follow, each as its position in `points`."""
+
+    step: Step
+    points: Sequence[Point]
+    calls: Sequence[int] | str
+    """The positions, or the file that holds them."""
+    limit: int
+    """The most calls that may compile."""
+    code: str | None = None
+    """It defines `warm_up`, which runs first."""
+    quick: bool = False
+    """The backend is left out."""
+    seconds: float = 0
+    """For so long, calls are made even where the guards say what they do."""
+
+
+class Effect(NamedTuple):
+    """What one call does. A call that only reuses compiles has the defaults."""
+
+    compiles: int = 0
+    seconds: float = 0.0
+    cause: str = ""
+    falls_back: bool = False
+    outcome: ProbeOutcome = "ok"
+
+
+class Stretch(NamedTuple):
+    """What the rows since the last stretch did, and the row that is now really made."""
+
+    rows: dict[Effect, Sequence[int]]
+    firsts: dict[Effect, int]
+    """The point of the first row that had each effect."""
+    row: int
+    point: int

@@ -1,0 +1,1 @@
+"""Times a call eagerly and compiled, and lays its time on kernels and lines."""

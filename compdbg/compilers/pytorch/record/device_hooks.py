@@ -1,0 +1,85 @@
+"""Watches what Inductor does only for a GPU: CUDA graphs, and the tuning of Triton kernels. It touches no tensor."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from compdbg.compilers.pytorch.facts.messages import MAX_MESSAGE
+from compdbg.compilers.pytorch.facts.stage_log import spelt_config
+from compdbg.compilers.pytorch.record.access.hooks import After, locate
+from compdbg.compilers.pytorch.record.calls.observer import Observer
+from compdbg.compilers.pytorch.record.compile_hooks import CompileHooks
+from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
+
+_SKIPPING = (
+    "_inductor.compile_fx",
+    "_inductor.output_code",
+    "_inductor.cudagraph_trees",
+    "_dynamo.backends.cudagraphs",
+)
+"""Each has imported the function that tells of a skip under its own name."""
+_TUNER = "torch._inductor.runtime.triton_heuristics:CachingAutotuner"
+
+
+class DeviceHooks:
+    def __init__(self, observer: Observer, compiles: CompileHooks) -> None:
+        self._observer, self._compiles = observer, compiles
+        self._keys: dict[CompileLog, set[tuple[int, ...]]] = {}
+
+    def install(self) -> None:
+        observe = self._observer.hooks.observe
+        for target in filter(locate, (f"torch.{each}:log_cudagraph_skip_and_bump_counter" for each in _SKIPPING)):
+            observe(target, "CUDA graphs", self._skipped)
+        observe("torch._inductor.cudagraph_trees:cudagraphify", "CUDA graphs", self._recorded)
+        for target, before in (
+            ("torch._inductor.async_compile:_add_triton_kernel_info", self._built),
+            (f"{_TUNER}.benchmark_all_configs", self._benchmarked),
+            (f"{_TUNER}.autotune_to_one_config", self._tuned),
+            (f"{_TUNER}.coordinate_descent_tuning", self._tuned),
+        ):
+            if locate(target):
+                observe(target, "the tuning of kernels", before)
+
+    def _log(self, compile_id: object = None) -> CompileLog | None:
+        """Much of this happens when the code first runs, which for a backward graph is on another thread."""
+        call = self._observer.thread.call
+        running = next((step.log for step in reversed(call.steps) if step.log), None) if call else None
+        return self._compiles.with_id(compile_id) or self._compiles.current or running
+
+    def _skipped(self, message: str) -> None:
+        if (log := self._log()) is not None and "cudagraphs_skipped" not in log.extras:
+            log.extras["cudagraphs_skipped"] = message[:MAX_MESSAGE].strip()
+            log.extras["cudagraphs_skipped_at"] = log.copier.sources.in_trace(message)
+
+    def _recorded(self, model: Any, inputs: list[Any], *args: Any, **kwargs: Any) -> None:
+        if not kwargs.get("is_backward") and (log := self._log(kwargs.get("compile_id"))) is not None:
+            # A graph that was cut into parts records each of them at the same sizes.
+            keys = self._keys.setdefault(log, set())
+            keys.add(tuple(each for each in inputs if type(each) is int))
+            log.extras["cudagraphs_recorded"] = len(keys)
+
+    def _built(self, name: str, info: dict[str, Any]) -> None:
+        if (log := self._log()) is not None:
+            log.stages.take_kernel_info(name, info)
+
+    def _benchmarked(self, tuner: Any, *args: Any, **kwargs: Any) -> After:
+        def after(milliseconds: Any, error: BaseException | None) -> None:
+            timed = (each for each in (milliseconds or {}).items() if math.isfinite(each[1]))
+            self._note(tuner, timings={_config_of(launcher): each / 1e3 for launcher, each in timed})
+
+        return after
+
+    def _tuned(self, tuner: Any, *args: Any, **kwargs: Any) -> After:
+        return lambda launcher, error: (
+            None if error else self._note(tuner, chosen=_config_of(launcher or tuner.launchers[0]))
+        )
+
+    def _note(self, tuner: Any, **facts: Any) -> None:
+        if (log := self._log(getattr(tuner, "compile_id", None))) is not None:
+            name = tuner.inductor_meta.get("kernel_name", "")
+            log.stages.tunings[name] = replace(log.stages.tunings[name], **facts)
+
+
+def _config_of(launcher: Any) -> str:
+    config = launcher.config
+    return spelt_config({**config.kwargs, "num_warps": config.num_warps, "num_stages": config.num_stages})

@@ -1,0 +1,89 @@
+"""`make test-cuda`. What each program should show is model-labelled from torch's source; none has run on a GPU."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import compdbg
+from tests.compilers.pytorch.profile import dominated
+from tests.support import cli
+
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not torch.cuda.is_available(), reason="this machine has no GPU")]
+PROGRAMS = Path(__file__).parent / "programs"
+SHOWS = {
+    "area_upsample": ("error", "self.resize(x)", "cannot determine truth value"),
+    "assert_position_table": ("error", None, "device-side assert"),
+    "triton_block_not_power_of_two": ("error", "tl.arange", "power of 2"),
+    "recompile_int32_index": ("recompile", None, None),
+    "graphs_skipped_mutation": ("cudagraphs_skipped", "running.mul_", "skipping cudagraphs"),
+    "graphs_output_overwritten": ("error", "torch.stack(states)", "overwritten"),
+    "graphs_one_per_length": ("cudagraphs_per_size", "compiled(", "distinct sizes"),
+}
+"""The kind of the finding, a part of its line, and what plain torch prints."""
+
+
+def findings_of(name, *options):
+    return json.loads(cli("report", PROGRAMS / f"{name}.py", "--json", *options).stdout)["findings"]
+
+
+@pytest.mark.parametrize("name", ["healthy_mlp", "healthy_amp_training", "healthy_flex"])
+def test_a_healthy_program_gives_no_false_finding(name):
+    assert [each["title"] for each in findings_of(name, "--check") if each["kind"] != "recompile"] == []
+
+
+@pytest.mark.parametrize("name", SHOWS)
+def test_a_program_shows_what_plain_torch_shows(name):
+    kind, line, printed = SHOWS[name]
+    plain = subprocess.run([sys.executable, PROGRAMS / f"{name}.py"], capture_output=True, text=True, check=False)
+    found = [each for each in findings_of(name) if each["kind"] == kind]
+    assert bool(found) == (printed is None or printed in plain.stderr)
+    assert not (found and line) or line in found[0]["source"]["text"]
+
+
+def test_recording_neither_waits_for_the_gpu_nor_holds_its_memory():
+    compiled, inputs = torch.compile(torch.nn.Linear(8, 8).cuda(), dynamic=True), torch.ones(9, 8, device="cuda")
+    with torch.no_grad():
+        compiled(inputs[:3].clone())
+        before = torch.cuda.memory_allocated()
+        with compdbg.record() as recording:
+            torch.cuda.set_sync_debug_mode("error")
+            try:
+                compiled(inputs[:5].clone())
+            finally:
+                torch.cuda.set_sync_debug_mode("default")
+    assert torch.cuda.memory_allocated() == before
+    assert not [note for note in recording.run.notes if "failed" in note]
+    assert recording.probe({"input.size(0)": 7}).verified
+
+
+def test_a_devices_assertion_condemns_only_its_own_sizes():
+    done = cli("explore", PROGRAMS / "assert_position_table.py", "--range", "ids.size(1)=40,56,57,60", "--json")
+    outcomes = {each["example"]["ids.size(1)"]: each["outcome"] for each in json.loads(done.stdout)["regions"]}
+    assert outcomes == {40: "ok", 57: "invalid"}
+
+
+def test_a_small_llama_with_cuda_graphs_is_mapped_cured_and_profiled():
+    from tests.models.architectures import batch, build
+
+    model = build("llama").cuda()
+    compiled = torch.compile(model, mode="reduce-overhead")
+    with torch.no_grad(), compdbg.record() as recording:
+        for length in (11, 19):
+            compiled(**{name: each.cuda() for name, each in batch(model, 3, length).items()}, use_cache=False)
+    size_map = recording.explore({"input_ids.size(1)": [8, 16, 40]})
+    assert (size_map.verified, {each.outcome for each in size_map.regions}) == (True, {"ok"})
+    assert recording.profile().verified
+    fixes = json.loads(cli("advise", PROGRAMS / "llama_lengths.py", "--json").stdout)["fixes"]
+    assert fixes[0]["verified"]
+
+
+def test_triton_kernels_have_their_lines_their_tuning_and_their_time():
+    with compdbg.record(cold=True) as recording:
+        torch.compile(dominated.fused)(torch.randn(40_000_000, device="cuda"), torch.randn(16, device="cuda"))
+    kernels = [each for stage in recording.compiles[0].stages if stage.listing for each in stage.listing.kernels]
+    assert all(each.kind == "triton" and each.nodes and each.tuning for each in kernels)
+    assert recording.profile().lines[0].source.text.endswith("# slow")
