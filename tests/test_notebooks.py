@@ -22,6 +22,8 @@ def test_a_notebook_is_saved_without_outputs(path):
     [
         ("lowering_error", ["error in lowering: aten.upsample_nearest2d_backward", "no longer holds", "verified"]),
         ("guard_error", ["grid = F.adaptive_max_pool2d", "('features.size(2) == 14', 'lowering'", "verified fix"]),
+        pytest.param("serving", ["(verified)", "def warm_up", "nothing compiled"], marks=pytest.mark.slow),
+        pytest.param("speed", ["slowest lines:", "modeling_bert.py", "384 "], marks=pytest.mark.slow),
     ],
 )
 def test_a_notebook_runs_and_shows_what_its_text_says(name, shown, tmp_path):
@@ -31,4 +33,4 @@ def test_a_notebook_runs_and_shows_what_its_text_says(name, shown, tmp_path):
     text = "\n".join(output.get("text") or output.get("data", {}).get("text/plain", "") for output in outputs)
 
     assert [phrase for phrase in shown if phrase not in text] == []
-    assert [output.output_type for output in outputs].count("error") == 1
+    assert [output.output_type for output in outputs].count("error") == name.endswith("_error")

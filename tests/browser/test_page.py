@@ -9,10 +9,11 @@ from playwright.sync_api import expect
 
 import compdbg
 from compdbg.model import Compile, Finding, Graph, Node, Run, Source, Stage
-from compdbg.model.fix import Fix
+from compdbg.model.fix import Fix, Rewrite
 from compdbg.model.outcome import Outcome
 from compdbg.model.sizemap import Region, SizeMap
 from compdbg.shapes.parsing import parse
+from compdbg.ui.page import page as page_of
 from tests.browser import views
 from tests.browser.views import BATCH, box, choose, field, show
 from tests.models.architectures import batch, build
@@ -141,3 +142,15 @@ def test_a_symptom_leads_to_its_cause_and_a_library_line_to_its_callers(open_run
     expect(heading).to_contain_text("recompile")
     panel.locator("header").get_by_role("button", name="a tensor's values are read into Python").click()
     expect(heading).to_contain_text("graph break")
+
+
+def test_outside_jupyterlab_a_fix_offers_the_whole_patched_cell(new_page, showcase, tmp_path):
+    rewrite = Rewrite("In[2]", "x = 1\n", "x = 2\n")
+    run = replace(compdbg.load(showcase).run, fixes=(Fix("a change", "x = 2", "none", True, rewrites=(rewrite,)),))
+    (tmp_path / "page.html").write_text(page_of(run))
+    page = new_page((tmp_path / "page.html").as_uri())
+    page.evaluate("() => { navigator.clipboard.writeText = async (text) => void (window.copied = text); }")
+    view = show(page.get_by_role("region", name="compdbg"), "Fixes")
+    expect(view.get_by_role("button", name="Apply")).to_have_count(0)
+    view.get_by_role("button", name="Copy all of In[2], patched").click()
+    page.wait_for_function("window.copied === 'x = 2\\n'")

@@ -8,6 +8,7 @@ import re
 import shutil
 from pathlib import Path
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.browser.jupyter import SLOW, Notebook, jupyter
@@ -15,7 +16,7 @@ from tests.browser.views import box, choose, field, show
 
 TOUR = Path(__file__).parents[2] / "notebooks" / "tour.ipynb"
 TITLE = "error in lowering: aten._adaptive_avg_pool2d"
-LOAD, MODEL, FAILURE, EXPLAIN, WHATIF, SAVE, REOPEN, RECORD = range(8)
+LOAD, MODEL, FAILURE, EXPLAIN, WHATIF, SAVE, REOPEN, RECORD, EXPERTS, SERVE = range(10)
 
 
 def test_the_tour_goes_from_a_failure_to_a_probe_to_a_saved_bundle(new_page, tmp_path_factory):
@@ -53,6 +54,30 @@ def test_the_tour_goes_from_a_failure_to_a_probe_to_a_saved_bundle(new_page, tmp
         view = show(recorded, "Code")
         view.get_by_role("listbox", name="Source").get_by_text("softmax").click()
         expect(view.get_by_role("listbox", name="Generated code").locator(".cd-lit").first).to_contain_text("softmax")
+
+
+@pytest.mark.slow
+def test_the_tour_ends_with_a_real_model_that_is_cured_in_its_cell(new_page, tmp_path_factory):
+    root = tmp_path_factory.mktemp("clone")
+    shutil.copy(TOUR, root)
+    with jupyter(root, tmp_path_factory.mktemp("home"), "tour.ipynb") as server:
+        notebook = Notebook(new_page(server.address("lab/tree/tour.ipynb"), width=1080, height=1290))
+        notebook.command("application:toggle-left-area")
+        for cell in (LOAD, MODEL, EXPERTS, SERVE):
+            notebook.run(cell)
+        panel = notebook.panel(SERVE)
+        expect(panel.get_by_role("heading", level=3)).to_contain_text("graph break")
+        view = show(panel, "Fixes")
+        view.get_by_role("button", name="Fix all").click()
+        fix = view.get_by_role("article").first
+        expect(fix).to_have_text(re.compile("^verified"), timeout=4 * SLOW)
+        expect(fix.get_by_role("row", name="After").get_by_role("cell").first).to_have_text("1")
+        if folder := os.environ.get("COMPDBG_SCREENSHOTS"):
+            view.screenshot(path=Path(folder) / "fix-all.png")
+        fix.get_by_role("button", name="Apply").click()
+        expect(fix.get_by_role("alert")).to_contain_text("Edited")
+        notebook.run(SERVE)
+        expect(notebook.panel(SERVE).locator(".cd-totals")).to_contain_text("2 calls · 1 compile")
 
 
 def explain(panel):

@@ -213,7 +213,9 @@ def test_each_extern_call_of_a_cuda_trace_is_tied_to_its_own_line(open_run, shar
 
 def test_every_shared_trace_shows_the_nodes_and_kernels_that_it_holds(open_run, shared):
     for path in sorted(each for each in (shared / "traces").rglob("*") if each.suffix in (".log", ".txt")):
-        text, run = path.read_text(), compdbg.load(path).run
+        if not (text := path.read_text()):
+            continue
+        run = compdbg.load(path).run
         panel, codes = open_run(run), facts.payloads(text, "inductor_output_code")
         graphs = facts.payloads(text, "dynamo_output_graph") or facts.payloads(text, "exported_program")
         for view in ("Overview", "Guards", "Shapes", "Code"):

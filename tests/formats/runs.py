@@ -39,7 +39,9 @@ def _value(kind, chance, depth, least=0):
     if dataclasses.is_dataclass(kind):
         fields = dataclasses.fields(kind)
         given = [f.name for f in fields if f.default is f.default_factory or chance.random() < 0.6]
-        return kind(**{name: _value(hints_of(kind)[name], chance, depth + 1, int(name == "parts")) for name in given})
+        values = {name: _value(hints_of(kind)[name], chance, depth + 1, int(name == "parts")) for name in given}
+        # A duration has no sign.
+        return kind(**values | {name: abs(each) for name, each in values.items() if "seconds" in name and each == 0})
     if origin is dict:
         return {chance.choice(PLAIN[str]): _value(members[1], chance, depth) for _ in count}
     if origin is tuple:

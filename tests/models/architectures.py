@@ -45,9 +45,11 @@ SMALL = {
 }
 
 
-def build(kind):
+def build(kind, **sizes):
     defaults = transformers.AutoConfig.for_model(kind).to_dict()
-    config = transformers.AutoConfig.for_model(kind, **{key: value for key, value in SMALL.items() if key in defaults})
+    config = transformers.AutoConfig.for_model(
+        kind, **{key: value for key, value in (SMALL | sizes).items() if key in defaults}
+    )
     torch.manual_seed(0)
     return transformers.AutoModel.from_config(config).eval()
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from compdbg.compilers.pytorch.fix.attempts import Attempt, Attempts
+from compdbg.compilers.pytorch.fix.attempts import Attempts, TriedChange
 from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import Change, FixResult, Loss, Trial
 from compdbg.compilers.pytorch.fix.cures.candidates import Candidate, candidates
@@ -31,7 +31,7 @@ class _State:
     """The program with some changes."""
 
     parts: tuple[Change, ...]
-    attempt: Attempt
+    attempt: TriedChange
     quick: bool = False
     """Its trial left the backend out."""
 
@@ -81,7 +81,7 @@ class AllFindings:
         elif control.trouble or not control.findings:
             lack = control.trouble or "it has no finding"
             raise UntriableError(attempts.trials.doubt or sentence(f"in the worker, without any patch, {lack}"))
-        state = self._start = _State((), Attempt(Change(), control))
+        state = self._start = _State((), TriedChange(Change(), control))
         for with_libraries in (False, True):
             found = self._cure(state, with_libraries)
             state = found if found.is_better_than(state) else state
@@ -182,7 +182,7 @@ class AllFindings:
             self._seen[key] = _State(tuple(parts), attempt, quick) if attempt and not trouble else None
         return self._seen[key]
 
-    def _cached_fault(self, attempt: Attempt) -> str | None:
+    def _cached_fault(self, attempt: TriedChange) -> str | None:
         trials, cases = self._attempts.trials, self._cases
         is_cured = not any(each.kind in FAULTS for each in attempt.trial.findings)
         if not is_cured or trials.tried != "replay" or not any(case.leaves_code_cached for case in cases):

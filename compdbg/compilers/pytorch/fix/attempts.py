@@ -7,14 +7,14 @@ from compdbg.compilers.pytorch.fix.change import Change, Trial
 from compdbg.compilers.pytorch.fix.diffs import Written, rewritten
 from compdbg.compilers.pytorch.fix.edits import patched
 from compdbg.compilers.pytorch.fix.observed import totals_of
-from compdbg.compilers.pytorch.fix.trials.trials import Trials
+from compdbg.compilers.pytorch.fix.trials.trials import FixTrials
 from compdbg.compilers.pytorch.fix.verdict import is_alike
 from compdbg.model import FAULTS, Finding
 from compdbg.model.fix import EagerWork, Fix, NewFinding, Rejected
 
 
 @dataclass(frozen=True)
-class Attempt:
+class TriedChange:
     change: Change
     trial: Trial
     written: Written | None = None
@@ -22,7 +22,7 @@ class Attempt:
 
 
 class Attempts:
-    def __init__(self, trials: Trials) -> None:
+    def __init__(self, trials: FixTrials) -> None:
         self.trials = trials
         self.control = Trial()
         self.count = 0
@@ -34,7 +34,9 @@ class Attempts:
         self.trials.tell("Trying the program as it is")
         self.control = self.trials.control(check)
 
-    def make(self, case: Case, change: Change, earlier: Change | None = None, quick: bool = False) -> Attempt | None:
+    def make(
+        self, case: Case, change: Change, earlier: Change | None = None, quick: bool = False
+    ) -> TriedChange | None:
         """Tries a change on top of the `earlier` ones. None if it cannot be tried here."""
         if change.needs_rerun and self.trials.tried != "rerun":
             self.left_for_rerun[change.summary] = None
@@ -49,10 +51,10 @@ class Attempts:
             # The program's later calls were never made, but it has declared which sizes they may have.
             if not self.trials.rejects(case.calls[0].function, dict(sizes)):
                 lost = f"the program declares that `{sizes[0][0]}` may be {sizes[0][1]}, which would become an error"
-                return Attempt(whole, Trial(lost))
-        return Attempt(whole, self.trials.trial(patch, quick=quick), written, self.trials.doubt or whole.doubt)
+                return TriedChange(whole, Trial(lost))
+        return TriedChange(whole, self.trials.trial(patch, quick=quick), written, self.trials.doubt or whole.doubt)
 
-    def on_both_sides(self, case: Case, attempt: Attempt, change: Change, quick: bool = False) -> Attempt:
+    def on_both_sides(self, case: Case, attempt: TriedChange, change: Change, quick: bool = False) -> TriedChange:
         """Forces each branch that `change` rewrites to go either way, in the patched program and the unpatched one."""
         others = tuple(each for each in attempt.change.edits if each not in change.edits)
         for side in change.sides:
@@ -72,7 +74,7 @@ class Attempts:
     def rejections(self, but: set[str]) -> list[Rejected]:
         return [Rejected(summary, reason) for summary, reason in self.rejected.items() if summary not in but]
 
-    def fix(self, attempt: Attempt, doubt: str | None) -> Fix:
+    def fix(self, attempt: TriedChange, doubt: str | None) -> Fix:
         change, trial, written = attempt.change, attempt.trial, attempt.written
         assert written is not None
         # The recording may go on where the control run stops at the fault.

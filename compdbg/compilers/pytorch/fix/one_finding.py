@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from compdbg.compilers.pytorch.fix.attempts import Attempt, Attempts
+from compdbg.compilers.pytorch.fix.attempts import Attempts, TriedChange
 from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import Change, FixResult, Loss, Trial
 from compdbg.compilers.pytorch.fix.cures.candidates import Candidate, candidates
@@ -88,7 +88,7 @@ class OneFinding:
         attempts.trials.tell(f"{'Verified' if fix.verified else 'Worked'}: {change.summary}")
         return FixResult(True)
 
-    def _later_objection(self, attempt: Attempt) -> str | None:
+    def _later_objection(self, attempt: TriedChange) -> str | None:
         case, trials = self._judge.case, self._attempts.trials
         if case.leaves_code_cached and trials.tried == "replay":
             cached = trials.trial(patched(case.texts, attempt.change.edits), cold=False)

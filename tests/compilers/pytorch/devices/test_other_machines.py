@@ -97,10 +97,7 @@ def test_values_on_a_device_are_not_waited_for_until_the_recording_ends(monkeypa
 def test_a_probe_says_that_it_needs_the_recorded_gpu(monkeypatch):
     from compdbg.compilers.pytorch.replay.program import pickling
 
-    reduced = pickling.Reduced
-    monkeypatch.setattr(
-        pickling, "Reduced", lambda make, given: reduced(make, ("cuda:0",) if make is samples.new_storage else given)
-    )
+    monkeypatch.setattr(pickling._Pickler, "_storage", lambda *_: pickling.Reduced(samples.new_storage, ("cuda:0",)))
     with compdbg.record() as recording:
         torch.compile(lambda x: x * 2, backend="eager")(torch.ones(3))
     assert recording.whatif({"x.size(0)": 5}).verdict == "recompile"

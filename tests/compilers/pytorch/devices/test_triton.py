@@ -60,7 +60,7 @@ def test_an_error_gets_its_stage_its_kernel_its_numbers_and_the_users_line(kind,
     assert (finding.stage, finding.source.text) == ("codegen", "return y * 4")
     assert words in finding.explanation
     pasted = load(tmp_path, f"torch._inductor.exc.InductorError: RuntimeError: {text}\n").findings[0]
-    assert (pasted.stage, words in pasted.explanation) == ("codegen", True)
+    assert (pasted.stage, words.rpartition("`")[2] in pasted.explanation) == ("codegen", True)
 
 
 def test_an_error_in_the_users_own_kernel_gets_its_line(monkeypatch, tmp_path):

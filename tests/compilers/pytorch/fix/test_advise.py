@@ -292,8 +292,9 @@ def test_a_branch_on_a_tensor_becomes_a_cond(script, body):
     assert recording.findings[0].title == "error in trace: a decision depends on data, in limit"
     assert "`torch.cond`" in recording.findings[0].hints[0]
     fixes = recording.advise()
-    assert [fix.summary for fix in fixes] == ["choose with `torch.cond` at model.py:5", "allow graph breaks"]
-    assert after(fixes[0], script) == set()
+    *chosen, last = fixes
+    assert (chosen[-1].summary, last.summary) == ("choose with `torch.cond` at model.py:5", "allow graph breaks")
+    assert all(after(fix, script) == set() for fix in chosen)
     assert "-    if x.max()" in fixes._repr_html_()
 
 

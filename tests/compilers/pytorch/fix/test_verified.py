@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import compdbg
-from compdbg.compilers.pytorch.fix import advise
+from compdbg.compilers.pytorch.fix import one_finding
 from compdbg.compilers.pytorch.fix.change import Loss
 from compdbg.compilers.pytorch.fix.cures.candidates import Candidate
 from tests.compilers.pytorch.fix import plain_run
@@ -42,7 +42,7 @@ def tried(script, text, monkeypatch, make):
         change = make(case, case.files[str(script)]).described("the change", "none", Loss.NOTHING)
         return [Candidate(Loss.NOTHING, lambda works: change if works(change) else None)]
 
-    monkeypatch.setattr(advise, "candidates", candidates)
+    monkeypatch.setattr(one_finding, "candidates", candidates)
     return recorded(script, text).advise()
 
 

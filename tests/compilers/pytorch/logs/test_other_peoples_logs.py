@@ -58,7 +58,7 @@ def test_triton_provenance(shared):
     (compile,) = trace(shared, "inductor_provenance_jit_cuda_log.txt").compiles
     lowered = next(stage.graph for stage in compile.stages if stage.title == "Post-grad graph")
     kernels = next(stage.listing.kernels for stage in compile.stages if stage.listing)
-    assert [kernel.kind for kernel in kernels] == ["triton", "triton", "triton", "extern"]
+    assert [kernel.kind for kernel in kernels] == ["triton", "triton", "triton", "extern", "extern"]
     nodes = {node.name: node for node in lowered.nodes}
     assert all(nodes[name].origins for kernel in kernels for name in kernel.nodes)
     assert all(len(kernel.lines) == 2 for kernel in kernels[:3])

@@ -9,7 +9,7 @@ from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import Trial
 from compdbg.compilers.pytorch.fix.patch import Patch
 from compdbg.compilers.pytorch.fix.sites import CallSites
-from compdbg.compilers.pytorch.fix.trials.trials import Trials, UntriableError, sentence
+from compdbg.compilers.pytorch.fix.trials.trials import FixTrials, UntriableError, sentence
 from compdbg.compilers.pytorch.replay import pool
 from compdbg.compilers.pytorch.replay.probe import distrust
 from compdbg.compilers.pytorch.replay.program.program import Program
@@ -24,7 +24,7 @@ MAX_OTHER_CALLS = 32
 _JOBS = "compdbg.compilers.pytorch.fix.trials.replay_jobs"
 
 
-class Replays(Trials):
+class Replays(FixTrials):
     tried = "replay"
 
     def cases(self, findings: Mapping[str, Finding]) -> list[Case]:

@@ -11,7 +11,7 @@ from compdbg.compilers.pytorch.facts.sources import running_shell
 from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import EagerRun, Trial
 from compdbg.compilers.pytorch.fix.patch import Patch
-from compdbg.compilers.pytorch.fix.trials.trials import Trials, UntriableError, sentence
+from compdbg.compilers.pytorch.fix.trials.trials import FixTrials, UntriableError, sentence
 from compdbg.compilers.pytorch.fix.verdict import is_alike
 from compdbg.compilers.pytorch.replay import pool
 from compdbg.compilers.pytorch.replay.program.program import Launch, Program
@@ -52,7 +52,7 @@ class Rerun:
     surveys: Mapping[str, EagerRun]
 
 
-class Reruns(Trials):
+class Reruns(FixTrials):
     tried = "rerun"
     extent = "the whole program, which ran again for it"
 

@@ -10,7 +10,7 @@ from compdbg.compilers.pytorch.fix.patch import Patch
 from compdbg.compilers.pytorch.replay import pool
 from compdbg.compilers.pytorch.replay.program.program import Program
 from compdbg.model import Finding, Run
-from compdbg.model.kinds import Tried
+from compdbg.model.kinds import TriedChange
 from compdbg.model.options import ReplayOptions
 
 
@@ -22,8 +22,8 @@ class UntriableError(Exception):
     """No patch can be judged on this program. Its text says why, in whole sentences."""
 
 
-class Trials(ABC):
-    tried: Tried
+class FixTrials(ABC):
+    tried: TriedChange
     doubt: str | None = None
     """Why no trial is to be trusted, since the worker is not known to be like the recording."""
     calls_left_out = 0

@@ -55,7 +55,7 @@ class TooLargeError(Exception):
         return f"the program holds more than {MAX_PICKLE_BYTES >> 20} MiB besides its tensors"
 
 
-class Followed(NamedTuple):
+class WatchedObject(NamedTuple):
     place: tuple[int, int] | str
     """The holder's chunk and its position there, or the name of a module."""
     holder: weakref.ref[Any]
@@ -68,7 +68,7 @@ class Chunk:
     """A model or a function, with all that it holds."""
 
     needs: set[int] = field(default_factory=set)
-    watches: list[Followed] = field(default_factory=list)
+    watches: list[WatchedObject] = field(default_factory=list)
 
 
 class Writer:
@@ -111,17 +111,17 @@ class Writer:
                 self._places[id(each)] = weakref.ref(each), (number, index)
             if not issubclass(type(each), type):
                 chunk.watches.append(
-                    Followed((number, index), weakref.ref(each), state.signatures(state.slots_of(each)))
+                    WatchedObject((number, index), weakref.ref(each), state.signatures(state.slots_of(each)))
                 )
         chunk.watches += [self._watch_globals(name, used) for name, used in pickler.globals.items()]
         self._store(f"state/{number}", pickler)
         return number, 0
 
-    def _watch_globals(self, name: str, used: set[str]) -> Followed:
+    def _watch_globals(self, name: str, used: set[str]) -> WatchedObject:
         """Another chunk or an import may set a global too, so every call says what it is, unless it is a tensor."""
         module = sys.modules[name]
         tensors = ((slot, value) for slot, value in state.slots_of(module) if issubclass(type(value), torch.Tensor))
-        return Followed(name, weakref.ref(module), state.signatures(tensors), frozenset(used))
+        return WatchedObject(name, weakref.ref(module), state.signatures(tensors), frozenset(used))
 
     def _changes(self, needs: set[int]) -> Iterator[tuple[Any, state.Slot, Any]]:
         pending, seen = list(needs), set(needs)

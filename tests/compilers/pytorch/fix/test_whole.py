@@ -1,0 +1,182 @@
+"""One patch for a whole program, and the ways to choose, try and write it."""
+
+import json
+import sys
+import textwrap
+import threading
+
+import pytest
+
+import compdbg
+from compdbg.formats.patches import write_rewrites
+from tests.compilers.pytorch.fix import plain_run
+from tests.compilers.pytorch.fix.support import apply, recorded
+from tests.support import cli, only_on
+
+pytestmark = only_on("2.13", because="the programs show its faults")
+
+TANGLED = """
+    def step(x):
+        if x.sum() > 0:
+            y = x * 2
+        else:
+            y = x - 1
+        return y / y.abs().max().item()
+
+    compiled = torch.compile(step, backend="eager")
+    for size in (3, 5):
+        compiled(torch.ones(size))
+"""
+LIBRARY = """
+def clipped(x):
+    if x.max() > 1:
+        return x / 2
+    return x + 1
+"""
+
+
+def judged(script, *patches):
+    eager = plain_run.run(script, eager=True)
+    for patch, folder in patches:
+        apply(patch, folder)
+    run = plain_run.run(script)
+    assert run.difference(eager) is None
+    return run
+
+
+def test_one_patch_cures_every_finding_and_says_what_it_gains(script):
+    (fix,) = recorded(script, TANGLED).advise(all=True)
+    assert (fix.verified, fix.tried, fix.remaining) == (True, "replay", ())
+    assert (fix.before.graph_breaks, fix.after.graph_breaks, fix.after.compiles) == (2, 0, 1)
+    assert fix.after.call_seconds > 0
+    assert "run time:" in str(fix)
+    run = judged(script, (fix.patch, script.parent))
+    assert (run.graphs, run.breaks, run.recompiles) == (1, 0, 0)
+
+
+def test_a_cancelled_search_keeps_its_best_patch_and_a_changed_file_is_not_written(script):
+    cancel = threading.Event()
+    (fix,) = recorded(script, TANGLED).advise(
+        all=True, progress=lambda text: "So far" in text and cancel.set(), cancel=cancel
+    )
+    assert 0 < fix.after.compiles < fix.before.compiles
+    assert fix.remaining
+    script.write_text(changed := script.read_text() + "# later\n")
+    with pytest.raises(compdbg.CompdbgError, match="changed"):
+        write_rewrites(fix.rewrites)
+    assert script.read_text() == changed
+
+
+def test_the_command_cures_the_chosen_finding_and_writes_it(script):
+    findings = recorded(script, TANGLED).findings
+    position = next(at for at, each in enumerate(findings) if each.kind == "graph_break" and "if" in each.source.text)
+    done = cli("advise", script.name, "--finding", position, "--apply", "--json", cwd=script.parent)
+    assert json.loads(done.stdout)["fixes"][0]["verified"]
+    assert "torch.where" in script.read_text()
+
+
+def test_a_rerun_cures_what_a_replay_cannot_hold_and_leaves_no_trace(script):
+    text = """
+        compiled = torch.compile(lambda x: x.sin(), backend="eager")
+        compiled(torch.ones(3))
+        with open("log.txt", "a") as log, torch.no_grad():
+            log.write(str(compiled(torch.ones(3)).sum().item()) + "\\n")
+    """
+    script.write_text("import torch\n" + textwrap.dedent(text))
+    answer = json.loads(cli("advise", script.name, "--rerun", "--json", cwd=script.parent).stdout)
+    fix = answer["fixes"][0]
+    assert (fix["verified"], fix["tried"], "warm up under" in fix["summary"]) == (True, "rerun", True)
+    assert len(script.with_name("log.txt").read_text().splitlines()) == 1
+    assert judged(script, (fix["patch"], script.parent)).recompiles == 0
+
+
+def test_a_library_gets_a_patch_of_its_own_and_is_never_edited(script, monkeypatch):
+    (packages := script.parent / "site-packages" / "clipping").mkdir(parents=True)
+    (packages / "__init__.py").write_text(f"import torch\n{LIBRARY}")
+    monkeypatch.setenv("PYTHONPATH", str(packages.parent), prepend=":")
+    monkeypatch.setattr(sys, "path", [str(packages.parent), *sys.path])
+    script.write_text(
+        "import torch\nimport clipping\n\ntorch.compile(clipping.clipped, backend='eager')(torch.ones(3))\n"
+    )
+    (fix,) = json.loads(cli("advise", script.name, "--all", "--json", cwd=script.parent).stdout)["fixes"]
+    assert (fix["verified"], fix["patch"]) == (True, None)
+    assert (packages / "__init__.py").read_text().endswith(LIBRARY)
+    assert judged(script, (fix["library_patch"], packages.parent)).breaks == 0
+
+
+def program(body, calls="compiled(torch.ones(3))", above="", parameters="x"):
+    body = textwrap.indent(body, "    ")
+    return f'{above}\ndef step({parameters}):\n{body}\n\ncompiled = torch.compile(step, backend="eager")\n{calls}\n'
+
+
+LOGGER = "import logging\nlog = logging.getLogger('job')"
+CURES = {
+    "logger's `info`": [
+        program("log.info('step')\nreturn x + 1", above=LOGGER),
+        program("y = x.sin()\nlog.info('rows: %d', len(y))\nreturn y.cos()", above=LOGGER),
+    ],
+    "within the graph": [
+        program("if (x < 0).any():\n    raise ValueError('negative')\nreturn x.sqrt()"),
+        program("y = x * 2\nif not y.isfinite().all():\n    raise RuntimeError\nreturn y"),
+    ],
+    "only leads to logging": [
+        program("if x.max() > 9:\n    print('large')\nreturn x + 1"),
+        program("y = x.exp()\nif y.isnan().any():\n    log.warning('NaN')\nreturn y * 2", above=LOGGER),
+    ],
+    "torch.where": [
+        program("if x.sum() > 0:\n    return x * 2\nreturn x - 1"),
+        program("y = x.sin()\nif y.mean() > 0.9:\n    y = y / 2\nreturn y + x"),
+    ],
+    "out of the compiled function": [
+        program("y = x + 1\nkept.put(y)\nreturn y", above="import queue\nkept = queue.SimpleQueue()"),
+        program("y = x.cos()\ntime.sleep(0)\nreturn y", above="import time"),
+    ],
+    "with `//`": [
+        program(
+            "half = torch.div(x.size(0), 2, rounding_mode='floor')\nreturn x.view(half, 2) + 1 if half > 1 else x",
+            "compiled(torch.ones(4))",
+        ),
+    ],
+}
+
+
+@pytest.mark.parametrize(
+    ("cure", "text"),
+    [
+        pytest.param(cure, text, id=f"{cure} {at}", marks=[pytest.mark.slow] if at else [])
+        for cure, texts in CURES.items()
+        for at, text in enumerate(texts)
+    ],
+)
+def test_a_break_gets_the_cure_for_its_cause(cure, text, script):
+    fix = next(each for each in recorded(script, text).advise() if cure in each.summary)
+    assert fix.verified
+    assert judged(script, (fix.patch, script.parent)).breaks == 0
+
+
+def test_a_branch_is_not_flattened_where_its_other_side_would_fail(script):
+    text = program("if x.min() >= 0:\n    return x + 1\nreturn x[torch.tensor([7, 8, 9])]")
+    assert not [each for each in recorded(script, text).advise() if "torch.where" in each.summary]
+
+
+MODELS = {
+    "weight norm": "model = nn.utils.parametrizations.weight_norm(nn.Linear(4, 4))",
+    "the older weight norm": "model = nn.utils.weight_norm(nn.Linear(4, 4))",
+    "spectral norm": "model = nn.utils.parametrizations.spectral_norm(nn.Linear(4, 4)).eval()",
+    "hooks": "model = nn.Sequential(nn.Linear(4, 4))\nmodel[0].register_forward_hook(lambda _, args, out: out * 2)",
+    "tied weights": "model = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4))\nmodel[1].weight = model[0].weight",
+    "an optimizer": (
+        "layer = nn.Linear(4, 4)\noptimizer = torch.optim.SGD(layer.parameters(), 0.1, momentum=0.9)\n"
+        "layer(torch.ones(4)).sum().backward()\noptimizer.step()\n"
+        "def model(x):\n    optimizer.step()\n    return layer(x)"
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    "name", [name if "weight norm" in name else pytest.param(name, marks=pytest.mark.slow) for name in MODELS]
+)
+def test_a_real_model_reaches_the_worker(name, script):
+    text = f'from torch import nn\n{MODELS[name]}\ntorch.compile(model, backend="eager")(torch.ones(3, 4))\n'
+    outcome = recorded(script, text).probe({f"{'x' if name == 'an optimizer' else 'input'}.size(0)": 5})
+    assert (outcome.outcome, outcome.verified) == ("ok", True), outcome
