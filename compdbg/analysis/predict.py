@@ -10,7 +10,7 @@ from compdbg.analysis.matching import Match, closest_match, frame_values, match_
 from compdbg.analysis.sizes import Point, differing
 from compdbg.model import Cache, Call, Compile, Guard, Run, Visit
 from compdbg.model.kinds import Verdict
-from compdbg.model.prediction import Prediction
+from compdbg.model.results.prediction import Prediction
 from compdbg.shapes import Scalar, show, truth, value_or_none, variables
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from compdbg.analysis.ties import followed, size_names, ties_at
 from compdbg.errors import CompdbgError
 from compdbg.model import Call, Input, Run
-from compdbg.model.sizemap import checked_sizes
+from compdbg.model.results.sizemap import checked_sizes
 from compdbg.model.tie import Tie
 from compdbg.shapes import Scalar, UndefinedError, UnknownError, evaluate, literal, names, value_or_none
 

@@ -21,16 +21,16 @@ from compdbg.formats.privacy.sharing import shareable
 from compdbg.model import Call, Compile, Finding, Run
 from compdbg.model.compiler import KeptProgram
 from compdbg.model.finding import Outlook
-from compdbg.model.fix import Advice, Fixes
-from compdbg.model.forecast import Forecast
 from compdbg.model.holdings import Holdings
 from compdbg.model.kinds import Depth, Mode
 from compdbg.model.options import Calls, Factories, ReplayOptions
-from compdbg.model.outcome import Outcome
-from compdbg.model.prediction import Prediction
-from compdbg.model.profile import Profile
-from compdbg.model.reproduction import Reproduction
-from compdbg.model.sizemap import SizeMap
+from compdbg.model.results.fix import Advice, Fixes
+from compdbg.model.results.forecast import Forecast
+from compdbg.model.results.outcome import Outcome
+from compdbg.model.results.prediction import Prediction
+from compdbg.model.results.profile import Profile
+from compdbg.model.results.reproduction import Reproduction
+from compdbg.model.results.sizemap import SizeMap
 from compdbg.model.tie import Tie
 from compdbg.ui.text import report, summary
 

@@ -10,7 +10,7 @@ from compdbg.formats.archive import VALUES, Bundle, pack
 from compdbg.formats.atomic import write_atomically
 from compdbg.formats.privacy.sharing import shareable
 from compdbg.model import Run
-from compdbg.model.reproduction import Reproduction
+from compdbg.model.results.reproduction import Reproduction
 
 SUFFIXES = (".compdbg", ".html", ".ipynb", ".py", ".md", ".dot", ".svg", ".json")
 

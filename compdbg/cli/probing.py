@@ -23,9 +23,9 @@ from compdbg.cli.output import answer, status_line
 from compdbg.cli.programs import open_input
 from compdbg.errors import CompdbgError
 from compdbg.formats.patches import write_rewrites
-from compdbg.model.fix import Fixes
 from compdbg.model.kinds import Depth, Mode
-from compdbg.model.sizemap import SizeMap
+from compdbg.model.results.fix import Fixes
+from compdbg.model.results.sizemap import SizeMap
 from compdbg.model.text import printable
 
 

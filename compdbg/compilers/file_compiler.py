@@ -13,7 +13,7 @@ from compdbg.formats.prefixes import clean
 from compdbg.model import Run
 from compdbg.model.compiler import Compiler, Recorded
 from compdbg.model.options import RecordOptions
-from compdbg.model.reproduction import Reproduction
+from compdbg.model.results.reproduction import Reproduction
 
 
 class FileCompiler(Compiler):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from compdbg.errors import CompdbgError
 from compdbg.formats.atomic import write_atomically
-from compdbg.model.fix import Rewrite
+from compdbg.model.results.fix import Rewrite
 
 
 def lines_of(text: str) -> list[str]:

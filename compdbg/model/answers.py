@@ -8,12 +8,12 @@ from typing import Any
 from compdbg.model.call import Call, Input
 from compdbg.model.compile import Compile, Guard
 from compdbg.model.finding import Finding
-from compdbg.model.fix import Fix, Fixes
-from compdbg.model.forecast import Forecast
-from compdbg.model.outcome import Outcome
-from compdbg.model.prediction import Prediction
+from compdbg.model.results.fix import Fix, Fixes
+from compdbg.model.results.forecast import Forecast
+from compdbg.model.results.outcome import Outcome
+from compdbg.model.results.prediction import Prediction
+from compdbg.model.results.sizemap import Region, SizeMap
 from compdbg.model.run import Run
-from compdbg.model.sizemap import Region, SizeMap
 from compdbg.model.source import Source
 from compdbg.shapes import show
 

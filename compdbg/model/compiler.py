@@ -4,15 +4,15 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from compdbg.errors import CompdbgError
-from compdbg.model.fix import Fixes
-from compdbg.model.forecast import Forecast
 from compdbg.model.holdings import Holdings, Redactor
 from compdbg.model.options import Calls, RecordOptions, ReplayOptions
-from compdbg.model.outcome import Outcome
-from compdbg.model.profile import Profile
-from compdbg.model.reproduction import Reproduction
+from compdbg.model.results.fix import Fixes
+from compdbg.model.results.forecast import Forecast
+from compdbg.model.results.outcome import Outcome
+from compdbg.model.results.profile import Profile
+from compdbg.model.results.reproduction import Reproduction
+from compdbg.model.results.sizemap import SizeMap
 from compdbg.model.run import Run
-from compdbg.model.sizemap import SizeMap
 from compdbg.model.tie import Tie
 
 Attachments = Mapping[str, bytes]

@@ -8,13 +8,13 @@ from compdbg.model.call import Call
 from compdbg.model.compile import Cache, Compile
 from compdbg.model.failure import Failure
 from compdbg.model.finding import Finding, Outlook
-from compdbg.model.fix import Advice, Fix
-from compdbg.model.forecast import Forecast
 from compdbg.model.kinds import Origin
-from compdbg.model.outcome import Outcome
-from compdbg.model.profile import Profile
+from compdbg.model.results.fix import Advice, Fix
+from compdbg.model.results.forecast import Forecast
+from compdbg.model.results.outcome import Outcome
+from compdbg.model.results.profile import Profile
+from compdbg.model.results.sizemap import SizeMap
 from compdbg.model.site import Caller
-from compdbg.model.sizemap import SizeMap
 from compdbg.model.tie import Tie
 
 

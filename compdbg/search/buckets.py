@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from compdbg.model.forecast import Buckets
+from compdbg.model.results.forecast import Buckets
 
 _Ends = tuple[int, ...]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from compdbg.model.kinds import ProbeOutcome, Verdict
-from compdbg.model.sizemap import Region
+from compdbg.model.results.sizemap import Region
 from compdbg.search import boxes, sampling
 from compdbg.search.axes import Axes
 from compdbg.search.boxes import Box, Spot

@@ -9,7 +9,7 @@ from typing import Any
 from compdbg.errors import CompdbgError
 from compdbg.model import Run
 from compdbg.model.codec import from_json, to_json
-from compdbg.model.sizemap import SizeMap
+from compdbg.model.results.sizemap import SizeMap
 from compdbg.shapes import Scalar
 from compdbg.ui.subject import Subject
 

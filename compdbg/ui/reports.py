@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from compdbg.model import Run
-from compdbg.model.reproduction import Reproduction
+from compdbg.model.results.reproduction import Reproduction
 from compdbg.model.text import describe, printable
 from compdbg.ui.summary import static_html
 from compdbg.ui.text import report

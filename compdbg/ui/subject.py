@@ -5,11 +5,11 @@ from typing import Protocol
 
 from compdbg.formats.privacy.redaction import Redaction
 from compdbg.model import Run
-from compdbg.model.fix import Fixes
-from compdbg.model.forecast import Forecast
-from compdbg.model.outcome import Outcome
-from compdbg.model.profile import Profile
-from compdbg.model.sizemap import SizeMap
+from compdbg.model.results.fix import Fixes
+from compdbg.model.results.forecast import Forecast
+from compdbg.model.results.outcome import Outcome
+from compdbg.model.results.profile import Profile
+from compdbg.model.results.sizemap import SizeMap
 
 
 class Subject(Protocol):

@@ -9,9 +9,9 @@ from playwright.sync_api import expect
 
 import compdbg
 from compdbg.model import Compile, Finding, Graph, Node, Run, Source, Stage
-from compdbg.model.fix import Fix, Rewrite
-from compdbg.model.outcome import Outcome
-from compdbg.model.sizemap import Region, SizeMap
+from compdbg.model.results.fix import Fix, Rewrite
+from compdbg.model.results.outcome import Outcome
+from compdbg.model.results.sizemap import Region, SizeMap
 from compdbg.shapes.parsing import parse
 from compdbg.ui.page import page as page_of
 from tests.browser import views

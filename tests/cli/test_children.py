@@ -182,3 +182,23 @@ def test_what_ranks_found_alike_is_one_finding_and_no_id_is_left_behind():
     assert len(whole.compile_by_id) == 3 * len(run.compiles)
     assert len(whole.call_by_number) == 3 * len(run.calls)
     assert not re.findall(r'"\d+/\d+"', json.dumps(to_json(whole)))
+
+
+def test_a_crash_among_many_functions_loses_none_of_them(tmp_path):
+    (tmp_path / "many.py").write_text(
+        "import ctypes, torch\n"
+        "def wild(graph, inputs):\n"
+        "    return lambda x: ctypes.string_at(0)\n"
+        "for number in range(12):\n"
+        "    exec(f'def step{number}(x): return x + {number}')\n"
+        "    torch.compile(globals()[f'step{number}'], backend='eager')(torch.ones(3))\n"
+        "torch.compile(step2, backend='eager')(torch.ones(4))\n"
+        "torch.compile(step11, backend=wild)(torch.ones(5))\n"
+    )
+    assert launch([*RUN, "many.py"], tmp_path).returncode == 139
+    recording = compdbg.load(tmp_path / "many.compdbg")
+    assert [each.id for each in recording.compiles] == [*(f"{number}/0" for number in range(12)), "2/1", "11/1"]
+    assert [call.number for call in recording.calls] == [*range(1, 15)]
+    assert (recording.findings[0].kind, recording.findings[0].call) == ("crash", 14)
+    assert recording.whatif({"x.size(0)": 9}, function="step2").verdict == "reuse"
+    assert recording.whatif({"x.size(0)": 9}, function="step10").verdict == "recompile"

@@ -13,7 +13,7 @@ import compdbg
 from compdbg import CompdbgError
 from compdbg.model import Finding, Run
 from compdbg.model.codec import from_json
-from compdbg.model.sizemap import SizeMap
+from compdbg.model.results.sizemap import SizeMap
 from compdbg.ui.jobs import Jobs
 from compdbg.ui.summary import static_html
 

@@ -13,8 +13,8 @@ from compdbg.compilers.iree.syntax import Pins
 from compdbg.compilers.iree.trials import PinnedCompile, Prober
 from compdbg.formats.patches import lines_of, unified
 from compdbg.model import Failure
-from compdbg.model.fix import Fix, Fixes, Rejected
 from compdbg.model.options import Progress
+from compdbg.model.results.fix import Fix, Fixes, Rejected
 from compdbg.model.text import listed
 from compdbg.process.children import CancelledError
 from compdbg.search.minimizing import least

@@ -12,7 +12,7 @@ from compdbg.compilers.iree.sizes import ValueDim
 from compdbg.compilers.iree.syntax import Pins
 from compdbg.compilers.iree.trials import PinnedCompile, Prober
 from compdbg.model.options import Progress
-from compdbg.model.sizemap import Region, SizeMap
+from compdbg.model.results.sizemap import Region, SizeMap
 from compdbg.process.children import CancelledError
 from compdbg.search import boxes
 from compdbg.search.boxes import Box, Spot

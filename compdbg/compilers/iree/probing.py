@@ -20,10 +20,10 @@ from compdbg.model import Compile, Run
 from compdbg.model.codec import from_json
 from compdbg.model.compiler import Attachments, KeptProgram
 from compdbg.model.fault import is_as_recorded
-from compdbg.model.fix import Fixes
 from compdbg.model.options import ReplayOptions
-from compdbg.model.outcome import Outcome
-from compdbg.model.sizemap import SizeMap, checked_sizes
+from compdbg.model.results.fix import Fixes
+from compdbg.model.results.outcome import Outcome
+from compdbg.model.results.sizemap import SizeMap, checked_sizes
 from compdbg.process.children import CancelledError
 from compdbg.search.axes import side_of
 from compdbg.shapes import Scalar, names

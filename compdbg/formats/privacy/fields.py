@@ -4,12 +4,12 @@ from typing import Literal
 
 from compdbg import model
 from compdbg.model.finding import Outlook
-from compdbg.model.fix import Advice, EagerWork, Fix, NewFinding, Rejected, Totals
 from compdbg.model.graph import Tuning
-from compdbg.model.outcome import Outcome
-from compdbg.model.profile import KernelTime, LineTime, Profile
+from compdbg.model.results.fix import Advice, EagerWork, Fix, NewFinding, Rejected, Totals
+from compdbg.model.results.outcome import Outcome
+from compdbg.model.results.profile import KernelTime, LineTime, Profile
+from compdbg.model.results.sizemap import Region, SizeMap
 from compdbg.model.site import Caller, Site
-from compdbg.model.sizemap import Region, SizeMap
 from compdbg.model.tie import Tie
 
 Treatment = Literal["keep", "parts", "name", "text", "code", "quote", "expr", "values"]

@@ -125,17 +125,36 @@ class CompileBuilder:
         return with_size_reasons(built, [each.values for each in earlier], self.dynamic)
 
 
+class Identifiers:
+    """What compiles and frames are called. Runs that are built with the same ones can be joined."""
+
+    def __init__(self) -> None:
+        self._seen: Counter[str] = Counter()
+        self._compiles: dict[CompileBuilder, str] = {}
+        self._frames: dict[Hashable, str] = {}
+
+    def of_compile(self, compile: CompileBuilder) -> str:
+        """torch's ids start again in each process and after `torch._dynamo.reset()`."""
+        if compile not in self._compiles:
+            self._seen[compile.torch_id] += 1
+            count = self._seen[compile.torch_id]
+            self._compiles[compile] = compile.torch_id + (f"#{count}" if count > 1 else "")
+        return self._compiles[compile]
+
+    def of_frame(self, frame: Hashable) -> str:
+        return self._frames.setdefault(frame, str(len(self._frames)))
+
+
 class RunBuilder:
-    def __init__(self, compiles: Sequence[CompileBuilder], frames: Iterable[Hashable] = ()) -> None:
-        """Names the compiles by torch's ids, which start again in each process and after `torch._dynamo.reset()`."""
-        seen: Counter[str] = Counter()
-        self.ids: dict[CompileBuilder, str] = {}
+    def __init__(
+        self, compiles: Sequence[CompileBuilder], frames: Iterable[Hashable] = (), names: Identifiers | None = None
+    ) -> None:
+        names = names or Identifiers()
+        self.ids = {each: names.of_compile(each) for each in compiles}
         self._siblings: dict[Hashable, list[CompileBuilder]] = {frame: [] for frame in frames}
         for each in compiles:
-            seen[each.torch_id] += 1
-            self.ids[each] = each.torch_id + (f"#{seen[each.torch_id]}" if seen[each.torch_id] > 1 else "")
             self._siblings.setdefault(each.frame, []).append(each)
-        self.frames = {frame: str(number) for number, frame in enumerate(self._siblings)}
+        self.frames = {frame: names.of_frame(frame) for frame in self._siblings}
 
     def listed(self, compiles: Iterable[CompileBuilder]) -> str:
         return listed((self.ids[each] for each in compiles), quoted=False, most=8)

@@ -14,8 +14,8 @@ from compdbg.compilers.pytorch.fix.trials.trials import SearchCancelledError, Un
 from compdbg.compilers.pytorch.replay.program.program import Program
 from compdbg.errors import CompdbgError
 from compdbg.model import Finding, Run
-from compdbg.model.fix import Fixes
 from compdbg.model.options import ReplayOptions
+from compdbg.model.results.fix import Fixes
 from compdbg.model.text import listed
 
 _RERUN = "`--rerun`, or `rerun=True`,"

@@ -13,7 +13,7 @@ from compdbg.compilers.pytorch.fix.edits import patched
 from compdbg.compilers.pytorch.fix.trials.trials import UntriableError, sentence
 from compdbg.compilers.pytorch.fix.verdict import Judge, is_alike
 from compdbg.model import FAULTS, Finding, Run
-from compdbg.model.fix import Fix, Totals
+from compdbg.model.results.fix import Fix, Totals
 from compdbg.model.text import counted
 from compdbg.search.minimizing import least
 

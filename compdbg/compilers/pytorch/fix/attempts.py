@@ -10,7 +10,7 @@ from compdbg.compilers.pytorch.fix.observed import totals_of
 from compdbg.compilers.pytorch.fix.trials.trials import FixTrials
 from compdbg.compilers.pytorch.fix.verdict import is_alike
 from compdbg.model import FAULTS, Finding
-from compdbg.model.fix import EagerWork, Fix, NewFinding, Rejected
+from compdbg.model.results.fix import EagerWork, Fix, NewFinding, Rejected
 
 
 @dataclass(frozen=True)

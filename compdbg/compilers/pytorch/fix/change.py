@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.fix.sites import Passing
 from compdbg.model import Finding, Run, Source
-from compdbg.model.fix import EagerWork, Totals
+from compdbg.model.results.fix import EagerWork, Totals
 
 if TYPE_CHECKING:
     from compdbg.compilers.pytorch.fix.edits import Edit

@@ -10,7 +10,7 @@ from compdbg.compilers.pytorch.facts import roots
 from compdbg.compilers.pytorch.facts.sources import running_shell
 from compdbg.compilers.pytorch.fix.patch import Patch, PatchedFile
 from compdbg.formats.patches import lines_of, stored_source, unified
-from compdbg.model.fix import Rewrite
+from compdbg.model.results.fix import Rewrite
 
 _BOM = "\ufeff"
 _CELL = re.compile(r"In\[(\d+)\]")

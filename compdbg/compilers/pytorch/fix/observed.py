@@ -9,7 +9,7 @@ from typing import Any
 from compdbg.compilers.pytorch.fix.change import Trial
 from compdbg.compilers.pytorch.fix.patch import Patch, unpatched
 from compdbg.model import Call, Compile, Run, Source
-from compdbg.model.fix import EagerWork, Totals
+from compdbg.model.results.fix import EagerWork, Totals
 
 
 def observed(run: Run, patch: Patch, number_of: Callable[[int], int] = int) -> Trial:

@@ -10,7 +10,7 @@ from compdbg.compilers.pytorch.fix.edits import patched
 from compdbg.compilers.pytorch.fix.trials.trials import UntriableError
 from compdbg.compilers.pytorch.fix.verdict import REMAINS, Judge
 from compdbg.model import Finding
-from compdbg.model.fix import Fix
+from compdbg.model.results.fix import Fix
 
 MAX_FIXES = 3
 MAX_LATER_CANDIDATES = 2

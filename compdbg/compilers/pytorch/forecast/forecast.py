@@ -17,8 +17,8 @@ from compdbg.compilers.pytorch.replay.program.program import Program
 from compdbg.compilers.pytorch.replay.tasks import history
 from compdbg.errors import CompdbgError
 from compdbg.model import Run
-from compdbg.model.forecast import CompilingRow, Demand, FailingRows, Forecast
 from compdbg.model.options import Calls, ReplayOptions
+from compdbg.model.results.forecast import CompilingRow, Demand, FailingRows, Forecast
 from compdbg.search.buckets import buckets_for
 from compdbg.search.traffic import Traffic, read_traffic
 from compdbg.shapes import names

@@ -14,7 +14,7 @@ from compdbg.compilers.pytorch.facts.stacks import Place
 from compdbg.compilers.pytorch.profile.stopwatch import Owner
 from compdbg.model import Call, Compile, Graph, Node, Run, Source
 from compdbg.model.graph import last_graph
-from compdbg.model.profile import KernelTime, LineTime
+from compdbg.model.results.profile import KernelTime, LineTime
 from compdbg.shapes import Scalar, value_or_none
 
 Shares = dict[Source, float]

@@ -17,7 +17,7 @@ from compdbg.compilers.pytorch.replay.worker import timing
 from compdbg.compilers.pytorch.replay.worker.jobs import attempt
 from compdbg.compilers.pytorch.replay.worker.session import Session
 from compdbg.model.kinds import Speed
-from compdbg.model.profile import Profile
+from compdbg.model.results.profile import Profile
 from compdbg.process import serving
 
 SECONDS = 1.5

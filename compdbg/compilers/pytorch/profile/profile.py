@@ -9,7 +9,7 @@ from compdbg.compilers.pytorch.replay.program.program import Program
 from compdbg.compilers.pytorch.replay.tasks import history
 from compdbg.model import Run
 from compdbg.model.options import ReplayOptions
-from compdbg.model.profile import Profile
+from compdbg.model.results.profile import Profile
 
 
 def profile(run: Run, program: Program, sizes: Mapping[str, object], options: ReplayOptions) -> Profile:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from compdbg.compilers.pytorch.facts import stacks
+from compdbg.compilers.pytorch.facts.builder import Identifiers
 from compdbg.compilers.pytorch.facts.error_chains import chain_of
 from compdbg.compilers.pytorch.facts.sources import frames_above, place_of
 from compdbg.compilers.pytorch.record.access.hooks import Hooks
@@ -149,11 +150,15 @@ class Recorder:
         self._running.clear()
         self._made.clear()
 
-    def snapshot(self) -> Run:
-        """What has been recorded so far, without findings."""
-        run = None
+    def snapshot(self, names: Identifiers | None = None, function: str | None = None) -> Run:
+        """What has been recorded so far, without findings; with `function`, only its calls and their frames."""
+        run, kept, made = None, self.calls.kept, self._made
+        if function is not None:
+            kept = [each for each in kept if each.function == function]
+            frames = {each.frame for call in kept for each in (*call.steps, *call.compiles)}
+            made = {log: number for log, number in made.items() if log.frame in frames}
         if self.observer is not None:
-            collected = (self.observer.cache, self.calls.kept, self._made, self.calls.count)
+            collected = (self.observer.cache, kept, made, self.calls.count, names)
             run = self.hooks.safely("the summary", snapshot, "recording", *collected)
         notes = list(self._notes)
         if self.calls.dropped:
@@ -163,6 +168,10 @@ class Recorder:
             )
         callers = tuple(self._callers.found.values()) if self._callers else ()
         return replace(run or Run("recording"), compared=self.compared, callers=callers).with_notes(notes)
+
+    def function_that_made(self, log: CompileLog) -> str | None:
+        number = self._made.get(log)
+        return next((each.function for each in reversed(self.calls.kept) if each.number == number), None)
 
     def note(self, text: str) -> None:
         self._notes[text] = None

@@ -1,5 +1,6 @@
 """Freezes the logs of calls and compiles into a run."""
 
+import functools
 import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -7,7 +8,7 @@ from importlib import metadata
 
 import torch
 
-from compdbg.compilers.pytorch.facts.builder import RunBuilder
+from compdbg.compilers.pytorch.facts.builder import Identifiers, RunBuilder
 from compdbg.compilers.pytorch.facts.variables import call_of
 from compdbg.compilers.pytorch.record.access.options import changed_options
 from compdbg.compilers.pytorch.record.calls.call_log import KeptCall
@@ -19,7 +20,12 @@ from compdbg.model.kinds import Origin
 
 
 def snapshot(
-    origin: Origin, cache: LiveCache, kept: Sequence[KeptCall], made: Mapping[CompileLog, int | None], call_count: int
+    origin: Origin,
+    cache: LiveCache,
+    kept: Sequence[KeptCall],
+    made: Mapping[CompileLog, int | None],
+    call_count: int,
+    names: Identifiers | None = None,
 ) -> Run:
     """`made` has the compiles that belong to the recording even if no call ran them, with the calls that made them."""
     calls, made = sorted(kept, key=lambda call: call.number), dict(made)
@@ -31,7 +37,7 @@ def snapshot(
     needed = {*made, *ran, *(log for logs in cached.values() for log in logs), *(r for log in made for r in log.rivals)}
     needed.update(rival for log in made for rival in log.rejected)
     logs = [*(log for frame in frames for log in frame.compiles if log in needed and log not in made), *made]
-    builder = RunBuilder(logs, frames)
+    builder = RunBuilder(logs, frames, names)
     visits = Visits(calls, cached, builder)
     run = builder.build(
         origin,
@@ -39,11 +45,7 @@ def snapshot(
         calls=tuple(_call(call, builder, visits) for call in calls),
         call_count=call_count,
         caches=tuple(visits.caches.values()),
-        versions={
-            "compdbg": metadata.version("compdbg"),
-            "torch": str(torch.__version__),
-            "python": platform.python_version(),
-        },
+        versions=dict(_versions()),
         options=changed_options(),
     )
     earlier = builder.listed(log for log in logs if not log.watched)
@@ -52,6 +54,15 @@ def snapshot(
         "A recording with `--cold` compiles again and shows them."
     )
     return replace(run, files=_files_shown(cache, run.compiles, calls)).with_notes([note] if earlier else [])
+
+
+@functools.cache
+def _versions() -> dict[str, str]:
+    return {
+        "compdbg": metadata.version("compdbg"),
+        "torch": str(torch.__version__),
+        "python": platform.python_version(),
+    }
 
 
 def _call(call: KeptCall, builder: RunBuilder, all_visits: Visits) -> Call:

@@ -15,7 +15,7 @@ from compdbg.compilers.pytorch.replay.tasks.surveys import Found, Retired, Surve
 from compdbg.errors import CompdbgError
 from compdbg.model import Run
 from compdbg.model.options import ReplayOptions
-from compdbg.model.sizemap import SizeMap
+from compdbg.model.results.sizemap import SizeMap
 from compdbg.search import boxes, sampling
 from compdbg.search.axes import axes_of, conditions_of
 from compdbg.search.boxes import Box, Spot

@@ -19,7 +19,7 @@ from compdbg.errors import CompdbgError
 from compdbg.model import Call, Run
 from compdbg.model.fault import is_as_recorded
 from compdbg.model.options import Factories, ReplayOptions
-from compdbg.model.outcome import Outcome
+from compdbg.model.results.outcome import Outcome
 
 
 def probe(run: Run, program: Program, sizes: Mapping[str, object], options: ReplayOptions) -> Outcome:

@@ -14,7 +14,7 @@ from compdbg.compilers.pytorch.reproduce.script import Script, Sketch, write
 from compdbg.compilers.pytorch.reproduce.trials import Trials
 from compdbg.errors import CompdbgError
 from compdbg.model import Run
-from compdbg.model.reproduction import Reproduction
+from compdbg.model.results.reproduction import Reproduction
 from compdbg.model.text import counted
 from compdbg.process.children import Ended
 from compdbg.search.minimizing import least

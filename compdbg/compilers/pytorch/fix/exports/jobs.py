@@ -17,7 +17,7 @@ from compdbg.compilers.pytorch.fix.exports.exporting import FailedExport
 from compdbg.compilers.pytorch.fix.exports.specification import Follower, Root, Slot, Specification
 from compdbg.compilers.pytorch.record.access.hooks import describe
 from compdbg.compilers.pytorch.replay.worker.session import Session
-from compdbg.model.fix import Totals
+from compdbg.model.results.fix import Totals
 from compdbg.model.text import listed
 from compdbg.process import serving
 from compdbg.search.minimizing import bisect

@@ -9,8 +9,8 @@ from compdbg.compilers.pytorch.fix.source import SourceFile
 from compdbg.compilers.pytorch.replay import pool
 from compdbg.compilers.pytorch.replay.program.program import Program
 from compdbg.model import Finding, Run
-from compdbg.model.fix import Fix, Fixes, Rejected, Totals
 from compdbg.model.options import ReplayOptions
+from compdbg.model.results.fix import Fix, Fixes, Rejected, Totals
 from compdbg.model.text import listed
 
 _JOBS = "compdbg.compilers.pytorch.fix.exports.jobs"

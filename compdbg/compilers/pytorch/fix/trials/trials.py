@@ -10,7 +10,7 @@ from compdbg.compilers.pytorch.fix.patch import Patch
 from compdbg.compilers.pytorch.replay import pool
 from compdbg.compilers.pytorch.replay.program.program import Program
 from compdbg.model import Finding, Run
-from compdbg.model.kinds import TriedChange
+from compdbg.model.kinds import Tried
 from compdbg.model.options import ReplayOptions
 
 
@@ -23,7 +23,7 @@ class UntriableError(Exception):
 
 
 class FixTrials(ABC):
-    tried: TriedChange
+    tried: Tried
     doubt: str | None = None
     """Why no trial is to be trusted, since the worker is not known to be like the recording."""
     calls_left_out = 0

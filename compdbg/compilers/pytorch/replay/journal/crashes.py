@@ -21,6 +21,8 @@ from compdbg.process.endings import SIGNAL_WORDS, manner, signal_name
 from compdbg.process.serving import STACK
 
 RUN, CALLS, PARTS, POSITION = "run.pickle", "calls.pickle", "program.pickle", "position"
+PIECE = "function-"
+"""A file whose name starts so has the time of its writing, and what one function had recorded by then."""
 POSITION_HEADER = struct.Struct("q?I")
 """The number of the latest call, whether it is running, and the length of its pickle, which follows."""
 
@@ -92,9 +94,24 @@ def recover(folder: Path, status: int | None) -> Run:
 
 def _written(folder: Path) -> Run:
     run = next((each for each in _records(folder / RUN) if isinstance(each, Run)), Run("recording"))
+    if pieces := [each for path in folder.glob(f"{PIECE}*") for each in _records(path)]:
+        run = run if author_of(folder).finished else _joined([run, *(each for _, each in sorted(pieces))])
     later = [call for call in _records(folder / CALLS) if call.number not in run.call_by_number]
     call, _ = _position(folder)
     return replace(run, calls=(*run.calls, *later), call_count=max(run.call_count, call.number if call else 0))
+
+
+def _joined(runs: Sequence[Run]) -> Run:
+    """Where several have one part, the last has it right."""
+    calls = {each.number: each for run in runs for each in run.calls}
+    return replace(
+        runs[-1],
+        calls=tuple(calls[number] for number in sorted(calls)),
+        compiles=tuple({each.id: each for run in runs for each in run.compiles}.values()),
+        caches=tuple({each.frame: each for run in runs for each in run.caches}.values()),
+        files={name: text for run in runs for name, text in run.files.items()},
+        notes=tuple(dict.fromkeys(note for run in runs for note in run.notes)),
+    )
 
 
 def _ended(run: Run, status: int | None, call: Call | None, running: bool, places: Sequence[Place]) -> Run:

@@ -58,7 +58,8 @@ class KernelJournal(Journal):
         if kept.function not in self._functions:
             self.save()
 
-    def save(self) -> None:
+    def save(self, function: str | None = None) -> None:
+        """Always the whole run, since stand-ins have to agree across it."""
         started = time.perf_counter()
         if self._spent > _FREE_SECONDS + _SHARE * (started - self._began):
             self._compiled = True

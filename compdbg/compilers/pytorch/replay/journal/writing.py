@@ -16,12 +16,13 @@ from pathlib import Path
 
 import torch
 
+from compdbg.compilers.pytorch.facts.builder import Identifiers
 from compdbg.compilers.pytorch.facts.variables import call_of
 from compdbg.compilers.pytorch.record.calls.call_log import KeptCall, signature_of
 from compdbg.compilers.pytorch.record.calls.observer import LiveCall
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
-from compdbg.compilers.pytorch.replay.journal.crashes import CALLS, PARTS, POSITION, POSITION_HEADER, RUN, Author
+from compdbg.compilers.pytorch.replay.journal.crashes import CALLS, PARTS, PIECE, POSITION, POSITION_HEADER, RUN, Author
 from compdbg.compilers.pytorch.replay.program.program import Program
 from compdbg.model import Call, Run
 from compdbg.process import serving
@@ -31,6 +32,8 @@ ROOM_TO_LEAVE = 16 << 20
 _PATIENCE = 20
 """Unless something compiled, saving the whole run takes at most one part in this many of the time."""
 _MAX_DESCRIBED = 1024
+_FEW_FUNCTIONS = 8
+"""With more, each is saved by itself. Otherwise the time to save would grow with the square of their number."""
 
 
 class Journal(Watcher):
@@ -58,6 +61,8 @@ class Journal(Watcher):
         self._due = 0.0
         self._compiled = False
         self._called: set[str] = set()
+        self._names = Identifiers()
+        self._pieces: dict[str, str] = {}
 
     def started(self, recorder: Recorder) -> None:
         self._recorder = recorder
@@ -81,11 +86,11 @@ class Journal(Watcher):
                 self._save_program()
 
     def compile_started(self, log: CompileLog) -> None:
-        self.save()
+        self.save(self._recorder.function_that_made(log))
 
     def compile_finished(self, log: CompileLog) -> None:
         self._compiled = True
-        self.save()
+        self.save(self._recorder.function_that_made(log))
 
     def call_finished(self, number: int, kept: KeptCall | None, call: LiveCall) -> None:
         if not self._open():
@@ -98,7 +103,7 @@ class Journal(Watcher):
             self._compiled = True
         if self._compiled or (is_new and (call.error is not None or time.perf_counter() > self._due)):
             self._compiled = False
-            self.save()
+            self.save(kept.function if kept else None)
         elif kept is not None and is_new:
             with self._writing():
                 described = replace(
@@ -113,12 +118,17 @@ class Journal(Watcher):
         """Whether this process has called or compiled anything."""
         return self._opened_by == os.getpid()
 
-    def save(self) -> None:
-        """Writes all that has been recorded so far."""
+    def save(self, function: str | None = None) -> None:
+        """Writes what has been recorded so far. `function` is the only one that has changed, if that is known."""
         if self._open():
             with self._writing():
                 started = time.perf_counter()
-                self._save_run(self._recorder.snapshot(), finished=False)
+                if function is None or len(self._called) <= _FEW_FUNCTIONS:
+                    self._save_run(self._recorder.snapshot(self._names), finished=False)
+                else:
+                    piece = self._admitted(self._recorder.snapshot(self._names, function))
+                    name = self._pieces.setdefault(function, f"{PIECE}{len(self._pieces)}")
+                    self._replace(name, pickle.dumps((time.monotonic_ns(), piece)))
                 self._due = started + _PATIENCE * (time.perf_counter() - started)
 
     def finish(self, run: Run, spare: Path) -> None:
@@ -205,10 +215,15 @@ class Journal(Watcher):
             self._written.update(new)
 
     def _save_run(self, run: Run, finished: bool) -> None:
-        scratch = self._folder / f"{RUN}.new"
+        self._replace(RUN, pickle.dumps(self._author(finished)) + pickle.dumps(self._admitted(run)))
+        while self._pieces:
+            (self._folder / self._pieces.popitem()[1]).unlink(missing_ok=True)
+
+    def _replace(self, name: str, content: bytes) -> None:
+        scratch = self._folder / f"new.{name}"
         scratch.unlink(missing_ok=True)
-        self._append(scratch.name, pickle.dumps(self._author(finished)) + pickle.dumps(self._admitted(run)))
-        scratch.replace(self._folder / RUN)
+        self._append(scratch.name, content)
+        scratch.replace(self._folder / name)
         self._save_program()
 
 

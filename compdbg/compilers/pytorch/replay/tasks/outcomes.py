@@ -5,7 +5,7 @@ from dataclasses import replace
 from compdbg.analysis.diagnose import diagnose
 from compdbg.model import FAULTS, Finding, Run
 from compdbg.model.kinds import ProbeOutcome
-from compdbg.model.outcome import Outcome
+from compdbg.model.results.outcome import Outcome
 
 REUSED = "It reused a compile and ran."
 

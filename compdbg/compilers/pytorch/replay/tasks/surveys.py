@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from compdbg.compilers.pytorch.replay.tasks import history
 from compdbg.model.kinds import Verdict
-from compdbg.model.outcome import Outcome
+from compdbg.model.results.outcome import Outcome
 from compdbg.search.axes import Axes
 from compdbg.search.boxes import Box, Spot
 from compdbg.search.regions import Tried

@@ -24,7 +24,7 @@ from compdbg.compilers.pytorch.replay.worker import isolation
 from compdbg.compilers.pytorch.replay.worker.node_probes import NoSliceError
 from compdbg.compilers.pytorch.replay.worker.session import Session
 from compdbg.model.fault import fault_of
-from compdbg.model.outcome import Outcome
+from compdbg.model.results.outcome import Outcome
 from compdbg.process import serving
 
 _NO_MEMORY = re.compile(r"MemoryError|can't allocate memory|out of memory|bad_alloc|size calculation overflow")

@@ -25,7 +25,7 @@ from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
 from compdbg.compilers.pytorch.replay.tasks.outcomes import outcome_of
 from compdbg.model import Call, Compile, Run
 from compdbg.model.fault import fault_of
-from compdbg.model.outcome import Outcome
+from compdbg.model.results.outcome import Outcome
 from compdbg.shapes import Scalar, truth
 
 _GRAPH = "torch._inductor.graph:GraphLowering"

@@ -8,7 +8,7 @@ from compdbg.compilers.pytorch.replay.tasks.history import Step
 from compdbg.compilers.pytorch.replay.tasks.surveys import Found, Retired, Survey, Trying, tried
 from compdbg.compilers.pytorch.replay.worker.jobs import attempt
 from compdbg.compilers.pytorch.replay.worker.session import Session
-from compdbg.model.outcome import Outcome
+from compdbg.model.results.outcome import Outcome
 from compdbg.process import serving
 from compdbg.search import boxes, sampling
 from compdbg.search.axes import conditions_of
