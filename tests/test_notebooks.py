@@ -21,7 +21,11 @@ def test_a_notebook_is_saved_without_outputs(path):
     ("name", "shown"),
     [
         ("lowering_error", ["error in lowering: aten.upsample_nearest2d_backward", "no longer holds", "verified"]),
-        ("guard_error", ["grid = F.adaptive_max_pool2d", "('features.size(2) == 14', 'lowering'", "verified fix"]),
+        pytest.param(
+            "guard_error",
+            ["grid = F.adaptive_max_pool2d", "('features.size(2) == 14', 'lowering'", "verified fix"],
+            marks=pytest.mark.slow,
+        ),
         pytest.param("serving", ["(verified)", "def warm_up", "nothing compiled"], marks=pytest.mark.slow),
         pytest.param("speed", ["slowest lines:", "modeling_bert.py", "384 "], marks=pytest.mark.slow),
     ],

@@ -77,6 +77,11 @@ class ReplayOptions:
     def is_cancelled(self) -> bool:
         return self.cancel is not None and self.cancel.is_set()
 
+    def tell(self, note: object) -> None:
+        """Of a worker's notes, only the texts are for the user."""
+        if self.progress and isinstance(note, str):
+            self.progress(note)
+
     def time_limit(self, run: Run) -> float:
         """By default, ample for the slowest recorded call on a busy machine."""
         return self.timeout or round(300 + 10 * max((call.seconds or 0 for call in run.calls), default=0))

@@ -116,6 +116,7 @@ torch.compile(lambda x: stall(x + 1), backend="eager")(torch.ones(2))"""
 BREAKS = "%%compdbg --cold --break aten.add\ntorch.compile(lambda x: x + 41)(torch.ones(3))"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("browser", ["chromium"], indirect=True)
 def test_in_notebook_7_probes_outlive_an_interrupt_and_an_absurd_size_and_the_debuggers_take_commands(server, new_page):
     server.write_notebook(

@@ -124,6 +124,7 @@ def test_a_flat_graph_of_20000_nodes_is_folded_and_its_list_is_virtual(open_run)
     assert rows.count() < 100
 
 
+@pytest.mark.slow
 def test_a_symptom_leads_to_its_cause_and_a_library_line_to_its_callers(open_run):
     model = build("jetmoe")
     compiled = torch.compile(model, backend="eager")

@@ -96,7 +96,9 @@ export function counterparts(compile: Compile, home: Graph, seeds: GraphNode[], 
   for (const seed of seeds) {
     // A pass keeps the names of the nodes that it leaves alone, which is finer than their origins.
     const twin = kin ? nodesByName(other).get(seed.name) : undefined;
-    if (twin && twin.op === seed.op && String(twin.origins) === String(seed.origins)) found.add(twin);
+    // torch notes the origins of a backward node in some of its graphs only.
+    const agrees = twin && new Set([twin, seed].map((each) => String(each.origins)).filter(Boolean)).size < 2;
+    if (agrees && twin.op === seed.op) found.add(twin);
     else if (seed.kind === "input") inputs.add(seed.op);
     else if (linked && originsOf(home, seed).length) for (const name of originsOf(home, seed)) origins.add(name);
     else if (seed.source) loose.push(seed.source);

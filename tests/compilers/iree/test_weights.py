@@ -99,6 +99,7 @@ def check_files(recording, sizes, folder):
     return opened
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("external", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_an_onnx_models_weights_are_saved_only_as_values(external, tmp_path):
     onnx = pytest.importorskip("onnx", reason="needs the extra compdbg[iree]")

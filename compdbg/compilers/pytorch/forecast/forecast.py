@@ -105,8 +105,7 @@ class _Forecaster:
 
     def _execute(self, doing: str, job: str, argument: Any) -> pool.Result:
         def heard(note: object) -> None:
-            if self._options.progress and (isinstance(note, str) or (isinstance(note, Stretch) and note.row)):
-                self._options.progress(f"{doing}: row {note.row:,}" if isinstance(note, Stretch) else str(note))
+            self._options.tell(f"{doing}: row {note.row:,}" if isinstance(note, Stretch) and note.row else note)
 
         return pool.execute(
             replace(self._task, job=f"{_JOBS}:{job}", arguments=(argument,)), heard, self._options.cancel

@@ -69,10 +69,11 @@ def measure(session: Session, step: Step, factories: bytes | None, recorded: Map
 
 def _verdict(eager: Sequence[float], compiled: Sequence[float]) -> Speed:
     """One side has to win in three rounds of four, and by more than a few percent."""
-    low, middle, high = statistics.quantiles([one / other for one, other in zip(eager, compiled, strict=True)])
-    if abs(middle - 1) < LEAST_DIFFERENCE or low <= 1 <= high:
-        return "same"
-    return "faster" if middle > 1 else "slower"
+    low, _, high = statistics.quantiles([one / other for one, other in zip(eager, compiled, strict=True)])
+    gain = statistics.median(eager) / statistics.median(compiled) - 1
+    if low > 1 and gain > LEAST_DIFFERENCE:
+        return "faster"
+    return "slower" if high < 1 and gain < -LEAST_DIFFERENCE else "same"
 
 
 def _guard_seconds(compiled: timing.Runner) -> float:

@@ -93,4 +93,6 @@ def _sort_of(file: str) -> str | None:
         return "fx"
     if (stacks.in_torch(file) or "").startswith(_MACHINERY):
         return "wrappers"
+    if file == "<string>":
+        return None  # Such code, which torch writes for its wrappers too, counts for the line that runs it.
     return "eager" if stacks.is_users(file) else None

@@ -27,7 +27,7 @@ def probe(run: Run, program: Program, sizes: Mapping[str, object], options: Repl
     steps = history.steps_for(run, program, point.base)
     arguments = (history.step_at(run, steps, point), mode, options.depth, pickled_factories(point.base, options.inputs))
     task = pool.Task(program, steps, f"{pool.JOBS}:probe", arguments, mode == "replay", options.time_limit(run))
-    result = pool.execute(task, options.progress, options.cancel)
+    result = pool.execute(task, options.tell, options.cancel)
     if result.value and result.value.outcome == "invalid":
         tied = with_ties_of(run, program, list(point.settings), options)
         if resolve(tied, sizes, options.function).values != point.values:
@@ -52,7 +52,7 @@ def with_ties_of(run: Run, program: Program, sizes: Collection[str], options: Re
     arguments = (history.step_at(run, steps, point_at(base, {})), base, known, sizes)
     task = pool.Task(program, steps, f"{__package__}.worker.tying:learn", arguments, timeout=options.time_limit(run))
     if options.executor is None:
-        program.ties += pool.execute(task, options.progress, options.cancel).value or ()
+        program.ties += pool.execute(task, options.tell, options.cancel).value or ()
     else:
         # The sweep meets the same trouble with an executor, and tells of it.
         with suppress(Exception, CancelledError):

@@ -118,7 +118,10 @@ def steps(model, shape, dtype, mode):
             optimizer.zero_grad()
 
 
-@pytest.mark.parametrize("name", MODELS)
+LONG = ("transformer with dropout", "bfloat16 batch norm")
+
+
+@pytest.mark.parametrize("name", [pytest.param(each, marks=[pytest.mark.slow] * (each in LONG)) for each in MODELS])
 def test_a_healthy_model_is_compared_and_raises_no_alarm(name):
     make, shape, dtype, mode = MODELS[name]
     torch.manual_seed(0)

@@ -11,6 +11,7 @@ pytestmark = only_on("2.13", because="the programs show its faults")
 WITHOUT_FIX = {"recompile_range_bound": "the cure is to compile the body of the loop instead of the function"}
 
 
+@pytest.mark.slow
 def test_the_fix_for_area_upsample_leaves_the_channel_count_dynamic(tmp_path):
     answer, remaining = advise_and_apply("area_upsample", tmp_path)
     assert remaining == []

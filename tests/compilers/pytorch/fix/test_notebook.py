@@ -2,6 +2,7 @@ import ast
 from pathlib import Path
 
 import nbformat
+import pytest
 from nbclient import NotebookClient
 
 from tests.compilers.pytorch.fix.support import apply
@@ -22,6 +23,7 @@ FACTS = """print(repr([
 ]))"""
 
 
+@pytest.mark.slow
 def test_the_notebook_finds_a_wrong_result_and_its_patches_apply_to_the_cells(tmp_path):
     notebook = nbformat.read(NOTEBOOK, as_version=4)
     assert not any(cell.get("outputs") for cell in notebook.cells)

@@ -92,6 +92,7 @@ def test_a_rerun_cures_what_a_replay_cannot_hold_and_leaves_no_trace(script):
 
 def test_a_library_gets_a_patch_of_its_own_and_is_never_edited(script, monkeypatch):
     (packages := script.parent / "site-packages" / "clipping").mkdir(parents=True)
+    packages.with_name("clipping-1.0.dist-info").mkdir()
     (packages / "__init__.py").write_text(f"import torch\n{LIBRARY}")
     monkeypatch.setenv("PYTHONPATH", str(packages.parent), prepend=":")
     monkeypatch.setattr(sys, "path", [str(packages.parent), *sys.path])
@@ -128,7 +129,7 @@ CURES = {
         program("y = x.sin()\nif y.mean() > 0.9:\n    y = y / 2\nreturn y + x"),
     ],
     "out of the compiled function": [
-        program("y = x + 1\nkept.put(y)\nreturn y", above="import queue\nkept = queue.SimpleQueue()"),
+        program("y = x + 1\ngc.collect()\nreturn y", above="import gc"),
         program("y = x.cos()\ntime.sleep(0)\nreturn y", above="import time"),
     ],
     "with `//`": [

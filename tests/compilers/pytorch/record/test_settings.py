@@ -118,6 +118,7 @@ def test_aot_inductor_is_recorded(tmp_path):
     assert {"Post-grad graph", "Generated code"} <= {stage.title for stage in recording.compiles[0].stages}
 
 
+@pytest.mark.slow
 def test_a_hundred_thousand_calls_keep_memory_bounded_and_no_tensor_alive():
     compiled = torch.compile(lambda x, step: x + step, backend="eager", dynamic=True)
 

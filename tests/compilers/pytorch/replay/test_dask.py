@@ -49,6 +49,7 @@ class Meddling(Executor):
         return future
 
 
+@pytest.mark.slow
 def test_a_map_is_finished_although_a_worker_is_lost(client, recording):
     [worker] = client.run(os.getpid).values()
 

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import nbformat
+import pytest
 from nbclient import NotebookClient
 
 from tests.support import needs_all_hooks
@@ -20,6 +21,7 @@ print(outcome.outcome, outcome.verified, outcome.findings[0].kind)
 """
 
 
+@pytest.mark.slow
 @needs_all_hooks
 def test_the_notebook_goes_from_a_storm_to_a_map_to_a_fix(tmp_path):
     notebook = nbformat.read(NOTEBOOK, 4)

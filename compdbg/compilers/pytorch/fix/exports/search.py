@@ -23,11 +23,10 @@ def advise_export(run: Run, program: Program, finding: Finding, options: ReplayO
     if not program.has_call(compile.call or 0) or site is None:
         why = "Its line is no call of `export` in a file of yours." if program.has_call(compile.call or 0) else _UNKEPT
         return Fixes((), f"No fix could be tried for: {finding.title}\n{why}", (), finding)
-    tell = options.progress or (lambda text: None)
 
     def execute(job: str, *arguments: Any) -> pool.Result:
         task = pool.Task(program, (), f"{_JOBS}:{job}", (compile.call, *arguments), False, options.time_limit(run))
-        return pool.execute(task, lambda note: tell(note) if isinstance(note, str) else None, options.cancel)
+        return pool.execute(task, options.tell, options.cancel)
 
     found = execute("specifications")
     if found.ending != "done" or isinstance(found.value, str):
@@ -35,7 +34,7 @@ def advise_export(run: Run, program: Program, finding: Finding, options: ReplayO
     (file, call), fixes, rejected = site, [], []
     name = file.fresh_name("export_dynamic")
     for specification, pinned in found.value:
-        tell(f"Trying: {specification}")
+        options.tell(f"Trying: {specification}")
         change = file.with_helper(call, specification.helper(name)) + file.with_keywords(
             call, {"dynamic_shapes": None}, name
         )

@@ -60,8 +60,7 @@ class FixTrials(ABC):
         """What a trial runs, for the user."""
 
     def tell(self, note: Any) -> None:
-        if self.options.progress and isinstance(note, str):
-            self.options.progress(note)
+        self.options.tell(note)
 
     def unless_cancelled(self, result: pool.Result | None = None) -> None:
         if self.options.is_cancelled or (result and result.ending == "cancelled"):
