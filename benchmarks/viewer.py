@@ -5,6 +5,7 @@
 With BUNDLE, the recording of GPT-2 is kept in that file, and read from it if it is there.
 """
 
+import shutil
 import statistics
 import subprocess
 import sys
@@ -142,15 +143,18 @@ def report(label: str, run: Run, folder: Path) -> None:
     compdbg.Recording(run).save(bundle)
     with chromium() as browser:
         (panel, rows, drawing), changes = measure_page(browser, file)
-    baseline = whole_graph_dot(graph)
     plain, with_state = notebook_growth(bundle)
     guards = sum(len(compile.guards) for compile in run.compiles)
     print(f"{label}: {len(graph.nodes):,} nodes in its largest graph, {guards:,} guards")
     print(f"  first paint         {panel:6.0f} ms (target under 1,000)")
     print(f"  then the node list  {rows:6.0f} ms, and the drawing {drawing:.0f} ms")
-    took = f"{baseline * 1000:6.0f} ms" if baseline else f"stopped after {DOT_LIMIT} s"
-    ratio = f"{'' if baseline else 'over '}{(baseline or DOT_LIMIT) * 1000 / (panel + drawing):.1f}x"
-    print(f"  whole-graph dot     {took}: {ratio} the time from opening the page to its drawing")
+    if shutil.which("dot"):
+        baseline = whole_graph_dot(graph)
+        took = f"{baseline * 1000:6.0f} ms" if baseline else f"stopped after {DOT_LIMIT} s"
+        ratio = f"{'' if baseline else 'over '}{(baseline or DOT_LIMIT) * 1000 / (panel + drawing):.1f}x"
+        print(f"  whole-graph dot     {took}: {ratio} the time from opening the page to its drawing")
+    else:
+        print("  whole-graph dot     skipped, since Graphviz's `dot` is not on PATH")
     print("  a change of size, to the end of its frame (target under 16 ms): median, 95th percentile")
     for view, times in changes.items():
         print(f"    {view:<9} {statistics.median(times):5.1f} ms {statistics.quantiles(times, n=20)[-1]:5.1f} ms")

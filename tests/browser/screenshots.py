@@ -1,6 +1,7 @@
 """Retakes the pictures in docs/images: `python -m tests.browser.screenshots [GPT2_BUNDLE]`."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -78,5 +79,9 @@ if __name__ == "__main__":
         recordings = recorded("recompile_training_batch"), recorded("area_upsample"), compdbg.load(bundle)
         with chromium() as running:
             take(running, Path(scratch), *recordings)
-    tour = [sys.executable, "-m", "pytest", Path(__file__).with_name("test_tour.py")]
-    subprocess.run(tour, env={**os.environ, "COMPDBG_SCREENSHOTS": str(IMAGES)}, check=True)
+        tests = [Path(__file__).with_name(f"test_{name}.py") for name in ("tour", "workloads")]
+        subprocess.run(
+            [sys.executable, "-m", "pytest", *tests], env={**os.environ, "COMPDBG_SCREENSHOTS": scratch}, check=True
+        )
+        for name in ("tour", "map", "fixes", "time"):
+            shutil.copy(Path(scratch) / f"{name}.png", IMAGES)
