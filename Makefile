@@ -106,9 +106,9 @@ survey: .survey/.installed
 	.survey/bin/python -m benchmarks.survey $(NAMES)
 
 # conda-forge's CPU builds. The browser tests and those of other compilers do not depend on torch's version.
-MATRIX := .matrix/2.8.0/.installed .matrix/2.11.0/.installed .matrix/2.14.1/.installed
+MATRIX := .matrix/2.8.0/.installed .matrix/2.10.0/.installed .matrix/2.14.1/.installed
 PYTHON_FOR_2.8.0 := 3.10
-PYTHON_FOR_2.11.0 := 3.12
+PYTHON_FOR_2.10.0 := 3.12
 PYTHON_FOR_2.14.1 := 3.13
 MATRIX_TESTS := tests --ignore=tests/browser --ignore=tests/compilers/iree --ignore=tests/compilers/julia
 

@@ -211,6 +211,7 @@ def test_each_extern_call_of_a_cuda_trace_is_tied_to_its_own_line(open_run, shar
         assert result in matmul
 
 
+@pytest.mark.slow
 def test_every_shared_trace_shows_the_nodes_and_kernels_that_it_holds(open_run, shared):
     for path in sorted(each for each in (shared / "traces").rglob("*") if each.suffix in (".log", ".txt")):
         if not (text := path.read_text()):

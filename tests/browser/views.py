@@ -96,6 +96,7 @@ def check_graph(panel):
     choose(panel, "Compare with", "Against compile 0/0")
     expect(view).to_contain_text(re.compile(r"1 added, 0 removed, \d+ changed"))
     choose(panel, "Compare with", "No comparison")
+    view.get_by_role("button", name="Drawing").click()
     panel.get_by_role("button", name="Reset").click()
 
 

@@ -188,7 +188,7 @@ def test_a_crash_among_many_functions_loses_none_of_them(tmp_path):
     (tmp_path / "many.py").write_text(
         "import ctypes, torch\n"
         "def wild(graph, inputs):\n"
-        "    return lambda x: ctypes.string_at(0)\n"
+        "    return lambda *args: ctypes.string_at(0)\n"
         "for number in range(12):\n"
         "    exec(f'def step{number}(x): return x + {number}')\n"
         "    torch.compile(globals()[f'step{number}'], backend='eager')(torch.ones(3))\n"

@@ -441,7 +441,7 @@ def _(followed, record):
     slope.sum().backward()
 
 
-NEED_A_GPU = {"an output of a CUDA graph read too late", "a kernel too large for the GPU"}
+NEED_A_GPU = {"an output of a CUDA graph read too late", "a kernel too large for the GPU", "an assertion on the device"}
 FAULTS_OF_2_13 = {"symbolic sizes take part", "one line, after tracing"}
 CURES_NOTHING = {"an index out of bounds"}
 SAME_CURE = {

@@ -257,8 +257,10 @@ def test_reuse_names_the_attribute_that_kept_changing():
             compiled(torch.ones(2))
 
     assert recording.whatif().message.startswith("Reuses compile 0/2, but only while self.step == 2,")
-    with pytest.raises(compdbg.CompdbgError, match=r"self.step is not among the arguments.* taken to be 2"):
-        recording.whatif({"self.step": 3})
+    model.step = 1
+    with torch.compiler.set_stance("fail_on_recompile"):
+        compiled(torch.ones(2))
+    assert [recording.whatif({"self.step": step}).verdict for step in (1, 3)] == ["reuse", "recompile"]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """A patch as the text of each file before and after it. That is all that a trial is told of a change."""
 
 import difflib
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -21,7 +22,7 @@ class PatchedFile:
 
     @cached_property
     def _blocks(self) -> list[tuple[str, int, int, int, int]]:
-        return list(difflib.SequenceMatcher(None, self.old.split("\n"), self.new.split("\n"), False).get_opcodes())
+        return list(difflib.SequenceMatcher(None, _owned(self.old), _owned(self.new), False).get_opcodes())
 
     @cached_property
     def changed_lines(self) -> list[int]:
@@ -34,6 +35,16 @@ class PatchedFile:
             if start < line <= end:
                 return max(min(old_start + line - start, old_end), old_start + 1)
         return line
+
+
+def _owned(text: str) -> list[tuple[str, str]]:
+    """Each line with the definition that it is in, so that a new helper's lines are not taken for old ones."""
+    lines, owner = [], ""
+    for line in text.split("\n"):
+        if start := re.match(r"(?:async )?(?:def|class) (\w+)|[\w@]", line):
+            owner = start[1] or ""
+        lines.append((owner if line.strip() else "", line))
+    return lines
 
 
 Patch = tuple[PatchedFile, ...]

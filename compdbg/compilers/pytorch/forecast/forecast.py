@@ -204,7 +204,7 @@ class _Forecaster:
         ]
         named = self._points[0].state
         shaky = (text for each in compiles for text in shaky_guards(self._run, each) if not any(map(text.count, named)))
-        if text := next(shaky, None):
+        if text := min(shaky, key=lambda each: "==" not in each, default=None):
             yield f"It assumes that `{text}` stays true, although that changed between the recorded calls."
         if any(each.branches for each in compiles):
             yield "The function branches on the values in a tensor, so other values may compile more."

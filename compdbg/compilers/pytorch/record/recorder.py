@@ -155,7 +155,9 @@ class Recorder:
         run, kept, made = None, self.calls.kept, self._made
         if function is not None:
             kept = [each for each in kept if each.function == function]
-            frames = {each.frame for call in kept for each in (*call.steps, *call.compiles)}
+            frames = {step.frame for call in kept for step in call.steps} | {
+                log.frame for call in kept for log in call.compiles
+            }
             made = {log: number for log, number in made.items() if log.frame in frames}
         if self.observer is not None:
             collected = (self.observer.cache, kept, made, self.calls.count, names)

@@ -48,7 +48,7 @@ def test_a_log_tells_of_both(tmp_path):
     skipped = (
         f"{head} skipping cudagraphs due to mutated inputs (1 instances). Found from : \n"
         f'{head}    File "/srv/job.py", line 8, in update\n{head}     running.mul_(0.9)\n'
-        f"{head.replace('.000000', '.100000')} "
+        f"{head.replace('py:1]', 'py:2]')} "
         "CUDAGraph supports dynamic shapes by recording a new graph. We have observed 9 distinct sizes.\n"
     )
     found = {each.kind: each for each in load(tmp_path, skipped).findings}

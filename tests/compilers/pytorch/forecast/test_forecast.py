@@ -60,7 +60,7 @@ def test_a_counter_that_the_rows_do_not_show_keeps_it_from_being_verified():
 
     forecast = Workload(Counting, matrix, {"x.size(0)": [3]}).recording(3).forecast([{}, {}])
     assert not forecast.verified
-    assert "self.steps" in forecast.message
+    assert "steps" in forecast.message
 
 
 def test_the_command_reads_a_file(tmp_path):

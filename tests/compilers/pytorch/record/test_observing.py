@@ -225,6 +225,7 @@ def test_a_fault_in_a_hook_leaves_the_program_as_it_was(owner, name, healthy, mo
     ("owner", "name"),
     [*hooks_of(inductor_hooks.InductorHooks), (compile_hooks, "compile_failure"), (compile_hooks, "note_decision")],
 )
+@pytest.mark.slow
 def test_a_fault_in_a_hook_leaves_the_users_error_as_it_was(owner, name, monkeypatch, no_disk_cache):
     monkeypatch.setattr(owner, name, broken)
     with program("area_upsample") as run, pytest.raises(torch._inductor.exc.InductorError) as caught, compdbg.record():

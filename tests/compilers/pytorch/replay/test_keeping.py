@@ -69,7 +69,7 @@ def test_a_program_that_is_too_large_says_so_and_still_runs(monkeypatch):
 @pytest.mark.parametrize("view", [lambda x: x, lambda x: x.T, lambda x: x[1:, ::2], lambda x: x[:1].expand(3, 6)])
 def test_a_tensor_comes_back_with_its_layout_and_values(dtype, view):
     tensor, values = view((torch.arange(24).view(4, 6) % 5).to(dtype)), bytearray()
-    corner = samples.take_corner(tensor, 1 << 10, values)
+    corner = samples.take_corner(tensor, 1 << 10, values, [])
     copy = samples.build(form_of(tensor), samples.corner_values(corner, dtype, bytes(values)))
     assert form_of(copy)._replace(base=None) == form_of(tensor)._replace(base=None)
     assert torch.equal(copy, tensor)
