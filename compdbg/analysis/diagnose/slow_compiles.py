@@ -217,7 +217,7 @@ def _loops_of(run: Run, compile: Compile) -> list[_Loop]:
         (
             each.end_lineno or 0
             for each in functions
-            if min(n.lineno for n in (each, *each.decorator_list)) <= source.line
+            if min([each.lineno, *(n.lineno for n in each.decorator_list)]) <= source.line
         ),
         default=0,
     )

@@ -104,10 +104,11 @@ def _written(folder: Path) -> Run:
 def _joined(runs: Sequence[Run]) -> Run:
     """Where several have one part, the last has it right."""
     calls = {each.number: each for run in runs for each in run.calls}
+    compiles = {each.id: each for run in runs for each in run.compiles}
     return replace(
         runs[-1],
         calls=tuple(calls[number] for number in sorted(calls)),
-        compiles=tuple({each.id: each for run in runs for each in run.compiles}.values()),
+        compiles=tuple(sorted(compiles.values(), key=lambda each: each.call or 0)),
         caches=tuple({each.frame: each for run in runs for each in run.caches}.values()),
         files={name: text for run in runs for name, text in run.files.items()},
         notes=tuple(dict.fromkeys(note for run in runs for note in run.notes)),
