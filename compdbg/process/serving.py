@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import ctypes
 import faulthandler
+import gc
 import os
 import pkgutil
 import shutil
@@ -89,6 +90,8 @@ def fork_to_serve(descriptor: int, own_folder: str, within: str, dies_with_paren
 
 def _be_child(descriptor: int, own_folder: str, dies_with_parent: bool) -> NoReturn:
     try:
+        # A collection writes to every object that it visits, which would copy all of the parent's pages.
+        gc.freeze()
         os.setsid()
         if dies_with_parent:
             die_with_parent()

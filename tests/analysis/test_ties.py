@@ -31,7 +31,7 @@ def decode(new, mask, cache, position):
 
 def test_sizes_that_changed_together_follow_each_other_as_torch_confirms():
     recording, compiled = recorded(masked, [(2, 5), (2, 5)], [(2, 7), (2, 7)])
-    assert [*map(str, recording.ties)] == ["mask.size(1) = ids.size(1)"]
+    assert [*map(str, recording.ties)] == ["mask.size(1) = ids.size(1)", "mask.size(0) = ids.size(0)"]
     for name in ("ids.size(1)", "mask.size(1)"):
         prediction = recording.whatif({name: 30})
         assert (prediction.verdict, prediction.sizes["ids.size(1)"], prediction.sizes["mask.size(1)"]) == (
@@ -64,17 +64,46 @@ def test_the_sides_of_one_image_and_sizes_that_only_happen_to_be_equal_are_free(
 
 
 def test_eager_mode_shows_the_ties_of_a_single_call(tmp_path):
-    recording, _ = recorded(decode, [(4, 1), (4, 5), (4, 4), 0])
+    recording, _ = recorded(lambda new, keep, cache: decode(new, keep, cache, 0), [(4, 1), (4, 5), (4, 4)])
     size_map = recording.explore({"cache.size(1)": range(1, 30), "new.size(0)": range(1, 4)})
     assert {region.outcome for region in size_map.regions} == {"ok"}
-    assert size_map.follows.keys() == {"mask.size(0)", "mask.size(1)", "cache.size(0)"}
+    assert size_map.follows.keys() == {"keep.size(0)", "keep.size(1)", "cache.size(0)"}
     recording.save(tmp_path / "a.compdbg")
-    assert compdbg.load(tmp_path / "a.compdbg").whatif({"cache.size(1)": 9}).sizes["mask.size(1)"] == 10
+    assert compdbg.load(tmp_path / "a.compdbg").whatif({"cache.size(1)": 9}).sizes["keep.size(1)"] == 10
 
 
 def test_a_probe_learns_a_tie_where_it_needs_one():
-    outcome = recorded(masked, [(2, 5), (2, 5)])[0].probe({"ids.size(1)": 9})
-    assert (outcome.outcome, outcome.sizes) == ("ok", {"ids.size(1)": 9, "mask.size(1)": 9})
+    outcome = recorded(lambda ids, keep: ids * keep, [(2, 5), (2, 5)])[0].probe({"ids.size(1)": 9})
+    assert (outcome.outcome, outcome.sizes) == ("ok", {"ids.size(1)": 9, "keep.size(1)": 9})
+
+
+def test_a_shortcut_of_eager_mode_hides_no_tie():
+    def weighted(ids, weights):
+        return ids * weights if torch.compiler.is_compiling() or not weights.all() else ids
+
+    size_map = recorded(weighted, [(2, 5), (2, 5)])[0].explore({"ids.size(1)": range(2, 9)})
+    assert (size_map.follows.keys(), {each.outcome for each in size_map.regions}) == ({"weights.size(1)"}, {"ok"})
+
+
+def test_each_mask_of_a_single_call_follows_its_own_input():
+    def translate(input_ids, decoder_input_ids, attention_mask, decoder_attention_mask):
+        return input_ids.sum() + decoder_input_ids.sum()
+
+    sizes = recorded(translate, [(2, 5)] * 4)[0].whatif({"decoder_input_ids.size(1)": 9, "input_ids.size(0)": 3}).sizes
+    assert {name: each for name, each in sizes.items() if ".size" in name} == {
+        "decoder_input_ids.size(1)": 9,
+        "decoder_attention_mask.size(1)": 9,
+        "input_ids.size(0)": 3,
+        "attention_mask.size(0)": 3,
+    }
+
+
+def test_the_mask_of_a_single_call_covers_a_cache_only_where_that_is_plain():
+    def step(new, mask, cache):
+        return new + 1
+
+    assert "mask.size(1) = cache.size(2) + new.size(1)" in map(str, recorded(step, [(2, 1), (2, 7), (2, 4, 6)])[0].ties)
+    assert [*map(str, recorded(step, [(2, 1), (2, 7), (2, 6, 6)])[0].ties)] == ["mask.size(0) = new.size(0)"]
 
 
 def test_a_mask_that_is_cut_short_still_lets_something_through():

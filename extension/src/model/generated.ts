@@ -911,7 +911,7 @@ export interface Tie {
   function: string;
   size: string;
   leader: string;
-  because: "guards" | "calls" | "eager";
+  because: "guards" | "calls" | "mask" | "eager";
   scale: number;
   offset: number;
   plus?: string;

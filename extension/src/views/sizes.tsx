@@ -162,6 +162,7 @@ function Reset() {
 const EVIDENCE = {
   guards: "An op needs this",
   calls: "They changed together in the recorded calls",
+  mask: "By its name and its sizes, this is a mask for that input",
   eager: "Eager mode rejects a change of one alone",
 };
 

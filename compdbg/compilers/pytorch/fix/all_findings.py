@@ -43,6 +43,10 @@ class _State:
     def totals(self) -> Totals:
         return self.attempt.trial.totals or Totals()
 
+    @property
+    def obstacles(self) -> frozenset[object]:
+        return frozenset((each.source, each.message) for each in self.findings if each.kind in (*FAULTS, "graph_break"))
+
     def count(self, *kinds: str) -> int:
         return sum(each.kind in kinds for each in self.findings)
 
@@ -67,6 +71,10 @@ class AllFindings:
         """`findings` has one for each function that is to be cured."""
         self._attempts, self._findings = attempts, findings
         self._tries: Counter[str] = Counter()
+        self._tried_among: set[tuple[object, ...]] = set()
+        """Each change, with the breaks and faults that the program had. Another try needs others."""
+        self._for_sizes: set[Change] = set()
+        """The changes that were made for a recompile."""
         self._seen: dict[tuple[frozenset[Change], bool], _State | None] = {}
         self._best: dict[bool, _State] = {}
         """By whether it changes a library."""
@@ -82,9 +90,11 @@ class AllFindings:
             lack = control.trouble or "it has no finding"
             raise UntriableError(attempts.trials.doubt or sentence(f"in the worker, without any patch, {lack}"))
         state = self._start = _State((), TriedChange(Change(), control))
-        for with_libraries in (False, True):
-            found = self._cure(state, with_libraries)
-            state = found if found.is_better_than(state) else state
+        own = self._cure(state, False)
+        if any(candidate.in_library for case in self._cases_in(own) for candidate in candidates(case)):
+            # Symbolic sizes make every trial slow, and a break that is cured may need none, or other ones.
+            parts = [each for each in own.parts if each not in self._for_sizes]
+            self._cure((self._state(parts, False) if parts else None) or state, True)
         if not self._best:
             tried = f"none of {attempts.count} trials gave a gain" if attempts.count else "no known change applies"
             return f"No patch for the whole program ({tried})"
@@ -150,8 +160,12 @@ class AllFindings:
         def works(change: Change) -> FixResult:
             parts, made = (*state.parts, change), state.attempt.change
             is_new = (frozenset(parts), quick) not in self._seen and not made.includes(change)
-            if not is_new or self._tries[change.summary] >= MAX_TRIES:
+            among = (change.summary, change.edits, quick, state.obstacles)
+            if not is_new or among in self._tried_among or self._tries[change.summary] >= MAX_TRIES:
                 return FixResult(False)
+            self._tried_among.add(among)
+            if not case.is_fault and case.finding.kind != "graph_break":
+                self._for_sizes.add(change)
             self._tries[change.summary] += not quick or self._tries[change.summary] < MAX_TRIES - 1
             if (new := self._state(parts, quick, case)) is None:
                 return FixResult(False)
@@ -211,6 +225,9 @@ class AllFindings:
     def _keep(self, state: _State | None) -> None:
         rival = self._best.get(False) if state and state.attempt.change.in_library else None
         if state is not None and state.is_better_than(rival or self._start):
+            known = self._best.get(state.attempt.change.in_library)
+            if known is not None and known.quick == state.quick and known.is_better_than(state):
+                return
             self._best[state.attempt.change.in_library] = state
             left = sum(not each.expected for each in state.findings)
             self._attempts.trials.tell(f"So far: {state.totals}; {counted(left, 'finding')} left")

@@ -111,7 +111,31 @@ def program(body, calls="compiled(torch.ones(3))", above="", parameters="x"):
 
 
 LOGGER = "import logging\nlog = logging.getLogger('job')"
+PRODUCT = """class Product(torch.autograd.Function):
+    forward = staticmethod(lambda context, a, b: a * b)
+    backward = staticmethod(lambda context, gradient: (gradient, gradient))
+"""
+RANGE = "seen = torch.nn.Module()\nseen.low, seen.high, seen.rate = torch.zeros(()), torch.zeros(()), 0.5"
+TRACKING = """if seen.low.abs() < 1e-5 and seen.high.abs() < 1e-5:
+    seen.low = seen.low + first
+    seen.high = second
+elif seen.rate < 0:
+    seen.high = torch.max(seen.high, second)
+else:
+    seen.high = seen.high * seen.rate + second
+return x + seen.high - seen.low"""
 CURES = {
+    "allow_rnn": [program("return cell(x[None])[0] + 1", above="cell = torch.nn.GRU(3, 2)")],
+    "assert each": [program("assert x.min() > 0 and x.max() < 9, 'out of range'\nreturn x.log()")],
+    "pass a view": [program("return Product.apply(x, x) + 1", "compiled(torch.ones(3, requires_grad=True))", PRODUCT)],
+    "run both sides": [
+        program(
+            TRACKING,
+            "for size in (1.0, 2.0, 3.0):\n    compiled(torch.ones(3), torch.tensor(size), torch.tensor(2 * size))",
+            RANGE,
+            "x, first, second",
+        )
+    ],
     "logger's `info`": [
         program("log.info('step')\nreturn x + 1", above=LOGGER),
         program("y = x.sin()\nlog.info('rows: %d', len(y))\nreturn y.cos()", above=LOGGER),
@@ -126,6 +150,7 @@ CURES = {
     ],
     "torch.where": [
         program("if x.sum() > 0:\n    return x * 2\nreturn x - 1"),
+        program("if x.sum() > 0 and x.max() < 5:\n    return x * 2\nreturn x - 1"),
         program("y = x.sin()\nif y.mean() > 0.9:\n    y = y / 2\nreturn y + x"),
     ],
     "out of the compiled function": [

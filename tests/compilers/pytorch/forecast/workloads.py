@@ -140,7 +140,7 @@ def disagreement(workload, rows, forecast):
     failures = sorted(row for each in forecast.failures for row in each.rows)
     ours, theirs = (list(forecast.compiles_at), list(forecast.eager_at), failures), workload.under_torch(rows)
     if ours != theirs:
-        return f"forecast {ours}, torch {theirs}"
+        return f"forecast {[each[:20] for each in ours]}, torch {[each[:20] for each in theirs]}, of which some are cut"
     if forecast.warmup_code is None or not forecast.verified:
         return f"no verified warm-up: {forecast.message}"
     after = workload.under_torch(rows, warm_up_of(forecast))[0]

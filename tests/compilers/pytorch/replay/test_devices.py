@@ -160,3 +160,22 @@ def test_a_recorded_error_that_spoils_its_process_does_not_spoil_the_probes(monk
             compiled(torch.ones(5))
     outcomes = [recording.probe({ROWS: size}) for size in (5, 7)]
     assert [(each.outcome, each.verified) for each in outcomes] == [("error", True), ("ok", True)]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_sum_in_the_order_of_atomics_is_no_wrong_result_but_a_lost_update_is(dtype):
+    def scattered(values, bins):
+        return values.new_zeros(16).index_add(0, bins, values)
+
+    def kinds(kept):
+        def racing(graph, inputs):
+            order = torch.randperm(4096)[:kept]
+            return lambda *arguments: graph(*(each[order] for each in arguments))
+
+        torch.manual_seed(0)
+        torch._dynamo.reset()
+        with compdbg.record(check=True) as recording:
+            torch.compile(scattered, backend=racing)(torch.randn(4096).to(dtype), torch.randint(16, (4096,)))
+        return [each.kind for each in recording.findings]
+
+    assert (kinds(4096), kinds(3000)) == ([], ["wrong_result"])

@@ -1,6 +1,7 @@
 """Turns a branch on a tensor's value into an op, so that the graph stays whole."""
 
 import ast
+import functools
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -14,7 +15,10 @@ _FORCED = {
     "with its test true": "torch.ones((), dtype=torch.bool)",
     "with its test false": "torch.zeros((), dtype=torch.bool)",
 }
-_TOTAL = frozenset({"abs", "clamp", "clip", "cos", "neg", "relu", "sigmoid", "sin", "tanh", "zeros_like", "ones_like"})
+_TOTAL = frozenset(
+    {"abs", "clamp", "clip", "cos", "neg", "relu", "sigmoid", "sin", "tanh", "zeros_like", "ones_like"}
+    | {"maximum", "minimum", "clone", "detach"}
+)
 """Their values and their derivatives are finite wherever their arguments are."""
 
 
@@ -35,16 +39,18 @@ def branchless(case: Case) -> Iterator[Change]:
         return
     file, statement = line.file, line.statement
     inline = [each for each in ast.walk(statement) if isinstance(each, ast.IfExp)]
-    if isinstance(statement, ast.If) and (found := _choice(line)):
+    choice: _Choice | None
+    if isinstance(statement, ast.If):
         branch: ast.If | ast.IfExp = statement
-        choice = found
+        choice = _choice(line)
     elif len(inline) == 1 and not hasattr(statement, "body"):
         branch, choice = inline[0], _Choice("", ((), ()), (inline[0].body, inline[0].orelse))
     else:
         return
 
     def written(text: str) -> Change:
-        edit = file.overwrite(statement, text, choice.absorbed) if branch is statement else file.replace(branch, text)
+        absorbed = choice.absorbed if choice else ()
+        edit = file.overwrite(statement, text, absorbed) if branch is statement else file.replace(branch, text)
         return file.with_torch() + edit
 
     def both_ways(code: Callable[[str], str]) -> Change:
@@ -54,7 +60,17 @@ def branchless(case: Case) -> Iterator[Change]:
         )
         return replace(written(code(_as_tensor(branch.test))), sides=tuple(sides))
 
-    if not any(choice.bodies) and all(map(_is_total, choice.results)):
+    # With a flag of Python's among its parts, the test is no tensor in some calls, which only `torch.cond` allows.
+    is_tensor = not isinstance(ast.parse(_as_tensor(branch.test), mode="eval").body, ast.BoolOp)
+    if choice is None:
+        if is_tensor and isinstance(statement, ast.If) and _only_updates([*statement.body, *statement.orelse]):
+            yield both_ways(lambda test: _predicated(line, statement, test)).described(
+                f"run both sides at {line}, and keep one with `torch.where`",
+                "both sides are computed in every call, and what they set must be tensors",
+                Loss.A_COPY,
+            )
+        return
+    if is_tensor and not any(choice.bodies) and all(map(_is_total, choice.results)):
         values = ", ".join(map(ast.unparse, choice.results))
         yield both_ways(lambda test: f"{choice.lead} torch.where({test}, {values})".lstrip()).described(
             f"choose with `torch.where` at {line}", "both sides are computed in every call", Loss.A_COPY
@@ -69,7 +85,35 @@ def branchless(case: Case) -> Iterator[Change]:
 def _as_tensor(test: ast.expr) -> str:
     if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
         return f"torch.logical_not({ast.unparse(test.operand)})"
+    if isinstance(test, ast.BoolOp) and all(any(isinstance(n, ast.Call) for n in ast.walk(it)) for it in test.values):
+        joint = f"torch.logical_{type(test.op).__name__.lower()}"
+        return functools.reduce(lambda left, right: f"{joint}({left}, {right})", map(_as_tensor, test.values))
     return ast.unparse(test)
+
+
+def _only_updates(body: Sequence[ast.stmt]) -> bool:
+    """Whether all that these statements do is to give attributes values that are safe to compute."""
+
+    def updates(statement: ast.stmt) -> bool:
+        match statement:
+            case ast.Assign([ast.Attribute(ast.Name())], value):
+                return _is_total(value)
+            case ast.If(test, yes, no):
+                return not any(isinstance(each, ast.Call) for each in ast.walk(test)) and _only_updates([*yes, *no])
+        return False
+
+    return all(map(updates, body))
+
+
+def _predicated(line: Line, branch: ast.If, test: str) -> str:
+    """`torch.cond` cannot set an attribute. So one side runs, is undone, and the other runs."""
+    targets = (each.targets[0] for each in ast.walk(branch) if isinstance(each, ast.Assign))
+    names = list(dict.fromkeys(map(ast.unparse, targets)))
+    taken, before, chosen = (line.file.fresh_name(each) for each in ("is_taken", "before_branch", "if_taken"))
+    state = f"[{', '.join(names)}]"
+    lines = [f"{taken} = {test}", f"{before} = {state}", *map(ast.unparse, branch.body)]
+    lines += [f"{chosen} = {state}", f"{state} = {before}", *map(ast.unparse, branch.orelse)]
+    return "\n".join([*lines, *(f"{it} = torch.where({taken}, {chosen}[{at}], {it})" for at, it in enumerate(names))])
 
 
 def _is_total(node: ast.expr) -> bool:
@@ -83,6 +127,8 @@ def _is_total(node: ast.expr) -> bool:
             return _is_total(left) and _is_total(right)
         case ast.BinOp(left, ast.Div(), ast.Constant(divisor)):
             return bool(divisor) and _is_total(left)
+        case ast.Call(ast.Attribute(ast.Name("torch"), "min" | "max"), [left, right], []):
+            return _is_total(left) and _is_total(right)
         case ast.Call(ast.Attribute(owner, name), args, keywords) if name in _TOTAL:
             return all(map(_is_total, (owner, *args, *(each.value for each in keywords))))
     return False

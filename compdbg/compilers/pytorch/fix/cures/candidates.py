@@ -68,6 +68,7 @@ def _changes(case: Case) -> Iterator[Change]:
     yield from effects.logging(case)
     yield from effects.moved_out(case)
     yield from rewrites.plain_division(case)
+    yield from rewrites.distinct_inputs(case)
     yield from structure.blocks(case)
     if case.finding.kind == "graph_break":
         return

@@ -10,6 +10,7 @@ from compdbg.compilers.pytorch.fix.change import Change, Loss
 from compdbg.compilers.pytorch.fix.source import Function, SourceFile
 
 _CONFIG = "torch._dynamo.config"
+_AS_AN_OP = "it raises a `RuntimeError` with a fixed message, and on a GPU ends the process"
 _LOGS = re.compile(r"(?:debug|info|warn|error|critical|exception)\w*|log")
 
 
@@ -53,7 +54,15 @@ def within_branches(case: Case) -> Iterator[Change]:
     if line is None or not is_branch_on_tensor(case.finding.message):
         return
     statement, file = line.statement, line.file
-    if not isinstance(statement, ast.If) or statement.orelse or file.indent_of(statement) is None:
+    if file.indent_of(statement) is None:
+        return
+    match statement:
+        # Dynamo puts an `assert` in the graph by itself, unless an `and` in it has to branch.
+        case ast.Assert(ast.BoolOp(ast.And(), tests), said):
+            yield file.overwrite(statement, "\n".join(ast.unparse(ast.Assert(each, said)) for each in tests)).described(
+                f"assert each condition at {line} by itself", _AS_AN_OP, Loss.AN_OPTIMIZATION
+            )
+    if not isinstance(statement, ast.If) or statement.orelse:
         return
     test = file.segment(statement.test)
     match statement.body, statement.test:
@@ -64,7 +73,7 @@ def within_branches(case: Case) -> Iterator[Change]:
             check = f"torch._assert_async({negated or f'torch.logical_not({test})'}, {message!r})"
             yield (file.with_torch() + file.overwrite(statement, check)).described(
                 f"make the check at {line} within the graph",
-                "it raises a `RuntimeError` with a fixed message, and on a GPU ends the process",
+                _AS_AN_OP,
                 Loss.AN_OPTIMIZATION,
             )
         case body, _ if _only_logs(file, statement, body):

@@ -63,6 +63,22 @@ def _functional(node: ast.AST) -> ast.AST:
     return node
 
 
+def distinct_inputs(case: Case) -> Iterator[Change]:
+    """Dynamo cannot trace an autograd function that is given one tensor twice. A view is another tensor."""
+    line = case.line_at(case.finding.source)
+    if line is None or "duplicate tensor input" not in case.finding.message:
+        return
+    change = Change()
+    for call in ast.walk(line.statement):
+        if isinstance(call, ast.Call) and getattr(call.func, "attr", None) == "apply":
+            given = [each.id if isinstance(each, ast.Name) else None for each in call.args]
+            for at, name in enumerate(given):
+                if name and name in given[:at]:
+                    change += line.file.replace(call.args[at], f"{name}.view_as({name})")
+    if change.edits:
+        yield change.described(f"pass a view where {line} passes one tensor twice", "none", Loss.NOTHING)
+
+
 def plain_division(case: Case) -> Iterator[Change]:
     """`torch.div` makes a tensor of two sizes, and a size that is read back from a tensor counts as data."""
     line = case.line_at(case.finding.source)

@@ -9,7 +9,7 @@ from compdbg.compilers.pytorch.fix.change import Change, Loss
 from compdbg.model.text import listed
 
 _DYNAMO, _INDUCTOR = "torch._dynamo.config", "torch._inductor.config"
-_HINTED = re.compile(r"torch\._dynamo\.config\.(capture_\w+|trace_autograd_ops) ?= ?True")
+_HINTED = re.compile(r"torch\._dynamo\.config\.(capture_\w+|trace_autograd_ops|allow_rnn|enable_trace_\w+) ?= ?True")
 _NAMED = re.compile(r"(torch\.(?:_dynamo|_functorch|_inductor)\.config\.[\w.]+) ?= ?(True|False)")
 _NO_CURES = ("suppress_errors", "verbose", "disable")
 _MAX_COMPILES = 256
@@ -153,6 +153,8 @@ def _for_graph_break(case: Case) -> Iterator[Change]:
     for name in dict.fromkeys(_HINTED.findall(" ".join([*case.finding.hints, *hints]))):
         yield setting(case, f"{_DYNAMO}.{name}", True).described(
             f"set Dynamo's `{name}`",
-            "code that branches on the values that this captures no longer compiles",
+            "code that branches on the values that this captures no longer compiles"
+            if name.startswith("capture_")
+            else "torch leaves this off by default, and it applies to every compile in the process",
             Loss.SOME_VALUES,
         )

@@ -176,7 +176,8 @@ def marks(case: Case) -> Iterator[Change]:
         for name, value in case.calls[0].values.items()
         if is_size(name) and any(call.values.get(name) != value for call in case.calls)
     ]
-    tensor_sizes = [name for name in varying if names.split(name)]
+    # In the recording's order, which a helper may have changed: the same mark must not seem to be a new one.
+    tensor_sizes = [name for name in (case.original or case).calls[0].values if name in varying and names.split(name)]
     if cause in ("static", "layout", None):
         cost = "the first compile is symbolic too, so its kernels know less"
         numbers = [name for name in varying if name in sizes and name not in tensor_sizes]
@@ -188,8 +189,10 @@ def marks(case: Case) -> Iterator[Change]:
                 "kernels know none of the sizes",
                 Loss.WASTED_WORK,
             )
-    unbacked = _partners(case, [name for name in sizes if name in tensor_sizes] or tensor_sizes)
-    if cause != "duck" and (change := _marked(case, "decorators.mark_unbacked", unbacked)):
+    unbacked = _partners(case, [name for name in tensor_sizes if name in sizes] or tensor_sizes)
+    # Once other changes are made, all that is left for this mark to spare is the compile for a size of 0 or 1.
+    may_gain = case.original is None or any(call.values.get(name) in (0, 1) for call in case.calls for name in unbacked)
+    if cause != "duck" and may_gain and (change := _marked(case, "decorators.mark_unbacked", unbacked)):
         yield change.described(
             f"compile for any {listed(unbacked)}, 0 and 1 included, without looking at its value",
             "kernels are not tuned to the size, and code that branches on it no longer compiles",

@@ -44,7 +44,7 @@ class Patched:
         self._undo = contextlib.ExitStack()
 
     def __enter__(self) -> Patched:
-        objects = gc.get_objects() if self._files else []
+        objects = _all_objects() if self._files else []
         functions = [each for each in objects if type(each) is types.FunctionType]
         classes = [each for each in objects if issubclass(type(each), type)]
         for name, file in self._files.items():
@@ -91,6 +91,16 @@ class Patched:
             return None
         old, new = file.old_calls[at.end], file.now(file.old_calls[at.end])
         return None if new is None or ast.dump(old) == ast.dump(new) else (file, old, new)
+
+
+def _all_objects() -> list[Any]:
+    """With those that a worker has inherited, and keeps from the collector."""
+    if not gc.get_freeze_count():
+        return gc.get_objects()
+    gc.unfreeze()
+    objects = gc.get_objects()
+    gc.freeze()
+    return objects
 
 
 class _File:
@@ -190,10 +200,18 @@ class _File:
         nodes = [each for each in ast.walk(self._new) if isinstance(each, ast.stmt)]
         nodes += [each for node in nodes for each in getattr(node, "decorator_list", ())]
         texts = self._patch.new.split("\n")
+        # An assignment that has only moved is no new code.
+        old, new = (
+            Counter(ast.dump(it) for it in ast.walk(tree) if type(it) is ast.Assign) for tree in (self._old, self._new)
+        )
         for line in self._patch.changed_lines:
             around = [each for each in nodes if each.lineno <= line <= (each.end_lineno or 0)]
             node = max(around, key=lambda each: each.lineno, default=None)
-            if node is None or texts[line - 1].lstrip()[:1] in ("", "#"):
+            if (
+                node is None
+                or texts[line - 1].lstrip()[:1] in ("", "#")
+                or 0 < new[ast.dump(node)] <= old[ast.dump(node)]
+            ):
                 continue
             if not any((self._name, each) in lines for each in range(node.lineno, (node.end_lineno or 0) + 1)):
                 yield Source(self._name, self._patch.old_line(line), texts[line - 1].strip())

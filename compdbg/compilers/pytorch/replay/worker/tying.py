@@ -3,6 +3,9 @@
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from unittest import mock
+
+import torch
 
 from compdbg.analysis.sizes import tied_point
 from compdbg.analysis.ties import addends, followed, free_sizes
@@ -19,13 +22,21 @@ MAX_TRIES = 40
 
 def learn(session: Session, step: Step, base: Call, known: Sequence[Tie], sizes: Collection[str]) -> list[Tie]:
     """Where eager mode rejects a change of one size alone, finds the fewest others whose like change it accepts."""
+    # Eager code has shortcuts that compiled code lacks, such as to drop a mask that is all ones, whatever its size.
+    with mock.patch.object(torch.compiler, "_is_compiling_flag", True, create=True):
+        if session.rejection(step) is None:
+            return _learn(session, step, base, known, sizes)
+    return _learn(session, step, base, known, sizes) if session.rejection(step) is None else []
+
+
+def _learn(session: Session, step: Step, base: Call, known: Sequence[Tie], sizes: Collection[str]) -> list[Tie]:
     ties = list(known)
 
     def accepts(named: Mapping[str, int], more: Sequence[Tie] = ()) -> bool:
         serving.tell("Looking for sizes that move together")
         return session.rejection(replace(step, values=tied_point([*ties, *more], base, named).values)) is None
 
-    for named in sizes if accepts({}) else ():
+    for named in sizes:
         free = free_sizes(base, ties)
         size = next((each for each in (named, *followed(ties, base.values, {named: named})) if each in free), None)
         if size is None:
