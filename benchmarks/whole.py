@@ -29,6 +29,8 @@ TRAINING = {
     **dict.fromkeys(("hubert", "wav2vec2", "wavlm"), SOUND),
 }
 """docs/benchmarks.md says how these were chosen."""
+ON_THE_SCRIPT = ("fastspeech2_conformer", "vits")
+"""Their sizes depend on the values of their inputs, which a replay does not have, so `advise` asks for `--rerun`."""
 
 SCRIPT = """import numpy
 import torch
@@ -61,7 +63,8 @@ def measure(name: str, folder: Path) -> list[plain_run.PlainRun]:
     script = folder / "job.py"
     shutil.copy(architectures.__file__, folder)
     script.write_text(SCRIPT.format(name=name, training=name in TRAINING, inputs=(INFERENCE | TRAINING)[name]))
-    fixes = record_program(str(script), (), RecordOptions(to_probe=True)).recording.advise(all=True)
+    recording = record_program(str(script), (), RecordOptions(to_probe=True)).recording
+    fixes = recording.advise(all=True, rerun=name in ON_THE_SCRIPT)
     runs, verified = [plain_run.run(script)], [each for each in fixes if each.verified]
     eager = plain_run.run(script, eager=True) if verified else runs[0]
     for in_library in (False, True):

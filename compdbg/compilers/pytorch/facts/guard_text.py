@@ -41,6 +41,7 @@ _OF_THE_CLASS = re.compile(r"dict\(type\(([LG]\[[^()]*)\)(?:\.__mro__\[\d+\])?\.
 """An attribute that an object gets from its class."""
 _NOTE = re.compile(r":\d+ in \S+ \((.*?)(?:\) and |$)")
 _SOURCE = re.compile(r"\b[LG]\['\w+'\](?:\.\w+\b(?!\()|\['[^'\\]*'\]|\[-?\d+\])*")
+_CLASS_OF = re.compile(rf"\btype\({_SOURCE.pattern}\)")
 
 
 class RawGuard(NamedTuple):
@@ -113,7 +114,12 @@ def _about_an_object(guard: Guard, raw: RawGuard, code: str, comment: str, namin
     subjects = [name] if name else [each for source in _SOURCE.findall(code) if (each := naming.of_text(source))]
     # Only these guards are sure to look at the object alone, and not at what it holds.
     shallow = name and (guard.kind in ("type", "structure") or guard.expr is not None or raw.check == "NOT_NONE")
-    reads = tuple(each if shallow or naming.is_state(each) else f"{each}.*" for each in dict.fromkeys(subjects))
+    # What hangs on an object's class does not change with what the object holds.
+    deep = [name] if name else [naming.of_text(each) for each in _SOURCE.findall(_CLASS_OF.sub("", code))]
+    reads = tuple(
+        f"{each}.*" if each in deep and not (shallow or naming.is_state(each)) else each
+        for each in dict.fromkeys(subjects)
+    )
     if raw.check == "NO_TENSOR_ALIASING":
         reads = tuple(f"{each}._id" for each in dict.fromkeys(subjects))
     asks_class = raw.check in ("TYPE_MATCH", "NONE_MATCH") or (name and guard.expr is not None)

@@ -46,6 +46,8 @@ def advise(run: Run, program: Program, options: ReplayOptions) -> Fixes:
     fixes = search.fixes()
     if attempts.left_for_rerun and (not fixes or options.all):
         message += f"\nOnly {_RERUN} can try this: {listed(attempts.left_for_rerun, quoted=False)}."
+    elif fixes and attempts.trials.doubt and not options.rerun:
+        message += f"\nThe worker's copy differs from the program, so only {_RERUN} can verify a fix."
     shown = {fix.summary for fix in fixes if not fix.verified}
     shown |= {part for fix in fixes if options.all for part in attempts.rejected if part in fix.summary}
     return Fixes(fixes, message, attempts.rejections(shown), None if options.all else finding)

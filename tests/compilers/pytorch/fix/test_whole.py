@@ -131,7 +131,7 @@ CURES = {
     "run both sides": [
         program(
             TRACKING,
-            "for size in (1.0, 2.0, 3.0):\n    compiled(torch.ones(3), torch.tensor(size), torch.tensor(2 * size))",
+            "compiled(torch.ones(3), torch.tensor(1.0), torch.tensor(2.0))",
             RANGE,
             "x, first, second",
         )

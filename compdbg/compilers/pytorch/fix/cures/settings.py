@@ -51,9 +51,10 @@ def options(case: Case) -> Iterator[Change]:
     if finding.kind == "recompile_limit":
         sharing = [call for call in case.run.calls if compile and any(v.frame == compile.frame for v in call.visits)]
         count = 1 << min(sum(call.count for call in sharing or case.calls), _MAX_COMPILES - 1).bit_length()
-        yield setting(case, f"{_DYNAMO}.recompile_limit", count).described(
-            f"allow {count} compiles", "every one of them still happens", Loss.ALL_SIZES
-        )
+        if count > min((cache.limit for cache in case.run.caches if cache.limit), default=0):
+            yield setting(case, f"{_DYNAMO}.recompile_limit", count).described(
+                f"allow {count} compiles", "every one of them still happens", Loss.ALL_SIZES
+            )
     if finding.kind != "graph_break":
         yield from _named_by_torch(case)
     if not case.is_fault:

@@ -37,6 +37,17 @@ class LocalCode:
         source = self._sources.at(Place(file, 1, "")) if _is_local(file) else None
         return source.file if source else file
 
+    def instance_of(self, kind: type) -> tuple[str, str] | None:
+        """For a library's class: an installed module that was met, and the global of it that has exactly this class."""
+        self.meet(kind.__module__)
+        if attributes(sys.modules.get(kind.__module__)).get("__file__") not in self.libraries:
+            return None
+        for module in sorted(self._met.difference(self.modules)):
+            for name, value in list(attributes(sys.modules.get(module)).items()):
+                if type(value) is kind:
+                    return module, name
+        return None
+
     def meet(self, name: object) -> None:
         """Takes a module, its packages, and the modules that it has imported from."""
         if not isinstance(name, str) or name in self._met or name == "__main__" or name.split(".")[0] == "compdbg":

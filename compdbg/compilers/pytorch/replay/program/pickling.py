@@ -261,6 +261,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 numbers = (name for name, each in own.items() if type(each) in (bool, int, float))
                 self.globals.setdefault(value.__module__, set()).update(numbers)
             return reduced
+        # A library's decorator made this class as a module was imported. A copy would not be the class that it knows.
+        if issubclass(type(value), type) and (found := self._writer.code.instance_of(value)):
+            return type, (Reduced(loading.look_up, found),)
         if self._role == "call":
             return self._refer(self._writer.share(value))
         self.met[id(value)] = value
