@@ -29,8 +29,11 @@ Claim = tuple[Question, str]
 
 def split_code(code: str, separator: str) -> tuple[str, str]:
     """The text on either side of the first separator that is not within a string."""
-    found = (each for each in re.finditer(f"{_QUOTED}|{re.escape(separator)}", code) if each[0] == separator)
-    match = next(found, None) if separator in code else None
+    before, found, after = code.partition(separator)
+    if not found or not (before.count("'") % 2 or '"' in before or "\\" in before):
+        return before, after
+    matches = re.finditer(f"{_QUOTED}|{re.escape(separator)}", code)
+    match = next((each for each in matches if each[0] == separator), None)
     return (code[: match.start()], code[match.end() :]) if match else (code, "")
 
 
