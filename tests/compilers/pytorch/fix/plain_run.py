@@ -67,6 +67,8 @@ def run(script, eager=False):
 def _run(script, eager, answer):
     result, leaves, log, printed = PlainRun(), {}, io.StringIO(), io.StringIO()
     torch.compile = functools.partial(_watched, torch.compile, eager, result.values, leaves)
+    export, exported = torch.export.export, []
+    torch.export.export = lambda *args, **kwargs: exported.append(export(*args, **kwargs)) or exported[-1]
     torch._inductor.config.compile_threads = 1
     # Otherwise compiled code draws other random numbers, and so do the program's lines after it.
     torch._inductor.config.fallback_random = True
@@ -81,7 +83,7 @@ def _run(script, eager, answer):
         result.error = f"it raises {type(error).__name__}: {str(error)[:200]}"
     result.values += _numbers([(each, each.grad) for each in leaves.values()])
     counters = torch._dynamo.utils.counters
-    result.printed, result.graphs = printed.getvalue(), counters["stats"]["unique_graphs"]
+    result.printed, result.graphs = printed.getvalue(), counters["stats"]["unique_graphs"] or len(exported)
     result.breaks, result.recompiles = sum(counters["graph_break"].values()), log.getvalue().count("Recompiling func")
     result.hit_limit = "hit config.recompile_limit" in log.getvalue()
     answer.send(result)

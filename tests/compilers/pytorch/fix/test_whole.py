@@ -124,7 +124,16 @@ elif seen.rate < 0:
 else:
     seen.high = seen.high * seen.rate + second
 return x + seen.high - seen.low"""
+HALVING = """total = x * 0
+for step in range(5):
+    largest = x.max()
+    if largest < 0.3:
+        break
+    total = total + x * step
+    x = x / 2
+return total + x"""
 CURES = {
+    "to its end": [program(HALVING)],
     "allow_rnn": [program("return cell(x[None])[0] + 1", above="cell = torch.nn.GRU(3, 2)")],
     "assert each": [program("assert x.min() > 0 and x.max() < 9, 'out of range'\nreturn x.log()")],
     "pass a view": [program("return Product.apply(x, x) + 1", "compiled(torch.ones(3, requires_grad=True))", PRODUCT)],
@@ -206,3 +215,8 @@ def test_a_real_model_reaches_the_worker(name, script):
     text = f'from torch import nn\n{MODELS[name]}\ntorch.compile(model, backend="eager")(torch.ones(3, 4))\n'
     outcome = recorded(script, text).probe({f"{'x' if name == 'an optimizer' else 'input'}.size(0)": 5})
     assert (outcome.outcome, outcome.verified) == ("ok", True), outcome
+
+
+def test_a_loop_keeps_its_exit_where_the_rounds_after_it_could_fail(script):
+    text = program(HALVING.replace("x / 2", "x / (largest - 0.25)"))
+    assert not [each for each in recorded(script, text).advise() if "to its end" in each.summary]

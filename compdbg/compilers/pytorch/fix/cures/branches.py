@@ -10,6 +10,7 @@ from typing import NamedTuple
 from compdbg.compilers.pytorch.facts.messages import is_branch_on_tensor
 from compdbg.compilers.pytorch.fix.case import Case, Line
 from compdbg.compilers.pytorch.fix.change import Change, Loss, Side
+from compdbg.compilers.pytorch.fix.source import SourceFile
 
 _FORCED = {
     "with its test true": "torch.ones((), dtype=torch.bool)",
@@ -54,14 +55,10 @@ def branchless(case: Case) -> Iterator[Change]:
         return file.with_torch() + edit
 
     def both_ways(code: Callable[[str], str]) -> Change:
-        sides = (
-            Side(name, (file.with_torch() + file.replace(branch.test, test)).edits, written(code(test)).edits)
-            for name, test in _FORCED.items()
-        )
-        return replace(written(code(_as_tensor(branch.test))), sides=tuple(sides))
+        return with_sides(file, branch.test, lambda test: written(code(test)))
 
     # With a flag of Python's among its parts, the test is no tensor in some calls, which only `torch.cond` allows.
-    is_tensor = not isinstance(ast.parse(_as_tensor(branch.test), mode="eval").body, ast.BoolOp)
+    is_tensor = not isinstance(ast.parse(as_tensor(branch.test), mode="eval").body, ast.BoolOp)
     if choice is None:
         if is_tensor and isinstance(statement, ast.If) and _only_updates([*statement.body, *statement.orelse]):
             yield both_ways(lambda test: _predicated(line, statement, test)).described(
@@ -70,7 +67,7 @@ def branchless(case: Case) -> Iterator[Change]:
                 Loss.A_COPY,
             )
         return
-    if is_tensor and not any(choice.bodies) and all(map(_is_total, choice.results)):
+    if is_tensor and not any(choice.bodies) and all(map(is_total, choice.results)):
         values = ", ".join(map(ast.unparse, choice.results))
         yield both_ways(lambda test: f"{choice.lead} torch.where({test}, {values})".lstrip()).described(
             f"choose with `torch.where` at {line}", "both sides are computed in every call", Loss.A_COPY
@@ -82,12 +79,21 @@ def branchless(case: Case) -> Iterator[Change]:
     )
 
 
-def _as_tensor(test: ast.expr) -> str:
+def with_sides(file: SourceFile, test: ast.expr, rewrite: Callable[[str], Change]) -> Change:
+    """`rewrite` is given a test's text: the real one, and for the trials one that is always true, or always false."""
+    sides = (
+        Side(name, (file.with_torch() + file.replace(test, forced)).edits, rewrite(forced).edits)
+        for name, forced in _FORCED.items()
+    )
+    return replace(rewrite(as_tensor(test)), sides=tuple(sides))
+
+
+def as_tensor(test: ast.expr) -> str:
     if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
         return f"torch.logical_not({ast.unparse(test.operand)})"
     if isinstance(test, ast.BoolOp) and all(any(isinstance(n, ast.Call) for n in ast.walk(it)) for it in test.values):
         joint = f"torch.logical_{type(test.op).__name__.lower()}"
-        return functools.reduce(lambda left, right: f"{joint}({left}, {right})", map(_as_tensor, test.values))
+        return functools.reduce(lambda left, right: f"{joint}({left}, {right})", map(as_tensor, test.values))
     return ast.unparse(test)
 
 
@@ -97,7 +103,7 @@ def _only_updates(body: Sequence[ast.stmt]) -> bool:
     def updates(statement: ast.stmt) -> bool:
         match statement:
             case ast.Assign([ast.Attribute(ast.Name())], value):
-                return _is_total(value)
+                return is_total(value)
             case ast.If(test, yes, no):
                 return not any(isinstance(each, ast.Call) for each in ast.walk(test)) and _only_updates([*yes, *no])
         return False
@@ -116,21 +122,21 @@ def _predicated(line: Line, branch: ast.If, test: str) -> str:
     return "\n".join([*lines, *(f"{it} = torch.where({taken}, {chosen}[{at}], {it})" for at, it in enumerate(names))])
 
 
-def _is_total(node: ast.expr) -> bool:
+def is_total(node: ast.expr) -> bool:
     """Whether a side is safe to run when it is not chosen. A NaN there would reach the gradients of the other."""
     match node:
         case ast.Name() | ast.Constant():
             return True
         case ast.UnaryOp(_, inner) | ast.Attribute(inner):
-            return _is_total(inner)
+            return is_total(inner)
         case ast.BinOp(left, ast.Add() | ast.Sub() | ast.Mult(), right):
-            return _is_total(left) and _is_total(right)
+            return is_total(left) and is_total(right)
         case ast.BinOp(left, ast.Div(), ast.Constant(divisor)):
-            return bool(divisor) and _is_total(left)
+            return bool(divisor) and is_total(left)
         case ast.Call(ast.Attribute(ast.Name("torch"), "min" | "max"), [left, right], []):
-            return _is_total(left) and _is_total(right)
+            return is_total(left) and is_total(right)
         case ast.Call(ast.Attribute(owner, name), args, keywords) if name in _TOTAL:
-            return all(map(_is_total, (owner, *args, *(each.value for each in keywords))))
+            return all(map(is_total, (owner, *args, *(each.value for each in keywords))))
     return False
 
 

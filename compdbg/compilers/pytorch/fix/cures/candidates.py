@@ -13,6 +13,7 @@ from compdbg.compilers.pytorch.fix.cures import (
     effects,
     inputs,
     lines,
+    loops,
     rewrites,
     settings,
     sizes,
@@ -65,6 +66,7 @@ def _changes(case: Case) -> Iterator[Change]:
     yield from settings.options(case)
     yield from effects.within_branches(case)
     yield from branches.branchless(case)
+    yield from loops.without_exit(case)
     yield from effects.logging(case)
     yield from effects.moved_out(case)
     yield from rewrites.plain_division(case)
