@@ -29,8 +29,6 @@ TRAINING = {
     **dict.fromkeys(("hubert", "wav2vec2", "wavlm"), SOUND),
 }
 """docs/benchmarks.md says how these were chosen."""
-ON_THE_SCRIPT = ("fastspeech2_conformer", "vits")
-"""Their sizes depend on the values of their inputs, which a replay does not have, so `advise` asks for `--rerun`."""
 
 SCRIPT = """import numpy
 import torch
@@ -64,9 +62,12 @@ def measure(name: str, folder: Path) -> list[plain_run.PlainRun]:
     shutil.copy(architectures.__file__, folder)
     script.write_text(SCRIPT.format(name=name, training=name in TRAINING, inputs=(INFERENCE | TRAINING)[name]))
     recording = record_program(str(script), (), RecordOptions(to_probe=True)).recording
-    fixes = recording.advise(all=True, rerun=name in ON_THE_SCRIPT)
+    # Where sizes or branches depend on values or on chance, a replay differs, and `advise` asks for `--rerun`.
+    fixes = recording.advise(all=True, rerun=not recording.probe().verified)
     runs, verified = [plain_run.run(script)], [each for each in fixes if each.verified]
     eager = plain_run.run(script, eager=True) if verified else runs[0]
+    # Compiled code draws NumPy's random numbers from torch, so there only the unpatched compile can be the judge.
+    eager = runs[0] if TRAINING.get(name) == SOUND else eager
     for in_library in (False, True):
         fix = next((each for each in verified if bool(each.library_patch) == in_library), None)
         runs.append(judged(script, fix.patch, fix.library_patch, eager) if fix else runs[-1])

@@ -59,8 +59,9 @@ class _State:
             return self.count(*FAULTS) < other.count(*FAULTS)
         if not (self.compiles_as_much_as(other) and other.compiles_as_much_as(self)):
             return self.compiles_as_much_as(other) and not self.count(*FAULTS)
+        # Compiles come before breaks, since one break in a loop cuts a model into more graphs than several outside it.
         mine, theirs = (
-            (it.count("recompile_limit"), it.totals.graph_breaks, it.totals.compiles, it.count("specialized"))
+            (it.count("recompile_limit"), it.totals.compiles, it.totals.graph_breaks, it.count("specialized"))
             for it in (self, other)
         )
         return mine < theirs and not self.count(*FAULTS)
