@@ -64,7 +64,7 @@ def one_node(recompile: float) -> None:
     assert all((each.outcome, each.depth, each.verified) == ("error", "node", True) for _, each in probes), probes
     seconds = statistics.median(seconds for seconds, _ in probes)
     print(f"probe of one node         {seconds:8.2f} s   {recompile / seconds:,.0f}x faster (target 10x)")
-    print(f"  the first, with replay  {first:8.2f} s")
+    print(f"  the first, with replay  {first:8.2f} s   {first / recompile:.1f}x the compile (target 1.2x)")
 
 
 def sweep() -> None:

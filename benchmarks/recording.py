@@ -167,12 +167,12 @@ def main() -> None:
         for tool in ("TORCH_TRACE", "depyf"):
             if other := child(folder, tool):
                 print(f"  with {tool} {other['seconds'] / plain:.3f}x")
-        print(f"time in compdbg's hooks: {ours['hooks'] / (ours['seconds'] - ours['hooks']):.1%} (target 3%)")
+        print(f"time in compdbg's hooks: {ours['hooks'] / (ours['seconds'] - ours['hooks']):.1%} (target 1%)")
         for width in WIDTHS:
             calls = child(folder, "calls", width)
             print(
                 f"cached call of {calls['seconds'] * 1000:.1f} ms, at width {width}: {calls['ratio']:.3f}x, "
-                f"or {calls['low']:.3f}x to {calls['high']:.3f}x with 95% confidence (target 1.03x)"
+                f"or {calls['low']:.3f}x to {calls['high']:.3f}x with 95% confidence (target 1.02x)"
             )
 
         small, large = child(folder, "compdbg", 1), child(folder, "compdbg", 18)

@@ -14,8 +14,9 @@ from compdbg.api.opening import record_program
 from compdbg.model.options import RecordOptions
 from tests.compilers.pytorch.fix import plain_run
 from tests.compilers.pytorch.fix.support import apply
-from tests.models import architectures
 
+ARCHITECTURES = Path(__file__).parents[1] / "tests" / "models" / "architectures.py"
+"""It is not imported: a plain run imports this module, and would then miss the patched copy of the library."""
 TEXT = "batch(model, 3, size)"
 SOUND = '{"input_values": torch.randn(2, 400 * size)}'
 SOUND_IN_CHANNELS = '{"input_values": torch.randn(2, 1, 400 * size)}'
@@ -59,7 +60,7 @@ def judged(script: Path, patch: str | None, library_patch: str | None, eager: pl
 def measure(name: str, folder: Path) -> list[plain_run.PlainRun]:
     """The program as it is, with the patch of its own file, and with that of the library too."""
     script = folder / "job.py"
-    shutil.copy(architectures.__file__, folder)
+    shutil.copy(ARCHITECTURES, folder)
     script.write_text(SCRIPT.format(name=name, training=name in TRAINING, inputs=(INFERENCE | TRAINING)[name]))
     recording = record_program(str(script), (), RecordOptions(to_probe=True)).recording
     # Where sizes or branches depend on values or on chance, a replay differs, and `advise` asks for `--rerun`.
