@@ -44,7 +44,9 @@ with torch.set_grad_enabled({training}):
 """
 
 
-def judged(script: Path, patch: str | None, library_patch: str | None, eager: plain_run.PlainRun) -> plain_run.PlainRun:
+def judged(
+    script: Path, patch: str | None, library_patch: str | None, right: list[plain_run.PlainRun]
+) -> plain_run.PlainRun:
     """A patch of the library goes into a copy of it, which the script then finds first."""
     original, library = script.read_bytes(), find_spec("transformers")
     if library_patch and library and library.origin:
@@ -53,7 +55,8 @@ def judged(script: Path, patch: str | None, library_patch: str | None, eager: pl
         apply(each, script.parent)
     run = plain_run.run(script)
     script.write_bytes(original)
-    run.error = run.difference(eager)
+    differences = [run.difference(each) for each in right]
+    run.error = differences[0] if all(differences) else None
     return run
 
 
@@ -66,12 +69,12 @@ def measure(name: str, folder: Path) -> list[plain_run.PlainRun]:
     # Where sizes or branches depend on values or on chance, a replay differs, and `advise` asks for `--rerun`.
     fixes = recording.advise(all=True, rerun=not recording.probe().verified)
     runs, verified = [plain_run.run(script)], [each for each in fixes if each.verified]
-    eager = plain_run.run(script, eager=True) if verified else runs[0]
-    # Compiled code draws NumPy's random numbers from torch, so there only the unpatched compile can be the judge.
-    eager = runs[0] if TRAINING.get(name) == SOUND else eager
+    right = [plain_run.run(script, eager=True)] if verified else []
+    # Where Dynamo traces NumPy's random numbers it draws them from torch, with or without a patch.
+    right += runs[:1] if TRAINING.get(name) == SOUND else []
     for in_library in (False, True):
         fix = next((each for each in verified if bool(each.library_patch) == in_library), None)
-        runs.append(judged(script, fix.patch, fix.library_patch, eager) if fix else runs[-1])
+        runs.append(judged(script, fix.patch, fix.library_patch, right) if fix else runs[-1])
     print(fixes.message, *(f"{each.summary} ({each.doubt or 'verified'})" for each in fixes), sep="\n    ")
     print(*(f"    rejected: {each.summary}: {each.reason[:200]}" for each in fixes.rejected), sep="\n")
     return runs
