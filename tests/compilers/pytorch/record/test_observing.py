@@ -182,8 +182,8 @@ def test_the_users_own_profiler_stays_on():
         finally:
             sys.setprofile(None)
 
-    # On torch 2.8 a profile function is the only way to see a frame start.
-    assert recording.whatif({"x": (3,)}).verdict == ("unknown" if torch_is("2.8") else "recompile")
+    # Up to torch 2.10 a profile function is the only way to see a frame start.
+    assert recording.whatif({"x": (3,)}).verdict == ("unknown" if torch_is("2.8", "2.10") else "recompile")
 
 
 def hooks_of(*classes):

@@ -183,6 +183,7 @@ def test_a_postmortem_makes_the_earlier_calls_again():
         with pytest.raises(Exception, match="a symbolic size") as caught:
             compiled(torch.ones(5, 6))
     recording = compdbg.postmortem(caught.value)
+    assert not [note for note in recording.run.notes if "compdbg failed" in note]
     assert [recording.probe({"x.size(0)": size}).outcome for size in (4, 9)] == ["ok", "error"]
     assert recording.probe({"x.size(0)": 4}).compiles == 0
     assert all(outcome.verified for outcome in recording.run.probes)

@@ -27,7 +27,7 @@ from compdbg.compilers.pytorch.record.access.scopes import Scope
 from compdbg.compilers.pytorch.record.compiles.break_outputs import Exits, read_outputs
 from compdbg.compilers.pytorch.record.compiles.followed import Followed
 from compdbg.compilers.pytorch.record.compiles.graphs import Copier
-from compdbg.compilers.pytorch.record.compiles.guards import raw_guards
+from compdbg.compilers.pytorch.record.compiles.guards import grad_mode_of, raw_guards
 from compdbg.compilers.pytorch.record.compiles.symbols import read_symbols
 from compdbg.model import Compile, Failure, Guard, Listing, Source
 from compdbg.model.kinds import TorchStage
@@ -173,7 +173,8 @@ class CompileLog(CompileBuilder):
         inputs, used = self.split_values(), {name for read in self.guards for name in variables(read.guard.expr or 0)}
         self.guards[:0] = [self.frame.backend_guard(backend)] if backend else []
         if "grad_enabled" not in used:
-            self.guards.append(self._grad_guard())
+            inputs |= {} if self.watched else grad_mode_of(manager)
+            self.guards.append(self._grad_guard(inputs.get("grad_enabled")))
         self.example, self.guards_known = self.example or inputs, True
         self.extras["branches"] = sum(name.startswith("__resume_at") for name in code.co_names) > 1
         for index, read in enumerate(self.guards):
@@ -187,10 +188,15 @@ class CompileLog(CompileBuilder):
         self.reads = {name: raw.source for raw in raws if (name := self.naming.of_text(raw.source)) in used and name}
         self.stages.add("trace", "Rewritten bytecode", listing=Listing(_disassemble(code), "bytecode"))
 
-    def _grad_guard(self) -> ReadGuard:
+    def _grad_guard(self, passing: Scalar) -> ReadGuard:
         """For a torch that does not say what its guard on the global state holds."""
-        same: Expr = ("eq", "grad_enabled", bool(self.example.get("grad_enabled", torch.is_grad_enabled())))
-        expr = same if self.watched else ("or", same, unknown("the grad mode that it was compiled in"))
+        mode = self.example.get("grad_enabled", torch.is_grad_enabled()) if passing is None else passing
+        same: Expr = ("eq", "grad_enabled", bool(mode))
+        expr = (
+            same
+            if self.watched or passing is not None
+            else ("or", same, unknown("the grad mode that it was compiled in"))
+        )
         return ReadGuard(Guard(show(same), "global", expr, "trace"), keys=("global grad_mode",))
 
     def take_reasons(self, reasons: Sequence[str]) -> None:

@@ -25,3 +25,13 @@ def _leaves(manager: Any, naming: Naming) -> Iterator[RawGuard]:
     pairs = manager.get_key_value_managers().values() if hasattr(manager, "get_key_value_managers") else ()
     for child in (*(each for pair in pairs for each in pair if each is not None), *manager.get_child_managers()):
         yield from _leaves(child, naming)
+
+
+def grad_mode_of(manager: Any) -> dict[str, bool]:
+    """An older torch does not say which mode a guard needs, so both are tried. Empty if other global state differs."""
+    guards = [each for each in manager.root.get_leaf_guards() if type(each).__name__ == "GLOBAL_STATE"]
+    for mode in (True, False) if guards else ():
+        with torch.set_grad_enabled(mode):
+            if guards[0]({}):
+                return {"grad_enabled": mode}
+    return {}

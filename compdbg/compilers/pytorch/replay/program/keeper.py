@@ -14,7 +14,7 @@ from compdbg.compilers.pytorch.facts.sources import cell_of, frames_above
 from compdbg.compilers.pytorch.record.access import modes
 from compdbg.compilers.pytorch.record.access.hooks import After, describe
 from compdbg.compilers.pytorch.record.access.options import compile_keywords
-from compdbg.compilers.pytorch.record.calls.call_log import KeptCall
+from compdbg.compilers.pytorch.record.calls.call_log import CallLog, KeptCall
 from compdbg.compilers.pytorch.record.calls.observer import LiveCall
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
@@ -31,6 +31,7 @@ class Keeper(Watcher):
         self._writer: Writer | None = Writer(self.program)
         self._lock = threading.RLock()
         self._template: int | None = None
+        self._calls: CallLog | None = None
 
     def started(self, recorder: Recorder) -> None:
         self._calls = recorder.calls
@@ -49,7 +50,7 @@ class Keeper(Watcher):
     def compile_finished(self, log: CompileLog) -> None:
         with self._lock:
             if self._writer is not None:
-                if log.exported and log.failure:
+                if log.exported and log.failure and self._calls is not None:
                     module, given, positional, options = log.exported
                     saved = SavedCall(module, options, given, positional, {}, modes.current_modes())
                     self._writer.write_call(self._calls.count, saved, [module])
@@ -58,8 +59,7 @@ class Keeper(Watcher):
 
     def stopped(self) -> None:
         self.program.receive(wait=True)
-        self._writer = None
-        del self._calls
+        self._writer = self._calls = None
 
     def _backward(self, recorder: Recorder, /, *args: Any, **kwargs: Any) -> After | None:
         """Nothing cheap tells which outputs a backward pass reaches, so it counts for all calls since the last."""
