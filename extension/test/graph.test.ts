@@ -123,13 +123,14 @@ test("a source line, a node, a buffer and a line of code each light up the other
       lines,
     ];
   };
-  const softmax = [[1], ["soft"], ["exp", "div"], [1, 2, 3]];
+  const softmax = [[1], ["soft"], ["exp", "div"], [1, 2]];
   assert.deepEqual(lit({ file: "model.py", line: 1 }), softmax);
   assert.deepEqual(lit({ stage: 0, node: "soft" }), softmax);
-  assert.deepEqual(lit({ stage: 3, buffer: "buf1" }), softmax);
+  assert.deepEqual(lit({ stage: 3, buffer: "buf1" }), [[1], ["soft"], ["exp", "div"], [1, 2, 3]]);
   assert.deepEqual(lit({ stage: 4, line: 2 }), softmax);
-  assert.deepEqual(lit({ stage: 4, line: 4 }), [[2], ["out"], ["relu"], [4]]);
-  assert.deepEqual(lit({ stage: 1, node: "exp" }), [[1], ["soft"], ["exp"], [1, 2, 3]]);
+  // Buffers are reused, so a line that only names one stands for no node.
+  assert.deepEqual(lit({ stage: 4, line: 4 }), [[], [], [], []]);
+  assert.deepEqual(lit({ stage: 1, node: "exp" }), [[1], ["soft"], ["exp"], [1, 2]]);
 });
 
 test("the node at fault is marked in each stage, and its siblings are not", () => {
