@@ -43,9 +43,15 @@ def rows(view, name):
     """The classes and the parts of every row of a list, which shows only some at a time."""
     return view.get_by_role("listbox", name=name, exact=True).evaluate("""async (list) => {
       const found = [];
+      const frame = () => new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
+      await frame().then(frame);
       for (let top = 0; top < list.scrollHeight; top += list.clientHeight) {
-        list.scrollTop = top;
-        await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
+        // After a click the view itself scrolls to what is lit, which may come between two of these steps.
+        for (let asked = -1, tries = 0; list.scrollTop !== asked && tries < 5; tries++) {
+          list.scrollTop = top;
+          asked = list.scrollTop;
+          await frame().then(frame);
+        }
         for (const row of list.querySelectorAll("[role=option]")) {
           found[row.ariaPosInSet - 1] = [row.className, ...[...row.children].map((part) => part.textContent)];
         }
