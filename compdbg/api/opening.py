@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from compdbg.analysis.diagnose import diagnose
@@ -17,6 +18,7 @@ from compdbg.compilers.pytorch.record.support import require_torch
 from compdbg.errors import CompdbgError
 from compdbg.formats.archive import Bundle
 from compdbg.model import Run
+from compdbg.model.ending import Ending
 from compdbg.model.options import RecordOptions
 
 if TYPE_CHECKING:
@@ -64,7 +66,9 @@ def record_program(target: str, arguments: Sequence[str] = (), options: RecordOp
     """Runs a script or a module, or compiles a file, in a child process."""
     options = options or RecordOptions()
     recorded = (DEFAULT if options.is_module else compiler_for(target)).record(target, arguments, options)
-    return Ran(Recording(recorded.run, recorded.program), recorded.status, recorded.unrecorded)
+    run = recorded.run
+    ending = replace(run.ending or Ending(), status=recorded.status) if recorded.status else None
+    return Ran(Recording(replace(run, ending=ending), recorded.program), recorded.status, recorded.unrecorded)
 
 
 def postmortem(error: BaseException | None = None) -> Recording:

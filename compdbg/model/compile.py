@@ -15,6 +15,7 @@ from compdbg.model.kinds import (
     Skipped,
     StaticReason,
     SymbolReason,
+    Wrapper,
 )
 from compdbg.model.source import Source
 from compdbg.shapes import Expr, Scalar
@@ -88,6 +89,10 @@ class Rejection:
     """The compiler's own words."""
     guards: tuple[int, ...] = ()
     """The positions of the guards that those words name, among the rejected compile's."""
+    came: tuple[str, ...] = ()
+    """Where they are about a dict's length or keys: the items that it has gained. A keyword has its plain name."""
+    went: tuple[str, ...] = ()
+    """The items that it has lost."""
 
 
 @dataclass(frozen=True)
@@ -98,6 +103,8 @@ class GraphBreak:
     hints: tuple[str, ...] = ()
     compiler_source: Source | None = None
     """The line that could not be traced, if that is within torch."""
+    wrapper: Wrapper | None = None
+    """The part of torch that made it on the way to the model that it wraps, or back from it."""
 
 
 @dataclass(frozen=True)
@@ -169,6 +176,8 @@ class Compile:
     """For how many sets of sizes its code was recorded as a CUDA graph."""
     cache_key: dict[str, str] = field(default_factory=dict)
     """A short hash of each part of the key under which Inductor looked for its forward graph on disk."""
+    compiles_left: int | None = None
+    """How many more compiles of its frame the recompile limit allowed after it, by torch's own count."""
 
     @property
     def values(self) -> dict[str, Scalar]:

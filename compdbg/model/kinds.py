@@ -71,6 +71,7 @@ FailureCause = Literal[
 ]
 CacheResult = Literal["miss", "bypass", "hit"]
 """The first of these that any graph of a compile had stands for the compile."""
+Wrapper = Literal["DDP", "FSDP"]
 Skipped = Literal["recompile_limit", "graph_break", "empty"]
 CompileOutcome = Literal["ok", "error", "unfinished"]
 CallOutcome = Literal["compile", "reuse", "eager", "error", "unfinished"]

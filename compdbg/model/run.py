@@ -6,6 +6,7 @@ from functools import cached_property
 
 from compdbg.model.call import Call
 from compdbg.model.compile import Cache, Compile
+from compdbg.model.ending import Ending
 from compdbg.model.failure import Failure
 from compdbg.model.finding import Finding, Outlook
 from compdbg.model.kinds import Origin
@@ -52,6 +53,8 @@ class Run:
     forecast: Forecast | None = None
     """The latest."""
     profiles: tuple[Profile, ...] = ()
+    ending: Ending | None = None
+    """None if the program ended well, is still running, or was not watched."""
 
     def with_notes(self, notes: Iterable[str]) -> "Run":
         return replace(self, notes=tuple(dict.fromkeys((*self.notes, *notes))))

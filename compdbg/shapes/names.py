@@ -28,6 +28,11 @@ def is_under(name: str, root: str) -> bool:
     return name.startswith(root) and name[len(root) : len(root) + 1] in ("", ".", "[")
 
 
+def is_bookkeeping(name: str) -> bool:
+    """Whether a variable tells a tensor's identity, its marks or the tensor that it is a view of."""
+    return name.endswith(("._id", "._marks", "._is_view")) or "._base." in name
+
+
 def canonical(text: str) -> str | None:
     """The one spelling of a name, which may be written as in Python or as in torch's logs."""
     return name_of(node) if (node := expression_in(text)) else None

@@ -9,7 +9,7 @@ from compdbg.model import Run
 from compdbg.model.results.reproduction import Reproduction
 from compdbg.model.text import describe, printable
 from compdbg.ui.summary import static_html
-from compdbg.ui.text import report
+from compdbg.ui.text import report, what_happened
 
 _MAX_FINDINGS = 5
 _MAX_CALLS = 12
@@ -24,7 +24,9 @@ def bug_report(run: Run, reproduction: Reproduction) -> str:
 
 def _sections(run: Run, reproduction: Reproduction) -> Iterator[str]:
     yield "### Describe the bug"
-    yield from [_block(describe(finding)) for finding in run.findings[:_MAX_FINDINGS]] or ["compdbg found no fault."]
+    if happened := what_happened(run):
+        yield _block(happened)
+    yield from (_block(describe(finding)) for finding in run.findings[:_MAX_FINDINGS])
     if len(run.findings) > _MAX_FINDINGS:
         yield f"There are {len(run.findings) - _MAX_FINDINGS} lesser findings."
     if run.origin != "program" and (calls := list(_calls(run))):
@@ -65,7 +67,7 @@ def _block(text: str, language: str = "text") -> str:
 
 def notebook(run: Run, reproduction: Reproduction) -> str:
     """Its last cell shows the recorded diagnosis until it is run, and the panel after that."""
-    title = run.findings[0].title if run.findings else "No findings."
+    title = run.findings[0].title if run.findings else what_happened(run)
     crashes = any(finding.kind == "crash" for finding in run.findings[:1])
     text = ["# A torch.compile reproducer", _block(f"{title}\n\n{reproduction.message}")]
     text += ["The last cell kills the kernel if it reproduces the crash."] * crashes

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from compdbg.model import Finding, Run
 from compdbg.model.text import as_html, brief, lines_of, printable, table
-from compdbg.ui.text import summary
+from compdbg.ui.text import has_outlook, summary, what_happened
 
 MAX_FINDINGS = 5
 MAX_BYTES = 7000
@@ -32,8 +32,9 @@ def static_html(run: Run) -> str:
         traceback = _block(shortened(run.findings[traced].traceback or "", MAX_BYTES))
         blocks[traced] += f"<details><summary>Traceback</summary>{traceback}</details>"
     footer = summary(run) + (f"; {left} not shown here" if left else "")
-    outlook = run.outlook.message if run.outlook.state != "unknown" else ""
-    body = "<br>".join(blocks) or "<b>No findings</b>"
+    outlook = run.outlook.message if has_outlook(run) else ""
+    happened = what_happened(run)
+    body = (_paragraph(happened) if happened else "") + "<br>".join(blocks)
     return f'<div style="{_BOX}">{body}{_paragraph(f"compdbg: {footer}. {outlook}".strip())}</div>'
 
 

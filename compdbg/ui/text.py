@@ -1,6 +1,6 @@
 """The report as plain text."""
 
-from compdbg.model import Run
+from compdbg.model import FAULTS, Run
 from compdbg.model.text import brief, counted, describe, printable, wrapped
 
 _LEADS_TO = "\n\nit leads to:"
@@ -19,9 +19,42 @@ def report(run: Run) -> str:
         blocks.append("\n".join(["expected in a healthy program:", *expected]))
     if outdated:
         blocks.append("\n".join(["in code that has been rewritten since:", *(f"  {brief(each)}" for each in outdated)]))
-    outlook = [wrapped(run.outlook.message)] if run.outlook.state != "unknown" else []
+    if happened := what_happened(run):
+        blocks.insert(0, printable(wrapped(happened)))
+    outlook = [wrapped(run.outlook.message)] if has_outlook(run) else []
     footer = [summary(run), *outlook, *(wrapped(f"note: {note}", later="  ") for note in run.notes)]
-    return ("\n\n" + "-" * 40 + "\n\n").join(blocks or ["No findings."]) + "\n\n" + printable("\n".join(footer))
+    return ("\n\n" + "-" * 40 + "\n\n").join(blocks) + "\n\n" + printable("\n".join(footer))
+
+
+def what_happened(run: Run) -> str:
+    """What the findings leave unsaid: that the program died, that nothing was compiled, or that all is well.
+
+    The viewer repeats this in `model/outcome.ts`.
+    """
+    if any(finding.kind in FAULTS for finding in run.findings):
+        return ""
+    compiled = any(compile.outcome == "ok" and not compile.skipped for compile in run.compiles)
+    if ending := run.ending:
+        how = f"raised `{ending.exception}`" if ending.exception else f"exited with status {ending.status}"
+        how += f" at {ending.source}" if ending.source else ""
+        why = "No compiled call failed, so compdbg does not know why." if compiled else "It had compiled nothing."
+        return f"The program {how}. {why}"
+    if run.findings:
+        return ""
+    if any(part.outcome == "unfinished" for part in (*run.compiles, *run.calls)):
+        return "The recording ends within a compile or a call, so how that went is not known."
+    if compiled:
+        return "No findings."
+    if run.origin != "recording":
+        return "Nothing was compiled."
+    why = f"{counted(run.call_count, 'call')} ran eagerly" if run.call_count else "no compiled function was seen to run"
+    return f"Nothing was compiled: {why}."
+
+
+def has_outlook(run: Run) -> bool:
+    """An unknown outlook is worth reading only where it tells how much of the recompile limit is left."""
+    recompiled = any(compile.rivals and compile.compiles_left is not None for compile in run.compiles)
+    return run.outlook.state != "unknown" or (recompiled and all(each.kind not in FAULTS for each in run.findings))
 
 
 def summary(run: Run) -> str:

@@ -1,6 +1,7 @@
 """`compdbg run` against `python`, which is the judge. A script that compiles nothing needs no torch, so is quick."""
 
 import os
+import re
 import signal
 import subprocess
 import time
@@ -42,7 +43,8 @@ def assert_alike(folder, *words, **options):
     plain, recorded = (launch([*launcher, *words], folder, **options) for launcher in (PYTHON, RUN))
     assert recorded.stdout == plain.stdout
     assert recorded.returncode == (plain.returncode if plain.returncode >= 0 else 128 - plain.returncode)
-    assert recorded.stderr.partition("\nNo findings.")[0] == plain.stderr
+    report = r"\n(?:No findings|Nothing was compiled|The program (?:raised|exited))"
+    assert re.split(report, recorded.stderr)[0] == plain.stderr
     return recorded
 
 

@@ -22,15 +22,23 @@ class _Broken:
         self.builtin = next(iter(re.findall(r"trace builtin operator `(\w+)`", self.said)), None)
         within = found.compiler_source.file if found.compiler_source else ""
         deliberate = re.search(r"graph_break\(\)|marked as skipped|compiler\.disable", found.reason)
-        self.is_harmless = bool(deliberate and (within.startswith(_OPTIMIZERS) or _OPTIMIZERS in self.said))
+        is_optimizers = deliberate and (within.startswith(_OPTIMIZERS) or _OPTIMIZERS in self.said)
+        self.owner = "optimizer" if is_optimizers else found.wrapper
+        """The part of torch that needs the break, which no user can or should remove."""
 
 
 _RULES = (
     Rule(
         "one of torch's optimizers",
-        lambda it: it.is_harmless,
+        lambda it: it.owner == "optimizer",
         "torch's optimizer starts a graph of its own",
         "torch's optimizers and schedulers do this on purpose, and the step is still compiled.",
+    ),
+    Rule(
+        "DDP or FSDP",
+        lambda it: it.owner,
+        "{it.owner} does its own work outside the graph",
+        "{it.owner} runs eagerly before and after each module that it wraps, and the module is still compiled.",
     ),
     Rule(
         "a line of a library's",
@@ -68,8 +76,8 @@ _RULES = (
 
 def break_key(found: GraphBreak, compile: Compile) -> object:
     """A break shows in every frame that had inlined its line, and in every recompile; it is one finding."""
-    if _Broken(found).is_harmless:
-        return _OPTIMIZERS
+    if owner := _Broken(found).owner:
+        return owner
     return (found.source.file, found.source.line) if found.source else (compile.frame, found.reason)
 
 
@@ -100,8 +108,8 @@ def graph_breaks(run: Run) -> Iterator[Finding]:
             source=found.source or calling_line(compile),
             compiler_source=found.compiler_source,
             compiles=tuple(dict.fromkeys(each.id for _, each in group)),
-            hints=() if broken.is_harmless else _hints(found, words.hints),
-            expected=broken.is_harmless,
+            hints=() if broken.owner else _hints(found, words.hints),
+            expected=broken.owner is not None,
         )
 
 

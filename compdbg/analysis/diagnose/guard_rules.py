@@ -10,6 +10,8 @@ from compdbg.model import Source
 from compdbg.model.text import listed
 from compdbg.shapes import names, variables
 
+_ASKED = ("decision", "required")
+_REGISTERED = re.compile(r"force_parameter_static_shapes|\._(?:buffers|parameters)\['\w+'\]' size mismatch")
 _WHO = {
     "trace": "Tracing",
     "aot": "AOTAutograd",
@@ -41,6 +43,7 @@ class FailedGuard:
         self.unpin = for_a_pinned_size(self.sizes, guard.source)
         self.name = next(iter(subjects_of([guard]) or guard.reads), "").removesuffix(".*")
         self.pinned = type(pinned_value(guard))
+        self.is_decision = guard.kind == "shape" and guard.cause in _ASKED and isinstance(guard.expr, tuple)
         self.counts = self.repeats and isinstance(guard.expr, tuple) and guard.expr[0] == "eq"
         self.is_state = miss.closest is not None and self.name in miss.closest.state
         self.made_again = any(each.text == guard.text for each in miss.compile.guards)
@@ -52,13 +55,25 @@ class FailedGuard:
         self.grows = self.repeats and all(
             a.isdecimal() and b.isdecimal() and int(a) < int(b) for a, b in pairwise(wanted)
         )
+        self.outer = listed(miss.outer_sizes, quoted=False, most=2)
+        self.keys = None if self.grows else _key_changes(miss)
+
+
+def _key_changes(miss: Miss) -> str:
+    """Such as `mask was added`."""
+    changes = ((miss.came, "added"), (miss.went, "left out"))
+    return " and ".join(
+        f"{listed(items, quoted=False, most=2)} {'was' if len(items) == 1 else 'were'} {verb}"
+        for items, verb in changes
+        if items
+    )
 
 
 def _parameter(miss: Miss) -> str | None:
-    """The `Parameter` among the tensors whose sizes changed."""
+    """The parameter or the buffer among the tensors whose sizes changed."""
     changed = [parts[0] for parts in map(names.split, subjects_of(miss.guards)) if parts and parts[1] == "size"]
     known = {guard.reads[0] for guard in (miss.closest.guards if miss.closest else ()) if guard.type == "Parameter"}
-    told = changed if "force_parameter_static_shapes" in (miss.words or "") else []
+    told = changed if _REGISTERED.search(miss.words or "") else []
     return next(iter([name for name in changed if name in known] or told), None)
 
 
@@ -91,11 +106,13 @@ RULES = (
         "The class has the same name as before, but is another class.",
         "Define the class once, outside the loop or the function that makes its instances.",
     ),
+    Rule("a size within a tensor subclass", lambda it: it.outer, "{it.outer} changed"),
+    Rule("a dict gains or loses items", lambda it: it.keys, "{it.keys}"),
     Rule(
-        "a parameter's size",
+        "the size of a parameter or a buffer",
         lambda it: it.parameter and not it.now_symbolic,
-        "the parameter {it.parameter} has another size",
-        "`{it.parameter}` is a `Parameter`, whose sizes never turn symbolic, so each new size compiles again.",
+        "{it.parameter} has another size",
+        "The sizes of parameters and buffers never turn symbolic, so each new size of `{it.parameter}` compiles again.",
         "Set `torch._dynamo.config.force_parameter_static_shapes = False`.",
     ),
     Rule(
@@ -130,7 +147,7 @@ RULES = (
     ),
     Rule(
         "a size that turns symbolic",
-        lambda it: it.cause == "static" and it.now_symbolic,
+        lambda it: it.now_symbolic and (it.cause == "static" or it.pinned is int),
         says="Sizes and numbers start out static; the new compile leaves it symbolic.",
     ),
     Rule(
@@ -164,13 +181,17 @@ RULES = (
     ),
     Rule(
         "a question about a size",
-        lambda it: it.cause in ("decision", "required"),
+        lambda it: it.cause in _ASKED,
         says="{it.who} added this guard{it.where}.",
     ),
-    Rule("a pinned size", lambda it: it.kind == "shape" and (it.pinned is int or it.counts), hint="{it.unpin}"),
+    Rule(
+        "a pinned size",
+        lambda it: it.kind == "shape" and (not it.now_symbolic if it.pinned is int else it.counts),
+        hint="{it.unpin}",
+    ),
     Rule(
         "a branch on a size",
-        lambda it: it.kind == "shape" and it.cause in ("decision", "required") and isinstance(it.guard.expr, tuple),
+        lambda it: it.is_decision and not (it.pinned is int and it.now_symbolic),
         hint="Each side of this guard compiles once. Warm both up, or keep all calls on one side, as by padding.",
     ),
     Rule(

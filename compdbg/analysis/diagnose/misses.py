@@ -13,6 +13,9 @@ from compdbg.model.kinds import GuardKind
 from compdbg.shapes import Expr, Scalar, names, show, value_or_none, variables
 
 _TELLING_FIRST = get_args(GuardKind)
+_TWO_SIDED = ("none", "member", "attribute", "aliasing")
+_CONSTANT = re.compile(r"(?<![\w.\[(])-?\d[\d.e+-]*|(?<!\[)'[^']*'(?!\])")
+"""A number or a string in a guard's text that is no part of a name."""
 _MISMATCH = re.compile(
     r"(?P<part>size|stride|rank|requires_grad) mismatch(?: at index (?P<dim>\d+))?\. "
     r"expected (?:requires_grad=)?(?P<old>\d+)(?:, actual (?P<new>\d+))?"
@@ -60,7 +63,35 @@ class Miss:
 
     @cached_property
     def values(self) -> dict[str, Scalar]:
-        return self.compile.values | (self._narrowed[1] if self._narrowed else {})
+        return self._told | self.compile.values | (self._narrowed[1] if self._narrowed else {})
+
+    @property
+    def _told(self) -> dict[str, Scalar]:
+        """The new value in torch's words. Nothing else gives it for a tensor within a subclass, such as a DTensor."""
+        said = _MISMATCH.search(self.words or "")
+        if not (said and said["dim"] and said["new"]):
+            return {}
+        part = f".{said['part']}({said['dim']})"
+        return {name: int(said["new"]) for name in subjects_of(self.guards[:1]) if name.endswith(part)}
+
+    @property
+    def outer_sizes(self) -> list[str]:
+        """Where the guard is on a tensor within a subclass: the sizes of the whole that changed with it."""
+        inner = _tensor_of(self.guards[0]) if self.failed else None
+        if inner is None or self.closest is None or names.is_bookkeeping(f"{inner}."):
+            return []
+        sizes, before = f"{inner.rpartition('.')[0]}.size(", self.closest.example
+        now = self.compile.example
+        return [name for name in now if name.startswith(sizes) and before.get(name, now[name]) != now[name]]
+
+    @property
+    def came(self) -> tuple[str, ...]:
+        """The items that the guard's dict has gained."""
+        return self.compile.rejections[0].came if self.compile.rejections else ()
+
+    @property
+    def went(self) -> tuple[str, ...]:
+        return self.compile.rejections[0].went if self.compile.rejections else ()
 
     @property
     def sort(self) -> tuple[str | None, ...]:
@@ -75,6 +106,20 @@ class Miss:
         }
         changed = subjects_of(self.alike)
         return bool(changed) and (free - pinned).issuperset(changed)
+
+    @property
+    def can_recur(self) -> bool:
+        """Whether the new compile asks the same again with another constant, so that a further value misses it too.
+
+        It does not once what changed is symbolic, or where a condition has only two sides and both are compiled.
+        """
+        guard = self.guards[0] if self.failed else None
+        if guard is None or guard.topic in _TWO_SIDED or isinstance(pinned_value(guard), bool):
+            return False
+        if self._narrowed or not self.compile.guards_known:
+            return not self.turns_symbolic
+        asked = (each for each in self.compile.guards if each.cause != "zero_one")
+        return _without_constants(guard) in map(_without_constants, asked)
 
     @property
     def cause(self) -> object:
@@ -111,7 +156,7 @@ def misses_by_cause(run: Run) -> list[list[Miss]]:
             and compile.failure is None
             and not compile.skipped
         ):
-            miss = _miss(run, compile)
+            miss = miss_of(run, compile)
             # A frame after a graph break may recompile for the same change as one before it, under other names.
             earlier, own = in_call.setdefault(compile.call or compile.id, []), miss.changes(miss.guards[:1])
             cause = next((cause for changes, cause in earlier if changes & own), miss.cause)
@@ -120,7 +165,7 @@ def misses_by_cause(run: Run) -> list[list[Miss]]:
     return list(groups.values())
 
 
-def _miss(run: Run, compile: Compile) -> Miss:
+def miss_of(run: Run, compile: Compile) -> Miss:
     """The cause is a guard that torch rejected. Only where it named none do the guards' own values speak."""
     values = compile.values
     call = run.call_by_number.get(compile.call or 0)
@@ -153,13 +198,20 @@ def _miss(run: Run, compile: Compile) -> Miss:
     )
 
 
+def _without_constants(guard: Guard) -> object:
+    if guard.expr is None and guard.reads:
+        return guard.topic, guard.reads
+    return _CONSTANT.sub("_", guard.text)
+
+
 def _tensor_of(guard: Guard) -> str | None:
     parts = names.split(next(iter(variables(guard.expr or 0)), ""))
     return parts[0] if parts else None
 
 
 def subjects_of(guards: Sequence[Guard]) -> list[str]:
-    return list(dict.fromkeys(name for each in guards for name in variables(each.expr or 0) if "._" not in name))
+    read = (name for guard in guards for name in variables(guard.expr or 0))
+    return list(dict.fromkeys(name for name in read if not names.is_bookkeeping(name)))
 
 
 def pinned_value(guard: Guard) -> Scalar:

@@ -24,10 +24,11 @@ _MAX_SIZES = 12
 
 
 def recompiles(run: Run) -> Iterator[Finding]:
-    return (_finding(run, misses) for misses in misses_by_cause(run))
+    causes = misses_by_cause(run)
+    return (_finding(run, *pair) for pair in zip(causes, why_healthy(causes), strict=True))
 
 
-def _finding(run: Run, misses: list[Miss]) -> Finding:
+def _finding(run: Run, misses: list[Miss], healthy: str | None) -> Finding:
     limit = next((miss for miss in misses if miss.compile.skipped), None)
     first = misses[0]
     # The guard that pins a value has a line, and the one that merely found it static has none.
@@ -39,14 +40,13 @@ def _finding(run: Run, misses: list[Miss]) -> Finding:
     alike = miss.alike
     others = [each for each in miss.guards if each not in alike and each.cause != "layout"]
     named = {name: miss.values.get(name) for name in subjects_of(alike)}
-    sizes = {name: miss.values.get(name) for name in subjects_of([*alike, *others])[:_MAX_SIZES]}
+    sizes = {name: miss.values.get(name) for name in [*miss.outer_sizes, *subjects_of([*alike, *others])][:_MAX_SIZES]}
     made = [each.compile for each in misses if not each.compile.skipped]
     kind = "recompile limit" if limit else "recompile" if len(made) == 1 else f"{len(made)} recompiles"
     failed = f"guard failed: {', '.join(each.text for each in alike[:4])}" if alike else None
     reason = failed or miss.words or "\n".join(compile.reasons[:3])
     long = guard is not None and guard.expr is not None and len(guard.text) > parts.WIDTH
     words = words_for(FailedGuard(miss, misses), RULES) if guard else None
-    healthy = None if limit else why_healthy(misses)
     finding = Finding(
         kind="recompile_limit" if limit else "recompile",
         message=reason or "The recording does not show which guard failed.",

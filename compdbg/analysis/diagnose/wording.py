@@ -42,18 +42,22 @@ _INTERNAL = (
 """How Dynamo spells its way to an object, and how the user would."""
 
 
+def plain_words(text: str, compile: Compile) -> str:
+    """A text about a compile, without the names that only Dynamo has."""
+    for name, alias in compile.aliases.items():
+        text = text.replace(name, alias)
+    for pattern, replacement in _INTERNAL:
+        text = re.sub(pattern, replacement, text)
+    return text
+
+
 def in_users_terms(finding: Finding, compile: Compile) -> Finding:
-    """Its title, explanation and hints without the names that only Dynamo has."""
-
-    def plain(text: str) -> str:
-        for name, alias in compile.aliases.items():
-            text = text.replace(name, alias)
-        for pattern, replacement in _INTERNAL:
-            text = re.sub(pattern, replacement, text)
-        return text
-
-    hints = tuple(map(plain, finding.hints))
-    return replace(finding, title=plain(finding.title), explanation=plain(finding.explanation), hints=hints)
+    return replace(
+        finding,
+        title=plain_words(finding.title, compile),
+        explanation=plain_words(finding.explanation, compile),
+        hints=tuple(plain_words(hint, compile) for hint in finding.hints),
+    )
 
 
 def calling_line(compile: Compile) -> Source | None:

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from compdbg import model
+from compdbg.model.ending import Ending
 from compdbg.model.finding import Outlook
 from compdbg.model.graph import Tuning
 from compdbg.model.results.fix import Advice, EagerWork, Fix, NewFinding, Rejected, Totals
@@ -36,10 +37,11 @@ NEVER_SAVED: dict[type, tuple[str, ...]] = {Fix: ("rewrites",), model.Run: ("for
 FIELDS: dict[type, dict[str, Treatment]] = {
     model.Run: _listed(
         keep="origin call_count versions files compared redacted",
-        parts="calls compiles caches failures findings outlook probes maps fixes advice callers ties profiles",
+        parts="calls compiles caches failures findings outlook probes maps fixes advice callers ties profiles ending",
         text="notes",
         code="options",
     ),
+    Ending: _listed(keep="status exception", parts="source"),
     model.Source: _listed(keep="file line text function package"),
     model.Call: _listed(
         keep="number function outcome compile count last seconds rebuilt failed_in dispatch",
@@ -51,7 +53,7 @@ FIELDS: dict[type, dict[str, Treatment]] = {
     model.Visit: _listed(keep="frame compile direct failed unsure on_miss", expr="bindings", values="observed"),
     model.Compile: _listed(
         keep="id function frame outcome seconds cache call backend guards_known conflicts rivals branches skipped "
-        "reads_sizes rank collectives parent cudagraphs_recorded cache_key",
+        "reads_sizes rank collectives parent cudagraphs_recorded cache_key compiles_left",
         parts="source stages symbols guards rejections breaks failure stack routes cudagraphs_skipped_at",
         name="static",
         values="example state",
@@ -69,8 +71,8 @@ FIELDS: dict[type, dict[str, Treatment]] = {
         expr="expr",
         name="reads",
     ),
-    model.Rejection: _listed(keep="compile guards", code="reason"),
-    model.GraphBreak: _listed(parts="source compiler_source", text="reason explanation hints"),
+    model.Rejection: _listed(keep="compile guards", code="reason", name="came went"),
+    model.GraphBreak: _listed(keep="wrapper", parts="source compiler_source", text="reason explanation hints"),
     model.Stage: _listed(keep="name title backward is_pass seconds joint", parts="graph listing"),
     model.Graph: _listed(parts="nodes subgraphs"),
     model.Node: _listed(

@@ -26,6 +26,7 @@ export interface Run {
   ties: Tie[];
   forecast?: Forecast;
   profiles: Profile[];
+  ending?: Ending;
 }
 
 export function readRun(json: Json): Run {
@@ -52,6 +53,7 @@ export function readRun(json: Json): Run {
     ties: list(readTie)(json.ties),
     forecast: json.forecast ? readForecast(json.forecast) : undefined,
     profiles: list(readProfile)(json.profiles),
+    ending: json.ending ? readEnding(json.ending) : undefined,
   };
 }
 
@@ -249,6 +251,7 @@ export interface Compile {
   cudagraphs_skipped_at?: Source;
   cudagraphs_recorded: number;
   cache_key: ReadonlyMap<string, string>;
+  compiles_left?: number;
 }
 
 export function readCompile(json: Json): Compile {
@@ -290,6 +293,7 @@ export function readCompile(json: Json): Compile {
     cudagraphs_skipped_at: json.cudagraphs_skipped_at ? readSource(json.cudagraphs_skipped_at) : undefined,
     cudagraphs_recorded: json.cudagraphs_recorded ?? 0,
     cache_key: table()(json.cache_key),
+    compiles_left: json.compiles_left,
   };
 }
 
@@ -511,6 +515,8 @@ export interface Rejection {
   compile: string;
   reason: string;
   guards: number[];
+  came: string[];
+  went: string[];
 }
 
 export function readRejection(json: Json): Rejection {
@@ -518,6 +524,8 @@ export function readRejection(json: Json): Rejection {
     compile: json.compile,
     reason: json.reason,
     guards: json.guards ?? NONE,
+    came: json.came ?? NONE,
+    went: json.went ?? NONE,
   };
 }
 
@@ -527,6 +535,7 @@ export interface GraphBreak {
   explanation?: string;
   hints: string[];
   compiler_source?: Source;
+  wrapper?: "DDP" | "FSDP";
 }
 
 export function readGraphBreak(json: Json): GraphBreak {
@@ -536,6 +545,7 @@ export function readGraphBreak(json: Json): GraphBreak {
     explanation: json.explanation,
     hints: json.hints ?? NONE,
     compiler_source: json.compiler_source ? readSource(json.compiler_source) : undefined,
+    wrapper: json.wrapper,
   };
 }
 
@@ -1092,5 +1102,19 @@ export function readLineTime(json: Json): LineTime {
     seconds: json.seconds,
     backward_seconds: json.backward_seconds ?? 0.0,
     estimated: json.estimated ?? false,
+  };
+}
+
+export interface Ending {
+  status?: number;
+  exception?: string;
+  source?: Source;
+}
+
+export function readEnding(json: Json): Ending {
+  return {
+    status: json.status,
+    exception: json.exception,
+    source: json.source ? readSource(json.source) : undefined,
   };
 }

@@ -1,6 +1,7 @@
 /** The finding in focus: the user's line, the cause, and its expressions at the chosen sizes. */
 
 import { useState } from "preact/hooks";
+import { type Happened, whatHappened } from "../model/outcome";
 import type { Compile, Expression, Finding } from "../model/types";
 import { assignments, clip, spaced } from "../model/words";
 import { equal, evaluate, NoValue, truth } from "../shapes/evaluate";
@@ -159,18 +160,29 @@ function Details({ finding, index }: { finding: Finding; index: number }) {
   );
 }
 
+function Headline({ tone, title, detail }: Happened) {
+  return (
+    <>
+      <div class={`cd-title cd-${tone}`}>
+        <Icon name={tone} />
+        <h3>
+          <Prose text={title} />
+        </h3>
+      </div>
+      {detail && <p class="cd-explanation">{detail}</p>}
+    </>
+  );
+}
+
 export function Diagnosis() {
   const store = useStore();
   const { run } = store;
   const { finding } = store.focus.value;
+  const happened = whatHappened(run);
   if (!finding) {
-    const tone = run.compiles.length ? "good" : "info";
     return (
       <header class="cd-diagnosis">
-        <div class={`cd-title cd-${tone}`}>
-          <Icon name={tone} />
-          <h3>{run.compiles.length ? "No findings" : "Nothing was compiled"}</h3>
-        </div>
+        {happened && <Headline {...happened} />}
         {run.compared !== undefined && (
           <p class="cd-explanation">
             Compared with eager mode: {run.compared} of {run.call_count} calls.
@@ -187,6 +199,7 @@ export function Diagnosis() {
   const context = [finding.call && `call ${finding.call}`, clip(assignments(sizes), 200)].filter(Boolean);
   return (
     <header class="cd-diagnosis">
+      {happened && <Headline {...happened} />}
       <div class={`cd-title cd-${tone}`}>
         <Icon name={tone} />
         <h3>

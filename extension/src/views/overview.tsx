@@ -2,6 +2,7 @@
 
 import { useState } from "preact/hooks";
 import { groupBy } from "../memo";
+import { hasOutlook, isAtEase } from "../model/outcome";
 import type { Call, Compile, Run } from "../model/types";
 import { assignments, callsMade, duration, place, plural, signature, spaced } from "../model/words";
 import { showValue } from "../shapes/printing";
@@ -308,11 +309,12 @@ function ProbeList() {
 export function Overview() {
   const { run } = useStore();
   const settings = [...run.versions, ...run.options];
+  const tone = isAtEase(run) ? "good" : "warn";
   return (
     <div class="cd-page">
-      {run.outlook.state !== "unknown" && (
-        <p class={`cd-event cd-${run.outlook.state === "settled" ? "good" : "warn"}`}>
-          <Icon name={run.outlook.state === "settled" ? "good" : "warn"} />
+      {hasOutlook(run) && (
+        <p class={`cd-event cd-${tone}`}>
+          <Icon name={tone} />
           <span>
             <Prose text={run.outlook.message} />
           </span>

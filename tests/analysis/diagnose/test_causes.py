@@ -3,6 +3,7 @@
 import functools
 import gc
 import types
+import zipfile
 
 import pytest
 import torch
@@ -125,3 +126,74 @@ def test_a_change_of_torchs_settings_is_named():
 
     assert "autocast" in recompiles(recording)[0].title
     assert false_causes(recording, log) == []
+
+
+@pytest.mark.parametrize("calls", [5, 10])
+def test_state_that_grows_with_the_input_is_the_cause_once_the_input_is_symbolic(calls):
+    class Positions(torch.nn.Module):
+        def forward(self, tokens):
+            return tokens.mean(1) + self.table.mean(0)
+
+    model = Positions()
+    with recording_and_log() as (recording, log):
+        for length in range(3, 3 + calls):
+            model.table = torch.nn.Parameter(torch.ones(length, 2))
+            eager(model)(torch.ones(1, length, 2))
+
+    for compile in recording.compiles[2:]:
+        assert compile.rejections[0].compile == f"0/{int(compile.id[2:]) - 1}"
+    assert "self.table" in recording.findings[0].title
+    assert false_causes(recording, log) == []
+
+
+def test_an_object_that_changes_with_the_size_is_the_cause_once_the_size_is_symbolic():
+    compiled, kinds = eager(lambda x, item: x * item.scale), [type(name, (), {"scale": 2}) for name in "ABCD"]
+    with recording_and_log() as (recording, log):
+        for length, kind in enumerate(kinds, 2):
+            compiled(torch.ones(length), kind())
+
+    assert [compile.rejections[0].compile for compile in recording.compiles[1:]] == ["0/0", "0/1", "0/2"]
+    assert false_causes(recording, log) == []
+
+
+@pytest.mark.parametrize(
+    ("second", "subject", "expected"),
+    [
+        (lambda f: f({"a": 1}, scale=2, shift=3), "shift was added", True),
+        (lambda f: f({"a": 1}), "scale was left out", True),
+        (lambda f: f({"a": 1, "b": 2}, scale=2), "terms['b'] was added", False),
+        (lambda f: f({"b": 1}, scale=2), "terms['b'] was added and terms['a'] was left out", False),
+    ],
+)
+def test_a_key_that_comes_or_goes_is_named(second, subject, expected):
+    compiled = eager(lambda terms, **extra: torch.ones(2) * sum(terms.values()) + sum(extra.values()))
+    with recording_and_log() as (recording, log):
+        compiled({"a": 1}, scale=2)
+        second(compiled)
+
+    (finding,) = recording.findings
+    assert (finding.title, finding.expected) == (f"recompile: {subject}, in <lambda>", expected)
+    assert false_causes(recording, log) == []
+
+
+def test_a_key_that_no_source_spells_is_not_saved(tmp_path):
+    user, compiled = "".join(reversed("gro.elpmaxe@nna")), eager(lambda table: torch.ones(2) + len(table))
+    with compdbg.record() as recording:
+        compiled({})
+        compiled({user: object()})
+
+    recording.save(tmp_path / "run.compdbg")
+    assert user in recording.findings[0].title
+    with zipfile.ZipFile(tmp_path / "run.compdbg") as bundle:
+        assert not any(user.encode() in bundle.read(name) for name in bundle.namelist())
+
+
+def test_a_size_in_a_private_attribute_is_named():
+    state, compiled = types.SimpleNamespace(), eager(lambda state: state._memory.sum())
+    with compdbg.record() as recording:
+        for length in (3, 4):
+            state._memory = torch.ones(length)
+            compiled(state)
+
+    (finding,) = recording.findings
+    assert (finding.sizes, finding.expected) == ({"state._memory.size(0)": 4}, True)

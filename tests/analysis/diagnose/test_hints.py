@@ -121,10 +121,24 @@ def _(followed, record):
         step()
 
 
-@guard("a parameter's size")
+@guard("the size of a parameter or a buffer")
 def _(followed, record):
     with setting(config, followed, force_parameter_static_shapes=False):
         calls(eager(lambda weight: weight * 2), [nn.Parameter(ones(size)) for size in (2, 3, 4, 5)])
+
+
+def test_a_buffer_that_grows_gets_the_hint_that_works():
+    def scenario(followed, record):
+        holder = nn.Module()
+        compiled = eager(lambda: holder.seen.sum())
+        with setting(config, followed, force_parameter_static_shapes=False):
+            for size in (2, 3, 4, 5):
+                holder.register_buffer("seen", ones(size))
+                compiled()
+
+    findings, _, before = played(scenario, followed=False)
+    assert "force_parameter_static_shapes = False" in findings[0].hints[0]
+    assert (before, played(scenario, followed=True)[2]) == (4, 2)
 
 
 @guard("an index into a list, or a key of a dict")

@@ -12,7 +12,7 @@ from compdbg.compilers.pytorch.facts import messages
 from compdbg.compilers.pytorch.facts.guard_facts import conflicts_of, pinned_values, read_guards
 from compdbg.compilers.pytorch.facts.guard_text import RawGuard, ReadGuard
 from compdbg.compilers.pytorch.facts.naming import Naming
-from compdbg.compilers.pytorch.facts.rejections import closest_first
+from compdbg.compilers.pytorch.facts.rejections import Rejected, closest_first
 from compdbg.compilers.pytorch.facts.size_reasons import with_size_reasons
 from compdbg.compilers.pytorch.facts.stacks import Place
 from compdbg.compilers.pytorch.facts.stage_log import StageLog
@@ -62,6 +62,8 @@ class CompileBuilder:
     reasons: Sequence[str] = ()
     rejected: dict[Any, tuple[str, tuple[int, ...]]] = field(default_factory=dict)
     """For each compile that torch would not reuse for it: torch's words, and the guards that those name."""
+    dicts: dict[str, Sequence[str]] = field(default_factory=dict)
+    """As `rejections.Dicts`. Only a recording can see them."""
     breaks: list[GraphBreak] = field(default_factory=list)
     failure: Failure | None = None
     dormant: str | None = None
@@ -90,7 +92,9 @@ class CompileBuilder:
         others = [each for each in siblings if each is not self]
         conflicts = {run.ids[each]: found for each in others if (found := conflicts_of(self.guards, each.guards))}
         rejected = [
-            (run.ids[each], each.guards, *self.rejected[each]) for each in others[::-1] if each in self.rejected
+            Rejected(run.ids[rival], rival.guards, rival.dicts, *self.rejected[rival])
+            for rival in reversed(others)
+            if rival in self.rejected
         ]
         built = Compile(
             id=run.ids[self],
@@ -113,7 +117,7 @@ class CompileBuilder:
             conflicts=conflicts,
             rivals=tuple(run.ids[rival] for rival in self.rivals if rival in run.ids),
             reasons=tuple(map(messages.essence, self.reasons)),
-            rejections=closest_first(rejected, self.guards, self.values),
+            rejections=closest_first(rejected, self.guards, self.dicts, self.values),
             breaks=() if self.skipped == "recompile_limit" else tuple(self.breaks),
             skipped=self.skipped,
             reads_sizes=bool(self.skipped) and self.reads_sizes,

@@ -1,14 +1,20 @@
 """Ties torch's reasons for a recompile to the guards that they name. It needs no torch, so it serves logs too."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from compdbg.compilers.pytorch.facts.guard_text import ReadGuard, split_comment, without_scope
 from compdbg.model.compile import Rejection
 from compdbg.shapes import Scalar, truth, variables
 
 MAX_REASON = 400
+MAX_KEYS = 8
 
+Dicts = Mapping[str, Sequence[str]]
+"""The names of the items in each dict whose length a guard reads, by Dynamo's name for the dict."""
+
+_KEY_AT = re.compile(r"list\((?:dict\.keys\()?(.*?)(?:\)|\.keys\(\))\)\[\d+\]")
 _REASON = re.compile(r"(?:(!?[\d/]{3,30}): )?(.*)")
 _OWN_WORDS = tuple(
     (re.compile(pattern), key)
@@ -18,6 +24,7 @@ _OWN_WORDS = tuple(
         (r"expected type of '(.+?)' to be (?:a tensor type|<class)", r"class \1"),
         (r"(?:tensor|expected type of) '(.+?)' (?:[a-z_ ]+ mismatch|to be)", r"tensor \1"),
         (r"Cache line invalidated because (.+) got deallocated", r"dead \1"),
+        (r"len\((.+)\) != (\d+)$", r"len(\1) == \2"),
         (r"Duplicate tensors? found", "aliasing"),
         (r"BACKEND_MATCH", "backend"),
         (r"_(?:has_)?dynamo_\w+ ", "marks"),
@@ -41,30 +48,73 @@ def guards_named(words: str, guards: Sequence[ReadGuard]) -> tuple[int, ...]:
     return tuple(index for index, read in enumerate(guards) if not keys.isdisjoint(read.keys))
 
 
+class Rejected(NamedTuple):
+    """A compile that torch would not reuse."""
+
+    id: str
+    guards: Sequence[ReadGuard]
+    dicts: Dicts
+    words: str
+    blamed: tuple[int, ...]
+    """The guards that torch's words name."""
+
+
 def closest_first(
-    rejected: Iterable[tuple[str, Sequence[ReadGuard], str, tuple[int, ...]]],
-    guards: Sequence[ReadGuard],
-    values: Mapping[str, Scalar],
+    rivals: Sequence[Rejected], guards: Sequence[ReadGuard], dicts: Dicts, values: Mapping[str, Scalar]
 ) -> tuple[Rejection, ...]:
-    """`guards` and `values` are those of the new compile, and `rejected` has the latest compile first: each
-    one's id and guards, torch's words on it, and the guards that those name.
+    """`guards`, `dicts` and `values` are those of the new compile, and `rivals` has the latest compile first.
 
     The closest reads the same objects as the new one, so it went through the same code: a step of decoding is
-    compared with other such steps, and not with the prefill. After that, it is the one in which least has changed.
+    compared with other such steps, and not with the prefill. After that, it is the one whose guards differ least.
+
+    torch names only the first guard that fails, and we cannot evaluate all the others. But the new compile's guards
+    hold, so a guard that it lacks is taken to fail unless it is seen to pass. A compile that was given up has no
+    guards. There the suspects are the guards on whatever torch blamed in any rival.
     """
-    own = _objects(guards)
+    objects, holding = _objects(guards), {(read.guard.text, read.claims) for read in guards}
+    suspects = {name for rival in rivals for at in rival.blamed for name in _subjects(rival.guards[at])}
+
+    def is_in_doubt(read: ReadGuard) -> bool:
+        return (read.guard.text, read.claims) not in holding if holding else not suspects.isdisjoint(_subjects(read))
+
     ranked = []
-    for id, theirs, words, blamed in rejected:
-        truths = [None if read.guard.expr is None else truth(read.guard.expr, values) for read in theirs]
+    for rival in rivals:
+        truths = [None if read.guard.expr is None else truth(read.guard.expr, values) for read in rival.guards]
         # torch names a whole chain such as `2 <= n <= 8`, of which we keep each link.
-        named = tuple(i for i in blamed if truths[i] is False) or tuple(i for i in blamed if not truths[i])
-        failing = [read.guard for read, holds in zip(theirs, truths, strict=True) if holds is False]
-        changed = {name for guard in failing if guard.cause != "layout" for name in variables(guard.expr or 0)}
-        unseen = not any(truths[index] is False for index in named)
-        distance = (len(own ^ _objects(theirs)) if own and theirs else 0, len(changed) + unseen, unseen)
-        ranked.append((distance, Rejection(id, words[:MAX_REASON], named or blamed)))
+        named = tuple(at for at in rival.blamed if truths[at] is False)
+        named = named or tuple(at for at in rival.blamed if truths[at] is None) or rival.blamed
+        differing = {
+            name
+            for at, (read, holds) in enumerate(zip(rival.guards, truths, strict=True))
+            if at in named or (read.guard.cause != "layout" and (is_in_doubt(read) if holds is None else not holds))
+            for name in _subjects(read)
+        }
+        other_path = len(objects ^ _objects(rival.guards)) if objects and rival.guards else 0
+        came, went = _changed_keys(rival, named, dicts)
+        rejection = Rejection(rival.id, rival.words[:MAX_REASON], named, came, went)
+        ranked.append(((other_path, len(differing) + (not named), not named), rejection))
     return tuple(rejection for _, rejection in sorted(ranked, key=lambda pair: pair[0]))
+
+
+def _subjects(read: ReadGuard) -> Sequence[str]:
+    return variables(read.guard.expr or 0) or read.guard.reads or (read.guard.text,)
 
 
 def _objects(guards: Sequence[ReadGuard]) -> set[str]:
     return {name for read in guards if read.claims for name in read.guard.reads}
+
+
+def _changed_keys(rival: Rejected, named: Sequence[int], dicts: Dicts) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The items that a dict has gained and lost, where torch rejected its length or its keys."""
+    for read in (rival.guards[at] for at in named):
+        for question, _ in read.claims if read.guard.topic in ("length", "keys") else ():
+            keyed = _KEY_AT.fullmatch(question.source)
+            source = keyed[1] if keyed else question.source
+            if source in rival.dicts and source in dicts:
+                before, now = rival.dicts[source], dicts[source]
+                return _lacking(now, before), _lacking(before, now)
+    return (), ()
+
+
+def _lacking(items: Sequence[str], others: Sequence[str]) -> tuple[str, ...]:
+    return tuple(item for item in items if item not in others)[:MAX_KEYS]

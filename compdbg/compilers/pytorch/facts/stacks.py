@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from compdbg.compilers.pytorch.facts import roots
-from compdbg.model.kinds import GuardCause, TorchStage
+from compdbg.model.kinds import GuardCause, TorchStage, Wrapper
 
 
 class Place(NamedTuple):
@@ -35,6 +35,11 @@ _BACKWARD = frozenset(
 _CALLS_INTO_CPP = frozenset({"_engine_run_backward", "run_node", "__torch_function__"})
 _CODEGEN = frozenset({"compile_to_module", "compile_to_fn", "codegen", "codegen_with_cpp_wrapper"})
 _DISK_CACHE = frozenset({"_lookup_graph", "find_guarded_entry", "cache_hit_post_compile", "evaluate_guards"})
+_WRAPPERS: dict[str, Wrapper] = {
+    "nn/parallel/distributed.py": "DDP",
+    "distributed/_composable/replicate.py": "DDP",
+    "distributed/fsdp/": "FSDP",
+}
 
 
 @lru_cache(maxsize=4096)
@@ -69,6 +74,18 @@ def is_users(file: str) -> bool:
 def users_place(places: Sequence[Place]) -> Place | None:
     """The innermost line of the user's. Like all stacks here, `places` starts with the outermost."""
     return next((place for place in reversed(places) if is_users(place.file)), None)
+
+
+def wrapper_at_work(places: Sequence[Place]) -> Wrapper | None:
+    """The wrapper of torch's that a stack is in. None once that has handed on to a module or to the user's code."""
+    for place in reversed(places):
+        path = in_torch(place.file) or ""
+        if is_users(place.file) or path.startswith("nn/modules/"):
+            return None
+        for folder, wrapper in _WRAPPERS.items():
+            if path.startswith(folder):
+                return wrapper
+    return None
 
 
 def is_compilers(place: Place) -> bool:

@@ -1,9 +1,10 @@
 """Reads Dynamo's own account of a graph break, and of why no earlier compile would do."""
 
 import re
+from dataclasses import replace
 from typing import NamedTuple
 
-from compdbg.compilers.pytorch.facts import messages
+from compdbg.compilers.pytorch.facts import messages, stacks
 from compdbg.compilers.pytorch.facts.guard_kinds import form_of_guard
 from compdbg.compilers.pytorch.facts.guard_text import torchs_note, without_scope
 from compdbg.compilers.pytorch.facts.naming import Naming
@@ -39,7 +40,8 @@ def take_break(draft: Draft, text: str) -> None:
     if not reason or reason.startswith("Graph break: torch.compile cannot") or "cannot properly resume" in reason:
         # Some releases give the reason only as the message of the error that Dynamo caught.
         reason = raised.rpartition("Unsupported: ")[2] if "Unsupported: " in raised else reason
-    draft.add_break(messages.graph_break(reason[:20_000].removeprefix("Unsupported: "), source))
+    found = messages.graph_break(reason[:20_000].removeprefix("Unsupported: "), source)
+    draft.add_break(replace(found, wrapper=stacks.wrapper_at_work(frames.places(stack))))
     draft.interrupted.update((each.file, each.function) for each in stack)
     draft.add_files(stack)
 

@@ -80,7 +80,8 @@ class CompileHooks:
         log.rivals, log.backend = rivals, backend_name(backend)
         log.options = compile_options(call.context if call else None)
         above = frames_above(sys._getframe())
-        log.extras["stack"] = observer.cache.sources.along(map(place_of, above))[: -1 if frame.resumes else None]
+        log.callers = [place_of(caller) for caller in above]
+        log.extras["stack"] = observer.cache.sources.along(log.callers)[: -1 if frame.resumes else None]
         log.parent = observer.cache.broken_among(above)
         log.dynamic = not torch._dynamo.config.assume_static_by_default
         log.example = values_of(frame.leaves(given["locals"])) | {"grad_enabled": torch.is_grad_enabled()}
@@ -119,11 +120,12 @@ class CompileHooks:
         return after
 
     def _finish(self, log: CompileLog, given: Mapping[str, Any], backend: Any, result: Any, error: Any) -> None:
-        guarded = getattr(result, "guarded_code", None)
+        guarded, scope = getattr(result, "guarded_code", None), Scope(given["locals"], given["globals"])
         box = given.get("convert_frame_box")
         strict = given["one_graph"] or getattr(box, "error_on_graph_break", False)
         if guarded is not None:
-            log.take_entry(guarded.code, guarded.guard_manager, backend)
+            log.take_entry(guarded.code, guarded.guard_manager, backend, scope)
+            log.extras["compiles_left"] = _compiles_left(given["cache_size"], given["compile_id"])
             self._observer.cache.remember(log, guarded.code)
         elif error is None or (isinstance(error, exc.Unsupported | exc.UserError) and not strict):
             if error is not None and not log.skipped and not log.breaks:
@@ -134,6 +136,7 @@ class CompileHooks:
             log.take_symbols()
             suppressed = bool(torch._dynamo.config.suppress_errors) and not strict
             log.take_failure(replace(compile_failure(error, log), suppressed=suppressed))
+        log.take_dicts(scope)
 
     def _reasons(self, *args: Any, **kwargs: Any) -> After | None:
         log = self.current
@@ -227,6 +230,14 @@ class CompileHooks:
 def timed(log: CompileLog, stage: TorchStage, backward: bool = False) -> After:
     log.stages.enter(stage, backward)
     return lambda result, error: log.stages.leave()
+
+
+def _compiles_left(size: Any, compile_id: Any) -> int:
+    """After the compile that began with a cache of this size. Both of torch's limits count."""
+    config = torch._dynamo.config
+    in_all = max(getattr(size, "total_cache_entries_all_regions", 0), compile_id.frame_compile_id or 0)
+    alike = size.num_cache_entries_with_same_id_matched_objs
+    return max(0, int(min(config.recompile_limit - alike, config.accumulated_recompile_limit - in_all)) - 1)
 
 
 def _cache_counts() -> dict[CacheResult, int]:

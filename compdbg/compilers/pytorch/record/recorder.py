@@ -6,6 +6,7 @@ import contextlib
 import operator
 import threading
 import time
+import traceback
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
@@ -37,6 +38,7 @@ from compdbg.compilers.pytorch.record.export_hooks import ExportHooks
 from compdbg.compilers.pytorch.record.inductor_hooks import InductorHooks
 from compdbg.compilers.pytorch.record.snapshot import snapshot
 from compdbg.model import Run
+from compdbg.model.ending import Ending
 
 _LOG = operator.attrgetter("log")
 _lock = threading.Lock()
@@ -95,6 +97,7 @@ class Recorder:
         self._made: dict[CompileLog, int | None] = {}
         self._notes: dict[str, None] = {}
         self._latest: KeptCall | None = None
+        self._ending: Ending | None = None
         self.observer: Observer | None = None
         self._callers: Callers | None = None
 
@@ -169,7 +172,8 @@ class Recorder:
                 f"and their function already had {MAX_DISTINCT_CALLS} distinct calls."
             )
         callers = tuple(self._callers.found.values()) if self._callers else ()
-        return replace(run or Run("recording"), compared=self.compared, callers=callers).with_notes(notes)
+        run = replace(run or Run("recording"), compared=self.compared, callers=callers, ending=self._ending)
+        return run.with_notes(notes)
 
     def function_that_made(self, log: CompileLog) -> str | None:
         number = self._made.get(log)
@@ -181,6 +185,16 @@ class Recorder:
     def error_escaped(self, error: BaseException) -> None:
         """An error left the recorded code. One from a compiled backward graph was raised outside any call."""
         self.hooks.safely("the error", self._backward_failed, error)
+        self.hooks.safely("the error", self._ended_in, error)
+
+    def _ended_in(self, error: BaseException) -> None:
+        if self.observer is None or (isinstance(error, SystemExit) and error.code in (0, None)):
+            return
+        places = [place_of(frame)._replace(line=line) for frame, line in traceback.walk_tb(error.__traceback__)]
+        own = [place for place in places if not stacks.is_installed(place.file)]
+        source = self.observer.cache.sources.at(stacks.users_place(own or places))
+        self._ending = Ending(exception=type(error).__name__, source=source and replace(source, text=None))
+        self.changes += 1
 
     def _backward_failed(self, error: BaseException) -> None:
         chain, kept = chain_of(error), self._latest
@@ -202,6 +216,7 @@ class Recorder:
 
     def call_started(self, call: LiveCall) -> None:
         self.changes += 1
+        self._ending = None
         running = _Running(self.calls.next_number(), self.calls.function_of(call), signature_of(call))
         self._running[call] = running
         if self._listening["call_started"]:

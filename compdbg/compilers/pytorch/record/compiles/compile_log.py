@@ -22,7 +22,7 @@ from compdbg.compilers.pytorch.facts.naming import Naming
 from compdbg.compilers.pytorch.facts.rejections import guards_named, split_reason
 from compdbg.compilers.pytorch.facts.sources import places_in
 from compdbg.compilers.pytorch.facts.variables import Leaf, values_of
-from compdbg.compilers.pytorch.record.access.leaves import find_leaves
+from compdbg.compilers.pytorch.record.access.leaves import MAX_LEAVES, find_leaves
 from compdbg.compilers.pytorch.record.access.scopes import Scope
 from compdbg.compilers.pytorch.record.compiles.break_outputs import Exits, read_outputs
 from compdbg.compilers.pytorch.record.compiles.followed import Followed
@@ -122,6 +122,8 @@ class CompileLog(CompileBuilder):
     copier: Copier
     watched: bool = True
     """False for one that was found in the cache."""
+    callers: Sequence[stacks.Place] = ()
+    """The whole stack above its frame, with torch's own lines."""
     ahead_of_time: bool = False
     """It comes from `torch.export` or AOTInductor, so it has no cache entry."""
     assertions: list[Guard] = field(default_factory=list)
@@ -164,11 +166,11 @@ class CompileLog(CompileBuilder):
         hints = {source: symbol.example for symbol in self.symbols for source in symbol.sources}
         self.state = {name: value for name, value in hints.items() if value is not None} | self.state
 
-    def take_entry(self, code: CodeType, manager: Any, backend: Any) -> None:
+    def take_entry(self, code: CodeType, manager: Any, backend: Any, scope: Scope | None = None) -> None:
         """Reads a finished compile from the parts of its cache entry."""
         self.code, self.outcome, self.backend = weakref.ref(code), "ok", backend and backend_name(backend)
         self.take_symbols()
-        raws = raw_guards(manager, self.naming)
+        raws = raw_guards(manager, self.naming, scope)
         self.take_guards(raws, self.copier.sources.at)
         inputs, used = self.split_values(), {name for read in self.guards for name in variables(read.guard.expr or 0)}
         self.guards[:0] = [self.frame.backend_guard(backend)] if backend else []
@@ -221,9 +223,19 @@ class CompileLog(CompileBuilder):
     def take_break(self, reason: str, stack: Any) -> None:
         innermost = self.copier.sources.at(next(reversed(places_in(stack)), None))
         found = messages.graph_break(reason, self.copier.line_of(stack))
-        self.add_break(
-            replace(found, compiler_source=innermost if innermost and innermost.package == "torch" else None)
-        )
+        within_torch = innermost if innermost and innermost.package == "torch" else None
+        wrapper = stacks.wrapper_at_work([*self.callers, *places_in(stack)])
+        self.add_break(replace(found, compiler_source=within_torch, wrapper=wrapper))
+
+    def take_dicts(self, scope: Scope) -> None:
+        """Notes the keys of the dicts whose length the frame's guards read. The frame has not run yet."""
+        sources = {question.source for question in self.answers if question.asks == "length"}
+        for source in sources.union(*(rival.dicts for rival in self.rejected)):
+            with contextlib.suppress(LookupError):
+                held = scope.look_up(source)
+                if issubclass(type(held), dict) and dict.__len__(held) <= MAX_LEAVES:
+                    items = (f"{source}[{key!r}]" for key in dict.keys(held) if type(key) is str)
+                    self.dicts[source] = [name for item in items if (name := self.naming.of_text(item))]
 
     def build(self, run: RunBuilder, siblings: Sequence[Any], call: int | None) -> Compile:
         built, parent = super().build(run, siblings, call), self.parent
