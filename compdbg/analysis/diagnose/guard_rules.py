@@ -113,7 +113,8 @@ RULES = (
         lambda it: it.parameter and not it.now_symbolic,
         "{it.parameter} has another size",
         "The sizes of parameters and buffers never turn symbolic, so each new size of `{it.parameter}` compiles again.",
-        "Set `torch._dynamo.config.force_parameter_static_shapes = False`.",
+        "Set `torch._dynamo.config.force_parameter_static_shapes = False`, and for a layer of torch's own "
+        "`force_nn_module_property_static_shapes = False` too.",
     ),
     Rule(
         "an index into a list, or a key of a dict",

@@ -7,13 +7,14 @@ from compdbg.analysis.diagnose.symbolic import is_size, why_symbolic
 from compdbg.analysis.diagnose.wording import function_title, heading, in_users_terms, sentences
 from compdbg.model import Compile, Finding, Guard, Run
 from compdbg.model.text import listed
+from compdbg.shapes import Scalar
 
 
 def specialized_sizes(run: Run) -> Iterator[Finding]:
     recompiled = {name for finding in run.findings if finding.closest for name in finding.sizes if finding.source}
     groups: dict[object, list[tuple[Compile, int, str]]] = {}
     for compile in run.compiles:
-        for index, name in _pins(compile) if compile.outcome == "ok" else ():
+        for index, name in _pins(run, compile) if compile.outcome == "ok" else ():
             if name not in recompiled:
                 groups.setdefault((compile.frame, compile.guards[index].source), []).append((compile, index, name))
     for group in groups.values():
@@ -48,13 +49,27 @@ def specialized_sizes(run: Run) -> Iterator[Finding]:
         yield in_users_terms(finding, compile)
 
 
-def _pins(compile: Compile) -> Iterator[tuple[int, str]]:
+def _pins(run: Run, compile: Compile) -> Iterator[tuple[int, str]]:
     symbolic = {source for symbol in compile.symbols for source in symbol.sources if source in compile.example}
+    passing = _sizes_first_seen(run, compile)
     for index, guard in enumerate(compile.guards):
         match guard.expr:
-            case ("eq", str(name), int(value)) if name in symbolic and is_size(name):
+            case ("eq", str(name), int(value)) if name in symbolic and is_size(name) and value not in passing:
                 if guard.cause != "required" and not _fits_weights(compile, guard, value):
                     yield index, name
+
+
+def _sizes_first_seen(run: Run, compile: Compile) -> set[Scalar]:
+    """The sizes of a tensor that no earlier compile had, such as a mask that only some calls give.
+
+    They start out static, and pin the symbolic sizes that must equal them. That ends when they first change.
+    """
+    earlier = [run.compile_by_id[id].example for id in compile.rivals]
+    return {
+        compile.example[name]
+        for name, reason in compile.static.items()
+        if earlier and reason == "unchanged" and is_size(name) and all(name not in values for values in earlier)
+    }
 
 
 def _fits_weights(compile: Compile, guard: Guard, value: int) -> bool:

@@ -131,7 +131,9 @@ def test_a_buffer_that_grows_gets_the_hint_that_works():
     def scenario(followed, record):
         holder = nn.Module()
         compiled = eager(lambda: holder.seen.sum())
-        with setting(config, followed, force_parameter_static_shapes=False):
+        with setting(
+            config, followed, force_parameter_static_shapes=False, force_nn_module_property_static_shapes=False
+        ):
             for size in (2, 3, 4, 5):
                 holder.register_buffer("seen", ones(size))
                 compiled()

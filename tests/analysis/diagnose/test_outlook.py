@@ -77,6 +77,18 @@ def test_it_keeps_recompiling_only_if_the_next_value_does(name):
     assert "will compile again" not in recording.outlook.message
 
 
+def test_a_size_that_only_a_new_mask_pins_is_not_called_specialized():
+    def weighed(x, mask=None):
+        return x if mask is None or len(mask) != len(x) else x * mask
+
+    with compdbg.record() as recording:
+        for length, mask in ((3, None), (4, None), (5, ones(5))):
+            eager(weighed)(ones(length), mask)
+
+    assert [(finding.kind, finding.expected) for finding in recording.findings] == [("recompile", True)] * 2
+    assert compiles_in(lambda: [eager(weighed)(ones(length), ones(length)) for length in (6, 7, 8)]) == 1
+
+
 def test_a_cause_that_has_gone_quiet_is_said_to_strike_again():
     with compdbg.record() as recording:
         for length in (3, 4, 5, 5, 5, 5):

@@ -68,14 +68,15 @@ def closest_first(
     compared with other such steps, and not with the prefill. After that, it is the one whose guards differ least.
 
     torch names only the first guard that fails, and we cannot evaluate all the others. But the new compile's guards
-    hold, so a guard that it lacks is taken to fail unless it is seen to pass. A compile that was given up has no
-    guards. There the suspects are the guards on whatever torch blamed in any rival.
+    hold, so another guard on the same thing is taken to fail unless it is seen to pass. A compile that was given up
+    has no guards. There the suspects are the guards on whatever torch blamed in any rival.
     """
     objects, holding = _objects(guards), {(read.guard.text, read.claims) for read in guards}
-    suspects = {name for rival in rivals for at in rival.blamed for name in _subjects(rival.guards[at])}
+    blamed = (rival.guards[at] for rival in rivals for at in rival.blamed)
+    suspects = {name for read in guards or blamed for name in _subjects(read)}
 
     def is_in_doubt(read: ReadGuard) -> bool:
-        return (read.guard.text, read.claims) not in holding if holding else not suspects.isdisjoint(_subjects(read))
+        return (read.guard.text, read.claims) not in holding and not suspects.isdisjoint(_subjects(read))
 
     ranked = []
     for rival in rivals:
