@@ -79,7 +79,7 @@ def test_it_keeps_recompiling_only_if_the_next_value_does(name):
 
 def test_a_size_that_only_a_new_mask_pins_is_not_called_specialized():
     def weighed(x, mask=None):
-        return x if mask is None or len(mask) != len(x) else x * mask
+        return x + 1 if mask is None or len(mask) != len(x) else x * mask
 
     with compdbg.record() as recording:
         for length, mask in ((3, None), (4, None), (5, ones(5))):
