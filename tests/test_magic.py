@@ -181,6 +181,37 @@ def test_bad_usage_gets_one_line(run, code, cause):
 
 
 @only_on("2.13", because="the program shows its fault")
+@pytest.mark.parametrize(
+    ("name", "body", "cause"),
+    [
+        ("net", "net(torch.ones(2))", "already holds a value of type Linear"),
+        ("\uff4eet", "pass", "already holds a value of type Linear"),
+        ("nothing", "pass", "of type NoneType"),
+        ("torch", "pass", "of type module"),
+        ("input", "pass", "builtins"),
+        ("on", "pass", "`%compdbg on` with one %"),
+        ("check", "pass", "`--check`"),
+        ("class", "pass", "cannot be the name"),
+        ("fresh", "where = %pwd\nfor fresh in (1, 2): pass", "assigns to `fresh`"),
+        ("fresh", "%%time\nimport math as fresh", "assigns to `fresh`"),
+        ("fresh", "def make():\n    global fresh\n    fresh = 1\nawait make()", "assigns to `fresh`"),
+    ],
+)
+@pytest.mark.parametrize("above", ["", "%%time\n"], ids=["alone", "within a magic"])
+def test_a_name_that_is_in_use_is_refused_and_the_cell_does_not_run(run, above, name, body, cause):
+    run("net, nothing, ran = torch.nn.Linear(2, 2), None, False")
+    refused = run(f"{above}%%compdbg {name}\n{body}\nran = True")
+    after = run("type(net).__name__, nothing, torch.__name__, ran, {'input', 'on', 'check', 'fresh'} & set(dir())")
+
+    assert (cause in refused.text, refused.panels) == (True, 0)
+    assert after.text == "('Linear', None, 'torch', False, set())"
+
+
+def test_a_name_may_hold_an_earlier_recording_and_be_used_within_functions(run):
+    body = "def own(cold):\n    cold = 1\nclass Own:\n    cold = 2\nlen(cold.calls)"
+    assert [run(f"%%compdbg cold --cold\n{body}").panels for _ in range(2)] == [1, 1]
+
+
 def test_debug_opens_in_the_compilers_frame(run):
     run((PROGRAMS / "area_upsample.py").read_text())
     cell = run("%compdbg --debug", ["p type(window_size).__name__, h_out", "quit"])

@@ -1,7 +1,8 @@
 """`%%compdbg`. IPython itself runs the cell, so that it behaves as a plain one, and a recording is on meanwhile."""
 
-import keyword
+import functools
 import shlex
+import unicodedata
 from argparse import Namespace
 from collections.abc import Callable
 from typing import Any
@@ -14,10 +15,12 @@ from compdbg.api.opening import start_recording
 from compdbg.api.recording import Recording
 from compdbg.compilers.pytorch.record.support import require_torch
 from compdbg.errors import CompdbgError
+from compdbg.magic.names import check_name
 
 _MAGIC = "%%compdbg"
 _parser = MagicArgumentParser(prog=_MAGIC)
-_parser.add_argument("name", nargs="?")
+# Python looks a name up in this form, whichever way it was typed.
+_parser.add_argument("name", nargs="?", type=functools.partial(unicodedata.normalize, "NFKC"))
 _parser.add_argument("--check", action="store_true")
 _parser.add_argument("--cold", action="store_true")
 _parser.add_argument("--break", dest="op")
@@ -39,7 +42,7 @@ class RecordedCells:
 
     def run_within(self, line: str, body: str) -> None:
         """For a `%%compdbg` that another magic or a script calls."""
-        cell = _RecordedCell(self._shell, _options(line))
+        cell = _RecordedCell(self._shell, _options(self._shell, line, body))
         result = None
         try:
             result = self._shell.run_cell(body)
@@ -51,13 +54,13 @@ class RecordedCells:
 
     def _without_magic(self, lines: list[str]) -> list[str]:
         """A magic with bad options stays, and so gets to say what is wrong with them."""
-        if self._running or not lines or _options_in(lines[0]) is None:
+        if self._running or _options_in(self._shell, "".join(lines)) is None:
             return lines
         # Another cell magic has to come first. Otherwise, lines keep the numbers that the notebook shows.
         return lines[1:] if "".join(lines[1:2]).startswith("%%") else ["\n", *lines[1:]]
 
     def _before(self, info: Any) -> None:
-        options = None if self._running else _options_in(info.raw_cell.lstrip().partition("\n")[0])
+        options = None if self._running else _options_in(self._shell, info.raw_cell.lstrip())
         self._running.append(None)
         if options is not None:
             self._running[-1] = _RecordedCell(self._shell, options)
@@ -99,10 +102,10 @@ def words(line: str) -> list[str]:
         raise UsageError(f"cannot read {line!r}: {error}") from None
 
 
-def _options(line: str) -> Namespace:
+def _options(shell: Any, line: str, body: str) -> Namespace:
     options: Namespace = _parser.parse_args(words(line))
-    if options.name and (not options.name.isidentifier() or keyword.iskeyword(options.name)):
-        raise UsageError(f"{options.name!r} cannot be the name of a variable")
+    if options.name:
+        check_name(options.name, shell, body, [flag for flag in ("check", "cold") if not getattr(options, flag)])
     try:
         require_torch()
     except CompdbgError as error:
@@ -110,10 +113,11 @@ def _options(line: str) -> Namespace:
     return options
 
 
-def _options_in(first_line: str) -> Namespace | None:
-    """None unless the line is a `%%compdbg` that can start."""
+def _options_in(shell: Any, cell: str) -> Namespace | None:
+    """None unless the cell begins with a `%%compdbg` that can start."""
+    first_line, _, body = cell.partition("\n")
     name, _, line = first_line.strip().partition(" ")
     try:
-        return _options(line) if name == _MAGIC else None
+        return _options(shell, line, body) if name == _MAGIC else None
     except UsageError:
         return None

@@ -48,7 +48,8 @@ class CompdbgMagics(Magics):
         %compdbg --cell N   show the finding of the notice under cell N
 
         %%compdbg [NAME] [--check] [--cold] [--break OP]
-                            record this cell, show the panel, and bind the recording to NAME
+                            record this cell, show the panel, and bind the recording to NAME,
+                            which must be free or hold an earlier recording
             --check         compare results and gradients with eager mode
             --cold          compile again what a cache would have served
             --break OP      stop in the debugger before Inductor lowers that op
