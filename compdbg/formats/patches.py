@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from compdbg.errors import CompdbgError
-from compdbg.formats.atomic import write_atomically
+from compdbg.formats.atomic import overwrite_together
 from compdbg.model.results.fix import Rewrite
 
 
@@ -36,12 +36,16 @@ def stored_source(file: str) -> tuple[str, str]:
 
 
 def write_rewrites(rewrites: Sequence[Rewrite]) -> None:
-    """Writes none of them unless every file still has the text that was recorded."""
-    contents = {}
-    for each in rewrites:
-        text, encoding = stored_source(each.file)
-        if text != each.old:
-            raise CompdbgError(f"nothing was written, since {each.file} has changed since it was recorded")
-        contents[Path(each.file).expanduser()] = each.new.encode(encoding)
-    for path, content in contents.items():
-        write_atomically(path, content)
+    """Writes all of them, or none. Every file must still have the text that was recorded."""
+    overwrite_together({Path(rewrite.file).expanduser(): _encoded(rewrite) for rewrite in rewrites})
+
+
+def _encoded(rewrite: Rewrite) -> bytes:
+    text, encoding = stored_source(rewrite.file)
+    if text != rewrite.old:
+        raise CompdbgError(f"nothing was written, since {rewrite.file} has changed since it was recorded")
+    try:
+        return rewrite.new.encode(encoding)
+    except UnicodeEncodeError as error:
+        lacking = f"{encoding}, which has no {error.object[error.start]!r}"
+        raise CompdbgError(f"nothing was written, since {rewrite.file} is in {lacking}") from None
