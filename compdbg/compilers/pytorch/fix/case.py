@@ -12,6 +12,7 @@ from functools import cached_property, lru_cache
 from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.fix.callees import may_call_others
 from compdbg.compilers.pytorch.fix.change import Change, EagerRun
+from compdbg.compilers.pytorch.fix.comments import indented
 from compdbg.compilers.pytorch.fix.origins import Located, locate
 from compdbg.compilers.pytorch.fix.sites import bound_count
 from compdbg.compilers.pytorch.fix.source import Function, SourceFile
@@ -184,12 +185,11 @@ class Case:
         if len(sites) < len(self.located) or signature is None:
             return None
         name = sites[0][0].fresh_name(name)
-        lines = [f"def {name}(compiled, {signature[0]}):", *body]
-        lines += end.replace("{}", f"compiled({signature[1]})", 1).split("\n")
+        lines = "\n".join([*body, end.replace("{}", f"compiled({signature[1]})", 1)])
         change = Change()
         for file in dict.fromkeys(file for file, _ in sites):
             own = sorted({site for each, site in sites if each is file}, key=file.span)
-            change += file.with_helper(own[0], "\n    ".join(lines))
+            change += file.with_helper(own[0], f"def {name}(compiled, {signature[0]}):\n{indented(lines)}")
             for site in own:
                 change += file.with_first_argument(site, name)
         unsure = next(

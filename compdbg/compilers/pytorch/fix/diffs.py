@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from compdbg.compilers.pytorch.facts import roots
 from compdbg.compilers.pytorch.facts.sources import running_shell
+from compdbg.compilers.pytorch.fix.comments import comments_lost
 from compdbg.compilers.pytorch.fix.patch import Patch, PatchedFile
 from compdbg.formats.patches import lines_of, stored_source, unified
 from compdbg.model.results.fix import Rewrite
@@ -25,7 +26,12 @@ class Written(NamedTuple):
 
 
 def rewritten(patch: Patch) -> Written | None:
-    """None if it would have to change a line that IPython rewrites, such as a magic."""
+    """None if it would drop a comment, or have to change a line that IPython rewrites, such as a magic.
+
+    Every patch that reaches the user comes from here.
+    """
+    if any(comments_lost(file.old, file.new) for file in patch):
+        return None
     installed = {file.name: path for file in patch if (path := roots.installed_path(file.name))}
     names = installed | _short_names([file.name for file in patch if file.name not in installed])
     found = [each for file in sorted(patch, key=lambda file: file.name) if (each := _diff(names[file.name], file))]

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import functools
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import libcst as cst
+from libcst import matchers
 from libcst.metadata import MetadataWrapper, PositionProvider
 
+from compdbg.compilers.pytorch.fix.comments import comments_lost
 from compdbg.compilers.pytorch.fix.patch import PatchedFile, Position
 
 EditKind = Literal["replace", "through", "keyword", "decorate", "overwrite", "within", "before", "after", "above"]
@@ -47,8 +50,12 @@ def patched(texts: Mapping[str, str], edits: Sequence[Edit]) -> tuple[PatchedFil
 
 def _patched(file: str, text: str, edits: Sequence[Edit]) -> PatchedFile:
     module, spans = _parsed(text)
-    editor = _Editor(spans, edits)
+    editor = _Editor(spans, edits, Counter())
     new = module.visit(editor)
+    # One edit may take along the comments that another removes, so only the whole result shows which are lost.
+    if lost := comments_lost(text, new.code):
+        editor = _Editor(spans, edits, lost)
+        new = module.visit(editor)
     placed = _spans(new, new.code)
     moved = {spans[old][1]: placed[node][1] for old, node in editor.became.items() if node in placed}
     return PatchedFile(file, text, new.code, moved)
@@ -73,7 +80,11 @@ def _spans(module: cst.Module, text: str) -> dict[cst.CSTNode, tuple[Position, P
 
 
 class _Editor(cst.CSTTransformer):
-    def __init__(self, spans: Mapping[cst.CSTNode, tuple[Position, Position]], edits: Iterable[Edit]) -> None:
+    def __init__(
+        self, spans: Mapping[cst.CSTNode, tuple[Position, Position]], edits: Iterable[Edit], lost: Counter[str]
+    ) -> None:
+        """`lost` are the comments that the edits would drop. Each is put back next to the statement that had it."""
+        self._lost = lost
         self.became: dict[cst.CSTNode, cst.CSTNode] = {}
         """What each call and each decorator has become."""
         self._edits: dict[cst.CSTNode, list[Edit]] = {}
@@ -83,7 +94,9 @@ class _Editor(cst.CSTTransformer):
     def on_leave(self, original_node: Any, updated_node: Any) -> Any:
         edits = self._edits.get(original_node, [])
         if isinstance(original_node, cst.BaseStatement):
-            return cst.FlattenSentinel(_statements(updated_node, edits)) if edits else updated_node
+            new = _statements(updated_node, edits) if edits else [updated_node]
+            new = self._with_lost_comments(original_node, new) if self._lost else new
+            return new[0] if len(new) == 1 else cst.FlattenSentinel(new)
         for edit in edits:
             updated_node = _expression(updated_node, edit)
         if isinstance(original_node, cst.Decorator):
@@ -91,6 +104,38 @@ class _Editor(cst.CSTTransformer):
         elif isinstance(original_node, cst.Call):
             self.became[original_node] = updated_node
         return updated_node
+
+    def _with_lost_comments(self, old: Any, new: list[Any]) -> list[Any]:
+        """Those that closed one of the statement's blocks go below the new statements, and the others above."""
+        before = _comments(old)
+        dropped = self._lost & (
+            Counter(comment.value for comment in before)
+            - Counter(comment.value for statement in new for comment in _comments(statement))
+        )
+        self._lost -= dropped
+        above: list[Any] = []
+        below: list[Any] = []
+        closing = _closing_comments(old)
+        for comment in reversed(before):
+            if dropped[comment.value]:
+                dropped[comment.value] -= 1
+                (below if comment in closing else above).insert(0, cst.EmptyLine(comment=comment))
+        if above and new:
+            return [new[0].with_changes(leading_lines=[*new[0].leading_lines, *above]), *new[1:], *below]
+        return [*above, *new, *below]
+
+
+def _comments(node: cst.CSTNode) -> list[Any]:
+    return list(matchers.findall(node, matchers.Comment()))
+
+
+def _closing_comments(statement: Any) -> list[Any]:
+    """The comments after the last line of code in a statement's last block."""
+    while orelse := getattr(statement, "orelse", None):
+        statement = orelse
+    if not isinstance(block := getattr(statement, "body", None), cst.IndentedBlock):
+        return []
+    return [*_closing_comments(block.body[-1]), *(line.comment for line in block.footer)]
 
 
 def _target(spans: Mapping[cst.CSTNode, tuple[Position, Position]], edit: Edit) -> cst.CSTNode:
@@ -113,13 +158,16 @@ def _expression(node: Any, edit: Edit) -> Any:
     if edit.kind == "through":
         return _with_arguments(node.with_changes(func=cst.Name(edit.code)), [cst.Arg(node.func), *node.args], node.args)
     if edit.kind == "keyword":
-        return _with_keyword(node if isinstance(node, cst.Call) else cst.Call(node), *edit.code.split("=", 1))
+        return with_keyword(node if isinstance(node, cst.Call) else cst.Call(node), *edit.code.split("=", 1))
     if isinstance(node, cst.BaseSmallStatement):
         return cst.Expr(cst.parse_expression(edit.code), node.semicolon)
-    return cst.parse_expression(edit.code)
+    # LibCST counts the brackets round an expression as part of it. They stay, with the comments in them.
+    new, own = cst.parse_expression(edit.code), int(isinstance(node, cst.Tuple | cst.GeneratorExp))
+    return new.with_changes(lpar=[*node.lpar[: len(node.lpar) - own], *new.lpar], rpar=[*new.rpar, *node.rpar[own:]])
 
 
-def _with_keyword(call: cst.Call, name: str, value: str) -> cst.Call:
+def with_keyword(call: cst.Call, name: str, value: str) -> cst.Call:
+    """An empty value takes the keyword away."""
     arguments: list[cst.Arg] = []
     for each in call.args:
         if each.keyword is None or each.keyword.value != name:
@@ -142,9 +190,9 @@ def _with_arguments(call: cst.Call, arguments: list[cst.Arg], old: Sequence[cst.
     def followed_by(gap: Any, argument: cst.Arg, comma: bool) -> cst.Arg:
         own = _gap_after(argument)
         if isinstance(gap, _LINE_END):
-            comment = own.first_line if isinstance(own, _LINE_END) else cst.TrailingWhitespace()
-            gap = gap.with_changes(first_line=comment, empty_lines=())
-        elif isinstance(own, _LINE_END) and own.first_line.comment:
+            ending = own if isinstance(own, _LINE_END) else _LINE_END()
+            gap = gap.with_changes(first_line=ending.first_line, empty_lines=ending.empty_lines)
+        elif _comments(own):
             gap = own
         if comma:
             return argument.with_changes(comma=cst.Comma(whitespace_after=gap), whitespace_after_arg=_NOTHING)
@@ -171,6 +219,7 @@ def _statements(statement: Any, edits: Sequence[Edit]) -> list[Any]:
             own = [_parse(f"{edit.code} pass")[0].with_changes(body=cst.IndentedBlock(own))]
         elif edit.kind == "overwrite":
             own = _parse(edit.code)
+            leading += [line for first in own[:1] for line in first.leading_lines]
     result, above = [*of("before"), *own, *of("after")], of("above")
     # An import that opens a file belongs over a helper that does.
     imports = of("before") if above else []
@@ -187,4 +236,5 @@ def _statements(statement: Any, edits: Sequence[Edit]) -> list[Any]:
 
 def _parse(code: str) -> list[Any]:
     """Its blocks and line ends have no style of their own, so they take that of the file."""
-    return list(cst.parse_module(f"{code}\n").body)
+    # Without a statement before them, comments at its top would count as the module's.
+    return list(cst.parse_module(f"pass\n{code}\n").body[1:])

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import ast
+import functools
 import itertools
 import re
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 
 from compdbg.compilers.pytorch.fix.change import Change
+from compdbg.compilers.pytorch.fix.comments import Comment, Comments, Part, comments_in, indented, reindented
 from compdbg.compilers.pytorch.fix.edits import Edit, EditKind
 from compdbg.compilers.pytorch.fix.sites import end_of
 from compdbg.model import Source
+from compdbg.shapes.syntax import expression_in
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
@@ -59,9 +62,59 @@ class SourceFile:
 
         return offset(node.lineno, node.col_offset), offset(node.end_lineno or 0, node.end_col_offset or 0)
 
-    def segment(self, node: ast.stmt | ast.expr) -> str:
-        """On one line, so that it can stand anywhere."""
-        return self.text[slice(*self.span(node))] if node.lineno == node.end_lineno else ast.unparse(node)
+    def segment(self, node: Part) -> str:
+        """A node as the user wrote it, with the comments within it. An expression can stand as a value or argument."""
+        text = self._text_of(node)
+        if isinstance(node, ast.stmt | ast.Starred):
+            return text
+        is_bare_tuple = isinstance(node, ast.Tuple) and not isinstance(expression_in(f"{text}[0]"), ast.Subscript)
+        return f"({text})" if is_bare_tuple or expression_in(text) is None else text
+
+    def bracketed(self, node: ast.expr) -> str:
+        return f"({self._text_of(node)})"
+
+    def on_one_line(self, node: Part | ast.keyword) -> str:
+        """For reading, and for a copy of code that stays where it is. Code that moves needs `segment`."""
+        is_short = node in self._parents and node.lineno == node.end_lineno
+        return self.text[slice(*self.span(node))] if is_short else ast.unparse(node)
+
+    def operation(self, left: ast.expr, operator: ast.operator, right: ast.expr) -> str:
+        """`left` and `right` as the user wrote them, in brackets where the operator needs that."""
+        plain = ast.unparse(ast.BinOp(left, operator, right))
+        texts = (
+            self.bracketed(side) if f"({ast.unparse(side)})" in plain else self.segment(side) for side in (left, right)
+        )
+        return ast.unparse(ast.BinOp(ast.Name(next(texts)), operator, ast.Name(next(texts))))
+
+    def _text_of(self, node: Part) -> str:
+        """Its later lines are indented as if its statement were not. A node that a cure has made is written out."""
+        if node not in self._parents:
+            return ast.unparse(node)
+        margin = self._margin(self._statement_of(node).lineno)
+        text = reindented(self.text[slice(*self.span(node))], lambda line: line.removeprefix(margin))
+        return text.removeprefix("el") if isinstance(node, ast.If) else text
+
+    def _margin(self, number: int) -> str:
+        return self._lines[number - 1].removesuffix(self._lines[number - 1].lstrip())
+
+    def _statement_of(self, node: Part) -> ast.stmt:
+        return next(owner for owner in (node, *self.ancestors(node)) if isinstance(owner, ast.stmt))
+
+    @functools.cached_property
+    def _comments(self) -> list[Comment]:
+        return comments_in(self.text)
+
+    def comments_of(self, whole: Sequence[Part], parts: Sequence[Part] = (), heading: bool = False) -> Comments:
+        """The comments that go when one expression or a run of statements does, shared out among its `parts`.
+
+        With `heading`, also those on the lines just above it.
+        """
+        start, end = (whole[0].lineno, whole[0].col_offset), end_of(whole[-1])
+        if isinstance(whole[-1], ast.stmt):
+            end = (end[0] + 1, 0)
+        while heading and any(comment.at == (start[0] - 1, start[1]) for comment in self._comments):
+            start = (start[0] - 1, start[1])
+        return Comments([comment for comment in self._comments if start <= comment.at < end], parts or whole)
 
     def indent_of(self, statement: ast.stmt) -> str | None:
         """None if something else comes before it on its line, or it is an `elif`."""
@@ -75,23 +128,33 @@ class SourceFile:
     def with_keywords(self, call: ast.expr, keywords: Mapping[str, object], function: str | None = None) -> Change:
         """None takes a keyword away. A decorator that is no call becomes one. `function` is a new callee."""
         callee, old = (call.func, call) if isinstance(call, ast.Call) else (call, ast.Call(call, [], []))
-        merged = {each.arg: self.segment(each.value) for each in old.keywords} | dict(keywords)
-        given = [*map(self.segment, old.args), *(f"{k}={value}" for k, value in merged.items() if value is not None)]
-        change = self._shown(call, f"{function or self.segment(callee)}({', '.join(given)})")
+        merged = {each.arg: self.on_one_line(each.value) for each in old.keywords} | dict(keywords)
+        given = [*map(self.on_one_line, old.args)]
+        given += [f"{name}={value}" for name, value in merged.items() if value is not None]
+        change = self._shown(call, f"{function or self.on_one_line(callee)}({', '.join(given)})")
         for name, value in keywords.items():
             change += self._edit("keyword", call, f"{name}={'' if value is None else value}")
         return change + self._edit("replace", callee, function) if function else change
 
     def overwrite(self, statement: ast.stmt, text: str, following: Sequence[ast.stmt] = ()) -> Change:
         """Replaces a whole statement, with any blocks that it has, and those that follow it."""
-        where = f"{Source(self.name, statement.lineno)} to {(statement, *following)[-1].end_lineno}"
+        last = (statement, *following)[-1]
+        # An edit replaces whole lines, so what follows a semicolon is written again.
+        rest = [
+            other
+            for other in ast.iter_child_nodes(self._parents[last])
+            if isinstance(other, ast.stmt) and other.lineno == last.end_lineno and end_of(other) > end_of(last)
+        ]
+        if text := "\n".join(filter(None, [text, *map(self.segment, rest)])):
+            text = self.comments_of([statement]).around(statement, text)
+        where = f"{Source(self.name, statement.lineno)} to {last.end_lineno}"
         change = Change(shown=(f"# in place of {where}:\n{text}" if text else f"# delete {where}",))
         change += self._edit("overwrite", statement, text)
         return sum((self._edit("overwrite", each, "") for each in following), change)
 
     def with_first_argument(self, call: ast.Call, function: str) -> Change:
         """`f(x)` becomes `function(f, x)`."""
-        given = [self.segment(call.func), *map(self.segment, call.args), *map(ast.unparse, call.keywords)]
+        given = [self.on_one_line(call.func), *map(self.on_one_line, call.args), *map(self.on_one_line, call.keywords)]
         return self._shown(call, f"{function}({', '.join(given)})") + self._edit("through", call, function)
 
     def insert_before(self, statement: ast.stmt, lines: list[str]) -> Change | None:
@@ -104,10 +167,9 @@ class SourceFile:
 
     def within(self, statement: ast.stmt, header: str) -> Change | None:
         """Puts a statement into a `with` block."""
-        indent = self.indent_of(statement)
-        if indent is None or hasattr(statement, "body"):
+        if self.indent_of(statement) is None or hasattr(statement, "body"):
             return None
-        shown = self._shown(statement, f"{header}\n{indent}    {self.segment(statement)}")
+        shown = self._shown(statement, f"{header}\n{indented(self.segment(statement))}")
         return shown + self._edit("within", statement, header)
 
     def with_imports(self, *statements: str) -> Change:
@@ -159,7 +221,8 @@ class SourceFile:
     def _shown(self, node: ast.stmt | ast.expr, text: str) -> Change:
         """The statement that a node is in, or the first line of a compound one, with a text in the node's place."""
         start, end = self.span(node)
-        owner = next(each for each in (node, *self.ancestors(node)) if isinstance(each, ast.stmt))
+        owner = self._statement_of(node)
+        text = reindented(text, lambda line: self._margin(owner.lineno) + line)
         first, last = (node.lineno, node.end_lineno) if hasattr(owner, "body") else (owner.lineno, owner.end_lineno)
         shown = self.text[self._starts[first - 1] : start] + text + self.text[end : self._starts[last or first] - 1]
         shown = textwrap.dedent(shown) + "\n    ..." * (hasattr(owner, "body") and shown.rstrip().endswith(":"))

@@ -71,11 +71,19 @@ def _answers(case: Case, line: Line, expr: Expr | None) -> Iterator[str]:
             asked.append(ast.parse(show(spelt), mode="eval").body)
     tests = [each for each in asked if isinstance(each, ast.Compare) and len(each.ops) == 1]
     for test in [each for each in tests if type(each.ops[0]) in _OPPOSITES][:1]:
+        (right,) = test.comparators
         for answer in (ast.Compare(test.left, [_OPPOSITES[type(test.ops[0])]()], test.comparators), test):
             # To assert that a value is the very one that was recorded would cure nothing.
-            pins = isinstance(answer.ops[0], ast.Eq) and isinstance(answer.comparators[0], ast.Constant)
+            pins = isinstance(answer.ops[0], ast.Eq) and isinstance(right, ast.Constant)
             if not pins or (isinstance(answer.left, ast.BinOp) and isinstance(answer.left.op, ast.Mod)):
-                yield ast.unparse(answer)
+                yield ast.unparse(ast.Compare(_as_typed(line, test.left), answer.ops, [_as_typed(line, right)]))
+
+
+def _as_typed(line: Line, operand: ast.expr) -> ast.expr:
+    """`ast.unparse` writes a name as it is, so a name carries the user's own spelling."""
+    needs_brackets = ast.unparse(ast.Compare(operand, [ast.Eq()], [ast.Name("_")])) != f"{ast.unparse(operand)} == _"
+    text = line.file.on_one_line(operand)
+    return ast.Name(f"({text})" if needs_brackets else text)
 
 
 def _without_factor(expr: Expr) -> Expr:

@@ -1,8 +1,6 @@
 """Turns a branch on a tensor's value into an op, so that the graph stays whole."""
 
 import ast
-import functools
-import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -10,6 +8,7 @@ from typing import NamedTuple
 from compdbg.compilers.pytorch.facts.messages import is_branch_on_tensor
 from compdbg.compilers.pytorch.fix.case import Case, Line
 from compdbg.compilers.pytorch.fix.change import Change, Loss, Side
+from compdbg.compilers.pytorch.fix.comments import Comments, Part, indented
 from compdbg.compilers.pytorch.fix.source import SourceFile
 
 _FORCED = {
@@ -44,13 +43,16 @@ def branchless(case: Case) -> Iterator[Change]:
     if isinstance(statement, ast.If):
         branch: ast.If | ast.IfExp = statement
         choice = _choice(line)
+        absorbed = choice.absorbed if choice else ()
+        parts = [statement.test, *statement.body, *statement.orelse, *absorbed]
+        comments = file.comments_of([statement, *absorbed], parts)
     elif len(inline) == 1 and not hasattr(statement, "body"):
         branch, choice = inline[0], _Choice("", ((), ()), (inline[0].body, inline[0].orelse))
+        comments = file.comments_of(inline, [inline[0].body, inline[0].test, inline[0].orelse])
     else:
         return
 
     def written(text: str) -> Change:
-        absorbed = choice.absorbed if choice else ()
         edit = file.overwrite(statement, text, absorbed) if branch is statement else file.replace(branch, text)
         return file.with_torch() + edit
 
@@ -58,21 +60,25 @@ def branchless(case: Case) -> Iterator[Change]:
         return with_sides(file, branch.test, lambda test: written(code(test)))
 
     # With a flag of Python's among its parts, the test is no tensor in some calls, which only `torch.cond` allows.
-    is_tensor = not isinstance(ast.parse(as_tensor(branch.test), mode="eval").body, ast.BoolOp)
+    is_tensor = not isinstance(ast.parse(_as_tensor(file, branch.test), mode="eval").body, ast.BoolOp)
     if choice is None:
         if is_tensor and isinstance(statement, ast.If) and _only_updates([*statement.body, *statement.orelse]):
-            yield both_ways(lambda test: _predicated(line, statement, test)).described(
+            yield both_ways(lambda test: _predicated(file, comments, statement, test)).described(
                 f"run both sides at {line}, and keep one with `torch.where`",
                 "both sides are computed in every call, and what they set must be tensors",
                 Loss.A_COPY,
             )
         return
     if is_tensor and not any(choice.bodies) and all(map(is_total, choice.results)):
-        values = ", ".join(map(ast.unparse, choice.results))
-        yield both_ways(lambda test: f"{choice.lead} torch.where({test}, {values})".lstrip()).described(
+        values = [(result, file.segment(result)) for result in choice.results]
+
+        def where(test: str) -> str:
+            return f"{choice.lead} {comments.call('torch.where', [(branch.test, test), *values])}".lstrip()
+
+        yield both_ways(where).described(
             f"choose with `torch.where` at {line}", "both sides are computed in every call", Loss.A_COPY
         )
-    yield both_ways(lambda test: _cond(line, choice, test)).described(
+    yield both_ways(lambda test: _cond(line, comments, choice, (branch.test, test))).described(
         f"choose with `torch.cond` at {line}",
         "both sides must give the same shape and dtype, and neither is fused with the code around it",
         Loss.AN_OPTIMIZATION,
@@ -85,16 +91,19 @@ def with_sides(file: SourceFile, test: ast.expr, rewrite: Callable[[str], Change
         Side(name, (file.with_torch() + file.replace(test, forced)).edits, rewrite(forced).edits)
         for name, forced in _FORCED.items()
     )
-    return replace(rewrite(as_tensor(test)), sides=tuple(sides))
+    return replace(rewrite(_as_tensor(file, test)), sides=tuple(sides))
 
 
-def as_tensor(test: ast.expr) -> str:
+def _as_tensor(file: SourceFile, test: ast.expr) -> str:
     if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
-        return f"torch.logical_not({ast.unparse(test.operand)})"
+        return f"torch.logical_not({file.segment(test.operand)})"
     if isinstance(test, ast.BoolOp) and all(any(isinstance(n, ast.Call) for n in ast.walk(it)) for it in test.values):
-        joint = f"torch.logical_{type(test.op).__name__.lower()}"
-        return functools.reduce(lambda left, right: f"{joint}({left}, {right})", map(as_tensor, test.values))
-    return ast.unparse(test)
+        joint, comments = f"torch.logical_{type(test.op).__name__.lower()}", file.comments_of([test], test.values)
+        joined, *others = ((value, _as_tensor(file, value)) for value in test.values)
+        for other in others:
+            joined = (test, comments.call(joint, [joined, other]))
+        return joined[1]
+    return file.segment(test)
 
 
 def _only_updates(body: Sequence[ast.stmt]) -> bool:
@@ -111,15 +120,20 @@ def _only_updates(body: Sequence[ast.stmt]) -> bool:
     return all(map(updates, body))
 
 
-def _predicated(line: Line, branch: ast.If, test: str) -> str:
+def _predicated(file: SourceFile, comments: Comments, branch: ast.If, test: str) -> str:
     """`torch.cond` cannot set an attribute. So one side runs, is undone, and the other runs."""
     targets = (each.targets[0] for each in ast.walk(branch) if isinstance(each, ast.Assign))
     names = list(dict.fromkeys(map(ast.unparse, targets)))
-    taken, before, chosen = (line.file.fresh_name(each) for each in ("is_taken", "before_branch", "if_taken"))
+    taken, before, chosen = (file.fresh_name(each) for each in ("is_taken", "before_branch", "if_taken"))
     state = f"[{', '.join(names)}]"
-    lines = [f"{taken} = {test}", f"{before} = {state}", *map(ast.unparse, branch.body)]
-    lines += [f"{chosen} = {state}", f"{state} = {before}", *map(ast.unparse, branch.orelse)]
+    lines = [comments.around(branch.test, f"{taken} = {test}"), f"{before} = {state}"]
+    lines += [*_moved(file, comments, branch.body), f"{chosen} = {state}", f"{state} = {before}"]
+    lines += _moved(file, comments, branch.orelse)
     return "\n".join([*lines, *(f"{it} = torch.where({taken}, {chosen}[{at}], {it})" for at, it in enumerate(names))])
+
+
+def _moved(file: SourceFile, comments: Comments, body: Sequence[ast.stmt]) -> list[str]:
+    return [comments.around(statement, file.segment(statement)) for statement in body]
 
 
 def is_total(node: ast.expr) -> bool:
@@ -140,26 +154,30 @@ def is_total(node: ast.expr) -> bool:
     return False
 
 
-def _cond(line: Line, choice: _Choice, test: str) -> str:
-    sides = [(body, _fresh(result, body)) for body, result in zip(choice.bodies, choice.results, strict=True)]
+def _cond(line: Line, comments: Comments, choice: _Choice, test: tuple[Part, str]) -> str:
+    """`test` is the old node and its new text."""
+    file, sides = line.file, list(zip(choice.bodies, choice.results, strict=True))
     if not any(choice.bodies):
-        return f"{choice.lead} torch.cond({test}, lambda: {sides[0][1]}, lambda: {sides[1][1]})".lstrip()
+        lambdas = [(result, f"lambda: {_fresh(file, result, body)}") for body, result in sides]
+        return f"{choice.lead} {comments.call('torch.cond', [test, *lambdas])}".lstrip()
     # A function cannot read an outer variable that it also assigns to, so those are handed in.
     operands = ", ".join(dict.fromkeys(name for body in choice.bodies for name in _read_before_assigned(body)))
-    names = [line.file.fresh_name(f"{side}_{line.statement.lineno}") for side in ("if_true", "if_false")]
-    functions = (
-        f"def {name}({operands}):\n" + textwrap.indent("\n".join([*map(ast.unparse, body), f"return {result}"]), "    ")
-        for name, (body, result) in zip(names, sides, strict=True)
-    )
+    names = [file.fresh_name(f"{side}_{line.statement.lineno}") for side in ("if_true", "if_false")]
+    functions = []
+    for name, (body, result) in zip(names, sides, strict=True):
+        lines = [*_moved(file, comments, body), comments.around(result, f"return {_fresh(file, result, body)}")]
+        functions += [f"def {name}({operands}):", *map(indented, lines)]
     given = f", ({operands},)" if operands else ""
-    return "\n".join([*functions, f"{choice.lead} torch.cond({test}, {', '.join(names)}{given})"])
+    call = f"{choice.lead} torch.cond({test[1]}, {', '.join(names)}{given})"
+    return "\n".join([*functions, comments.around(test[0], call)])
 
 
-def _fresh(result: ast.expr, body: Sequence[ast.Assign]) -> str:
+def _fresh(file: SourceFile, result: ast.expr, body: Sequence[ast.Assign]) -> str:
     """Neither side of `torch.cond` may return a tensor that was made outside it."""
     if isinstance(result, ast.Tuple):
-        return f"({', '.join(_fresh(each, body) for each in result.elts)})"
-    return ast.unparse(result) + ".clone()" * (isinstance(result, ast.Name) and result.id not in _assigned(body))
+        return f"({', '.join(_fresh(file, value, body) for value in result.elts)})"
+    is_outer = isinstance(result, ast.Name) and result.id not in _assigned(body)
+    return f"{file.segment(result)}.clone()" if is_outer else file.segment(result)
 
 
 def _assigned(body: Sequence[ast.Assign]) -> list[str]:

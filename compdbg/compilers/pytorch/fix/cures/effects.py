@@ -59,30 +59,42 @@ def within_branches(case: Case) -> Iterator[Change]:
     match statement:
         # Dynamo puts an `assert` in the graph by itself, unless an `and` in it has to branch.
         case ast.Assert(ast.BoolOp(ast.And(), tests), said):
-            yield file.overwrite(statement, "\n".join(ast.unparse(ast.Assert(each, said)) for each in tests)).described(
+            comments, ending = file.comments_of([statement], tests), f", {file.segment(said)}" if said else ""
+            checks = (comments.around(test, f"assert {file.segment(test)}{ending}") for test in tests)
+            yield file.overwrite(statement, "\n".join(checks)).described(
                 f"assert each condition at {line} by itself", _AS_AN_OP, Loss.AN_OPTIMIZATION
             )
     if not isinstance(statement, ast.If) or statement.orelse:
         return
-    test = file.segment(statement.test)
     match statement.body, statement.test:
         case [ast.Raise(error)], ast.Compare() | ast.Call() | ast.UnaryOp(ast.Not()):
-            texts = [each.value for each in ast.walk(error or statement) if isinstance(each, ast.Constant)]
-            message = next((each for each in texts if isinstance(each, str)), f"{test}")
-            negated = isinstance(statement.test, ast.UnaryOp) and file.segment(statement.test.operand)
-            check = f"torch._assert_async({negated or f'torch.logical_not({test})'}, {message!r})"
+            holds = f"torch.logical_not({file.segment(statement.test)})"
+            if isinstance(statement.test, ast.UnaryOp):
+                holds = file.segment(statement.test.operand)
+            message = _message_in(file, error or statement) or repr(file.on_one_line(statement.test))
+            comments = file.comments_of([statement], [statement.test, *statement.body])
+            check = comments.call("torch._assert_async", [(statement.test, holds), (statement.body[0], message)])
             yield (file.with_torch() + file.overwrite(statement, check)).described(
                 f"make the check at {line} within the graph",
                 _AS_AN_OP,
                 Loss.AN_OPTIMIZATION,
             )
         case body, _ if _only_logs(file, statement, body):
-            guarded = f"not torch.compiler.is_compiling() and ({test})"
+            guarded = f"not torch.compiler.is_compiling() and {file.bracketed(statement.test)}"
             yield (file.with_torch() + file.replace(statement.test, guarded)).described(
                 f"skip the test at {line}, which only leads to logging, in compiled code",
                 "compiled code no longer prints that",
                 Loss.AN_OPTIMIZATION,
             )
+
+
+def _message_in(file: SourceFile, code: ast.AST) -> str | None:
+    """The first string within some code, as a literal. A piece of an f-string has no text of its own."""
+    for node in ast.walk(code):
+        if isinstance(node, ast.Constant) and isinstance(node.value, str):
+            is_piece = any(isinstance(owner, ast.JoinedStr) for owner in file.ancestors(node))
+            return repr(node.value) if is_piece else file.segment(node)
+    return None
 
 
 def _only_logs(file: SourceFile, branch: ast.If, body: Sequence[ast.stmt]) -> bool:
@@ -113,6 +125,8 @@ def moved_out(case: Case) -> Iterator[Change]:
     if case.is_fault or line is None or case.frame is None or not case.is_first_frame:
         return
     file, function = case.frame
+    if file.indent_of(line.statement) is None:
+        return
     match function.body[-2:]:
         case [ast.Expr(ast.Call()) as effect, ast.Return(ast.Name(result))] if effect is line.statement:
             if (change := _after_call(case, line, function, result)) is not None and _is_only_compiled(case, function):
@@ -131,7 +145,8 @@ def _after_call(case: Case, line: Line, function: Function, result: str) -> Chan
     in_cells = line.file.name.startswith("In[")
     if read & assigned or line.file.scope_of(function) is not line.file.tree or not (in_one_file or in_cells):
         return None
-    end = f"{result} = {{}}\n{ast.unparse(line.statement)}\nreturn {result}"
+    comments = line.file.comments_of([line.statement], heading=True)
+    end = f"{result} = {{}}\n{comments.around(line.statement, line.file.segment(line.statement))}\nreturn {result}"
     return case.with_caller("call_and_keep", sorted(read & line.file.locals_at(line.statement)), [], end)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from compdbg.compilers.pytorch.fix.case import Case, Line
 from compdbg.compilers.pytorch.fix.change import Change, Loss
+from compdbg.compilers.pytorch.fix.comments import indented
 from compdbg.compilers.pytorch.fix.cures.settings import breaks_allowed, setting
 from compdbg.compilers.pytorch.fix.source import Function, first_line
 
@@ -24,12 +25,9 @@ def contiguous(case: Case) -> Iterator[Change]:
                 file == line.file.name and n > statement.lineno and kinds.get(target.id) == "strided"
                 for (file, n), kinds in after
             ):
-                value = line.file.segment(statement.value)
-                atom = isinstance(statement.value, ast.Call | ast.Subscript | ast.Attribute | ast.Name)
-                read, change = (
-                    [target.id],
-                    line.file.replace(statement.value, f"{value if atom else f'({value})'}.contiguous()"),
-                )
+                is_atom = isinstance(statement.value, ast.Call | ast.Subscript | ast.Attribute | ast.Name)
+                value = line.file.segment(statement.value) if is_atom else line.file.bracketed(statement.value)
+                read, change = [target.id], line.file.replace(statement.value, f"{value}.contiguous()")
         if change is None and read:
             change = line.file.insert_before(statement, [f"{name} = {name}.contiguous()" for name in read])
             change = change and Change(shown=(f"# before {line}:",)) + change
@@ -94,14 +92,15 @@ def _hoisted(line: Line) -> Change | None:
             moved = value
         case _:
             return None
-    code = file.segment(moved)
+    code = ast.unparse(moved)
     if any(isinstance(each, _UNMOVABLE) for each in ast.walk(moved)) or re.search(r"\bsuper\(|\.__\w+(?<!__)\b", code):
         return None
     target = statement.targets[0] if isinstance(statement, ast.Assign) else None
     scope = file.scope_of(statement)
     name = file.fresh_name(f"eager_{target.id if isinstance(target, ast.Name) else getattr(scope, 'name', 'line')}")
     call = f"{name}({', '.join(_reads(line, moved))})"
-    helper = f"@torch.compiler.disable\ndef {call}:\n    {code if moved is statement else f'return {code}'}"
+    body = file.segment(moved) if moved is statement else f"return {file.segment(moved)}"
+    helper = f"@torch.compiler.disable\ndef {call}:\n{indented(body)}"
     return file.with_helper(statement, helper) + file.replace(moved, call)
 
 

@@ -1,12 +1,12 @@
 """Has a loop that stops early on a tensor's value run to its end, with its results held still from then on."""
 
 import ast
-import textwrap
 from collections.abc import Iterable, Iterator
 
 from compdbg.compilers.pytorch.facts.messages import is_branch_on_tensor
 from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import Change, Loss
+from compdbg.compilers.pytorch.fix.comments import indented
 from compdbg.compilers.pytorch.fix.cures.branches import is_total, with_sides
 
 
@@ -34,17 +34,22 @@ def without_exit(case: Case) -> Iterator[Change]:
     )
     if not all(is_total(each.value) for each in steps[len(first) * repeats :]):
         return
-    going = file.fresh_name("is_going")
+    going, comments = file.fresh_name("is_going"), file.comments_of([loop], [loop.iter, *body])
 
     def rewrite(text: str) -> Change:
         def held(statement: ast.stmt) -> str:
             if not isinstance(statement, ast.Assign):
                 return f"{going} = {going} & torch.logical_not({text})"
-            name, value = ast.unparse(statement.targets[0]), ast.unparse(statement.value)
-            return f"{name} = torch.where({going}, {value}, {name})" if name in carried else f"{name} = {value}"
+            if (name := ast.unparse(statement.targets[0])) not in carried:
+                return file.segment(statement)
+            return f"{name} = torch.where({going}, {file.segment(statement.value)}, {name})"
 
-        head = f"{going} = torch.ones((), dtype=torch.bool)\nfor {counter} in {ast.unparse(loop.iter)}:\n"
-        return file.with_torch() + file.overwrite(loop, head + textwrap.indent("\n".join(map(held, body)), "    "))
+        lines = [
+            f"{going} = torch.ones((), dtype=torch.bool)",
+            comments.around(loop.iter, f"for {counter} in {file.segment(loop.iter)}:"),
+            *(indented(comments.around(statement, held(statement))) for statement in body),
+        ]
+        return file.with_torch() + file.overwrite(loop, "\n".join(lines))
 
     yield with_sides(file, test, rewrite).described(
         f"run the loop to its end, and hold its results still once the test at {line} is true",

@@ -1,11 +1,14 @@
 """Other ways to write what a line computes."""
 
 import ast
-import copy
 from collections.abc import Iterator
+
+import libcst as cst
 
 from compdbg.compilers.pytorch.fix.case import Case, Line
 from compdbg.compilers.pytorch.fix.change import Change, Loss
+from compdbg.compilers.pytorch.fix.edits import with_keyword
+from compdbg.compilers.pytorch.fix.source import SourceFile
 
 _MAX_WRITES = 3
 _NO_TWIN = ("requires_grad_", "copy_", "zero_", "fill_", "resize_", "set_", "normal_", "uniform_", "detach_")
@@ -18,7 +21,7 @@ def out_of_place(case: Case) -> Iterator[Change]:
     file, blamed = case.blamed[0].file, [each.statement for each in case.blamed]
     others = [each for each in ast.walk(file.scope_of(blamed[0])) if isinstance(each, ast.stmt)]
     lines = (Line(file, each) for each in dict.fromkeys([*(each for each in blamed if each in others), *others]))
-    writes = [(line, texts) for line in lines if (texts := _without_write(line.statement))]
+    writes = [(line, texts) for line in lines if (texts := _without_write(file, line.statement))]
     for line, texts in writes[:_MAX_WRITES]:
         if file.indent_of(line.statement) is not None:
             for how, text in zip(("out of place", "out of place, and copy its result back"), texts, strict=False):
@@ -27,16 +30,16 @@ def out_of_place(case: Case) -> Iterator[Change]:
                 )
 
 
-def _without_write(statement: ast.stmt) -> list[str]:
+def _without_write(file: SourceFile, statement: ast.stmt) -> list[str]:
     match statement:
         case ast.AugAssign(ast.Name(name) as target, op, value):
-            result = ast.unparse(ast.BinOp(target, op, value))
+            result = file.operation(target, op, value)
         case ast.Assign([ast.Subscript(ast.Name(name))]) | ast.AugAssign(ast.Subscript(ast.Name(name))):
-            return [f"{name} = {name}.clone()\n{ast.unparse(statement)}"]
+            return [f"{name} = {name}.clone()\n{file.segment(statement)}"]
         case ast.Expr(value) if isinstance(root := _written(value), ast.Name) and root is not value:
-            name, result = root.id, ast.unparse(_functional(value))
-        case ast.Assign() | ast.Return() if ast.dump(changed := _functional(statement)) != ast.dump(statement):
-            return [ast.unparse(changed)]
+            name, result = root.id, _functional(file.segment(value))
+        case ast.Assign() | ast.Return() if (changed := _functional(old := file.segment(statement))) != old:
+            return [changed]
         case _:
             return []
     return [f"{name} = {result}", f"{name}.copy_({result})"]
@@ -54,13 +57,18 @@ def _written(node: ast.expr) -> ast.expr:
     return node
 
 
-def _functional(node: ast.AST) -> ast.AST:
-    node = copy.deepcopy(node)
-    for each in (each for each in ast.walk(node) if isinstance(each, ast.Call)):
-        each.keywords = [keyword for keyword in each.keywords if keyword.arg != "inplace"]
-        if isinstance(each.func, ast.Attribute) and _is_in_place(each.func.attr):
-            each.func.attr = each.func.attr[:-1]
-    return node
+def _functional(code: str) -> str:
+    return cst.parse_module(code).visit(_WithoutWrites()).code
+
+
+class _WithoutWrites(cst.CSTTransformer):
+    def leave_Call(self, original_node: cst.Call, updated_node: cst.Call) -> cst.Call:  # noqa: N802
+        call, callee = updated_node, updated_node.func
+        if any(argument.keyword and argument.keyword.value == "inplace" for argument in call.args):
+            call = with_keyword(call, "inplace", "")
+        if isinstance(callee, cst.Attribute) and _is_in_place(callee.attr.value):
+            call = call.with_changes(func=callee.with_changes(attr=cst.Name(callee.attr.value[:-1])))
+        return call
 
 
 def distinct_inputs(case: Case) -> Iterator[Change]:
@@ -92,7 +100,7 @@ def plain_division(case: Case) -> Iterator[Change]:
                 kinds = case.variables_at(Line(line.file, own)) if own else {}
                 numbers = {name for name, kind in kinds.items() if kind == "int"}
                 if ast.unparse(callee) == "torch.div" and _is_size(left, numbers) and _is_size(right, numbers):
-                    text = ast.unparse(ast.BinOp(left, ast.FloorDiv(), right))
+                    text = line.file.operation(left, ast.FloorDiv(), right)
                     is_operand = isinstance(next(line.file.ancestors(node)), ast.BinOp | ast.UnaryOp | ast.Attribute)
                     change += line.file.replace(node, f"({text})" if is_operand else text)
     if change.edits:

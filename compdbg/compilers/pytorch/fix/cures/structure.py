@@ -44,9 +44,9 @@ def same_mode(case: Case) -> Iterator[Change]:
         or not (guard.kind == "global" or guard.topic == "dispatch")
     ):
         return
-    mode = ast.unparse(serving)
+    mode = sites[-1][0].on_one_line(serving)
     change = file.replace(own, mode) if own else file.within(statement, f"with {mode}:")
-    if change and (own is None or ast.unparse(own) != mode):
+    if change and (own is None or ast.dump(own) != ast.dump(serving)):
         yield (change + _RERUN).described(f"warm up under `{mode}`, as the later calls run", "none", Loss.NOTHING)
 
 
