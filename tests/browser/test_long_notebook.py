@@ -88,6 +88,11 @@ def apply_and_undo(notebook, fix):
     assert notebook.source(cell) == CELLS["scale"].replace("x - 1", "x - 7")
 
     notebook.edit(cell, "x - 7", "x - 1")
+    lock = "([at, editable]) => jupyterapp.shell.currentWidget.model.cells.get(at).setMetadata('editable', editable)"
+    notebook.page.evaluate(lock, [cell, False])
+    apply.click()
+    notebook.page.evaluate(lock, [cell, True])
+    assert notebook.source(cell) == CELLS["scale"]
     notebook.page.wait_for_timeout(600)  # The editor takes edits within half a second for one.
     apply.click()
     expect(fix.get_by_role("alert")).to_contain_text("Edited In[")

@@ -12,7 +12,7 @@ export type Mount = (element: HTMLElement, options?: { fill?: boolean }) => () =
 export interface Shell {
   /** Goes to a line of a cell or file; false if it cannot be found. `from` lies in the panel that asks. */
   openSource(source: Source, text: string | undefined, from: Element): Promise<boolean>;
-  /** Edits cells and files, all or none. Returns those that no longer read as they did, and so prevented it. */
+  /** Edits cells and files, all or none. Returns those that prevented it, being changed or read-only. */
   rewrite?(rewrites: readonly Rewrite[], from: Element): Promise<Rewrite[]>;
   /** Tells when the user interrupts the kernel of a panel's notebook. Returns the function that ends this. */
   onInterrupt?(from: Element, listener: () => void): () => void;

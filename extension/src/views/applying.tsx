@@ -47,7 +47,7 @@ export function Apply({ rewrites, onApply }: { rewrites: readonly Rewrite[]; onA
   const apply = async (event: MouseEvent) => {
     onApply();
     const changed = await rewrite(rewrites, event.currentTarget as Element);
-    const refusal = `${named(changed)} has changed since it ran, or is not open here, so nothing was edited.`;
+    const refusal = `${named(changed)} has changed since it ran, is read-only or is not open here, so nothing was edited.`;
     setSaid(changed.length ? ["warn", `${refusal} Run it again, and find fixes anew.`] : ["good", whatNext(rewrites)]);
   };
   return (

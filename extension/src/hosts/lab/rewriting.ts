@@ -20,18 +20,20 @@ export function readsAs(text: string, recorded: string): boolean {
   return plain(text) === plain(recorded);
 }
 
-/** The cell that still has this text. Of several, the one with the number that it was run under. */
+/** The cell that still has this text, unless it is locked. Of several, the one with the number that it was run under. */
 export function cellWith(panel: NotebookPanel | undefined, text: string, count: number): Editable | undefined {
   const cells = (panel?.content.widgets ?? []).filter(({ model }) => model.type === "code");
   const alike = cells.filter(({ model }) => readsAs(model.sharedModel.getSource(), text));
   const numbered = alike.find(({ model }) => (model as { executionCount?: number }).executionCount === count);
-  return (numbered ?? (alike.length === 1 ? alike[0] : undefined))?.model.sharedModel;
+  const model = (numbered ?? (alike.length === 1 ? alike[0] : undefined))?.model;
+  return model?.getMetadata("editable") === false ? undefined : model?.sharedModel;
 }
 
-/** Replaces only the part that differs, in one step. */
+/** Replaces only the part that differs, in one step. A byte-order mark and the line ends stay as they are. */
 export function edit(target: Editable, wanted: string): void {
   const old = target.getSource();
-  const next = plain(wanted) + old.slice(old.trimEnd().length);
+  const [mark, ending] = [old.startsWith("\uFEFF") ? "\uFEFF" : "", old.includes("\r\n") ? "\r\n" : "\n"];
+  const next = mark + plain(wanted).replaceAll("\n", ending) + old.slice(old.trimEnd().length);
   let [start, end] = [0, 0];
   while (start < old.length && old[start] === next[start]) start++;
   while (end < Math.min(old.length, next.length) - start && old.at(-1 - end) === next.at(-1 - end)) end++;

@@ -65,7 +65,7 @@ export function createShell(
   }
 
   /** The server knows only paths under its root, and a bundle may come from elsewhere, so the path's ends are tried. */
-  async function findFile(file: string, from: Element, fits: (text: string) => boolean) {
+  async function findFile(file: string, from: Element, fits: (text: string) => boolean, toEdit = false) {
     const parts = file.split(/[/\\]/).filter(Boolean);
     const rootName = PageConfig.getOption("serverRoot").split(/[/\\]/).filter(Boolean).at(-1);
     const current = homeOf(from) ?? app.shell.currentWidget;
@@ -77,7 +77,10 @@ export function createShell(
       const found = await app.serviceManager.contents
         .get(path, { type: "file", format: "text", content: true })
         .catch(() => undefined);
-      const widget = found && fits(String(found.content)) ? documents.openOrReveal(path, "Editor") : undefined;
+      if (!found || !fits(String(found.content))) continue;
+      // An edit that cannot be saved would leave half of a fix in the other files.
+      if (toEdit && !found.writable) return undefined;
+      const widget = documents.openOrReveal(path, "Editor");
       if (!widget) continue;
       await widget.revealed;
       return (widget.content as { editor?: CodeEditor.IEditor }).editor;
@@ -94,7 +97,7 @@ export function createShell(
   async function targetOf({ file, old }: Rewrite, from: Element): Promise<Editable | undefined> {
     const count = cellNumber(file);
     if (count !== undefined) return cellWith(homeOf(from), old, count);
-    const model = (await findFile(file, from, (text) => readsAs(text, old)))?.model.sharedModel;
+    const model = (await findFile(file, from, (text) => readsAs(text, old), true))?.model.sharedModel;
     return model && readsAs(model.getSource(), old) ? model : undefined;
   }
 
@@ -105,7 +108,8 @@ export function createShell(
     },
     async rewrite(rewrites, from) {
       const targets = await Promise.all(rewrites.map((each) => targetOf(each, from)));
-      const changed = rewrites.filter((_, at) => !targets[at]);
+      // Two runs of one cell have a rewrite each, and the second would undo the first.
+      const changed = rewrites.filter((_, at) => !targets[at] || targets.indexOf(targets[at]) < at);
       if (!changed.length) rewrites.forEach((each, at) => edit(targets[at] as Editable, each.new));
       return changed;
     },
