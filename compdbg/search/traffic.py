@@ -3,25 +3,27 @@
 import functools
 import numbers
 import os
-import re
 from array import array
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from compdbg.analysis.sizes import named_sizes, state_of, variables_named
 from compdbg.analysis.ties import size_names
 from compdbg.errors import CompdbgError
-from compdbg.formats.tables import read_table
+from compdbg.formats.tables.reading import Table
 from compdbg.model import Call, Run
 from compdbg.model.options import Calls
 from compdbg.model.text import listed
+from compdbg.search.headings import SizeHeadings
 from compdbg.shapes import Scalar
 from compdbg.shapes.syntax import value_in
 
 _CHUNK = 1 << 14
-_OF_A_SIZE = re.compile(r"\S*\.(?:size\(|stride\(|shape\[)\S*")
+
+_NumberReader = Callable[[str, str, bool], int | float | None]
+"""It is given a size's name, the text of its cell, and whether it has to be a whole number."""
 
 
 @dataclass
@@ -29,15 +31,20 @@ class Traffic:
     distinct: list[dict[str, Scalar]] = field(default_factory=list)
     """What each names, one variable each, in the order in which they first come."""
     counts: list[int] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """Sentences that name the lines and columns of a file which were not used."""
 
 
 def read_traffic(run: Run, base: Call, calls: Calls, order: IO[bytes]) -> Traffic:
     """Checks every row, and writes its position in `distinct` to `order`."""
     traffic, positions, chunk = Traffic(), dict[str, int](), array("I")
-    for row, (line, cells) in enumerate(_rows(run, base, calls), 1):
+    table = _table(run, base, calls)
+    given: Any = calls
+    rows = ((call.line, call.sizes) for call in table.calls()) if table else ((0, sizes) for sizes in given)
+    for row, (line, cells) in enumerate(rows, 1):
         if (at := positions.get(key := repr(cells))) is None:
             try:
-                sizes = _checked(run, base, cells, is_text=line is not None)
+                sizes = _checked(run, base, cells, functools.partial(table.numerals.read, line) if table else None)
             except CompdbgError as error:
                 raise CompdbgError(f"row {row}{f' (line {line})' if line else ''}: {error}") from None
             at = positions[key] = positions.setdefault(repr(sorted(sizes.items())), len(traffic.distinct))
@@ -51,8 +58,9 @@ def read_traffic(run: Run, base: Call, calls: Calls, order: IO[bytes]) -> Traffi
             del chunk[:]
     chunk.tofile(order)
     order.flush()
+    traffic.notes = table.notes if table else []
     if not traffic.distinct:
-        raise CompdbgError("the traffic has no calls")
+        raise CompdbgError(". ".join(["the traffic has no calls", *traffic.notes[:1]]))
     # An attribute that one row sets would otherwise stay so for the next.
     state = state_of(run, base)
     usual = {name: state[name] for sizes in traffic.distinct for name in sizes if name not in base.values}
@@ -68,42 +76,36 @@ def positions_in(order: str) -> Iterator[int]:
             yield from array("I", content)
 
 
-def _rows(run: Run, base: Call, calls: Calls) -> Iterable[tuple[int | None, Mapping[str, object]]]:
+def _table(run: Run, base: Call, calls: Calls) -> Table | None:
+    """None if the calls are given as they are."""
     if isinstance(calls, str | os.PathLike):
         known = f"{base.function} has {listed(size_names(base), quoted=False, most=12) or 'none'}"
-        return read_table(
-            Path(calls).expanduser(), functools.lru_cache(1024)(lambda name: _is_size(run, base, name)), known
-        )
+        return Table(Path(calls).expanduser(), SizeHeadings(run, base), known)
     if isinstance(calls, Mapping) or not isinstance(calls, Iterable):
         raise CompdbgError("calls must be a path, or a list of dicts such as [{'x.size(0)': 8}, {'x.size(0)': 9}]")
-    return ((None, each) for each in calls)
+    return None
 
 
-def _is_size(run: Run, base: Call, column: str) -> bool:
-    """Also one that only looks like it, so that a slip is an error, and is not dropped as an extra column."""
-    roots = {re.split(r"[.\[]", each)[0] for each in (*(each.name for each in base.inputs), "self")}
-    try:
-        return bool(variables_named(run, base, column))
-    except CompdbgError:
-        looks = _OF_A_SIZE.fullmatch(column) or re.split(r"[.\[]", column)[0] in roots
-        return bool(looks) and not re.search(r"[,;\t|\s]", column)
-
-
-def _checked(run: Run, base: Call, cells: Mapping[str, object], is_text: bool) -> dict[str, Scalar]:
+def _checked(run: Run, base: Call, cells: Mapping[str, object], number_in: _NumberReader | None) -> dict[str, Scalar]:
+    """`number_in` is for the cells of a file."""
     if not isinstance(cells, Mapping):
         raise CompdbgError(f"a call must be a dict such as {{'x.size(0)': 8}}, not a {type(cells).__name__}")
-    if is_text and not cells:
+    if number_in and not cells:
         raise CompdbgError("it names no size")
     known, sizes = base.values, {}
     for name, cell in cells.items():
-        if cell is None or (isinstance(cell, str) and not cell):
-            raise CompdbgError(f"{name} has no value")
         targets = variables_named(run, base, str(name))
-        like = [(known if each in known else state_of(run, base))[each] for each in targets]
-        if isinstance(cell, str) and is_text and not any(isinstance(each, str) for each in like):
-            is_one = len(like) == 1 and re.fullmatch(r"-?\d+,(?:\d{1,2}|\d{4,})", cell)
-            cell = value_in(cell.replace(",", ".") if is_one else cell)  # noqa: PLW2901
-        sizes[name] = _like(cell, like[0]) if like else cell
+        like = [(known if target in known else state_of(run, base))[target] for target in targets]
+        value = cell
+        if isinstance(cell, str) and number_in and not any(isinstance(recorded, str) for recorded in like):
+            is_shape = len(like) > 1 and "," in cell
+            value = None if is_shape else number_in(name, cell, not any(type(recorded) is float for recorded in like))
+            value = value_in(cell.removeprefix("torch.Size")) if value is None else value
+        # pandas and NumPy write NaN for a value that is missing.
+        is_missing = number_in is not None and str(value).lower() == "nan"
+        if cell is None or (isinstance(cell, str) and not cell) or is_missing:
+            raise CompdbgError(f"{name} has no value")
+        sizes[name] = _like(value, like[0]) if like else value
     return named_sizes(run, base, sizes)
 
 

@@ -1,0 +1,1 @@
+"""Tables of calls, as people and their programs save them: CSV and its kin, JSON, and logs."""
