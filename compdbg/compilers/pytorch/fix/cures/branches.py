@@ -44,7 +44,7 @@ def branchless(case: Case) -> Iterator[Change]:
         branch: ast.If | ast.IfExp = statement
         choice = _choice(line)
         absorbed = choice.absorbed if choice else ()
-        parts = [statement.test, *statement.body, *statement.orelse, *absorbed]
+        parts: list[Part] = [statement.test, *statement.body, *statement.orelse, *absorbed]
         comments = file.comments_of([statement, *absorbed], parts)
     elif len(inline) == 1 and not hasattr(statement, "body"):
         branch, choice = inline[0], _Choice("", ((), ()), (inline[0].body, inline[0].orelse))
