@@ -26,7 +26,7 @@ _TWO_WORDS = re.compile(r"[^\W\d]{2}\S* +\S*[^\W\d]{2}")
 
 
 @dataclass(frozen=True)
-class Header:
+class HeaderRow:
     line: int
     separator: str
     cells: list[str]
@@ -38,7 +38,7 @@ class Header:
     """It is written as a comment."""
 
     @staticmethod
-    def on(number: int, line: str, headings: Headings) -> Header | None:
+    def on(number: int, line: str, headings: Headings) -> HeaderRow | None:
         """None unless the line names a size. The separator is that which gives the most."""
         if len(line) > _MAX_HEADER:
             return None
@@ -52,7 +52,7 @@ class Header:
         # A title may mention a size, but a header that only spaces divide has no other punctuation between its names.
         if separator == " " and not all(re.fullmatch(r"\w+(?:[-.]\w+)*", cell) for cell in others):
             return None
-        return Header(number, separator, splits[separator], sizes, named[separator], bool(_MARK.match(line)))
+        return HeaderRow(number, separator, splits[separator], sizes, named[separator], bool(_MARK.match(line)))
 
     def fits(self, line: str) -> bool:
         """Whether a line, taken by itself, is a whole row with a number for a size."""
@@ -61,7 +61,7 @@ class Header:
         splits = (_split(line, self.separator, quoting) for quoting in _QUOTINGS)
         return any(len(cells) == len(self.cells) and self.has_value(cells) for cells in splits)
 
-    def over(self, line: str) -> Header | None:
+    def over(self, line: str) -> HeaderRow | None:
         """This header, if a line fits it. `numpy.savetxt` writes one as it is given, whatever divides the rows."""
         separators = self.separator + _SEPARATORS if self.is_marked else self.separator
         return next((header for mark in separators if (header := replace(self, separator=mark)).fits(line)), None)
@@ -99,7 +99,7 @@ def words_of(line: str) -> list[str]:
     return re.findall(r"[^\s,;|\"{}:]+", line[:_MAX_HEADER])
 
 
-def rows(lines: Lines, header: Header, headings: Headings, left_out: LeftOut) -> Iterator[TableRow]:
+def rows(lines: Lines, header: HeaderRow, headings: Headings, left_out: LeftOut) -> Iterator[TableRow]:
     for name in header.sizes.values():
         if len(columns := [header.cells[at] for at in header.sizes if header.sizes[at] == name]) > 1:
             raise LineError(header.line, f"has a column for {name} twice: {columns[0]!r} and {columns[1]!r}")
@@ -114,7 +114,9 @@ def rows(lines: Lines, header: Header, headings: Headings, left_out: LeftOut) ->
         elif sorted(again := _split(_MARK.sub("", line), header.separator)) == names:
             sizes = {at: size for at, cell in enumerate(again) if (size := headings.size_meant(cell))}
             header = replace(header, cells=again, sizes=sizes)
-        elif (other := Header.on(number, line, headings)) and other.named == len(other.sizes) >= len(header.sizes) > 1:
+        elif (other := HeaderRow.on(number, line, headings)) and other.named == len(other.sizes) >= len(
+            header.sizes
+        ) > 1:
             raise LineError(number, f"is another header, whose columns are not those of line {header.line}")
         elif is_comment(line):
             if 0 not in header.sizes and len(cells) == len(header.cells) and header.has_value(cells):
@@ -132,7 +134,7 @@ def rows(lines: Lines, header: Header, headings: Headings, left_out: LeftOut) ->
         )
 
 
-def _is_prose(line: str, cells: list[str], header: Header) -> bool:
+def _is_prose(line: str, cells: list[str], header: HeaderRow) -> bool:
     """Whether a line with no number for a size is a message among the rows, and not a row that went wrong."""
     if len(cells) == len(header.cells):
         return any(len(cells[at].split()) > 2 and _TWO_WORDS.search(cells[at]) for at in header.sizes)
@@ -140,7 +142,7 @@ def _is_prose(line: str, cells: list[str], header: Header) -> bool:
     return bool(_TWO_WORDS.search(line)) and not is_other_table
 
 
-def _row(number: int, cells: list[str], header: Header) -> TableRow:
+def _row(number: int, cells: list[str], header: HeaderRow) -> TableRow:
     width = len(header.cells)
     if len(cells) != width:
         # `1,024` without quotes makes two cells, and a space cannot show which cell is empty.
@@ -157,7 +159,7 @@ def _row(number: int, cells: list[str], header: Header) -> TableRow:
     return TableRow(number, sizes, others, cells[0])
 
 
-def _records(lines: Lines, header: Header) -> Iterator[tuple[int, str, list[str]]]:
+def _records(lines: Lines, header: HeaderRow) -> Iterator[tuple[int, str, list[str]]]:
     """The cells of each row, with its first line. A cell in quotes may have several lines."""
     returned: deque[tuple[int, str]] = deque()
 
@@ -191,7 +193,7 @@ def _records(lines: Lines, header: Header) -> Iterator[tuple[int, str, list[str]
         yield number, line, [cell.strip() for cell in cells]
 
 
-def _with_stray_quote(number: int, line: str, header: Header) -> list[str]:
+def _with_stray_quote(number: int, line: str, header: HeaderRow) -> list[str]:
     """A program that joins its cells itself leaves a prompt's quotes as they are. The row then ends with its line."""
     for quoting in _QUOTINGS:
         if len(cells := _split(line, header.separator, quoting)) == len(header.cells):

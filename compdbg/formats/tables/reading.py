@@ -8,7 +8,7 @@ from compdbg.errors import CompdbgError
 from compdbg.formats.prefixes import without_escapes
 from compdbg.formats.streams import Stream
 from compdbg.formats.tables import delimited, objects
-from compdbg.formats.tables.delimited import Header
+from compdbg.formats.tables.delimited import HeaderRow
 from compdbg.formats.tables.numerals import Numerals
 from compdbg.formats.tables.rows import Headings, LeftOut, LineError, Lines, TableRow
 from compdbg.formats.tables.sieve import Sieve
@@ -66,14 +66,14 @@ class Table:
         self.numerals.separator = header.separator
         return delimited.rows(itertools.chain(top[start:], lines), header, self._headings, self._left_out)
 
-    def _start(self, lines: Lines, top: list[tuple[int, str]]) -> tuple[int, Header | None]:
+    def _start(self, lines: Lines, top: list[tuple[int, str]]) -> tuple[int, HeaderRow | None]:
         """The line of the header, or that on which JSON begins. `top` gets the lines that were read to find it.
 
         A title may name a size too. So a header yields to one that follows before any row, and one that only
         spaces divide needs a row under it.
         """
-        header: Header | None = None
-        passed_over: Header | None = None
+        header: HeaderRow | None = None
+        passed_over: HeaderRow | None = None
         for number, line in itertools.islice(lines, _MAX_TITLE_LINES):
             top.append((number, line))
             is_sure = header is not None and header.separator != " "
@@ -81,7 +81,9 @@ class Table:
                 return header.line, fitting
             if not is_sure and objects.begin_at(line, self._headings):
                 return number, None
-            if other := Header.on(number, delimited.unwrapped([text for _, text in top[-_MAX_WRAPS:]]), self._headings):
+            if other := HeaderRow.on(
+                number, delimited.unwrapped([text for _, text in top[-_MAX_WRAPS:]]), self._headings
+            ):
                 if line.lstrip().startswith(("[[", '["', "{")):
                     raise LineError(number, 'is JSON in another form; give each call an object, as in {"x.size(0)": 8}')
                 header = header if header and is_sure and header.named > other.named else other
