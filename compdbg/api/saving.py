@@ -7,7 +7,7 @@ from pathlib import Path
 from compdbg.api.compilers import compiler_of
 from compdbg.errors import CompdbgError
 from compdbg.formats.archive import VALUES, Bundle, pack
-from compdbg.formats.atomic import write_atomically
+from compdbg.formats.atomic import check_writable, write_atomically
 from compdbg.formats.privacy.sharing import shareable
 from compdbg.model import Run
 from compdbg.model.results.reproduction import Reproduction
@@ -22,8 +22,7 @@ def check_destination(path: str | os.PathLike[str]) -> Path:
         raise CompdbgError(f"cannot save as {target.name!r}: the name must end in one of {', '.join(SUFFIXES)}")
     if not target.parent.is_dir():
         raise CompdbgError(f"cannot write {path}: there is no folder {target.parent}")
-    if target.is_dir():
-        raise CompdbgError(f"cannot write {path}: it is a folder")
+    check_writable(target)
     return target
 
 

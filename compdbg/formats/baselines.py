@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from compdbg.errors import CompdbgError
-from compdbg.formats.atomic import write_atomically
+from compdbg.formats.atomic import check_writable, write_atomically
 from compdbg.formats.streams import decoded
 from compdbg.model.codec import from_json, to_json
 
@@ -23,6 +23,8 @@ class Baseline:
 
 def read_baseline(path: Path, update: bool, how_to_update: str) -> Baseline:
     """One that is to be updated need not exist yet, but no other file is overwritten."""
+    if update:
+        check_writable(path)
     try:
         text = decoded(path.read_bytes())
         baseline = Baseline(VERSION) if update and not text.strip() else from_json(json.loads(text), Baseline)

@@ -101,7 +101,7 @@ class _Forecaster:
             answer = replace(answer, warmup=tuple(sizes[at] for at in warmup), warmup_code=code)
             doubts += filter(None, [doubt])
         doubts += self._assumptions()
-        return replace(answer, verified=not doubts, message=" ".join(doubts))
+        return replace(answer, verified=not doubts, message=" ".join([*doubts, *self._traffic.notes]))
 
     def _execute(self, doing: str, job: str, argument: Any) -> pool.Result:
         def heard(note: object) -> None:
