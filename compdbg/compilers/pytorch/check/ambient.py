@@ -1,11 +1,8 @@
 """The global state that a computation reads: the random generators, and torch's modes."""
 
 import contextlib
-import io
-import logging
 import random
 import sys
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +10,8 @@ from typing import Any
 import torch
 
 from compdbg.compilers.pytorch.check.effects import no_effects
+from compdbg.compilers.pytorch.check.sandbox import owns_process
+from compdbg.compilers.pytorch.check.sharing import shared
 from compdbg.compilers.pytorch.record.access.modes import Modes, current_modes, entered
 
 
@@ -37,10 +36,12 @@ class Generators:
         )
 
     def restore(self) -> None:
+        assert owns_process()
         if self.unchanged():
             return
         torch.set_rng_state(self.torch_states[0])
-        torch.cuda.set_rng_state_all(self.torch_states[1:])
+        if torch.cuda.is_initialized():
+            torch.cuda.set_rng_state_all(self.torch_states[1:])
         random.setstate(self.python)
         if self.numpy is not None:
             sys.modules["numpy.random"].set_state(self.numpy)
@@ -57,7 +58,14 @@ class Ambient:
 
     @contextlib.contextmanager
     def again(self) -> Iterator[None]:
-        """Brings this state back for a while. Whatever the block does to it is undone, and it may not write."""
+        """Brings this state back for a while. Whatever the block does to it is undone, and it may not write.
+
+        In the program's own process nothing is brought back that another thread sees, and the block may not use it.
+        """
+        if not owns_process():
+            with shared(self.modes):
+                yield
+            return
         outer = Generators.now()
         try:
             with entered(self.modes):
@@ -68,18 +76,3 @@ class Ambient:
                     yield
         finally:
             outer.restore()
-
-
-@contextlib.contextmanager
-def silence() -> Iterator[None]:
-    """The user has already seen what their code prints, logs and warns of."""
-    level, sink = logging.root.manager.disable, io.StringIO()
-    # `catch_warnings` would have warnings that show once show again after each call.
-    show, warnings.showwarning = warnings.showwarning, lambda *args, **kwargs: None
-    logging.disable(logging.CRITICAL)
-    try:
-        with contextlib.redirect_stdout(sink), contextlib.redirect_stderr(sink):
-            yield
-    finally:
-        logging.disable(level)
-        warnings.showwarning = show

@@ -89,6 +89,12 @@ class Noisy(Arithmetic):
         counted = (tensor == tensor.round()) & (tensor.abs() < exact_below)
         return torch.empty_like(tensor).copy_(torch.where(counted | ~tensor.isfinite(), tensor, noisy))
 
+    def _garbage(self, dtype: Any) -> float:
+        """What uninitialized memory holds in this run. Between them, the runs span all that it could."""
+        if not dtype.is_floating_point:
+            return self._seed % 2
+        return (torch.nan, 1, torch.finfo(dtype).max, torch.finfo(dtype).min)[self._seed % 4]
+
     def _as_operand(self, convolution: bool, tensor: Any) -> Any:
         """Either side may use TF32 alone. Some kernels cut the bits off, an error that no long sum averages out."""
         plain = tensor.dtype is torch.float32 and tensor.layout is torch.strided and not tensor.is_nested
@@ -105,8 +111,7 @@ class Noisy(Arithmetic):
         if _is_view(op) or not hasattr(op, "_schema"):
             return result
         if op.overloadpacket in _UNINITIALIZED:
-            # Two fillings, since what eager mode finds in the memory may be either one.
-            return result.fill_(1 if self._seed % 2 else float("nan") if result.is_floating_point() else 0)
+            return result.fill_(self._garbage(result.dtype))
         if op._schema.is_mutable:
             written = args[0] if args and op._schema.arguments[0].is_write else ()
             tree_map_only(torch.Tensor, lambda tensor: tensor.copy_(self.convert(tensor)), written)

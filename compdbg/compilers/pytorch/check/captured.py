@@ -45,8 +45,13 @@ class GraphRun:
             if node is not None and node not in seen and node._sequence_nr() >= self.sequence:
                 seen.add(node)
                 pending += [parent for parent, _ in node.next_functions]
-        compiled = [node for node in seen if hasattr(getattr(node, "_forward_cls", None), "compiled_fw")]
+        compiled = filter(is_compiled_step, seen)
         return min(compiled, key=lambda node: node._sequence_nr(), default=None)
+
+
+def is_compiled_step(node: Any) -> bool:
+    """Whether a step of autograd's runs a backward graph."""
+    return hasattr(getattr(node, "_forward_cls", None), "compiled_fw")
 
 
 class Graphs:

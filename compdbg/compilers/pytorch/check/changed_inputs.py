@@ -6,17 +6,15 @@ own, so nothing is refused and the gradients are wrong.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from compdbg.compilers.pytorch.check.captured import GraphRun
-from compdbg.compilers.pytorch.check.failures import graph_failure
-from compdbg.compilers.pytorch.check.graph_runs import NAME, Comparison, placeholders, run
-from compdbg.compilers.pytorch.check.locating import Location
+from compdbg.compilers.pytorch.check.graph_runs import NAME, Spot, placeholders, run
+from compdbg.compilers.pytorch.check.locating import Fault, Location
 from compdbg.compilers.pytorch.check.tolerance import GRADIENT, differences, in_doubt
 from compdbg.compilers.pytorch.record.compiles.graphs import op_name
-from compdbg.model import Failure
 
 _CAUSE = (
     "`{0}` was changed in place between the call and its backward pass, and the compiled backward graph read the new "
@@ -44,18 +42,15 @@ class ChangedInputs:
 
         self.stop: Callable[[], None] = node.register_hook(note).remove
 
-    @classmethod
-    def watch(cls, graph: GraphRun, comparison: Comparison, results: Sequence[Any]) -> ChangedInputs | None:
-        node = graph.autograd_node(results) if graph.log.backend == "inductor" and not comparison.random else None
-        return None if node is None else cls(graph, node)
-
     @property
     def ready(self) -> bool:
         return bool(self._changed)
 
-    def failure(self) -> Failure | None:
-        if not self._changed[0]:
-            return None
+    @property
+    def suspect(self) -> bool:
+        return bool(self._changed[0])
+
+    def fault(self) -> Fault | None:
         piece, compiled = self.graph.piece, self.graph.compiled
         right = run(compiled, piece.module, piece.inputs, True)
         eagerly = partial(run, piece.module, piece.module, piece.inputs, True)
@@ -66,8 +61,6 @@ class ChangedInputs:
                 changed = placeholders(piece.module)[at]
                 name, reader = changed.meta[NAME], next(iter(changed.users))
                 cause, hint = _CAUSE.format(name), _HINT.format(name)
-                location = Location(
-                    "lowering", reader, op_name(reader), sure=len(changed.users) == 1, cause=cause, hint=hint
-                )
-                return graph_failure(found, location, self.graph.log)
+                sure = len(changed.users) == 1
+                return found, Location("lowering", Spot.of(reader), op_name(reader), sure, cause=cause, hint=hint)
         return None

@@ -5,26 +5,31 @@ from __future__ import annotations
 import contextlib
 import functools
 import threading
+import time
 import weakref
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from types import FrameType
+from typing import Any, TypeVar
 
 import torch
 
-from compdbg.compilers.pytorch.check.ambient import silence
 from compdbg.compilers.pytorch.check.captured import GraphRun, Graphs
 from compdbg.compilers.pytorch.check.copies import Uncomparable
-from compdbg.compilers.pytorch.check.failures import graph_failure, refusal, tracing_failure
-from compdbg.compilers.pytorch.check.graph_runs import compare
+from compdbg.compilers.pytorch.check.failures import graph_failure, refusal_failure, tracing_failure
+from compdbg.compilers.pytorch.check.graph_runs import Comparison, compare
 from compdbg.compilers.pytorch.check.locating import Location, first_guess, locate
 from compdbg.compilers.pytorch.check.private_compiles import Piece
+from compdbg.compilers.pytorch.check.refusals import Refusal, find_refusal
 from compdbg.compilers.pytorch.check.rules import RULES, Blamer, GraphCase
+from compdbg.compilers.pytorch.check.sandbox import COMPILING_SECONDS, Sandbox, owns_process, reason_of
+from compdbg.compilers.pytorch.check.sharing import check_shareable
 from compdbg.compilers.pytorch.check.tolerance import Difference
 from compdbg.compilers.pytorch.check.tracing_faults import Parting, find_parting
 from compdbg.compilers.pytorch.check.whole_call import EagerRaises, WholeCall
 from compdbg.compilers.pytorch.record.access.hooks import describe
+from compdbg.compilers.pytorch.record.access.interrupts import is_interruption
 from compdbg.compilers.pytorch.record.access.leaves import tensors_in
 from compdbg.compilers.pytorch.record.calls.call_log import KeptCall, signature_of
 from compdbg.compilers.pytorch.record.calls.entries import entry_of
@@ -37,6 +42,8 @@ ALWAYS_COMPARED = 16
 """Calls with the same sizes after this many are compared at powers of two, so that a long run stays affordable."""
 MAX_GRAPH_RUNS = 32
 """In one call. Each holds a copy of its inputs until the call ends."""
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -56,13 +63,12 @@ class Checker(Watcher):
         """The calls that were compared as a `whole`, or in all of their `graphs`."""
         self.gaps: list[str] = []
         """What was not compared, and why."""
-        self._locate, self._disposable = locate, disposable
+        self._locate, self._sandbox = locate, Sandbox(disposable)
         self._graphs = Graphs()
         self._pending: weakref.WeakKeyDictionary[LiveCall, _Pending] = weakref.WeakKeyDictionary()
         self._rules = [rule(self) for rule in RULES]
         self._seen: Counter[Hashable] = Counter()
         self._calls = self._passed_over = 0
-        self._threads: set[int] = set()
         self._located: dict[tuple[CompileLog, bool], Location] = {}
         self._lock = threading.RLock()
 
@@ -70,10 +76,10 @@ class Checker(Watcher):
         assert recorder.observer is not None
         self._recorder, self._observer = recorder, recorder.observer
         self._graphs.watch(recorder.hooks, self._observer)
+        self._sandbox.hooks = [recorder.hooks, self._observer.hooks]
         recorder.compared = 0
 
     def call_started(self, number: int, call: LiveCall) -> None:
-        self._threads.add(threading.get_ident())
         self._catch_up()
         function = self._recorder.calls.function_of(call).name
         key = (function, signature_of(call))
@@ -85,8 +91,7 @@ class Checker(Watcher):
         pending = self._pending[call] = _Pending(function)
         call.on_graph = functools.partial(self._graph_starts, weakref.ref(call), pending)
         with self.noting(_WHOLE.format(function)), torch._C.DisableTorchFunction():
-            if self._threads != {threading.main_thread().ident} and not self._disposable:
-                raise Uncomparable("other threads could see its state while that is wound back")
+            self._sandbox.require_own_process()
             pending.whole = WholeCall(call)
 
     def _graph_starts(self, alive: weakref.ref[LiveCall], pending: _Pending, frame: FrameType) -> None:
@@ -103,34 +108,54 @@ class Checker(Watcher):
         if pending is None or call.error is not None or call.wrapper is None:
             return None
         blame = self._blamer(number, kept, call, pending.function)
+        seconds = _patience(time.perf_counter() - call.started)
         with self._aside():
             differentiable = any(run.differentiable for run in pending.runs)
             results = tensors_in(call.wrapper.f_locals["result"]) if differentiable else []
-            for run in (each for each in pending.runs if each.log.backend != "eager"):
-                if failure := self.compare_graph(case := GraphCase(run, pending.function, blame, results)):
+            # The eager backend's graphs are eager mode, so they alone show nothing.
+            runs = [run for run in pending.runs if run.log.backend != "eager"]
+            for run in runs:
+                if failure := self.compare_graph(case := GraphCase(run, pending.function, blame, seconds, results)):
                     self._count()
                     return blame(failure, run.log)
                 pending.all_graphs &= case.covered
-            if pending.all_graphs:
+            if runs and pending.all_graphs:
                 self.compared[number] = "graphs"
             if pending.whole is not None and any(step.log and step.log.code for step in call.steps):
                 with self.noting(_WHOLE.format(pending.function)):
-                    if not self._disposable:
-                        pending.whole.check_repeatable(call.steps)
-                    try:
-                        if found := pending.whole.compare(call.wrapper.f_locals["result"]):
-                            blame(self._tracing_failure(found, pending, call), None)
-                    except EagerRaises as raised:
-                        if (refused := refusal(raised.__cause__, pending.runs)) is None:
-                            raise
-                        blame(*refused)
+                    self._compare_whole(pending.whole, pending, call, blame, seconds)
                     self.compared[number] = "whole"
-            # The eager backend's graphs are eager mode, so they alone show nothing.
-            if self.compared.get(number) == "whole" or (
-                number in self.compared and any(run.log.backend != "eager" for run in pending.runs)
-            ):
+            if number in self.compared:
                 self._count()
         return None
+
+    def _compare_whole(
+        self, whole: WholeCall, pending: _Pending, call: LiveCall, blame: Blamer, seconds: float
+    ) -> None:
+        assert call.wrapper is not None
+        result, pieces = call.wrapper.f_locals["result"], [run.piece for run in pending.runs]
+        in_program = not self._sandbox.disposable
+        if in_program:
+            whole.check_repeatable(call.steps)
+
+        def work() -> list[Difference] | Refusal:
+            try:
+                return whole.compare(result, confirm=in_program)
+            except EagerRaises as raised:
+                if (refusal := find_refusal(raised.__cause__, pieces)) is None:
+                    raise
+                return refusal
+
+        found = self._sandbox.run(work, pending.function, seconds)
+        if isinstance(found, Refusal):
+            log = pending.runs[found.graph].log
+            blame(refusal_failure(found, log), log)
+        elif found:
+            logs, parting = [step.log for step in call.steps if step.log], Parting()
+            with self.noting("The line behind a wrong result was not found"):
+                search = functools.partial(find_parting, whole, pieces, self._graphs.path_of(logs))
+                parting = self._sandbox.run(search, (pending.function, "line"), seconds)
+            blame(tracing_failure(found, parting, logs[0].copier.sources, pending.all_graphs), None)
 
     def _count(self) -> None:
         self._recorder.compared = (self._recorder.compared or 0) + 1
@@ -141,31 +166,51 @@ class Checker(Watcher):
             rule.stop()
         if self._passed_over:
             self.note(
-                f"{self._calls - self._passed_over} of {self._calls} calls were compared with eager mode: "
-                f"the first {ALWAYS_COMPARED} with the same sizes, and then those at powers of two."
+                f"{self._recorder.compared} of {self._calls} calls were compared with eager mode. It is tried for "
+                f"the first {ALWAYS_COMPARED} with the same sizes, and then for those at powers of two."
             )
         self._rules = [rule(self) for rule in RULES]
         self._located.clear()
         self._graphs = Graphs()
 
     def compare_graph(self, case: GraphCase) -> Failure | None:
-        run, piece, covered = case.run, case.run.piece, False
+        run, covered = case.run, False
         with self.noting(_GRAPH.format(case.function)):
-            if tangled := run.differentiable and piece.tangled:
-                case.results = ()
+            tangled, comparison, studies = self.apart(case, functools.partial(self._study, case))
+            if tangled:
                 self.note(
                     f"The gradients of {case.function} were not compared with eager mode, "
                     "because it changes tensors in place, and its inputs share memory."
                 )
-            comparison = compare(piece.module, run.compiled, piece.inputs, run.differentiable and not tangled)
             if comparison.differences:
-                return self.graph_failure(comparison.differences, piece, run)
+                return self.graph_failure(comparison.differences, lambda: run.piece, run)
             case.covered = True
-            if failure := next(filter(None, (rule.examine(case, comparison) for rule in self._rules)), None):
-                return failure
+            for rule, studied in zip(self._rules, studies, strict=True):
+                if failure := rule.examine(case, studied):
+                    return failure
+            comparison.settled()
             covered = case.covered
         case.covered = covered
         return None
+
+    def _study(self, case: GraphCase) -> tuple[bool, Comparison, list[Any]]:
+        """Whether its gradients had to be left out, the comparison without its tensors, and what each rule saw."""
+        run, piece = case.run, case.run.piece
+        if tangled := run.differentiable and piece.tangled:
+            case = replace(case, results=())
+        comparison = compare(piece.module, run.compiled, piece.inputs, run.differentiable and not tangled)
+        studies = [] if comparison.differences else [rule.study(case, comparison) for rule in self._rules]
+        return tangled, replace(comparison, compiled={}, eager={}), studies
+
+    def apart(self, case: GraphCase, work: Callable[[], T]) -> T:
+        """Does work that runs a case's graph, where that cannot touch the program."""
+
+        def vetted() -> T:
+            if not owns_process():
+                check_shareable(case.run.piece.module, case.run.log.backend)
+            return work()
+
+        return self._sandbox.run(vetted, case.run.log, case.seconds, may_share=True)
 
     def _catch_up(self) -> None:
         for case, judge in (each for rule in self._rules for each in rule.ready()):
@@ -173,22 +218,17 @@ class Checker(Watcher):
                 if failure := judge():
                     case.blame(failure, case.run.log)
 
-    def graph_failure(self, found: list[Difference], piece: Piece, run: GraphRun) -> Failure:
+    def graph_failure(self, found: list[Difference], piece: Callable[[], Piece], run: GraphRun) -> Failure:
+        """`piece` makes the graph in which the differences were found, which may take a run of it."""
         key = (run.log, found[0].backward)
         if key not in self._located:
-            self._located[key] = first_guess(piece, run.backend, found[0])
+            self._located[key] = first_guess(run.piece, run.backend, found[0])
             if self._locate:
                 with self.noting("The op behind a wrong result was not found"):
-                    self._located[key] = locate(piece, run.backend, found[0])
+                    self._located[key] = self._sandbox.run(
+                        lambda: locate(piece(), run.backend, found[0]), key, COMPILING_SECONDS
+                    )
         return graph_failure(found, self._located[key], run.log)
-
-    def _tracing_failure(self, found: list[Difference], pending: _Pending, call: LiveCall) -> Failure:
-        logs = [step.log for step in call.steps if step.log]
-        parting = Parting()
-        with self.noting("The line behind a wrong result was not found"):
-            assert pending.whole is not None
-            parting = find_parting(pending.whole, [run.piece for run in pending.runs], self._graphs.path_of(logs))
-        return tracing_failure(found, parting, logs[0].copier.sources, pending.all_graphs)
 
     def _blamer(self, number: int, kept: KeptCall | None, call: LiveCall, function: str) -> Blamer:
         """A wrong call needs an entry of its own, even if an earlier one was to stand for it."""
@@ -213,10 +253,10 @@ class Checker(Watcher):
     @contextlib.contextmanager
     def _aside(self) -> Iterator[None]:
         """The observer takes whatever runs within a call as part of it, so a blank call hides our runs from it."""
-        thread, alone = self._observer.thread, self._threads == {threading.main_thread().ident}
+        thread = self._observer.thread
         outer, thread.call = thread.call, LiveCall(None, None, None, entry_of(describe), (), {}, [], {})
         try:
-            with self._lock, silence() if alone else contextlib.nullcontext():
+            with self._lock:
                 yield
         finally:
             thread.call = outer
@@ -229,11 +269,17 @@ class Checker(Watcher):
     def noting(self, what: str) -> Iterator[None]:
         try:
             yield
-        except Uncomparable as reason:
-            self.note(f"{what}, because {reason}.")
         except Exception as error:
-            self.note(f"{what}, because the attempt raised {describe(error)}")
+            # The program's signal handlers go on running while we wait, and what they raise is the program's.
+            if is_interruption(error):
+                raise
+            self.note(f"{what}, because {reason_of(error).removesuffix('.')}.")
 
 
-_WHOLE = "{} was compared with eager mode only graph by graph, which would not show a fault in Dynamo's tracing"
+def _patience(call_seconds: float) -> float:
+    """How long a call's comparison may take. It runs the call up to a dozen times, and slowly."""
+    return min(60 + 300 * call_seconds, COMPILING_SECONDS)
+
+
+_WHOLE = "{} was not compared with eager mode as a whole, which alone would show a fault in Dynamo's tracing"
 _GRAPH = "A graph of {} was not compared with eager mode on its own"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,6 +55,18 @@ class Frozen:
         """New tensors, by the `id` of their originals. `convert` must copy."""
         flats = {storage: _placed(start, convert(part)) for storage, (start, part) in self._parts.items()}
         return {key: _rebuild(form, kind, flats[storage]) for key, (storage, form, kind) in self._forms.items()}
+
+    def write_back(self, originals: Mapping[int, Any]) -> None:
+        """Gives the tensors that were frozen, by their `id`, their old values. Only for a process that is ours."""
+        for key, (storage, form, kind) in self._forms.items():
+            tensor, (start, part) = originals[key], self._parts[storage]
+            if (storage_id(tensor), form_of(tensor)[:4]) != (storage[0], form[:4]):
+                tensor.data = _rebuild(form, kind, _placed(start, part.clone())).tensor.data
+                continue
+            now = _flat(tensor)[start : start + len(part)]
+            # Memory that has not changed may be a file that is mapped for reading.
+            if not torch.equal(now.view(torch.uint8), part.view(torch.uint8)):
+                now.copy_(part)
 
 
 def is_copyable(tensor: Any) -> bool:

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from compdbg.compilers.pytorch.check.graph_runs import Comparison, descendants, subjects
-from compdbg.compilers.pytorch.check.locating import Location
+from compdbg.compilers.pytorch.check.graph_runs import Comparison, Spot, descendants, subjects
+from compdbg.compilers.pytorch.check.locating import Fault, Location
 from compdbg.compilers.pytorch.check.tolerance import Difference
 
 _CASTS = ("to", "type", "type_as", "half", "bfloat16")
@@ -18,7 +18,7 @@ _CAUSE = "The result depends on how this cast rounds, but Inductor skips the rou
 _HINT = "Keep the rounding with `torch._inductor.config.emulate_precision_casts = True`."
 
 
-def dropped_cast(module: Any, comparison: Comparison) -> tuple[list[Difference], Location] | None:
+def dropped_cast(module: Any, comparison: Comparison) -> Fault | None:
     for cast in reversed([node for node in module.graph.nodes if _is_round_trip(node)]):
         after = descendants(cast)
         found = [
@@ -27,7 +27,7 @@ def dropped_cast(module: Any, comparison: Comparison) -> tuple[list[Difference],
             if node in after and (text := _vanished(comparison.compiled.get(name), comparison.eager.get(name)))
         ]
         if found:
-            return found, Location("lowering", cast, sure=True, cause=_CAUSE, hint=_HINT)
+            return found, Location("lowering", Spot.of(cast), sure=True, cause=_CAUSE, hint=_HINT)
     return None
 
 

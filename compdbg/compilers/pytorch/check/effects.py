@@ -12,6 +12,7 @@ from typing import Any
 
 from compdbg.compilers.pytorch.check.copies import Uncomparable
 from compdbg.compilers.pytorch.facts import stacks
+from compdbg.compilers.pytorch.record.access.uncompiled import never_compiled
 from compdbg.process import confinement
 
 _DOORS = frozenset(
@@ -39,8 +40,6 @@ def no_effects() -> Iterator[None]:
         yield
         return
     previous = sys.getprofile()
-    if previous is not None and not callable(previous):
-        raise Uncomparable("a profiler is running, so a second run could not be kept from writing")
     try:
         sys.setprofile(_watch)
         yield
@@ -50,6 +49,7 @@ def no_effects() -> Iterator[None]:
         sys.setprofile(previous)
 
 
+@never_compiled
 def _watch(frame: FrameType, event: str, function: Any) -> None:
     if event == "c_call":
         if _is_door(function, frame) and (caller := _users_caller(frame)):

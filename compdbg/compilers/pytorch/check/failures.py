@@ -1,19 +1,14 @@
 """Words a difference from eager mode, and what is known of its cause, as a failure."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import torch
-
-from compdbg.compilers.pytorch.check.captured import GraphRun
-from compdbg.compilers.pytorch.check.graph_runs import walk
 from compdbg.compilers.pytorch.check.locating import Location
+from compdbg.compilers.pytorch.check.refusals import Refusal
 from compdbg.compilers.pytorch.check.tolerance import Difference
 from compdbg.compilers.pytorch.check.tracing_faults import Parting
 from compdbg.compilers.pytorch.facts.sources import Sources
-from compdbg.compilers.pytorch.record.access.hooks import describe
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
-from compdbg.compilers.pytorch.record.compiles.graphs import op_name
 from compdbg.model import Failure
 
 _MAX_LISTED = 3
@@ -36,8 +31,8 @@ def graph_failure(found: Sequence[Difference], location: Location, log: CompileL
     if location.fresh_compile_agrees:
         cached = ", and a disk cache served this one" if log.cache == "hit" else ""
         cause += f" A fresh compile of the same graph is right{cached}."
-    source = sources.in_trace(node.meta.get("stack_trace")) if node is not None else None
-    others = [sources.in_trace(each.meta.get("stack_trace")) for each in location.related if each.op != "placeholder"]
+    source = sources.in_trace(node.stack_trace) if node is not None else None
+    others = [sources.in_trace(spot.stack_trace) for spot in location.related]
     return Failure(
         message="\n".join([*_listed(found), cause]),
         kind="wrong_result",
@@ -73,7 +68,7 @@ def tracing_failure(found: Sequence[Difference], parting: Parting, sources: Sour
         kind="wrong_result",
         stage="trace" if graphs_agree or parting.place else None,
         backward=found[0].backward,
-        op=op_name(parting.node) if parting.node is not None and parting.number is None else None,
+        op=parting.node.op if parting.node is not None and parting.number is None else None,
         source=sources.at(parting.place),
         related=tuple(filter(None, [sources.at(parting.used_at)])),
         likely=parting.node is not None,
@@ -81,29 +76,16 @@ def tracing_failure(found: Sequence[Difference], parting: Parting, sources: Sour
     )
 
 
-def refusal(error: BaseException | None, runs: Sequence[GraphRun]) -> tuple[Failure, CompileLog] | None:
-    """Eager mode raised on a call that gave a result. That counts only if an op of a graph raises the same."""
-    for run in runs:
-        reached: list[Any] = []
-
-        def visit(node: Any, _: Any, compute: Callable[[], Any], reached: list[Any] = reached) -> Any:
-            reached.append(node)
-            return compute()
-
-        try:
-            walk(run.piece.module, run.piece.inputs, visit)
-        except Exception as own:
-            if type(own) is type(error) and str(error) in str(own) and not isinstance(own, torch.OutOfMemoryError):
-                return Failure(
-                    message=f"In eager mode: {describe(error or own)}",
-                    kind="wrong_result",
-                    stage="lowering" if run.log.backend == "inductor" else "aot",
-                    op=op_name(reached[-1]),
-                    source=run.log.copier.sources.in_trace(reached[-1].meta.get("stack_trace")),
-                    detail="Eager mode refuses this line. The compiled code lacks that check, and gave a result.",
-                    hints=("Correct the call until it runs without `torch.compile`.",),
-                ), run.log
-    return None
+def refusal_failure(refusal: Refusal, log: CompileLog) -> Failure:
+    return Failure(
+        message=f"In eager mode: {refusal.error}",
+        kind="wrong_result",
+        stage="lowering" if log.backend == "inductor" else "aot",
+        op=refusal.node.op,
+        source=log.copier.sources.in_trace(refusal.node.stack_trace),
+        detail="Eager mode refuses this line. The compiled code lacks that check, and gave a result.",
+        hints=("Correct the call until it runs without `torch.compile`.",),
+    )
 
 
 def _listed(found: Sequence[Difference]) -> list[str]:

@@ -5,17 +5,21 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
 from compdbg.compilers.pytorch.check.ambient import Ambient, Generators
 from compdbg.compilers.pytorch.check.arithmetic import Arithmetic
 from compdbg.compilers.pytorch.check.copies import Frozen, Thawed, Uncomparable
-from compdbg.compilers.pytorch.check.tolerance import GRADIENT, Difference, Results, differences, in_doubt
+from compdbg.compilers.pytorch.check.sandbox import owns_process
+from compdbg.compilers.pytorch.check.tolerance import GRADIENT, Difference, Results, Undecided, differences, in_doubt
 from compdbg.compilers.pytorch.record.access.leaves import tensors_in
 from compdbg.compilers.pytorch.record.access.tensors import storage_id
+from compdbg.compilers.pytorch.record.compiles.graphs import op_name
 
 NAME = "compdbg_name"
 """The key in a placeholder's `meta` for the user's name of it."""
@@ -47,15 +51,36 @@ class Inputs:
         return [each.tensor for each in self.thaw()]
 
 
+@dataclass(frozen=True)
+class Spot:
+    """A node of a graph, as plain data that can leave the process which found it."""
+
+    name: str
+    op: str
+    stack_trace: str | None
+
+    @classmethod
+    def of(cls, node: Any) -> Spot | None:
+        return None if node is None else cls(node.name, op_name(node), node.meta.get("stack_trace"))
+
+
 @dataclass
 class Comparison:
     differences: list[Difference] = field(default_factory=list)
     random: list[str] = field(default_factory=list)
     """The results that differ, but depend on random numbers."""
-    waits_for: Any = None
-    """The autograd function whose backward graph has to be compiled before gradients can be compared."""
+    undecided: str | None = None
+    """Why some result is neither known to agree nor known to be wrong."""
+    waits_for: int | None = None
+    """The `id` of the autograd function whose backward graph has to be compiled before gradients can be compared."""
     compiled: Results = field(default_factory=dict)
     eager: Results = field(default_factory=dict)
+
+    def settled(self) -> list[Difference]:
+        """The differences, of which there are none only if all that was compared agrees."""
+        if self.undecided is not None:
+            raise Undecided(self.undecided)
+        return self.differences
 
 
 def plain_copy(module: Any) -> Any:
@@ -161,7 +186,9 @@ def _gradients(outputs: Sequence[Any], wanted: dict[str, Any], arithmetic: Arith
 
 def _cotangent(output: Any, seed: int) -> Any:
     """Exact in every floating type, so that all runs get the same one."""
-    values = torch.randn(output.shape, generator=torch.Generator().manual_seed(seed), device="cpu", dtype=torch.float32)
+    generator = torch.Generator().manual_seed(seed)
+    with _disable_current_modes():
+        values = torch.randn(output.shape, generator=generator, device="cpu", dtype=torch.float32)
     return values.bfloat16().to(output.device, output.dtype)
 
 
@@ -191,7 +218,7 @@ def compare(
     try:
         actual = run(compiled, module, inputs, gradients, unused=unused)
     except NotYet as lazy:
-        gradients, comparison.waits_for = False, lazy.function
+        gradients, comparison.waits_for = False, id(lazy.function)
         actual = run(compiled, module, inputs, gradients)
     expected = run(module, module, inputs, gradients, unused=unused)
     comparison.compiled, comparison.eager = actual, expected
@@ -200,9 +227,11 @@ def compare(
         nodes = subjects(module)
         comparison.random = [name for name in doubtful if name not in nodes or nodes[name] in tainted]
         doubtful = [name for name in doubtful if name not in comparison.random]
-    comparison.differences = differences(
-        actual, expected, doubtful, lambda arithmetic: run(module, module, inputs, gradients, arithmetic, unused=unused)
-    )
+    eagerly = partial(run, module, module, inputs, gradients, unused=unused)
+    try:
+        comparison.differences = differences(actual, expected, doubtful, eagerly)
+    except Undecided as reason:
+        comparison.undecided = str(reason)
     return comparison
 
 
@@ -232,7 +261,8 @@ def walk(module: Any, inputs: Inputs, visit: Callable[[Any, Any, Callable[[], An
             value = visit(node, self.env, lambda: compute(node)) if visit else compute(node)
             written = [each for each, a, b in zip(read, versions, _versions(read), strict=True) if a != b]
             found.mutates |= bool(written)
-            if not before.unchanged():
+            # In the program's own process no node may draw, and another thread may.
+            if owns_process() and not before.unchanged():
                 found.random.append(node)
             reads_random = found.tainted.intersection(node.all_input_nodes) or dirty.intersection(map(storage_id, read))
             if node.op != "output" and (reads_random or node in found.random[-1:]):

@@ -1,6 +1,6 @@
 """Finds the stage and the node at which a compiled graph parts from eager mode, by compiling pieces of it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +8,7 @@ import torch
 from torch._dynamo.backends.registry import lookup_backend
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from compdbg.compilers.pytorch.check.graph_runs import subjects, walk
+from compdbg.compilers.pytorch.check.graph_runs import Spot, subjects, walk
 from compdbg.compilers.pytorch.check.private_compiles import Piece, prefix, without
 from compdbg.compilers.pytorch.check.tolerance import Difference
 from compdbg.compilers.pytorch.record.access.leaves import tensors_in
@@ -24,14 +24,17 @@ _BOOKKEEPING = frozenset({"_unsafe_view", "clone", "_to_copy", "empty", "empty_l
 @dataclass(frozen=True)
 class Location:
     stage: str | None
-    node: Any = None
+    node: Spot | None = None
     op: str | None = None
     sure: bool = False
-    related: tuple[Any, ...] = ()
+    related: tuple[Spot, ...] = ()
     fresh_compile_agrees: bool = False
     cause: str | None = None
     """Where more is known than the stage."""
     hint: str | None = None
+
+
+Fault = tuple[list[Difference], Location]
 
 
 def first_guess(piece: Piece, backend: Any, difference: Difference) -> Location:
@@ -39,7 +42,7 @@ def first_guess(piece: Piece, backend: Any, difference: Difference) -> Location:
     node = subjects(piece.module).get(difference.subject)
     if node is not None and node.op == "placeholder":
         node = next(reversed(node.users), None)
-    return Location(_STAGES.get(backend_name(backend)), node)
+    return Location(_STAGES.get(backend_name(backend)), Spot.of(node))
 
 
 def locate(whole: Piece, backend: Any, difference: Difference) -> Location:
@@ -48,19 +51,23 @@ def locate(whole: Piece, backend: Any, difference: Difference) -> Location:
 
     def differs(part: Piece, compiler: Any) -> bool | None:
         try:
-            return any(each.backward == backward for each in part.compared(compiler, backward).differences)
+            return any(each.backward == backward for each in part.compared(compiler, backward).settled())
         except Exception:
             return None
 
     stage = guess.stage
     # AOTAutograd with Inductor's decompositions, but without Inductor, is far quicker to search.
-    if stage == "lowering" and differs(piece, earlier := lookup_backend("aot_eager_decomp_partition")):
+    earlier = lookup_backend("aot_eager_decomp_partition")
+    is_wrong_earlier = differs(piece, earlier) if stage == "lowering" else False
+    if is_wrong_earlier is None:
+        stage = None
+    if is_wrong_earlier:
         stage, backend = "aot", earlier
     elif not (again := differs(piece, backend)):
-        if piece.tangled and stage is not None:
+        if piece.tangled and guess.stage is not None:
             # AOTAutograd builds the way in which its inputs overlap into the graph.
-            writer = next((node for node in piece.computing() if op_name(node).endswith("_")), guess.node)
-            return Location("aot", writer, fresh_compile_agrees=again is False)
+            writer = next((node for node in piece.computing() if op_name(node).endswith("_")), None)
+            return Location("aot", Spot.of(writer) or guess.node, fresh_compile_agrees=again is False)
         return Location(stage, guess.node, fresh_compile_agrees=again is False)
     nodes = piece.computing()
     right, wrong = bisect(
@@ -68,10 +75,14 @@ def locate(whole: Piece, backend: Any, difference: Difference) -> Location:
     )
     node = nodes[wrong]
     if wrong - right > 1:
-        return Location(stage, node, related=tuple(nodes[right + 1 : wrong]))
+        return Location(stage, Spot.of(node), related=_spots(nodes[right + 1 : wrong]))
     fused = stage == "lowering" and wrong > 0 and differs(_alone(piece, node), backend) is False
-    related = tuple(node.all_input_nodes) if fused else ()
-    return Location("codegen" if fused else stage, node, _aten_op(piece, node, backward), True, related)
+    related = _spots(node.all_input_nodes) if fused else ()
+    return Location("codegen" if fused else stage, Spot.of(node), _aten_op(piece, node, backward), True, related)
+
+
+def _spots(nodes: Iterable[Any]) -> tuple[Spot, ...]:
+    return tuple(spot for node in nodes if node.op != "placeholder" and (spot := Spot.of(node)))
 
 
 def _alone(piece: Piece, node: Any) -> Piece:

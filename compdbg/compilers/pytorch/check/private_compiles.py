@@ -18,6 +18,8 @@ from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 
 from compdbg.compilers.pytorch.check.copies import Uncomparable
 from compdbg.compilers.pytorch.check.graph_runs import NAME, Comparison, Inputs, compare, placeholders, plain_copy, walk
+from compdbg.compilers.pytorch.check.sandbox import owns_process
+from compdbg.compilers.pytorch.check.sharing import refusal
 from compdbg.compilers.pytorch.record.access.hooks import locate
 from compdbg.compilers.pytorch.record.access.leaves import tensors_in
 
@@ -242,6 +244,9 @@ class _Sizes:
 @contextlib.contextmanager
 def _privately() -> Iterator[None]:
     """A cache may be the culprit, and the user's later compiles must come out as they would have."""
+    if not owns_process():
+        # torch winds the generators back after a compile, and tells every thread that it is compiling.
+        raise refusal("it has to be compiled a second time")
     saved = {group: counts.copy() for group, counts in counters.items()}
     with contextlib.ExitStack() as stack:
         stack.enter_context(torch._inductor.config.patch(fx_graph_cache=False, fx_graph_remote_cache=False))

@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
+
+import torch
 
 from compdbg.compilers.pytorch.check.captured import GraphRun
 from compdbg.compilers.pytorch.check.changed_inputs import ChangedInputs
@@ -14,9 +16,11 @@ from compdbg.compilers.pytorch.check.copies import Uncomparable
 from compdbg.compilers.pytorch.check.dropped_casts import dropped_cast
 from compdbg.compilers.pytorch.check.failures import graph_failure
 from compdbg.compilers.pytorch.check.graph_runs import Comparison, backward_is_compiled, walk
+from compdbg.compilers.pytorch.check.locating import Fault
 from compdbg.compilers.pytorch.check.private_compiles import Piece, without
+from compdbg.compilers.pytorch.check.sandbox import COMPILING_SECONDS
 from compdbg.compilers.pytorch.check.tolerance import Difference
-from compdbg.compilers.pytorch.check.unused_results import UnusedResults
+from compdbg.compilers.pytorch.check.unused_results import UnusedResults, slots_at_risk
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
 from compdbg.model import Failure
 
@@ -26,6 +30,8 @@ MAX_WATCHED = 8
 Blamer = Callable[[Failure, CompileLog | None], None]
 """Puts a failure on a call, with the compile at fault if that is known."""
 
+T = TypeVar("T")
+
 
 @dataclass
 class GraphCase:
@@ -34,6 +40,8 @@ class GraphCase:
     run: GraphRun
     function: str
     blame: Blamer
+    seconds: float
+    """How long a comparison of it may take."""
     results: Sequence[Any] = ()
     """The tensors that the whole call gave, if the graph's gradients can be compared."""
     covered: bool = False
@@ -49,14 +57,22 @@ class Bench(Protocol):
 
     def compare_graph(self, case: GraphCase) -> Failure | None: ...
 
-    def graph_failure(self, found: list[Difference], piece: Piece, run: GraphRun) -> Failure: ...
+    def apart(self, case: GraphCase, work: Callable[[], T]) -> T: ...
+
+    def graph_failure(self, found: list[Difference], piece: Callable[[], Piece], run: GraphRun) -> Failure: ...
 
 
 class GraphRule:
+    """Whatever runs a graph or reads its results belongs in `study`, or in work that is given to `Bench.apart`."""
+
     def __init__(self, bench: Bench) -> None:
         self.bench = bench
 
-    def examine(self, case: GraphCase, comparison: Comparison) -> Failure | None:
+    def study(self, case: GraphCase, comparison: Comparison) -> Any:
+        """Runs where the comparison did, perhaps in a clone, and returns plain data."""
+
+    def examine(self, case: GraphCase, studied: Any) -> Failure | None:
+        """Runs in the program's process, with what `study` returned."""
         raise NotImplementedError
 
     def ready(self) -> Iterator[tuple[GraphCase, Callable[[], Failure | None]]]:
@@ -70,30 +86,38 @@ class GraphRule:
 class DroppedCast(GraphRule):
     """Inductor skips a rounding that the result depends on."""
 
-    def examine(self, case: GraphCase, comparison: Comparison) -> Failure | None:
-        found = dropped_cast(case.run.piece.module, comparison) if case.run.log.backend == "inductor" else None
-        return graph_failure(*found, case.run.log) if found else None
+    def study(self, case: GraphCase, comparison: Comparison) -> Fault | None:
+        return dropped_cast(case.run.piece.module, comparison) if case.run.log.backend == "inductor" else None
+
+    def examine(self, case: GraphCase, studied: Fault | None) -> Failure | None:
+        return graph_failure(*studied, case.run.log) if studied else None
 
 
 class _InUsersBackward(GraphRule):
-    """A fault that only the user's own backward pass can show."""
-
-    watch: type[UnusedResults | ChangedInputs]
+    """A fault that only the user's own backward pass can show. `study` says whether to watch for it."""
 
     def __init__(self, bench: Bench) -> None:
         super().__init__(bench)
         self._watched: dict[UnusedResults | ChangedInputs, GraphCase] = {}
 
-    def examine(self, case: GraphCase, comparison: Comparison) -> None:
-        if case.results and (watched := self.watch.watch(case.run, comparison, case.results)):
-            self._watched[watched] = replace(case, results=())
+    def watch(self, run: GraphRun, node: Any, studied: Any) -> UnusedResults | ChangedInputs:
+        raise NotImplementedError
+
+    def examine(self, case: GraphCase, studied: Any) -> None:
+        if studied and (node := case.run.autograd_node(case.results)) is not None:
+            self._watched[self.watch(case.run, node, studied)] = replace(case, results=())
             self._forget(list(self._watched)[:-MAX_WATCHED])
 
     def ready(self) -> Iterator[tuple[GraphCase, Callable[[], Failure | None]]]:
         for watched, case in list(self._watched.items()):
             if watched.ready:
                 self._forget([watched])
-                yield case, watched.failure
+                if watched.suspect:
+                    yield case, partial(self._judge, case, watched)
+
+    def _judge(self, case: GraphCase, watched: UnusedResults | ChangedInputs) -> Failure | None:
+        fault = self.bench.apart(case, watched.fault)
+        return graph_failure(*fault, case.run.log) if fault else None
 
     def stop(self) -> None:
         self._forget(list(self._watched))
@@ -107,13 +131,21 @@ class _InUsersBackward(GraphRule):
 class UnusedResult(_InUsersBackward):
     """A result that the loss does not use spoils the gradients."""
 
-    watch = UnusedResults
+    def study(self, case: GraphCase, comparison: Comparison) -> dict[int, int]:
+        return slots_at_risk(case.run, comparison) if case.results else {}
+
+    def watch(self, run: GraphRun, node: Any, studied: dict[int, int]) -> UnusedResults:
+        return UnusedResults(run, node, studied)
 
 
 class ChangedInput(_InUsersBackward):
     """An input is overwritten before the backward pass, which reads it all the same."""
 
-    watch = ChangedInputs
+    def study(self, case: GraphCase, comparison: Comparison) -> bool:
+        return bool(case.results) and case.run.log.backend == "inductor" and not comparison.random
+
+    def watch(self, run: GraphRun, node: Any, studied: bool) -> ChangedInputs:
+        return ChangedInputs(run, node)
 
 
 class LateBackward(GraphRule):
@@ -123,9 +155,14 @@ class LateBackward(GraphRule):
         super().__init__(bench)
         self._waiting: dict[CompileLog, tuple[GraphCase, Any]] = {}
 
-    def examine(self, case: GraphCase, comparison: Comparison) -> None:
-        if comparison.waits_for is not None:
-            self._waiting.setdefault(case.run.log, (replace(case, results=()), comparison.waits_for))
+    def study(self, case: GraphCase, comparison: Comparison) -> int | None:
+        return comparison.waits_for
+
+    def examine(self, case: GraphCase, studied: int | None) -> None:
+        if studied is not None and case.run.log not in self._waiting:
+            # An object has the same `id` in a clone.
+            function = next(kind for kind in torch.autograd.Function.__subclasses__() if id(kind) == studied)
+            self._waiting[case.run.log] = (replace(case, results=()), function)
 
     def ready(self) -> Iterator[tuple[GraphCase, Callable[[], Failure | None]]]:
         for log, (case, autograd_function) in list(self._waiting.items()):
@@ -147,17 +184,26 @@ class Randomness(GraphRule):
         super().__init__(bench)
         self._agreed: dict[CompileLog, bool] = {}
 
-    def examine(self, case: GraphCase, comparison: Comparison) -> Failure | None:
+    def study(self, case: GraphCase, comparison: Comparison) -> bool:
+        return bool(comparison.random)
+
+    def examine(self, case: GraphCase, studied: bool) -> Failure | None:
         run = case.run
-        if comparison.random and run.log not in self._agreed:
+
+        def piece() -> Piece:
+            return without(run.piece, [node.name for node in walk(run.piece.module, run.piece.inputs).random])
+
+        if studied and run.log not in self._agreed:
             self._agreed[run.log] = False
             with self.bench.noting(
                 f"What depends on random numbers in {case.function} was not compared with eager mode"
             ):
                 if run.log.backend != "inductor":
                     raise Uncomparable("its backend draws them differently")
-                piece = without(run.piece, [node.name for node in walk(run.piece.module, run.piece.inputs).random])
-                if found := piece.compared(run.backend, run.differentiable).differences:
+                compiling = replace(case, seconds=COMPILING_SECONDS)
+                if found := self.bench.apart(
+                    compiling, lambda: piece().compared(run.backend, run.differentiable).settled()
+                ):
                     return self.bench.graph_failure(found, piece, run)
                 self._agreed[run.log] = True
                 self.bench.note(
@@ -165,7 +211,7 @@ class Randomness(GraphRule):
                     f"{case.function} was compared only once for each compile, in a copy of the graph that is given "
                     "eager mode's."
                 )
-        case.covered &= not comparison.random or self._agreed[run.log]
+        case.covered &= not studied or self._agreed[run.log]
         return None
 
 

@@ -1,8 +1,8 @@
 """The Python state that a call can reach, which can be put back as it was.
 
 Eager mode has to start from the state that the compiled call started from, and leave no trace. Copying the model does
-not do that, since its methods still see the real globals. So the real containers are rolled back for a while, with
-copies in the place of their tensors.
+not do that, since its methods still see the real globals. So the containers themselves are rolled back, with copies in
+the place of their tensors. That happens only in a clone of the process or in a worker; the program's own are only read.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ from typing import Any
 import torch
 
 from compdbg.compilers.pytorch.check.copies import Uncomparable
+from compdbg.compilers.pytorch.check.sandbox import owns_process
 from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.record.access.leaves import attributes
 
@@ -79,6 +80,7 @@ class State:
     @contextlib.contextmanager
     def as_it_was(self, stand_ins: Mapping[int, Any]) -> Iterator[None]:
         """`stand_ins` take the place of the tensors with those ids."""
+        assert owns_process()
         now = [holder.read() for holder in self.holders]
         try:
             for holder, before in zip(self.holders, self._before, strict=True):
@@ -154,7 +156,7 @@ class State:
     def _follow_names(self) -> None:
         """The attributes of the user's classes and modules that some code reached so far may read or set."""
         for owner, done in list(self._namespaces.values()):
-            special = [name for name in vars(owner) if name.startswith("__") and name != "__init__"]
+            special = [name for name in [*vars(owner)] if name.startswith("__") and name != "__init__"]
             methods = {name for name in special if type(vars(owner)[name]) is types.FunctionType}
             if names := sorted((methods | (self.names & vars(owner).keys())) - done):
                 done.update(names)

@@ -12,15 +12,13 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from compdbg.compilers.pytorch.check.captured import GraphRun
-from compdbg.compilers.pytorch.check.failures import graph_failure
-from compdbg.compilers.pytorch.check.graph_runs import Comparison, compare, descendants, run, walk
-from compdbg.compilers.pytorch.check.locating import Location
+from compdbg.compilers.pytorch.check.captured import GraphRun, is_compiled_step
+from compdbg.compilers.pytorch.check.graph_runs import Comparison, Spot, compare, descendants, run, walk
+from compdbg.compilers.pytorch.check.locating import Fault, Location
 from compdbg.compilers.pytorch.check.private_compiles import Piece
 from compdbg.compilers.pytorch.check.tolerance import GRADIENT
 from compdbg.compilers.pytorch.record.access.leaves import tensors_in
 from compdbg.compilers.pytorch.record.compiles.graphs import op_name
-from compdbg.model import Failure
 
 _CAUSE = (
     "The loss does not use this line's result, so eager mode skips its derivative, which is not finite here. "
@@ -42,33 +40,34 @@ class UnusedResults:
 
         self.stop: Callable[[], None] = node.register_prehook(note).remove
 
-    @classmethod
-    def watch(cls, graph: GraphRun, comparison: Comparison, results: Sequence[Any]) -> UnusedResults | None:
-        """None, and no hook, unless a derivative is not finite at this run's inputs. `results` are the call's."""
-        piece = graph.piece
-        if sum(bool(getattr(each.meta.get("example_value"), "requires_grad", 0)) for each in _outputs(piece)) < 2:
-            return None
-        eager = run(piece.module, piece.module, piece.inputs, True) if comparison.waits_for else comparison.eager
-        if all(value.isfinite().all() for name, value in eager.items() if name.startswith(GRADIENT)):
-            return None
-        if (node := graph.autograd_node(results)) is None:
-            return None
-        with piece.inputs.ambient.again():
-            made = enumerate(tree_leaves(graph.compiled(*piece.inputs.values())))
-        slots = {index: each.output_nr for index, each in made if type(getattr(each, "grad_fn", None)) is type(node)}
-        return cls(graph, node, slots)
-
     @property
     def ready(self) -> bool:
         return bool(self._unused)
 
-    def failure(self) -> Failure | None:
+    @property
+    def suspect(self) -> bool:
+        return bool(self._unused[0])
+
+    def fault(self) -> Fault | None:
         piece, (unused,) = self.graph.piece, self._unused
-        if not unused or (node := _singular_node(piece, unused)) is None:
+        if (node := _singular_node(piece, unused)) is None:
             return None
-        found = compare(piece.module, self.graph.compiled, piece.inputs, unused=unused).differences
-        location = Location("aot", node, op_name(node), sure=True, cause=_CAUSE, hint=_HINT)
-        return graph_failure(found, location, self.graph.log) if found else None
+        found = compare(piece.module, self.graph.compiled, piece.inputs, unused=unused).settled()
+        location = Location("aot", Spot.of(node), op_name(node), sure=True, cause=_CAUSE, hint=_HINT)
+        return (found, location) if found else None
+
+
+def slots_at_risk(graph: GraphRun, comparison: Comparison) -> dict[int, int]:
+    """Where autograd passes each output's gradient. Empty unless a derivative is not finite at this run's inputs."""
+    piece = graph.piece
+    if sum(bool(getattr(node.meta.get("example_value"), "requires_grad", 0)) for node in _outputs(piece)) < 2:
+        return {}
+    eager = run(piece.module, piece.module, piece.inputs, True) if comparison.waits_for else comparison.eager
+    if all(value.isfinite().all() for name, value in eager.items() if name.startswith(GRADIENT)):
+        return {}
+    with piece.inputs.ambient.again():
+        made = enumerate(tree_leaves(graph.compiled(*piece.inputs.values())))
+    return {index: output.output_nr for index, output in made if is_compiled_step(getattr(output, "grad_fn", None))}
 
 
 def _outputs(piece: Piece) -> list[Any]:

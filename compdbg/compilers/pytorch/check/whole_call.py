@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ from compdbg.compilers.pytorch.check.arithmetic import Arithmetic
 from compdbg.compilers.pytorch.check.copies import Frozen, Uncomparable, is_copyable
 from compdbg.compilers.pytorch.check.state import State, swapped
 from compdbg.compilers.pytorch.check.tolerance import GRADIENT, Difference, differences, in_doubt
-from compdbg.compilers.pytorch.record.access.leaves import ends_of, tensors_in
+from compdbg.compilers.pytorch.record.access.leaves import MAX_DEPTH, ends_of, members_of, tensors_in
 from compdbg.compilers.pytorch.record.access.tensors import storage_id
 from compdbg.compilers.pytorch.record.calls.bindings import LiveVisit
 from compdbg.compilers.pytorch.record.calls.observer import LiveCall
@@ -37,6 +38,7 @@ class WholeCall:
 
     def __init__(self, call: LiveCall) -> None:
         self._function, self._arguments = call.target, (call.args, dict(call.kwargs))
+        self._context, self._uncompiled = call.context, call.wrapper and call.wrapper.f_locals["fn"]
         module = isinstance(call.target, torch.nn.Module) or hasattr(call.target, "__self__")
         roots = call.entry.bind(call.args, call.kwargs) | {"self" if module else call.entry.name: call.target}
         self._state = State(roots)
@@ -61,7 +63,8 @@ class WholeCall:
                 if not tensor.is_leaf or tensor._backward_hooks or tensor._post_accumulate_grad_hooks:
                     raise Uncomparable("it runs a backward pass through hooks, or through a graph made before it")
 
-    def compare(self, result: Any) -> list[Difference]:
+    def compare(self, result: Any, confirm: bool) -> list[Difference]:
+        """To `confirm` a difference spoils the process, so it is for a clone."""
         originals = {key: tensor for key, (_, tensor) in self._state.tensors.items()}
         actual = self._outcome(result, originals)
         try:
@@ -78,7 +81,31 @@ class WholeCall:
         ]
         if doubtful and random:
             raise Uncomparable("it draws random numbers, which compiled code draws differently")
-        return differences(actual, expected, doubtful, lambda arithmetic: self.rerun(arithmetic)[0])
+        found = differences(actual, expected, doubtful, lambda arithmetic: self.rerun(arithmetic)[0])
+        return self._confirmed(found, actual, originals) if found and confirm else found
+
+    def _confirmed(
+        self, found: list[Difference], actual: Mapping[str, Any], originals: Mapping[int, Any]
+    ) -> list[Difference]:
+        """The differences that the compiled call gives again, from the very state that eager mode was given.
+
+        The real call may have seen another, since threads, signal handlers and other processes went on meanwhile.
+        It runs on the tensors themselves, whose identity its guards may ask for.
+        """
+        first = {difference.subject: _kept(actual.get(difference.subject)) for difference in found}
+        self._frozen.write_back(originals | {id(gradient): gradient for gradient in self._gradients.values()})
+        for key, tensor in originals.items():
+            if tensor.is_leaf:
+                tensor.grad = self._gradients.get(key)
+        with self._ambient.again(), self._state.as_it_was({}):
+            args, kwargs = self._arguments
+            second = self._outcome(self._context(self._uncompiled)(*args, **kwargs), originals)
+        unsteady = in_doubt({difference.subject: second.get(difference.subject) for difference in found}, first)
+        if confirmed := [difference for difference in found if difference.subject not in unsteady]:
+            return confirmed
+        raise Uncomparable(
+            f"{found[0].subject} depends on something that changed during the call, as it may in another thread"
+        )
 
     def rerun(
         self, arithmetic: Arithmetic | None = None, watch: Callable[[], Any] = contextlib.nullcontext
@@ -110,12 +137,28 @@ class WholeCall:
         return outcome
 
 
+def _kept(value: Any) -> Any:
+    return value.detach().clone() if isinstance(value, torch.Tensor) else value
+
+
 def numbers_in(value: Any) -> Iterator[tuple[str, Any]]:
     """What an object keeps besides tensors, such as a flag that a cache is filled, may rightly differ."""
-    for path, each, holder, _ in ends_of(value):
+    for path, end, holder, _ in ends_of(value):
         is_item = holder is None or isinstance(holder, dict | tuple | list)
-        if isinstance(each, torch.Tensor) or (is_item and isinstance(each, int | float)):
-            yield path, each
+        if isinstance(end, torch.Tensor) or (is_item and isinstance(end, int | float)):
+            yield path, end
+    yield from _arrays_in("", value, 0)
+
+
+def _arrays_in(path: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
+    """NumPy's arrays and numbers, as tensors. Dynamo compiles code that computes them, too."""
+    numpy = sys.modules.get("numpy")
+    if numpy is not None and isinstance(value, numpy.ndarray | numpy.generic) and not isinstance(value, float):
+        with contextlib.suppress(TypeError, ValueError):
+            yield path, torch.from_numpy(numpy.array(value))
+    elif isinstance(value, dict | tuple | list) and depth < MAX_DEPTH:
+        for suffix, item in members_of(value):
+            yield from _arrays_in(path + suffix, item, depth + 1)
 
 
 class _Fence(TorchDispatchMode):  # type: ignore[misc]

@@ -171,14 +171,13 @@ def test_a_tensor_subclass_is_reported_as_not_compared():
     assert notes(recording)
 
 
-def test_a_call_from_another_thread_is_compared_by_its_graphs():
+def test_a_call_from_another_thread_is_compared_as_a_whole():
     compiled = torch.compile(lambda x: x + 1, backend="aot_eager")
     with compdbg.record(check=True) as recording:
         thread = threading.Thread(target=compiled, args=(torch.ones(2),))
         thread.start()
         thread.join()
-    [note] = notes(recording)
-    assert "other threads" in note
+    assert (notes(recording), recording.run.compared) == ([], 1)
 
 
 def test_a_long_run_says_how_many_calls_were_compared():

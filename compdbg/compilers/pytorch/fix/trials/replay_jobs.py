@@ -13,7 +13,7 @@ from torch._inductor.codecache import FxGraphCache
 
 from compdbg.analysis.diagnose import diagnose
 from compdbg.compilers.pytorch.check.arithmetic import Arithmetic
-from compdbg.compilers.pytorch.check.tolerance import in_doubt
+from compdbg.compilers.pytorch.check.tolerance import Undecided, in_doubt
 from compdbg.compilers.pytorch.fix.change import EagerRun, Trial
 from compdbg.compilers.pytorch.fix.observed import observed
 from compdbg.compilers.pytorch.fix.patch import Patch
@@ -145,7 +145,10 @@ def _compared(seen: Trial, script: "_Script", baseline: Patch, actual: CallResul
     if expected.random and in_doubt(actual.values, expected.values):
         # Compiled code draws other random numbers. The check has tied it to the patched program in eager mode.
         actual, seen = patched, replace(seen, uncompared=unchecked)
-    objection = expected.objection_to(actual, original.eagerly)
+    try:
+        objection = expected.change_in(actual, original.eagerly)
+    except Undecided as reason:
+        return replace(seen, uncompared=f"{reason}.")
     return Trial(objection) if objection else seen
 
 

@@ -74,8 +74,16 @@ def compare(session: None, actual: bytes, eager: Sequence[bytes | None]) -> tupl
     # A patch may compile other functions than the program did.
     gone = [f" of `{name}`" for name in functions if name not in called]
     expected.optional.update(name for name in expected.values if any(each in name for each in gone))
-    others = (pickle.loads(each)[0] for each in eager[1:] if each)
-    return expected.objection_to(got, lambda arithmetic: next(others)), len(expected.subjects(got))
+    others = iter(eager[1:])
+
+    def again(arithmetic: Arithmetic) -> CallResults:
+        """The runs come in the order in which they are asked for, and one that failed keeps its place."""
+        if (pickled := next(others, None)) is None:
+            raise RuntimeError("the program failed in this arithmetic, or was not run in it")
+        results: CallResults = pickle.loads(pickled)[0]
+        return results
+
+    return expected.objection_to(got, again), len(expected.subjects(got))
 
 
 def _serve(texts: Mapping[str, str]) -> None:

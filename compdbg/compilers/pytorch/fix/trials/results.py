@@ -9,7 +9,7 @@ import torch
 from compdbg.compilers.pytorch.check.arithmetic import Arithmetic
 from compdbg.compilers.pytorch.check.copies import Uncomparable
 from compdbg.compilers.pytorch.check.state import State
-from compdbg.compilers.pytorch.check.tolerance import GRADIENT, differences
+from compdbg.compilers.pytorch.check.tolerance import GRADIENT, Undecided, differences
 from compdbg.compilers.pytorch.check.whole_call import numbers_in
 
 
@@ -49,7 +49,17 @@ class CallResults:
         """Of these results, those that another run has to match."""
         return [name for name in self.values if name in actual.values or name not in self.optional]
 
-    def objection_to(self, actual: "CallResults", again: Callable[[Arithmetic], "CallResults"]) -> str | None:
-        """`again` computes these results anew in another arithmetic, which tells rounding from error."""
+    def change_in(self, actual: "CallResults", again: Callable[[Arithmetic], "CallResults"]) -> str | None:
+        """`again` computes these results anew in another arithmetic, which tells rounding from error.
+
+        Where it does not, this raises `Undecided`.
+        """
         found = differences(actual.values, self.values, self.subjects(actual), lambda other: again(other).values)
         return f"it changes what the program computes: {found[0].text}" if found else None
+
+    def objection_to(self, actual: "CallResults", again: Callable[[Arithmetic], "CallResults"]) -> str | None:
+        """None only if the results are known to agree."""
+        try:
+            return self.change_in(actual, again)
+        except Undecided as reason:
+            return f"it may change what the program computes: {reason}"
