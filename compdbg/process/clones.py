@@ -6,9 +6,9 @@ that. The price is paid in the copy alone: a lock that another thread held stays
 """
 
 import _imp
-import collections
 import contextlib
 import ctypes
+import functools
 import gc
 import io
 import itertools
@@ -20,8 +20,10 @@ import stat
 import struct
 import sys
 import sysconfig
+import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, NoReturn, TypeVar
@@ -32,9 +34,11 @@ from compdbg.process import serving, thread_pools
 from compdbg.process.confinement import inherited
 from compdbg.process.endings import manner
 
-STALL_SECONDS = 5.0
+STALL_SECONDS = 2.0
 """A copy that has slept for this long, with no child at work, waits for something that did not come along."""
 _POLL_SECONDS = 0.25
+_CALM_MICROSECONDS = (1000, 250_000)
+"""For each attempt, how long we hold the GIL first, so that other threads finish what they do in C and stop at it."""
 _CLONE = {"x86_64": 56, "aarch64": 220, "ppc64le": 120}.get(platform.machine())
 _ANY_CHILD = 0x40000000
 """Without this flag, `waitpid` overlooks a child that has no exit signal."""
@@ -47,17 +51,52 @@ class CloneError(Exception):
     """The copy gave no answer. The text says what it did instead."""
 
 
+class _StalledError(CloneError):
+    """The copy waits in vain. One that is made at another moment may not."""
+
+
 def can_clone() -> bool:
     return sys.platform == "linux" and _CLONE is not None and not sysconfig.get_config_var("Py_GIL_DISABLED")
 
 
-def run_in_clone(work: Callable[[], T], seconds: float) -> T:
-    """What `work` returns there, which must pickle. The copy has none of our open files, sockets or shared memory."""
+def run_in_clone(
+    work: Callable[[], T],
+    seconds: float,
+    moment: Callable[[], AbstractContextManager[object]] = contextlib.nullcontext,
+    last_steps: Sequence[Callable[[], object]] = (),
+) -> T:
+    """What `work` returns there, which must pickle. The copy has none of our open files, sockets or shared memory.
+
+    It is made within `moment`, straight after `last_steps`, which are written in C and wait for locks that it needs.
+    """
+
+    def attempt(microseconds: int) -> T:
+        calm = [partial(_libc().usleep, microseconds)] if threading.active_count() > 1 else []
+        return _attempt(work, seconds, moment, [*calm, *last_steps])
+
+    with contextlib.suppress(_StalledError):
+        return attempt(_CALM_MICROSECONDS[0])
+    return attempt(_CALM_MICROSECONDS[1])
+
+
+@functools.cache
+def _libc() -> ctypes.PyDLL:
+    """Its functions hold on to the GIL."""
+    return ctypes.PyDLL(None, use_errno=True)
+
+
+def _attempt(
+    work: Callable[[], T],
+    seconds: float,
+    moment: Callable[[], AbstractContextManager[object]],
+    last_steps: Sequence[Callable[[], object]],
+) -> T:
     reader, writer = Pipe(duplex=False)
     pids: list[int] = []
     with reader, writer, open(os.devnull, "r+b", buffering=0) as nothing:
         try:
-            limit = _clone(pids, writer.fileno(), nothing.fileno())
+            with moment():
+                limit = _clone(pids, writer.fileno(), nothing.fileno(), last_steps)
             if pids == [0]:
                 _be_clone(work, writer, nothing.fileno(), limit)
             if pids == [-1]:
@@ -72,20 +111,19 @@ def run_in_clone(work: Callable[[], T], seconds: float) -> T:
                 _end(pids[0])
 
 
-def _clone(pids: list[int], keep: int, nothing: int) -> tuple[int, int]:
+def _clone(pids: list[int], keep: int, nothing: int, last_steps: Sequence[Callable[[], object]]) -> tuple[int, int]:
     """Adds what `clone` returns to `pids`. Returns the limit on open files, which is zero in the copy by then."""
     import resource
 
-    # These functions hold on to the GIL.
-    libc = ctypes.PyDLL(None, use_errno=True)
-    limit = resource.getrlimit(resource.RLIMIT_NOFILE)
-    streams = sys.stdout, sys.stderr
+    libc, limit, call = _libc(), resource.getrlimit(resource.RLIMIT_NOFILE), operator.methodcaller("__call__")
+    # To free a stream, or what a step returns, could run Python or release the GIL.
+    alive: list[object] = [sys.stdout, sys.stderr]
     # Python's repair runs the at-fork handlers for a child, and drops what other threads own. Neither may get out.
     first_steps = [
         libc.setsid,
         *(partial(libc.dup2, nothing, descriptor) for descriptor in _outlets(keep, but=_SHARED_MEMORY)),
         partial(libc.setrlimit, resource.RLIMIT_NOFILE, struct.pack("qq", 0, limit[1])),
-        partial(vars(sys).update, stdout=None, stderr=None, replaced_streams=streams),
+        partial(vars(sys).update, stdout=None, stderr=None),
         ctypes.pythonapi.PyOS_AfterFork_Child,
     ]
     # No bytecode may run in the copy before that repair, or it could hand the GIL to a thread that is not there.
@@ -96,7 +134,7 @@ def _clone(pids: list[int], keep: int, nothing: int) -> tuple[int, int]:
     thread_pools.end_own_openmp_threads()
     _imp.acquire_lock()
     try:
-        collections.deque(itertools.chain(noting, map(operator.methodcaller("__call__"), steps)), maxlen=0)
+        alive.extend(itertools.chain(map(call, last_steps), noting, map(call, steps)))
     finally:
         if pids != [0]:
             _imp.release_lock()
@@ -151,7 +189,7 @@ def _answer(pid: int, reader: Connection, seconds: float) -> Any:
         if progress is None or progress != before:
             moved = now
         if now - moved > STALL_SECONDS:
-            raise CloneError("waited for something that is not there, such as a lock that another thread held")
+            raise _StalledError("waited for something that is not there, such as a lock that another thread held")
         if now - started > seconds:
             raise CloneError(f"took more than {seconds:.0f} seconds")
     else:

@@ -49,6 +49,17 @@ def no_effects() -> Iterator[None]:
         sys.setprofile(previous)
 
 
+@contextlib.contextmanager
+def unwatched() -> Iterator[None]:
+    """For torch's own compilers, which may write their caches, and are several times slower when watched."""
+    previous = sys.getprofile()
+    try:
+        sys.setprofile(None)
+        yield
+    finally:
+        sys.setprofile(previous)
+
+
 @never_compiled
 def _watch(frame: FrameType, event: str, function: Any) -> None:
     if event == "c_call":

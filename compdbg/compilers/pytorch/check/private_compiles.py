@@ -17,11 +17,13 @@ from torch._dynamo.utils import counters
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 
 from compdbg.compilers.pytorch.check.copies import Uncomparable
+from compdbg.compilers.pytorch.check.effects import unwatched
 from compdbg.compilers.pytorch.check.graph_runs import NAME, Comparison, Inputs, compare, placeholders, plain_copy, walk
 from compdbg.compilers.pytorch.check.sandbox import owns_process
-from compdbg.compilers.pytorch.check.sharing import refusal
+from compdbg.compilers.pytorch.check.sharing import TORCHS_BACKENDS, refusal
 from compdbg.compilers.pytorch.record.access.hooks import locate
 from compdbg.compilers.pytorch.record.access.leaves import tensors_in
+from compdbg.compilers.pytorch.record.compiles.compile_log import backend_name
 
 _NUMBERINGS = (
     "torch._functorch.aot_autograd:AOT_COUNTER",
@@ -45,7 +47,8 @@ class Piece:
     def compared(self, backend: Callable[..., Any], gradients: bool) -> Comparison:
         """Compiles it afresh, with the same sizes symbolic as in the graph that it is from."""
         with _privately():
-            with self.inputs.ambient.again():
+            is_torchs = backend_name(backend) in TORCHS_BACKENDS
+            with self.inputs.ambient.again(), unwatched() if is_torchs else contextlib.nullcontext():
                 values = self.inputs.values()
                 # Only real tensors show a backend how they overlap, at the price of static sizes.
                 compiled = (

@@ -10,6 +10,7 @@ import contextlib
 import contextvars
 import io
 import logging
+import sys
 import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
@@ -72,8 +73,10 @@ class Sandbox:
         if self._failures[task] >= _MAX_FAILURES:
             raise Uncomparable("the copies of the process in which that was tried before gave no answer")
         try:
-            with _between_compiles():
-                reason, answer = clones.run_in_clone(partial(self._in_clone, work), seconds)
+            # A thread that is drawing random numbers holds the generator's lock, for which reading it waits.
+            reason, answer = clones.run_in_clone(
+                partial(self._in_clone, work), seconds, _between_compiles, [torch.default_generator.get_state]
+            )
         except clones.CloneError as error:
             self._failures[task] += 1
             raise Uncomparable(f"the copy of the process in which that was tried {error}") from None
@@ -86,6 +89,9 @@ class Sandbox:
         for hooks in self.hooks:
             hooks.active = False
         torch._inductor.config.compile_threads = 1
+        if (numpy_random := sys.modules.get("numpy.random")) is not None:
+            # A thread lets go of this lock only once it has the GIL again.
+            numpy_random.mtrand._rand._bit_generator.lock._at_fork_reinit()
         if torch.cuda.is_available():
             # torch hears nothing of a clone, and would go on using the parent's driver.
             torch.cuda.is_available = lambda: False

@@ -18,7 +18,7 @@ from compdbg.compilers.pytorch.check.copies import Uncomparable
 from compdbg.compilers.pytorch.check.sandbox import no_clone
 from compdbg.compilers.pytorch.record.access.modes import Modes, current_modes
 
-_TORCHS_BACKENDS = ("inductor", "aot_eager", "aot_eager_decomp_partition")
+TORCHS_BACKENDS = ("inductor", "aot_eager", "aot_eager_decomp_partition")
 _PURE_MODULES = frozenset({"torch", "operator", "_operator", "math", "builtins"})
 _TORCHS_OPS = frozenset({"aten", "prims", "prim", "inductor", "mkl", "mkldnn", "onednn", "profiler", "higher_order"})
 _CALLS_USERS_CODE = re.compile(r"trampoline|flat_apply|^apply$|call_hook")
@@ -30,8 +30,8 @@ def refusal(what: str) -> Uncomparable:
     return Uncomparable(f"{what}, which takes a copy of the process, and {no_clone()}; a probe compares it in a worker")
 
 
-def check_shareable(module: Any, backend: str) -> None:
-    if backend not in _TORCHS_BACKENDS:
+def check_shareable(module: Any, backend: str | None) -> None:
+    if backend not in TORCHS_BACKENDS:
         raise refusal(f"it runs what the {backend} backend returned")
     for graph in (part.graph for part in module.modules() if isinstance(part, torch.fx.GraphModule)):
         for node in graph.nodes:

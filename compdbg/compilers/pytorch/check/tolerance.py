@@ -117,7 +117,8 @@ class _Doubt:
             return None
         if _shape(compiled) != _shape(eager):
             return "rounding changes its shape too" if self._shape_is_within_noise() else None
-        if len(self.other_shapes) > self.steady_runs:
+        # Where two elements can come or go, one may do each, which keeps the shape and moves all between them.
+        if len(set(self.other_shapes)) > 1 or (self.other_shapes and not self.steady_runs):
             return "rounding changes its shape"
         if not (self._wrong() & ~self._unjudgeable()).any():
             return "eager mode is not finite there, or only just"

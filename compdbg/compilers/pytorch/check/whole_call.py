@@ -14,9 +14,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from compdbg.compilers.pytorch.check.ambient import Ambient
 from compdbg.compilers.pytorch.check.arithmetic import Arithmetic
 from compdbg.compilers.pytorch.check.copies import Frozen, Uncomparable, is_copyable
+from compdbg.compilers.pytorch.check.effects import no_effects
 from compdbg.compilers.pytorch.check.state import State, swapped
 from compdbg.compilers.pytorch.check.tolerance import GRADIENT, Difference, differences, in_doubt
 from compdbg.compilers.pytorch.record.access.leaves import MAX_DEPTH, ends_of, members_of, tensors_in
+from compdbg.compilers.pytorch.record.access.modes import current_modes, entered
 from compdbg.compilers.pytorch.record.access.tensors import storage_id
 from compdbg.compilers.pytorch.record.calls.bindings import LiveVisit
 from compdbg.compilers.pytorch.record.calls.observer import LiveCall
@@ -93,11 +95,14 @@ class WholeCall:
         It runs on the tensors themselves, whose identity its guards may ask for.
         """
         first = {difference.subject: _kept(actual.get(difference.subject)) for difference in found}
-        self._frozen.write_back(originals | {id(gradient): gradient for gradient in self._gradients.values()})
+        self._frozen.write_back({id(tensor): tensor for tensor in (*originals.values(), *self._gradients.values())})
         for key, tensor in originals.items():
             if tensor.is_leaf:
                 tensor.grad = self._gradients.get(key)
-        with self._ambient.again(), self._state.as_it_was({}):
+        self._ambient.generators.restore()
+        # To enter a mode anew leaves traces that guards see.
+        modes = contextlib.nullcontext() if current_modes() == self._ambient.modes else entered(self._ambient.modes)
+        with modes, no_effects(), self._state.as_it_was({}):
             args, kwargs = self._arguments
             second = self._outcome(self._context(self._uncompiled)(*args, **kwargs), originals)
         unsteady = in_doubt({difference.subject: second.get(difference.subject) for difference in found}, first)

@@ -5,7 +5,8 @@ import torch
 from torch._inductor import cudagraph_trees
 
 import compdbg
-from compdbg.compilers.pytorch.check import captured
+from compdbg.compilers.pytorch.check import captured, checker, sandbox
+from compdbg.process import clones
 from tests.compilers.pytorch.logs.support import load
 from tests.support import needs_all_hooks
 
@@ -78,13 +79,16 @@ def test_a_devices_assertion_is_not_laid_on_the_line_that_only_met_it():
 
 
 @needs_all_hooks
-def test_the_check_never_runs_the_programs_own_cuda_graph_again(monkeypatch):
+@pytest.mark.parametrize("in_worker", [True, False])
+def test_the_check_never_runs_the_programs_own_cuda_graph_again(monkeypatch, in_worker):
+    monkeypatch.setattr(clones, "can_clone", lambda: False)
+    monkeypatch.setattr(checker, "Sandbox", lambda disposable: sandbox.Sandbox(in_worker))
     monkeypatch.setattr(captured, "_is_replayed", lambda backend, args: True)
     runs, call = [], torch._inductor.output_code.CompiledFxGraph.__call__
     counted = torch._dynamo.disable(lambda graph, inputs: runs.append(graph) or call(graph, inputs))
     monkeypatch.setattr(torch._inductor.output_code.CompiledFxGraph, "__call__", counted)
     with compdbg.record(check=True) as recording:
         torch.compile(update, mode="reduce-overhead")(torch.ones(3))
-    assert (recording.findings, recording.run.compared) == ((), 1)
-    assert len(runs) > 1
+    assert (recording.findings, recording.run.compared) == ((), int(in_worker))
+    assert (len(runs) > 1) == in_worker
     assert sum(each is runs[0] for each in runs) == 1
