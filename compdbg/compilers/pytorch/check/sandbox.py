@@ -89,9 +89,9 @@ class Sandbox:
         for hooks in self.hooks:
             hooks.active = False
         torch._inductor.config.compile_threads = 1
-        if (numpy_random := sys.modules.get("numpy.random")) is not None:
+        with contextlib.suppress(KeyError, AttributeError):
             # A thread lets go of this lock only once it has the GIL again.
-            numpy_random.mtrand._rand._bit_generator.lock._at_fork_reinit()
+            sys.modules["numpy.random"].mtrand._rand._bit_generator.lock._at_fork_reinit()
         if torch.cuda.is_available():
             # torch hears nothing of a clone, and would go on using the parent's driver.
             torch.cuda.is_available = lambda: False

@@ -178,6 +178,8 @@ class _Fence(TorchDispatchMode):  # type: ignore[misc]
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, schema = kwargs or {}, getattr(op, "_schema", None)
+        if "c10d" in op.namespace:
+            raise Uncomparable("it talks to other processes, which must not happen twice")
         self.random |= kwargs.get("generator") is not None
         foreign = [each for each in tensors_in((args, kwargs)) if storage_id(each) not in self._own]
         if foreign and op is not torch.ops.aten.lift_fresh.default:
