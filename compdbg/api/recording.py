@@ -176,7 +176,7 @@ class Recording:
     ) -> Forecast:
         """Says at which of these calls torch would compile, fall back or fail, and how to warm it up for them.
 
-        `calls` has the sizes of each call, as a list of dicts or as the path of a CSV or JSON Lines file. They start
+        `calls` has the sizes of each call, as a list of dicts or as the path of a CSV or JSON file. They start
         from an empty cache, or with `mode="replay"` after the recorded calls. `buckets` is the most compiles to plan
         padding for.
         """

@@ -143,7 +143,7 @@ def _executor(scheduler: str | None) -> Iterator[Executor | None]:
     required=True,
     type=click.Path(exists=True, dir_okay=False),
     metavar="FILE",
-    help="CSV or JSON Lines, with size names as its header or keys.",
+    help="CSV or JSON, with size names as its header or keys.",
 )
 @click.option(
     "--mode",

@@ -20,7 +20,7 @@ export function ForecastForm({ base }: { base: Call }) {
           type="text"
           class="cd-path"
           aria-label="Traffic file"
-          placeholder="A CSV or JSON Lines file of calls"
+          placeholder="A CSV or JSON file of calls"
           value={path}
           onInput={(event) => setPath(event.currentTarget.value)}
         />
