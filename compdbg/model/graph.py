@@ -37,7 +37,7 @@ class Lowering:
     """Such as `pointwise`, `reduction`, `view`, `input`, `scalar`, `extern` (a library's kernel),
     `fallback` (the op runs as in eager mode) or `failed`."""
     buffers: tuple[str, ...] = ()
-    """The buffers that hold its work, as the generated code names them."""
+    """The buffers into which its work goes, as the generated code names them. See `Listing.exact`."""
     text: str | None = None
 
 
@@ -90,21 +90,22 @@ class Tuning:
 
 @dataclass(frozen=True)
 class Kernel:
-    """One generated kernel, or one call of a library's."""
+    """One call of a generated kernel or of a library's. Calls of the same code share their name."""
 
     name: str
     kind: str
     """`cpp`, `triton`, `extern` or `fallback`."""
     nodes: tuple[str, ...] = ()
-    """The nodes that it computes, in the lowered graph of the same direction."""
+    """The nodes that it computes, in the lowered graph of the same direction. See `Listing.exact`."""
     buffers: tuple[str, ...] = ()
+    """Those that it writes."""
     lines: tuple[tuple[int, int], ...] = ()
-    """The first and last lines, counted from 1, of its definition and its calls in the listing."""
+    """The first and last lines, counted from 1, of its definition and then of its call in the listing."""
     subgraph: tuple[str, ...] = ()
     """The keys that lead to the subgraph which holds its nodes, such as a branch of `torch.cond`."""
     tuning: Tuning | None = None
     sources: tuple[Source, ...] = ()
-    """The user's lines that it computes, where a log gives them apart from its nodes."""
+    """The user's lines that it may compute, where a log gives them apart from its nodes."""
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,9 @@ class Listing:
     language: str
     """`python` (which may embed C++ or Triton), `cpp`, `bytecode`, `mlir`, `julia` or `text`."""
     kernels: tuple[Kernel, ...] = ()
+    exact: bool = False
+    """Each kernel and buffer is tied to just the nodes whose work is done in it, as was seen during the compile.
+    Otherwise the ties are the compiler's own provenance, which adds ancestors that are computed elsewhere."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from compdbg.model import Graph, Kernel, Listing, Lowering, Source, Stage, live
+from compdbg.model import Graph, Listing, Lowering, Source, Stage, live
 from compdbg.model.graph import Tuning
 from compdbg.model.kinds import TorchStage
 
@@ -33,7 +33,6 @@ class Lowered:
     path: tuple[str, ...] = ()
     """The keys that lead to it, if it is a subgraph."""
     lowerings: dict[str, Lowering] = field(default_factory=dict)
-    kernels: list[Kernel] = field(default_factory=list)
 
 
 class StageLog:
@@ -87,8 +86,8 @@ class StageLog:
         self.stages.append(Stage(name, title, backward, is_pass, None, graph, listing, joint))
         return len(self.stages) - 1
 
-    def annotate(self, lowered: Lowered, buffers: dict[str, tuple[str, ...]]) -> None:
-        """Writes each node's lowering into the graph that was lowered."""
+    def annotate(self, lowered: Lowered, buffers: Mapping[str, tuple[str, ...]] | None = None) -> None:
+        """Writes each node's lowering into the graph that was lowered. Its buffers are known once there is code."""
         stage = self.stages[lowered.position]
 
         def annotated(old: Graph, path: tuple[str, ...]) -> Graph:
@@ -96,7 +95,7 @@ class StageLog:
                 new = replace(old, subgraphs=old.subgraphs | {path[0]: annotated(old.subgraphs[path[0]], path[1:])})
             else:
                 nodes = tuple(
-                    replace(node, lowering=replace(lowering, buffers=buffers.get(node.name, ())))
+                    replace(node, lowering=replace(lowering, buffers=(buffers or {}).get(node.name, ())))
                     if (lowering := lowered.lowerings.get(node.name))
                     else node
                     for node in old.nodes

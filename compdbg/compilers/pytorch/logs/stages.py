@@ -4,11 +4,14 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from compdbg.compilers.pytorch.facts.listings import kernels_in, listing_of
+from compdbg.compilers.pytorch.facts.listings import read_listing
 from compdbg.compilers.pytorch.logs.draft import Draft, Printed
 from compdbg.compilers.pytorch.logs.graph_text import GraphReader
 from compdbg.model import Graph, Kernel, Listing
 from compdbg.model.graph import last_graph
+
+_Calls = list[tuple[str, ...]]
+"""The nodes that torch lists for each call of one kernel."""
 
 
 def read_stages(draft: Draft, reader: GraphReader) -> None:
@@ -35,12 +38,11 @@ def _with_origins(graph: Graph | None, printed: Printed, first: Graph | None) ->
 def _listing(printed: Printed, graph: Graph) -> Listing:
     if printed.language != "python":
         return Listing(printed.text, printed.language or "text")
-    nodes: dict[str, tuple[str, ...]] = {}
+    nodes: dict[str, _Calls] = {}
     for call, computed in (printed.provenance or {}).get("cppCodeToPost", {}).items():
-        # Later releases number each call of a kernel.
-        name = call.partition(":")[0]
-        nodes[name] = tuple(dict.fromkeys((*nodes.get(name, ()), *computed)))
-    listing, lines = listing_of(printed.text, kernels_in(printed.text)), printed.text.split("\n")
+        # Later releases number each call of a kernel, and list the calls in their order.
+        nodes.setdefault(call.partition(":")[0], []).append(computed)
+    listing, lines = read_listing(printed.text), printed.text.split("\n")
     # Each subgraph becomes a function, which is named after the keys that lead to it.
     graphs = {"_".join(path): (path, each) for path, each in _graphs_in(graph)}
     starts = [(at, match[1]) for at, line in enumerate(lines) if (match := re.match(r"(?:def|class) (\w+)", line))]
@@ -62,18 +64,21 @@ def _graphs_in(graph: Graph, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple
         yield from _graphs_in(inner, (*path, key))
 
 
-def _with_nodes(kernels: Sequence[Kernel], listed: Mapping[str, tuple[str, ...]], graph: Graph) -> Iterator[Kernel]:
+def _with_nodes(kernels: Sequence[Kernel], listed: Mapping[str, _Calls], graph: Graph) -> Iterator[Kernel]:
     """torch lists the nodes of all calls of one library function together, in order, with some that only feed them."""
     ops = {node.name: node.op for node in graph.nodes if node.kind == "op"}
     calls: dict[str, list[Kernel]] = {}
     for kernel in kernels:
-        if kernel.kind in ("cpp", "triton"):
-            named = listed.get(kernel.name, kernel.nodes)
-            yield replace(kernel, nodes=tuple(each for each in named if each in ops or not ops))
-        else:
-            calls.setdefault(kernel.name, []).append(kernel)
+        calls.setdefault(kernel.name, []).append(kernel)
     for name, same in calls.items():
-        known = listed.get(name, ())
+        lists = listed.get(name, [])
+        known = tuple(dict.fromkeys(node for nodes in lists for node in nodes))
+        if same[0].kind in ("cpp", "triton"):
+            # Where the calls are not listed apart, any of them may compute any of the nodes.
+            lists = lists if len(lists) == len(same) else [known or call.nodes for call in same]
+            for call, nodes in zip(same, lists, strict=True):
+                yield replace(call, nodes=tuple(node for node in nodes if node in ops or not ops))
+            continue
         own = [each for each in known or ops if _short(ops.get(each, "")) == _short(name)]
         own = own if len(own) == len(same) else list(known)
         # Without torch's list, only the order could tell two calls apart, and Inductor may have changed that.

@@ -1,13 +1,14 @@
 """Watches Inductor change, lower and generate code for a graph."""
 
 import functools
+import re
 import time
 import weakref
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from compdbg.compilers.pytorch.facts.cache_keys import key_parts
-from compdbg.compilers.pytorch.facts.listings import kernels_in, listing_of
+from compdbg.compilers.pytorch.facts.listings import listing_of, read_listing
 from compdbg.compilers.pytorch.facts.stage_log import LOWERED, Lowered
 from compdbg.compilers.pytorch.record.access.hooks import After, describe, locate
 from compdbg.compilers.pytorch.record.calls.observer import Observer
@@ -15,6 +16,7 @@ from compdbg.compilers.pytorch.record.compile_hooks import CompileHooks, timed
 from compdbg.compilers.pytorch.record.compiles import lowerings
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
 from compdbg.compilers.pytorch.record.compiles.followed import Followed
+from compdbg.compilers.pytorch.record.compiles.kernels import Work
 from compdbg.compilers.pytorch.record.errors.compile_errors import compile_failure
 from compdbg.model import Lowering
 from compdbg.model.compile import AUTOTUNING
@@ -31,11 +33,18 @@ _UNNAMED_PASSES = (
 _PROVENANCE = "set_kernel_post_grad_provenance_tracing"
 
 
+class _Watched(NamedTuple):
+    """What we know of one `GraphLowering`."""
+
+    lowered: Lowered
+    work: Work
+
+
 class InductorHooks:
     def __init__(self, observer: Observer, compiles: CompileHooks) -> None:
         self._observer = observer
         self._compiles = compiles
-        self._lowered: weakref.WeakKeyDictionary[Any, Lowered] = weakref.WeakKeyDictionary()
+        self._graphs: weakref.WeakKeyDictionary[Any, _Watched] = weakref.WeakKeyDictionary()
         self._passes: list[str] = []
         """Those that are running, outermost first. torch compiles one graph at a time."""
 
@@ -48,6 +57,7 @@ class InductorHooks:
             observe(target, "Inductor's passes", functools.partial(self._unnamed_pass, target.partition(":")[2]))
         observe(f"{_GRAPH}.run", "Inductor's graph", self._graph)
         observe(f"{_GRAPH}.run_node", "the lowerings", self._node)
+        observe("torch._inductor.ir:Pointwise.make_loader", "the nodes of kernels", self._inlining)
         observe(f"{_GRAPH}.compile_to_module", "times", self._module)
         observe(f"{_GRAPH}.codegen", "the generated code", self._codegen)
         observe("torch._inductor.output_code:CompiledFxGraph.after_deserialization", "cached code", self._cached)
@@ -123,24 +133,31 @@ class InductorHooks:
             )
             lowered = Lowered(position, backward)
         else:
-            outer = self._lowered.get(parent)
-            key = next((name for name, each in parent.module.named_children() if each is graph.module), None)
+            outer = self._graphs.get(parent)
+            key = next((name for name, child in parent.module.named_children() if child is graph.module), None)
             if outer is None or key is None:
                 return None
-            lowered = Lowered(outer.position, outer.backward, (*outer.path, key), kernels=outer.kernels)
-        self._lowered[graph] = lowered
-        return lambda result, error: log.stages.annotate(lowered, lowerings.buffers_by_node(graph))
+            lowered = Lowered(outer.lowered.position, outer.lowered.backward, (*outer.lowered.path, key))
+        work = Work(lowered.path)
+        self._graphs[graph] = _Watched(lowered, work)
+
+        def after(result: Any, error: BaseException | None) -> None:
+            log.stages.annotate(lowered)
+            if error is None:
+                work.take_operations(graph)
+
+        return after
 
     def _node(self, graph: Any, node: Any) -> After | None:
-        lowered = self._lowered.get(graph)
-        if lowered is None or node.op == "output":
+        watched = self._graphs.get(graph)
+        if watched is None or node.op == "output" or node.graph is not graph.graph:
             return None
         count = len(graph.operations)
 
         def after(result: Any, error: BaseException | None) -> None:
             made = Lowering("failed") if error else lowerings.describe_lowering(result, graph.operations[count:])
             if made is not None:
-                lowered.lowerings[node.name] = made
+                watched.lowered.lowerings[node.name] = made
 
         return after
 
@@ -148,28 +165,43 @@ class InductorHooks:
         log = self._compiles.current
         return None if log is None else timed(log, "codegen")
 
-    def _kernel(self, schedule: Any, name: str, *args: Any, **kwargs: Any) -> None:
+    def _inlining(self, loops: Any) -> None:
         from torch._inductor.virtualized import V
 
-        lowered = self._lowered.get(V.graph) if isinstance(schedule, list | tuple) else None
-        if lowered is not None:
-            lowered.kernels.append(lowerings.scheduled_kernel(name, schedule, V.graph, lowered.path))
+        if watched := self._graphs.get(V.graph):
+            watched.work.take_inlinable(V.graph, loops)
+
+    def _kernel(self, scheduled: Any, name: str, *args: Any, **kwargs: Any) -> None:
+        from torch._inductor.virtualized import V
+
+        if watched := self._graphs.get(V.graph):
+            watched.work.take_call(name, scheduled)
 
     def _codegen(self, graph: Any) -> After | None:
-        log, lowered = self._compiles.current, self._lowered.get(graph)
-        if log is None or lowered is None or lowered.path:
+        log, watched = self._compiles.current, self._graphs.get(graph)
+        if log is None or watched is None:
             return None
+        # A wrapper in C++ for a GPU is generated twice.
+        watched.work.forget_calls()
 
         def after(result: Any, error: BaseException | None) -> None:
             code = getattr(result[0], "value", result[0]) if result else None
             if isinstance(code, str):
-                parts = [(each, its.path) for each, its in self._lowered.items() if its.kernels is lowered.kernels]
-                calls = [call for each, path in parts for call in lowerings.library_calls(each, path)]
-                listing = listing_of(code, [*lowered.kernels, *calls])
-                listing = replace(listing, language="cpp") if graph.aot_mode else listing
-                log.stages.add("codegen", "Generated code", listing=listing, backward=lowered.backward)
+                self._take_code(log, graph, code)
 
-        return after
+        return None if watched.lowered.path else after
+
+    def _take_code(self, log: CompileLog, root: Any, code: str) -> None:
+        """The code of a graph holds that of its subgraphs too."""
+        words, kernels = set(re.findall(r"\w+", code)), []
+        for graph, (lowered, work) in self._graphs.items():
+            if _root_of(graph) is root:
+                calls, buffers = work.calls(graph, words)
+                kernels += calls
+                log.stages.annotate(lowered, buffers)
+        listing = listing_of(code, kernels)
+        listing = replace(listing, language="cpp") if root.aot_mode else listing
+        log.stages.add("codegen", "Generated code", listing=listing, backward=self._graphs[root].lowered.backward)
 
     def _key(self, *args: Any, **kwargs: Any) -> After | None:
         if (log := self._compiles.current) is None or "cache_key" in log.extras:
@@ -189,6 +221,11 @@ class InductorHooks:
     def _cached(self, compiled: Any, *args: Any) -> None:
         log = self._compiles.current
         if log is not None and isinstance(compiled.source_code, str):
-            listing = listing_of(compiled.source_code, kernels_in(compiled.source_code))
+            listing = read_listing(compiled.source_code)
             backward = bool(compiled.fx_kwargs.get("is_backward"))
             log.stages.add("codegen", "Generated code, from the disk cache", listing=listing, backward=backward)
+
+
+def _root_of(graph: Any) -> Any:
+    parent = getattr(graph, "parent", None)
+    return graph if parent is None else _root_of(parent)

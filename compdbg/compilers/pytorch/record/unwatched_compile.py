@@ -16,7 +16,7 @@ from compdbg.compilers.pytorch.record.calls.live_cache import LiveCache, past_re
 from compdbg.compilers.pytorch.record.calls.observer import LiveCall
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog, backend_name
 from compdbg.compilers.pytorch.record.compiles.guard_origins import past_decisions
-from compdbg.compilers.pytorch.record.compiles.lowerings import buffers_by_node, describe_lowering
+from compdbg.compilers.pytorch.record.compiles.lowerings import describe_lowering
 from compdbg.compilers.pytorch.record.errors.compile_errors import compile_failure
 from compdbg.model import Lowering
 
@@ -104,4 +104,4 @@ def _take_graphs(log: CompileLog, output: Any, chain: Chain) -> None:
     }
     if failing := chain.frame("_inductor/graph.py", "run_node"):
         lowered.lowerings[failing.f_locals["n"].name] = Lowering("failed")
-    log.stages.annotate(lowered, buffers_by_node(graph))
+    log.stages.annotate(lowered)

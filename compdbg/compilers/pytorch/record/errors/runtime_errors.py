@@ -14,7 +14,7 @@ from compdbg.compilers.pytorch.facts.stacks import Place
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
 from compdbg.compilers.pytorch.record.errors.backward_errors import explain_refusal, in_compiled_backward
 from compdbg.compilers.pytorch.record.errors.compile_errors import failure_in
-from compdbg.model import Failure, Node, Stage
+from compdbg.model import Failure, Kernel, Listing, Node, Stage
 
 
 def ran_compiled_code(chain: Chain) -> bool:
@@ -113,12 +113,19 @@ def nodes_at(place: Place, stages: Sequence[Stage]) -> list[Node]:
     nodes = [node for node in (graph.nodes if graph else ()) if node.kind == "op"]
     if not stacks.is_generated(place.file):
         return [node for node in nodes if [node.name] == words[:1]]
-    kernels = [kernel for stage in stages if stage.listing for kernel in stage.listing.kernels]
-    called = [kernel for kernel in kernels if kernel.name in words and kernel.kind in ("cpp", "triton")]
+    listings = [stage.listing for stage in stages if stage.listing]
+    kernels = [kernel for listing in listings for kernel in listing.kernels]
+    called = [kernel for listing in listings for kernel in _called_by(text, listing)]
     written = re.search(r"out=(buf\d+)", text) or re.search(r"\b(buf\d+)\b", text)
     names = {name for k in called or [k for k in kernels if written and written[1] in k.buffers] for name in k.nodes}
     found = [node for node in nodes if node.name in names]
     return found or [node for node in nodes if written and node.lowering and written[1] in node.lowering.buffers]
+
+
+def _called_by(statement: str, listing: Listing) -> list[Kernel]:
+    """Calls of one kernel differ in their buffers, so the text of a statement tells which of them it is."""
+    numbers = {number for number, line in enumerate(listing.text.split("\n"), 1) if line.strip() == statement.strip()}
+    return [kernel for kernel in listing.kernels if any(first in numbers for first, _ in kernel.lines)]
 
 
 def _runners_of(place: Place, stages: Sequence[Stage]) -> list[Node]:
