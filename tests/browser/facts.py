@@ -4,7 +4,6 @@ import contextlib
 import re
 from unittest import mock
 
-from torch._inductor import config, debug
 from torch.fx.passes.graph_transform_observer import GraphTransformObserver
 
 
@@ -31,20 +30,21 @@ def payloads(trace, name):
     return [re.sub(r"(?m)^\t", "", each) for each in found]
 
 
-@contextlib.contextmanager
-def provenance_watched():
-    """For each graph that Inductor compiles, its own map from each call of a kernel to that kernel's nodes."""
-    seen = []
+SPELLINGS = {"relu": "clamp_min|std::max", "rsqrt": "sqrt", "var_mean": "welford", "inductor_random": "normalized_rand"}
+"""Some ops, and how a kernel in C++ writes them."""
 
-    def dump():
-        seen.append(dict(debug._inductor_triton_kernel_to_post_grad_node_info))
-        return {}
 
-    with (
-        config.patch({"trace.provenance_tracking_level": 1}),
-        mock.patch.object(debug, "dump_inductor_provenance_info", dump),
-    ):
-        yield seen
+def ops_in(body):
+    return {op for op, spelling in SPELLINGS.items() if re.search(spelling, body)}
+
+
+def calls_with_bodies(code):
+    """The name of each kernel that generated code calls, in order, with its C++. A library's has none."""
+    bodies = dict(re.findall(r"(?ms)^(\w+) = async_compile\.cpp(.*?)^'''", code))
+    return [
+        (name, bodies.get(name, ""))
+        for name in re.findall(r"(?m)^ +(cpp_\w+|extern_kernels\.\w+|aten\.[\w.]+)\(", code)
+    ]
 
 
 def node_names(graph_text):

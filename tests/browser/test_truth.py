@@ -24,14 +24,10 @@ def traced(folder, **settings):
 
 @pytest.fixture(scope="module")
 def step():
-    """The recording of training.py, what each pass did meanwhile, and Inductor's provenance."""
-    with (
-        facts.passes_watched() as passes,
-        facts.provenance_watched() as provenance,
-        compdbg.record(cold=True) as recording,
-    ):
+    """The recording of training.py, and what each pass did meanwhile."""
+    with facts.passes_watched() as passes, compdbg.record(cold=True) as recording:
         training.program()
-    return recording.run, passes, provenance
+    return recording.run, passes
 
 
 @pytest.fixture(scope="module")
@@ -68,12 +64,15 @@ def changes(view):
 
 
 def kernels(view):
-    """Each kernel that the Code view lists, with the names of its nodes."""
-    found = []
+    """Each kernel that the Code view lists, with the names of the nodes that it is said to compute."""
+    found, is_certain = [], False
     for kind, text, *_ in rows(view, "Nodes by kernel"):
         if "cd-kernel" in kind:
             found.append((text.rpartition(" \u203a ")[2], set()))
-        elif found:
+            is_certain = True
+        elif text == "may compute:":
+            is_certain = False
+        elif is_certain:
             found[-1][1].add(text.split()[-1])
     return [each for each in found if each[0] not in ("In no kernel", "Kernel not known")]
 
@@ -96,7 +95,7 @@ def open_compile(open_run, run, name, view, **options):
 
 
 def test_each_pass_is_credited_with_its_own_changes_in_either_order_of_comparing(open_run, step):
-    run, passes, _ = step
+    run, passes = step
     panel, view = open_compile(open_run, run, "0/0 forward", "Graph", width=700)
     stages = panel.get_by_role("combobox", name="Stage").get_by_role("option").all_inner_texts()
     assert len(set(stages)) == len(stages)
@@ -153,21 +152,54 @@ def test_the_split_moves_nodes_to_the_backward_graph_whose_code_they_then_open(o
         panel.get_by_role("button", name="Back", exact=True).click()
 
 
-@pytest.mark.parametrize("source", ["recording", "trace"])
-def test_kernels_have_the_nodes_of_inductors_provenance(open_run, step, trace, source):
-    forward, backward, _ = step[2]
-    panel, view = open_compile(
-        open_run, step[0] if source == "recording" else compdbg.load(trace).run, "0/0 forward", "Code"
+def test_a_kernel_lists_the_ops_of_its_body_and_no_view(open_run, step):
+    panel, view = open_compile(open_run, step[0], "0/0 forward", "Code")
+    for stage in (stage for stage in step[0].compiles[0].stages if stage.name == "codegen"):
+        choose(panel, "Listing", "Generated code (backward)" if stage.backward else "Generated code")
+        listed, calls = kernels(view), facts.calls_with_bodies(stage.listing.text)
+        assert [name for name, _ in listed] == [name for name, _ in calls]
+        for (_, nodes), (_, body) in zip(listed, calls, strict=True):
+            ops = {re.sub(r"_\d+$", "", node) for node in nodes}
+            assert ops & facts.SPELLINGS.keys() == facts.ops_in(body)
+            assert not ops & {"view", "permute"}
+            assert body or len(nodes) == 1
+
+
+def test_a_trace_ties_no_node_to_a_kernel_that_does_not_compute_it(open_run, step, trace):
+    recorded, traced = (
+        kernels(open_compile(open_run, run, "0/0 forward", "Code")[1]) for run in (step[0], compdbg.load(trace).run)
     )
-    # torch writes no provenance of a backward graph into a trace.
-    directions = [("Generated code", forward), ("Generated code (backward)", backward)]
-    for listing, mapping in directions[: 2 if source == "recording" else 1]:
-        choose(panel, "Listing", listing)
-        listed = kernels(view)
-        assert len(listed) == len(mapping)
-        for (name, nodes), (call, computed) in zip(listed, mapping.items(), strict=True):
-            assert name.endswith(call.partition(":")[0].removeprefix("torch.ops."))
-            assert nodes == set(computed) if name.startswith("cpp") else len(nodes) == 1 and nodes <= set(computed)
+    for (_, computed), (_, claimed) in zip(recorded, traced, strict=True):
+        assert claimed
+        assert claimed <= computed
+
+
+def test_a_buffers_chip_lights_the_nodes_whose_work_is_stored_in_it(open_run, step):
+    _, view = open_compile(open_run, step[0], "0/0 forward", "Code")
+    nodes = view.get_by_role("listbox", name="Nodes by kernel")
+    nodes.get_by_role("option").filter(has_text="aten.addmm").first.get_by_role("button").click()
+    assert [text.split()[-1] for kind, text, *_ in rows(view, "Nodes by kernel") if "cd-lit" in kind] == ["addmm"]
+    assert [call.partition("(")[0] for call in lit_calls(view)] == ["extern_kernels.addmm"]
+
+
+@pytest.mark.slow
+def test_gpt2s_lines_light_only_the_calls_that_work_for_them(open_run):
+    model = build("gpt2")
+    with torch.no_grad(), compdbg.record(cold=True) as recording:
+        torch.compile(model)(**batch(model, 2, 9), use_cache=False)
+    view = show(open_run(recording.run), "Code")
+    nodes = view.get_by_role("listbox", name="Nodes by kernel")
+    names = [text.split()[-1] for _, text, *_ in rows(view, "Nodes by kernel")]
+
+    def calls_of(node):
+        nodes.evaluate("(list, row) => { list.scrollTop = row * 22; }", names.index(node))
+        nodes.locator(f'[aria-posinset="{names.index(node) + 1}"] > span').first.click()
+        return lit_calls(view)
+
+    assert calls_of("_scaled_dot_product_flash_attention_for_cpu") == calls_of("permute") == []
+    (first,), (second,) = calls_of("tanh"), calls_of("tanh_1")
+    assert first != second
+    assert first.partition("(")[0] == second.partition("(")[0]
 
 
 def test_a_linear_layer_lights_its_own_matmul_alone_and_scrolls_to_it(open_run, step):

@@ -6,6 +6,7 @@ import { lines } from "../model/words";
 import { variables } from "../shapes/expr";
 import { descend, type Focus, stageWith } from "../state/selection";
 import { dimensions, nodesByName } from "./describe";
+import { loweredStage, spansOf, type Work, workIn } from "./work";
 
 export interface Trail {
   /** The lit nodes of a graph or subgraph of the compile. */
@@ -27,23 +28,12 @@ export function sameLine(a: Source | undefined, b: Source | undefined): boolean 
   return a !== undefined && a.line === b?.line && a.file === b.file;
 }
 
-/** The position of the graph from which the code in one direction was generated; -1 if there is none. */
-export function loweredStage(compile: Compile, backward: boolean): number {
-  return compile.stages.findLastIndex((stage) => stage.graph && stage.backward === backward);
-}
-
 export function loweredGraph(compile: Compile, stage: number): Graph | undefined {
   return compile.stages[loweredStage(compile, compile.stages[stage]?.backward ?? false)]?.graph;
 }
 
 export function kernelsAt(listing: Listing, line: number): Kernel[] {
-  return listing.kernels.filter((kernel) => kernel.lines.some(([first, last]) => first <= line && line <= last));
-}
-
-/** The nodes that a kernel computes, within the graph that was lowered. */
-export function membersOf(lowered: Graph, kernel: Kernel): GraphNode[] {
-  const graph = descend(lowered, kernel.subgraph);
-  return graph ? kernel.nodes.flatMap((name) => nodesByName(graph).get(name) ?? []) : [];
+  return listing.kernels.filter((kernel) => spansOf(kernel).some(([first, last]) => first <= line && line <= last));
 }
 
 /** A graph and all within it, each with the keys that lead there. */
@@ -66,14 +56,16 @@ function seedsOf(compile: Compile, focus: Focus): [Graph | undefined, GraphNode[
   if (focus.node) return [descend(stage?.graph, focus.subgraph), [focus.node]];
   const lowered = loweredGraph(compile, focus.stage);
   if (lowered && focus.buffer) {
-    const holds = (node: GraphNode) => node.lowering?.buffers?.includes(focus.buffer ?? "");
+    const work = workIn(compile, stage?.backward ?? false);
+    const holds = (node: GraphNode) => work.buffersOf(node).includes(focus.buffer ?? "");
     const [graph] = graphsIn(lowered).find(([each]) => each.nodes.some(holds)) ?? [lowered];
     return [graph, graph.nodes.filter(holds)];
   }
   if (!lowered || !stage?.listing?.kernels.length || focus.listingLine === undefined) return [undefined, []];
   // Buffers are reused, so a line that only names one says nothing about a node.
   const kernels = kernelsAt(stage.listing, focus.listingLine);
-  return [descend(lowered, kernels[0]?.subgraph ?? []), kernels.flatMap((kernel) => membersOf(lowered, kernel))];
+  const work = workIn(compile, stage.backward, focus.stage);
+  return [descend(lowered, kernels[0]?.subgraph ?? []), kernels.flatMap(work.nodesOf)];
 }
 
 /** The nodes of another graph of the compile that do the same work as some nodes of `home`. */
@@ -128,7 +120,8 @@ export function trailOf(focus: Focus): Trail {
     const lowered = compile && !size ? loweredGraph(compile, stage) : undefined;
     if (focus.buffer) return listing.kernels.filter((kernel) => kernel.buffers.includes(focus.buffer ?? ""));
     if (stage === focus.stage && focus.listingLine !== undefined) return kernelsAt(listing, focus.listingLine);
-    return lowered ? litKernels(listing, lowered, nodes) : [];
+    if (!compile || !lowered) return [];
+    return litKernels(listing, lowered, workIn(compile, compile.stages[stage]?.backward ?? false, stage), nodes);
   });
   const linesIn = memo((listing: Listing) => litLines(listing, kernelsIn(listing), focus.buffer));
   const places = seeds.flatMap((node) => node.source ?? []);
@@ -152,15 +145,10 @@ export function namesOfSize(compile: Compile, size: string): string[] {
   return [size, ...(symbol?.sources.slice(0, 1) ?? []), ...variables(symbol?.replacement ?? 0)];
 }
 
-const VIEW = /^aten\.(view|_unsafe_view|reshape|permute|t|transpose|expand|squeeze|unsqueeze|slice|select|alias)\./;
-
-/** A view is folded into whichever kernel reads through it, so it counts only where nothing else is lit. */
-function litKernels(listing: Listing, lowered: Graph, nodes: Trail["nodes"]): Kernel[] {
-  const litIn = (kernel: Kernel) =>
-    membersOf(lowered, kernel).filter((node) => nodes(descend(lowered, kernel.subgraph) ?? lowered).has(node));
-  const touched = listing.kernels.filter((kernel) => litIn(kernel).length);
-  const working = touched.filter((kernel) => litIn(kernel).some((node) => !VIEW.test(node.op)));
-  return inCallOrder(working.length ? working : touched);
+function litKernels(listing: Listing, lowered: Graph, work: Work, nodes: Trail["nodes"]): Kernel[] {
+  const isLit = (kernel: Kernel) =>
+    work.nodesOf(kernel).some((node) => nodes(descend(lowered, kernel.subgraph) ?? lowered).has(node));
+  return inCallOrder(listing.kernels.filter(isLit));
 }
 
 export function inCallOrder(kernels: Kernel[]): Kernel[] {
@@ -170,7 +158,7 @@ export function inCallOrder(kernels: Kernel[]): Kernel[] {
 
 function litLines(listing: Listing, kernels: Kernel[], buffer?: string): Set<number> {
   const lit = new Set<number>();
-  for (const [first, last] of kernels.flatMap((kernel) => kernel.lines)) {
+  for (const [first, last] of kernels.flatMap(spansOf)) {
     for (let line = first; line <= last; line++) lit.add(line);
   }
   if (buffer) listingLines(listing).forEach((text, index) => words(text).includes(buffer) && lit.add(index + 1));

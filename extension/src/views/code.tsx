@@ -3,7 +3,8 @@
 import type { ComponentChildren } from "preact";
 import { useLayoutEffect, useMemo, useState } from "preact/hooks";
 import { opLabel } from "../graph/describe";
-import { faults, graphsIn, inCallOrder, listingLines, loweredStage, membersOf } from "../graph/provenance";
+import { faults, graphsIn, inCallOrder, listingLines } from "../graph/provenance";
+import { codeStage, isGenerated, loweredStage, spansOf, type Work, workIn } from "../graph/work";
 import { groupBy, memo } from "../memo";
 import type { Compile, Graph, GraphNode, Kernel, Listing, Run, Source } from "../model/types";
 import { baseName, duration, lines, plural, stageLabel } from "../model/words";
@@ -15,6 +16,7 @@ import { Rows } from "./rows";
 
 const LINE_HEIGHT = 18;
 const LONGEST_LINE = 1000;
+const PERHAPS = "may compute:";
 
 function Pane({ title, children }: { title: ComponentChildren; children: ComponentChildren }) {
   return (
@@ -144,7 +146,8 @@ function SourcePane({ compile, stage }: { compile?: Compile; stage: number }) {
   );
 }
 
-type Entry = { node: GraphNode; path: string[] } | { heading: string; kernel?: Kernel; isNote?: boolean };
+type Entry =
+  { node: GraphNode; path: string[]; within?: Kernel } | { heading: string; kernel?: Kernel; isNote?: boolean };
 
 /** Whether a source gives generated kernels without the nodes that they compute. */
 function isUntied(kernels: Kernel[] = []): boolean {
@@ -163,35 +166,47 @@ function notesOn({ tuning, sources, nodes }: Kernel): string[] {
     tuning?.chosen ? `chosen: ${tuning.chosen}` : "",
     facts.filter(Boolean).join(" · "),
     ...timings.map(([config, seconds]) => `${duration(seconds)} with ${config}`),
+    ...(nodes.length || !sources.length ? [] : [PERHAPS]),
     ...(nodes.length ? [] : sources.map(({ file, line, text }) => `${baseName(file)}:${line}  ${text ?? ""}`)),
   ].filter(Boolean);
 }
 
-/** Each kernel with the nodes that it computes, and then the ops that are in none. */
-function entriesOf(graph: Graph, kernels: Kernel[]): Entry[] {
-  const used = new Set(kernels.flatMap((kernel) => membersOf(graph, kernel)));
+/** Each call of a kernel with the nodes that it computes, and then the ops that are in none. */
+function entriesOf(graph: Graph, listing: Listing | undefined, work: Work): Entry[] {
+  const kernels = listing?.kernels ?? [];
+  const used = new Set(kernels.flatMap((kernel) => [...work.nodesOf(kernel), ...work.candidatesOf(kernel)]));
   const rest = graphsIn(graph).flatMap(([each, path]) =>
     each.nodes.filter((node) => node.kind === "op" && !used.has(node)).map((node) => ({ node, path })),
   );
-  const grouped = inCallOrder(kernels).flatMap((kernel) => [
-    { heading: [...kernel.subgraph, kernel.name].join(" › "), kernel },
-    ...notesOn(kernel).map((heading) => ({ heading, kernel, isNote: true })),
-    ...membersOf(graph, kernel).map((node) => ({ node, path: kernel.subgraph })),
-  ]);
-  const heading = kernels.every((kernel) => kernel.nodes.length) ? "In no kernel" : "Kernel not known";
+  const grouped = inCallOrder(kernels).flatMap((kernel) => {
+    const note = (heading: string) => ({ heading, kernel, isNote: true });
+    const member = (node: GraphNode) => ({ node, path: kernel.subgraph, within: kernel });
+    const candidates = work.candidatesOf(kernel);
+    return [
+      { heading: [...kernel.subgraph, kernel.name].join(" › "), kernel },
+      ...notesOn(kernel).map(note),
+      ...work.nodesOf(kernel).map(member),
+      ...(candidates.length ? [note(PERHAPS), ...candidates.map(member)] : []),
+    ];
+  });
+  const isKnown = listing?.exact && kernels.every((kernel) => kernel.nodes.length);
+  const heading = isKnown ? "In no kernel" : "Kernel not known";
   return [...grouped, ...(kernels.length && rest.length ? [{ heading }] : []), ...rest];
 }
 
-function isGenerated(kernel: Kernel): boolean {
-  return kernel.kind !== "extern" && kernel.kind !== "fallback";
+/** The line that stands for one call alone. Its definition is that of other calls too. */
+function callLine(kernel: Kernel | undefined): number | undefined {
+  return kernel && spansOf(kernel).at(-1)?.[0];
 }
 
 function NodesPane({ compile, stage }: { compile: Compile; stage: number }) {
   const store = useStore();
-  const { graph, backward } = compile.stages[stage] ?? {};
-  const code = compile.stages.findIndex((each) => each.backward === backward && each.listing?.kernels.length);
-  const kernels = compile.stages[code]?.listing?.kernels;
-  const entries = useMemo(() => (graph ? entriesOf(graph, kernels ?? []) : []), [graph, kernels]);
+  const { graph, backward = false } = compile.stages[stage] ?? {};
+  const code = codeStage(compile, backward);
+  const listing = compile.stages[code]?.listing;
+  const kernels = listing?.kernels;
+  const work = workIn(compile, backward);
+  const entries = useMemo(() => (graph ? entriesOf(graph, listing, work) : []), [graph, listing, work]);
   const blamed = useMemo(() => graph && faults(store.run, compile, graph), [store, compile, graph]);
   // A node can be in several kernels, so the selection alone does not say which row was picked.
   const [last, setLast] = useState(-1);
@@ -202,7 +217,7 @@ function NodesPane({ compile, stage }: { compile: Compile; stage: number }) {
     entry !== undefined &&
     ("node" in entry
       ? entry.node === focus.node
-      : focus.stage === code && !focus.node && focus.listingLine === entry.kernel?.lines[0]?.[0]);
+      : focus.stage === code && !focus.node && focus.listingLine === callLine(entry.kernel));
   const isLit = (entry: Entry | undefined) =>
     entry !== undefined && "node" in entry && trail.nodes(descend(graph, entry.path) ?? graph).has(entry.node);
   const picked = isPicked(entries[last]) ? last : entries.findIndex((entry) => "node" in entry && isPicked(entry));
@@ -211,7 +226,7 @@ function NodesPane({ compile, stage }: { compile: Compile; stage: number }) {
     setLast(index);
     if ("node" in entry)
       store.pick({ stage, subgraph: entry.path.length ? entry.path : undefined, node: entry.node.name });
-    else store.pick({ stage: code, line: entry.kernel?.lines[0]?.[0] });
+    else store.pick({ stage: code, line: callLine(entry.kernel) });
   };
   const row = (index: number) => {
     const entry = entries[index] as Entry;
@@ -224,7 +239,9 @@ function NodesPane({ compile, stage }: { compile: Compile; stage: number }) {
           </span>
         );
       }
-      const fused = kernel && isGenerated(kernel) && kernel.nodes.length > 1;
+      const count = kernel && isGenerated(kernel) ? work.nodesOf(kernel).length : 0;
+      const fused = count > 1;
+      const isWhole = kernel && !work.candidatesOf(kernel).length;
       return (
         <>
           <b class="cd-ellipsis" title={heading}>
@@ -233,13 +250,14 @@ function NodesPane({ compile, stage }: { compile: Compile; stage: number }) {
           <span class="cd-spacer" />
           {kernel && (
             <Badge tone={fused ? "good" : toneOf(kernel.kind)}>
-              {fused ? `${kernel.nodes.length} fused` : kernel.kind}
+              {fused ? `${count}${isWhole ? "" : "+"} fused` : kernel.kind}
             </Badge>
           )}
         </>
       );
     }
     const { node } = entry;
+    const buffers = work.buffersOf(node).filter((buffer) => !entry.within || entry.within.buffers.includes(buffer));
     const pickBuffer = (event: Event, buffer: string) => (event.stopPropagation(), store.pick({ stage, buffer }));
     return (
       <>
@@ -248,8 +266,8 @@ function NodesPane({ compile, stage }: { compile: Compile; stage: number }) {
         </span>
         <span class="cd-spacer" />
         {blamed?.has(node) && <Badge tone="bad">{blamed.get(node)}</Badge>}
-        {!node.lowering?.buffers?.length && !blamed?.has(node) && <span class="cd-muted">{node.lowering?.kind}</span>}
-        {node.lowering?.buffers?.slice(0, 2).map((buffer) => (
+        {!buffers.length && !blamed?.has(node) && <span class="cd-muted">{node.lowering?.kind}</span>}
+        {buffers.slice(0, 2).map((buffer) => (
           <button
             key={buffer}
             type="button"
@@ -350,6 +368,9 @@ function guidance(run: Run, compile: Compile, stage: number): string {
     return backward
       ? "This log lacks provenance, which ties kernels to nodes. For backward code, record with `compdbg run --cold`."
       : "This log lacks provenance, which ties kernels to nodes. To get it, trace again with `INDUCTOR_PROVENANCE=1`.";
+  }
+  if (listing && !listing.exact && listing.kernels.some((kernel) => isGenerated(kernel) && kernel.nodes.length)) {
+    return "Pick a line or a node. Only certain ties to kernels light up; for all, record with `compdbg run --cold`.";
   }
   return "Pick a line, a node or a buffer, and what belongs to it lights up.";
 }

@@ -3,7 +3,8 @@
 import { useMemo } from "preact/hooks";
 import { concreteText, nodesByName, opLabel, search, shapeText } from "../graph/describe";
 import { type Change, type DiffRow, diffStages, history, lineage, type Place } from "../graph/diff";
-import { faults, loweredStage } from "../graph/provenance";
+import { faults } from "../graph/provenance";
+import { loweredStage } from "../graph/work";
 import type { Compile, Graph, GraphNode, Run, Stage } from "../model/types";
 import { plural, stageLabel } from "../model/words";
 import { descend } from "../state/selection";

@@ -4,6 +4,7 @@ import type { ComponentChildren } from "preact";
 import { concreteText, dimensions, nodesByName, shapeText, usersByName } from "../graph/describe";
 import { history } from "../graph/diff";
 import { trailOf } from "../graph/provenance";
+import { workIn } from "../graph/work";
 import type { Compile, Graph, GraphNode, Stage } from "../model/types";
 import { stageLabel } from "../model/words";
 import { isConstant } from "../shapes/expr";
@@ -103,6 +104,7 @@ export function Inspector(props: Props) {
   const focus = node === store.focus.value.node ? store.focus.value : resolve(store.run, here);
   const trail = focus === store.focus.value ? store.trail.value : trailOf(focus);
   const kernels = compile.stages.flatMap((each, at) => (each.backward === focus.backward ? trail.kernels(at) : []));
+  const kernelNames = [...new Set(kernels.map((kernel) => kernel.name))];
   const showCode = () => store.pick({ ...here, view: "code" });
   const onPick = (name: string) => store.pick({ ...here, node: name });
   return (
@@ -154,16 +156,18 @@ export function Inspector(props: Props) {
         {lowering && (
           <Fact name="Lowering">
             <Badge tone={toneOf(lowering.kind)}>{lowering.kind}</Badge>
-            {lowering.buffers?.map((buffer) => (
-              <button
-                key={buffer}
-                type="button"
-                class="cd-chip cd-mono"
-                onClick={() => store.pick({ compile: compile.id, stage, buffer, view: "code" })}
-              >
-                {buffer}
-              </button>
-            ))}
+            {workIn(compile, focus.backward)
+              .buffersOf(node)
+              .map((buffer) => (
+                <button
+                  key={buffer}
+                  type="button"
+                  class="cd-chip cd-mono"
+                  onClick={() => store.pick({ compile: compile.id, stage, buffer, view: "code" })}
+                >
+                  {buffer}
+                </button>
+              ))}
             {lowering.text && (
               <Fold title="Lowered form">
                 <pre class="cd-block">{lowering.text}</pre>
@@ -173,9 +177,9 @@ export function Inspector(props: Props) {
         )}
         {kernels.length > 0 && (
           <Fact name="Kernel">
-            {kernels.slice(0, 4).map((kernel, index) => (
-              <button key={index} type="button" class="cd-link cd-mono cd-own-line" onClick={showCode}>
-                {kernel.name}
+            {kernelNames.slice(0, 4).map((name) => (
+              <button key={name} type="button" class="cd-link cd-mono cd-own-line" onClick={showCode}>
+                {name}
               </button>
             ))}
           </Fact>
