@@ -13,7 +13,7 @@ _MAX_SHOWN = 10
 
 @dataclass(frozen=True)
 class KernelTime:
-    """One row of a compiled call. No moment of the call is in two rows."""
+    """One row of a compiled call, such as one of the calls of a kernel. No moment of the call is in two rows."""
 
     name: str
     kind: str

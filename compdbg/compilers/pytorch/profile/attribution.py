@@ -1,4 +1,4 @@
-"""Turns the times of running lines into rows for kernels, and shares those out among the user's lines."""
+"""Turns the times of running lines into rows for the calls of kernels, and shares those out among the user's lines."""
 
 import linecache
 import math
@@ -6,13 +6,14 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from compdbg.analysis.matching import frame_values
 from compdbg.analysis.sizes import point_at
 from compdbg.compilers.pytorch.facts.sources import Sources
 from compdbg.compilers.pytorch.facts.stacks import Place
 from compdbg.compilers.pytorch.profile.stopwatch import Owner
-from compdbg.model import Call, Compile, Graph, Node, Run, Source
+from compdbg.model import Call, Compile, Graph, Kernel, Node, Run, Source
 from compdbg.model.graph import last_graph
 from compdbg.model.results.profile import KernelTime, LineTime
 from compdbg.shapes import Scalar, value_or_none
@@ -24,9 +25,7 @@ _COSTLY = re.compile(
     r"\.(?:exp|expm1|log|log1p|pow|sin|cos|tan|tanh|erf|erfc|erfinv|sigmoid|lgamma|atan2?|asin|acos|sinh|cosh|inductor_random)\b"
 )
 _COSTLY_FACTOR = 8
-_FREE = re.compile(
-    r"\.(?:view|reshape|permute|expand|slice|select|squeeze|unsqueeze|alias|split\w*|full|iota|sym_size)\b|getitem"
-)
+_FREE = re.compile(r"\.(?:full|iota)\b")
 
 
 def rows_of(run: Run, call: Call, times: Mapping[Owner, float], guard_seconds: float) -> list[Row]:
@@ -59,6 +58,16 @@ def lines_of(rows: Sequence[Row]) -> tuple[LineTime, ...]:
 _WRAPPERS = "wrappers and allocation"
 
 
+class _Running(NamedTuple):
+    """What one line of a compile's code runs."""
+
+    compile: Compile
+    name: str
+    kind: str
+    graph: Graph
+    nodes: Sequence[Node]
+
+
 class _Lookup:
     def __init__(self, run: Run, call: Call) -> None:
         self._compiles, self._sources = run.compiles_of(call), Sources()
@@ -77,56 +86,71 @@ class _Lookup:
                 KernelTime("eager code", "eager", 0, backward, (source,)),
                 {source: 1},
             )
-        found = (
-            self._kernels(owner)
-            if owner.sort == "generated"
-            else self._nodes(owner)
-            if owner.sort == "fx"
-            else iter(())
-        )
-        for compile, name, kind, graph, nodes in found:
-            shares = _shares(graph, nodes, self._values.get(compile.id, {}))
-            key = (compile.id, backward, name, owner.line if kind in ("extern", "fallback") else 0)
-            return (
-                key,
-                KernelTime(name if kind != "op" else nodes[0].op, kind, 0, backward, tuple(shares), compile.id),
-                shares,
-            )
-        return (_WRAPPERS, backward), KernelTime(_WRAPPERS, "wrappers", 0, backward), {}
+        find = {"generated": self._kernel, "fx": self._node}.get(owner.sort)
+        if find is None or (running := find(owner)) is None:
+            return (_WRAPPERS, backward), KernelTime(_WRAPPERS, "wrappers", 0, backward), {}
+        compile = running.compile.id
+        shares = _shares(running.graph, running.nodes, self._values.get(compile, {}))
+        row = KernelTime(running.name, running.kind, 0, backward, tuple(shares), compile)
+        # Calls of one kernel are on different lines of the code, and may work for different lines of the user's.
+        return (compile, backward, owner.file, owner.line), row, shares
 
-    def _likeliest_first(self, owner: Owner) -> list[Compile]:
-        return sorted(self._compiles, key=lambda each: each.id != owner.compile)
+    def _runners(self, owner: Owner) -> list[Compile]:
+        """The compiles whose code a line can be in. Two of them may have the very same code."""
+        return [compile for compile in self._compiles if compile.id == owner.compile] or list(self._compiles)
 
-    def _kernels(self, owner: Owner) -> Iterator[tuple[Compile, str, str, Graph, list[Node]]]:
-        text = "".join(linecache.getlines(owner.file))
-        # A graph that the cache served has no nodes, but the compile that put it there has.
-        compiles = [*self._likeliest_first(owner), *self._run.compiles]
-        for compile in sorted(compiles, key=lambda each: each.cache == "hit"):
-            for listing in (
-                each.listing for each in compile.stages if each.listing and each.backward == owner.backward
-            ):
-                if not listing.kernels or (start := text.find(listing.text)) < 0:
-                    continue
-                line = owner.line - text.count("\n", 0, start)
-                for kernel in (each for each in listing.kernels if any(a <= line <= b for a, b in each.lines)):
-                    graph = last_graph(compile.stages, owner.backward)
-                    for key in kernel.subgraph:
+    def _kernel(self, owner: Owner) -> _Running | None:
+        found = [(compile, kernel) for compile in self._runners(owner) for kernel, _ in _calls_at(owner, compile)]
+        if not found:
+            return None
+        compile, kernel = found[0]
+        # A compile that the disk cache served has no nodes, but the one that put the code there has.
+        for maker in (compile, *self._run.compiles) if len(found) == 1 else ():
+            for made, exact in _calls_at(owner, maker):
+                if exact:
+                    graph = last_graph(maker.stages, owner.backward)
+                    for key in made.subgraph:
                         graph = graph.subgraphs.get(key, Graph())
-                    yield (
-                        compile,
-                        kernel.name,
-                        kernel.kind,
-                        graph,
-                        [each for each in graph.nodes if each.name in kernel.nodes],
-                    )
+                    nodes = [node for node in graph.nodes if node.name in made.nodes]
+                    nodes = nodes if maker is compile else _with_lines_of(compile, nodes, maker)
+                    return _Running(compile, kernel.name, kernel.kind, graph, nodes)
+        return _Running(compile, kernel.name, kernel.kind, Graph(), ())
 
-    def _nodes(self, owner: Owner) -> Iterator[tuple[Compile, str, str, Graph, list[Node]]]:
+    def _node(self, owner: Owner) -> _Running | None:
         """Each line of an FX graph's code assigns to the name of its node."""
         name = re.match(r"\s*(\w*)", linecache.getline(owner.file, owner.line))[1]  # type: ignore[index]
-        for compile in self._likeliest_first(owner):
+        for compile in self._runners(owner):
             graph = last_graph(compile.stages, owner.backward)
-            if nodes := [each for each in graph.all_nodes() if each.name == name and each.kind == "op"]:
-                yield compile, name, "op", graph, nodes[:1]
+            if nodes := [node for node in graph.all_nodes() if node.name == name and node.kind == "op"]:
+                return _Running(compile, nodes[0].op, "op", graph, nodes[:1])
+        return None
+
+
+def _calls_at(owner: Owner, compile: Compile) -> Iterator[tuple[Kernel, bool]]:
+    """The call on a line of generated code, if that code is this compile's, and whether its nodes are exact."""
+    text = "".join(linecache.getlines(owner.file))
+    for stage in reversed(compile.stages):
+        listing = stage.listing if stage.backward == owner.backward else None
+        if listing and listing.kernels and (start := text.find(listing.text)) >= 0:
+            line = owner.line - text.count("\n", 0, start)
+            yield from ((kernel, listing.exact) for kernel in listing.kernels if (line, line) in kernel.lines)
+            return
+
+
+def _with_lines_of(compile: Compile, nodes: Sequence[Node], maker: Compile) -> list[Node]:
+    """The cache serves the same graph whichever lines it came from, so the maker's nodes need the compile's lines."""
+    theirs, ours = (
+        next(([node for node in stage.graph.all_nodes() if node.kind == "op"] for stage in stages if stage.graph), [])
+        for stages in (maker.stages, compile.stages)
+    )
+    twins = list(zip(theirs, ours, strict=True)) if [node.op for node in theirs] == [node.op for node in ours] else []
+
+    def line_of(node: Node) -> Source | None:
+        by_origin = {twin.source for first, twin in twins if first.name in node.origins}
+        lines = by_origin or {twin.source for first, twin in twins if first.source == node.source}
+        return lines.pop() if len(lines) == 1 else None
+
+    return [replace(node, source=line_of(node)) for node in nodes]
 
 
 def _shares(graph: Graph, nodes: Sequence[Node], values: Mapping[str, Scalar]) -> Shares:

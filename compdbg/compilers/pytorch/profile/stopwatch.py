@@ -35,12 +35,15 @@ class Stopwatch:
         self._compiles = {id(code): compile for code, compile in codes.items()}
         self._calls: list[dict[Owner, float]] = []
         self._stack: list[Owner] = []
+        self._contexts: dict[int, str | None] = {}
+        """The compile of each of autograd's contexts in this call, by which a backward graph is known."""
         self._since = 0.0
 
     @contextlib.contextmanager
     def running(self, backward: bool) -> Iterator[None]:
         if not backward:
             self._calls.append(defaultdict(float))
+            self._contexts.clear()
         self._stack = [Owner("autograd" if backward else "wrappers", backward)]
         before, self._since = sys.gettrace(), clock()
         sys.settrace(self._entered)
@@ -64,10 +67,15 @@ class Stopwatch:
         # What a kernel or a node calls, such as Triton's launcher or a custom op, is its own time.
         if sort is None or (sort != "generated" and outer.sort in ("generated", "fx") and sort != "fx"):
             return None
-        if sort == "wrappers" == outer.sort:
+        compile = self._compiles.get(id(code), outer.compile)
+        if sort == "wrappers" and code.co_name in ("forward", "backward") and code.co_varnames[:1] == ("ctx",):
+            context = id(frame.f_locals["ctx"])
+            if code.co_name == "forward":
+                self._contexts[context] = compile
+            compile = self._contexts.get(context, compile)
+        if sort == "wrappers" == outer.sort and compile == outer.compile:
             return None
         self._charge()
-        compile = self._compiles.get(id(code), outer.compile)
         place = ("", 0, "") if sort == "wrappers" else (code.co_filename, frame.f_lineno, code.co_name)
         self._stack.append(Owner(sort, outer.backward, *place, compile))
         frame.f_trace_lines = sort != "wrappers"

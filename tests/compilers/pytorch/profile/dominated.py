@@ -35,6 +35,12 @@ def convolved(image, kernel):
     return maps[:, :1, :4, :4].relu()
 
 
+def same_kernel_twice(small, large):
+    first = small.erf().atan() @ small[:16]
+    second = large.erf().atan()  # slow
+    return first, second[:16] @ small[:16]
+
+
 class Trained(torch.nn.Module):
     def __init__(self):
         super().__init__()
@@ -51,6 +57,7 @@ PROGRAMS = {
     "a fused kernel": (lambda: fused, [(400_000,), (16,)], {}),
     "eager code between graphs": (lambda: with_a_break, [(100_000,)], {"backend": "eager"}),
     "a convolution, with aot_eager": (lambda: convolved, [(2, 32, 64, 64), (64, 32, 7, 7)], {"backend": "aot_eager"}),
+    "one kernel for two lines": (lambda: same_kernel_twice, [(32, 16), (40_000, 16)], {"dynamic": True}),
     "a training step": (Trained, [(256, 1024)], {}),
 }
 

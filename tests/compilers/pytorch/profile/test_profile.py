@@ -6,6 +6,7 @@ import torch
 import compdbg
 from compdbg.compilers.pytorch.profile.measuring import _verdict
 from tests.compilers.pytorch.profile import dominated
+from tests.models.architectures import batch, build
 from tests.support import cli, needs_all_hooks
 
 
@@ -20,6 +21,49 @@ def test_the_line_that_does_the_work_comes_first_and_no_time_counts_twice(name):
     )
     assert {"guards", "wrappers"} <= {each.kind for each in profile.kernels}
     assert (profile.lines[0].backward_seconds > 0) == profile.backward == (name == "a training step")
+
+
+def lines_of(kernel):
+    return {source.text for source in kernel.sources}
+
+
+def apart(x):
+    for _ in range(2):
+        x = x @ x
+    x = x.erf()
+    torch._dynamo.graph_break()
+    for _ in range(2):
+        x = x @ x  # again
+    return x.erf()
+
+
+@needs_all_hooks
+@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
+def test_two_compiles_with_the_same_code_keep_their_own_lines_in_both_directions(backend):
+    with compdbg.record() as recording:
+        torch.compile(apart, backend=backend)(torch.ones(4, 4, requires_grad=True) * 1).sum().backward()
+    kernels = recording.profile().kernels
+    for backward, calls in ((False, 2), (True, 4)):
+        products = [kernel for kernel in kernels if kernel.backward == backward and "mm" in kernel.name]
+        assert sorted((kernel.compile, *lines_of(kernel)) for kernel in products) == [
+            *[("0/0", "x = x @ x")] * calls,
+            *[("1/0", "x = x @ x  # again")] * calls,
+        ]
+
+
+@needs_all_hooks
+@pytest.mark.slow
+def test_each_layer_norm_of_bert_gets_the_time_of_its_own_calls():
+    model = build("bert")
+    with compdbg.record() as recording:
+        torch.compile(model)(**batch(model, 2, 9)).last_hidden_state.sum().backward()
+    profile = recording.profile()
+    norms = [line for line in profile.lines if "self.LayerNorm(" in line.source.text]
+    assert len(norms) == 3, "those of the embeddings, of the attention's output and of the layer's output"
+    assert all(0 < line.backward_seconds < line.seconds for line in norms)
+    forward = [kernel for kernel in profile.kernels if not kernel.backward]
+    calls = [sum(line.source in kernel.sources for kernel in forward) for line in norms]
+    assert sorted(calls) == [1, 2, 2]
 
 
 def test_the_rounds_decide_whether_there_is_a_difference():
