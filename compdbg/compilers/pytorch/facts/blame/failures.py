@@ -10,8 +10,8 @@ from compdbg.compilers.pytorch.facts.blame.code_errors import blame_kernel
 from compdbg.compilers.pytorch.facts.blame.scalar_lines import with_scalar_lines
 from compdbg.compilers.pytorch.facts.blame.users_kernels import blame_users_kernel
 from compdbg.compilers.pytorch.facts.builder import CompileBuilder
+from compdbg.compilers.pytorch.facts.decisions import origin_of
 from compdbg.compilers.pytorch.facts.forms import form_in
-from compdbg.compilers.pytorch.facts.guard_matching import origin_of
 from compdbg.compilers.pytorch.facts.stacks import Place
 from compdbg.model import Failure, Graph, Guard, Source
 from compdbg.model.kinds import FailureCause, TorchStage
@@ -121,9 +121,8 @@ def _narrowed_mark(failure: Failure, clues: Clues) -> Failure:
     """Blames the first decision that narrowed a size which the user had marked as dynamic."""
     naming, symbols, decisions = clues.compile.naming, clues.compile.symbols, clues.compile.decisions
     quoted = re.search(r"satisfy the generated guard (.*?)\.?$", clues.output, re.MULTILINE)
-    example = {source: symbol.example for symbol in symbols for source in symbol.sources}
     for part in conjuncts(parse(quoted[1], naming.of_syntax)) if quoted else ():
-        if origin := origin_of(part, decisions, example, symbols):
+        if origin := origin_of(part, clues.compile.origins, symbols):
             return blame_guard(failure, origin)
     marked = set(map(naming.of_text, re.findall(r"[LG]\['\w+'\][^\s,()]*\.size\(\)\[\d+\]", clues.output)))
     declared = {name: size for name, size in clues.compile.declared.items() if re.search(rf"\b{name}\b", clues.output)}

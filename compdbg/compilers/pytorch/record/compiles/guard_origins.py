@@ -1,7 +1,7 @@
 """Says at which stage, and for which line, each shape guard was added.
 
 torch's own comment on a guard cannot do that: it has no line for Inductor's guards, and it merges a symbol's bounds
-into one range with one comment. So we note each decision as it is made, and match the final guards to the notes.
+into one range with one comment. So we note each decision as it is made, for `facts/decisions.py` to find.
 """
 
 from collections.abc import Sequence
@@ -45,12 +45,15 @@ def note_decision(condition: Any, frames: Sequence[FrameType], copier: Copier) -
         blame = blame_derivative(*derivative, sources)
     else:
         blame = blame_node(frames, sources, stage == "codegen")
-    source = blame.source
+    # A node that a pass made has no line, and that of its neighbour is not the guard's.
+    source = None if blame.likely else blame.source
     if source is None and stage in (None, "trace"):
         source = sources.at(stacks.users_place([place_of(frame) for frame in frames]))
+    # Without a line, all that the code generator's frames tell is a step of a loop, such as `reduction`.
+    op = None if stage == "codegen" and blame.source is None else blame.op
     innermost = next((place for frame in reversed(frames) if stacks.is_compilers(place := place_of(frame))), None)
     asked = sources.at(stacks.deciding_place([innermost] if innermost else []))
-    return Guard(show(expr), "shape", expr, stage, route.backward, source, asked, blame.op, route.cause)
+    return Guard(show(expr), "shape", expr, stage, route.backward, source, asked, op, route.cause)
 
 
 @lru_cache(maxsize=256)
@@ -69,7 +72,7 @@ def past_decisions(copier: Copier, files: Sequence[str], graph: Graph | None) ->
         expr, asked = copier.expr(guard.expr), guard.sloc.framework_loc
         place = None if asked is None or isinstance(asked, str) else Place(asked.filename, asked.lineno, asked.name)
         traced = place_in_comment(guard.sloc.maybe_user_loc or "", files)
-        if place is not None and place.file == "<string>":
+        if place is not None and (place.file == "<string>" or stacks.is_disk_cache([place])):
             decisions.append(Guard(show(expr), "shape", expr, cause="cache"))
             continue
         stage = "trace" if traced else stacks.stage_of([place]) if place else None

@@ -8,8 +8,8 @@ from torch._dynamo import guards as dynamo_guards
 from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
 
 from compdbg.compilers.pytorch.facts.blame.failures import blame_guard
+from compdbg.compilers.pytorch.facts.decisions import origin_of
 from compdbg.compilers.pytorch.facts.error_chains import Chain
-from compdbg.compilers.pytorch.facts.guard_matching import origin_of
 from compdbg.compilers.pytorch.record.access.leaves import attributes
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
 from compdbg.compilers.pytorch.record.compiles.guards import raw_guards
@@ -39,6 +39,6 @@ def with_failing_guard(failure: Failure, chain: Chain, log: CompileLog) -> Failu
                 cause = "guard_raised"
             if cause:
                 expr = parse(code, log.naming.of_syntax)
-                guard = origin_of(expr, log.decisions, log.example, log.symbols) or Guard(show(expr), expr=expr)
+                guard = origin_of(expr, log.origins, log.symbols) or Guard(show(expr), expr=expr)
                 return blame_guard(replace(failure, cause=cause), guard)
     return failure
