@@ -30,7 +30,7 @@ def payloads(trace, name):
     return [re.sub(r"(?m)^\t", "", each) for each in found]
 
 
-SPELLINGS = {"relu": "clamp_min|std::max", "rsqrt": "sqrt", "var_mean": "welford", "inductor_random": "normalized_rand"}
+SPELLINGS = {"relu": "clamp_min|std::max", "rsqrt": "sqrt", "inductor_random_default": "normalized_rand"}
 """Some ops, and how a kernel in C++ writes them."""
 
 

@@ -179,7 +179,9 @@ def test_a_buffers_chip_lights_the_nodes_whose_work_is_stored_in_it(open_run, st
     nodes = view.get_by_role("listbox", name="Nodes by kernel")
     nodes.get_by_role("option").filter(has_text="aten.addmm").first.get_by_role("button").click()
     assert [text.split()[-1] for kind, text, *_ in rows(view, "Nodes by kernel") if "cd-lit" in kind] == ["addmm"]
-    assert [call.partition("(")[0] for call in lit_calls(view)] == ["extern_kernels.addmm"]
+    writer, reader = lit_calls(view)
+    assert writer.startswith("extern_kernels.addmm")
+    assert re.search(r"out=(buf\d+)", writer)[1] in reader
 
 
 @pytest.mark.slow
