@@ -78,7 +78,7 @@ FIELDS: dict[type, dict[str, Treatment]] = {
     ),
     model.Value: _listed(keep="dtype device", expr="shape stride expr"),
     model.Lowering: _listed(keep="kind buffers", text="text"),
-    model.Listing: _listed(keep="language", parts="kernels", text="text"),
+    model.Listing: _listed(keep="language exact", parts="kernels", text="text"),
     model.Kernel: _listed(keep="name kind buffers lines subgraph", name="nodes", parts="tuning sources"),
     Tuning: _listed(keep="chosen candidates timings cache compile_seconds"),
     model.Failure: _listed(

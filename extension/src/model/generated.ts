@@ -395,6 +395,7 @@ export interface Listing {
   text: string;
   language: string;
   kernels: Kernel[];
+  exact: boolean;
 }
 
 export function readListing(json: Json): Listing {
@@ -402,6 +403,7 @@ export function readListing(json: Json): Listing {
     text: json.text,
     language: json.language,
     kernels: list(readKernel)(json.kernels),
+    exact: json.exact ?? false,
   };
 }
 

@@ -51,6 +51,8 @@ class CompileBuilder:
     """The user's files that were traced."""
     decisions: list[Guard] = field(default_factory=list)
     """The guards on sizes, as they were added."""
+    narrowings: list[Guard] = field(default_factory=list)
+    """The bounds and replacements that torch drew from those, as it set them. Only a watched compile has any."""
     guards: list[ReadGuard] = field(default_factory=list)
     guards_known: bool = False
     symbols: tuple[Symbol, ...] = ()
@@ -73,12 +75,17 @@ class CompileBuilder:
     def values(self) -> dict[str, Scalar]:
         return self.state | self.example
 
+    @property
+    def origins(self) -> list[Guard]:
+        """All that a final guard on sizes can come from."""
+        return [*self.narrowings, *self.decisions]
+
     def add_break(self, found: GraphBreak) -> None:
         if all(found.source != known.source for known in self.breaks):
             self.breaks.append(found)
 
     def take_guards(self, raws: Sequence[RawGuard], source_at: Callable[[Place | None], Source | None]) -> None:
-        self.guards = read_guards(raws, self.naming, source_at, self.files, self.decisions, self.values, self.symbols)
+        self.guards = read_guards(raws, self.naming, source_at, self.files, self.origins, self.values, self.symbols)
 
     def split_values(self) -> dict[str, Scalar]:
         """Keeps the state that its guards pin, and returns the same for its inputs."""

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from compdbg.compilers.pytorch.facts.guard_matching import place_in_comment, with_origin
+from compdbg.compilers.pytorch.facts.decisions import with_origin
+from compdbg.compilers.pytorch.facts.guard_matching import place_in_comment
 from compdbg.compilers.pytorch.facts.guard_text import RawGuard, ReadGuard, read_guard
 from compdbg.compilers.pytorch.facts.naming import Naming
 from compdbg.compilers.pytorch.facts.stacks import Place
@@ -44,7 +45,7 @@ def read_guards(
             or pinned
             or (guard.cause == "layout" and any(d.expr == guard.expr for d in decisions))
         ):
-            guard = with_origin(replace(guard, stage="trace" if guard.source else None), decisions, example, symbols)
+            guard = with_origin(replace(guard, stage="trace" if guard.source else None), decisions, symbols)
         # Older versions name the type only by its address.
         subject = guard.reads[0] if guard.kind == "type" and guard.reads and not guard.type else None
         if subject is not None and subject in example and not naming.is_state(subject):

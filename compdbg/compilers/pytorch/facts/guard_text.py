@@ -40,6 +40,8 @@ _ON_A_VALUE = ("EQUALS_MATCH", "TRUE_MATCH", "FALSE_MATCH")
 _OF_THE_CLASS = re.compile(r"dict\(type\(([LG]\[[^()]*)\)(?:\.__mro__\[\d+\])?\.__dict__\)\['(\w+)'\]")
 """An attribute that an object gets from its class."""
 _NOTE = re.compile(r":\d+ in \S+ \((.*?)(?:\) and |$)")
+_RANGE_COMMENT = re.compile(r"(# (?:.*?:\d+ in \S+ )?\(.*?\)) and (.*)")
+"""That of a range is the comment of its lower bound, and then that of its upper one."""
 _SOURCE = re.compile(r"\b[LG]\['\w+'\](?:\.\w+\b(?!\()|\['[^'\\]*'\]|\[-?\d+\])*")
 _CLASS_OF = re.compile(rf"\btype\({_SOURCE.pattern}\)")
 
@@ -180,13 +182,15 @@ def _evaluable(check: str, code: str, name: str | None, naming: Naming) -> Expr 
 
 
 def _shape_guards(code: str, comment: str, naming: Naming, fatal: bool) -> Iterator[ReadGuard]:
-    for expr in conjuncts(parse(code, naming.of_syntax)):
-        cause = _cause(expr, torchs_note(comment))
+    parts = conjuncts(parse(code, naming.of_syntax))
+    bounds = _RANGE_COMMENT.fullmatch(comment) if len(parts) == 2 else None
+    for expr, own in zip(parts, (bounds[1], f"# {bounds[2]}") if bounds else [comment] * len(parts), strict=True):
+        cause = _cause(expr, torchs_note(own))
         used = variables(expr)
         on_state = used and all(naming.is_state(name) and not names.split(name) for name in used)
         stage = None if cause == "decision" else "trace"
         guard = Guard(show(expr), "value" if on_state else "shape", expr, stage, cause=cause, fatal=fatal)
-        yield ReadGuard(guard, comment, keys=(without_scope(code),))
+        yield ReadGuard(guard, own, keys=(without_scope(code),))
         for base in dict.fromkeys(name.partition("._base.")[0] for name in used if "._base." in name):
             yield ReadGuard(Guard(f"{base} is a view", "tensor", f"{base}._is_view", "trace", cause="layout"))
 
@@ -197,6 +201,9 @@ def _cause(expr: Expr, note: str) -> GuardCause:
             return "zero_one"
         case ("eq", str(), _) if "duck sizing" in note:
             return "duck"
+        # A marked range is set as the input is first met, so its comment has a line that asked nothing.
+        case ("le", int(), str()) | ("le", str(), int()) if "variables/builder.py" in note:
+            return "marked"
         case ("eq", str(name), _) if ".stride(" in name or "._base." in name or name.endswith(".storage_offset()"):
             return "layout"
     return "marked" if "mark_dynamic" in note or "constrain" in note else "decision"

@@ -34,7 +34,9 @@ _BACKWARD = frozenset(
 )
 _CALLS_INTO_CPP = frozenset({"_engine_run_backward", "run_node", "__torch_function__"})
 _CODEGEN = frozenset({"compile_to_module", "compile_to_fn", "codegen", "codegen_with_cpp_wrapper"})
-_DISK_CACHE = frozenset({"_lookup_graph", "find_guarded_entry", "cache_hit_post_compile", "evaluate_guards"})
+_DISK_CACHE = frozenset(
+    {"_lookup_graph", "find_guarded_entry", "cache_hit_post_compile", "evaluate_guards", "_check_guards"}
+)
 
 
 @lru_cache(maxsize=4096)

@@ -155,6 +155,7 @@ class CompileHooks:
         log.copier.restart(output.shape_env)
         log.stages.stages.clear()
         log.decisions.clear()
+        log.narrowings.clear()
         log.assertions.clear()
         log.outputs = []
 

@@ -35,6 +35,7 @@ from compdbg.compilers.pytorch.record.errors.backward_errors import backward_com
 from compdbg.compilers.pytorch.record.errors.runtime_errors import ran_compiled_code, runtime_failure
 from compdbg.compilers.pytorch.record.export_hooks import ExportHooks
 from compdbg.compilers.pytorch.record.inductor_hooks import InductorHooks
+from compdbg.compilers.pytorch.record.size_hooks import SizeHooks
 from compdbg.compilers.pytorch.record.snapshot import snapshot
 from compdbg.model import Run
 
@@ -129,7 +130,12 @@ class Recorder:
             self.observer = observer = _observer or Observer()
             if _observer is None:
                 compiles = CompileHooks(observer)
-                others = (InductorHooks(observer, compiles), DeviceHooks(observer, compiles), ExportHooks(observer))
+                others = (
+                    SizeHooks(observer),
+                    InductorHooks(observer, compiles),
+                    DeviceHooks(observer, compiles),
+                    ExportHooks(observer),
+                )
                 for install in (observer.watch_calls, compiles.install, *(each.install for each in others)):
                     observer.hooks.safely("compiles", install)
             _observer = observer
