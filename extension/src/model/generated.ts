@@ -399,6 +399,7 @@ export interface Listing {
   text: string;
   language: string;
   kernels: Kernel[];
+  exact: boolean;
 }
 
 export function readListing(json: Json): Listing {
@@ -406,6 +407,7 @@ export function readListing(json: Json): Listing {
     text: json.text,
     language: json.language,
     kernels: list(readKernel)(json.kernels),
+    exact: json.exact ?? false,
   };
 }
 
