@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from compdbg.model.kinds import Kind, OutlookState
+from compdbg.model.identity import Identity
+from compdbg.model.kinds import FAULTS, Kind, OutlookState
 from compdbg.model.source import Source
 from compdbg.shapes import Expr, Scalar
 
@@ -75,12 +76,24 @@ class Finding:
     """Where `source` is in a library: the lines that lead there from the user's own, outermost first."""
     outdated: bool = False
     """The code that it is about has been rewritten since, as happens in a notebook."""
+    scope: str | None = None
+    """Its function with the module, and the classes and functions around it, such as `models.Encoder.forward`."""
+    subject: str | None = None
+    """What it is about where `sizes` does not say, without values: the type of a break, or what a guard reads."""
+
+    @property
+    def identity(self) -> Identity:
+        place = (self.source.file, self.source.line) if self.source else None
+        where = Identity(self.kind, function=self.function, scope=self.scope, place=place)
+        if self.kind in FAULTS:
+            return where._replace(stage=self.stage, op=self.op, exception=self.exception, backward=self.backward)
+        return where._replace(subjects=(self.subject, *self.sizes) if self.subject else tuple(self.sizes))
 
     def is_same(self, other: "Finding") -> bool:
         """Whether another is this one, as it was earlier or is later in a recording that goes on."""
-        return (self.kind, self.source) == (other.kind, other.source) and (
-            not set(self.compiles).isdisjoint(other.compiles) or (self.call, self.title) == (other.call, other.title)
-        )
+        mine, theirs = self.identity, other.identity
+        same_events = self.call == other.call or not set(self.compiles).isdisjoint(other.compiles)
+        return same_events and mine.place == theirs.place and mine.is_like(theirs)
 
     def sympy(self) -> Any:
         """The offending expression as a sympy expression in the user's names; None if there is none."""

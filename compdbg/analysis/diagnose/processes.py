@@ -4,11 +4,14 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import PurePath
 from typing import TypeVar
 
 from compdbg.analysis.diagnose import diagnose
 from compdbg.analysis.diagnose.causes import in_order
+from compdbg.analysis.diagnose.identities import identified
 from compdbg.analysis.diagnose.ranks import diverging_ranks, name_ranks
+from compdbg.analysis.scopes import MAIN
 from compdbg.model import KINDS, Call, Compile, Finding, Run
 from compdbg.model.text import listed
 
@@ -59,7 +62,8 @@ def combined(processes: Sequence[ProcessRun]) -> Run:
     labels = _labels(processes)
     runs: list[Run] = []
     for process, label in zip(processes, labels, strict=True):
-        runs.append(diagnose(_relabelled(process.run, label, sum(run.call_count for run in runs), not runs)))
+        own = process.run if process.is_main else _with_script_named(process.run)
+        runs.append(diagnose(_relabelled(own, label, sum(run.call_count for run in runs), not runs)))
     compared = [run.compared for run in runs if run.compared is not None]
     whole = replace(
         runs[0],
@@ -69,16 +73,23 @@ def combined(processes: Sequence[ProcessRun]) -> Run:
         caches=tuple(cache for run in runs for cache in run.caches),
         failures=tuple(failure for run in runs for failure in run.failures),
         files={file: text for run in reversed(runs) for file, text in run.files.items()},
+        modules={file: module for run in reversed(runs) for file, module in run.modules.items()},
         compared=sum(compared) if compared else None,
         notes=_notes(runs, labels),
     )
-    findings = [*_findings(processes, runs, labels), *diverging_ranks(whole)]
+    findings = [*_findings(processes, runs, labels), *identified(whole, diverging_ranks(whole))]
     outlook = min(
         (run.outlook for run in runs if run.compiles),
         key=lambda each: _OUTLOOKS.index(each.state),
         default=whole.outlook,
     )
     return replace(whole, findings=in_order(findings), outlook=outlook)
+
+
+def _with_script_named(run: Run) -> Run:
+    """Each child has a main module of its own, so the script's name has to tell their functions apart."""
+    modules = {file: PurePath(file).stem if module == MAIN else module for file, module in run.modules.items()}
+    return replace(run, modules=modules)
 
 
 def _labels(processes: Sequence[ProcessRun]) -> list[_Label]:
@@ -147,17 +158,24 @@ def _findings(processes: Sequence[ProcessRun], runs: Sequence[Run], labels: Sequ
     """What several processes found alike is one finding, whose title names them."""
     alike: dict[object, list[tuple[Finding, _Label]]] = {}
     for process, run, label in zip(processes, runs, labels, strict=True):
-        # Before they were relabelled, the same findings had the same words.
-        keys = [(plain.title, plain.message, plain.source) for plain in process.diagnosed.findings]
-        for key, finding in zip(keys, run.findings, strict=True):
+        # The names of a process's functions are compared and shown as they were before it was labelled.
+        unlabelled = process.diagnosed.findings
+        keys = _merging_keys(unlabelled)
+        for key, plain, finding in zip(keys, unlabelled, run.findings, strict=True):
             because = None if finding.because is None else list(alike).index(keys[finding.because])
-            alike.setdefault(key, []).append((replace(finding, title=key[0], because=because), label))
+            alike.setdefault(key, []).append((replace(finding, title=plain.title, because=because), label))
     merged = []
     for same in alike.values():
         compiles = tuple(dict.fromkeys(id for finding, _ in same for id in finding.compiles))
         title = f"{same[0][0].title} ({_named([label for _, label in same])})"
         merged.append(replace(same[0][0], title=title, compiles=compiles))
     return merged
+
+
+def _merging_keys(findings: Sequence[Finding]) -> list[object]:
+    """One title has to be true of each process, so the counts must agree too. One process's findings stay apart."""
+    facts = [(finding.identity, finding.expected, len(finding.compiles)) for finding in findings]
+    return [(own, facts[:position].count(own)) for position, own in enumerate(facts)]
 
 
 def _notes(runs: Sequence[Run], labels: Sequence[_Label]) -> tuple[str, ...]:

@@ -9,7 +9,9 @@ from compdbg.analysis.baseline import weight_of
 from compdbg.analysis.diff.diff import CompileDiff, Delta, FindingDiff, Shift
 from compdbg.analysis.diff.graphs import graph_diffs, normal_text
 from compdbg.analysis.diff.showing import Diff
+from compdbg.analysis.scopes import traced_scopes
 from compdbg.model import FAULTS, Compile, Finding, Guard, Run
+from compdbg.model.identity import Identity
 from compdbg.model.text import listed
 
 T = TypeVar("T")
@@ -20,7 +22,7 @@ _SIZE = re.compile(r"\.(?:size\(\d+\)|dtype)$|^[^.]+$")
 
 
 def compare(before: Run, after: Run) -> Diff:
-    findings = _paired(before.findings, after.findings, _FINDING_KEYS)
+    findings = _paired(before.findings, after.findings, _finding_keys(before, after))
     compiles = _paired(before.compiles, after.compiles, _COMPILE_KEYS)
     # A log has other guards on types and on the global state than a live recording, although the compile is the same.
     alike = (before.origin in ("trace", "log")) == (after.origin in ("trace", "log"))
@@ -81,24 +83,35 @@ def _paired(
     return pairs + [(item, None) for index, item in enumerate(before) if index not in taken]
 
 
-def _subject(finding: Finding) -> Hashable:
-    """What a finding is about, apart from where."""
-    if finding.kind in FAULTS:
-        return finding.kind, finding.stage, finding.exception, finding.backward
-    words = re.sub(r"\d+(?![\d)])", "#", finding.message.partition("\n")[0])
-    return finding.kind, words[:80]
+def _finding_keys(before: Run, after: Run) -> tuple[Callable[[Finding], Hashable], ...]:
+    """Each gives up one more part of the identity. A fix moves lines, so a line counts by its text."""
+    in_both = traced_scopes(before) & traced_scopes(after) - {None}
 
+    def renamed(finding: Finding) -> Identity:
+        """A function that only one run has may have another name in the other. One that both have is itself."""
+        scope = finding.scope if finding.scope in in_both else None
+        return finding.identity._replace(scope=scope)
 
-# A fix moves lines, so a line counts by its text.
-_FINDING_KEYS: tuple[Callable[[Finding], Hashable], ...] = (
-    lambda each: (_subject(each), each.function, each.op, each.source and (each.source.text or each.source.line)),
-    lambda each: (_subject(each), each.function, each.op),
-    lambda each: (_subject(each), (each.source and each.source.text) or id(each)),
-    # Each release words a graph break in its own way.
-    lambda each: (
-        (each.source and (each.function, each.source.line, each.kind == "graph_break" or id(each))) or id(each)
-    ),
-)
+    def text(finding: Finding) -> Hashable:
+        return finding.source and (finding.source.text or finding.source.line)
+
+    def by_text_alone(finding: Finding) -> Hashable:
+        known = finding.source and finding.source.text
+        return (renamed(finding)._replace(function=None, op=None).name, known or id(finding))
+
+    def by_line_alone(finding: Finding) -> Hashable:
+        """Each release of torch has its own types of graph break."""
+        if finding.kind != "graph_break" or finding.source is None:
+            return id(finding)
+        return renamed(finding)._replace(subjects=()).name, finding.source.line
+
+    return (
+        lambda finding: (finding.identity.name, finding.identity.stage, text(finding)),
+        lambda finding: (finding.identity.name, finding.identity.stage),
+        lambda finding: (renamed(finding).name, finding.identity.stage),
+        lambda finding: (by_text_alone(finding), finding.identity.stage),
+        by_line_alone,
+    )
 
 
 def _sizes(compile: Compile) -> dict[str, Any]:

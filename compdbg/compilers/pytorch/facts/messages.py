@@ -75,10 +75,14 @@ def graph_break(message: str, source: Source | None) -> GraphBreak:
     # An explanation may go on to list nodes of the graph, under a line that ends in a colon.
     fields = [re.split(r"[^.\n]*:\s*\n\s*# File ", text)[0] for text in fields]
     pairs = [(label, " ".join(text.split())) for label, text in zip(fields[::2], fields[1::2], strict=True)]
+    reason = head.strip().splitlines()[-1 if fields else 0].strip() if head.strip() else "Graph break"
+    explanation = next((text for label, text in pairs if label == "Explanation"), None)
     return GraphBreak(
-        reason=head.strip().splitlines()[-1 if fields else 0].strip() if head.strip() else "Graph break",
+        reason=reason,
+        # Only this form begins with the type. Any other message can quote the program's values.
+        type=None if explanation is None else reason,
         source=source,
-        explanation=next((text for label, text in pairs if label == "Explanation"), None),
+        explanation=explanation,
         hints=tuple(text for label, text in pairs if label == "Hint"),
     )
 

@@ -5,7 +5,8 @@ import re
 import sys
 from collections.abc import Iterable
 from itertools import pairwise
-from types import FrameType
+from pathlib import Path
+from types import FrameType, ModuleType
 from typing import Any
 
 from compdbg.compilers.pytorch.facts import stacks
@@ -22,6 +23,7 @@ class Sources:
 
     def __init__(self) -> None:
         self.files: dict[str, str] = {}
+        self.modules: dict[str, str] = {}
         self._made: dict[Place, Source] = {}
         self._traces: dict[str, Source | None] = {}
 
@@ -34,6 +36,7 @@ class Sources:
                 text = "".join(linecache.getlines(place.file))
                 if 0 < len(text) <= MAX_FILE_CHARACTERS:
                     self.files[label] = text
+                    self.modules[label] = _module_of(place.file) if label == place.file else "__main__"
             line = linecache.getline(place.file, place.line).strip()
             self._made[place] = Source(
                 label, place.line, line or None, plain_name(place.function), stacks.package_of(place.file)
@@ -104,6 +107,15 @@ def _label(file: str) -> str:
         return f"torch/{path}"
     count = cell_of(file)
     return file if count is None else f"In[{count}]"
+
+
+def _module_of(file: str) -> str:
+    """The name under which a file was imported. One that was only run, as by `runpy`, goes by its own."""
+    # Reading an attribute of a lazy module in the usual way would load it.
+    modules = (module for module in list(sys.modules.values()) if issubclass(type(module), ModuleType))
+    scopes = (object.__getattribute__(module, "__dict__") for module in modules)
+    name = next((scope.get("__name__") for scope in scopes if scope.get("__file__") == file), None)
+    return "__main__" if name == "__mp_main__" else name or Path(file).stem
 
 
 def running_shell() -> Any:

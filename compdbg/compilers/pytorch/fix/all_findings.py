@@ -11,7 +11,7 @@ from compdbg.compilers.pytorch.fix.change import Change, FixResult, Loss, Trial
 from compdbg.compilers.pytorch.fix.cures.candidates import Candidate, candidates
 from compdbg.compilers.pytorch.fix.edits import patched
 from compdbg.compilers.pytorch.fix.trials.trials import UntriableError, sentence
-from compdbg.compilers.pytorch.fix.verdict import Judge, is_alike
+from compdbg.compilers.pytorch.fix.verdict import Judge
 from compdbg.model import FAULTS, Finding, Run
 from compdbg.model.results.fix import Fix, Totals
 from compdbg.model.text import counted
@@ -276,7 +276,9 @@ def _goes_on(old: _State, new: _State, finding: Finding) -> bool:
     if finding.kind in FAULTS:
         faults = (each for each in new.findings if each.kind in FAULTS)
         return all((each.call or 0) >= (finding.call or 0) and each.source != finding.source for each in faults)
-    remains = any(is_alike(finding, each) and each.message == finding.message for each in new.findings)
+    remains = any(
+        finding.identity.is_like(found.identity) and found.subject == finding.subject for found in new.findings
+    )
     return finding.kind == "graph_break" and not remains and not new.count(*FAULTS)
 
 
@@ -284,7 +286,7 @@ def _why_not(old: _State, new: _State) -> str:
     if fault := next((each for each in new.findings if each.kind in FAULTS), None):
         return (
             "the fault remains"
-            if any(is_alike(each, fault) for each in old.findings)
+            if any(fault.identity.is_like(known.identity) for known in old.findings)
             else f"it leads to: {fault.title}"
         )
     return "it gains nothing" if new.compiles_as_much_as(old) else "it leaves more of the program to eager mode"

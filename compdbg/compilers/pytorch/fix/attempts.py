@@ -8,7 +8,6 @@ from compdbg.compilers.pytorch.fix.diffs import Written, rewritten
 from compdbg.compilers.pytorch.fix.edits import patched
 from compdbg.compilers.pytorch.fix.observed import totals_of
 from compdbg.compilers.pytorch.fix.trials.trials import FixTrials
-from compdbg.compilers.pytorch.fix.verdict import is_alike
 from compdbg.model import FAULTS, Finding
 from compdbg.model.results.fix import EagerWork, Fix, NewFinding, Rejected
 
@@ -79,7 +78,7 @@ class Attempts:
         assert written is not None
         # The recording may go on where the control run stops at the fault.
         known = (*self.control.findings, *self.trials.run.findings)
-        new = [each for each in trial.findings if not any(is_alike(old, each) for old in known)]
+        new = [found for found in trial.findings if not any(old.identity.is_like(found.identity) for old in known)]
         was_eager = set(map(_place, self.control.eager_work))
         eager = {_place(each): each for each in trial.eager_work if _place(each) not in was_eager}
         return Fix(

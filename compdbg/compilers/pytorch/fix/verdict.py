@@ -5,11 +5,9 @@ from dataclasses import dataclass
 from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import Trial
 from compdbg.compilers.pytorch.fix.observed import runs_graph
-from compdbg.model import FAULTS, Finding
-from compdbg.model.fault import fault_of
+from compdbg.model import FAULTS
 
 REMAINS = "the finding remains"
-_RECOMPILES = ("recompile", "recompile_limit")
 
 
 @dataclass(frozen=True)
@@ -26,7 +24,7 @@ class Judge:
             return control.trouble
         if missing := sorted(self._recompiling_calls - set(control.compiled_at)) if old.kind == "recompile" else None:
             return f"call {missing[0]} does not recompile"
-        if not any(is_alike(old, each) for each in control.findings):
+        if not any(old.identity.is_like(found.identity) for found in control.findings):
             return "it recompiles for another cause" if old.kind == "recompile" else "the finding does not occur"
         return None
 
@@ -39,9 +37,9 @@ class Judge:
         had_limit = case.is_fault and any(each.kind == "recompile_limit" for each in case.run.findings)
         for new in trial.findings:
             is_bad = new.kind in FAULTS or (new.kind == "recompile_limit" and not had_limit)
-            if is_bad or (old.kind != "recompile" and is_alike(old, new)):
-                same = (new.kind, new.stage, new.exception) == (old.kind, old.stage, old.exception)
-                return REMAINS if same else f"it leads to: {new.title}"
+            remains = old.identity.is_like(new.identity)
+            if is_bad or (remains and old.kind != "recompile"):
+                return REMAINS if remains else f"it leads to: {new.title}"
         excused = {call.number for call in case.calls if call.outcome != "error" and not runs_graph(case.run, call)}
         if not case.is_fault or old.call in excused:
             excused = set()
@@ -77,17 +75,3 @@ class Judge:
     def _recompiling_calls(self) -> set[int]:
         compiles = (self.case.run.compile_by_id.get(id) for id in self.case.finding.compiles)
         return {each.call for each in compiles if each and each.call}
-
-
-def is_alike(old: Finding, new: Finding) -> bool:
-    """Whether a finding of another run of the program is the same one."""
-    if old.kind != new.kind:
-        return False
-    if old.kind in FAULTS:
-        return fault_of(old).is_like(fault_of(new))
-    if old.sizes.keys() & new.sizes.keys():
-        return True
-    if old.kind in _RECOMPILES:
-        return old.function == new.function and not old.sizes and not new.sizes
-    places = [each.source and (each.source.file, each.source.line) for each in (old, new)]
-    return places[0] == places[1]

@@ -53,7 +53,9 @@ def snapshot(
         f"Made before this recording began, so without times and most later stages: compile {earlier}. "
         "A recording with `--cold` compiles again and shows them."
     )
-    return replace(run, files=_files_shown(cache, run.compiles, calls)).with_notes([note] if earlier else [])
+    files = _files_shown(cache, run.compiles, calls)
+    modules = {file: cache.sources.modules[file] for file in files if file in cache.sources.modules}
+    return replace(run, files=files, modules=modules).with_notes([note] if earlier else [])
 
 
 @functools.cache

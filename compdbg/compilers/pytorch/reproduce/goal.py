@@ -3,10 +3,11 @@
 import re
 from dataclasses import dataclass
 
+from compdbg.compilers.pytorch.facts import messages
 from compdbg.compilers.pytorch.logs import errors
 from compdbg.compilers.pytorch.logs.tracebacks import chains_in
 from compdbg.model import FAULTS, KINDS, Call, Compile, Failure, Finding, Guard, Run
-from compdbg.model.fault import Fault, fault_of
+from compdbg.model.identity import Identity
 from compdbg.process.children import Ended
 from compdbg.shapes import variables
 
@@ -61,7 +62,7 @@ def is_met(goal: Goal, ending: Ended) -> bool:
     if finding is None or ending.status in (0, None):
         return finding is None and ending.status == 0
     if finding.kind == "crash":
-        return ending.signal == finding.exception
+        return ending.signal is not None and finding.identity.is_like(Identity("crash", exception=ending.signal))
     chains = chains_in(ending.stderr.split("\n"))
     if not chains:
         return False
@@ -73,10 +74,14 @@ def is_met(goal: Goal, ending: Ended) -> bool:
     if goal.kind == "recompile":
         return "fail_on_recompile" in failure.message and _may_be_for(goal.guard, ending.stderr)
     if finding.kind == "graph_break":
-        return _words(finding.message)[:3] == _words(failure.message.partition(": ")[2])[:3]
+        said = failure.message.partition(": ")[2]
+        if finding.subject and (printed_type := messages.graph_break(said, None).type):
+            return finding.identity.is_like(Identity("graph_break", (printed_type,)))
+        # A break that has no type has only torch's words.
+        return _words(finding.message)[:3] == _words(said)[:3]
     # Outside a lowering, the op that a message names need not be the one at fault. The words say more than the class.
-    printed = Fault("error", failure.stage, failure.op if finding.stage == "lowering" else None, None)
-    return printed.is_like(fault_of(finding)) and _says_the_same(failure, finding.message)
+    printed = Identity("error", stage=failure.stage, op=failure.op if finding.stage == "lowering" else None)
+    return finding.identity.is_like(printed) and _says_the_same(failure, finding.message)
 
 
 def _may_be_for(guard: Guard | None, printed: str) -> bool:

@@ -12,7 +12,6 @@ from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import EagerRun, Trial
 from compdbg.compilers.pytorch.fix.patch import Patch
 from compdbg.compilers.pytorch.fix.trials.trials import FixTrials, UntriableError, sentence
-from compdbg.compilers.pytorch.fix.verdict import is_alike
 from compdbg.compilers.pytorch.replay import pool
 from compdbg.compilers.pytorch.replay.program.program import Launch, Program
 from compdbg.errors import CompdbgError
@@ -77,8 +76,8 @@ class Reruns(FixTrials):
         for name, recorded in findings.items():
             if name not in eager.value.surveys:
                 raise UntriableError(f"When the program runs again, it never calls `{name}`.")
-            alike = [each for each in run.findings if is_alike(recorded, each)]
-            finding = next((each for each in alike if each.title == recorded.title), alike[0] if alike else recorded)
+            alike = [found for found in run.findings if recorded.identity.is_like(found.identity)]
+            finding = max(alike, key=lambda found: found.identity == recorded.identity, default=recorded)
             calls = tuple(call for call in run.calls if call.function == name)
             cases.append(Case(run, finding, calls, self.texts, eager.value.surveys[name]))
         return cases

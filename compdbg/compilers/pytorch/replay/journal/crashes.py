@@ -111,6 +111,7 @@ def _joined(runs: Sequence[Run]) -> Run:
         compiles=tuple(sorted(compiles.values(), key=lambda each: each.call or 0)),
         caches=tuple({each.frame: each for run in runs for each in run.caches}.values()),
         files={name: text for run in runs for name, text in run.files.items()},
+        modules={file: module for run in runs for file, module in run.modules.items()},
         notes=tuple(dict.fromkeys(note for run in runs for note in run.notes)),
     )
 

@@ -8,7 +8,8 @@ from compdbg.analysis.sizes import Point
 from compdbg.compilers.pytorch.replay.program.program import Program
 from compdbg.errors import CompdbgError
 from compdbg.model import Call, Compile, Run
-from compdbg.model.fault import Fault, fault_of
+from compdbg.model.fault import fault_of
+from compdbg.model.identity import Identity
 from compdbg.shapes import Expr, Scalar, show, truth, variables, walk
 
 _LAYOUT = (".stride(", "._", ".storage_offset(")
@@ -26,7 +27,7 @@ class Traced(NamedTuple):
 
 @dataclass(frozen=True)
 class Seen:
-    fault: Fault | None
+    fault: Identity | None
     compiles: tuple[Traced, ...]
     whole: bool = True
     """False for a rebuilt call, of which only the first compile is known."""
