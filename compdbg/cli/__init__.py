@@ -37,6 +37,9 @@ def main(context: click.Context) -> None:
 
     INPUT is a saved recording, - for standard input, or a Python program, which is run and recorded first.
     """
+    from compdbg.process.scratch import sweep
+
+    sweep()
     if context.invoked_subcommand is None:
         click.echo(context.get_help())
 

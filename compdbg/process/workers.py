@@ -10,12 +10,10 @@ import atexit
 import contextlib
 import json
 import os
-import shutil
 import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Callable
@@ -29,6 +27,7 @@ import psutil
 from compdbg.errors import CompdbgError
 from compdbg.process import serving
 from compdbg.process.endings import manner
+from compdbg.process.scratch import Scratch
 
 Job = str | Callable[..., Any]
 """A function at the top of a module, or its name as `module:function`, which spares this process importing it."""
@@ -53,10 +52,12 @@ class JobError(Exception):
 
 
 class Process:
-    def __init__(self, end: socket.socket, pid: int, folder: Path, reap: Callable[[], int], leads: bool = True) -> None:
+    def __init__(
+        self, end: socket.socket, pid: int, scratch: Scratch, reap: Callable[[], int], leads: bool = True
+    ) -> None:
         """`leads` says that it has a process group of its own, which holds the C++ compilers that it starts."""
         end.setblocking(True)
-        self.pid, self.folder = pid, folder
+        self.pid, self.folder, self._scratch = pid, scratch.folder, scratch
         self._connection = Connection(end.detach())
         self._reap, self._leads = reap, leads
         self._lock = threading.RLock()
@@ -67,10 +68,10 @@ class Process:
     @classmethod
     def spawn(cls, for_script: bool = False) -> Process:
         """A new Python. One for a script has this process's terminal and environment, as the script would have."""
-        ours, theirs, folder = _plumbing()
+        ours, theirs, scratch = _plumbing()
         main = Path(__file__).with_name("worker_main.py")
         path = [os.path.abspath(each) for each in (*sys.path[for_script:], str(Path(__file__).parents[2]))]
-        with theirs, (folder / serving.OUTPUT).open("w") as log:
+        with theirs, (scratch.folder / serving.OUTPUT).open("w") as log:
             apart: dict[str, Any] = {
                 "stdin": subprocess.DEVNULL,
                 "stdout": log,
@@ -79,26 +80,26 @@ class Process:
             }
             # Asking the CUDA runtime whether there is a GPU would spoil every later fork.
             apart["env"] = {"OMP_WAIT_POLICY": "passive", **os.environ, "PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
-            command = [sys.executable, str(main), str(theirs.fileno()), str(folder), json.dumps(path)]
+            command = [sys.executable, str(main), str(theirs.fileno()), str(scratch.folder), json.dumps(path)]
             child = subprocess.Popen(command, pass_fds=[theirs.fileno()], **({} if for_script else apart))
-        return cls(ours, child.pid, folder, child.wait, leads=not for_script)
+        return cls(ours, child.pid, scratch, child.wait, leads=not for_script)
 
     @classmethod
     def fork_here(cls, within: str) -> Process:
-        ours, theirs, folder = _plumbing()
-        pid = serving.fork_to_serve(theirs.detach(), str(folder), within, dies_with_parent=False)
-        return cls(ours, pid, folder, lambda: serving.reap(pid))
+        ours, theirs, scratch = _plumbing()
+        pid = serving.fork_to_serve(theirs.detach(), str(scratch.folder), within, dies_with_parent=False)
+        return cls(ours, pid, scratch, lambda: serving.reap(pid))
 
     def fork(self, within: str) -> Process:
-        ours, theirs, folder = _plumbing(self.folder if self.alive else None)
+        ours, theirs, scratch = _plumbing(self.folder if self.alive else None)
         try:
             with self._lock, theirs:
-                pid = self.call(serving.fork, str(folder), within, descriptor=theirs.fileno())
+                pid = self.call(serving.fork, str(scratch.folder), within, descriptor=theirs.fileno())
         except BaseException:
             ours.close()
-            shutil.rmtree(folder, ignore_errors=True)
+            scratch.remove()
             raise
-        return Process(ours, pid, folder, lambda: int(self.call(serving.reap, pid, timeout=60)))
+        return Process(ours, pid, scratch, lambda: int(self.call(serving.reap, pid, timeout=60)))
 
     @property
     def alive(self) -> bool:
@@ -165,7 +166,7 @@ class Process:
         """A script's process gets the time to run its exit handlers and to write its files."""
         if _open.pop(self, None) == os.getpid():
             self.kill(0 if self._leads else 30)
-            shutil.rmtree(self.folder, ignore_errors=True)
+            self._scratch.remove()
 
 
 def is_running(pid: int) -> bool:
@@ -175,8 +176,8 @@ def is_running(pid: int) -> bool:
         return False
 
 
-def _plumbing(within: Path | None = None) -> tuple[socket.socket, socket.socket, Path]:
-    return *socket.socketpair(), Path(tempfile.mkdtemp(prefix="compdbg-", dir=within))
+def _plumbing(within: Path | None = None) -> tuple[socket.socket, socket.socket, Scratch]:
+    return *socket.socketpair(), Scratch(within, is_nested=within is not None)
 
 
 @atexit.register

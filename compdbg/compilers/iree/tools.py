@@ -4,7 +4,6 @@ import importlib.util
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +13,7 @@ from typing import Any
 from compdbg.compilers.iree.syntax import Op
 from compdbg.errors import CompdbgError
 from compdbg.process.children import Ended, run_child
+from compdbg.process.scratch import Scratch
 from compdbg.process.workers import EndedError, JobError, Process
 
 INSTALL = "install it with `pip install '.[iree]'` in compdbg's folder, or `pip install iree-base-compiler onnx`"
@@ -61,8 +61,8 @@ def with_target(flags: Sequence[str]) -> list[str]:
 
 @contextmanager
 def scratch_file(text: str) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="compdbg-") as folder:
-        path = Path(folder, "program.mlir")
+    with Scratch() as folder:
+        path = folder / "program.mlir"
         path.write_text(text, encoding="utf-8", newline="\n")
         yield path
 

@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import sys
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,6 +16,7 @@ from compdbg.formats.streams import decoded
 from compdbg.model import Compile, Failure, Run, Source
 from compdbg.process import confinement
 from compdbg.process.children import Ended, run_child
+from compdbg.process.scratch import Scratch
 
 SECONDS = 300.0
 
@@ -106,8 +106,8 @@ def _run(
         flags.index("--") if "--" in flags else next((i for i, each in enumerate(flags) if each[:1] != "-"), len(flags))
     )
     own, arguments = flags[:split], flags[split + ("--" in flags) :]
-    with tempfile.TemporaryDirectory(prefix="compdbg-") as folder:
-        output = Path(folder, "collected.jsonl")
+    with Scratch() as folder:
+        output = folder / "collected.jsonl"
         output.touch()
         environment = {
             "COMPDBG_JULIA_OUTPUT": str(output),
@@ -117,7 +117,7 @@ def _run(
         collector = f"--load={Path(__file__).with_name('Collect.jl')}"
         command = [julia, "--startup-file=no", "--color=no", *own, collector, os.path.join(".", path), *arguments]
         ended = run_child(
-            confinement.confined(command, folder) if is_repeat else command, limit, environment=environment
+            confinement.confined(command, str(folder)) if is_repeat else command, limit, environment=environment
         )
         return ended, collected.read(output.read_text(encoding="utf-8", errors="replace"))
 

@@ -132,4 +132,6 @@ rec.probe({"x": (5,)}, progress=lambda text: print(text, flush=True))
     ) and time.monotonic() < deadline:
         time.sleep(0.05)
     assert not left
+    while list(tmp_path.glob("compdbg-*")) and time.monotonic() < deadline:
+        time.sleep(0.05)
     assert not list(tmp_path.glob("compdbg-*"))

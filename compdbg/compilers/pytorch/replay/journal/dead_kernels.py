@@ -16,6 +16,7 @@ from compdbg.analysis.diagnose import diagnose
 from compdbg.compilers.pytorch.replay.journal import crashes
 from compdbg.formats.archive import Bundle
 from compdbg.process.endings import signal_name
+from compdbg.process.scratch import sweep
 from compdbg.process.workers import is_running
 
 _KEPT_SECONDS = 7 * 24 * 3600
@@ -48,7 +49,11 @@ def journal_folder(notebook_folder: str) -> Path:
 
 
 def dead_kernels(notebook_folder: str) -> list[DeadKernel]:
-    """The latest last. It removes the journals that are old, and those of kernels that ended outside any call."""
+    """The latest last. It removes the journals that are old, and those of kernels that ended outside any call.
+
+    The folders of a dead kernel's workers go too.
+    """
+    sweep()
     found = []
     with contextlib.suppress(OSError):
         for journal in Path(tempfile.gettempdir()).glob(f"{_PREFIX}-*") if os.name == "posix" else ():
