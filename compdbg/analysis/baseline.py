@@ -2,70 +2,98 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from compdbg.model import FAULTS, Finding, Run
+from compdbg.analysis.scopes import scope_of_frame
+from compdbg.model import Compile, Finding, Run, Source
 from compdbg.model.text import listed
 
 Known = Mapping[str, int]
 """How often each finding may occur, by its name."""
 
-_RECOMPILES = ("recompile", "recompile_limit")
-_INCIDENTAL = re.compile(r"#\d+| \(rank \d+\)|torch_dynamo_resume_in_|_at_\d+|0x[0-9a-f]{6,}")
+_INCIDENTAL = re.compile(r"torch_dynamo_resume_in_|_at_\d+|0x[0-9a-f]{6,}|(?<=__builtins_dict___)\d+")
+_SUBSCRIPT = re.compile(r"\[[^\[\]]*\]")
 
 
-class Regressions(NamedTuple):
-    worse: list[str]
-    better: list[str]
+class Occurrence(NamedTuple):
+    """One finding, as a baseline sees it."""
+
+    name: str
+    times: int
+    source: Source | None
 
 
 def weight_of(finding: Finding) -> int:
-    """How often it happened. A break or a fault counts once, in however many compiles it shows."""
-    return max(len(finding.compiles), 1) if finding.kind in _RECOMPILES else 1
+    """How many compiles a recompile has cost. Any other finding counts once, in however many it shows."""
+    return max(len(finding.compiles), 1) if finding.kind in ("recompile", "recompile_limit") else 1
 
 
-def known_in(run: Run) -> dict[str, int]:
+def occurrences_in(run: Run, redacted: Run) -> list[Occurrence]:
+    """`redacted` is the same run as a file may hold it."""
+    return [
+        Occurrence(
+            _name_of(finding, shown),
+            _splits(run, finding) if finding.kind == "graph_break" else weight_of(finding),
+            finding.source,
+        )
+        for finding, shown in zip(run.findings, redacted.findings, strict=True)
+    ]
+
+
+def counts_of(occurrences: Iterable[Occurrence]) -> Counter[str]:
     counts: Counter[str] = Counter()
-    for finding in run.findings:
-        counts[_name_of(run, finding)] += weight_of(finding)
-    return dict(sorted(counts.items()))
+    for occurrence in occurrences:
+        counts[occurrence.name] += occurrence.times
+    return counts
 
 
-def against(known: Known, run: Run) -> Regressions:
-    found, worse = known_in(run), []
-    for name, count in found.items():
+def worse_than(known: Known, occurrences: list[Occurrence]) -> list[str]:
+    """A line for each finding that is new or more frequent, with where it is."""
+    lines = []
+    for name, count in sorted(counts_of(occurrences).items()):
         if count > known.get(name, 0):
-            places = dict.fromkeys(each.source for each in run.findings if each.source and _name_of(run, each) == name)
+            places = dict.fromkeys(found.source for found in occurrences if found.source and found.name == name)
             how = f"worse, from {known[name]} to {count}" if name in known else "new"
-            worse.append(f"{how}: {name}" + (f"  (at {listed(places, quoted=False)})" if places else ""))
-    better = [
+            lines.append(f"{how}: {name}" + (f"  (at {listed(places, quoted=False)})" if places else ""))
+    return lines
+
+
+def better_than(known: Known, found: Known) -> list[str]:
+    """A line for each known finding that is gone or rarer."""
+    return [
         f"better, from {count} to {found[name]}: {name}" if name in found else f"gone: {name}"
         for name, count in known.items()
         if found.get(name, 0) < count
     ]
-    return Regressions(worse, better)
 
 
-def _name_of(run: Run, finding: Finding) -> str:
-    """It has no line, path, text or value, so it stays the same when code moves and on another machine.
+def _name_of(finding: Finding, shown: Finding) -> str:
+    """A variable's name can hold the key of a dict. Its stand-in would tell the key's length, and change with it."""
+    identity = finding.identity
+    if (real := identity.subjects[:1]) != (masked := shown.identity.subjects[:1]):
+        without_keys = {_SUBSCRIPT.sub("[...]", subject) for subject in (*real, *masked)}
+        identity = identity._replace(subjects=(*without_keys,) if masked and len(without_keys) == 1 else ())
+    return _INCIDENTAL.sub("", identity.name)
 
-    A guard that a disk cache brought back has no line or stage, so a recompile goes by what its guard reads.
+
+def _splits(run: Run, finding: Finding) -> int:
+    """At how many points of the program a line breaks a graph: once for each caller, and each time on the line.
+
+    A break shows again in each function on the way down to its line, and in each recompile. Neither counts.
     """
-    compile = run.compile_by_id.get(finding.compile or "")
-    sources = [compile and compile.source] if finding.kind in (*_RECOMPILES, "specialized") else [finding.source]
-    source = next(filter(None, sources), None)
-    function = (source and source.function) or finding.function or "the program"
-    place = f"{function} ({source.package})" if source and source.package else function
-    return _INCIDENTAL.sub("", f"{finding.kind} in {place}" + (f": {what}" if (what := _subject(run, finding)) else ""))
+    meeting = {id: run.compile_by_id[id] for id in finding.compiles if id in run.compile_by_id}
+    scopes = {id: scope_of_frame(run, compile) or compile.function for id, compile in meeting.items()}
 
+    def times_resumed(compile: Compile) -> int:
+        count = 0
+        while compile.parent in meeting and scopes[compile.parent] == scopes[compile.id]:
+            count, compile = count + 1, meeting[compile.parent]
+        return count
 
-def _subject(run: Run, finding: Finding) -> str:
-    if finding.kind in FAULTS:
-        return ", ".join(filter(None, (finding.exception, finding.op, "backward" if finding.backward else None)))
-    if finding.kind == "graph_break":
-        # torch's name for the kind of break comes first. What follows can quote the program's values.
-        return re.split(r"\.\s|\n|: ", f"{finding.message} ")[0].strip()[:100]
-    closest = run.compile_by_id.get(finding.closest or "")
-    read = (name for at in finding.guards[:1] if closest for name in closest.guards[at].reads)
-    return next(iter(finding.sizes), None) or next(read, "").removesuffix(".*")
+    points = {
+        (scopes[id], resumed)
+        for id, compile in meeting.items()
+        if (resumed := times_resumed(compile)) or compile.parent not in meeting
+    }
+    return max(len(points), 1)

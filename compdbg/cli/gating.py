@@ -1,11 +1,12 @@
 """Holds a script's findings against a baseline."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from compdbg.analysis.baseline import against, known_in
+from compdbg.analysis.baseline import better_than, counts_of, occurrences_in, worse_than
 from compdbg.analysis.failing import for_this_rank
-from compdbg.formats.baselines import read_baseline, write_baseline
+from compdbg.formats.baselines import SCRIPT, read_baseline
 from compdbg.model.text import counted
 
 if TYPE_CHECKING:
@@ -16,26 +17,26 @@ class Gate:
     def __init__(self, name: str, update: bool) -> None:
         """It reads the file at once, so that a bad one is refused before a long run."""
         self._name, self._update = for_this_rank(name), update
-        self._path = Path(self._name).absolute()
         self._baseline = read_baseline(Path(self._name), update, "--update-baseline")
 
-    def judge(self, recording: "Recording") -> tuple[bool, list[str]]:
-        """Whether the run passes, and what to tell."""
+    def judge(self, recording: "Recording", unrecorded: Sequence[str]) -> tuple[int, list[str]]:
+        """The exit status, and what to tell. `unrecorded` says why the run may be only a part of the program."""
+        known = self._baseline.entries.get(SCRIPT, {})
+        occurrences = occurrences_in(recording.run, recording.redaction().run())
+        worse = [f"  {line}" for line in worse_than(known, occurrences)]
+        refusal = f"{self._name} " + ("stays as it was." if self._update else "cannot pass.")
+        if unrecorded:
+            return 2, [f"compdbg: {refusal} {unrecorded[0]}", *(() if self._update else worse)]
         if not recording.compiles:
-            return False, [
-                f"compdbg: nothing was compiled, so {self._name} "
-                + ("stays as it was." if self._update else "cannot pass.")
-            ]
-        run = recording.redaction().run()
-        worse, better = against(self._baseline.findings, run)
-        changes = [f"  {each}" for each in (*worse, *better)]
+            return 1, [f"compdbg: nothing was compiled, so {refusal}"]
+        found = counts_of(occurrences)
+        better = [f"  {line}" for line in better_than(known, found)]
         if self._update:
-            self._baseline.findings = known_in(run)
-            write_baseline(self._path, self._baseline)
-            return True, [
-                f"compdbg: wrote {counted(len(self._baseline.findings), 'known finding')} to {self._name}",
-                *changes,
-            ]
+            self._baseline.write({SCRIPT: found})
+            lines = [f"compdbg: wrote {counted(len(found), 'known finding')} to {self._name}", *worse, *better]
+            if self._baseline.outdated - {SCRIPT}:
+                lines.append("Its tests were in the old format; `pytest --compdbg-update-baseline` adds them again.")
+            return 0, lines
         tighten = ["Run with --update-baseline to tighten it."] if better and not worse else []
         verdict = "worse than" if worse else "better than" if better else "the same as"
-        return not worse, [f"compdbg: {verdict} {self._name}", *changes, *tighten]
+        return 1 if worse else 0, [f"compdbg: {verdict} {self._name}", *worse, *better, *tighten]

@@ -104,7 +104,8 @@ def run(
     # The script decides what a signal means, and what it recorded is saved whatever comes.
     with ExitStack() as stack:
         signals = stack.enter_context(signals_held()) if is_module or not is_source_file(script) else []
-        recording, status, unrecorded = record_program(script, arguments, RecordOptions(is_module, cold, check))
+        options = RecordOptions(is_module, cold, check, must_finish=gate is not None)
+        recording, status, unrecorded = record_program(script, arguments, options)
         is_saved, where = _save(recording, destination, name, values, not no_source, signals)
     _say(f"\n{recording}\n{where}")
     if misplaced := [word for word in _OWN_OPTIONS if any(each.partition("=")[0] == word for each in arguments)]:
@@ -113,14 +114,11 @@ def run(
         if update_baseline:
             _say(f"compdbg: the script failed, so {baseline} stays as it was.")
         return status
-    if gate and unrecorded:
-        _say(f"compdbg: --baseline cannot pass. {unrecorded[0]}")
-        return 2
     if gate:
-        passes, lines = gate.judge(recording)
+        status, lines = gate.judge(recording, unrecorded)
         _say(printable("\n".join(lines)))
-        if not passes:
-            return 1
+        if status != 0:
+            return status
     if found := matching(recording.findings, fail_on):
         _say(f"compdbg: --fail-on matches {found[0].title}")
         return 1

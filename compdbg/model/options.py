@@ -30,6 +30,8 @@ class RecordOptions:
     check: bool = False
     to_probe: bool = False
     """Keep the program's process, so that probes find whatever it did to the compiler."""
+    must_finish: bool = False
+    """A program that a signal has asked to stop counts as partly unrecorded, however cleanly it ends."""
 
 
 @dataclass(frozen=True)

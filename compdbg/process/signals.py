@@ -39,8 +39,11 @@ def signals_held(also_ignored: bool = False) -> Iterator[list[int]]:
 
 
 @contextlib.contextmanager
-def signals_relayed(words: Sequence[str]) -> Iterator[Callable[[int], None]]:
-    """Gives a function to tell the script's process id to, as soon as it has one. `words` are its command's."""
+def signals_relayed(words: Sequence[str], heard: list[int]) -> Iterator[Callable[[int], None]]:
+    """Gives a function to tell the script's process id to, as soon as it has one. `words` are its command's.
+
+    At the end `heard` gets the signals that came, except those that the script was started to ignore.
+    """
     if threading.current_thread() is not threading.main_thread():
         yield lambda pid: None
         return
@@ -50,10 +53,12 @@ def signals_relayed(words: Sequence[str]) -> Iterator[Callable[[int], None]]:
         stack.callback(os.close, writer)
         os.set_blocking(writer, False)
         stack.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(writer, warn_on_full_buffer=False))
-        stack.enter_context(signals_held())
+        ignored = {number for number in _numbers() if signal.getsignal(number) is signal.SIG_IGN}
+        early = stack.enter_context(signals_held())
 
         def relay_to(pid: int) -> None:
-            stack.enter_context(signals_held(also_ignored=True))
+            later = stack.enter_context(signals_held(also_ignored=True))
+            stack.callback(lambda: heard.extend(number for number in (*early, *later) if number not in ignored))
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, _numbers())
             try:
                 # A pattern for `pkill -f` matches this command if it matches the script's.

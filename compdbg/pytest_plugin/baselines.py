@@ -1,77 +1,121 @@
-"""Holds each test's findings against a baseline. Under xdist the workers judge, and the controller writes."""
+"""Holds a test session against a baseline. Under xdist the workers measure, and the controller concludes."""
 
-import sys
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from compdbg.analysis.baseline import against, known_in
+from compdbg.analysis.baseline import better_than
 from compdbg.errors import CompdbgError
-from compdbg.formats.baselines import read_baseline, write_baseline
-from compdbg.formats.privacy.homes import without_home
-from compdbg.model import Run
-from compdbg.model.text import counted, printable
+from compdbg.formats.baselines import SCRIPT, Entries, read_baseline
+from compdbg.model.codec import from_json, to_json
+from compdbg.model.text import counted, listed, printable
+from compdbg.pytest_plugin.measuring import Measuring
+from compdbg.pytest_plugin.tallies import Coverage, Tally
 
 _UPDATE = "--compdbg-update-baseline"
+_TALLY = "compdbg_baseline"
+"""The name under which a tally travels, on a test's last report and in a worker's output."""
 
 
 class BaselinePlugin:
     def __init__(self, config: pytest.Config, name: str, update: bool) -> None:
-        self._config, self._name, self.updates = config, name, update
-        self._path = Path(config.invocation_params.dir, name)
+        self._config, self._name, self._updates = config, name, update
         try:
-            self._baseline = read_baseline(self._path, update, _UPDATE)
+            self._baseline = read_baseline(Path(config.invocation_params.dir, name), update, _UPDATE)
         except CompdbgError as error:
             raise pytest.UsageError(str(error)) from None
-        self._compiles = 0
-        self._found: dict[str, dict[str, int]] = {}
+        self._tally = Tally()
         self._lines: list[str] = []
+        self.measuring = Measuring(config, None if update else self._baseline.entries)
+        config.add_cleanup(self.measuring.close)
+        config.pluginmanager.register(self.measuring)
 
-    @pytest.fixture(autouse=True)
-    def _compdbg_baseline(self, request: pytest.FixtureRequest) -> None:
-        """What a test compiles would otherwise depend on the tests before it, and so on how xdist deals them out."""
-        if dynamo := sys.modules.get("torch._dynamo"):
-            dynamo.reset()
-        request.getfixturevalue("compile_recording")
-
-    def judge(self, item: pytest.Item, run: Run) -> tuple[list[str], dict[str, Any]]:
-        """What fails the test, and what its report carries to the controller."""
-        worse, better = against(self._baseline.tests.get(test := without_home(item.nodeid), {}), run)
-        told = {"test": test, "compiles": len(run.compiles), "found": known_in(run), "better": better}
-        return [] if self.updates else worse, told
+    def send_with(self, report: pytest.TestReport) -> None:
+        if report.when == "teardown":
+            setattr(report, _TALLY, to_json(self.measuring.take_tally()))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if told := getattr(report, "compdbg_baseline", None):
-            self._compiles += told["compiles"]
-            if report.passed:
-                self._found[told["test"]] = told["found"]
-                self._lines += [f"{told['test']}: {each}" for each in told["better"]]
+        self._receive(getattr(report, _TALLY, None))
 
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        self._receive(getattr(node, "workeroutput", {}).pop(_TALLY, None))
+
+    # After pytest has torn down what an interrupt left standing.
+    @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if hasattr(self._config, "workerinput") or self._config.option.collectonly:
-            return
-        self._lines.sort()
-        if not self._compiles:
-            self._lines = [
-                f"Nothing was compiled, so {self._name} " + ("stays as it was." if self.updates else "cannot pass.")
-            ]
-            session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
-        elif self.updates:
-            self._write()
-        elif self._lines:
-            self._lines.append(f"Run with {_UPDATE} to tighten {self._name}.")
-
-    def _write(self) -> None:
-        """A test that did not run or did not pass keeps what it had, unless its file is gone."""
-        old = self._baseline.tests.items()
-        kept = {test: each for test, each in old if (self._config.rootpath / test.partition("::")[0]).exists()}
-        self._baseline.tests = {test: each for test, each in (kept | self._found).items() if each}
-        write_baseline(self._path, self._baseline)
-        count = sum(map(len, self._baseline.tests.values()))
-        self._lines.append(f"Wrote {counted(count, 'known finding')} to {self._name}.")
+        last = self.measuring.take_tally(is_last=True)
+        if (output := getattr(self._config, "workeroutput", None)) is not None:
+            output[_TALLY] = to_json(last)
+        elif not (self._config.option.collectonly or self._config.getoption("setuponly", False)):
+            self._tally.add(last)
+            passes, self._lines = self._conclude(session)
+            if not passes:
+                session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if self._lines:
             terminalreporter.section("compdbg baseline")
             terminalreporter.line(printable("\n".join(self._lines)))
+
+    def _receive(self, sent: object) -> None:
+        if sent is not None:
+            self._tally.add(from_json(sent, Tally))
+
+    def _conclude(self, session: pytest.Session) -> tuple[bool, list[str]]:
+        """Whether the session passes, as far as its tests have not said, and what to tell."""
+        coverage, known = Coverage(self._tally, self._covers_folder), self._baseline.entries
+        worse = sorted(set(self._tally.complaints))
+        refusal = f"{self._name} " + ("stays as it was." if self._updates else "cannot pass.")
+        ended_well = session.exitstatus in (0, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
+        if not ended_well or session.shouldfail or self._tally.uncollected or coverage.never_ran:
+            return False, [*worse, f"The tests did not run to their end, so {refusal}"]
+        if not self._tally.compiled:
+            return False, [*worse, f"Nothing was compiled, so {refusal}"]
+        measured = coverage.entries(known, self._baseline.disputed)
+        better = [
+            f"{name}: {line}" for name in sorted(measured) for line in better_than(known.get(name, {}), measured[name])
+        ]
+        if self._updates:
+            try:
+                return not worse, [*worse, *better, *self._write(measured, coverage)]
+            except CompdbgError as error:
+                return False, [*worse, f"{error}."]
+        if worse:
+            return False, [*worse, *better, f"The session is worse than {self._name}."]
+        return True, [*better, f"Run with {_UPDATE} to tighten {self._name}."] if better else []
+
+    def _write(self, measured: Entries, coverage: Coverage) -> list[str]:
+        """What was not measured keeps its entry, unless its file is gone."""
+        baseline = self._baseline
+        files = {name: name.partition("::")[0] for name in {*baseline.entries, *baseline.disputed, *baseline.outdated}}
+        gone = {name for name, file in files.items() if name != SCRIPT and not self._exists(file)}
+        left_out = {files[name] for name in baseline.outdated - gone - {SCRIPT} if not coverage.is_whole(files[name])}
+        if left_out:
+            raise CompdbgError(
+                f"{self._name} stays as it was: it is in the old format, and the run covers only a part of "
+                f"{listed(sorted(left_out), quoted=False)}. Run all the tests, or delete it first"
+            )
+        changed: Entries = {**{name: {} for name in gone}, **measured}
+        baseline.write(changed)
+        count = sum(len(known) for name, known in {**baseline.entries, **changed}.items() if name != SCRIPT)
+        lines = [f"Wrote {counted(count, 'known finding')} to {self._name}."]
+        if SCRIPT in baseline.outdated:
+            lines.append("Its script's entry was in the old format; `compdbg run --update-baseline` adds it again.")
+        return lines
+
+    def _exists(self, file: str) -> bool:
+        """pytest's root folder can depend on where it is started, and that must not empty the baseline."""
+        root = self._config.rootpath
+        return any((folder / file).exists() for folder in (root, *root.parents, self._baseline.path.parent))
+
+    def _covers_folder(self, name: str) -> bool:
+        config = self._config
+        folder = (config.rootpath / name).resolve()
+        if not folder.is_dir() or any(config.getoption(option, None) for option in ("lf", "ignore", "ignore_glob")):
+            return False
+        usual = [(config.rootpath / path).resolve() for path in config.getini("testpaths")]
+        wanted = [path for path in usual if path.is_relative_to(folder)] or [folder]
+        given = [(config.invocation_params.dir / word).resolve() for word in config.args]
+        return all(any(path.is_relative_to(start) for start in given) for path in wanted)

@@ -1,22 +1,20 @@
 """The folder in which the processes of one program keep their journals, and the one recording that those make."""
 
 import contextlib
-import secrets
 import shutil
-import tempfile
-from collections.abc import Iterator, Sequence
+import signal
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-
-import platformdirs
 
 from compdbg.analysis.diagnose.processes import ProcessRun, combined, worst_first
 from compdbg.compilers.pytorch.replay.journal import crashes
 from compdbg.compilers.pytorch.replay.program.program import Program
-from compdbg.compilers.pytorch.replay.startup.compdbg_watch import UNRECORDED
+from compdbg.compilers.pytorch.replay.startup.compdbg_watch import HEARD, SENT, UNRECORDED, stop_signals
 from compdbg.errors import CompdbgError
 from compdbg.model import Run
 from compdbg.process.endings import signal_name
+from compdbg.process.scratch import Scratch, usual_places
 from compdbg.process.workers import is_running
 
 _ENOUGH_ROOM, _LEAST_ROOM = 256 << 20, 32 << 20
@@ -39,26 +37,23 @@ class Journals:
         """They go in the temporary folder, unless it has little room and the user's own has more.
 
         The program may list the current folder, so that is taken only where both are all but full.
+        `within` is a scratch folder to use in the place of the temporary one.
         """
-        name = f"compdbg-{secrets.token_hex(8)}"
-        places = [platformdirs.user_state_path("compdbg")]
-        with contextlib.suppress(OSError):
-            places.insert(0, within or Path(tempfile.gettempdir()))
+        places = usual_places() if within is None else [within, usual_places()[-1]]
         if max(map(_room, places)) < _LEAST_ROOM:
             with contextlib.suppress(OSError):
                 places.append(Path.cwd())
         places.sort(key=lambda place: -min(_room(place), _ENOUGH_ROOM))
         for place in places:
             with contextlib.suppress(OSError):
-                (place / name).mkdir(0o700, parents=True)
-                self.folder = place / name
-                self.spare = next((other for other in places if other != place), place) / f"{name}-spare"
+                spare_place = next((other for other in places if other != place), place)
+                self._scratch = Scratch(place, spare_place, is_nested=place == within)
+                self.folder, self.spare = self._scratch.folder, self._scratch.spare
                 return
         raise CompdbgError(f"cannot record: neither {' nor '.join(map(str, places))} can be written")
 
     def remove(self) -> None:
-        for folder in (self.folder, self.spare):
-            shutil.rmtree(folder, ignore_errors=True)
+        self._scratch.remove()
 
     def clear(self) -> None:
         for path in self._entries():
@@ -71,6 +66,27 @@ class Journals:
     def with_own(self, run: Run, program: Program | None) -> Journalled:
         """The recording of this process, together with those of its children."""
         return self._read(None, None, (ProcessRun(run, is_main=True), program))
+
+    def stops(self, pid: int, heard: Iterable[int]) -> list[str]:
+        """Why a program that has ended may have been cut short, whatever its status. Its launcher has `heard` signals.
+
+        A program may well stop its own children, as a pool does its workers.
+        """
+        entries = list(self._entries())
+        sent = {path.stem for path in entries if path.suffix == SENT}
+        got = [(str(pid), number) for number in heard if number in stop_signals()]
+        got += [(path.stem, int(path.read_text() or signal.SIGTERM)) for path in entries if path.suffix == HEARD]
+        reasons = [
+            f"{'The script' if who == str(pid) else 'A child process'} got {signal_name(-number)}, so it may have "
+            "stopped before its work was done."
+            for who, number in got
+            if who == str(pid) or who not in sent
+        ]
+        for name, folder in {path.name: path for path in entries if path.is_dir()}.items():
+            who, author = name.rpartition("-")[2], crashes.author_of(folder)
+            if who not in (str(pid), *sent) and not author.finished and not is_running(int(who)):
+                reasons.append(f"{author.name} was killed before its work was done.")
+        return list(dict.fromkeys(reasons))
 
     def _entries(self) -> Iterator[Path]:
         for folder in (self.folder, self.spare):

@@ -4,6 +4,7 @@ import contextlib
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 from compdbg.compilers.pytorch.record.support import require_installed_torch
 from compdbg.compilers.pytorch.replay.journals import Journalled, Journals
@@ -27,18 +28,21 @@ def record_script(script: Launch, options: RecordOptions) -> tuple[Journalled, i
     sys.stdout.flush()
     sys.stderr.flush()
     words = [*(["-m"] if script.is_module else []), script.target, *script.arguments]
-    journals = Journals()
+    journals, heard = Journals(), list[int]()
     try:
-        with signals_relayed(words) as relay_to:
+        with signals_relayed(words, heard) as relay_to:
             if options.to_probe:
                 process = Process.spawn(for_script=True)
                 relay_to(process.pid)
                 return _record_in(process, journals, script, cold, check)
-            environment = Watch(str(journals.folder), str(journals.spare), cold, check).environment(os.environ)
+            watch = Watch(str(journals.folder), str(journals.spare), cold, check, options.must_finish)
+            environment = watch.environment(os.environ)
             child = subprocess.Popen([sys.executable, *_python_options(), *words], env=environment, close_fds=False)
             relay_to(child.pid)
             status = child.wait()
-        return _recorded(journals, script, child.pid, status)
+        recorded, status = _recorded(journals, script, child.pid, status)
+        stops = journals.stops(child.pid, heard) if options.must_finish else []
+        return replace(recorded, unrecorded=(*stops, *recorded.unrecorded)), status
     finally:
         journals.remove()
 

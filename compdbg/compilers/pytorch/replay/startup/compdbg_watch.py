@@ -5,6 +5,7 @@ It runs before the user's program, so it imports nothing that Python has not loa
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import _thread
 import atexit
 import os
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 VARIABLE = "COMPDBG_WATCH"
 UNRECORDED = ".unrecorded"
 """The suffix of a file that says why a process could not be recorded."""
+HEARD, SENT = ".heard", ".sent"
+"""After a process's id: a file with the signal that asked it to stop, and one that says the program itself sent one."""
 
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
 _COMPILE_ENTRIES = {
@@ -36,12 +39,23 @@ _TOOLS = ("compdbg.", "torch._inductor.")
 """The processes that these start compile on their behalf, and are no part of the program."""
 
 
-class Watch:
-    """Each process that compiles keeps a journal in `folder`, or saves it in `spare` if there is no room."""
+def stop_signals() -> list[int]:
+    """Those by which a terminal or a job scheduler asks a program to stop."""
+    return [getattr(_signal, f"SIG{name}") for name in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "XCPU")]
 
-    def __init__(self, folder: str, spare: str, cold: bool = False, check: bool = False) -> None:
-        self.folder, self.spare, self.cold, self.check = folder, spare, cold, check
+
+class Watch:
+    """Each process that compiles keeps a journal in `folder`, or saves it in `spare` if there is no room.
+
+    With `notes_stops`, each process also leaves word of a signal that asks it to stop.
+    """
+
+    def __init__(
+        self, folder: str, spare: str, cold: bool = False, check: bool = False, notes_stops: bool = False
+    ) -> None:
+        self.folder, self.spare, self.cold, self.check, self.notes_stops = folder, spare, cold, check, notes_stops
         self._recording: ProcessRecording | None = None
+        self._start_here: Callable[[], None] | None = None
         self._active = self._waiting = False
         self._lock = _thread.RLock()
         self._on_import: dict[str, Callable[[ModuleType], None]] = {}
@@ -53,12 +67,15 @@ class Watch:
         plain = {os.fsdecode(name): os.fsdecode(value) for name, value in given.items()}
         # An empty entry would stand for the current folder.
         path = [_FOLDER, plain["PYTHONPATH"] or _FOLDER] if "PYTHONPATH" in plain else [_FOLDER]
-        settings = "\n".join((self.folder, self.spare, str(int(self.cold)), str(int(self.check))))
+        settings = "\n".join(
+            (self.folder, self.spare, *(str(int(on)) for on in (self.cold, self.check, self.notes_stops)))
+        )
         return {**plain, "PYTHONPATH": os.pathsep.join(path), VARIABLE: settings}
 
-    def set(self, children_only: bool = False) -> None:
-        """`children_only` is for a process that has a recording of its own going on."""
-        self._active, self._waiting = True, not children_only
+    def set(self, children_only: bool = False, start_here: Callable[[], None] | None = None) -> None:
+        """`children_only` is for a process that has a recording of its own going on, and `start_here` for one that
+        wants to start its own when it first compiles."""
+        self._active, self._waiting, self._start_here = True, not children_only, start_here
         if not children_only:
             sys.meta_path.insert(0, self)
             for module in _COMPILE_ENTRIES:
@@ -68,6 +85,8 @@ class Watch:
         self._wrap(os, "system", self._system)
         self._wrap(os, "putenv", self._changing_environment)
         self._wrap(os, "unsetenv", self._changing_environment)
+        if self.notes_stops:
+            self._listen_for_stops()
         self._export()
         os.register_at_fork(after_in_child=self._forked)
 
@@ -108,8 +127,7 @@ class Watch:
             try:
                 return run(*args, **kwargs)
             except BaseException as error:
-                while error.__traceback__ and error.__traceback__.tb_frame.f_globals is globals():
-                    error.__traceback__ = error.__traceback__.tb_next
+                _drop_our_frames(error)
                 raise
 
         for attribute in ("__module__", "__name__", "__qualname__", "__doc__"):
@@ -146,6 +164,9 @@ class Watch:
                 return False
             self._waiting = False
             try:
+                if self._start_here is not None:
+                    self._start_here()
+                    return True
                 self._recording = _recording_class()(self.folder, self.spare, self.cold, self.check, inherited)
             except Exception as error:
                 self._say_why_not(f"A process that compiles was not recorded, in {sys.executable}: {error}")
@@ -157,14 +178,64 @@ class Watch:
             return True
 
     def _say_why_not(self, why: str) -> None:
+        self._leave_word(f"{os.getpid()}{UNRECORDED}", why)
+
+    def _leave_word(self, name: str, text: str = "") -> None:
         try:
-            with open(os.path.join(self.folder, f"{os.getpid()}{UNRECORDED}"), "w", errors="replace") as file:
-                file.write(why)
+            with open(os.path.join(self.folder, name), "w", errors="replace") as file:
+                file.write(text)
         except OSError:
             pass
 
+    def _listen_for_stops(self) -> None:
+        """A program that handles a signal ends as if it had finished, and only its handler knows better.
+
+        The wakeup socket would tell too, but an event loop takes that for itself.
+        """
+
+        def setting(original: Any) -> Callable[..., Any]:
+            def set_handler(number: int, handler: Any) -> Any:
+                is_stop = callable(handler) and number in stop_signals()
+                return _own_handler(original(number, _TellingHandler(handler, self._heard) if is_stop else handler))
+
+            return set_handler
+
+        self._wrap(_signal, "signal", setting)
+        self._wrap(_signal, "getsignal", lambda original: lambda number: _own_handler(original(number)))
+        self._wrap(os, "kill", self._sending)
+        self._wrap(os, "killpg", self._sending_to_group)
+        if callable(interrupt := _signal.getsignal(_signal.SIGINT)):
+            _signal.signal(_signal.SIGINT, interrupt)
+
+    def _heard(self, number: int) -> None:
+        if self._active:
+            self._leave_word(f"{os.getpid()}{HEARD}", str(number))
+
+    def _sending(self, original: Any) -> Callable[..., Any]:
+        def kill(pid: int, number: int) -> None:
+            if number and pid != os.getpid():
+                self._leave_word(f"{pid}{SENT}")
+            original(pid, number)
+
+        return kill
+
+    def _sending_to_group(self, original: Any) -> Callable[..., Any]:
+        def killpg(group: int, number: int) -> None:
+            # The group of a process that starts one has that process's id. The others' ids are only in /proc.
+            others = os.listdir("/proc") if os.path.isdir("/proc") else []
+            for pid in {group, *map(int, filter(str.isdecimal, others))} if number else ():
+                try:
+                    if os.getpgid(pid) == group and pid != os.getpid():
+                        self._leave_word(f"{pid}{SENT}")
+                except OSError:
+                    continue
+            original(group, number)
+
+        return killpg
+
     def _forked(self) -> None:
         inherited, self._recording, self._lock = self._recording, None, _thread.RLock()
+        self._start_here = None
         if self._active:
             self._waiting = not _is_for_a_tool(sys._getframe())
             if not self._waiting:
@@ -241,6 +312,30 @@ class _TellingLoader:
         self._then(module)
 
 
+class _TellingHandler:
+    """Stands in for a signal's handler, which the program gets back whenever it asks."""
+
+    def __init__(self, handler: Callable[[int, FrameType | None], Any], tell: Callable[[int], None]) -> None:
+        self.handler, self._tell = handler, tell
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        try:
+            self._tell(number)
+            self.handler(number, frame)
+        except BaseException as error:
+            _drop_our_frames(error)
+            raise
+
+
+def _own_handler(handler: Any) -> Any:
+    return handler.handler if isinstance(handler, _TellingHandler) else handler
+
+
+def _drop_our_frames(error: BaseException) -> None:
+    while error.__traceback__ and error.__traceback__.tb_frame.f_globals is globals():
+        error.__traceback__ = error.__traceback__.tb_next
+
+
 def watch_from_start() -> None:
     """Sets the watch that the environment describes, and leaves `os.environ` as it was given."""
     path = [each for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each != _FOLDER]
@@ -249,8 +344,8 @@ def watch_from_start() -> None:
     else:
         os.environ["PYTHONPATH"] = os.pathsep.join(path)
     settings = os.environ.pop(VARIABLE, "").split("\n")
-    if len(settings) == 4 and os.path.isdir(settings[0]):
-        watch = Watch(settings[0], settings[1], settings[2] == "1", settings[3] == "1")
+    if len(settings) == 5 and os.path.isdir(settings[0]):
+        watch = Watch(settings[0], settings[1], *(flag == "1" for flag in settings[2:]))
         watch.set()
         # The first to be registered runs last, after the program's threads and its own exit handlers.
         atexit.register(watch.end)
