@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from compdbg.analysis.scopes import scope_of_frame
+from compdbg.analysis.scopes import path_of, scope_of_frame
 from compdbg.model import Compile, Finding, Run, Source
 from compdbg.model.text import listed
 
@@ -30,7 +30,10 @@ def weight_of(finding: Finding) -> int:
 
 
 def occurrences_in(run: Run, redacted: Run) -> list[Occurrence]:
-    """`redacted` is the same run as a file may hold it."""
+    """`redacted` is the same run as a file may hold it.
+
+    Ranks that are harmlessly out of step are left out, since that can depend on which of them filled a cache.
+    """
     return [
         Occurrence(
             _name_of(finding, shown),
@@ -38,6 +41,7 @@ def occurrences_in(run: Run, redacted: Run) -> list[Occurrence]:
             finding.source,
         )
         for finding, shown in zip(run.findings, redacted.findings, strict=True)
+        if not (finding.kind == "divergence" and finding.expected)
     ]
 
 
@@ -83,7 +87,11 @@ def _splits(run: Run, finding: Finding) -> int:
     A break shows again in each function on the way down to its line, and in each recompile. Neither counts.
     """
     meeting = {id: run.compile_by_id[id] for id in finding.compiles if id in run.compile_by_id}
-    scopes = {id: scope_of_frame(run, compile) or compile.function for id, compile in meeting.items()}
+    # A decorator's frame has the scope of the function that it wraps, but not its path.
+    scopes = {
+        id: (scope_of_frame(run, compile) or compile.function, compile.source and path_of(run, compile.source))
+        for id, compile in meeting.items()
+    }
 
     def times_resumed(compile: Compile) -> int:
         count = 0

@@ -26,20 +26,32 @@ class _Definition(NamedTuple):
 
 def scope_of_line(run: Run, source: Source) -> str | None:
     """Such as `models.text.Encoder.forward`. The script's own functions go without a module."""
-    path = _path_of(run, source) or source.function
+    path = path_of(run, source) or source.function
     module = run.modules.get(source.file) or source.package
     return f"{module}.{path}" if path and module and module != MAIN else path
 
 
 def scope_of_frame(run: Run, compile: Compile) -> str | None:
-    """A decorator's frame has the name of the function that it wraps, so that function's own lines say which it is."""
+    """A decorator's frame has the name of the function that it wraps, and is taken for that function."""
     start = compile.source
-    if start is None:
-        return None
-    if start.function and _path_of(run, start) is None:
-        lines = (line for sibling in run.compiles if sibling.frame == compile.frame for line in _traced_lines(sibling))
-        start = next((line for line in lines if f".{_path_of(run, line)}".endswith(f".{start.function}")), start)
-    return scope_of_line(run, start)
+    if start is not None and start.function and path_of(run, start) is None:
+        start = _wrapped_by(run, compile, start.function) or start
+    return scope_of_line(run, start) if start else None
+
+
+def _wrapped_by(run: Run, compile: Compile, name: str) -> Source | None:
+    """A line of the function of this name. Where there are several, it is the one that the compile's call ran."""
+    defined = [
+        Source(file, definition.lines.start, function=name)
+        for file, text in run.files.items()
+        for definition in _definitions(text)
+        if f".{definition.path}".endswith(f".{name}")
+    ]
+    if len(defined) < 2:
+        return next(iter(defined), None)
+    near = (other for other in run.compiles if other.frame == compile.frame or other.call == compile.call)
+    lines = (line for other in near for line in (*_traced_lines(other), other.source) if line)
+    return next((line for line in lines if f".{path_of(run, line)}".endswith(f".{name}")), None)
 
 
 def traced_scopes(run: Run) -> set[str | None]:
@@ -52,7 +64,8 @@ def _traced_lines(compile: Compile) -> Iterator[Source]:
     return (part.source for part in (*compile.breaks, *compile.graph.nodes) if part.source)
 
 
-def _path_of(run: Run, source: Source) -> str | None:
+def path_of(run: Run, source: Source) -> str | None:
+    """The scope without its module; None unless the text shows a function of the source's name at its line."""
     name = (source.function or "").rpartition(".")[2]
     around = [
         definition

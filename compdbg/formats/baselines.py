@@ -26,7 +26,9 @@ Entries = dict[str, dict[str, int]]
 
 
 @dataclass
-class _Stored:
+class Baseline:
+    """The file's JSON."""
+
     compdbg_baseline: int
     findings: dict[str, int] = field(default_factory=dict)
     tests: Entries = field(default_factory=dict)
@@ -37,7 +39,9 @@ class _Stored:
 
 
 @dataclass(frozen=True)
-class Baseline:
+class BaselineFile:
+    """What a file is known to say."""
+
     path: Path
     entries: Entries = field(default_factory=dict)
     """How often each finding may occur in a script, a test or a fixture."""
@@ -54,24 +58,26 @@ class Baseline:
                 ", which this run does not cover. Keep either side there, and update again"
             )
         entries = {name: dict(known) for name, known in {**self.entries, **measured}.items() if known}
-        stored = _Stored(VERSION, entries.pop(SCRIPT, {}), entries)
+        stored = Baseline(VERSION, entries.pop(SCRIPT, {}), entries)
         text = json.dumps(to_json(stored), indent=2, sort_keys=True, ensure_ascii=False)
         write_atomically(self.path, f"{text}\n".encode(errors="backslashreplace"))
 
 
-def read_baseline(path: Path, update: bool, how_to_update: str) -> Baseline:
+def read_baseline(path: Path, update: bool, how_to_update: str) -> BaselineFile:
     """One that is to be updated need not exist yet, and may be old or in conflict. No other file is overwritten."""
     try:
         text = decoded(path.read_bytes())
     except FileNotFoundError:
         if update and path.absolute().parent.is_dir():
-            return Baseline(path.absolute())
+            return BaselineFile(path.absolute())
         advice = "its folder does not exist" if update else f"{how_to_update} writes it"
         raise CompdbgError(f"there is no baseline {path}; {advice}") from None
     except OSError as error:
         raise CompdbgError(f"cannot read {path}: {error.strerror or error}") from None
-    if update and not text.strip():
-        return Baseline(path.absolute())
+    if not text.strip():
+        if not update:
+            raise CompdbgError(f"{path} is empty; {how_to_update} writes it")
+        return BaselineFile(path.absolute())
     sides = _sides(path, text, update, how_to_update)
     if any(side.compdbg_baseline > VERSION for side in sides):
         raise CompdbgError(f"{path} was written by a newer compdbg; upgrade compdbg")
@@ -85,10 +91,10 @@ def read_baseline(path: Path, update: bool, how_to_update: str) -> Baseline:
     ours, theirs = current[0], current[-1]
     disputed = {name for name in {*ours, *theirs} if ours.get(name) != theirs.get(name)}
     agreed = {name: known for name, known in ours.items() if name not in disputed}
-    return Baseline(path.absolute(), agreed, frozenset(disputed), frozenset(outdated))
+    return BaselineFile(path.absolute(), agreed, frozenset(disputed), frozenset(outdated))
 
 
-def _sides(path: Path, text: str, update: bool, how_to_update: str) -> list[_Stored]:
+def _sides(path: Path, text: str, update: bool, how_to_update: str) -> list[Baseline]:
     """The file's content, or that of each side if a merge has left a conflict in it."""
     if (marker := _MARKER.search(text)) is None:
         try:
@@ -108,9 +114,9 @@ def _sides(path: Path, text: str, update: bool, how_to_update: str) -> list[_Sto
     return sides
 
 
-def _parsed(text: str) -> _Stored:
+def _parsed(text: str) -> Baseline:
     try:
-        return from_json(json.loads(text, object_pairs_hook=_without_repeats), _Stored)
+        return from_json(json.loads(text, object_pairs_hook=_without_repeats), Baseline)
     except (ValueError, RecursionError) as error:
         raise CompdbgError(str(error)) from None
 
@@ -118,6 +124,6 @@ def _parsed(text: str) -> _Stored:
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """JSON lets the last of two win, which would hide a conflict that was resolved by keeping both sides."""
     found = dict(pairs)
-    if differing := [name for name, value in pairs if found[name] != value]:
+    if differing := [name for name, value in pairs if repr(found[name]) != repr(value)]:
         raise CompdbgError(f'"{differing[0]}" is in it twice; keep one')
     return found

@@ -6,14 +6,14 @@ import subprocess
 import pytest
 
 from compdbg.errors import CompdbgError
-from compdbg.formats.baselines import SCRIPT, Baseline, read_baseline
+from compdbg.formats.baselines import SCRIPT, BaselineFile, read_baseline
 
 BASE = {"a.py::test_a": {"one": 1}, "m.py::test_m": {"one": 1}, "z.py::test_z": {"one": 1, "two": 1}}
 
 
 def merged(folder, ours, theirs, *style):
     for name, entries in (("ours", ours), ("base", BASE), ("theirs", theirs)):
-        Baseline(folder / name).write(entries)
+        BaselineFile(folder / name).write(entries)
     assert subprocess.run(["git", "merge-file", *style, "ours", "base", "theirs"], cwd=folder, check=False).returncode
     return folder / "ours"
 

@@ -106,6 +106,8 @@ def _finding_keys(before: Run, after: Run) -> tuple[Callable[[Finding], Hashable
         return renamed(finding)._replace(subjects=()).name, finding.source.line
 
     return (
+        # One size can have several recompiles, each for a guard of its own.
+        lambda finding: (finding.identity.name, finding.identity.stage, finding.expr or id(finding)),
         lambda finding: (finding.identity.name, finding.identity.stage, text(finding)),
         lambda finding: (finding.identity.name, finding.identity.stage),
         lambda finding: (renamed(finding).name, finding.identity.stage),

@@ -115,6 +115,7 @@ def test_lambdas_nested_functions_and_wrapped_ones_have_names_of_their_own(recor
     [
         ("return checked(x)", 1),
         ("return through(x)", 1),
+        ("return torch.no_grad()(checked)(x)", 1),
         ("return checked(checked(x).sin())", 2),
         ("return twice(x)", 2),
         ("return on_one_line(x)", 2),
@@ -143,6 +144,31 @@ def test_a_break_counts_for_each_point_at_which_it_splits_a_graph(recorded, body
         """
     )
     assert [times for name, times in names(found).items() if name.startswith("graph_break")] == [count]
+
+
+def test_decorated_functions_of_one_name_keep_their_modules_with_or_without_a_break(recorded):
+    part = """
+    def act(x):
+        {}
+        return x.relu()
+    @torch.no_grad()
+    def predict(x):
+        return act(x) + 1
+    """
+    main = """
+    import small, large
+    for module in (small, large):
+        for length in (2, 3):
+            torch.compile(module.predict, backend="eager")(torch.ones(length))
+    """
+    found = names(recorded(main=main, small=part.format("pass"), large=part.format("graph_break()")))
+
+    assert sorted(found) == [
+        f"graph_break in large.act: {STOP}",
+        "recompile in large.predict: x.size(0)",
+        "recompile in small.predict: x.size(0)",
+    ]
+    assert found[f"graph_break in large.act: {STOP}"] == 1
 
 
 def test_a_name_has_no_trace_of_a_key_that_came_from_outside(recorded, monkeypatch):
