@@ -100,6 +100,29 @@ def test_a_program_may_stop_its_own_children_and_use_timers(tmp_path):
     }
 
 
+@pytest.mark.parametrize(("line", "hides"), [("export PYTHONPATH=src", True), ("PYTHONPATH=src:$PYTHONPATH", False)])
+def test_a_shell_script_that_hides_its_children_counts(tmp_path, line, hides):
+    (tmp_path / "tools").mkdir()
+    (tmp_path / "tools/evaluate").write_text(f"#!/bin/sh\n# PYTHONPATH=old\n{line}\n")
+    (tmp_path / "job.py").write_text("import subprocess\nsubprocess.run(['sh', 'evaluate'], cwd='tools')\n")
+    done = launch([*GATED, "--update-baseline", "job.py"], tmp_path)
+
+    assert ("a PYTHONPATH that its command replaces" in done.stderr) is hides
+
+
+@pytest.mark.slow
+def test_dynamo_compiles_nothing_of_the_watch(tmp_path):
+    (tmp_path / "job.py").write_text(
+        "import os, signal, torch\n"
+        "def step(x):\n    signal.signal(15, lambda *_: None)\n    os.putenv('STEP', '1')\n"
+        "    os.kill(os.getpid(), 15)\n    return x + 1\n"
+        "print(torch.compile(step, backend='eager')(torch.ones(2)), torch._dynamo.utils.counters['frames'])\n"
+    )
+    plain, gated = (launch([*launcher, "job.py"], tmp_path) for launcher in (PYTHON, GATED))
+
+    assert (gated.stdout, "The script got SIGTERM" in gated.stderr) == (plain.stdout, True)
+
+
 def test_the_script_sees_its_own_handlers_and_tracebacks(tmp_path):
     (tmp_path / "job.py").write_text(
         SURROUNDINGS + "def handler(*_):\n    raise KeyError\n"

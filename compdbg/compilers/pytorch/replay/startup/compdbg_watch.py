@@ -14,7 +14,7 @@ import sys
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
-    from types import FrameType, ModuleType
+    from types import CodeType, FrameType, ModuleType
     from typing import Any
 
     from compdbg.compilers.pytorch.replay.process_recording import ProcessRecording
@@ -28,13 +28,17 @@ HEARD, SENT = ".heard", ".sent"
 """After a process's id: a file with the signal that asked it to stop, and one that says the program itself sent one."""
 
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
+_CODE = sys._getframe().f_code
+_DYNAMO = "torch._dynamo.eval_frame"
 _COMPILE_ENTRIES = {
-    "torch._dynamo.eval_frame": "_optimize_catch_errors",
+    _DYNAMO: "_optimize_catch_errors",
     "torch.export._trace": "_export",
     "torch._inductor.compile_fx": "compile_fx_aot",
 }
-_ENV = 7
-"""The place of `env` among the arguments of `Popen._execute_child`."""
+_CWD, _ENV = 6, 7
+"""The places of `cwd` and `env` among the arguments of `Popen._execute_child`."""
+_STARTERS = ("sh", "bash", "dash", "zsh", "source", "&&")
+"""A word that follows one of these may name a shell script."""
 _TOOLS = ("compdbg.", "torch._inductor.")
 """The processes that these start compile on their behalf, and are no part of the program."""
 
@@ -80,6 +84,8 @@ class Watch:
             sys.meta_path.insert(0, self)
             for module in _COMPILE_ENTRIES:
                 self._when_imported(module, self._await_compile)
+        else:
+            _hide_from_dynamo(_CODE)
         self._when_imported("subprocess", lambda module: self._wrap(module.Popen, "_execute_child", self._popen))
         self._wrap(os, "execve", self._execve)
         self._wrap(os, "system", self._system)
@@ -132,7 +138,8 @@ class Watch:
 
         for attribute in ("__module__", "__name__", "__qualname__", "__doc__"):
             setattr(wrapper, attribute, getattr(original, attribute, name))
-        vars(wrapper)["__wrapped__"] = original
+        # Dynamo breaks its graph at the original, and must not trace into us instead.
+        vars(wrapper).update(__wrapped__=original, _torchdynamo_disable=True)
         setattr(owner, name, wrapper)
         self._wrapped.append((owner, name, original, wrapper))
 
@@ -145,6 +152,7 @@ class Watch:
     def _await_compile(self, module: ModuleType) -> None:
         """torch reads the environment as each of its parts is imported, so none may be imported ahead of its time."""
         owner, name = module, _COMPILE_ENTRIES[module.__name__]
+        _hide_from_dynamo(_CODE)
 
         def wrapping(original: Any) -> Callable[..., Any]:
             def entry(*args: Any, **kwargs: Any) -> Any:
@@ -181,9 +189,10 @@ class Watch:
         self._leave_word(f"{os.getpid()}{UNRECORDED}", why)
 
     def _leave_word(self, name: str, text: str = "") -> None:
+        """It calls no function that is written in Python, which Dynamo would try to compile."""
         try:
-            with open(os.path.join(self.folder, name), "w", errors="replace") as file:
-                file.write(text)
+            with open(f"{self.folder}/{name}", "wb") as file:
+                file.write(text.encode(errors="replace"))
         except OSError:
             pass
 
@@ -265,7 +274,7 @@ class Watch:
     def _changing_environment(self, original: Any) -> Callable[..., Any]:
         def change(name: Any, *value: Any) -> None:
             original(name, *value)
-            if self._active and os.fsdecode(name) == "PYTHONPATH":
+            if self._active and name == (b"PYTHONPATH" if isinstance(name, bytes) else "PYTHONPATH"):
                 self._putenv(name, self.environment({name: value[0]} if value else {})["PYTHONPATH"])
             elif self._active and name == VARIABLE and not value:
                 # A watch within this one has ended.
@@ -273,18 +282,18 @@ class Watch:
 
         return change
 
-    def _for_child(self, command: Any, given: Mapping[Any, Any] | None) -> Mapping[Any, Any] | None:
+    def _for_child(self, command: Any, given: Mapping[Any, Any] | None, folder: Any = None) -> Mapping[Any, Any] | None:
         """The environment to start a command with."""
         if not self._active or VARIABLE in (given or ()):
             return given
         if _is_for_a_tool(sys._getframe()):
             return os.environ if given is None else given
-        if obstacle := _hiding_in(command):
+        if obstacle := _hiding_in(_words_run_by(command, folder)):
             self._say_why_not(f"A child process was started with {obstacle}, so whatever it compiled was not recorded.")
         return None if given is None else self.environment(given)
 
     def _popen(self, original: Any) -> Callable[..., Any]:
-        return lambda *args: original(*args[:_ENV], self._for_child(args[1], args[_ENV]), *args[_ENV + 1 :])
+        return lambda *args: original(*args[:_ENV], self._for_child(args[1], args[_ENV], args[_CWD]), *args[_ENV + 1 :])
 
     def _execve(self, original: Any) -> Callable[..., Any]:
         return lambda path, argv, env: original(path, argv, self._for_child(argv, env))
@@ -327,6 +336,15 @@ class _TellingHandler:
             raise
 
 
+def _hide_from_dynamo(code: CodeType) -> None:
+    """A wrapper or a signal's handler may run within a compiled call, where Dynamo would compile it."""
+    if skip := getattr(sys.modules.get(_DYNAMO), "skip_code", None):
+        skip(code)
+        for inner in code.co_consts:
+            if isinstance(inner, type(code)):
+                _hide_from_dynamo(inner)
+
+
 def _own_handler(handler: Any) -> Any:
     return handler.handler if isinstance(handler, _TellingHandler) else handler
 
@@ -351,12 +369,37 @@ def watch_from_start() -> None:
         atexit.register(watch.end)
 
 
-def _hiding_in(command: Any) -> str | None:
-    """What in a command keeps the Python that it starts from setting a watch."""
+def _words_run_by(command: Any, folder: Any) -> list[str]:
+    """Those of a command, and of the shell scripts that it starts."""
     parts = command if isinstance(command, (list, tuple)) else [command]
     words = [
-        word for each in parts if isinstance(each, (str, bytes, os.PathLike)) for word in os.fsdecode(each).split()
+        word for part in parts if isinstance(part, (str, bytes, os.PathLike)) for word in os.fsdecode(part).split()
     ]
+    started = (
+        word for before, word in zip(["sh", *words], words, strict=False) if os.path.basename(before) in _STARTERS
+    )
+    paths = (os.path.join(os.fsdecode(folder or ""), word) for word in started)
+    return [*words, *(word for path in paths for word in _words_of_script(path))]
+
+
+def _words_of_script(path: str) -> list[str]:
+    """Empty unless it is a shell script. One that names compdbg has seen to its own recording."""
+    if not os.path.isfile(path):
+        return []
+    try:
+        with open(path, "rb") as file:
+            text = file.read(1 << 16).decode(errors="replace")
+    except OSError:
+        return []
+    lines = text.splitlines() or [""]
+    interpreter = lines[0].split() if lines[0].startswith("#!") else []
+    is_shells = path.endswith(".sh") or any(word.endswith("sh") for word in interpreter)
+    words = [word for line in lines if is_shells and not line.lstrip().startswith("#") for word in line.split()]
+    return [] if "compdbg" in words else words
+
+
+def _hiding_in(words: list[str]) -> str | None:
+    """What in a command keeps the Python that it starts from setting a watch."""
     is_pythons = False
     for word in words:
         if word.startswith("PYTHONPATH=") and word.count("PYTHONPATH") == 1:
