@@ -61,7 +61,8 @@ def traced_scopes(run: Run) -> set[str | None]:
 
 
 def _traced_lines(compile: Compile) -> Iterator[Source]:
-    return (part.source for part in (*compile.breaks, *compile.graph.nodes) if part.source)
+    yield from (found.source for found in compile.breaks if found.source)
+    yield from (node.source for node in compile.graph.nodes if node.source)
 
 
 def path_of(run: Run, source: Source) -> str | None:

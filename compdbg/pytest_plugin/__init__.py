@@ -126,9 +126,9 @@ def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) ->
     if sighting is not None and report.failed:
         recording = max(reversed(sighting.recordings), key=lambda stretch: len(stretch.findings))
         report.sections.append(("compdbg", _save(recording, item)))
-    if measuring:
-        measuring.take_report(item, report, sighting)
-        item.config.pluginmanager.get_plugin(_BASELINE).send_with(report)
+    if baseline := item.config.pluginmanager.get_plugin(_BASELINE):
+        baseline.measuring.take_report(item, report, sighting)
+        baseline.send_with(report)
 
 
 def _judged(item: pytest.Item, call: pytest.CallInfo[None], watched: Watched) -> Sighting:

@@ -9,7 +9,7 @@ from compdbg.model import FAULTS, Finding, Run
 
 def identified(run: Run, findings: Iterable[Finding]) -> tuple[Finding, ...]:
     return tuple(
-        replace(finding, scope=_scope(run, finding), subject=finding.subject or _subject(run, finding))
+        replace(finding, scope=finding.scope or _scope(run, finding), subject=finding.subject or _subject(run, finding))
         for finding in findings
     )
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, Literal, TypeVar
 
 from compdbg.analysis.baseline import weight_of
+from compdbg.analysis.diagnose.identities import identified
 from compdbg.analysis.diff.diff import CompileDiff, Delta, FindingDiff, Shift
 from compdbg.analysis.diff.graphs import graph_diffs, normal_text
 from compdbg.analysis.diff.showing import Diff
@@ -22,7 +23,10 @@ _SIZE = re.compile(r"\.(?:size\(\d+\)|dtype)$|^[^.]+$")
 
 
 def compare(before: Run, after: Run) -> Diff:
-    findings = _paired(before.findings, after.findings, _finding_keys(before, after))
+    # A bundle of an earlier release has findings without their scopes.
+    findings = _paired(
+        identified(before, before.findings), identified(after, after.findings), _finding_keys(before, after)
+    )
     compiles = _paired(before.compiles, after.compiles, _COMPILE_KEYS)
     # A log has other guards on types and on the global state than a live recording, although the compile is the same.
     alike = (before.origin in ("trace", "log")) == (after.origin in ("trace", "log"))
@@ -99,11 +103,10 @@ def _finding_keys(before: Run, after: Run) -> tuple[Callable[[Finding], Hashable
         known = finding.source and finding.source.text
         return (renamed(finding)._replace(function=None, op=None).name, known or id(finding))
 
-    def by_line_alone(finding: Finding) -> Hashable:
+    def any_break(finding: Finding) -> Hashable:
         """Each release of torch has its own types of graph break."""
-        if finding.kind != "graph_break" or finding.source is None:
-            return id(finding)
-        return renamed(finding)._replace(subjects=()).name, finding.source.line
+        is_placed = finding.kind == "graph_break" and finding.source is not None
+        return renamed(finding)._replace(subjects=()).name if is_placed else id(finding)
 
     return (
         # One size can have several recompiles, each for a guard of its own.
@@ -112,7 +115,8 @@ def _finding_keys(before: Run, after: Run) -> tuple[Callable[[Finding], Hashable
         lambda finding: (finding.identity.name, finding.identity.stage),
         lambda finding: (renamed(finding).name, finding.identity.stage),
         lambda finding: (by_text_alone(finding), finding.identity.stage),
-        by_line_alone,
+        lambda finding: (any_break(finding), text(finding)),
+        lambda finding: (any_break(finding), finding.source and finding.source.line),
     )
 
 

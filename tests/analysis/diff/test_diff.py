@@ -91,6 +91,25 @@ def test_two_releases_of_torch_differ_in_guards_but_not_in_findings_or_graphs():
     assert [compile["graphs"] for compile in answer["compiles"]] == [[]] * 6
 
 
+def test_findings_that_an_earlier_release_saved_are_the_same_ones():
+    class Noisy(torch.nn.Module):
+        def forward(self, x):
+            print("step")
+            return x.sin()
+
+    now = record(Noisy(), [4, 6])
+    earlier = replace(
+        now.run,
+        modules={},
+        findings=tuple(replace(finding, scope=None, subject=None) for finding in now.findings),
+        compiles=tuple(
+            replace(compile, breaks=tuple(replace(found, type=None) for found in compile.breaks))
+            for compile in now.compiles
+        ),
+    )
+    assert compdbg.diff(compdbg.Recording(earlier), now).findings.kept == now.findings
+
+
 def test_versions_and_options_that_differ_are_listed(static):
     other = compdbg.Recording(replace(static.run, versions={"torch": "9.0"}, options={"torch.a": "1"}))
     difference = compdbg.diff(static, other)
