@@ -173,8 +173,12 @@ def _findings(processes: Sequence[ProcessRun], runs: Sequence[Run], labels: Sequ
 
 
 def _merging_keys(findings: Sequence[Finding]) -> list[object]:
-    """One title has to be true of each process, so the counts must agree too. One process's findings stay apart."""
-    facts = [(finding.identity, finding.expected, len(finding.compiles)) for finding in findings]
+    """One finding has to be true of each process, so its sizes and counts must agree too. Two findings of one
+    process stay apart."""
+    facts = [
+        (finding.identity, finding.expected, len(finding.compiles), finding.expr, tuple(finding.sizes.items()))
+        for finding in findings
+    ]
     return [(own, facts[:position].count(own)) for position, own in enumerate(facts)]
 
 

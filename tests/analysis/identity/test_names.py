@@ -3,7 +3,6 @@
 import importlib
 import sys
 import textwrap
-from dataclasses import replace
 
 import pytest
 import torch
@@ -183,16 +182,15 @@ def test_a_name_has_no_trace_of_a_key_that_came_from_outside(recorded, monkeypat
         assert names(recorded(main=program)) == {"recompile in main.<lambda pick>: batch[...].size(0)": 1}
 
 
-def test_ranks_are_merged_by_their_facts_and_not_by_their_words(recorded):
+def test_ranks_share_a_finding_only_where_all_of_it_is_true_of_each(recorded):
     program = """
     def pool(x):
         return x.mean()
     for length in {}:
         torch.compile(pool, backend="eager")(torch.ones(length))
     """
-    runs = [recorded(main=program.format(lengths)).run for lengths in ((4, 6), (5, 9))]
+    runs = [recorded(main=program.format(lengths)).run for lengths in ((4, 6), (5, 9), (4, 6))]
     whole = combined([ProcessRun(run, rank=rank) for rank, run in enumerate(runs)])
 
-    (recompile,) = (finding for finding in whole.findings if finding.kind == "recompile")
-    assert recompile.title.endswith("(ranks 0 and 1)")
-    assert replace(recompile, title="", message="").identity == runs[1].findings[0].identity
+    titles = [finding.title for finding in whole.findings if finding.kind == "recompile"]
+    assert sorted(title.rpartition(" (")[2] for title in titles) == ["rank 1)", "ranks 0 and 2)"]
