@@ -98,6 +98,8 @@ class GraphBreak:
     hints: tuple[str, ...] = ()
     compiler_source: Source | None = None
     """The line that could not be traced, if that is within torch."""
+    type: str | None = None
+    """Dynamo's `gb_type`, which holds nothing of the program. Some breaks have none."""
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,8 @@ class Run:
     forecast: Forecast | None = None
     """The latest."""
     profiles: tuple[Profile, ...] = ()
+    modules: dict[str, str] = field(default_factory=dict)
+    """The name under which each of `files` was imported."""
 
     def with_notes(self, notes: Iterable[str]) -> "Run":
         return replace(self, notes=tuple(dict.fromkeys((*self.notes, *notes))))
@@ -78,7 +80,7 @@ class Run:
     def position_of(self, finding: Finding | None) -> int | None:
         """Of a finding from an earlier or a later state of the same recording."""
         alike = [at for at, each in enumerate(self.findings) if finding and each.is_same(finding)]
-        return max(alike, key=lambda at: bool(finding and self.findings[at].title == finding.title), default=None)
+        return max(alike, key=lambda at: bool(finding and self.findings[at].identity == finding.identity), default=None)
 
     def with_results_of(self, other: "Run") -> "Run":
         """With the answers that workers have given about another state of the same recording."""

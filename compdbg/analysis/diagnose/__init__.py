@@ -7,6 +7,7 @@ from compdbg.analysis.diagnose.breaks import graph_breaks
 from compdbg.analysis.diagnose.causes import traced_to_causes
 from compdbg.analysis.diagnose.cudagraphs import cudagraphs_per_size, skipped_cudagraphs
 from compdbg.analysis.diagnose.failures import failures
+from compdbg.analysis.diagnose.identities import identified
 from compdbg.analysis.diagnose.outlook import outlook_of
 from compdbg.analysis.diagnose.ranks import diverging_ranks
 from compdbg.analysis.diagnose.recompiles import recompiles
@@ -36,5 +37,5 @@ def diagnose(run: Run) -> Run:
             run = replace(run, findings=(*run.findings, *rule(run)))
         except Exception as error:
             run = run.with_notes([f"compdbg failed while looking for {rule.__name__}: {type(error).__name__}: {error}"])
-    run = replace(run, findings=traced_to_causes(run))
+    run = replace(run, findings=identified(run, traced_to_causes(run)))
     return replace(run, outlook=outlook_of(run), ties=learned_ties(run))

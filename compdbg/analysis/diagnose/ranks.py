@@ -90,6 +90,7 @@ def _finding(subject: str, position: int, step: Mapping[int, Fact | None], conse
         compile=odd.compile.id,
         source=odd.source or odd.compile.source,
         compiles=tuple(fact.compile.id for fact in step.values() if fact),
+        subject=subject,
     )
 
 

@@ -42,7 +42,9 @@ class _Slow(NamedTuple):
 def slow_compiles(run: Run) -> Iterator[Finding]:
     found: dict[object, Finding] = {}
     for compile in (each for each in run.compiles if each.outcome == "ok" and not each.skipped):
-        for slow in filter(None, (reason(run, compile) for reason in _REASONS)):
+        for subject, reason in _REASONS.items():
+            if (slow := reason(run, compile)) is None:
+                continue
             finding = Finding(
                 kind="slow_compile",
                 message=slow.says,
@@ -55,8 +57,9 @@ def slow_compiles(run: Run) -> Iterator[Finding]:
                 source=slow.source,
                 related=slow.related,
                 hints=(slow.hint,),
+                subject=subject,
             )
-            first = found.setdefault(key := (re.sub(r"\d+", "", slow.subject), slow.source), finding)
+            first = found.setdefault(key := (subject, slow.source), finding)
             seconds = round((first.seconds or 0) + (compile.seconds or 0) * (slow.share or 0), 4) or None
             found[key] = replace(first, compiles=(*first.compiles, compile.id), seconds=seconds)
     yield from found.values()
@@ -228,10 +231,10 @@ def _with_package(line: Source, near: Source | None) -> Source:
     return replace(line, package=near.package) if near and near.file == line.file else line
 
 
-_REASONS: tuple[Callable[[Run, Compile], _Slow | None], ...] = (
-    _unrolled_loop,
-    _repeated_block,
-    _long_expression,
-    _autotuning,
-    _missed_cache,
-)
+_REASONS: dict[str, Callable[[Run, Compile], _Slow | None]] = {
+    "unrolled_loop": _unrolled_loop,
+    "repeated_block": _repeated_block,
+    "long_expression": _long_expression,
+    "autotuning": _autotuning,
+    "missed_cache": _missed_cache,
+}

@@ -35,7 +35,7 @@ NEVER_SAVED: dict[type, tuple[str, ...]] = {Fix: ("rewrites",), model.Run: ("for
 
 FIELDS: dict[type, dict[str, Treatment]] = {
     model.Run: _listed(
-        keep="origin call_count versions files compared redacted",
+        keep="origin call_count versions files modules compared redacted",
         parts="calls compiles caches failures findings outlook probes maps fixes advice callers ties profiles",
         text="notes",
         code="options",
@@ -70,7 +70,7 @@ FIELDS: dict[type, dict[str, Treatment]] = {
         name="reads",
     ),
     model.Rejection: _listed(keep="compile guards", code="reason"),
-    model.GraphBreak: _listed(parts="source compiler_source", text="reason explanation hints"),
+    model.GraphBreak: _listed(keep="type", parts="source compiler_source", text="reason explanation hints"),
     model.Stage: _listed(keep="name title backward is_pass seconds joint", parts="graph listing"),
     model.Graph: _listed(parts="nodes subgraphs"),
     model.Node: _listed(
@@ -91,9 +91,9 @@ FIELDS: dict[type, dict[str, Treatment]] = {
     ),
     model.Finding: _listed(
         keep="kind stage function compile call backward op exception compiles closest guards because expected seconds "
-        "outdated",
+        "outdated scope",
         parts="source related compiler_source expressions callers",
-        name="node",
+        name="node subject",
         expr="expr",
         values="sizes values",
         text="hints",

@@ -26,6 +26,7 @@ export interface Run {
   ties: Tie[];
   forecast?: Forecast;
   profiles: Profile[];
+  modules: ReadonlyMap<string, string>;
 }
 
 export function readRun(json: Json): Run {
@@ -52,6 +53,7 @@ export function readRun(json: Json): Run {
     ties: list(readTie)(json.ties),
     forecast: json.forecast ? readForecast(json.forecast) : undefined,
     profiles: list(readProfile)(json.profiles),
+    modules: table()(json.modules),
   };
 }
 
@@ -527,6 +529,7 @@ export interface GraphBreak {
   explanation?: string;
   hints: string[];
   compiler_source?: Source;
+  type?: string;
 }
 
 export function readGraphBreak(json: Json): GraphBreak {
@@ -536,6 +539,7 @@ export function readGraphBreak(json: Json): GraphBreak {
     explanation: json.explanation,
     hints: json.hints ?? NONE,
     compiler_source: json.compiler_source ? readSource(json.compiler_source) : undefined,
+    type: json.type,
   };
 }
 
@@ -585,6 +589,8 @@ export interface Finding {
   seconds?: number;
   callers: Source[];
   outdated: boolean;
+  scope?: string;
+  subject?: string;
 }
 
 export function readFinding(json: Json): Finding {
@@ -618,6 +624,8 @@ export function readFinding(json: Json): Finding {
     seconds: json.seconds,
     callers: list(readSource)(json.callers),
     outdated: json.outdated ?? false,
+    scope: json.scope,
+    subject: json.subject,
   };
 }
 
