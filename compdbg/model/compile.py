@@ -105,6 +105,8 @@ class GraphBreak:
     """The line that could not be traced, if that is within torch."""
     wrapper: Wrapper | None = None
     """The part of torch that made it on the way to the model that it wraps, or back from it."""
+    type: str | None = None
+    """Dynamo's `gb_type`, which holds nothing of the program. Some breaks have none."""
 
 
 @dataclass(frozen=True)

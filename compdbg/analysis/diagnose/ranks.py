@@ -131,6 +131,7 @@ def _finding(aspect: _Aspect, step: Mapping[int, Fact | None]) -> Finding:
         source=odd.source or odd.compile.source,
         compiles=tuple(fact.compile.id for fact in step.values() if fact),
         expected=aspect.is_harmless,
+        subject=aspect.subject,
     )
 
 

@@ -6,10 +6,13 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, Literal, TypeVar
 
 from compdbg.analysis.baseline import weight_of
+from compdbg.analysis.diagnose.identities import identified
 from compdbg.analysis.diff.diff import CompileDiff, Delta, FindingDiff, Shift
 from compdbg.analysis.diff.graphs import graph_diffs, normal_text
 from compdbg.analysis.diff.showing import Diff
+from compdbg.analysis.scopes import traced_scopes
 from compdbg.model import FAULTS, Compile, Finding, Guard, Run
+from compdbg.model.identity import Identity
 from compdbg.model.text import listed
 
 T = TypeVar("T")
@@ -20,7 +23,10 @@ _SIZE = re.compile(r"\.(?:size\(\d+\)|dtype)$|^[^.]+$")
 
 
 def compare(before: Run, after: Run) -> Diff:
-    findings = _paired(before.findings, after.findings, _FINDING_KEYS)
+    # A bundle of an earlier release has findings without their scopes.
+    findings = _paired(
+        identified(before, before.findings), identified(after, after.findings), _finding_keys(before, after)
+    )
     compiles = _paired(before.compiles, after.compiles, _COMPILE_KEYS)
     # A log has other guards on types and on the global state than a live recording, although the compile is the same.
     alike = (before.origin in ("trace", "log")) == (after.origin in ("trace", "log"))
@@ -81,24 +87,37 @@ def _paired(
     return pairs + [(item, None) for index, item in enumerate(before) if index not in taken]
 
 
-def _subject(finding: Finding) -> Hashable:
-    """What a finding is about, apart from where."""
-    if finding.kind in FAULTS:
-        return finding.kind, finding.stage, finding.exception, finding.backward
-    words = re.sub(r"\d+(?![\d)])", "#", finding.message.partition("\n")[0])
-    return finding.kind, words[:80]
+def _finding_keys(before: Run, after: Run) -> tuple[Callable[[Finding], Hashable], ...]:
+    """Each gives up one more part of the identity. A fix moves lines, so a line counts by its text."""
+    in_both = traced_scopes(before) & traced_scopes(after) - {None}
 
+    def renamed(finding: Finding) -> Identity:
+        """A function that only one run has may have another name in the other. One that both have is itself."""
+        scope = finding.scope if finding.scope in in_both else None
+        return finding.identity._replace(scope=scope)
 
-# A fix moves lines, so a line counts by its text.
-_FINDING_KEYS: tuple[Callable[[Finding], Hashable], ...] = (
-    lambda each: (_subject(each), each.function, each.op, each.source and (each.source.text or each.source.line)),
-    lambda each: (_subject(each), each.function, each.op),
-    lambda each: (_subject(each), (each.source and each.source.text) or id(each)),
-    # Each release words a graph break in its own way.
-    lambda each: (
-        (each.source and (each.function, each.source.line, each.kind == "graph_break" or id(each))) or id(each)
-    ),
-)
+    def text(finding: Finding) -> Hashable:
+        return finding.source and (finding.source.text or finding.source.line)
+
+    def by_text_alone(finding: Finding) -> Hashable:
+        known = finding.source and finding.source.text
+        return (renamed(finding)._replace(function=None, op=None).name, known or id(finding))
+
+    def any_break(finding: Finding) -> Hashable:
+        """Each release of torch has its own types of graph break."""
+        is_placed = finding.kind == "graph_break" and finding.source is not None
+        return renamed(finding)._replace(subjects=()).name if is_placed else id(finding)
+
+    return (
+        # One size can have several recompiles, each for a guard of its own.
+        lambda finding: (finding.identity.name, finding.identity.stage, finding.expr or id(finding)),
+        lambda finding: (finding.identity.name, finding.identity.stage, text(finding)),
+        lambda finding: (finding.identity.name, finding.identity.stage),
+        lambda finding: (renamed(finding).name, finding.identity.stage),
+        lambda finding: (by_text_alone(finding), finding.identity.stage),
+        lambda finding: (any_break(finding), text(finding)),
+        lambda finding: (any_break(finding), finding.source and finding.source.line),
+    )
 
 
 def _sizes(compile: Compile) -> dict[str, Any]:

@@ -27,6 +27,7 @@ export interface Run {
   forecast?: Forecast;
   profiles: Profile[];
   ending?: Ending;
+  modules: ReadonlyMap<string, string>;
 }
 
 export function readRun(json: Json): Run {
@@ -54,6 +55,7 @@ export function readRun(json: Json): Run {
     forecast: json.forecast ? readForecast(json.forecast) : undefined,
     profiles: list(readProfile)(json.profiles),
     ending: json.ending ? readEnding(json.ending) : undefined,
+    modules: table()(json.modules),
   };
 }
 
@@ -538,6 +540,7 @@ export interface GraphBreak {
   hints: string[];
   compiler_source?: Source;
   wrapper?: "DDP" | "FSDP";
+  type?: string;
 }
 
 export function readGraphBreak(json: Json): GraphBreak {
@@ -548,6 +551,7 @@ export function readGraphBreak(json: Json): GraphBreak {
     hints: json.hints ?? NONE,
     compiler_source: json.compiler_source ? readSource(json.compiler_source) : undefined,
     wrapper: json.wrapper,
+    type: json.type,
   };
 }
 
@@ -597,6 +601,8 @@ export interface Finding {
   seconds?: number;
   callers: Source[];
   outdated: boolean;
+  scope?: string;
+  subject?: string;
 }
 
 export function readFinding(json: Json): Finding {
@@ -630,6 +636,8 @@ export function readFinding(json: Json): Finding {
     seconds: json.seconds,
     callers: list(readSource)(json.callers),
     outdated: json.outdated ?? false,
+    scope: json.scope,
+    subject: json.subject,
   };
 }
 

@@ -5,6 +5,7 @@ It runs before the user's program, so it imports nothing that Python has not loa
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import _thread
 import atexit
 import os
@@ -13,7 +14,7 @@ import sys
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
-    from types import FrameType, ModuleType
+    from types import CodeType, FrameType, ModuleType
     from typing import Any
 
     from compdbg.compilers.pytorch.replay.process_recording import ProcessRecording
@@ -23,25 +24,42 @@ if TYPE_CHECKING:
 VARIABLE = "COMPDBG_WATCH"
 UNRECORDED = ".unrecorded"
 """The suffix of a file that says why a process could not be recorded."""
+HEARD, SENT = ".heard", ".sent"
+"""After a process's id: a file with the signal that asked it to stop, and one that says the program itself sent one."""
 
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
+_CODE = sys._getframe().f_code
+_DYNAMO = "torch._dynamo.eval_frame"
 _COMPILE_ENTRIES = {
-    "torch._dynamo.eval_frame": "_optimize_catch_errors",
+    _DYNAMO: "_optimize_catch_errors",
     "torch.export._trace": "_export",
     "torch._inductor.compile_fx": "compile_fx_aot",
 }
-_ENV = 7
-"""The place of `env` among the arguments of `Popen._execute_child`."""
+_CWD, _ENV = 6, 7
+"""The places of `cwd` and `env` among the arguments of `Popen._execute_child`."""
+_STARTERS = ("sh", "bash", "dash", "zsh", "source", "&&")
+"""A word that follows one of these may name a shell script."""
 _TOOLS = ("compdbg.", "torch._inductor.")
 """The processes that these start compile on their behalf, and are no part of the program."""
 
 
-class Watch:
-    """Each process that compiles keeps a journal in `folder`, or saves it in `spare` if there is no room."""
+def stop_signals() -> list[int]:
+    """Those by which a terminal or a job scheduler asks a program to stop."""
+    return [getattr(_signal, f"SIG{name}") for name in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "XCPU")]
 
-    def __init__(self, folder: str, spare: str, cold: bool = False, check: bool = False) -> None:
-        self.folder, self.spare, self.cold, self.check = folder, spare, cold, check
+
+class Watch:
+    """Each process that compiles keeps a journal in `folder`, or saves it in `spare` if there is no room.
+
+    With `notes_stops`, each process also leaves word of a signal that asks it to stop.
+    """
+
+    def __init__(
+        self, folder: str, spare: str, cold: bool = False, check: bool = False, notes_stops: bool = False
+    ) -> None:
+        self.folder, self.spare, self.cold, self.check, self.notes_stops = folder, spare, cold, check, notes_stops
         self._recording: ProcessRecording | None = None
+        self._start_here: Callable[[], None] | None = None
         self._active = self._waiting = False
         self._lock = _thread.RLock()
         self._on_import: dict[str, Callable[[ModuleType], None]] = {}
@@ -53,21 +71,28 @@ class Watch:
         plain = {os.fsdecode(name): os.fsdecode(value) for name, value in given.items()}
         # An empty entry would stand for the current folder.
         path = [_FOLDER, plain["PYTHONPATH"] or _FOLDER] if "PYTHONPATH" in plain else [_FOLDER]
-        settings = "\n".join((self.folder, self.spare, str(int(self.cold)), str(int(self.check))))
+        settings = "\n".join(
+            (self.folder, self.spare, *(str(int(on)) for on in (self.cold, self.check, self.notes_stops)))
+        )
         return {**plain, "PYTHONPATH": os.pathsep.join(path), VARIABLE: settings}
 
-    def set(self, children_only: bool = False) -> None:
-        """`children_only` is for a process that has a recording of its own going on."""
-        self._active, self._waiting = True, not children_only
+    def set(self, children_only: bool = False, start_here: Callable[[], None] | None = None) -> None:
+        """`children_only` is for a process that has a recording of its own going on, and `start_here` for one that
+        wants to start its own when it first compiles."""
+        self._active, self._waiting, self._start_here = True, not children_only, start_here
         if not children_only:
             sys.meta_path.insert(0, self)
             for module in _COMPILE_ENTRIES:
                 self._when_imported(module, self._await_compile)
+        else:
+            _hide_from_dynamo(_CODE)
         self._when_imported("subprocess", lambda module: self._wrap(module.Popen, "_execute_child", self._popen))
         self._wrap(os, "execve", self._execve)
         self._wrap(os, "system", self._system)
         self._wrap(os, "putenv", self._changing_environment)
         self._wrap(os, "unsetenv", self._changing_environment)
+        if self.notes_stops:
+            self._listen_for_stops()
         self._export()
         os.register_at_fork(after_in_child=self._forked)
 
@@ -108,13 +133,13 @@ class Watch:
             try:
                 return run(*args, **kwargs)
             except BaseException as error:
-                while error.__traceback__ and error.__traceback__.tb_frame.f_globals is globals():
-                    error.__traceback__ = error.__traceback__.tb_next
+                _drop_our_frames(error)
                 raise
 
         for attribute in ("__module__", "__name__", "__qualname__", "__doc__"):
             setattr(wrapper, attribute, getattr(original, attribute, name))
-        vars(wrapper)["__wrapped__"] = original
+        # Dynamo breaks its graph at the original, and must not trace into us instead.
+        vars(wrapper).update(__wrapped__=original, _torchdynamo_disable=True)
         setattr(owner, name, wrapper)
         self._wrapped.append((owner, name, original, wrapper))
 
@@ -127,6 +152,7 @@ class Watch:
     def _await_compile(self, module: ModuleType) -> None:
         """torch reads the environment as each of its parts is imported, so none may be imported ahead of its time."""
         owner, name = module, _COMPILE_ENTRIES[module.__name__]
+        _hide_from_dynamo(_CODE)
 
         def wrapping(original: Any) -> Callable[..., Any]:
             def entry(*args: Any, **kwargs: Any) -> Any:
@@ -146,6 +172,9 @@ class Watch:
                 return False
             self._waiting = False
             try:
+                if self._start_here is not None:
+                    self._start_here()
+                    return True
                 self._recording = _recording_class()(self.folder, self.spare, self.cold, self.check, inherited)
             except Exception as error:
                 self._say_why_not(f"A process that compiles was not recorded, in {sys.executable}: {error}")
@@ -157,14 +186,65 @@ class Watch:
             return True
 
     def _say_why_not(self, why: str) -> None:
+        self._leave_word(f"{os.getpid()}{UNRECORDED}", why)
+
+    def _leave_word(self, name: str, text: str = "") -> None:
+        """It calls no function that is written in Python, which Dynamo would try to compile."""
         try:
-            with open(os.path.join(self.folder, f"{os.getpid()}{UNRECORDED}"), "w", errors="replace") as file:
-                file.write(why)
+            with open(f"{self.folder}/{name}", "wb") as file:
+                file.write(text.encode(errors="replace"))
         except OSError:
             pass
 
+    def _listen_for_stops(self) -> None:
+        """A program that handles a signal ends as if it had finished, and only its handler knows better.
+
+        The wakeup socket would tell too, but an event loop takes that for itself.
+        """
+
+        def setting(original: Any) -> Callable[..., Any]:
+            def set_handler(number: int, handler: Any) -> Any:
+                is_stop = callable(handler) and number in stop_signals()
+                return _own_handler(original(number, _TellingHandler(handler, self._heard) if is_stop else handler))
+
+            return set_handler
+
+        self._wrap(_signal, "signal", setting)
+        self._wrap(_signal, "getsignal", lambda original: lambda number: _own_handler(original(number)))
+        self._wrap(os, "kill", self._sending)
+        self._wrap(os, "killpg", self._sending_to_group)
+        if callable(interrupt := _signal.getsignal(_signal.SIGINT)):
+            _signal.signal(_signal.SIGINT, interrupt)
+
+    def _heard(self, number: int) -> None:
+        if self._active:
+            self._leave_word(f"{os.getpid()}{HEARD}", str(number))
+
+    def _sending(self, original: Any) -> Callable[..., Any]:
+        def kill(pid: int, number: int) -> None:
+            if number and pid != os.getpid():
+                self._leave_word(f"{pid}{SENT}")
+            original(pid, number)
+
+        return kill
+
+    def _sending_to_group(self, original: Any) -> Callable[..., Any]:
+        def killpg(group: int, number: int) -> None:
+            # The group of a process that starts one has that process's id. The others' ids are only in /proc.
+            others = os.listdir("/proc") if os.path.isdir("/proc") else []
+            for pid in {group, *map(int, filter(str.isdecimal, others))} if number else ():
+                try:
+                    if os.getpgid(pid) == group and pid != os.getpid():
+                        self._leave_word(f"{pid}{SENT}")
+                except OSError:
+                    continue
+            original(group, number)
+
+        return killpg
+
     def _forked(self) -> None:
         inherited, self._recording, self._lock = self._recording, None, _thread.RLock()
+        self._start_here = None
         if self._active:
             self._waiting = not _is_for_a_tool(sys._getframe())
             if not self._waiting:
@@ -194,7 +274,7 @@ class Watch:
     def _changing_environment(self, original: Any) -> Callable[..., Any]:
         def change(name: Any, *value: Any) -> None:
             original(name, *value)
-            if self._active and os.fsdecode(name) == "PYTHONPATH":
+            if self._active and name == (b"PYTHONPATH" if isinstance(name, bytes) else "PYTHONPATH"):
                 self._putenv(name, self.environment({name: value[0]} if value else {})["PYTHONPATH"])
             elif self._active and name == VARIABLE and not value:
                 # A watch within this one has ended.
@@ -202,18 +282,18 @@ class Watch:
 
         return change
 
-    def _for_child(self, command: Any, given: Mapping[Any, Any] | None) -> Mapping[Any, Any] | None:
+    def _for_child(self, command: Any, given: Mapping[Any, Any] | None, folder: Any = None) -> Mapping[Any, Any] | None:
         """The environment to start a command with."""
         if not self._active or VARIABLE in (given or ()):
             return given
         if _is_for_a_tool(sys._getframe()):
             return os.environ if given is None else given
-        if obstacle := _hiding_in(command):
+        if obstacle := _hiding_in(_words_run_by(command, folder)):
             self._say_why_not(f"A child process was started with {obstacle}, so whatever it compiled was not recorded.")
         return None if given is None else self.environment(given)
 
     def _popen(self, original: Any) -> Callable[..., Any]:
-        return lambda *args: original(*args[:_ENV], self._for_child(args[1], args[_ENV]), *args[_ENV + 1 :])
+        return lambda *args: original(*args[:_ENV], self._for_child(args[1], args[_ENV], args[_CWD]), *args[_ENV + 1 :])
 
     def _execve(self, original: Any) -> Callable[..., Any]:
         return lambda path, argv, env: original(path, argv, self._for_child(argv, env))
@@ -241,6 +321,39 @@ class _TellingLoader:
         self._then(module)
 
 
+class _TellingHandler:
+    """Stands in for a signal's handler, which the program gets back whenever it asks."""
+
+    def __init__(self, handler: Callable[[int, FrameType | None], Any], tell: Callable[[int], None]) -> None:
+        self.handler, self._tell = handler, tell
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        try:
+            self._tell(number)
+            self.handler(number, frame)
+        except BaseException as error:
+            _drop_our_frames(error)
+            raise
+
+
+def _hide_from_dynamo(code: CodeType) -> None:
+    """A wrapper or a signal's handler may run within a compiled call, where Dynamo would compile it."""
+    if skip := getattr(sys.modules.get(_DYNAMO), "skip_code", None):
+        skip(code)
+        for inner in code.co_consts:
+            if isinstance(inner, type(code)):
+                _hide_from_dynamo(inner)
+
+
+def _own_handler(handler: Any) -> Any:
+    return handler.handler if isinstance(handler, _TellingHandler) else handler
+
+
+def _drop_our_frames(error: BaseException) -> None:
+    while error.__traceback__ and error.__traceback__.tb_frame.f_globals is globals():
+        error.__traceback__ = error.__traceback__.tb_next
+
+
 def watch_from_start() -> None:
     """Sets the watch that the environment describes, and leaves `os.environ` as it was given."""
     path = [each for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each != _FOLDER]
@@ -249,19 +362,44 @@ def watch_from_start() -> None:
     else:
         os.environ["PYTHONPATH"] = os.pathsep.join(path)
     settings = os.environ.pop(VARIABLE, "").split("\n")
-    if len(settings) == 4 and os.path.isdir(settings[0]):
-        watch = Watch(settings[0], settings[1], settings[2] == "1", settings[3] == "1")
+    if len(settings) == 5 and os.path.isdir(settings[0]):
+        watch = Watch(settings[0], settings[1], *(flag == "1" for flag in settings[2:]))
         watch.set()
         # The first to be registered runs last, after the program's threads and its own exit handlers.
         atexit.register(watch.end)
 
 
-def _hiding_in(command: Any) -> str | None:
-    """What in a command keeps the Python that it starts from setting a watch."""
+def _words_run_by(command: Any, folder: Any) -> list[str]:
+    """Those of a command, and of the shell scripts that it starts."""
     parts = command if isinstance(command, (list, tuple)) else [command]
     words = [
-        word for each in parts if isinstance(each, (str, bytes, os.PathLike)) for word in os.fsdecode(each).split()
+        word for part in parts if isinstance(part, (str, bytes, os.PathLike)) for word in os.fsdecode(part).split()
     ]
+    started = (
+        word for before, word in zip(["sh", *words], words, strict=False) if os.path.basename(before) in _STARTERS
+    )
+    paths = (os.path.join(os.fsdecode(folder or ""), word) for word in started)
+    return [*words, *(word for path in paths for word in _words_of_script(path))]
+
+
+def _words_of_script(path: str) -> list[str]:
+    """Empty unless it is a shell script. One that names compdbg has seen to its own recording."""
+    if not os.path.isfile(path):
+        return []
+    try:
+        with open(path, "rb") as file:
+            text = file.read(1 << 16).decode(errors="replace")
+    except OSError:
+        return []
+    lines = text.splitlines() or [""]
+    interpreter = lines[0].split() if lines[0].startswith("#!") else []
+    is_shells = path.endswith(".sh") or any(word.endswith("sh") for word in interpreter)
+    words = [word for line in lines if is_shells and not line.lstrip().startswith("#") for word in line.split()]
+    return [] if "compdbg" in words else words
+
+
+def _hiding_in(words: list[str]) -> str | None:
+    """What in a command keeps the Python that it starts from setting a watch."""
     is_pythons = False
     for word in words:
         if word.startswith("PYTHONPATH=") and word.count("PYTHONPATH") == 1:
