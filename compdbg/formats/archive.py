@@ -13,7 +13,7 @@ from compdbg.formats.streams import EXPANSION_ALLOWANCE, MAX_EXPANSION
 from compdbg.model import Graph, Run
 from compdbg.model.codec import from_json, to_json
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_UNPACKED_BYTES = 2**31
 MAX_RECORDING_BYTES = 2**29
 MAX_MEMBERS = 10_000

@@ -1,14 +1,53 @@
 """What a copy of the user's program holds, in the form in which a file's allow-list judges it."""
 
 import json
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol, get_args
 
 Plain = bool | int | float | str | bytes
-Role = Literal["text", "setting", "attribute", "item", "key", "row"]
-"""Where a value lies. `text` is a part of the code, and `setting` one of torch's own, such as a layer's stride. An
-`attribute` has a name to itself, an `item` is in a short sequence, and a `row` is anywhere within a long one."""
+Role = Literal["text", "setting", "attribute", "item", "key", "row", "code", "literal"]
+"""Where a value lies. `text` needs no judging, and `setting` is one of torch's own, such as a layer's stride. An
+`attribute` has a name to itself, an `item` is in a short sequence, and a `row` is anywhere within a long one. `code` is
+the bytecode of one of the user's functions, and a `literal` one of its constants; the name of both is a `Spot`."""
+
+
+class Spot(NamedTuple):
+    """A line of the user's, and the name of the function that it is in or starts."""
+
+    file: str
+    line: int
+    function: str
+
+    def __str__(self) -> str:
+        return f"{self.line}:{self.function}:{self.file}"
+
+    @classmethod
+    def named(cls, name: str) -> "Spot":
+        """The reverse of `str`. A damaged name leads to no line."""
+        line, function, file, *_ = (*name.split(":", 2), "", "")
+        return cls(file, int(line) if line.isdecimal() and len(line) < 10 else 0, function)
+
+
+@dataclass(frozen=True)
+class Reach:
+    """What is known to be used of the user's source."""
+
+    traced: frozenset[Spot] = frozenset()
+    held: frozenset[Spot] = frozenset()
+    """The functions that the program holds as values, such as hooks and backends."""
+    classes: frozenset[str] = frozenset()
+    """The names of the classes that it holds, or has objects of."""
+    overrides: frozenset[str] = frozenset()
+    """The methods that those classes redefine for a library, which may call them."""
+    imported: frozenset[str] = frozenset()
+    """The files that a worker runs as it imports them."""
+    calls: frozenset[Spot] = frozenset()
+    """The lines that called compiled code."""
+    shown: frozenset[Spot] = frozenset()
+    """Any line that the run points to."""
+    complaints: frozenset[Spot] = frozenset()
+    """The lines that wrote the message of an error."""
 
 
 class Datum(NamedTuple):
@@ -23,14 +62,22 @@ class Datum(NamedTuple):
 @dataclass(frozen=True)
 class Holdings:
     data: Sequence[Datum] = ()
-    texts: Sequence[str] = ()
-    """The source of the user's modules."""
+    texts: Mapping[str, str] = field(default_factory=dict)
+    """The source of the user's modules, by file."""
     libraries: Sequence[str] = ()
     """The paths of the installed files that define its classes and functions."""
     names: Sequence[str] = ()
     """The names of its attributes."""
     problems: Sequence[str] = ()
     """Why parts of it could not be copied."""
+    reach: Reach = Reach()
+    is_cut: bool = False
+    """Its texts, and the run's, are excerpts already."""
+
+    @property
+    def values(self) -> list[Datum]:
+        """The data that is no part of the code."""
+        return [datum for datum in self.data if datum.role not in ("code", "literal")]
 
 
 class Redactor(Protocol):
@@ -41,6 +88,8 @@ class Redactor(Protocol):
     def datum(self, datum: Datum) -> Datum: ...
 
     def text(self, text: str) -> str: ...
+
+    def source(self, file: str, text: str) -> str: ...
 
     def words_in_use(self) -> tuple[str, ...]: ...
 

@@ -65,8 +65,10 @@ class KeptPython(KeptProgram):
 
     def advise(self, run: Run, options: ReplayOptions) -> Fixes:
         from compdbg.compilers.pytorch.fix.advise import advise
+        from compdbg.compilers.pytorch.fix.restoring import for_real_files
 
-        return advise(run, self.copy, options)
+        fixes = advise(run, self.copy, options)
+        return for_real_files(fixes) if run.redacted else fixes
 
     def ties(self) -> Sequence[Tie]:
         return self.copy.ties

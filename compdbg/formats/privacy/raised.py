@@ -7,10 +7,11 @@ from functools import lru_cache
 from pathlib import Path
 
 from compdbg.formats.privacy.evidence import Evidence
+from compdbg.formats.privacy.frames import frames_in
+from compdbg.formats.privacy.kept_source import KeptSource
 from compdbg.formats.privacy.masks import words_of
 from compdbg.model import Failure, Finding, Run
 
-_FRAME = re.compile(r'^[ |]*File "(.*)", line \d+(?:, in (.*))?\n((?:[ |]{4}.*\n)*)', re.MULTILINE)
 _RAISES = re.compile(r"\b(?:raise|assert)\b")
 _TORCH = re.compile(r"[/\\]torch[/\\]")
 _RELAYS = frozenset({"_check_with", "_assert"})
@@ -21,14 +22,13 @@ _HEADING = re.compile(r"^[\w.]+: (?:backend=.* raised:)?", re.MULTILINE)
 _QUOTED = re.compile(r"""(?<![\w'"])b?(['"])(.+?)\1(?!\w)""")
 
 
-def private_words(error: Failure | Finding, run: Run, evidence: Evidence) -> Iterator[str]:
-    """Where the program or a library wrote the message, those that its source does not hold.
+def private_words(error: Failure | Finding, run: Run, evidence: Evidence, source: KeptSource) -> Iterator[str]:
+    """Where the program or a library wrote the message, those that its saved source does not hold.
 
     Python's own errors quote a value, and torch's speak of sizes, types and the strings that the run shows anyway.
     """
-    _, *pieces = _FRAME.split(error.traceback or "")
-    frames = [pieces[start : start + 4] for start in range(0, len(pieces), 4)]
-    for index, (file, function, line, after) in enumerate(frames):
+    frames = frames_in(error.traceback or "")
+    for index, ((file, _, function), line, after) in enumerate(frames):
         is_last = index == len(frames) - 1
         said = _HEADING.sub("", after.partition("\n\n")[0] + ("\n" + error.message if is_last else ""))
         # While torch compiles, it hands other packages its own expressions, and none of the program's data.
@@ -42,8 +42,9 @@ def private_words(error: Failure | Finding, run: Run, evidence: Evidence) -> Ite
             quoted = () if after.lstrip(" |").startswith(_QUOTING_NAMES) else _QUOTED.findall(said)
             said = " ".join(text for _, text in quoted)
         callers = frames[max(0, index - 3) : index + 1]
-        known = {word.lower() for each in callers for word in words_of(each[2])} | wrote
-        known = known.union(*(_installed_words(each[0]) for each in callers))
+        lines = (source.line(caller.spot, line) for caller in callers for line in caller.code.splitlines())
+        known = {word.lower() for line in lines for word in words_of(line)} | wrote
+        known = known.union(*(_installed_words(caller.spot.file) for caller in callers))
         for word in words_of(said):
             if word.isdecimal():
                 yield from () if evidence.is_public(int(word[:400])) else (word,)

@@ -8,19 +8,45 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from compdbg.formats.privacy import masks
-from compdbg.formats.privacy.evidence import Evidence, is_property, parts_of, variables_of
+from compdbg.formats.privacy.crossings import is_property
+from compdbg.formats.privacy.evidence import Evidence, parts_of, variables_of
 from compdbg.formats.privacy.fields import FIELDS, Treatment
+from compdbg.formats.privacy.frames import FRAME
 from compdbg.formats.privacy.homes import without_home
+from compdbg.formats.privacy.hunks import with_known_context
+from compdbg.formats.privacy.kept_source import KeptSource, spot_of
+from compdbg.formats.privacy.literals import Literals
 from compdbg.formats.privacy.masks import NUMBER, Mask, StandIns, number_of
+from compdbg.formats.privacy.quotations import Quotations
 from compdbg.formats.privacy.raised import private_words, torchs_complaints
-from compdbg.model import Compile, Failure, Finding, Guard, Input, Listing, Node, Part, Run, Stage, Symbol, Visit
-from compdbg.model.holdings import Datum, Holdings
+from compdbg.model import (
+    Compile,
+    Failure,
+    Finding,
+    Guard,
+    Input,
+    Listing,
+    Node,
+    Part,
+    Run,
+    Source,
+    Stage,
+    Symbol,
+    Visit,
+)
+from compdbg.model.holdings import Datum, Holdings, Spot
+from compdbg.model.results.fix import Advice, Fix, Rejected
 from compdbg.shapes import Expr, Scalar, literal, unknown, variables
 from compdbg.shapes.expr import LEAVES
 
 _SECRET = re.compile(r"KEY|TOKEN|SECRET|PASS|CREDENTIAL")
 _LEFT_OUT = "a value that was not saved"
 _TEXTS = ("name", "text", "code", "quote")
+_PLACE = re.compile(r"(?:[\w>\]]:|\d/|\bline )$")
+"""What stands before the number of a line or of a compile."""
+_INDEX = re.compile(r"(?:[\w\])]\[|\.(?:size|stride)\()$")
+_COUNTS = re.compile(r"/\d| (?:\w+ )?(?:(?:re)?compile|call|graph|time|guard|finding|frame|more)")
+"""What follows a number that counts compiles and the like."""
 _MAX_RIVALS = 16
 _MAX_INDEX = 512
 """A recording names no more items of a list, so a larger subscript is a dict's key."""
@@ -49,13 +75,15 @@ class Redaction:
         self._stand_ins = stand_ins or StandIns()
         # The other compilers are given a file, and run nothing, so all that they show is program text.
         self._open = values or run.redacted or run.origin == "program"
+        self._keeps_source = values or run.origin == "program" or not {"iree", "julia"}.isdisjoint(run.versions)
         self._numbers: dict[str, dict[Scalar, Scalar]] = {}
         self._done: dict[tuple[int, _Scope], tuple[Any, Any]] = {}
         self._texts: dict[tuple[str, Treatment, _Scope], str] = {}
 
     def run(self) -> Run:
         run: Run = self.part(self._run)
-        return replace(run, redacted=self._run.redacted or not self._open)
+        files = {file: kept for file, text in run.files.items() if (kept := self.source(file, text))}
+        return replace(run, files=files, redacted=self._run.redacted or not self._open)
 
     def part(self, value: Any) -> Any:
         """One part of the run, such as a finding."""
@@ -64,12 +92,21 @@ class Redaction:
     def text(self, text: str) -> str:
         return without_home(self._text(text, "text", _Scope(private=self._raised)))
 
+    def source(self, file: str, text: str) -> str:
+        """What is saved of the text of a file or a cell."""
+        return text if self._keeps_source else self._source.texts.get(file, "")
+
     def datum(self, datum: Datum) -> Datum:
         role, name, value = datum
-        if self._open or self._evidence.allows(datum):
+        if role in ("code", "literal") and not self._keeps_source:
+            if not (need := self._evidence.choice.need_of_code(Spot.named(name))):
+                return Datum("text", "", type(value)())
+            role, value = "text", value if role == "code" else self._source.untraced(need)(value)
+        if self._open or role == "text" or self._evidence.allows(datum):
             if isinstance(value, str):
                 value = without_home(self._without_secrets(value))
-            return Datum(role, self._without_secrets(name), value) if self.keeps_values else Datum("text", "", value)
+            name = without_home(self._without_secrets(name)) if self.keeps_values else ""
+            return Datum(role if self.keeps_values else "text", name, value)
         if isinstance(value, str | bytes):
             text = value.decode("latin-1") if isinstance(value, bytes) else value
             # Stand-ins that tell rows apart would be a cipher of them.
@@ -90,10 +127,19 @@ class Redaction:
         return Evidence(self._run, self._holdings)
 
     @cached_property
+    def _source(self) -> KeptSource:
+        literals = Literals(self._evidence.vocabulary, self._evidence.is_public, self._stand_ins)
+        return KeptSource(self._evidence.choice, literals, self._holdings.is_cut)
+
+    @cached_property
+    def _quotations(self) -> Quotations:
+        return Quotations(self._source, self._evidence.choice.texts.values())
+
+    @cached_property
     def _raised(self) -> frozenset[str]:
         """The private words of all errors, which a probe's or a fix's message can repeat."""
         errors = (each for each in parts_of(self._run) if isinstance(each, Failure | Finding) and not self._open)
-        words = (word for each in errors for word in private_words(each, self._run, self._evidence))
+        words = (word for each in errors for word in private_words(each, self._run, self._evidence, self._source))
         return frozenset(word for word in words if len(word) > 3)
 
     @cached_property
@@ -130,14 +176,20 @@ class Redaction:
 
     @cached_property
     def _secrets(self) -> list[str]:
-        return [value for name, value in os.environ.items() if _SECRET.search(name) and len(value) >= 8]
+        secrets = [value for name, value in os.environ.items() if _SECRET.search(name) and len(value) >= 8]
+        if self._run.redacted and not self._keeps_source and not self._holdings.is_cut:
+            # A file of format version 2 has kept any string that its source spells anywhere.
+            vocabulary = self._evidence.vocabulary
+            spelled = (text for text in self._seen if text in vocabulary.withheld and text not in vocabulary)
+            secrets += filter(masks.is_distinctive, spelled)
+        return secrets
 
     @cached_property
     def _mask(self) -> Callable[[str], str]:
         if self._open:
             return self._without_secrets
         vocabulary = self._evidence.vocabulary
-        held = (each.value for each in self._holdings.data if each.role != "text")
+        held = (each.value for each in self._holdings.values if each.role != "text")
         strings = [
             *self._seen,
             *(
@@ -157,9 +209,9 @@ class Redaction:
     def _withheld_numbers(self) -> set[float]:
         evidence = self._evidence
         found = [value for name, value in variables_of(self._run) if not evidence.allows_variable(name, value)]
-        found += [each.value for each in self._holdings.data if type(each.value) in (int, float)]  # type: ignore[misc]
+        found += [each.value for each in self._holdings.values if type(each.value) in (int, float)]  # type: ignore[misc]
         numbers = {abs(each) for each in found if isinstance(each, int | float) and not evidence.is_public(each)}
-        return numbers | {each for each in evidence.crossed_numbers if not evidence.is_plain(each)}
+        return numbers | evidence.crossed_numbers
 
     def _without_secrets(self, text: str) -> str:
         for secret in self._secrets:
@@ -190,7 +242,11 @@ class Redaction:
         if name and self._evidence.values_of(name) and not self._evidence.allows_variable(name, value):
             return self._number(name, value)  # type: ignore[no-any-return]
         derived = scope.crossed and not is_property(name, value) and not self._evidence.is_public(value)
+        derived = derived or (scope.crossed and self._is_derived(value))
         return None if derived else value
+
+    def _is_derived(self, number: float) -> bool:
+        return abs(number) in self._evidence.crossed_numbers and not self._evidence.is_public(number)
 
     def _part(self, value: Any, scope: _Scope) -> Any:
         if type(value) not in FIELDS:
@@ -217,7 +273,7 @@ class Redaction:
             )
             return _Scope(crossed, private=outer.private, folded=bool(crossed) or frozen)
         runs = part.kind == "wrong_result" or (part.kind == "error" and part.stage in ("runtime", None))
-        private = set(private_words(part, self._run, self._evidence))
+        private = set(private_words(part, self._run, self._evidence, self._source))
         if isinstance(part, Failure):
             return _Scope(outer.crossed, runs, frozenset(private))
         compile = self._run.compile_by_id.get(part.compile or "")
@@ -247,10 +303,28 @@ class Redaction:
                 return {self._text(key, "name", scope): self._bound(key, item, scope) for key, item in value.items()}
             several = name in ("shape", "stride", "assumes")
             return tuple(self._expr(each, scope) for each in value) if several else self._expr(value, scope)
+        if isinstance(part, Fix | Rejected | Advice) and not self._keeps_source:
+            value = self._advised(name, value)
         return self._each_text(value, "code" if type(part) is Node and name == "args" else treatment, scope)
+
+    def _advised(self, name: str, text: str) -> str | None:
+        """A fix quotes the lines that it changes, and its patch also those around them."""
+        if name == "patch":
+            return with_known_context(text, self._source.is_verbatim, self._quotations.code)
+        if name == "library_patch":
+            return text
+        return self._quotations.code(text) if name == "code" else self._quotations.marked_code(text)
 
     def _finished(self, made: Any, part: Any, scope: _Scope) -> Any:
         """What no one field tells."""
+        if isinstance(part, Source) and part.text and not part.package and not self._keeps_source:
+            return replace(made, text=self._source.line(spot_of(part), part.text) or None)
+        if isinstance(part, Symbol) and scope.crossed:
+            bounds = {name: self._value("", getattr(part, name), scope) for name in ("lower", "upper")}
+            return replace(made, **bounds)
+        if isinstance(part, Compile) and scope.crossed:
+            # A short hash of a graph can be matched by trying every number.
+            return replace(made, cache_key={})
         if isinstance(part, Stage) and scope.folded and part.listing:
             return replace(made, listing=None)
         if isinstance(part, Listing) and part.language == "bytecode" and not self._open:
@@ -295,6 +369,9 @@ class Redaction:
                 return unknown(self._text(text, "code", scope))
             case ("eq", str(name), other) if not self._open and self._evidence.values_of(name):
                 return ("eq", self._expr(name, scope), self._bound(name, other, scope))
+            case int() | ("int" | "float", _) if scope.crossed and not isinstance(expr, bool):
+                is_public = self._evidence.is_public(expr if isinstance(expr, int) else number_of(expr[1]))
+                return expr if is_public else unknown(_LEFT_OUT)
             case (head, *operands) if head not in LEAVES:
                 return (head, *(self._expr(each, scope) for each in operands))
         return expr
@@ -309,11 +386,18 @@ class Redaction:
     def _text(self, text: str, treatment: Treatment, scope: _Scope) -> str:
         key = (text, treatment, _Scope() if treatment == "name" else scope)
         if key not in self._texts:
-            # The frames of a traceback are program text.
-            pieces = re.split(r'(?m)(^[ |]*File ".*", line \d+.*\n(?: {4}.*\n)*)', text)
-            pieces[::2] = [self._without_numbers(self._mask(each), treatment, scope) for each in pieces[::2]]
-            self._texts[key] = "".join(pieces)
+            pieces, start = [], 0
+            for frame in FRAME.finditer(text):
+                pieces.append(self._prose(text[start : frame.start()], treatment, scope))
+                pieces.append(frame[0] if self._keeps_source else self._quotations.frame(frame))
+                start = frame.end()
+            self._texts[key] = "".join([*pieces, self._prose(text[start:], treatment, scope)])
         return self._texts[key]
+
+    def _prose(self, text: str, treatment: Treatment, scope: _Scope) -> str:
+        if treatment != "name" and not self._keeps_source:
+            text = self._quotations.prose(text)
+        return self._without_numbers(self._mask(text), treatment, scope)
 
     def _key(self, match: re.Match[str]) -> str:
         number = int(match[0])
@@ -330,10 +414,13 @@ class Redaction:
 
         def shown(match: re.Match[str]) -> str:
             number, digits = number_of(match[0]), len(match[0])
-            unlisted = digits > 2 and not evidence.is_public(number) and text[match.start() - 1] not in ":/"
-            private = digits > 4 and number in self._withheld_numbers
-            if treatment == "code" and scope.crossed and not evidence.is_public(number):
-                private = text[match.start() - 1] != "[" or text[match.end() : match.end() + 1] != "]" or digits > 3
+            is_place = bool(_PLACE.search(text, max(0, match.start() - 8), match.start()))
+            unlisted = digits > 2 and not evidence.is_public(number) and not is_place
+            private = (digits > 4 and number in self._withheld_numbers) or (unlisted and self._is_derived(number))
+            if treatment == "code" and scope.crossed and not evidence.is_public(number) and not is_place:
+                private = digits > 3 or not _INDEX.search(text, max(0, match.start() - 8), match.start())
+            elif scope.crossed and not is_place:
+                private |= unlisted or (self._is_derived(number) and not _COUNTS.match(text, match.end()))
             if private or (treatment == "quote" and scope.runs and unlisted):
                 return re.sub(r"\d", "1", match[0]) if treatment == "code" and " == " not in text else "*" * digits
             return match[0]

@@ -1,12 +1,14 @@
-"""The strings, numbers and names that a program's text holds. They are no secret from one who has that text."""
+"""The strings, numbers and names that the saved source holds. They are no secret from one who has that source."""
 
 import ast
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+from compdbg.formats.privacy.masks import words_of
 from compdbg.shapes.syntax import module_in
 
 _TORCH_WORDS = """
@@ -16,11 +18,16 @@ _TORCH_WORDS = """
     relu replicate right same sigmoid sum tanh trilinear trunc upper valid xy zeros
 """
 """The choices that torch's functions take, for a log that comes without any source."""
+_PYTHON_WORDS = "ascii big DEBUG ERROR float16 float32 float64 INFO int32 int64 little uint8 utf-8 WARNING"
+"""The same for Python's library and NumPy."""
 _TORCH_FORMS = re.compile(
     r"(?:cpu|cuda|xpu|mps|mtia|hpu|meta)(?::\d{1,3})?|torch\.(?:bool|bfloat16|(?:u?int|float|complex)\d\w{0,12})"
     r"|[a-zA-Z.]{1,9}(?:, ?[a-zA-Z.]{1,9})* ?-> ?[a-zA-Z.]{0,9}"
 )
 """Devices, dtypes and the equations of `einsum`."""
+_AXES = re.compile(r"[a-zA-Z_ ().,\d]{1,100}->[a-zA-Z_ ().,\d]{0,100}")
+"""A pattern of einops."""
+_MAX_LOOSE_LETTERS = 5
 _QUOTED = re.compile(r"""(?=(["'])([^"'\n\\]{1,200})\1)""")
 _DEFINED = re.compile(r"\b(?:class|def) (\w+)")
 _IDENTIFIER = re.compile(r"[^\W\d]\w*")
@@ -40,28 +47,59 @@ class Text(NamedTuple):
     """The names that a function assigns to, or whose items it changes."""
 
 
+@dataclass
+class Spelled:
+    """What the source spells out."""
+
+    strings: set[str] = field(default_factory=set)
+    """The literals of traced code, and the names in all that is kept."""
+    numbers: set[float] = field(default_factory=set)
+    untraced: set[str] = field(default_factory=set)
+    """The literals of other code that is kept."""
+    left_out: set[str] = field(default_factory=set)
+    read: set[str] = field(default_factory=set)
+    """The names that a call may read, also in a branch that was not taken."""
+    stored: set[str] = field(default_factory=set)
+
+    def take(self, text: Text) -> None:
+        """For a text that is kept whole."""
+        self.strings |= text.strings
+        self.numbers |= text.numbers
+        self.stored |= text.stored
+
+
 class Vocabulary:
-    def __init__(self, texts: Iterable[str], libraries: Iterable[str], names: Iterable[str]) -> None:
-        """`texts` are source code, and `libraries` the paths of more."""
-        read = [read_text(each) for each in texts]
-        self.numbers = {number for each in read for number in each.numbers}
-        self.stored = {name for each in read for name in each.stored}
-        self._own = {"", *_TORCH_WORDS.split(), *(string for each in read for string in each.strings)}
-        self._all = self._own.union(names, *map(_library_strings, libraries))
+    def __init__(self, spelled: Spelled, libraries: Iterable[str], names: Iterable[str]) -> None:
+        """`libraries` are the paths of installed files."""
+        self._own = {"", *_TORCH_WORDS.split(), *_PYTHON_WORDS.split(), *spelled.strings}
+        self._all = self._own.union(names)
+        self._own_words = set(words_of("\n".join(self._all).lower()))
+        self._own.update(filter(self.tells_nothing, spelled.untraced))
+        self._all.update(self._own, *map(_library_strings, libraries))
+        self.withheld = (spelled.untraced | spelled.left_out) - self._all
+        """The strings that only source which is left out spells."""
         whole = "\n".join(self._all).lower()
-        self._pieces, self._words = set(re.findall("[a-z]+", whole)), set(re.findall(r"[^\W_]+", whole))
+        self._pieces, self._words = set(re.findall("[a-z]+", whole)), set(words_of(whole))
         self.borrowed: set[str] = set()
         """The strings that were asked about, and that only the libraries or the names hold."""
 
     def __contains__(self, string: str) -> bool:
         if string in self._own or _TORCH_FORMS.fullmatch(string):
             return True
-        found = string in self._all or self._is_compound(string)
+        found = string in self._all or (string not in self.withheld and self._is_compound(string))
         self.borrowed.update([string] if found else [])
         return found
 
     def has_word(self, word: str) -> bool:
         return word in self._pieces or word in self._words
+
+    def tells_nothing(self, literal: str) -> bool:
+        """Whether a string in code is a pattern, a format, or a name that is built of the program's own words."""
+        if _AXES.fullmatch(literal) or re.fullmatch(r"__[a-z]+__", literal):
+            return True
+        loose = [word for word in words_of(literal) if word.lower() not in self._own_words]
+        is_short = all(len(word) <= 2 for word in loose) and len("".join(loose)) <= _MAX_LOOSE_LETTERS
+        return is_short and len(literal) <= 100
 
     def _is_compound(self, string: str) -> bool:
         """A name that code builds from its own words and a counter, such as `layer3` or `blocks.0.weight`."""
@@ -98,7 +136,7 @@ def _read_tree(tree: ast.AST) -> Text:
             first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
             functions.append(FunctionText(range(first, (node.end_lineno or first) + 1), frozenset(_reads(node))))
             stored.update(_stores(node) if getattr(node, "name", None) != "__init__" else ())
-        strings.update(name for field in ("id", "attr", "arg", "name") if type(name := vars(node).get(field)) is str)
+        strings.update(name for part in ("id", "attr", "arg", "name") if type(name := vars(node).get(part)) is str)
     return Text(frozenset(strings), frozenset(numbers), tuple(functions), frozenset(stored))
 
 

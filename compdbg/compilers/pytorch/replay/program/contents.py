@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -50,8 +51,9 @@ class Use(NamedTuple):
 class Contents:
     """All of the user's objects pass through `of` on their way into one pickle."""
 
-    def __init__(self, names: set[str]) -> None:
-        self._names = names
+    def __init__(self, names: set[str], hold: Callable[[Any], None]) -> None:
+        """`hold` is told of each object that the program holds."""
+        self._names, self._hold = names, hold
         self._containers: dict[int, tuple[Any, Any]] = {}
         self._uses: dict[int, tuple[Any, Use]] = {}
         self._count = 0
@@ -67,6 +69,7 @@ class Contents:
             self._count += len(value) >> 8 if kind in (str, bytes) else 0
             return Datum(*use, value)
         if kind not in (tuple, list, dict, set, frozenset, bytearray):
+            self._hold(value)
             self._uses.setdefault(id(value), (value, use))
             return value
         if id(value) not in self._containers:
@@ -83,6 +86,15 @@ class Contents:
             self._name(name): self.of(value, Use("setting", name) if name in settings else use.under(name))
             for name, value in named
         }
+
+    def variables(self, scope: dict[Any, Any]) -> dict[Any, Any]:
+        """The same for a function's globals. Whether it needs a function or a class among them depends on its code."""
+        named = {
+            name: value
+            for name, value in scope.items()
+            if issubclass(type(value), type | types.FunctionType) and value.__name__ == name
+        }
+        return self.attributes({name: scope[name] for name in scope if name not in named}, Use()) | named
 
     def _name(self, name: str) -> str | Datum:
         """A name is part of the program if code can spell it. Any other was made from data."""

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import os
 import sys
 import threading
 import types
@@ -32,11 +31,14 @@ class Keeper(Watcher):
         self._lock = threading.RLock()
         self._template: int | None = None
         self._calls: CallLog | None = None
+        self._traced: list[list[types.CodeType]] = []
+        """The lists in which Dynamo notes the code that it traces, while it compiles."""
 
     def started(self, recorder: Recorder) -> None:
         self._calls = recorder.calls
         backward = functools.partial(self._backward, recorder)
         recorder.hooks.observe("torch.autograd:_engine_run_backward", "backward passes", backward)
+        recorder.hooks.observe("torch._guards:TracingContext.__init__", "the code that was traced", self._tracing)
 
     def call_kept(self, kept: KeptCall, call: LiveCall) -> None:
         cells = (cell_of(frame.f_code.co_filename) for frame in frames_above(call.wrapper))
@@ -54,12 +56,16 @@ class Keeper(Watcher):
                     module, given, positional, options = log.exported
                     saved = SavedCall(module, options, given, positional, {}, modes.current_modes())
                     self._writer.write_call(self._calls.count, saved, [module])
-                self._writer.code.libraries.update(filter(os.path.isfile, log.files))
+                self._writer.code.note_traced(itertools.chain(*self._traced))
+                self._traced = self._traced if torch._guards.TracingContext.try_get() else []
                 self._writer.describe()
 
     def stopped(self) -> None:
         self.program.receive(wait=True)
         self._writer = self._calls = None
+
+    def _tracing(self, context: Any, /, *args: Any, **kwargs: Any) -> After:
+        return lambda result, error: self._traced.append(getattr(context, "traced_code", []))
 
     def _backward(self, recorder: Recorder, /, *args: Any, **kwargs: Any) -> After | None:
         """Nothing cheap tells which outputs a backward pass reaches, so it counts for all calls since the last."""

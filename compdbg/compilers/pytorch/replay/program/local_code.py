@@ -1,18 +1,23 @@
 """The user's own modules travel as text, so that a worker imports them as they were, on any machine."""
 
+import ast
 import importlib.abc
 import importlib.machinery
 import linecache
 import os
+import re
 import sys
 import types
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from compdbg.compilers.pytorch.facts import stacks
-from compdbg.compilers.pytorch.facts.sources import Sources
+from compdbg.compilers.pytorch.facts.sources import Sources, plain_name
 from compdbg.compilers.pytorch.facts.stacks import Place
 from compdbg.compilers.pytorch.record.access.leaves import attributes
+from compdbg.compilers.pytorch.replay.program.left_out import forgiving
+from compdbg.formats.privacy.excerpts import is_excerpt
+from compdbg.model.holdings import Reach, Spot
 
 _MAX_MODULES = 300
 
@@ -27,6 +32,41 @@ class LocalCode:
         """The installed files that were met. The strings in them are the program's own words."""
         self._sources = Sources()
         self._met: set[str] = set()
+        self._traced: set[Spot] = set()
+        self._held: set[Spot] = set()
+        self._classes: set[str] = set()
+        self._overrides: set[str] = set()
+        self._kinds: set[tuple[int, str]] = set()
+
+    @property
+    def reach(self) -> Reach:
+        return Reach(*map(frozenset, (self._traced, self._held, self._classes, self._overrides)))  # type: ignore[arg-type]
+
+    def spot_of(self, code: types.CodeType) -> Spot | None:
+        """Where it starts; None unless it is the user's."""
+        file = code.co_filename
+        return Spot(self.label(file), code.co_firstlineno, code.co_name) if _is_local(file) else None
+
+    def note_traced(self, codes: Iterable[types.CodeType]) -> None:
+        for code in codes:
+            if spot := self.spot_of(code):
+                self._traced.add(spot._replace(function=plain_name(spot.function)))
+            elif stacks.is_users(code.co_filename) and os.path.isfile(code.co_filename):
+                self.libraries.add(code.co_filename)
+
+    def hold(self, value: Any, is_bound: bool = False) -> None:
+        """Notes a function or a class that the program holds. Every class holds its methods, so those count bound."""
+        if type(value) is types.FunctionType:
+            is_method = re.search(r"(?<!<locals>)\.\w+$", value.__qualname__)
+            if (is_bound or not is_method) and (spot := self.spot_of(value.__code__)):
+                self._held.add(spot)
+                self.hold(attributes(value).get("__wrapped__"), is_bound)
+        elif issubclass(type(value), type) and (id(value), value.__name__) not in self._kinds:
+            self._kinds.add((id(value), value.__name__))
+            own = [base for base in value.__mro__ if _is_local_class(base)]
+            inherited = {name for base in value.__mro__ if own and not _is_local_class(base) for name in vars(base)}
+            self._classes.update(base.__name__ for base in own)
+            self._overrides.update(inherited.intersection(name for base in own for name in vars(base)))
 
     @property
     def texts(self) -> dict[str, str]:
@@ -74,6 +114,11 @@ def _is_local(file: str) -> bool:
     return stacks.is_users(file) and "-packages" not in file
 
 
+def _is_local_class(kind: type) -> bool:
+    file = attributes(sys.modules.get(kind.__module__)).get("__file__")
+    return _is_local(file) if isinstance(file, str) else kind.__module__ not in sys.builtin_module_names
+
+
 def show_as(file: str, text: str) -> None:
     """Tracebacks and torch read a file through `linecache`, which never drops an entry that has no date."""
     linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
@@ -103,4 +148,6 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
     def exec_module(self, module: types.ModuleType) -> None:
         file = self._modules[module.__name__][0]
-        exec(compile(self._texts.get(file, ""), file, "exec", dont_inherit=True), vars(module))  # Trusted code only.
+        text = self._texts.get(file, "")
+        tree = forgiving(ast.parse(text, file), vars(module)) if is_excerpt(text) else ast.parse(text, file)
+        exec(compile(tree, file, "exec", dont_inherit=True), vars(module))  # Trusted code only.

@@ -2,7 +2,7 @@
 
 cloudpickle alone loses the options of a compiled module, cannot take a compiled function or an op, copies every weight,
 gives functions a copy of their globals, which Dynamo looks for in their module, and runs the user's `__getstate__`.
-No string or number of the user's lies in a pickle: each is a `Datum` in a list beside it.
+No string, number or bytecode of the user's lies in a pickle: each is a `Datum` in a list beside it.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ from compdbg.compilers.pytorch.record.access.leaves import attributes
 from compdbg.compilers.pytorch.record.access.options import compile_keywords, compile_with
 from compdbg.compilers.pytorch.record.access.tensors import form_of, is_plain, marks_on, storage_id
 from compdbg.compilers.pytorch.record.calls.entries import is_inline_wrapper
-from compdbg.compilers.pytorch.replay.program import loading, objects, rebuilding, samples, saved_names, state
+from compdbg.compilers.pytorch.replay.program import bytecode, loading, objects, rebuilding, samples, saved_names, state
 from compdbg.compilers.pytorch.replay.program.contents import MAX_VALUES, Contents, Reduced, Use
 from compdbg.compilers.pytorch.replay.program.loading import Loader
 from compdbg.compilers.pytorch.replay.program.local_code import LocalCode
@@ -87,6 +87,8 @@ class Writer:
         """`owners` are the objects, of whatever kind, that have to be the same in every call."""
         with samples.unobserved():
             pickler = _Pickler(self, "call")
+            for owner in owners:
+                self.code.hold(owner, is_bound=True)
             pickler.needs |= {self.share(each)[0] for each in owners if type(each).__weakrefoffset__}
             pickler.dump(pickler.contents.of(call, Use()))
             changes = list(self._changes(pickler.needs))
@@ -147,7 +149,7 @@ class Writer:
         self.describe()
 
     def describe(self) -> None:
-        self.program.describe(self.code.modules, self.code.texts, self.code.libraries, self.names)
+        self.program.describe(self.code.modules, self.code.texts, self.code.libraries, self.names, self.code.reach)
 
 
 def _use(slot: state.Slot) -> Use:
@@ -174,7 +176,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.values = bytearray()
         self.arriving: list[Arrival] = []
         self.data: list[Datum] = []
-        self.contents = Contents(writer.names)
+        self.contents = Contents(writer.names, writer.code.hold)
         self.needs: set[int] = set()
         self.met: dict[int, Any] = {}
         self.globals: dict[str, set[str]] = {}
@@ -195,6 +197,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         kind = type(value)
         if kind is Reduced:
             return value.parts
+        self._writer.code.hold(value.__func__ if kind is types.MethodType else kind, is_bound=True)
         if (place := self._writer.place_of(value)) is not None:
             return self._refer(place)
         if issubclass(kind, torch.Tensor):
@@ -209,6 +212,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         ):
             self._writer.code.meet(name)
             return (loading.Missing, ("module",)) if loading.is_private(name) else (importlib.import_module, (name,))
+        if kind is types.CodeType and (spot := self._writer.code.spot_of(value)):
+            return Loader.code, (_LOADER, bytecode.parted(value, spot), spot.file)
         if kind is types.CodeType:
             nameless = Reduced(*self.dispatch_table[kind](value.replace(co_filename="")))
             return Loader.code, (_LOADER, nameless, self._writer.code.label(value.co_filename))
@@ -301,10 +306,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             pairs = zip(reversed(names), reversed(values or ()), strict=False)
             return tuple(self.contents.of(value, Use().under(name)) for name, value in pairs)[::-1] or None
 
-        tables = ("__globals__", "__kwdefaults__", "__annotations__")
+        tables = ("__kwdefaults__", "__annotations__")
         return {
             **slots,
             **{name: self.contents.attributes(slots[name], Use()) for name in tables if slots.get(name)},
+            "__globals__": self.contents.variables(slots["__globals__"]),
             "__doc__": self.contents.of(slots["__doc__"], Use()),
             "__defaults__": by_name(code.co_varnames[: code.co_argcount], slots["__defaults__"]),
             "__closure__": by_name(code.co_freevars, slots["__closure__"]),

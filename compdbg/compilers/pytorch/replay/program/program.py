@@ -9,12 +9,12 @@ import sys
 import uuid
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from compdbg.errors import CompdbgError
 from compdbg.formats.privacy.homes import without_home
 from compdbg.model.codec import from_json, to_json
-from compdbg.model.holdings import Datum, Holdings, Plain, Redactor, read_data, write_data
+from compdbg.model.holdings import Datum, Holdings, Plain, Reach, Redactor, Spot, read_data, write_data
 from compdbg.model.tie import Tie
 
 if TYPE_CHECKING:
@@ -59,6 +59,13 @@ class About:
     """The calls whose backward pass kept the graph for another."""
     problems: dict[str, str] = field(default_factory=dict)
     """Why a function could not be copied."""
+    traced: tuple[str, ...] = ()
+    held: tuple[str, ...] = ()
+    classes: tuple[str, ...] = ()
+    overrides: tuple[str, ...] = ()
+    """These four are as in `Reach`."""
+    source: Literal["pickled", "whole", "cut"] = "pickled"
+    """`cut` leaves out what no call needs. That cannot be done to format version 2, whose pickles hold the bytecode."""
 
 
 class Program:
@@ -77,7 +84,7 @@ class Program:
 
     @classmethod
     def new(cls, check: bool = False) -> Program:
-        program = cls(About(PYTHON, check))
+        program = cls(About(PYTHON, check, source="whole"))
         program.home = os.getpid()
         return program
 
@@ -126,6 +133,7 @@ class Program:
         texts: Mapping[str, str],
         libraries: Iterable[str],
         names: Iterable[str],
+        reach: Reach,
     ) -> None:
         self.about = replace(
             self.about,
@@ -134,6 +142,10 @@ class Program:
             texts=dict(texts),
             libraries=tuple(sorted(libraries)),
             names=tuple(sorted(names)),
+            traced=tuple(sorted(map(str, reach.traced))),
+            held=tuple(sorted(map(str, reach.held))),
+            classes=tuple(sorted(reach.classes)),
+            overrides=tuple(sorted(reach.overrides)),
         )
 
     def note_backward(self, calls: Iterable[int]) -> None:
@@ -165,19 +177,31 @@ class Program:
     def holdings(self) -> Holdings:
         data = [datum for each in (self._data() or {}).values() for datum in each]
         about = self.about
-        return Holdings(data, [*about.texts.values()], about.libraries, about.names, [*about.problems.values()])
+        reach = Reach(
+            frozenset(map(Spot.named, about.traced)),
+            frozenset(map(Spot.named, about.held)),
+            frozenset(about.classes),
+            frozenset(about.overrides),
+            frozenset(file for file, _ in about.modules.values()),
+        )
+        problems = [*about.problems.values()]
+        return Holdings(data, about.texts, about.libraries, about.names, problems, reach, about.source == "cut")
 
     def attachments(self, redaction: Redactor) -> dict[str, bytes] | None:
         """For a bundle. None if values are to stay out, and the pickles cannot be parted from theirs."""
         self.receive(wait=True)
         data = self._data()
-        if data is None and not redaction.keeps_values:
+        if (data is None or self.about.source == "pickled") and not redaction.keeps_values:
             return None
+        texts = self.about.texts.items()
         about = replace(
             self.about,
             path=(),
             modules={name: (without_home(file), package) for name, (file, package) in self.about.modules.items()},
-            texts={without_home(file): without_home(text) for file, text in self.about.texts.items()},
+            texts={without_home(file): without_home(redaction.source(file, text)) for file, text in texts},
+            traced=tuple(map(without_home, self.about.traced)),
+            held=tuple(map(without_home, self.about.held)),
+            source=self.about.source if redaction.keeps_values else "cut",
             libraries=(),
             names=redaction.words_in_use(),
             problems={function: redaction.text(problem) for function, problem in self.about.problems.items()},

@@ -20,6 +20,7 @@ from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
 from compdbg.compilers.pytorch.replay.journal.writing import Journal
 from compdbg.compilers.pytorch.replay.program import arguments, samples
 from compdbg.compilers.pytorch.replay.program.attributes import set_state
+from compdbg.compilers.pytorch.replay.program.left_out import LeftOutError, refused_stand_in
 from compdbg.compilers.pytorch.replay.program.loading import Loader
 from compdbg.compilers.pytorch.replay.program.program import Program
 from compdbg.compilers.pytorch.replay.program.saved_call import SavedCall
@@ -109,7 +110,7 @@ class Session(Watcher):
         try:
             self.invoke(call, step.backward, eager=True)
         except Exception as error:
-            self.obstacle = _obstacle(error)
+            self.obstacle = _obstacle(error) or refused_stand_in(error)
             return error
         return _device_error()
 
@@ -175,6 +176,8 @@ def _obstacle(error: Exception) -> str | None:
     errors = chain_of(error).errors
     if any(isinstance(each, torch.OutOfMemoryError) for each in errors):
         return "the device ran out of memory, which a worker shares with your process"
+    if left_out := next((error for error in errors if isinstance(error, LeftOutError)), None):
+        return str(left_out)
     return confinement.obstacle(errors)
 
 
