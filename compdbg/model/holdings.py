@@ -1,15 +1,17 @@
 """What a copy of the user's program holds, in the form in which a file's allow-list judges it."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol, get_args
 
 Plain = bool | int | float | str | bytes
-Role = Literal["text", "setting", "attribute", "item", "key", "row", "code", "literal"]
+Role = Literal["text", "setting", "attribute", "item", "key", "row", "code", "literal", "sizes"]
 """Where a value lies. `text` needs no judging, and `setting` is one of torch's own, such as a layer's stride. An
 `attribute` has a name to itself, an `item` is in a short sequence, and a `row` is anywhere within a long one. `code` is
-the bytecode of one of the user's functions, and a `literal` one of its constants; the name of both is a `Spot`."""
+the bytecode of one of the user's functions, and a `literal` one of its constants; the name of both is a `Spot`.
+`sizes` is a JSON list of a tensor's shape and of what follows from that."""
 
 
 class Spot(NamedTuple):
@@ -76,8 +78,13 @@ class Holdings:
 
     @property
     def values(self) -> list[Datum]:
-        """The data that is no part of the code."""
-        return [datum for datum in self.data if datum.role not in ("code", "literal")]
+        """The data that is neither code nor the layout of a tensor."""
+        return [datum for datum in self.data if datum.role not in ("code", "literal", "sizes")]
+
+
+def shape_in(sizes: Plain) -> list[int]:
+    """For the value of a datum whose role is `sizes`."""
+    return [int(size) for size in re.findall(r"\d{1,20}", str(sizes).partition("]")[0])]
 
 
 class Redactor(Protocol):

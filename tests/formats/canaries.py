@@ -26,9 +26,13 @@ class Canaries:
         self.random = random
         self.traces = {}
 
-    def text(self):
+    def word(self):
         core = "".join(self.random.choices("bcdfghjkmnpqrstvwxz", k=5)) + f"{self.random.getrandbits(40):010x}"
         self._note(core, *(core.encode(name) for name in ("ascii", "utf-16-le", "utf-32-le")))
+        return core
+
+    def text(self):
+        core = self.word()
         frame = self.random.choice(
             ["{}", "Bearer {}", 'it\'s "{}"\n', "né {} 日本", "{} and so on " * 30, "/data/{}.csv"]
         )

@@ -80,7 +80,7 @@ def graph(depth):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (zipped(version=3), "format version 3, newer than this compdbg's 2; upgrade compdbg"),
+        (zipped(version=4), "format version 4, newer than this compdbg's 3; upgrade compdbg"),
         (zipped(version="1"), "no format version"),
         (zipped()[:-30], "damaged or cut short"),
         (zipped().replace(b"manifest.json", b"something.txt"), "a zip file, but not a compdbg bundle"),

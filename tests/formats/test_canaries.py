@@ -8,6 +8,7 @@ import ipaddress
 import os
 import random
 import runpy
+import shutil
 import types
 from pathlib import Path
 
@@ -15,7 +16,9 @@ import pytest
 import torch
 
 import compdbg
+from tests.formats import projects
 from tests.formats.canaries import Canaries, outputs_of
+from tests.support import needs_all_hooks
 
 PROGRAM = """\
 import os
@@ -158,6 +161,51 @@ def test_the_search_finds_what_was_asked_for_and_a_second_save_drops_it(tmp_path
     assert {type(canary) for name, canary, _ in found if name == ".compdbg"} == {str, int, float}
     assert {".html", ".compdbg"} <= {name for name, _, _ in found}
     assert canaries.found_in(outputs_of(compdbg.load(tmp_path / "saved.compdbg"), tmp_path)) == []
+
+
+SOURCE_USES = {
+    "eager helper": "y = note_step(y)",
+    "nothing": "pass",
+    "token in a guard": "y = y + 1 if self.token.startswith('hf') or user == self.bucket else y",
+    "error at run time": "y = note_step(y)[torch.full((1,), 99)]",
+    "error while tracing": "y = y @ y.flatten()[:3]",
+}
+
+
+@pytest.mark.parametrize("use", SOURCE_USES)
+def test_no_output_holds_a_secret_from_source_that_was_not_traced(use, tmp_path):
+    canaries = Canaries(random.Random(use))
+    recording = projects.recorded(projects.written(tmp_path / "project", canaries, SOURCE_USES[use]))
+    outputs = outputs_of(recording, tmp_path)
+    assert canaries.found_in(outputs) == []
+    assert [name for name, content in outputs.items() if b"_marker" in content] == []
+    assert any("untraced_method_marker" in text for text in recording.run.files.values())
+
+
+@needs_all_hooks
+def test_a_default_bundle_is_probed_and_forecast_without_the_project(tmp_path):
+    canaries = Canaries(random.Random(1))
+    projects.recorded(projects.written(tmp_path / "project", canaries, "y = note_step(y)")).save(tmp_path / "a.compdbg")
+    shutil.rmtree(tmp_path / "project")
+    compdbg.load(tmp_path / "a.compdbg").save(tmp_path / "b.compdbg")
+    saved = compdbg.load(tmp_path / "b.compdbg", trust=True)
+    # Over 20 rows, the model calls a function that the recording never reached.
+    outcomes = [saved.probe({"x.size(0)": rows}) for rows in (5, 30)]
+    assert [(each.outcome, each.verified, each.compiles > 0) for each in outcomes] == [
+        ("ok", True, False),
+        ("ok", True, True),
+    ]
+    assert saved.forecast([{"x.size(0)": rows} for rows in (2, 3, 4)]).verified
+    assert canaries.found_in(outputs_of(saved, tmp_path)) == []
+
+
+def test_values_keep_all_source_and_a_second_save_cuts_it(tmp_path):
+    canaries = Canaries(random.Random(2))
+    script = projects.written(tmp_path / "project", canaries, "y = note_step(y)")
+    projects.recorded(script).save(tmp_path / "whole.compdbg", values=True)
+    whole = compdbg.load(tmp_path / "whole.compdbg")
+    assert script.read_text() in whole.run.files.values()
+    assert canaries.found_in(outputs_of(whole, tmp_path)) == []
 
 
 def refusing_backend(graph, inputs):

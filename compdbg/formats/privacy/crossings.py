@@ -14,7 +14,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from compdbg.formats.privacy.masks import NUMBER, number_of
 from compdbg.model import Compile, Node, Run, Visit
-from compdbg.shapes import Expr, Scalar, variables, walk
+from compdbg.shapes import Expr, Scalar, names, value_or_none, variables, walk
 
 _PROPERTY = re.compile(r"\)$|\.(?:dtype|device|requires_grad|_marks|_id|_is_view)$|^(?:grad_enabled|training)$")
 _EXTENT = re.compile(r"(?:\._base)?\.(?:(?:size|stride)\(\d+\)|storage_offset\(\))$")
@@ -34,11 +34,11 @@ def owner_of(name: str) -> str:
 
 
 class Crossings:
-    def __init__(self, run: Run, written: Iterable[float], stored: Collection[str], held: Collection[float]) -> None:
-        """The source has the `written` numbers and assigns to the `stored` names. Calls began with `held` numbers."""
+    def __init__(self, run: Run, known: Iterable[float], stored: Collection[str], held: Collection[float]) -> None:
+        """The code or the weights have the `known` numbers, calls began with `held` ones, and code sets `stored`."""
         self.names: dict[str, set[str]] = defaultdict(set)
         """For each frame, the numbers among its inputs that came out of a tensor, or from who knows where."""
-        self.plain: set[float] = {0, 1, 2, *written}
+        self.plain: set[float] = {0, 1, 2, *known}
         """The numbers that are known not to come from data."""
         self._numbers: set[float] = set()
         self._stored, self._held, self._run = stored, held, run
@@ -55,11 +55,11 @@ class Crossings:
             for visit in call.visits:
                 self._take_visit(visit, follows_data)
                 if compile := waiting.pop(visit.compile or "", None):
-                    self._take_compile(compile, visit, follows_data)
+                    self._take_compile(compile, visit)
                 follows_data |= bool(self.names.get(visit.frame))
         for compile in waiting.values():
-            self._take_compile(compile, None, any(self.names.values()))
-        self.names = {frame: names for frame, names in self.names.items() if names}
+            self._take_compile(compile, None)
+        self.names = {frame: crossed for frame, crossed in self.names.items() if crossed}
 
     @property
     def numbers(self) -> set[float]:
@@ -100,20 +100,21 @@ class Crossings:
     def _is_assigned(self, name: str) -> bool:
         return "".join(re.findall(r"\w+", owner_of(name))[-1:]) in self._stored
 
-    def _take_compile(self, compile: Compile, visit: Visit | None, follows_data: bool) -> None:
+    def _take_compile(self, compile: Compile, visit: Visit | None) -> None:
         frame = compile.frame
         is_later = self._is_broken and frame not in self._first
         pinned = {name: number for guard in compile.guards for name, number in _pinned(guard.expr)}
-        values = (
-            pinned | {name: symbol.example for symbol in compile.symbols for name in symbol.sources} | compile.values
-        )
+        hints = {name: symbol.example for symbol in compile.symbols for name in symbol.sources}
+        given = dict(_input_sizes(compile))
+        values = pinned | given | hints | compile.values
+        # A log does not tell a frame's inputs from its attributes.
+        state = {*compile.state, *(given.keys() - compile.example.keys() if self._run.calls else ())}
         resumes = compile.parent is not None or any(name.startswith("___stack") for name in values)
         # A log has no calls, so only the compiles tell which frames follow a break.
         follows_break = resumes or (is_later and bool(self._run.calls))
         for name, value in values.items():
-            if name in compile.state:
-                is_new = is_property(name, value) or not self._held or _size(value) not in self._held
-                if is_later and is_new and self._is_assigned(name) and _size(value) not in self.plain:
+            if name in state:
+                if self._is_assigned(name) and self._was_stored(name, value, is_later):
                     self._suspect(frame, name, value)
             elif visit and name in visit.bindings and not isinstance(value, bool):
                 continue
@@ -121,29 +122,37 @@ class Crossings:
                 if follows_break:
                     self._suspect(frame, name, value)
             elif (is_later or name.startswith("___stack")) and ((frame, name) not in self._tied or type(value) is bool):
-                self._suspect(frame, name, 0 if value is None else value)
+                self._suspect(frame, name, 0 if value is None and name not in compile.example else value)
         crossed = self.names.get(frame, set())
         self._trust({name: value for name, value in values.items() if name not in crossed})
-        self._take_graph(compile, crossed)
+        self.plain.update(_size(value) for name, value in compile.state.items() if name not in crossed)
+        self._take_graph(compile, crossed, values)
         for guard in compile.guards if crossed else ():
             if guard.cause in ("decision", "required") or not crossed.isdisjoint(variables(guard.expr or 0)):
                 self._numbers.update(map(abs, numbers_in(guard.expr or 0)))
 
-    def _take_graph(self, compile: Compile, crossed: set[str]) -> None:
+    def _was_stored(self, name: str, value: Scalar, is_later: bool) -> bool:
+        """Whether an attribute or a global got this number after a graph break, in this call or an earlier one."""
+        if (size := _size(value)) in self.plain:
+            return False
+        if is_property(name, value):
+            return size in self._numbers or is_later
+        return size in self._numbers or (is_later and bool(self._held) and size not in self._held)
+
+    def _take_graph(self, compile: Compile, crossed: set[str], values: Mapping[str, Scalar]) -> None:
         """A node's sizes are plain if all that it is given is."""
         owners, derived = set(map(owner_of, crossed)), set[str]()
-        settings = {_size(value) for name, value in compile.state.items() if name not in crossed}
         for node in compile.graph.all_nodes():
             given = [number_of(number) for number in NUMBER.findall(node.args)]
             if node.kind == "input":
                 is_plain = owner_of(node.op) not in owners and (bool(node.op) or not crossed)
             else:
-                is_plain = derived.isdisjoint(node.inputs) and all(n in self.plain or n in settings for n in given)
+                is_plain = derived.isdisjoint(node.inputs) and self.plain.issuperset(given)
             if is_plain or not crossed:
-                self.plain.update(_extents(node))
+                self.plain.update(_extents(node, values))
             else:
                 derived.add(node.name)
-                self._numbers.update(_extents(node), (number for number in given if number not in settings))
+                self._numbers.update(_extents(node, values), given)
 
 
 def numbers_in(expr: Expr) -> Iterator[int | float]:
@@ -173,8 +182,16 @@ def _products(shape: Iterable[Expr]) -> Iterator[int]:
     yield from (*sizes, *itertools.accumulate(sizes, operator.mul), *itertools.accumulate(sizes[::-1], operator.mul))
 
 
-def _extents(node: Node) -> Iterator[float]:
+def _input_sizes(compile: Compile) -> Iterator[tuple[str, Scalar]]:
+    """The static sizes of the tensors that its graph is given. No variable has those of a module's attributes."""
+    for node in compile.graph.nodes:
+        shape = node.values[0].shape if node.kind == "input" and node.op and node.values else None
+        yield from ((names.size(node.op, dim), size) for dim, size in enumerate(shape or ()) if type(size) is int)
+
+
+def _extents(node: Node, values: Mapping[str, Scalar]) -> Iterator[float]:
     for value in node.values:
+        yield from (_size(value_or_none(size, values)) for size in value.shape or ())
         yield from _products(value.shape or ())
         exprs = (*(value.shape or ()), *(value.stride or ()), value.expr or 0)
         yield from (abs(number) for expr in exprs for number in numbers_in(expr) if math.isfinite(number))

@@ -12,7 +12,7 @@ from compdbg.formats.privacy.kept_source import Choice
 from compdbg.formats.privacy.masks import NUMBER, SUBSCRIPT, compared_strings, keys_in, number_of, strings_in
 from compdbg.formats.privacy.vocabulary import Vocabulary
 from compdbg.model import Compile, Run
-from compdbg.model.holdings import Datum, Holdings
+from compdbg.model.holdings import Datum, Holdings, shape_in
 from compdbg.shapes import Scalar, variables, walk
 
 _WORD = re.compile(r"\w+")
@@ -48,15 +48,18 @@ class Evidence:
         for name, value in variables_of(run):
             self._values[name].add(value)
         held = {abs(each.value) for each in holdings.values if isinstance(each.value, int | float)}
-        crossings = Crossings(run, spelled.numbers, spelled.stored, held)
-        self.crossed, self.crossed_numbers, self._plain = crossings.names, crossings.numbers, crossings.plain
+        weights = (datum.value for datum in holdings.data if datum[:2] == ("sizes", "state"))
+        known = spelled.numbers.union(spelled.other_numbers & held, *map(shape_in, weights))
+        crossings = Crossings(run, known, spelled.stored, held)
+        self.crossed, self.crossed_numbers = crossings.names, crossings.numbers
         self._guarded: set[str] = set()
         self._pairs: dict[str, set[Scalar]] = defaultdict(set)
         """The values that guards read, by each word of their variables' names."""
-        self._public = set(self._plain)
+        self._public = crossings.plain | spelled.other_numbers
         self._subscripts: set[int] = set()
         for compile in run.compiles:
             self._take(compile)
+        self._public -= self.crossed_numbers
 
     def values_of(self, name: str) -> set[Scalar]:
         return self._values.get(name, set())
@@ -73,7 +76,7 @@ class Evidence:
         read = (value if isinstance(value, str) else abs(value)) in self._pairs.get(name, ())
         if isinstance(value, str):
             return (read or role != "row") and value in self.vocabulary
-        if abs(value) in self.crossed_numbers:
+        if abs(value) in self.crossed_numbers and role != "setting":
             return False
         if role == "item":
             return read or (self.is_public(value) and (name in self._mentioned or name in self._pairs))

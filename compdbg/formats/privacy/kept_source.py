@@ -79,7 +79,7 @@ class Choice:
                     group.add(value)
                     spelled.read.update([value] if need >= Need.RUNS else [])
                 elif isinstance(value, int | float) and need and (need is Need.TRACED or is_unremarkable(value, need)):
-                    spelled.numbers.add(value)
+                    (spelled.numbers if need >= Need.RUNS else spelled.other_numbers).add(value)
             elif is_kept:
                 names = [name for field in _NAMING if type(name := vars(node).get(field)) is str]
                 spelled.strings.update(names)

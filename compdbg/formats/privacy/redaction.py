@@ -34,7 +34,7 @@ from compdbg.model import (
     Symbol,
     Visit,
 )
-from compdbg.model.holdings import Datum, Holdings, Spot
+from compdbg.model.holdings import Datum, Holdings, Spot, shape_in
 from compdbg.model.results.fix import Advice, Fix, Rejected
 from compdbg.shapes import Expr, Scalar, literal, unknown, variables
 from compdbg.shapes.expr import LEAVES
@@ -47,6 +47,8 @@ _PLACE = re.compile(r"(?:[\w>\]]:|\d/|\bline )$")
 _INDEX = re.compile(r"(?:[\w\])]\[|\.(?:size|stride)\()$")
 _COUNTS = re.compile(r"/\d| (?:\w+ )?(?:(?:re)?compile|call|graph|time|guard|finding|frame|more)")
 """What follows a number that counts compiles and the like."""
+_STAND_IN_SIZE = 2
+"""The least that torch does not compile apart."""
 _MAX_RIVALS = 16
 _MAX_INDEX = 512
 """A recording names no more items of a list, so a larger subscript is a dict's key."""
@@ -102,6 +104,8 @@ class Redaction:
             if not (need := self._evidence.choice.need_of_code(Spot.named(name))):
                 return Datum("text", "", type(value)())
             role, value = "text", value if role == "code" else self._source.untraced(need)(value)
+        if role == "sizes" and not self._open:
+            return Datum("text", "", self._sizes(str(value)))
         if self._open or role == "text" or self._evidence.allows(datum):
             if isinstance(value, str):
                 value = without_home(self._without_secrets(value))
@@ -245,8 +249,14 @@ class Redaction:
         derived = derived or (scope.crossed and self._is_derived(value))
         return None if derived else value
 
+    def _sizes(self, layout: str) -> str:
+        shape = shape_in(layout)
+        if not any(map(self._is_derived, shape)):
+            return layout
+        return str([[_STAND_IN_SIZE if self._is_derived(size) else size for size in shape]])
+
     def _is_derived(self, number: float) -> bool:
-        return abs(number) in self._evidence.crossed_numbers and not self._evidence.is_public(number)
+        return abs(number) in self._evidence.crossed_numbers
 
     def _part(self, value: Any, scope: _Scope) -> Any:
         if type(value) not in FIELDS:

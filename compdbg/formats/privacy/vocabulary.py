@@ -54,6 +54,8 @@ class Spelled:
     strings: set[str] = field(default_factory=set)
     """The literals of traced code, and the names in all that is kept."""
     numbers: set[float] = field(default_factory=set)
+    other_numbers: set[float] = field(default_factory=set)
+    """Those that are kept in code which no call runs."""
     untraced: set[str] = field(default_factory=set)
     """The literals of other code that is kept."""
     left_out: set[str] = field(default_factory=set)

@@ -1,8 +1,10 @@
 """Carries a patch from the excerpts in a saved file over to the files as the user has them."""
 
 import difflib
+import os
 import re
 from dataclasses import replace
+from pathlib import PurePath
 
 from compdbg.compilers.pytorch.fix.diffs import rewritten
 from compdbg.compilers.pytorch.fix.patch import PatchedFile
@@ -21,6 +23,8 @@ def for_real_files(fixes: Fixes) -> Fixes:
     carried = [_carried(fix) for fix in fixes]
     is_lost = any(old.patch and not new.patch for old, new in zip(fixes, carried, strict=True))
     message = f"{fixes.message}\n{_NO_PATCH}" if is_lost else fixes.message
+    if is_lost:
+        carried.sort(key=lambda fix: (not fix.verified, fix.patch is None))
     return Fixes(carried, message, fixes.rejected, fixes.finding)
 
 
@@ -33,14 +37,26 @@ def _carried(fix: Fix) -> Fix:
     return replace(fix, patch=with_known_context(fix.patch, is_verbatim, code_of))
 
 
+def _real_file(name: str, excerpt: list[str]) -> tuple[str, list[str]] | None:
+    """The path and the lines of the file that an excerpt was made from: where it was, or below the current folder."""
+    parts = PurePath(name).parts
+    for path in (name, *(os.path.join(*parts[start:]) for start in range(1, len(parts)))):
+        lines = _lines(stored_source(path)[0])
+        pairs = zip(excerpt, lines, strict=False)
+        if len(lines) == len(excerpt) and all(kept == line for kept, line in pairs if is_verbatim(kept)):
+            return path, lines
+    return None
+
+
+def _lines(text: str) -> list[str]:
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").removesuffix("\n").split("\n")
+
+
 def _in_real_file(rewrite: Rewrite) -> PatchedFile | None:
-    """None if the file is not here, or is not the one that the excerpt was made from."""
-    stored = stored_source(rewrite.file)[0].removeprefix("\ufeff").replace("\r\n", "\n")
-    real, old, new = (text.removesuffix("\n").split("\n") for text in (stored, rewrite.old, rewrite.new))
-    if not is_excerpt(rewrite.old):
-        return PatchedFile(rewrite.file, rewrite.old, rewrite.new, {})
-    if len(real) != len(old) or any(is_verbatim(kept) and kept != line for kept, line in zip(old, real, strict=True)):
+    old, new = _lines(rewrite.old), _lines(rewrite.new)
+    if (found := _real_file(rewrite.file, old)) is None:
         return None
+    path, real = found
     result: list[str] = []
     for kind, start, end, new_start, new_end in difflib.SequenceMatcher(None, old, new, False).get_opcodes():
         if kind == "equal":
@@ -53,7 +69,7 @@ def _in_real_file(rewrite: Rewrite) -> PatchedFile | None:
         if merged is None or _merged(before, before, written) != written:
             return None
         result += merged.split("\n") if new_end > new_start else []
-    return PatchedFile(rewrite.file, stored.removesuffix("\n") + "\n", "\n".join(result) + "\n", {})
+    return PatchedFile(path, "\n".join(real) + "\n", "\n".join(result) + "\n", {})
 
 
 def _merged(old: str, new: str, real: str) -> str | None:

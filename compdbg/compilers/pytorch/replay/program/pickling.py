@@ -30,7 +30,16 @@ from compdbg.compilers.pytorch.record.access.leaves import attributes
 from compdbg.compilers.pytorch.record.access.options import compile_keywords, compile_with
 from compdbg.compilers.pytorch.record.access.tensors import form_of, is_plain, marks_on, storage_id
 from compdbg.compilers.pytorch.record.calls.entries import is_inline_wrapper
-from compdbg.compilers.pytorch.replay.program import bytecode, loading, objects, rebuilding, samples, saved_names, state
+from compdbg.compilers.pytorch.replay.program import (
+    bytecode,
+    layouts,
+    loading,
+    objects,
+    rebuilding,
+    samples,
+    saved_names,
+    state,
+)
 from compdbg.compilers.pytorch.replay.program.contents import MAX_VALUES, Contents, Reduced, Use
 from compdbg.compilers.pytorch.replay.program.loading import Loader
 from compdbg.compilers.pytorch.replay.program.local_code import LocalCode
@@ -340,9 +349,15 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             base = Reduced(samples.build, (empty, None, None, False, storage))
         elif base is not None and base.numel() > max(4 * tensor.numel(), WHOLE_BYTES):
             # A batch that is a slice of a whole data set needs its place in it, and none of the other values.
-            base = Reduced(samples.build, (form_of(base), None, None, False, storage))
+            base = Reduced(samples.build, (layouts.parted_form(form_of(base)), None, None, False, storage))
         extras = self._extras(tensor), tensor.grad if tensor.is_leaf else None
-        arguments = _LOADER, form_of(tensor), self._corner(tensor), base, type(tensor), storage
+        arguments = (
+            _LOADER,
+            *layouts.parted(form_of(tensor), self._corner(tensor), self._role),
+            base,
+            type(tensor),
+            storage,
+        )
         return Loader.tensor, arguments, extras, None, None, loading.finish_tensor
 
     def _storage(self, tensor: Any) -> Reduced:

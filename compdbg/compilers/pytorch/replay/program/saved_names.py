@@ -8,7 +8,7 @@ from typing import Any
 from compdbg.compilers.pytorch.facts.forms import Form
 from compdbg.compilers.pytorch.record.access import modes
 from compdbg.compilers.pytorch.record.access.options import compile_with
-from compdbg.compilers.pytorch.replay.program import bytecode, loading, rebuilding, samples
+from compdbg.compilers.pytorch.replay.program import bytecode, layouts, loading, rebuilding, samples
 from compdbg.compilers.pytorch.replay.program.saved_call import SavedCall
 
 NAMES: dict[str, Any] = {
@@ -31,6 +31,8 @@ NAMES: dict[str, Any] = {
     "globals_of": loading.globals_of,
     "look_up": loading.look_up,
     "joined_code": bytecode.joined,
+    "joined_corner": layouts.joined_corner,
+    "joined_form": layouts.joined_form,
     "array_like": rebuilding.array_like,
     "attempt": rebuilding.attempt,
     "blank": rebuilding.blank,
