@@ -106,6 +106,11 @@ def note_step(y, sink="$text"):
     return y
 
 
+@torch.compiler.disable
+def check_key(key):
+    assert key == "$text", "the key is refused"
+
+
 class Tagger(torch.nn.Module):
     """$text"""
 

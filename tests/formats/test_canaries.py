@@ -165,9 +165,9 @@ def test_the_search_finds_what_was_asked_for_and_a_second_save_drops_it(tmp_path
 
 SOURCE_USES = {
     "eager helper": "y = note_step(y)",
-    "nothing": "pass",
     "token in a guard": "y = y + 1 if self.token.startswith('hf') or user == self.bucket else y",
     "error at run time": "y = note_step(y)[torch.full((1,), 99)]",
+    "failed assert": "check_key(user)",
     "error while tracing": "y = y @ y.flatten()[:3]",
 }
 

@@ -43,6 +43,7 @@ USES = {
     "error while tracing": "return torch.ones(count.item(), 3) @ x",
     "error at run time": "return eagerly(count)[count]",
 }
+QUICK = ("two breaks later", "mask", "stored", "error while tracing")
 
 
 def spellings(count):
@@ -71,7 +72,7 @@ def leaks(recording, counts, folder):
 
 
 @needs_all_hooks
-@pytest.mark.parametrize("use", USES)
+@pytest.mark.parametrize("use", [use if use in QUICK else pytest.param(use, marks=pytest.mark.slow) for use in USES])
 def test_no_output_holds_such_a_size(use, tmp_path):
     counts = random.Random(use).sample(range(10_007, 30_000), 2)
     recording = recorded(use, counts, tmp_path)

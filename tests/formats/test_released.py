@@ -26,7 +26,7 @@ def lost(saved, opened, path=""):
     return [] if saved == opened else [path]
 
 
-@pytest.mark.parametrize("name", ["live", "values", "log", "trace", "iree", "live2", "values2"])
+@pytest.mark.parametrize("name", ["live", "values", "log", "trace", "iree", "live2", "values2", "live3", "values3"])
 def test_it_opens_whole(name):
     path = RELEASED / f"{name}.compdbg"
     with zipfile.ZipFile(path) as archive:
@@ -38,7 +38,9 @@ def test_it_opens_whole(name):
 
 
 @needs_their_python
-@pytest.mark.parametrize("name", ["live", "live2", *(pytest.param(each, marks=SLOW) for each in ("values", "values2"))])
+@pytest.mark.parametrize(
+    "name", ["live", "live2", *(pytest.param(each, marks=SLOW) for each in ("values", "values2", "live3", "values3"))]
+)
 def test_it_is_predicted_and_probed(name):
     recording = compdbg.load(RELEASED / f"{name}.compdbg", trust=True)
     assert recording.whatif({"x.size(0)": 9}).verdict == "reuse"
@@ -78,10 +80,13 @@ def test_it_gives_a_bug_report_with_its_finding(name, tmp_path):
     assert name == "log" or "torch.compile(" in reproduction.script
 
 
-def test_its_pickles_are_saved_again_only_with_values(tmp_path):
-    recording = compdbg.load(RELEASED / "values.compdbg")
+@pytest.mark.parametrize("name", ["values", "live2"])
+def test_its_pickles_and_its_whole_source_are_saved_again_only_with_values(name, tmp_path):
+    recording = compdbg.load(RELEASED / f"{name}.compdbg")
     recording.save(tmp_path / "plain.compdbg")
     recording.save(tmp_path / "values.compdbg", values=True)
     plain, whole = read(tmp_path / "plain.compdbg"), read(tmp_path / "values.compdbg")
     assert (plain.attachments, "values=True" in plain.run.notes[-1]) == ({}, True)
-    assert whole.attachments.keys() == read(RELEASED / "values.compdbg").attachments.keys()
+    assert whole.attachments.keys() == read(RELEASED / f"{name}.compdbg").attachments.keys()
+    texts = ["".join(bundle.run.files.values()) for bundle in (plain, whole)]
+    assert [("y.relu()" in text, "sys.argv" in text) for text in texts] == [(True, False), (True, True)]

@@ -58,6 +58,7 @@ def saved(folder, canaries):
     return script, compdbg.load(folder / "bug.compdbg", trust=True)
 
 
+@pytest.mark.slow
 def test_a_patch_that_was_made_without_the_real_file_applies_to_it(tmp_path, canaries):
     script, bundle = saved(tmp_path, canaries)
     original = script.read_text()

@@ -151,7 +151,7 @@ def _indent(line: str) -> str:
 def _literals(outline: Outline, statement: ast.stmt) -> Iterator[ast.expr]:
     """An f-string counts as one, since only Python 3.12 knows where its parts lie."""
     for part in outline.parts[statement]:
-        is_literal = isinstance(part, ast.Constant | ast.JoinedStr)
+        is_literal = type(part) in (ast.Constant, ast.JoinedStr)
         if is_literal and not any(isinstance(outer, ast.JoinedStr) for outer in outline.around(part)):
             yield part  # type: ignore[misc]
 

@@ -34,13 +34,18 @@ class Choice:
         self.outlines = {file: outline for file, text in self.texts.items() if (outline := outline_of(text))}
         self.reach = _reach(run, holdings.reach, self.sources, parts)
         self.selection = Selection(self.outlines, self.reach)
-        self._traced_lines = {spot[:2] for spot in (*self.reach.traced, *self.reach.complaints)}
-        self._traced_functions = {(spot.file, spot.function) for spot in self.reach.traced if spot.function}
+        self._traced_lines = {spot[:2] for spot in self.reach.traced}
+        self._complaints = {spot[:2] for spot in self.reach.complaints}
+        self._traced_functions = {
+            (spot.file, spot.function) for spot in self.reach.traced if spot.function.isidentifier()
+        }
 
     def was_traced(self, spot: Spot, line: str) -> bool:
-        """For a line that comes without its file. A function's first lines hold its defaults, which are data."""
+        """For a line that comes without its file. A `def` has defaults on its line, and a lambda has its caller."""
         is_within = spot[:2] in self._traced_lines or (spot.file, spot.function) in self._traced_functions
-        return is_within and not re.match(r"\s*(?:@|(?:async )?def )", line) and spot not in self.reach.calls
+        if spot[:2] in self._complaints and not line.lstrip().startswith("assert"):
+            return True
+        return is_within and not re.match(r"\s*(?:@|(?:async )?def )", line) and spot.function != "<lambda>"
 
     def need_of_code(self, spot: Spot) -> Need:
         """That of the code object which starts there. Without its text there is no telling that it never runs."""
@@ -168,7 +173,7 @@ def _traced_lines(run: Run) -> set[Source]:
     for compile in run.compiles:
         graphs = (stage.graph for stage in compile.stages if stage.graph and not stage.is_pass)
         lines.update(node.source for graph in graphs for node in graph.all_nodes() if node.kind == "op")
-        lines.update(part.source for part in (*compile.guards, *compile.breaks))
+        lines.update((guard.source for guard in compile.guards), (found.source for found in compile.breaks))
         if compile.failure and compile.failure.stage == "trace":
             lines.add(compile.failure.source)
     return {line for line in lines if line}

@@ -4,7 +4,7 @@ import ast
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from compdbg.shapes.syntax import module_in
 
@@ -32,7 +32,9 @@ class Outline:
         self.scopes = {statement: self._scope_of(statement) for statement in self.statements}
         self.binders: dict[tuple[ast.AST, str], list[ast.stmt]] = defaultdict(list)
         """By the function, class or module in which they bind a name."""
+        self.members: dict[ast.AST, list[ast.stmt]] = defaultdict(list)
         for statement in self.statements:
+            self.members[self.scopes[statement]].append(statement)
             for name in self.bound_by(statement):
                 self.binders[self.scopes[statement], name].append(statement)
 
@@ -77,7 +79,33 @@ class Outline:
         names = {part.id for part in stores if isinstance(part.ctx, ast.Store) and not self._is_in_comprehension(part)}
         return names.union(name for name, _ in imports_of(statement))
 
-    def changed_by(self, statement: ast.stmt) -> set[str]:
+    @cached_property
+    def changes(self) -> dict[ast.stmt, set[str]]:
+        return {statement: self._changed_by(statement) for statement in self.statements}
+
+    @cached_property
+    def callees(self) -> dict[ast.stmt, set[str]]:
+        """The last names of all that each statement calls. `re.compile` is no compile of torch's."""
+        found = {}
+        for statement, parts in self.parts.items():
+            called = (
+                *(part.func for part in parts if type(part) is ast.Call),
+                *getattr(statement, "decorator_list", ()),
+            )
+            paths = (path_of(callee, self.imported) for callee in called)
+            found[statement] = {path.rpartition(".")[2] for path in paths if path != "re.compile"}
+        return found
+
+    @cached_property
+    def mentions(self) -> dict[ast.stmt, set[str]]:
+        """The variables and the attributes in each statement."""
+        return {
+            statement: {part.id for part in parts if type(part) is ast.Name}
+            | {part.attr for part in parts if type(part) is ast.Attribute}
+            for statement, parts in self.parts.items()
+        }
+
+    def _changed_by(self, statement: ast.stmt) -> set[str]:
         """The objects that it stores into or calls for an effect, by the names at their roots."""
         match statement:
             case ast.Expr(ast.Call(callee)):
@@ -101,7 +129,7 @@ class Outline:
         return any(isinstance(outer, ast.comprehension) for outer in self.around(node))
 
 
-@lru_cache(maxsize=512)
+@lru_cache(maxsize=320)
 def outline_of(text: str) -> Outline | None:
     """None if this Python cannot read the text."""
     tree = module_in(text)

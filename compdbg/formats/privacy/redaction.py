@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import fields, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from compdbg.formats.privacy import masks
 from compdbg.formats.privacy.crossings import is_property
@@ -19,6 +19,7 @@ from compdbg.formats.privacy.literals import Literals
 from compdbg.formats.privacy.masks import NUMBER, Mask, StandIns, number_of
 from compdbg.formats.privacy.quotations import Quotations
 from compdbg.formats.privacy.raised import private_words, torchs_complaints
+from compdbg.formats.privacy.starring import Scope, starred
 from compdbg.model import (
     Compile,
     Failure,
@@ -42,29 +43,11 @@ from compdbg.shapes.expr import LEAVES
 _SECRET = re.compile(r"KEY|TOKEN|SECRET|PASS|CREDENTIAL")
 _LEFT_OUT = "a value that was not saved"
 _TEXTS = ("name", "text", "code", "quote")
-_PLACE = re.compile(r"(?:[\w>\]]:|\d/|\bline )$")
-"""What stands before the number of a line or of a compile."""
-_INDEX = re.compile(r"(?:[\w\])]\[|\.(?:size|stride)\()$")
-_COUNTS = re.compile(r"/\d| (?:\w+ )?(?:(?:re)?compile|call|graph|time|guard|finding|frame|more)")
-"""What follows a number that counts compiles and the like."""
 _STAND_IN_SIZE = 2
 """The least that torch does not compile apart."""
 _MAX_RIVALS = 16
 _MAX_INDEX = 512
 """A recording names no more items of a list, so a larger subscript is a dict's key."""
-
-
-class _Scope(NamedTuple):
-    """What is known about the part that holds a field."""
-
-    crossed: frozenset[str] = frozenset()
-    """The variables of its frame that came out of a tensor."""
-    runs: bool = True
-    """An error here was raised by running code, so a number in it can be a tensor's element."""
-    private: frozenset[str] = frozenset()
-    """Words and numbers that are too common to be replaced anywhere else."""
-    folded: bool = False
-    """Generated code has values from tensors built in, in any spelling and folded with others."""
 
 
 class Redaction:
@@ -79,8 +62,8 @@ class Redaction:
         self._open = values or run.redacted or run.origin == "program"
         self._keeps_source = values or run.origin == "program" or not {"iree", "julia"}.isdisjoint(run.versions)
         self._numbers: dict[str, dict[Scalar, Scalar]] = {}
-        self._done: dict[tuple[int, _Scope], tuple[Any, Any]] = {}
-        self._texts: dict[tuple[str, Treatment, _Scope], str] = {}
+        self._done: dict[tuple[int, Scope], tuple[Any, Any]] = {}
+        self._texts: dict[tuple[str, Treatment, Scope], str] = {}
 
     def run(self) -> Run:
         run: Run = self.part(self._run)
@@ -89,10 +72,10 @@ class Redaction:
 
     def part(self, value: Any) -> Any:
         """One part of the run, such as a finding."""
-        return self._part(value, _Scope(private=self._raised))
+        return self._part(value, Scope(private=self._raised))
 
     def text(self, text: str) -> str:
-        return without_home(self._text(text, "text", _Scope(private=self._raised)))
+        return without_home(self._text(text, "text", Scope(private=self._raised)))
 
     def source(self, file: str, text: str) -> str:
         """What is saved of the text of a file or a cell."""
@@ -103,7 +86,8 @@ class Redaction:
         if role in ("code", "literal") and not self._keeps_source:
             if not (need := self._evidence.choice.need_of_code(Spot.named(name))):
                 return Datum("text", "", type(value)())
-            role, value = "text", value if role == "code" else self._source.untraced(need)(value)
+            value = self._source.untraced(need)(value) if role == "literal" else value
+            role = "text"
         if role == "sizes" and not self._open:
             return Datum("text", "", self._sizes(str(value)))
         if self._open or role == "text" or self._evidence.allows(datum):
@@ -235,7 +219,7 @@ class Redaction:
             made[value] = least + len(made) if variable != "" else -least - len(made)
         return type(value)(made[value]) if type(value) is not bool else False
 
-    def _value(self, name: str, value: Scalar, scope: _Scope) -> Scalar:
+    def _value(self, name: str, value: Scalar, scope: Scope) -> Scalar:
         if isinstance(value, str):
             allowed = self._open or self._evidence.allows_variable(name, value)
             return self._string(value) if allowed else self._stand_ins.of(value)
@@ -258,7 +242,7 @@ class Redaction:
     def _is_derived(self, number: float) -> bool:
         return abs(number) in self._evidence.crossed_numbers
 
-    def _part(self, value: Any, scope: _Scope) -> Any:
+    def _part(self, value: Any, scope: Scope) -> Any:
         if type(value) not in FIELDS:
             if isinstance(value, Mapping):
                 return {key: self._part(item, scope) for key, item in value.items()}
@@ -273,7 +257,7 @@ class Redaction:
             self._done[id(value), scope] = value, self._finished(type(value)(**kept), value, inner)
         return self._done[id(value), scope][1]
 
-    def _scope(self, part: Any, outer: _Scope) -> _Scope:
+    def _scope(self, part: Any, outer: Scope) -> Scope:
         if self._open or not isinstance(part, Compile | Visit | Finding | Failure):
             return outer
         if isinstance(part, Compile | Visit):
@@ -281,20 +265,20 @@ class Redaction:
             frozen = isinstance(part, Compile) and any(
                 "freezing" in f"{each}" for each in (*part.options.items(), *self._run.options)
             )
-            return _Scope(crossed, private=outer.private, folded=bool(crossed) or frozen)
+            return Scope(crossed, private=outer.private, folded=bool(crossed) or frozen)
         runs = part.kind == "wrong_result" or (part.kind == "error" and part.stage in ("runtime", None))
         private = set(private_words(part, self._run, self._evidence, self._source))
         if isinstance(part, Failure):
-            return _Scope(outer.crossed, runs, frozenset(private))
+            return Scope(outer.crossed, runs, frozenset(private))
         compile = self._run.compile_by_id.get(part.compile or "")
         frames = [compile.frame] if compile else self._evidence.crossed
         crossed = frozenset(name for frame in frames for name in self._evidence.crossed.get(frame, ()))
         for name in {*part.sizes, *variables(part.expr or 0)}:
             values = {part.sizes.get(name), *self._evidence.values_of(name)} - {None}
-            private.update(str(each) for each in values if self._value(name, each, _Scope(crossed)) != each)
-        return _Scope(crossed, runs, frozenset(private))
+            private.update(str(each) for each in values if self._value(name, each, Scope(crossed)) != each)
+        return Scope(crossed, runs, frozenset(private))
 
-    def _field(self, part: Any, name: str, treatment: Treatment, scope: _Scope) -> Any:
+    def _field(self, part: Any, name: str, treatment: Treatment, scope: Scope) -> Any:
         value = getattr(part, name)
         if treatment == "keep" or value is None:
             return value
@@ -325,7 +309,7 @@ class Redaction:
             return text
         return self._quotations.code(text) if name == "code" else self._quotations.marked_code(text)
 
-    def _finished(self, made: Any, part: Any, scope: _Scope) -> Any:
+    def _finished(self, made: Any, part: Any, scope: Scope) -> Any:
         """What no one field tells."""
         if isinstance(part, Source) and part.text and not part.package and not self._keeps_source:
             return replace(made, text=self._source.line(spot_of(part), part.text) or None)
@@ -356,12 +340,12 @@ class Redaction:
         """A value that the file never saw may be the very one that a stand-in replaces."""
         match old:
             case ("eq", str(name), value) if new[0] == "eq" and new[2] != value and new[2] != unknown(_LEFT_OUT):
-                seen = {literal(self._value(name, each, _Scope())) for each in self._evidence.values_of(name)}
+                seen = {literal(self._value(name, each, Scope())) for each in self._evidence.values_of(name)}
                 others = [("ne", new[1], each) for each in sorted(seen - {new[2]}, key=str)[:_MAX_RIVALS]]
                 return ("or", new, ("and", *others, unknown(_LEFT_OUT)) if others else unknown(_LEFT_OUT))
         return None
 
-    def _bound(self, name: str, expr: Expr, scope: _Scope) -> Expr:
+    def _bound(self, name: str, expr: Expr, scope: Scope) -> Expr:
         """An expression that a variable equals."""
         is_number = isinstance(expr, int) or (isinstance(expr, tuple) and expr[0] in ("int", "float"))
         if not is_number or self._open:
@@ -369,7 +353,7 @@ class Redaction:
         value = self._value(name, expr if isinstance(expr, int) else number_of(expr[1]), scope)
         return unknown(_LEFT_OUT) if value is None else literal(value)
 
-    def _expr(self, expr: Expr, scope: _Scope) -> Expr:
+    def _expr(self, expr: Expr, scope: Scope) -> Expr:
         match expr:
             case str():
                 return self._text(expr, "name", scope)
@@ -386,15 +370,15 @@ class Redaction:
                 return (head, *(self._expr(each, scope) for each in operands))
         return expr
 
-    def _each_text(self, value: Any, treatment: Treatment, scope: _Scope) -> Any:
+    def _each_text(self, value: Any, treatment: Treatment, scope: Scope) -> Any:
         if isinstance(value, Mapping):
             return {self._text(k, "name", scope): self._each_text(v, treatment, scope) for k, v in value.items()}
         if isinstance(value, tuple):
             return tuple(self._each_text(each, treatment, scope) for each in value)
         return self._text(value, treatment, scope) if isinstance(value, str) else value
 
-    def _text(self, text: str, treatment: Treatment, scope: _Scope) -> str:
-        key = (text, treatment, _Scope() if treatment == "name" else scope)
+    def _text(self, text: str, treatment: Treatment, scope: Scope) -> str:
+        key = (text, treatment, Scope() if treatment == "name" else scope)
         if key not in self._texts:
             pieces, start = [], 0
             for frame in FRAME.finditer(text):
@@ -404,7 +388,7 @@ class Redaction:
             self._texts[key] = "".join([*pieces, self._prose(text[start:], treatment, scope)])
         return self._texts[key]
 
-    def _prose(self, text: str, treatment: Treatment, scope: _Scope) -> str:
+    def _prose(self, text: str, treatment: Treatment, scope: Scope) -> str:
         if treatment != "name" and not self._keeps_source:
             text = self._quotations.prose(text)
         return self._without_numbers(self._mask(text), treatment, scope)
@@ -415,38 +399,13 @@ class Redaction:
             match[0] if abs(number) < _MAX_INDEX or self._evidence.allows_key(number) else str(self._number("", number))
         )
 
-    def _without_numbers(self, text: str, treatment: Treatment, scope: _Scope) -> str:
+    def _without_numbers(self, text: str, treatment: Treatment, scope: Scope) -> str:
         if self._open:
             return text
-        evidence = self._evidence
         if treatment == "name":
             return masks.SUBSCRIPT.sub(self._key, text)
 
-        def shown(match: re.Match[str]) -> str:
-            number, digits = number_of(match[0]), len(match[0])
-            is_place = bool(_PLACE.search(text, max(0, match.start() - 8), match.start()))
-            unlisted = digits > 2 and not evidence.is_public(number) and not is_place
-            private = (digits > 4 and number in self._withheld_numbers) or (unlisted and self._is_derived(number))
-            if treatment == "code" and scope.crossed and not evidence.is_public(number) and not is_place:
-                private = digits > 3 or not _INDEX.search(text, max(0, match.start() - 8), match.start())
-            elif scope.crossed and not is_place:
-                private |= unlisted or (self._is_derived(number) and not _COUNTS.match(text, match.end()))
-            if private or (treatment == "quote" and scope.runs and unlisted):
-                return re.sub(r"\d", "1", match[0]) if treatment == "code" and " == " not in text else "*" * digits
-            return match[0]
-
-        for name in scope.crossed if "= " in text else ():
-            spelled = re.escape(re.sub(r"(?:\[\d+\])+$", "", name))
-            if re.search(spelled, text):
-                pinned = rf"({spelled}(?:'\])?(?:\[\d+\])* ==? )([\[(][^#\n`]*[\])]|[\w.+-]+)"
-                text = re.sub(pinned, lambda match: match[1] + re.sub(r"[\w.+-]+", "*", match[2]), text)
-        private = scope.private if treatment in ("quote", "text") else frozenset()
-        text = masks.without_words(text, private) if private else text
-        for word in sorted((each for each in private if each in text), key=len, reverse=True):
-            # A number before a noun counts things.
-            after = r"(?! (?!and )[a-z])" if NUMBER.fullmatch(word) and len(word) < 3 else ""
-            text = re.sub(rf"(?<![\w./\[(*]){re.escape(word)}(?![\w/*]|\.\d){after}", "*" * len(word), text)
-        return NUMBER.sub(shown, text)
+        return starred(text, treatment, scope, self._evidence, self._withheld_numbers)
 
 
 def _strings(value: Any, treatment: Treatment) -> Iterator[str]:

@@ -46,6 +46,8 @@ class Selection:
         self._classes: dict[ast.ClassDef, Outline] = {}
         self._attributes: dict[str, Need] = dict.fromkeys((*_CALLED_BY_TORCH, *reach.overrides), Need.RUNS)
         self._changers: dict[str, list[tuple[Outline, ast.stmt]]] = defaultdict(list)
+        self._messages: set[ast.AST] = set()
+        self._effects: dict[str, set[str]] = {}
         self._start()
         while self._pending:
             while self._pending:
@@ -65,6 +67,8 @@ class Selection:
         """That of an expression, or of what is inside a function."""
         if inside and isinstance(node, Function):
             return self.bodies[node]
+        if node in self._messages:
+            return Need.TRACED
         if isinstance(node, ast.Constant) and self.needs[outline.statement_of(node)] and _is_setting(outline, node):
             return Need.TRACED
         lambdas = (outer for outer in (node, *outline.around(node)) if isinstance(outer, ast.Lambda))
@@ -79,30 +83,32 @@ class Selection:
             for outline, spot in self._placed(spots):
                 for function in outline.functions_at(spot.line, spot.function):
                     self._keep_body(outline, function, need)
-        for spots, need in ((reach.complaints, Need.TRACED), (reach.shown, Need.SHOWN)):
-            for outline, spot in self._placed(spots):
-                if statement := outline.statement_at(spot.line):
-                    self._keep(outline, statement, need)
+        for outline, spot in self._placed(reach.shown | reach.complaints):
+            if named := outline.statement_at(spot.line):
+                self._keep(outline, named, Need.SHOWN)
+                if spot in reach.complaints:
+                    self._messages.update(_message_of(named))
         for outline, spot in self._placed(reach.calls):
             self._keep_call(outline, spot)
         for outline in self._outlines.values():
             for statement in outline.statements:
                 if isinstance(statement, ast.ClassDef) and statement.name in reach.classes:
                     self._keep_class(outline, statement, Need.SETS_UP)
-        self._mention_global(None, TORCH, Need.SETS_UP)
+        for name in (TORCH, "__getattr__"):
+            self._mention_global(None, name, Need.SETS_UP)
 
     def _placed(self, spots: Iterable[Spot]) -> Iterator[tuple[Outline, Spot]]:
         return ((self._outlines[spot.file], spot) for spot in spots if spot.file in self._outlines)
 
     def _index(self, outline: Outline, statement: ast.stmt, is_imported: bool) -> None:
-        at_top, changed = outline.scopes[statement] is outline.tree, outline.changed_by(statement)
-        if (at_top and isinstance(statement, Import)) or not _COMPILING.isdisjoint(_callees(outline, statement)):
+        at_top, changed = outline.scopes[statement] is outline.tree, outline.changes[statement]
+        if (at_top and isinstance(statement, Import)) or not _COMPILING.isdisjoint(outline.callees[statement]):
             self._keep(outline, statement, Need.SHOWN)
         elif TORCH in changed and not isinstance(statement, Function):
             # A fix must not add a setting that a later line takes back.
             self._keep(outline, statement, Need.SHOWN)
         if at_top and is_imported:
-            changed |= self._changed_through(changed, outline) | _handed(statement)
+            changed = changed | self._changed_through(changed, outline) | _handed(statement)
         elif isinstance(statement, ast.Expr) and TORCH not in changed and not _moves(statement):
             return
         for name in changed if at_top else ():
@@ -110,16 +116,27 @@ class Selection:
 
     def _changed_through(self, callees: Iterable[str], caller: Outline) -> set[str]:
         """The globals that these functions change, as a decorator does that fills a registry."""
-        found = [caller.imported.get(name, name).rpartition(".")[2] for name in callees]
-        for name in found:
-            for outline in self._outlines.values():
-                functions = (
-                    each for each in outline.binders.get((outline.tree, name), ()) if isinstance(each, Function)
-                )
-                for statement in (inner for function in functions for inner in _statements_in(function)):
-                    changed = outline.changed_by(statement).difference(found, outline.imported, dir(builtins))
-                    found += [each for each in changed if outline.scope_with(statement, each) is outline.tree]
-        return set(found)
+        pending = [caller.imported.get(name, name).rpartition(".")[2] for name in callees]
+        found = set(pending)
+        while pending:
+            new = self._changed_within(pending.pop()) - found
+            found |= new
+            pending += new
+        return found
+
+    def _changed_within(self, name: str) -> set[str]:
+        """The globals that the functions of this name store into or call for an effect."""
+        if name not in self._effects:
+            self._effects[name] = {
+                changed
+                for outline in self._outlines.values()
+                for function in outline.binders.get((outline.tree, name), ())
+                if isinstance(function, Function)
+                for statement in _statements_in(function)
+                for changed in outline.changes[statement]
+                if not _is_known(outline, ast.Name(changed)) and outline.scope_with(statement, changed) is outline.tree
+            }
+        return self._effects[name]
 
     def _keep_call(self, outline: Outline, spot: Spot) -> None:
         """Keeps the line of a compiled call, and the lines from which a fix learns what else that line may call."""
@@ -129,16 +146,16 @@ class Selection:
         calls = (part for part in outline.parts[site] if isinstance(part, ast.Call))
         names = {path_of(call.func, {}).rpartition(".")[2] for call in calls if not _is_known(outline, call.func)}
         scope = outline.scopes[site]
-        marks = (each for each in outline.statements if "mark_dynamic" in _callees(outline, each))
-        marked = {name for mark in marks if outline.scopes[mark] is scope for name in _mentions(outline, mark)}
+        marks = (each for each in outline.statements if "mark_dynamic" in outline.callees[each])
+        marked = {name for mark in marks if outline.scopes[mark] is scope for name in outline.mentions[mark]}
         for statement in outline.statements:
             binds = outline.bound_by(statement) | _stored_attributes(outline, statement)
             is_near = outline.scopes[statement] is scope
-            if binds & names or (is_near and (binds & marked or not names.isdisjoint(_callees(outline, statement)))):
+            if binds & names or (is_near and (binds & marked or not names.isdisjoint(outline.callees[statement]))):
                 self._keep(outline, statement, Need.SHOWN)
         for other in self._outlines.values() if isinstance(scope, Function) else ():
             for statement in other.statements:
-                if scope.name in _mentions(other, statement):  # type: ignore[attr-defined]
+                if scope.name in other.mentions[statement]:  # type: ignore[attr-defined]
                     self._keep(other, statement, Need.SHOWN)
 
     def _keep(self, outline: Outline, statement: ast.stmt, need: Need) -> None:
@@ -176,7 +193,7 @@ class Selection:
             return
         self._met[definition], self._classes[definition] = need, outline
         self._keep(outline, definition, Need.SETS_UP)
-        for member in (each for each in outline.statements if outline.scopes[each] is definition):
+        for member in outline.members[definition]:
             if not isinstance(member, Function):
                 self._keep(outline, member, Need.SETS_UP)
             elif member.name in _CONSTRUCTORS:
@@ -188,7 +205,7 @@ class Selection:
     def _keep_first_instance(self, name: str) -> None:
         """A reproducer makes the model as the program does."""
         for outline in self._outlines.values():
-            makers = [statement for statement in outline.statements if name in _callees(outline, statement)]
+            makers = [statement for statement in outline.statements if name in outline.callees[statement]]
             if makers:
                 self._keep(outline, min(makers, key=lambda statement: statement.lineno), Need.SETS_UP)
 
@@ -197,7 +214,7 @@ class Selection:
             methods = [each for each in definition.body if isinstance(each, Function)]
             kept = (method for method in methods if self.bodies[method] >= Need.RUNS)
             by_any_name = any(_looks_up_a_method(node) for method in kept for node in ast.walk(method))
-            for member in (each for each in outline.statements if outline.scopes[each] is definition):
+            for member in outline.members[definition]:
                 named = (self._attributes.get(name, Need.NONE) for name in outline.bound_by(member))
                 need = Need.RUNS if by_any_name else max(named, default=Need.NONE)
                 if not isinstance(member, Function):
@@ -267,18 +284,6 @@ def _statements_in(function: ast.AST) -> list[ast.stmt]:
     return [node for node in ast.walk(function) if isinstance(node, ast.stmt) and node is not function]
 
 
-def _mentions(outline: Outline, statement: ast.stmt) -> set[str]:
-    named = (part for part in outline.parts[statement] if isinstance(part, ast.Name | ast.Attribute))
-    return {part.id if isinstance(part, ast.Name) else part.attr for part in named}
-
-
-def _callees(outline: Outline, statement: ast.stmt) -> set[str]:
-    """The last names of all that a statement calls. `re.compile` is no compile of torch's."""
-    called = [part.func for part in outline.parts[statement] if isinstance(part, ast.Call)]
-    paths = (path_of(callee, outline.imported) for callee in (*called, *getattr(statement, "decorator_list", ())))
-    return {path.rpartition(".")[2] for path in paths if path != "re.compile"}
-
-
 def _stored_attributes(outline: Outline, statement: ast.stmt) -> set[str]:
     parts = outline.parts[statement]
     return {part.attr for part in parts if isinstance(part, ast.Attribute) and isinstance(part.ctx, ast.Store)}
@@ -304,6 +309,18 @@ def _is_known(outline: Outline, node: ast.AST) -> bool:
     if root in outline.imported:
         return outline.imported[root].partition(".")[0] in ("torch", *sys.stdlib_module_names)
     return hasattr(builtins, root) and (outline.tree, root) not in outline.binders
+
+
+def _message_of(statement: ast.stmt) -> Iterable[ast.AST]:
+    """The part of a `raise`, an `assert` or a `torch._check` that words the error."""
+    match statement:
+        case (
+            ast.Raise(ast.expr() as message)
+            | ast.Assert(_, ast.expr() as message)
+            | ast.Expr(ast.Call(_, [_, *_, message]))
+        ):
+            return ast.walk(message)
+    return ()
 
 
 def _is_setting(outline: Outline, literal: ast.AST) -> bool:

@@ -12,6 +12,7 @@ from compdbg.compilers.pytorch.facts.invocations import invocation
 from compdbg.compilers.pytorch.facts.spelling import UnwritableError, constant, is_device, is_dtype
 from compdbg.compilers.pytorch.reproduce.goal import Goal
 from compdbg.compilers.pytorch.reproduce.script import MAX_CALLS, Body, Sketch
+from compdbg.formats.privacy.outline import imports_of
 from compdbg.model import Call, Compile, Run, Source
 from compdbg.shapes import Scalar, variables
 from compdbg.shapes.syntax import module_in
@@ -56,7 +57,7 @@ def sketch_from_source(run: Run, goal: Goal) -> Sketch:
     function, owner = _find(trees[source.file], source)
     function.decorator_list = [each for each in function.decorator_list if "compile" not in ast.unparse(each)]
     statements += [owner or function] * ((owner or function) not in statements)
-    imported = dict(pair for each in statements for pair in _imports(each))
+    imported = dict(pair for each in statements for pair in imports_of(each))
     patches = frozenset(index for index, each in enumerate(statements) if _is_patch(each, imported))
     backend = (
         first.backend if any(isinstance(s, ast.FunctionDef) and s.name == first.backend for s in statements) else None
@@ -121,16 +122,6 @@ def _constructor(owner: ast.ClassDef, function: ast.FunctionDef, statements: Seq
     return made if function.name in ("forward", "__call__") else ast.Attribute(made, function.name)
 
 
-def _imports(statement: ast.stmt) -> Iterator[tuple[str, str]]:
-    """The names that it binds, each with what it stands for."""
-    if isinstance(statement, ast.Import):
-        for each in statement.names:
-            yield (each.asname, each.name) if each.asname else (each.name.partition(".")[0],) * 2
-    elif isinstance(statement, ast.ImportFrom):
-        module = "." * statement.level + (statement.module or "")
-        yield from ((each.asname or each.name, f"{module}.{each.name}") for each in statement.names)
-
-
 def _is_patch(statement: ast.stmt, imported: Mapping[str, str]) -> bool:
     match statement:
         case ast.Assign([ast.Attribute() | ast.Subscript() as subject]) | ast.Expr(ast.Call(subject)):
@@ -150,7 +141,7 @@ def _binds(statement: ast.stmt) -> set[str]:
         return {
             node.id for node in ast.walk(statement) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
         }
-    return {name for name, _ in _imports(statement)}
+    return {name for name, _ in imports_of(statement)}
 
 
 def _reads(node: ast.AST) -> set[str]:
@@ -170,7 +161,7 @@ def _needed(material: _Material, statements: Sequence[ast.stmt], patches: frozen
     binders: dict[str, int] = {}
     for index, statement in enumerate(statements):
         # A name that is imported from another of the user's files is defined there.
-        known = {name for name, path in _imports(statement) if name in binders and not _is_available(path)}
+        known = {name for name, path in imports_of(statement) if name in binders and not _is_available(path)}
         binders.update(dict.fromkeys(_binds(statement) - known, index))
     roots = _reads(material.constructor) if material.constructor else {material.function.name}
     found = list(dict.fromkeys([*patches, *(binders[name] for name in (*roots, material.backend) if name in binders)]))
@@ -228,7 +219,7 @@ def _body(material: _Material, pieces: Sequence[Hashable], calls: Sequence[int])
         if not isinstance(statement, ast.Import | ast.ImportFrom):
             definitions.append(ast.unparse(statement))
             continue
-        wanted = [pair for pair in zip(statement.names, _imports(statement), strict=True) if pair[1][0] in used]
+        wanted = [pair for pair in zip(statement.names, imports_of(statement), strict=True) if pair[1][0] in used]
         if missing := [path for _, (_, path) in wanted if not _is_available(path)]:
             raise UnwritableError(f"its source needs {missing[0][:80]}")
         statement.names = [alias for alias, _ in wanted]

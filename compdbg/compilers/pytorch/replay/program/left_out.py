@@ -55,7 +55,7 @@ def outer({variables}):
 def forgiving(tree: ast.Module, scope: dict[str, Any]) -> ast.Module:
     """Lets an excerpt be imported although a statement fails, as one may on a stand-in or for want of another."""
     scope[_HOOK] = LeftOut
-    for block in (tree, *(node for node in ast.walk(tree) if isinstance(node, ast.ClassDef))):
+    for block in [node for node in ast.walk(tree) if isinstance(node, ast.Module | ast.ClassDef)]:
         block.body = [_attempted(statement) for statement in block.body]
     return ast.fix_missing_locations(tree)
 

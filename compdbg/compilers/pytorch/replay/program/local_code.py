@@ -30,6 +30,8 @@ class LocalCode:
         """Each one's file, and whether it is a package."""
         self.libraries: set[str] = set()
         """The installed files that were met. The strings in them are the program's own words."""
+        self.lazy: set[str] = set()
+        """The packages that find their modules as they run, as a checkout of `transformers` does."""
         self._sources = Sources()
         self._met: set[str] = set()
         self._traced: set[Spot] = set()
@@ -100,6 +102,8 @@ class LocalCode:
         if not _is_local(file):
             self.libraries.add(file)
             return
+        if type(sys.modules[name]) is not types.ModuleType or len(self.modules) >= _MAX_MODULES:
+            self.lazy.add(name.partition(".")[0])
         if len(self.modules) < _MAX_MODULES and (self.label(file) in self.texts or "__path__" in own):
             self.modules[name] = (file, "__path__" in own)
             self.meet(name.rpartition(".")[0])

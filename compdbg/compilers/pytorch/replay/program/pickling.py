@@ -158,7 +158,9 @@ class Writer:
         self.describe()
 
     def describe(self) -> None:
-        self.program.describe(self.code.modules, self.code.texts, self.code.libraries, self.names, self.code.reach)
+        self.program.describe(
+            self.code.modules, self.code.texts, self.code.libraries, self.names, self.code.reach, self.code.lazy
+        )
 
 
 def _use(slot: state.Slot) -> Use:

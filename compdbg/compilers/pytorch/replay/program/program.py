@@ -64,6 +64,8 @@ class About:
     classes: tuple[str, ...] = ()
     overrides: tuple[str, ...] = ()
     """These four are as in `Reach`."""
+    lazy: tuple[str, ...] = ()
+    """Local packages whose text does not tell what they need. Without their whole text, they have to be installed."""
     source: Literal["pickled", "whole", "cut"] = "pickled"
     """`cut` leaves out what no call needs. That cannot be done to format version 2, whose pickles hold the bytecode."""
 
@@ -134,6 +136,7 @@ class Program:
         libraries: Iterable[str],
         names: Iterable[str],
         reach: Reach,
+        lazy: Iterable[str],
     ) -> None:
         self.about = replace(
             self.about,
@@ -144,6 +147,7 @@ class Program:
             names=tuple(sorted(names)),
             traced=tuple(sorted(map(str, reach.traced))),
             held=tuple(sorted(map(str, reach.held))),
+            lazy=tuple(sorted(lazy)),
             classes=tuple(sorted(reach.classes)),
             overrides=tuple(sorted(reach.overrides)),
         )
@@ -176,7 +180,7 @@ class Program:
 
     def holdings(self) -> Holdings:
         data = [datum for each in (self._data() or {}).values() for datum in each]
-        about = self.about
+        about = self._without_lazy()
         reach = Reach(
             frozenset(map(Spot.named, about.traced)),
             frozenset(map(Spot.named, about.held)),
@@ -185,7 +189,8 @@ class Program:
             frozenset(file for file, _ in about.modules.values()),
         )
         problems = [*about.problems.values()]
-        return Holdings(data, about.texts, about.libraries, about.names, problems, reach, about.source == "cut")
+        names = (*about.names, *about.modules)
+        return Holdings(data, about.texts, about.libraries, names, problems, reach, about.source == "cut")
 
     def attachments(self, redaction: Redactor) -> dict[str, bytes] | None:
         """For a bundle. None if values are to stay out, and the pickles cannot be parted from theirs."""
@@ -193,11 +198,12 @@ class Program:
         data = self._data()
         if (data is None or self.about.source == "pickled") and not redaction.keeps_values:
             return None
-        texts = self.about.texts.items()
+        own = self.about if redaction.keeps_values else self._without_lazy()
+        texts = own.texts.items()
         about = replace(
-            self.about,
+            own,
             path=(),
-            modules={name: (without_home(file), package) for name, (file, package) in self.about.modules.items()},
+            modules={name: (without_home(file), package) for name, (file, package) in own.modules.items()},
             texts={without_home(file): without_home(redaction.source(file, text)) for file, text in texts},
             traced=tuple(map(without_home, self.about.traced)),
             held=tuple(map(without_home, self.about.held)),
@@ -209,6 +215,12 @@ class Program:
         kept = {name: write_data(map(redaction.datum, each)) for name, each in (data or {}).items()}
         parts = Program(about, self._parts | kept).parts() if self._parts else {}
         return {_FOLDER + name: content for name, content in parts.items()}
+
+    def _without_lazy(self) -> About:
+        about = self.about
+        modules = {name: module for name, module in about.modules.items() if name.partition(".")[0] not in about.lazy}
+        files = {about.modules[name][0] for name in about.modules.keys() - modules.keys()}
+        return replace(about, modules=modules, texts={k: text for k, text in about.texts.items() if k not in files})
 
     def _data(self) -> dict[str, list[Datum]] | None:
         parts = dict(self._parts)
