@@ -107,6 +107,16 @@ class Mixer(Base):
     def cut(self, y):
         log.isEnabledFor
         return y[: self.width]
+
+
+def warm_up(function):
+    left = 2
+    while left:
+        function(torch.ones(2))
+        left -= 1
+
+
+warm_up(torch.compile(lambda x: x + 1, backend="eager"))
 """
 MAIN = """\
 import torch

@@ -46,6 +46,7 @@ class Selection:
         self._classes: dict[ast.ClassDef, Outline] = {}
         self._attributes: dict[str, Need] = dict.fromkeys((*_CALLED_BY_TORCH, *reach.overrides), Need.RUNS)
         self._changers: dict[str, list[tuple[Outline, ast.stmt]]] = defaultdict(list)
+        self._imported = {outline for file, outline in outlines.items() if file in reach.imported}
         self._messages: set[ast.AST] = set()
         self._effects: dict[str, set[str]] = {}
         self._start()
@@ -161,7 +162,11 @@ class Selection:
     def _keep(self, outline: Outline, statement: ast.stmt, need: Need) -> None:
         if self.needs[statement] >= need or is_remark(statement):
             return
-        self.needs[statement] = need
+        runs_on_import = outline in self._imported and _runs_on_import(outline, statement)
+        # A worker runs such a statement, and half of a loop or of a function that it calls might never end.
+        self.needs[statement] = need = max(need, Need.SETS_UP) if runs_on_import else need
+        for inner in _statements_in(statement) if runs_on_import and isinstance(statement, ast.While) else ():
+            self._keep(outline, inner, Need.SETS_UP)
         if need > Need.SHOWN:
             self._pending.append((outline, statement, need))
         if outer := next((each for each in outline.around(statement) if isinstance(each, ast.stmt)), None):
@@ -309,6 +314,12 @@ def _is_known(outline: Outline, node: ast.AST) -> bool:
     if root in outline.imported:
         return outline.imported[root].partition(".")[0] in ("torch", *sys.stdlib_module_names)
     return hasattr(builtins, root) and (outline.tree, root) not in outline.binders
+
+
+def _runs_on_import(outline: Outline, statement: ast.stmt) -> bool:
+    conditions = (outer for outer in outline.around(statement) if isinstance(outer, ast.If))
+    is_guarded = any("__name__" in outline.mentions[condition] for condition in conditions)
+    return outline.scopes[statement] is outline.tree and not is_guarded
 
 
 def _message_of(statement: ast.stmt) -> Iterable[ast.AST]:
