@@ -91,7 +91,7 @@ def schema():
     root = of_type(Run, definitions)
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
-        "title": "recording.json in a compdbg bundle of format version 1 or 2",
+        "title": "recording.json in a compdbg bundle of format version 1, 2 or 3",
         **root,
         "$defs": definitions,
     }

@@ -96,7 +96,7 @@ def _guard(expr: Expr, comment: str) -> Guard:
 
 def line_in(comment: str) -> Source | None:
     """The user's line in a comment such as `# y = x + 1  # project/model.py:7 in forward`, with its shortened path."""
-    match = re.search(r"(?:(?:^|# )([^#]*?)\s+# |\bat )(\S{1,1000}):(\d{1,9}) in (\S+)", comment[:3000])
+    match = re.search(r"(?:(?:^|# )([^#\n][^\n]*?)\s+# |\bat )(\S{1,1000}):(\d{1,9}) in (\S+)", comment[:3000])
     if match is None or re.match(
         r"(?:_\w+|nn|fx|autograd|utils|optim|distributed)/|(?:__init__|functional)\.py", match[2]
     ):

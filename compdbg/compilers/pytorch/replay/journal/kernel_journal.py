@@ -18,7 +18,7 @@ from compdbg.compilers.pytorch.replay.journal.dead_kernels import journal_folder
 from compdbg.compilers.pytorch.replay.journal.writing import Journal
 from compdbg.compilers.pytorch.replay.program.program import Program
 from compdbg.formats.archive import VALUES
-from compdbg.formats.privacy.evidence import is_property
+from compdbg.formats.privacy.crossings import is_property
 from compdbg.formats.privacy.redaction import Redaction
 from compdbg.formats.privacy.sharing import shareable
 from compdbg.model import Call, Run
