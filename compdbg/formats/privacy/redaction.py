@@ -5,38 +5,49 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import fields, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from compdbg.formats.privacy import masks
-from compdbg.formats.privacy.evidence import Evidence, is_property, parts_of, variables_of
+from compdbg.formats.privacy.crossings import is_property
+from compdbg.formats.privacy.evidence import Evidence, parts_of, variables_of
 from compdbg.formats.privacy.fields import FIELDS, Treatment
+from compdbg.formats.privacy.frames import FRAME
 from compdbg.formats.privacy.homes import without_home
+from compdbg.formats.privacy.hunks import with_known_context
+from compdbg.formats.privacy.kept_source import KeptSource, spot_of
+from compdbg.formats.privacy.literals import Literals
 from compdbg.formats.privacy.masks import NUMBER, Mask, StandIns, number_of
+from compdbg.formats.privacy.quotations import Quotations
 from compdbg.formats.privacy.raised import private_words, torchs_complaints
-from compdbg.model import Compile, Failure, Finding, Guard, Input, Listing, Node, Part, Run, Stage, Symbol, Visit
-from compdbg.model.holdings import Datum, Holdings
+from compdbg.formats.privacy.starring import Scope, starred
+from compdbg.model import (
+    Compile,
+    Failure,
+    Finding,
+    Guard,
+    Input,
+    Listing,
+    Node,
+    Part,
+    Run,
+    Source,
+    Stage,
+    Symbol,
+    Visit,
+)
+from compdbg.model.holdings import Datum, Holdings, Spot, shape_in
+from compdbg.model.results.fix import Advice, Fix, Rejected
 from compdbg.shapes import Expr, Scalar, literal, unknown, variables
 from compdbg.shapes.expr import LEAVES
 
 _SECRET = re.compile(r"KEY|TOKEN|SECRET|PASS|CREDENTIAL")
 _LEFT_OUT = "a value that was not saved"
 _TEXTS = ("name", "text", "code", "quote")
+_STAND_IN_SIZE = 2
+"""The least that torch does not compile apart."""
 _MAX_RIVALS = 16
 _MAX_INDEX = 512
 """A recording names no more items of a list, so a larger subscript is a dict's key."""
-
-
-class _Scope(NamedTuple):
-    """What is known about the part that holds a field."""
-
-    crossed: frozenset[str] = frozenset()
-    """The variables of its frame that came out of a tensor."""
-    runs: bool = True
-    """An error here was raised by running code, so a number in it can be a tensor's element."""
-    private: frozenset[str] = frozenset()
-    """Words and numbers that are too common to be replaced anywhere else."""
-    folded: bool = False
-    """Generated code has values from tensors built in, in any spelling and folded with others."""
 
 
 class Redaction:
@@ -49,27 +60,41 @@ class Redaction:
         self._stand_ins = stand_ins or StandIns()
         # The other compilers are given a file, and run nothing, so all that they show is program text.
         self._open = values or run.redacted or run.origin == "program"
+        self._keeps_source = values or run.origin == "program" or not {"iree", "julia"}.isdisjoint(run.versions)
         self._numbers: dict[str, dict[Scalar, Scalar]] = {}
-        self._done: dict[tuple[int, _Scope], tuple[Any, Any]] = {}
-        self._texts: dict[tuple[str, Treatment, _Scope], str] = {}
+        self._done: dict[tuple[int, Scope], tuple[Any, Any]] = {}
+        self._texts: dict[tuple[str, Treatment, Scope], str] = {}
 
     def run(self) -> Run:
         run: Run = self.part(self._run)
-        return replace(run, redacted=self._run.redacted or not self._open)
+        files = {file: kept for file, text in run.files.items() if (kept := self.source(file, text))}
+        return replace(run, files=files, redacted=self._run.redacted or not self._open)
 
     def part(self, value: Any) -> Any:
         """One part of the run, such as a finding."""
-        return self._part(value, _Scope(private=self._raised))
+        return self._part(value, Scope(private=self._raised))
 
     def text(self, text: str) -> str:
-        return without_home(self._text(text, "text", _Scope(private=self._raised)))
+        return without_home(self._text(text, "text", Scope(private=self._raised)))
+
+    def source(self, file: str, text: str) -> str:
+        """What is saved of the text of a file or a cell."""
+        return text if self._keeps_source else self._source.texts.get(file, "")
 
     def datum(self, datum: Datum) -> Datum:
         role, name, value = datum
-        if self._open or self._evidence.allows(datum):
+        if role in ("code", "literal") and not self._keeps_source:
+            if not (need := self._evidence.choice.need_of_code(Spot.named(name))):
+                return Datum("text", "", type(value)())
+            value = self._source.untraced(need)(value) if role == "literal" else value
+            role = "text"
+        if role == "sizes" and not self._open:
+            return Datum("text", "", self._sizes(str(value)))
+        if self._open or role == "text" or self._evidence.allows(datum):
             if isinstance(value, str):
                 value = without_home(self._without_secrets(value))
-            return Datum(role, self._without_secrets(name), value) if self.keeps_values else Datum("text", "", value)
+            name = without_home(self._without_secrets(name)) if self.keeps_values else ""
+            return Datum(role if self.keeps_values else "text", name, value)
         if isinstance(value, str | bytes):
             text = value.decode("latin-1") if isinstance(value, bytes) else value
             # Stand-ins that tell rows apart would be a cipher of them.
@@ -90,10 +115,19 @@ class Redaction:
         return Evidence(self._run, self._holdings)
 
     @cached_property
+    def _source(self) -> KeptSource:
+        literals = Literals(self._evidence.vocabulary, self._evidence.is_public, self._stand_ins)
+        return KeptSource(self._evidence.choice, literals, self._holdings.is_cut)
+
+    @cached_property
+    def _quotations(self) -> Quotations:
+        return Quotations(self._source, self._evidence.choice.texts.values())
+
+    @cached_property
     def _raised(self) -> frozenset[str]:
         """The private words of all errors, which a probe's or a fix's message can repeat."""
         errors = (each for each in parts_of(self._run) if isinstance(each, Failure | Finding) and not self._open)
-        words = (word for each in errors for word in private_words(each, self._run, self._evidence))
+        words = (word for each in errors for word in private_words(each, self._run, self._evidence, self._source))
         return frozenset(word for word in words if len(word) > 3)
 
     @cached_property
@@ -130,14 +164,20 @@ class Redaction:
 
     @cached_property
     def _secrets(self) -> list[str]:
-        return [value for name, value in os.environ.items() if _SECRET.search(name) and len(value) >= 8]
+        secrets = [value for name, value in os.environ.items() if _SECRET.search(name) and len(value) >= 8]
+        if self._run.redacted and not self._keeps_source and not self._holdings.is_cut:
+            # A file of format version 2 has kept any string that its source spells anywhere.
+            vocabulary = self._evidence.vocabulary
+            spelled = (text for text in self._seen if text in vocabulary.withheld and text not in vocabulary)
+            secrets += filter(masks.is_distinctive, spelled)
+        return secrets
 
     @cached_property
     def _mask(self) -> Callable[[str], str]:
         if self._open:
             return self._without_secrets
         vocabulary = self._evidence.vocabulary
-        held = (each.value for each in self._holdings.data if each.role != "text")
+        held = (each.value for each in self._holdings.values if each.role != "text")
         strings = [
             *self._seen,
             *(
@@ -157,9 +197,9 @@ class Redaction:
     def _withheld_numbers(self) -> set[float]:
         evidence = self._evidence
         found = [value for name, value in variables_of(self._run) if not evidence.allows_variable(name, value)]
-        found += [each.value for each in self._holdings.data if type(each.value) in (int, float)]  # type: ignore[misc]
+        found += [each.value for each in self._holdings.values if type(each.value) in (int, float)]  # type: ignore[misc]
         numbers = {abs(each) for each in found if isinstance(each, int | float) and not evidence.is_public(each)}
-        return numbers | {each for each in evidence.crossed_numbers if not evidence.is_plain(each)}
+        return numbers | evidence.crossed_numbers
 
     def _without_secrets(self, text: str) -> str:
         for secret in self._secrets:
@@ -179,7 +219,7 @@ class Redaction:
             made[value] = least + len(made) if variable != "" else -least - len(made)
         return type(value)(made[value]) if type(value) is not bool else False
 
-    def _value(self, name: str, value: Scalar, scope: _Scope) -> Scalar:
+    def _value(self, name: str, value: Scalar, scope: Scope) -> Scalar:
         if isinstance(value, str):
             allowed = self._open or self._evidence.allows_variable(name, value)
             return self._string(value) if allowed else self._stand_ins.of(value)
@@ -190,9 +230,19 @@ class Redaction:
         if name and self._evidence.values_of(name) and not self._evidence.allows_variable(name, value):
             return self._number(name, value)  # type: ignore[no-any-return]
         derived = scope.crossed and not is_property(name, value) and not self._evidence.is_public(value)
+        derived = derived or (scope.crossed and self._is_derived(value))
         return None if derived else value
 
-    def _part(self, value: Any, scope: _Scope) -> Any:
+    def _sizes(self, layout: str) -> str:
+        shape = shape_in(layout)
+        if not any(map(self._is_derived, shape)):
+            return layout
+        return str([[_STAND_IN_SIZE if self._is_derived(size) else size for size in shape]])
+
+    def _is_derived(self, number: float) -> bool:
+        return abs(number) in self._evidence.crossed_numbers
+
+    def _part(self, value: Any, scope: Scope) -> Any:
         if type(value) not in FIELDS:
             if isinstance(value, Mapping):
                 return {key: self._part(item, scope) for key, item in value.items()}
@@ -207,7 +257,7 @@ class Redaction:
             self._done[id(value), scope] = value, self._finished(type(value)(**kept), value, inner)
         return self._done[id(value), scope][1]
 
-    def _scope(self, part: Any, outer: _Scope) -> _Scope:
+    def _scope(self, part: Any, outer: Scope) -> Scope:
         if self._open or not isinstance(part, Compile | Visit | Finding | Failure):
             return outer
         if isinstance(part, Compile | Visit):
@@ -215,20 +265,20 @@ class Redaction:
             frozen = isinstance(part, Compile) and any(
                 "freezing" in f"{each}" for each in (*part.options.items(), *self._run.options)
             )
-            return _Scope(crossed, private=outer.private, folded=bool(crossed) or frozen)
+            return Scope(crossed, private=outer.private, folded=bool(crossed) or frozen)
         runs = part.kind == "wrong_result" or (part.kind == "error" and part.stage in ("runtime", None))
-        private = set(private_words(part, self._run, self._evidence))
+        private = set(private_words(part, self._run, self._evidence, self._source))
         if isinstance(part, Failure):
-            return _Scope(outer.crossed, runs, frozenset(private))
+            return Scope(outer.crossed, runs, frozenset(private))
         compile = self._run.compile_by_id.get(part.compile or "")
         frames = [compile.frame] if compile else self._evidence.crossed
         crossed = frozenset(name for frame in frames for name in self._evidence.crossed.get(frame, ()))
         for name in {*part.sizes, *variables(part.expr or 0)}:
             values = {part.sizes.get(name), *self._evidence.values_of(name)} - {None}
-            private.update(str(each) for each in values if self._value(name, each, _Scope(crossed)) != each)
-        return _Scope(crossed, runs, frozenset(private))
+            private.update(str(each) for each in values if self._value(name, each, Scope(crossed)) != each)
+        return Scope(crossed, runs, frozenset(private))
 
-    def _field(self, part: Any, name: str, treatment: Treatment, scope: _Scope) -> Any:
+    def _field(self, part: Any, name: str, treatment: Treatment, scope: Scope) -> Any:
         value = getattr(part, name)
         if treatment == "keep" or value is None:
             return value
@@ -247,10 +297,28 @@ class Redaction:
                 return {self._text(key, "name", scope): self._bound(key, item, scope) for key, item in value.items()}
             several = name in ("shape", "stride", "assumes")
             return tuple(self._expr(each, scope) for each in value) if several else self._expr(value, scope)
+        if isinstance(part, Fix | Rejected | Advice) and not self._keeps_source:
+            value = self._advised(name, value)
         return self._each_text(value, "code" if type(part) is Node and name == "args" else treatment, scope)
 
-    def _finished(self, made: Any, part: Any, scope: _Scope) -> Any:
+    def _advised(self, name: str, text: str) -> str | None:
+        """A fix quotes the lines that it changes, and its patch also those around them."""
+        if name == "patch":
+            return with_known_context(text, self._source.is_verbatim, self._quotations.code)
+        if name == "library_patch":
+            return text
+        return self._quotations.code(text) if name == "code" else self._quotations.marked_code(text)
+
+    def _finished(self, made: Any, part: Any, scope: Scope) -> Any:
         """What no one field tells."""
+        if isinstance(part, Source) and part.text and not part.package and not self._keeps_source:
+            return replace(made, text=self._source.line(spot_of(part), part.text) or None)
+        if isinstance(part, Symbol) and scope.crossed:
+            bounds = {name: self._value("", getattr(part, name), scope) for name in ("lower", "upper")}
+            return replace(made, **bounds)
+        if isinstance(part, Compile) and scope.crossed:
+            # A short hash of a graph can be matched by trying every number.
+            return replace(made, cache_key={})
         if isinstance(part, Stage) and scope.folded and part.listing:
             return replace(made, listing=None)
         if isinstance(part, Listing) and part.language == "bytecode" and not self._open:
@@ -272,12 +340,12 @@ class Redaction:
         """A value that the file never saw may be the very one that a stand-in replaces."""
         match old:
             case ("eq", str(name), value) if new[0] == "eq" and new[2] != value and new[2] != unknown(_LEFT_OUT):
-                seen = {literal(self._value(name, each, _Scope())) for each in self._evidence.values_of(name)}
+                seen = {literal(self._value(name, each, Scope())) for each in self._evidence.values_of(name)}
                 others = [("ne", new[1], each) for each in sorted(seen - {new[2]}, key=str)[:_MAX_RIVALS]]
                 return ("or", new, ("and", *others, unknown(_LEFT_OUT)) if others else unknown(_LEFT_OUT))
         return None
 
-    def _bound(self, name: str, expr: Expr, scope: _Scope) -> Expr:
+    def _bound(self, name: str, expr: Expr, scope: Scope) -> Expr:
         """An expression that a variable equals."""
         is_number = isinstance(expr, int) or (isinstance(expr, tuple) and expr[0] in ("int", "float"))
         if not is_number or self._open:
@@ -285,7 +353,7 @@ class Redaction:
         value = self._value(name, expr if isinstance(expr, int) else number_of(expr[1]), scope)
         return unknown(_LEFT_OUT) if value is None else literal(value)
 
-    def _expr(self, expr: Expr, scope: _Scope) -> Expr:
+    def _expr(self, expr: Expr, scope: Scope) -> Expr:
         match expr:
             case str():
                 return self._text(expr, "name", scope)
@@ -295,25 +363,35 @@ class Redaction:
                 return unknown(self._text(text, "code", scope))
             case ("eq", str(name), other) if not self._open and self._evidence.values_of(name):
                 return ("eq", self._expr(name, scope), self._bound(name, other, scope))
+            case int() | ("int" | "float", _) if scope.crossed and not isinstance(expr, bool):
+                is_public = self._evidence.is_public(expr if isinstance(expr, int) else number_of(expr[1]))
+                return expr if is_public else unknown(_LEFT_OUT)
             case (head, *operands) if head not in LEAVES:
                 return (head, *(self._expr(each, scope) for each in operands))
         return expr
 
-    def _each_text(self, value: Any, treatment: Treatment, scope: _Scope) -> Any:
+    def _each_text(self, value: Any, treatment: Treatment, scope: Scope) -> Any:
         if isinstance(value, Mapping):
             return {self._text(k, "name", scope): self._each_text(v, treatment, scope) for k, v in value.items()}
         if isinstance(value, tuple):
             return tuple(self._each_text(each, treatment, scope) for each in value)
         return self._text(value, treatment, scope) if isinstance(value, str) else value
 
-    def _text(self, text: str, treatment: Treatment, scope: _Scope) -> str:
-        key = (text, treatment, _Scope() if treatment == "name" else scope)
+    def _text(self, text: str, treatment: Treatment, scope: Scope) -> str:
+        key = (text, treatment, Scope() if treatment == "name" else scope)
         if key not in self._texts:
-            # The frames of a traceback are program text.
-            pieces = re.split(r'(?m)(^[ |]*File ".*", line \d+.*\n(?: {4}.*\n)*)', text)
-            pieces[::2] = [self._without_numbers(self._mask(each), treatment, scope) for each in pieces[::2]]
-            self._texts[key] = "".join(pieces)
+            pieces, start = [], 0
+            for frame in FRAME.finditer(text):
+                pieces.append(self._prose(text[start : frame.start()], treatment, scope))
+                pieces.append(frame[0] if self._keeps_source else self._quotations.frame(frame))
+                start = frame.end()
+            self._texts[key] = "".join([*pieces, self._prose(text[start:], treatment, scope)])
         return self._texts[key]
+
+    def _prose(self, text: str, treatment: Treatment, scope: Scope) -> str:
+        if treatment != "name" and not self._keeps_source:
+            text = self._quotations.prose(text)
+        return self._without_numbers(self._mask(text), treatment, scope)
 
     def _key(self, match: re.Match[str]) -> str:
         number = int(match[0])
@@ -321,35 +399,13 @@ class Redaction:
             match[0] if abs(number) < _MAX_INDEX or self._evidence.allows_key(number) else str(self._number("", number))
         )
 
-    def _without_numbers(self, text: str, treatment: Treatment, scope: _Scope) -> str:
+    def _without_numbers(self, text: str, treatment: Treatment, scope: Scope) -> str:
         if self._open:
             return text
-        evidence = self._evidence
         if treatment == "name":
             return masks.SUBSCRIPT.sub(self._key, text)
 
-        def shown(match: re.Match[str]) -> str:
-            number, digits = number_of(match[0]), len(match[0])
-            unlisted = digits > 2 and not evidence.is_public(number) and text[match.start() - 1] not in ":/"
-            private = digits > 4 and number in self._withheld_numbers
-            if treatment == "code" and scope.crossed and not evidence.is_public(number):
-                private = text[match.start() - 1] != "[" or text[match.end() : match.end() + 1] != "]" or digits > 3
-            if private or (treatment == "quote" and scope.runs and unlisted):
-                return re.sub(r"\d", "1", match[0]) if treatment == "code" and " == " not in text else "*" * digits
-            return match[0]
-
-        for name in scope.crossed if "= " in text else ():
-            spelled = re.escape(re.sub(r"(?:\[\d+\])+$", "", name))
-            if re.search(spelled, text):
-                pinned = rf"({spelled}(?:'\])?(?:\[\d+\])* ==? )([\[(][^#\n`]*[\])]|[\w.+-]+)"
-                text = re.sub(pinned, lambda match: match[1] + re.sub(r"[\w.+-]+", "*", match[2]), text)
-        private = scope.private if treatment in ("quote", "text") else frozenset()
-        text = masks.without_words(text, private) if private else text
-        for word in sorted((each for each in private if each in text), key=len, reverse=True):
-            # A number before a noun counts things.
-            after = r"(?! (?!and )[a-z])" if NUMBER.fullmatch(word) and len(word) < 3 else ""
-            text = re.sub(rf"(?<![\w./\[(*]){re.escape(word)}(?![\w/*]|\.\d){after}", "*" * len(word), text)
-        return NUMBER.sub(shown, text)
+        return starred(text, treatment, scope, self._evidence, self._withheld_numbers)
 
 
 def _strings(value: Any, treatment: Treatment) -> Iterator[str]:
