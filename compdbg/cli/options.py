@@ -13,7 +13,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Answer in JS
 function_option = click.option("--function", metavar="NAME", help="The compiled function, where there are several.")
 check_option = click.option("--check", is_flag=True, help="Compare results and gradients with eager mode.")
 trust_option = click.option("--trust", is_flag=True, help="Run the code that a bundle holds.")
-values_option = click.option("--values", is_flag=True, help="Also save the data: strings, inputs and weights.")
+values_option = click.option("--values", is_flag=True, help="Also save all source, strings, inputs and weights.")
 no_source_option = click.option(
     "--no-source", is_flag=True, help="Leave out source text, and the code that probes run."
 )

@@ -9,6 +9,8 @@ import pytest
 from jupyter_client.manager import start_new_kernel
 
 import compdbg
+from compdbg.analysis.diagnose import diagnose
+from compdbg.model import Compile, Failure, Graph, Node, Run, Source, Stage
 from tests.formats import projects
 from tests.formats.canaries import Canaries, decoded, outputs_of
 
@@ -110,3 +112,35 @@ def test_the_bundle_of_a_failed_test(tmp_path, canaries):
     assert canaries.found_in({"bundle": decoded(bundle.read_bytes())}) == []
     outcome = compdbg.load(bundle, trust=True).probe()
     assert (outcome.outcome, outcome.verified) == ("invalid", True)
+
+
+def test_a_julia_script_keeps_only_the_lines_that_were_compiled_or_blamed(tmp_path):
+    lines = ['const TOKEN = "tok-4471"', "", "@generated function f(x)  # key-9902", '    :(g(x, "relu"))', "end"]
+    lines.append('connect("db://pw-3318")')
+
+    def at(number):
+        return Source("job.jl", number, lines[number - 1].strip())
+
+    stage = Stage("lowered", "Lowered IR", graph=Graph((Node("s1", "op", "g", source=at(4)),)))
+    run = Run(
+        "program",
+        compiles=(Compile("0", "f", source=at(3), stages=(stage,)),),
+        failures=(Failure("It raised.", source=at(6)),),
+        versions={"julia": "1.12"},
+        files={"job.jl": "\n".join(lines)},
+    )
+    recording = compdbg.Recording(diagnose(run))
+    recording.save(tmp_path / "plain.compdbg")
+    recording.save(tmp_path / "whole.compdbg", values=True)
+
+    plain = compdbg.load(tmp_path / "plain.compdbg").run
+    assert plain.files["job.jl"].split("\n") == [
+        "# not saved: line 1",
+        "",
+        "@generated function f(x)  # not saved in full",
+        '    :(g(x, "relu"))',
+        "# not saved: line 5",
+        'connect("************")  # not saved in full',
+    ]
+    assert not any(secret in repr(plain) for secret in ("4471", "9902", "3318"))
+    assert compdbg.load(tmp_path / "whole.compdbg").run.files == run.files

@@ -127,6 +127,19 @@ def _is_elif(outline: Outline, statement: ast.stmt) -> bool:
     return isinstance(parent, ast.If) and parent.col_offset == statement.col_offset
 
 
+def marked_excerpt(text: str, kept: Mapping[int, str]) -> str:
+    """For a text that is not Python. `kept` has what stays of each line, by its number."""
+    original = text.split("\n")
+    lines = [kept.get(number, "") for number in range(1, len(original) + 1)]
+    for number, line in kept.items():
+        if line != original[number - 1] and is_verbatim(original[number - 1]):
+            lines[number - 1] = line.rstrip() + _CHANGED
+    gone = {number for number, line in enumerate(original, 1) if line.strip() and number not in kept}
+    for run in _runs(gone, original):
+        _mark(lines, run, {}, original)
+    return "\n".join(lines)
+
+
 def _runs(numbers: set[int], lines: list[str]) -> Iterator[list[int]]:
     """The lines that go, grouped where only blank lines lie between them."""
     counted = (number for number, line in enumerate(lines, 1) if number in numbers or line.strip())

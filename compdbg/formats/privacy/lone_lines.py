@@ -33,3 +33,12 @@ def with_literals(code: str, shown: Callable[[Plain], Plain]) -> str:
         return token[0] if (kept := shown(value)) == value else repr(kept)
 
     return _TOKEN.sub(respelled, code)
+
+
+def with_strings_starred(code: str) -> str:
+    """The quotes stay as they are, for a language in which their kind matters."""
+
+    def starred(token: re.Match[str]) -> str:
+        return token[0].replace(token["content"], "*" * len(token["content"])) if token["content"] else token[0]
+
+    return _TOKEN.sub(starred, code)

@@ -14,6 +14,7 @@ from compdbg.formats.privacy.fields import FIELDS, Treatment
 from compdbg.formats.privacy.frames import FRAME
 from compdbg.formats.privacy.homes import without_home
 from compdbg.formats.privacy.hunks import with_known_context
+from compdbg.formats.privacy.julia_source import JuliaSource
 from compdbg.formats.privacy.kept_source import KeptSource, spot_of
 from compdbg.formats.privacy.literals import Literals
 from compdbg.formats.privacy.masks import NUMBER, Mask, StandIns, number_of
@@ -61,6 +62,7 @@ class Redaction:
         # The other compilers are given a file, and run nothing, so all that they show is program text.
         self._open = values or run.redacted or run.origin == "program"
         self._keeps_source = values or run.origin == "program" or not {"iree", "julia"}.isdisjoint(run.versions)
+        self._julia = JuliaSource(run) if "julia" in run.versions and not values else None
         self._numbers: dict[str, dict[Scalar, Scalar]] = {}
         self._done: dict[tuple[int, Scope], tuple[Any, Any]] = {}
         self._texts: dict[tuple[str, Treatment, Scope], str] = {}
@@ -79,6 +81,8 @@ class Redaction:
 
     def source(self, file: str, text: str) -> str:
         """What is saved of the text of a file or a cell."""
+        if self._julia:
+            return self._julia.text(file, text)
         return text if self._keeps_source else self._source.texts.get(file, "")
 
     def datum(self, datum: Datum) -> Datum:
@@ -311,6 +315,8 @@ class Redaction:
 
     def _finished(self, made: Any, part: Any, scope: Scope) -> Any:
         """What no one field tells."""
+        if isinstance(part, Source) and part.text and self._julia:
+            return replace(made, text=self._julia.line(part) or None)
         if isinstance(part, Source) and part.text and not part.package and not self._keeps_source:
             return replace(made, text=self._source.line(spot_of(part), part.text) or None)
         if isinstance(part, Symbol) and scope.crossed:
