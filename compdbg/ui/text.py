@@ -41,7 +41,7 @@ def what_happened(run: Run) -> str:
         return f"The program {how}. {why}"
     if run.findings:
         return ""
-    if any(part.outcome == "unfinished" for part in (*run.compiles, *run.calls)):
+    if "unfinished" in (*(compile.outcome for compile in run.compiles), *(call.outcome for call in run.calls)):
         return "The recording ends within a compile or a call, so how that went is not known."
     if compiled:
         return "No findings."
