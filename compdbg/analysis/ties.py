@@ -1,10 +1,13 @@
-"""Learns from guards and calls which sizes move together, and moves them. The viewer repeats `followed`."""
+"""Learns from guards and calls which sizes move together, and moves them.
+
+No name decides a tie. The viewer repeats `followed` and `undecided`.
+"""
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from compdbg.model import Call, Input, Run
+from compdbg.model import Call, Run
 from compdbg.model.kinds import TieEvidence
 from compdbg.model.tie import Tie
 from compdbg.shapes import Expr, Scalar, literal, names
@@ -67,6 +70,41 @@ def followed(ties: Sequence[Tie], recorded: Mapping[str, Scalar], named: Mapping
     return {name: each for name, each in moved.items() if name not in named}
 
 
+def undecided(run: Run, base: Call, settings: Mapping[str, Scalar]) -> dict[str, str]:
+    """The sizes that stay behind, although each has equalled one that moves in every call; with that one.
+
+    Sizes of 0 and 1 are equal by chance too often to mention.
+    """
+    calls = [call.values for call in run.calls if call.function == base.function]
+    sizes = [name for name in size_names(base) if names.split(name) and base.values.get(name) not in (0, 1, None)]
+    moved = [name for name in sizes if name in settings and settings[name] != base.values[name]]
+    found: dict[str, str] = {}
+    for name, mover in itertools.product((name for name in sizes if name not in settings), moved):
+        if _owner(name) != _owner(mover) and all(values.get(name) == values.get(mover) for values in calls):
+            found.setdefault(name, mover)
+    return found
+
+
+def possible_ties(base: Call, size: str, free: Mapping[str, int]) -> list[Tie]:
+    """The ties that a size may have a part in, going by the values of one call. Equal sizes come first."""
+    pairs = (pair for pair in itertools.combinations(free, 2) if size in pair or _gap(pair, free) == free[size])
+    ties = filter(None, (tie_between(base, *pair, free) for pair in pairs))
+    own = [tie for tie in ties if size in (tie.size, tie.leader, tie.plus) and _owner(tie.size) != _owner(tie.leader)]
+    return sorted(own, key=lambda tie: free[tie.size] != free[tie.leader])
+
+
+def _gap(pair: tuple[str, str], free: Mapping[str, int]) -> int:
+    return abs(free[pair[0]] - free[pair[1]])
+
+
+def tie_between(base: Call, one: str, other: str, free: Mapping[str, int]) -> Tie | None:
+    """For two sizes that are equal, or that differ by one or by a third size."""
+    leader, size = sorted((one, other), key=free.__getitem__)
+    gap = free[size] - free[leader]
+    plus = next((name for name in addends(size, leader, list(free)) if gap and free[name] == gap), None)
+    return Tie(base.function, size, leader, "eager", 1, 0 if plus else gap, plus) if plus or gap <= 1 else None
+
+
 def learned_ties(run: Run) -> tuple[Tie, ...]:
     by_function: dict[str, list[Call]] = {}
     for call in sorted(run.calls, key=lambda each: each.last or each.number):
@@ -80,7 +118,7 @@ def _of_function(run: Run, calls: Sequence[Call]) -> list[Tie]:
     alike = [each.values for each in calls if all(type(each.values.get(name)) is int for name in sizes)]
     series: dict[str, Any] = {name: tuple(values[name] for values in alike) for name in sizes}
     leaders = {name: name for name in sizes}
-    for pair, because in (*_required(run, base), *_equal(series), *_masked(base)):
+    for pair, because in (*_required(run, base), *_equal(series)):
         if set(pair) <= leaders.keys() and series[pair[0]] == series[pair[1]]:
             leader, size = sorted((leaders[each] for each in pair), key=list(sizes).index)
             if leader != size:
@@ -94,8 +132,6 @@ def _of_function(run: Run, calls: Sequence[Call]) -> list[Tie]:
         known = {name: each for name, each in free.items() if name not in bound}
         lines = (_line(base, size, leader, known) for leader in varying[:at] if leader not in bound)
         ties += [each for each in [next(filter(None, lines), None)] if each]
-    for tie in _masked_caches(base, free_sizes(base, ties)):
-        ties += [tie] if all(holds(tie, values) for values in alike) else []
     return ties
 
 
@@ -118,43 +154,6 @@ def _equal(series: Mapping[str, _Series]) -> Iterator[tuple[tuple[str, str], Tie
         for own in others:
             leaders = first if len(first) == len(own) else first[-1:] * len(own)
             yield from ((pair, "calls") for pair in zip(leaders, own, strict=True))
-
-
-def _masks(call: Call) -> Iterator[tuple[Input, Input]]:
-    """Each mask with what it covers. Libraries pad, cut or drop a mask that does not fit, so no error shows this."""
-    tensors = [each for each in call.inputs if each.shape]
-    masks = [each for each in tensors if "mask" in each.name.lower()]
-    starts = {each.name[:4] for each in masks}
-    for mask in masks:
-        own = mask.shape or ()
-        ranks = {
-            # `decoder_attention_mask` begins as `decoder_input_ids` does, which leaves `input_ids` to the other mask.
-            each: (each.name[:4] == mask.name[:4], each.name[:4] not in starts, each.shape[: len(own)] == own)
-            for each in tensors
-            if each not in masks and each.shape and each.shape[0] == own[0]
-        }
-        if ranks:
-            yield mask, max(ranks, key=ranks.__getitem__)
-
-
-def _masked(call: Call) -> Iterator[tuple[tuple[str, str], TieEvidence]]:
-    for mask, covered in _masks(call):
-        equal = itertools.takewhile(bool, map(int.__eq__, mask.shape or (), covered.shape or ()))
-        yield from (((names.size(covered.name, at), names.size(mask.name, at)), "mask") for at, _ in enumerate(equal))
-
-
-def _masked_caches(call: Call, free: Mapping[str, int]) -> Iterator[Tie]:
-    """A mask that is longer than the new tokens also covers a cache, if sizes of just one sort make up the rest."""
-    for mask, covered in _masks(call):
-        size, new = names.size(mask.name, 1), names.size(covered.name, 1)
-        if size in free and new in free and len(mask.shape or ()) == 2:
-            sorts: dict[object, str] = {}
-            for each in (each for each in call.inputs if each not in (mask, covered)):
-                for dim in range(1, len(each.shape or ())):
-                    if free.get(name := names.size(each.name, dim)) == free[size] - free[new]:
-                        sorts.setdefault((each.shape, dim), name)
-            if len(sorts) == 1:
-                yield Tie(call.function, size, sorts.popitem()[1], "mask", plus=new)
 
 
 def _line(call: Call, size: str, leader: str, series: Mapping[str, _Series]) -> Tie | None:

@@ -28,7 +28,7 @@ _KEYS: dict[type, str] = {
     Fix: "summary code cost verified patch doubt new_findings runs_eagerly library_patch tried before after remaining",
     Guard: "text stage source",
     Source: "file line text package",
-    Prediction: "verdict compile failed_guards values values_hold message function sizes assumed_guards",
+    Prediction: "verdict compile failed_guards values values_hold message function sizes assumed_guards undecided",
     Outcome: "outcome same_as_recorded findings verified values depth message function sizes mode seconds",
     SizeMap: "probes regions verified complete message function fixed follows",
     Forecast: "compiles_at eager_at failures seconds warmup buckets verified warmup_code compiles complete message "

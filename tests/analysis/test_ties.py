@@ -85,25 +85,42 @@ def test_a_shortcut_of_eager_mode_hides_no_tie():
     assert (size_map.follows.keys(), {each.outcome for each in size_map.regions}) == ({"weights.size(1)"}, {"ok"})
 
 
-def test_each_mask_of_a_single_call_follows_its_own_input():
-    def translate(input_ids, decoder_input_ids, attention_mask, decoder_attention_mask):
-        return input_ids.sum() + decoder_input_ids.sum()
-
-    sizes = recorded(translate, [(2, 5)] * 4)[0].whatif({"decoder_input_ids.size(1)": 9, "input_ids.size(0)": 3}).sizes
-    assert {name: each for name, each in sizes.items() if ".size" in name} == {
-        "decoder_input_ids.size(1)": 9,
-        "decoder_attention_mask.size(1)": 9,
-        "input_ids.size(0)": 3,
-        "attention_mask.size(0)": 3,
-    }
+def fitted(weights, length):
+    """Cuts or pads, as libraries do with a mask, so that no length is an error."""
+    return F.pad(weights, (0, length - weights.size(1)))
 
 
-def test_the_mask_of_a_single_call_covers_a_cache_only_where_that_is_plain():
-    def step(new, mask, cache):
-        return new + 1
+def test_no_name_ties_a_size_and_the_answer_says_what_is_undecided():
+    def score(tokens, tokens_mask):
+        return tokens.sum() + tokens_mask.sum()
 
-    assert "mask.size(1) = cache.size(2) + new.size(1)" in map(str, recorded(step, [(2, 1), (2, 7), (2, 4, 6)])[0].ties)
-    assert [*map(str, recorded(step, [(2, 1), (2, 7), (2, 6, 6)])[0].ties)] == ["mask.size(0) = new.size(0)"]
+    recording, _ = recorded(score, [(2, 5), (2, 5)], dynamic=True)
+    prediction = recording.whatif({"tokens.size(1)": 9})
+    assert (recording.ties, prediction.undecided) == ((), {"tokens_mask.size(1)": "tokens.size(1)"})
+    assert prediction.verdict == "recompile"
+    assert "if tokens_mask.size(1) follows tokens.size(1), which nothing has shown, the call reuses" in str(prediction)
+    assert recording.probe({"tokens.size(1)": 9}).sizes == {"tokens.size(1)": 9}
+    assert recording.whatif({"tokens.size(1)": 9, "tokens_mask.size(1)": 5}).undecided == {}
+
+
+def test_an_input_that_is_cut_or_padded_to_fit_follows_the_one_that_it_is_fitted_to():
+    def translate(source, target, target_mask, keep):
+        return (source * fitted(target_mask, source.size(1))).sum() + (target * fitted(keep, target.size(1))).sum()
+
+    recording, _ = recorded(translate, [(2, 6)] * 4)
+    assert recording.probe({"target.size(1)": 9}).sizes == {"target.size(1)": 9, "keep.size(1)": 9}
+    assert recording.probe({"target_mask.size(1)": 9}).sizes == {"target_mask.size(1)": 9, "source.size(1)": 9}
+    assert recording.whatif({"source.size(1)": 4}).sizes["target_mask.size(1)"] == 4
+
+
+def test_a_fitted_input_covers_the_size_of_a_cache_that_eager_mode_shows():
+    def step(new, keep, cache):
+        whole = torch.cat([cache.sum(1), new], 1)
+        return whole * fitted(keep, whole.size(1))
+
+    recording, _ = recorded(step, [(3, 1), (3, 7), (3, 6, 6)])
+    assert recording.probe({"new.size(1)": 4}).sizes["keep.size(1)"] == 10
+    assert [*map(str, recording.ties)] == ["keep.size(1) = cache.size(2) + new.size(1)"]
 
 
 def test_a_mask_that_is_cut_short_still_lets_something_through():

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from compdbg.model.compile import Guard
 from compdbg.model.kinds import Verdict
 from compdbg.model.shown import Shown
+from compdbg.model.text import listed
 from compdbg.shapes import Scalar
 
 
@@ -27,6 +28,8 @@ class Prediction(Shown):
     """The sizes that were set, and the strides that followed."""
     assumed_guards: tuple[Guard, ...] = field(default=(), repr=False)
     """The guards that no size decides, which are taken to be as in the last recorded call."""
+    undecided: dict[str, str] = field(default_factory=dict)
+    """The sizes that were left as recorded, since nothing has shown that they follow one that was set; with that."""
 
     def __str__(self) -> str:
         sizes = ", ".join(f"{name} = {value}" for name, value in self.sizes.items()) or "the last recorded sizes"
@@ -41,6 +44,11 @@ class Prediction(Shown):
             broken = " and ".join(self.broken_assumptions)
             lines.append(
                 f"  That expression no longer holds: it was derived under {broken}. A probe gives the true value."
+            )
+        if self.undecided:
+            lines.append(
+                f"  Leaves {listed(self.undecided, quoted=False)} as recorded: equal so far to a size that you set, "
+                "but not shown to follow it. Set both, or probe to find out."
             )
         if self.assumed_guards:
             lines.append(f"  Assumes that {len(self.assumed_guards)} other guards, which no size decides, still pass.")

@@ -83,6 +83,23 @@ export function sizeNames(call: Call): string[] {
   return sizeGroups(call).flatMap((group) => group.names);
 }
 
+/** The sizes that stay behind, although each has equalled one that moves in every call; with that one. */
+export function undecided(run: Run, { base, settings }: Point): Map<string, string> {
+  const calls = run.calls.filter((call) => call.function === base.function);
+  const sizes = sizeGroups(base)
+    .flatMap(({ input, names }) => names.map((name) => ({ input, name, value: base.values.get(name) })))
+    .filter(({ name, value }) => isExtent(name) && typeof value === "bigint" && value > 1n);
+  const moved = sizes.filter(({ name, value }) => settings.has(name) && settings.get(name) !== value);
+  const found = new Map<string, string>();
+  for (const { input, name } of sizes.filter((size) => !settings.has(size.name))) {
+    const mover = moved.find(
+      (size) => size.input !== input && calls.every(({ values }) => values.get(name) === values.get(size.name)),
+    );
+    if (mover) found.set(name, mover.name);
+  }
+  return found;
+}
+
 export function isExtent(name: string): boolean {
   return /\.(?:(?:size|stride)\(\d+\)|storage_offset\(\))$/.test(name);
 }

@@ -2,6 +2,7 @@
 
 import time
 import uuid
+import weakref
 from collections.abc import Collection, Mapping
 from concurrent.futures import CancelledError
 from contextlib import suppress
@@ -9,8 +10,8 @@ from dataclasses import replace
 
 import cloudpickle
 
-from compdbg.analysis.sizes import last_call, point_at, resolve
-from compdbg.analysis.ties import free_sizes, size_names, ties_at
+from compdbg.analysis.sizes import Point, last_call, point_at, resolve
+from compdbg.analysis.ties import free_sizes, possible_ties, size_names, ties_at
 from compdbg.compilers.pytorch.replay import pool
 from compdbg.compilers.pytorch.replay.program.program import Program
 from compdbg.compilers.pytorch.replay.tasks import history
@@ -20,10 +21,17 @@ from compdbg.model import Call, Run
 from compdbg.model.fault import is_as_recorded
 from compdbg.model.options import Factories, ReplayOptions
 from compdbg.model.results.outcome import Outcome
+from compdbg.shapes import names
+
+_examined: weakref.WeakKeyDictionary[Program, set[tuple[int, str]]] = weakref.WeakKeyDictionary()
+"""The sizes whose ties a worker has looked for, each with the number of the call that it started from."""
 
 
 def probe(run: Run, program: Program, sizes: Mapping[str, object], options: ReplayOptions) -> Outcome:
     started, point, mode = time.perf_counter(), resolve(run, sizes, options.function), options.mode
+    if _may_leave_behind(run, point):
+        run = with_ties_of(run, program, list(point.settings), options)
+        point = resolve(run, sizes, options.function)
     steps = history.steps_for(run, program, point.base)
     arguments = (history.step_at(run, steps, point), mode, options.depth, pickled_factories(point.base, options.inputs))
     task = pool.Task(program, steps, f"{pool.JOBS}:probe", arguments, mode == "replay", options.time_limit(run))
@@ -42,22 +50,37 @@ def probe(run: Run, program: Program, sizes: Mapping[str, object], options: Repl
     return _labelled(outcome, result, run, point.base)
 
 
+def _may_leave_behind(run: Run, point: Point) -> bool:
+    """A library may accept a mask that was left behind, so no error would tell of that."""
+    base = point.base
+    free = free_sizes(base, ties_at(run, base))
+    moved = [name for name in free if point.values[name] != free[name]]
+    others = {name for size in moved for tie in possible_ties(base, size, free) for name in (tie.size, tie.leader)}
+    return any(names.split(name) for name in others.difference(point.settings))
+
+
 def with_ties_of(run: Run, program: Program, sizes: Collection[str], options: ReplayOptions) -> Run:
     """With what eager mode shows has to move along with these sizes."""
     base = last_call(run, options.function)
     known = ties_at(run, base)
-    if len(free_sizes(base, known)) < 2 or set(sizes).isdisjoint(size_names(base)):
-        return run
+    examined = _examined.setdefault(program, set())
+    sizes = [name for name in sizes if name in size_names(base) and (base.number, name) not in examined]
+    if len(free_sizes(base, known)) < 2 or not sizes:
+        return run.with_ties(program.ties)
     steps = history.steps_for(run, program, base)
     arguments = (history.step_at(run, steps, point_at(base, {})), base, known, sizes)
     task = pool.Task(program, steps, f"{__package__}.worker.tying:learn", arguments, timeout=options.time_limit(run))
+    found = None
     if options.executor is None:
-        program.ties += pool.execute(task, options.tell, options.cancel).value or ()
+        found = pool.execute(task, options.tell, options.cancel).value
     else:
         # The sweep meets the same trouble with an executor, and tells of it.
         with suppress(Exception, CancelledError):
             sent = options.executor.submit(pool.execute, replace(task, label=uuid.uuid4().hex))
-            program.ties += sent.result().value or ()
+            found = sent.result().value
+    if found is not None:
+        program.ties += found
+        examined.update((base.number, name) for name in sizes)
     return run.with_ties(program.ties)
 
 
