@@ -13,7 +13,7 @@ def main(programs: int = 500, first: int = 0) -> int:
     logging.disable(logging.ERROR)
     tally: collections.Counter[tuple[bool, str]] = collections.Counter()
     for seed in range(first, first + programs):
-        found = list(answers(seed, CALLS_PER_PROGRAM))
+        found = list(answers(seed, CALLS_PER_PROGRAM, inductor=True))
         tally.update((each.sizes_alone, "wrong" if each.is_wrong else each.said) for each in found)
         if wrong := next((each for each in found if each.is_wrong), None):
             print(f"{wrong.story}\ntorch: {wrong.truth}\n", flush=True)

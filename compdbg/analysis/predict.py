@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from compdbg.analysis.matching import Match, closest_match, frame_values, match_guards, reads_of
-from compdbg.analysis.sizes import Point, differing
+from compdbg.analysis.sizes import Point, differing, point_at
+from compdbg.analysis.ties import undecided
 from compdbg.model import Cache, Call, Compile, Guard, Run, Visit
 from compdbg.model.kinds import Verdict
 from compdbg.model.results.prediction import Prediction
@@ -28,9 +29,11 @@ def predict(run: Run, point: Point) -> Prediction:
     last = steps[-1]
     match = next((step.match for step in steps if step.match), None) if last.verdict == "reuse" else last.match
     values, holds, broken = _finding_values(run, point)
+    behind = undecided(run, point.base, point.settings)
     return Prediction(
         verdict=last.verdict,
-        message=last.message,
+        message=last.message + _if_they_follow(run, point, behind, last.verdict),
+        undecided=behind,
         compile=match.compile.id if match else None,
         failed_guards=tuple(match.compile.guards[i] for i in match.failed) if match else (),
         values=values,
@@ -50,6 +53,18 @@ def predict(run: Run, point: Point) -> Prediction:
             if guard.expr is None or all(name in step.match.compile.state for name in variables(guard.expr))
         ),
     )
+
+
+def _if_they_follow(run: Run, point: Point, behind: Mapping[str, str], verdict: Verdict) -> str:
+    """A sentence for where only the sizes that stayed behind keep a compile from being reused."""
+    if not behind or verdict == "reuse":
+        return ""
+    along = {name: point.settings[mover] for name, mover in behind.items()}
+    if walk(run, point_at(point.base, point.settings | along))[-1].verdict != "reuse":
+        return ""
+    name, mover = next(iter(behind.items()))
+    which = f"{name} and the like follow" if len(behind) > 1 else f"{name} follows"
+    return f" But if {which} {mover}, which nothing has shown, the call reuses a compile."
 
 
 def walk(run: Run, point: Point) -> list[FrameVerdict]:
@@ -79,6 +94,8 @@ def _follow(run: Run, point: Point, calls: Sequence[Call], steps: list[FrameVerd
     while len(calls[0].visits) > len(steps):
         index, call = len(steps), calls[0]
         chosen: Compile | None
+        if (feeder := call.visits[index].fed_by) and differing(point.values, call.values):
+            return _unguarded(steps, feeder)
         served = run.compile_by_id.get(call.visits[index].compile or "")
         if served is not None and served.skipped == "graph_break" and len(call.visits) > index + 1:
             step, chosen = _pass_through(served, call, point), served
@@ -93,6 +110,7 @@ def _follow(run: Run, point: Point, calls: Sequence[Call], steps: list[FrameVerd
         # Where it may not compile, a frame that no compile fits runs without a trace in the call.
         silent = any(cache.on_miss == "eager" and cache.limit for cache in run.caches)
         calls = [each for each in same if len(each.visits) > index + 1 or not (silent or _was_cut_short(each))]
+        calls = [each for each in calls if not each.visits[index].gap]
         if point.state:
             message = f"Unknown: no guard says what becomes of {min(point.state)} after compile {chosen.id}."
             return [*steps, FrameVerdict("unknown", message, step.match)]
@@ -101,7 +119,25 @@ def _follow(run: Run, point: Point, calls: Sequence[Call], steps: list[FrameVerd
             return [*steps, FrameVerdict("unknown", message, step.match)]
         if chosen.branches and differing(point.values, calls[0].values):
             return _either_way(run, point, calls, steps, chosen)
+    last = calls[0].visits[-1]
+    if last.followed_by and _ends_alike(run, calls[0], steps) and differing(point.values, calls[0].values):
+        return _unguarded(steps, last.followed_by)
     return steps
+
+
+def _ends_alike(run: Run, call: Call, steps: Sequence[FrameVerdict]) -> bool:
+    """Whether the walk has come to the last frame of a call, and would run the same code there."""
+    served, last = run.compile_by_id.get(call.visits[-1].compile or ""), steps[-1]
+    if served is None or len(steps) != len(call.visits):
+        return False
+    if last.verdict == "eager":
+        return served.skipped in ("graph_break", "empty")
+    return last.verdict == "reuse" and last.match is not None and last.match.compile is served
+
+
+def _unguarded(steps: Sequence[FrameVerdict], function: str) -> list[FrameVerdict]:
+    message = f"Unknown: no guard says what {function} calls or hands on at these sizes."
+    return [*steps, FrameVerdict("unknown", message, steps[-1].match if steps else None)]
 
 
 def _either_way(
@@ -163,10 +199,20 @@ def _with_recorded_failure(run: Run, point: Point, steps: list[FrameVerdict]) ->
     if steps[-1].verdict in ("reuse", "unknown"):
         for call in run.calls:
             failed = call.failure is not None and call.failure.kind != "wrong_result"
-            if failed and call.function == point.base.function and not differing(call.values, point.values):
+            if failed and _is_like(call, point, steps[0]):
                 message = f"Fails: call {call.number} passed the guards at these sizes, and then failed."
                 return [*steps[:-1], replace(steps[-1], verdict="error", message=message)]
     return steps
+
+
+def _is_like(call: Call, point: Point, first: FrameVerdict) -> bool:
+    """Whether a call had the point's values, and neither a stance nor other state had it run other code."""
+    if call.function != point.base.function or differing(call.values, point.values):
+        return False
+    if call.dispatch != "guards" or any(visit.gap for visit in call.visits):
+        return False
+    ran = call.visits[0].compile if call.visits else None
+    return first.verdict != "reuse" or first.match is None or ran in (None, first.match.compile.id)
 
 
 def _choose(run: Run, call: Call, visit: Visit, point: Point) -> FrameVerdict:
@@ -184,8 +230,8 @@ def _choose(run: Run, call: Call, visit: Visit, point: Point) -> FrameVerdict:
             return FrameVerdict("error", f"Fails: a guard of compile {match.compile.id} divides by zero in C++.", match)
         if match.passes:
             return _failing(match) if match.compile.failure else FrameVerdict("reuse", "", match)
-    if undecided := next((match for match in cached if match.passes is None), None):
-        return FrameVerdict("unknown", _why_unknown(undecided, values, visit), undecided)
+    if unsure := next((match for match in cached if match.passes is None), None):
+        return FrameVerdict("unknown", _why_unknown(unsure, values, visit), unsure)
     failures = [
         c for c in reversed(run.compiles) if c.frame == visit.frame and c.failure and c.id not in cache.compiles
     ]

@@ -43,6 +43,13 @@ class Visit:
     """The same for guards that a next call may pass or fail, as when this call changed what they read."""
     on_miss: OnMiss | None = None
     """As in the frame's `Cache`, where it differs for this call's function."""
+    fed_by: str | None = None
+    """An earlier function of the call that no guard covers, such as one that ran eagerly. At other values than the
+    call's, it may hand this frame anything, or have another run in its place."""
+    followed_by: str | None = None
+    """The same for the call's last frame: that function may have one more run."""
+    gap: bool = False
+    """torch's stance kept a frame of the call from compiling, so the visits do not show all that a next call meets."""
 
 
 @dataclass(frozen=True)

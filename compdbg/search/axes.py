@@ -149,7 +149,7 @@ def _conditions(run: Run, call: Call, visit: Visit, axes: Axes, formulas: Mappin
     if compile is None:
         return
     state = axes.point(tuple(side[0] for side in axes.box)).state
-    if state and visit is not call.visits[0]:
+    if (state and visit is not call.visits[0]) or visit.fed_by or visit.followed_by or visit.gap:
         yield False
     if compile.skipped:
         # A frame that runs eagerly has no guards, so it may call other frames whenever it can tell the sizes apart.

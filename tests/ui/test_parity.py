@@ -43,6 +43,32 @@ def loops(x, k):
     return x
 
 
+def consults(x, k):
+    return x * k if torch.compiler.disable(len)(x + 1) else x
+
+
+def trails(x, k):
+    x = x * k
+    torch._dynamo.graph_break()
+    return breaks(x, k) if len(x) > 300 else x
+
+
+def pairs():
+    compiled = torch.compile(lambda x, y, z: x.sum() + y.sum() + z.sum(), backend="eager", dynamic=True)
+    with compdbg.record() as recording:
+        compiled(torch.ones(3, 5), torch.ones(3, 5), torch.ones(5))
+    return recording
+
+
+def held_back():
+    compiled = torch.compile(breaks, backend="eager")
+    with compdbg.record() as recording:
+        compiled(torch.ones(4, 4), 2)
+        with torch.compiler.set_stance("eager_on_recompile"):
+            compiled(torch.ones(4, 4), 3)
+    return recording
+
+
 def masks(x, k):
     kept = x[x[:, 0] > 0]
     return kept * k if kept.size(0) > 2 else kept
@@ -89,6 +115,10 @@ RECORDINGS = {
     "sizes that move together": lambda: record(branches, (6, 7), (9, 10), (12, 13)),
     "graph breaks": lambda: record(breaks, (4, 2), (400, 2), (5, 3), (7, 3)),
     "a skipped frame": lambda: record(loops, (6, 2), (9, 2), (12, 2)),
+    "eager code in between": lambda: record(consults, (6, 2), (9, 2)),
+    "eager code at the end": lambda: record(trails, (6, 2), (9, 2)),
+    "sizes that may move together": pairs,
+    "a stance": held_back,
     "sizes from data": lambda: record(masks, (6, 2), (12, 2), (13, 2)),
     "floats": lambda: record(scales, (3, 0.5), (5, 1.5), (9, 2.5), dynamic=True),
     "the recompile limit": lambda: record(branches, (2, 1), (3, 1), (4, 1), (3, 1), limit=2, dynamic=False),

@@ -15,7 +15,7 @@ import {
   matchPasses,
   movedAt,
 } from "./matching";
-import { differing, type Point, sameValues } from "./sizes";
+import { differing, type Point, pointAt, sameValues, undecided as leftBehind } from "./sizes";
 
 export type Verdict = "reuse" | "recompile" | "eager" | "error" | "unknown";
 
@@ -30,7 +30,19 @@ export interface Step {
 export function predict(run: Run, point: Point): Step {
   const steps = walk(run, point);
   const last = steps.at(-1) as Step;
-  return last.verdict === "reuse" ? { ...last, match: steps.find((step) => step.match)?.match } : last;
+  if (last.verdict === "reuse") return { ...last, match: steps.find((step) => step.match)?.match };
+  return { ...last, message: last.message + ifTheyFollow(run, point) };
+}
+
+/** A sentence for where only the sizes that stayed behind keep a compile from being reused. */
+function ifTheyFollow(run: Run, point: Point): string {
+  const behind = [...leftBehind(run, point)];
+  if (!behind[0]) return "";
+  const along = behind.map(([name, mover]) => [name, point.settings.get(mover) ?? null] as const);
+  if (walk(run, pointAt(point.base, new Map([...point.settings, ...along]))).at(-1)?.verdict !== "reuse") return "";
+  const [name, mover] = behind[0];
+  const which = behind.length > 1 ? `${name} and the like follow` : `${name} follows`;
+  return ` But if ${which} ${mover}, which nothing has shown, the call reuses a compile.`;
 }
 
 /** The calls of the point's function, in the order in which they are asked what runs next. */
@@ -66,18 +78,22 @@ function follow(run: Run, point: Point, calls: Call[], steps: Step[]): Step[] {
     const index = steps.length;
     const call = calls[0] as Call;
     const visit = call.visits[index];
-    if (!visit) return steps;
+    if (!visit) return ended(run, point, call, steps);
+    if (visit.fed_by && !sameValues(point.values, call.values)) return unguarded(steps, visit.fed_by);
     const served = compileOf(run, visit);
     const passing = served?.skipped === "graph_break" && call.visits.length > index + 1;
     const step = passing ? passThrough(served, call, point) : choose(run, call, visit, point);
     const chosen = passing ? served : step.match?.compile;
     steps = [...steps, step];
-    if (step.verdict !== "reuse" || !chosen || !(chosen.breaks.length || goesOn(run, call, index))) return steps;
+    if (step.verdict !== "reuse" || !chosen || !(chosen.breaks.length || goesOn(run, call, index))) {
+      return ended(run, point, call, steps);
+    }
     const silent = run.caches.some((cache) => cache.on_miss === "eager" && cache.limit);
     calls = calls.filter(
       (each) =>
         each.visits[index]?.compile === chosen.id && (each.visits.length > index + 1 || !(silent || wasCutShort(each))),
     );
+    calls = calls.filter((each) => !each.visits[index]?.gap);
     if (point.state.size) {
       const message = `Unknown: no guard says what becomes of ${[...point.state.keys()].sort()[0]} after compile ${chosen.id}.`;
       return [...steps, { verdict: "unknown", message, match: step.match }];
@@ -90,6 +106,22 @@ function follow(run: Run, point: Point, calls: Call[], steps: Step[]): Step[] {
       return eitherWay(run, point, calls, steps, chosen);
     }
   }
+}
+
+/** Where the walk has come to the last frame of a call, what ran eagerly there may go on to another. */
+function ended(run: Run, point: Point, call: Call, steps: Step[]): Step[] {
+  const visit = call.visits.at(-1);
+  const served = compileOf(run, visit);
+  if (!visit?.followed_by || !served || steps.length !== call.visits.length) return steps;
+  const { verdict, match } = steps.at(-1) as Step;
+  const isSkipped = served.skipped === "graph_break" || served.skipped === "empty";
+  const alike = verdict === "eager" ? isSkipped : verdict === "reuse" && match?.compile === served;
+  return alike && !sameValues(point.values, call.values) ? unguarded(steps, visit.followed_by) : steps;
+}
+
+function unguarded(steps: Step[], name: string): Step[] {
+  const message = `Unknown: no guard says what ${name} calls or hands on at these sizes.`;
+  return [...steps, { verdict: "unknown", message, match: steps.at(-1)?.match }];
 }
 
 /** Other sizes bring other data, so a branch on data has a verdict only if both of its sides give the same. */
@@ -148,12 +180,19 @@ function withRecordedFailure(run: Run, point: Point, steps: Step[]): Step[] {
   const last = steps.at(-1) as Step;
   if (last.verdict !== "reuse" && last.verdict !== "unknown") return steps;
   const failed = run.calls.find(
-    ({ failure, function: name, values }) =>
-      failure && failure.kind !== "wrong_result" && name === point.base.function && sameValues(values, point.values),
+    (call) => call.failure && call.failure.kind !== "wrong_result" && isLike(call, point, steps[0] as Step),
   );
   if (!failed) return steps;
   const message = `Fails: call ${failed.number} passed the guards at these sizes, and then failed.`;
   return [...steps.slice(0, -1), { ...last, verdict: "error", message }];
+}
+
+/** Whether a call had the point's values, and neither a stance nor other state had it run other code. */
+function isLike(call: Call, point: Point, first: Step): boolean {
+  if (call.function !== point.base.function || !sameValues(call.values, point.values)) return false;
+  if (call.dispatch !== "guards" || call.visits.some((visit) => visit.gap)) return false;
+  const ran = call.visits[0]?.compile;
+  return first.verdict !== "reuse" || !first.match || !ran || ran === first.match.compile.id;
 }
 
 function choose(run: Run, call: Call, visit: Visit, point: Point): Step {

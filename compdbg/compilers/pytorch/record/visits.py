@@ -10,6 +10,7 @@ from compdbg.compilers.pytorch.record.calls.call_log import KeptCall
 from compdbg.compilers.pytorch.record.calls.dispatch import (
     Options,
     dispatch_of,
+    holds_back,
     on_miss,
     regions_at_limit,
     settings_now,
@@ -43,27 +44,26 @@ class Visits:
         }
 
     def dispatch(self, call: KeptCall) -> Dispatch:
-        return dispatch_of(call.settings, self._now, (step.frame for step in call.steps))
+        return dispatch_of(call.settings, self._now, [step.frame for step in call.steps])
 
     def of(self, call: KeptCall) -> tuple[Visit, ...]:
         visits, limited = [], False
-        for step in call.steps:
+        for position, step in enumerate(call.steps):
             miss = self._on_miss(step.frame, call)[0]
             if miss != "eager" and (limited or (step.log is None and call.settings.stance == "default")):
                 # A frame at its limit keeps those that it calls from compiling. And this one may have run eagerly for
                 # a reason from before the recording.
                 miss = "unknown"
             limited = limited or step.frame in self._stopped
-            visits.append(
-                replace(self._visit(step, call), on_miss=None if miss == self.caches[step.frame].on_miss else miss)
-            )
+            visit = replace(self._visit(step, call), on_miss=None if miss == self.caches[step.frame].on_miss else miss)
+            visits.append(_with_unguarded(visit, call, position))
         return tuple(visits)
 
     def _on_miss(self, frame: FrameLog, call: KeptCall | None) -> tuple[OnMiss, int | None]:
         """The one answer under all the settings and options that a next call may meet, if there is one."""
         settings = (call.settings if call else self._now, self._now)
         options = frozenset(call.options if call and call.options else [Options()])
-        key = (frame, settings[0]._replace(backend=None), options)
+        key = (frame, settings[0]._replace(backend=id(settings[0].backend)), options)
         if key not in self._misses:
             answers = [on_miss(frame, each, option) for each in settings for option in options]
             self._misses[key] = answers[0] if len({miss for miss, _ in answers}) == 1 else ("unknown", answers[0][1])
@@ -87,3 +87,21 @@ class Visits:
             {id: positions for id, positions in failed.items() if positions},
             {id: positions for id, positions in unsure.items() if positions},
         )
+
+
+def _with_unguarded(visit: Visit, call: KeptCall, position: int) -> Visit:
+    """Adds what may change round a frame with no guard to say so. In a call that nobody watched, anything may."""
+    step = call.steps[position]
+    goes_on = bool(step.log and (step.log.breaks or step.log.skipped)) or len(call.steps) > 1
+    fed_by, followed_by = step.fed_by, step.followed_by
+    # A compile that lacks some of its guards also serves calls for which its outputs are not the traced ones.
+    if not step.watched or any(options.filtered for options in call.options):
+        before = call.steps[position - 1].frame.function if position else call.function
+        fed_by = fed_by or (None if step.direct else before)
+    if not step.watched and goes_on and step is call.steps[-1]:
+        followed_by = step.frame.function
+    held_back = holds_back(call.settings) and goes_on and (step.among_eager or not step.watched)
+    refused = call.settings.stance == "fail_on_recompile" and call.outcome == "error" and (goes_on or not step.log)
+    # A stance can give a function with `fullgraph=True` a graph break, after which torch compiles nothing.
+    stranded = bool(step.log and step.log.breaks) and any(options.fullgraph for options in call.options)
+    return replace(visit, fed_by=fed_by, followed_by=followed_by, gap=held_back or refused or stranded)

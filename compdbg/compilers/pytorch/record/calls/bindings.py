@@ -33,6 +33,12 @@ class LiveVisit:
     answers: dict[Question, str | None] = field(default_factory=dict)
     """What the frame's guards would have found, where they may differ. None if we looked and could not tell."""
     roots: Roots | None = None
+    watched: bool = False
+    """What ran between the frames of its call was seen, so that the next three fields are known."""
+    fed_by: str | None = None
+    followed_by: str | None = None
+    among_eager: bool = False
+    """Its call also ran a frame that no compile served."""
 
 
 class Linker:

@@ -1,6 +1,6 @@
 """What decides, beside the guards, which code a call runs: the stance, the limits and the compile options."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -39,6 +39,8 @@ class Options(NamedTuple):
     region: int = SHARED_REGION
     limit: int | None = None
     fullgraph: bool = False
+    filtered: bool = False
+    """A `guard_filter_fn` chooses which guards torch installs."""
 
 
 def settings_now() -> Settings:
@@ -58,15 +60,33 @@ def options_of(context: Any) -> Options:
     """`context` is what `torch.compile` made of its keywords."""
     given = compile_keywords(context) if context else {}
     region = getattr(context, "_isolate_recompiles_id", SHARED_REGION)
-    return Options(region, given.get("recompile_limit"), "fullgraph" in given)
+    filtered = "guard_filter_fn" in given.get("options", {})
+    return Options(region, given.get("recompile_limit"), "fullgraph" in given, filtered)
 
 
-def dispatch_of(then: Settings, now: Settings, frames: Iterable[FrameLog]) -> Dispatch:
+def holds_back(settings: Settings) -> bool:
+    """Whether the stance may run a frame eagerly that torch would otherwise compile."""
+    return _MISS_BY_STANCE.get(settings.stance, "unknown") in ("eager", "unknown")
+
+
+def frames_put_off() -> int:
+    """It grows whenever `eager_then_compile` or its like notes a frame's inputs, to compile for them at the next."""
+    return sum(map(len, (getattr(eval_frame, "_EXAMPLE_INPUTS", None) or {}).values()))
+
+
+def forget_frames_put_off() -> None:
+    """`torch._dynamo.reset` does not."""
+    (getattr(eval_frame, "_EXAMPLE_INPUTS", None) or {}).clear()
+
+
+def dispatch_of(then: Settings, now: Settings, frames: Sequence[FrameLog]) -> Dispatch:
     """A setting that has changed since the call may or may not be back for the next one."""
     if then.unguarded or now.unguarded or then.backend is not now.backend:
         return "unknown"
     if "force_eager" in (then.stance, now.stance):
         return "eager" if then.stance == now.stance else "unknown"
+    if not frames and holds_back(then):
+        return "guards" if then.stance == now.stance == "eager_on_recompile" else "unknown"
     # Where it may not compile, torch takes an entry whatever its backend.
     run_only = "eager_on_recompile" in (then.stance, now.stance)
     return "unknown" if run_only and any(len(frame.backends) > 1 for frame in frames) else "guards"
@@ -96,7 +116,9 @@ def on_miss(frame: FrameLog, settings: Settings, options: Options) -> tuple[OnMi
         return "unknown" if options.fullgraph else "eager", None if is_skipped(frame) else frame.limit
     if forced := _MISS_BY_STANCE.get(settings.stance, "unknown"):
         return forced, None
-    limit = settings.limit if options.limit is None else options.limit
+    # A backend that the stance forces comes without the function's own options.
+    own_options = options if settings.backend is None else Options(options.region)
+    limit = settings.limit if own_options.limit is None else own_options.limit
     # An entry whose guarded object has died still counts.
     entries = _debug_get_cache_entry_list(frame.code)
     own = [each for each in entries if getattr(each, "isolate_recompiles_id", SHARED_REGION) == options.region]
@@ -106,6 +128,8 @@ def on_miss(frame: FrameLog, settings: Settings, options: Options) -> tuple[OnMi
     if settings.fails_on_recompile and alike:
         return "error", limit
     if alike >= limit or len(entries) >= settings.total_limit:
+        if options.fullgraph != own_options.fullgraph:
+            return "unknown", limit
         return "error" if options.fullgraph or settings.fails_at_limit else "eager", limit
     return "recompile", limit
 

@@ -76,6 +76,9 @@ class LiveCache:
         ]
         return [*frame.alive, *(log for log in alive if log not in frame.alive)] if dead else alive
 
+    def is_given_up(self, code: CodeType) -> bool:
+        return any(frame.code is code and is_skipped(frame) for frame in self._frames.values())
+
     def remember(self, log: CompileLog, code: CodeType) -> None:
         self._by_code[id(code)] = log
 

@@ -22,8 +22,9 @@ from compdbg.compilers.pytorch.record.access.uncompiled import never_compiled
 from compdbg.compilers.pytorch.record.calls.bindings import Linker, LiveVisit
 from compdbg.compilers.pytorch.record.calls.dispatch import Options, is_skipped, options_of
 from compdbg.compilers.pytorch.record.calls.entries import Entries, Entry
-from compdbg.compilers.pytorch.record.calls.frame_locals import Peek, Spotter, is_ours, stop_peeking
+from compdbg.compilers.pytorch.record.calls.frame_locals import Peek, Spotter, is_idle, is_ours, stop_peeking
 from compdbg.compilers.pytorch.record.calls.live_cache import LiveCache
+from compdbg.compilers.pytorch.record.calls.unguarded import Unguarded
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog, FrameLog
 from compdbg.shapes import Scalar
 
@@ -63,6 +64,8 @@ class LiveCall:
     entered: bool = False
     options: set[Options] = field(default_factory=set)
     """Those of its own `torch.compile` and of any that it calls, once it is followed."""
+    unguarded: Unguarded | None = None
+    """Set if it has been followed from its first frame on."""
 
     @property
     def first_entry(self) -> Entry | None:
@@ -87,6 +90,7 @@ class LiveCall:
 
     def add_step(self, frame: FrameLog, log: CompileLog | None) -> LiveVisit:
         step = LiveVisit(frame, log, not self.steps and self.entry.direct and frame.code is self.entry.code)
+        step.fed_by = self.unguarded.feeder if self.unguarded else None
         if len(self.steps) < MAX_STEPS:
             self.steps.append(step)
         return step
@@ -134,7 +138,8 @@ class Observer:
         self.thread = _PerThread()
         self.missing: list[str] = []
         """Notes from before there was a listener, about hooks that this torch lacks."""
-        self._spotter: Callable[..., None] | None = None
+        self._spots = False
+        """This torch does not announce compiled frames."""
         self.arrivals = Arrivals()
         self._entries = Entries()
         self._on_code = Unraising(self._announced)
@@ -151,9 +156,9 @@ class Observer:
         self.arrivals.listen()
         self.hooks.replace("torch._dynamo.eval_frame:_callback_from_stance", "calls", self._on_start)
         self.hooks.replace("torch._dynamo.eval_frame:_maybe_set_eval_frame", "calls", self._on_switch)
+        self.hooks.on_removal(stop_peeking)
         if not hasattr(native, "set_bytecode_debugger_callback"):
-            self._spotter = Spotter(self._announced).event
-            self.hooks.on_removal(stop_peeking)
+            self._spots = True
             self.note(
                 "This version of torch does not tell which compile serves a call, so a call with the inputs of an "
                 "earlier one is taken to reuse the same compiles."
@@ -175,10 +180,16 @@ class Observer:
             self._next_callback(code)
 
     def spot_frames(self, on: bool) -> None:
-        """Where torch does not announce compiled frames, looks out for them. It would only slow a compile down."""
+        """Looks out for the frames of a call that is followed. It would only slow a compile down."""
         call, profile = self.thread.call, sys.getprofile()
-        if self._spotter is not None and (profile is None or is_ours(profile)):
-            sys.setprofile(self._spotter if on and call is not None and call.linker is not None else None)
+        if is_idle() or (self._spots and is_ours(profile)):
+            sys.setprofile(self._lookout(call.unguarded) if on and call and call.linker else None)
+
+    def _lookout(self, unguarded: Unguarded | None) -> Callable[..., None] | None:
+        """The profile function for the time between compiled frames."""
+        if self._spots:
+            return Spotter(self._announced, unguarded).event
+        return unguarded.event if unguarded else None
 
     def _on_start(self, original: Callable[..., Any]) -> Callable[..., Any]:
         def callback_from_stance(callback: Any) -> Any:
@@ -235,7 +246,8 @@ class Observer:
         for listener in self.listeners:
             listener.call_started(call)
         self.thread.call = call
-        if self._spotter is not None:
+        if call.linker is not None and is_idle():
+            call.unguarded = Unguarded(self.hooks, self.cache, call.entry.code)
             self.spot_frames(True)
         call.started = time.perf_counter()
 
@@ -244,10 +256,12 @@ class Observer:
             stop_peeking()
         call.error = None if error is call.handling else error
         try:
-            if self._spotter is not None and call.linker is None and (known := call.known_steps()):
+            if self._spots and call.linker is None and (known := call.known_steps()):
                 call.steps = known
             elif not (call.steps and call.steps[0].frame.code is call.entry.code):
                 self._add_eager_entry(call)
+            if call.unguarded is not None:
+                call.unguarded.finish(call.steps)
             for listener in self.listeners:
                 listener.call_finished(call)
         finally:
@@ -277,5 +291,8 @@ class Observer:
             else:
                 call.follow()
         step = call.add_step(log.frame, log)
-        if call.linker is not None and len(call.steps) < MAX_STEPS and sys.getprofile() is None:
-            sys.setprofile(Peek(self.hooks, call.linker, step, code, call.parent_of, self._spotter).event)
+        if call.linker is not None and len(call.steps) < MAX_STEPS and is_idle():
+            if step.direct and call.unguarded is None:
+                call.unguarded = Unguarded(self.hooks, self.cache, call.entry.code)
+            afterwards = self._lookout(None if step.direct and not log.breaks else call.unguarded)
+            sys.setprofile(Peek(self.hooks, call.linker, step, code, call.parent_of, afterwards, call.unguarded).event)
