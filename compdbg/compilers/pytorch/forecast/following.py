@@ -4,7 +4,7 @@ import contextlib
 import sys
 import time
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from types import CodeType, FrameType
 from typing import Any
@@ -16,6 +16,8 @@ from compdbg.compilers.pytorch.record.access import modes
 from compdbg.compilers.pytorch.record.access.hooks import describe
 from compdbg.compilers.pytorch.record.access.options import without_backend
 from compdbg.compilers.pytorch.record.access.uncompiled import never_compiled
+from compdbg.compilers.pytorch.record.calls.call_log import KeptCall
+from compdbg.compilers.pytorch.record.calls.dispatch import frames_put_off, holds_back
 from compdbg.compilers.pytorch.replay.tasks.history import Step
 from compdbg.compilers.pytorch.replay.tasks.outcomes import outcome_of
 from compdbg.compilers.pytorch.replay.tasks.surveys import tried
@@ -33,6 +35,12 @@ def follow(session: Session, course: Course) -> bool:
     if course.code is not None:
         _warm_up(session, course.step, course.code)
     return _Follower(session, course).go()
+
+
+def reject(session: Session, steps: Sequence[Step]) -> None:
+    """Tells for each call in turn whether eager mode rejects it."""
+    for step in steps:
+        serving.tell(session.rejection(step) is not None)
 
 
 def manner(session: Session, step: Step) -> tuple[list[str], int, list[str]]:
@@ -61,7 +69,7 @@ class _Follower:
         self._limited: set[CodeType] = set()
         self._failure: Effect | None = None
         self._attempts, self._spent = 0, 0.0
-        self._stretch = Stretch({}, {}, 0, 0)
+        self._stretch = Stretch({}, {}, 0, 0, set())
         # Guards let through what eager mode rejects, such as a text that is longer than the table of positions.
         self._has_invalid = not course.quick and any(map(self._rejection, self._extremes()))
 
@@ -77,12 +85,14 @@ class _Follower:
             if effect is not _REUSE:
                 self._stretch.firsts.setdefault(effect, point)
                 self._stretch.rows.setdefault(effect, array("I")).append(row)  # type: ignore[attr-defined]
+            if effect.outcome != "ok":
+                self._stretch.failing.add(point)
         self._tell(0, 0)
         return True
 
     def _tell(self, row: int, point: int) -> None:
         serving.tell(self._stretch._replace(row=row, point=point))
-        self._stretch = Stretch({}, {}, 0, 0)
+        self._stretch = Stretch({}, {}, 0, 0, set())
 
     def _extremes(self) -> set[int]:
         points = self._course.points
@@ -124,6 +134,7 @@ class _Follower:
 
     def _made(self, point: int) -> Effect:
         session, step, started = self._session, self._step(point), time.perf_counter()
+        put_off = frames_put_off()
         try:
             call = session.prepare(step)
             call.options = without_backend(call.options) if self._course.quick else call.options
@@ -135,16 +146,18 @@ class _Follower:
         assert session.latest is not None
         stopped = {log.frame.code for log in session.latest.compiles if log.skipped == "recompile_limit"}
         self._limited |= stopped
-        effect = Effect(falls_back=True) if stopped or entered else _REUSE
+        prepares = frames_put_off() > put_off
+        is_eager = session.latest.outcome == "eager" or _was_held_back(session.latest)
+        effect = Effect(falls_back=True) if stopped or entered or is_eager else _REUSE
         if session.compiled_last or session.latest.outcome == "error" or self._run is None:
             self._run = session.record().snapshot()
             effect = self._judged(self._run, number, point, effect)
         else:
             self._spent += time.perf_counter() - started
-        if effect.compiles:
+        effect = effect._replace(prepares=True) if prepares else effect
+        if effect.changes_torch:
             self._known.clear()
-        # The next call like one that compiled may find other compiles, so only that call tells.
-        if not effect.compiles:
+        else:
             self._known[point] = effect
         return effect
 
@@ -163,6 +176,11 @@ class _Follower:
         self._attempts += bool(made) or effect.outcome == "error"
         seconds = round(sum(each.seconds or 0 for each in made), 3)
         return effect._replace(compiles=len(made), seconds=seconds) if made else effect
+
+
+def _was_held_back(call: KeptCall) -> bool:
+    """Whether the stance had one of the call's frames run eagerly."""
+    return holds_back(call.settings) and any(step.among_eager or step.log is None for step in call.steps)
 
 
 @contextlib.contextmanager

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from compdbg.analysis.predict import shaky_guards
-from compdbg.analysis.sizes import last_call, tied_point
+from compdbg.analysis.sizes import Point, last_call, tied_point
 from compdbg.analysis.ties import free_sizes, ties_at
 from compdbg.compilers.pytorch.forecast.orders import Course, Effect, Stretch
+from compdbg.compilers.pytorch.forecast.padding import Padding
 from compdbg.compilers.pytorch.forecast.warmup import warmup_code
 from compdbg.compilers.pytorch.replay import pool, probe
 from compdbg.compilers.pytorch.replay.program.program import Program
@@ -18,15 +19,14 @@ from compdbg.compilers.pytorch.replay.tasks import history
 from compdbg.errors import CompdbgError
 from compdbg.model import Run
 from compdbg.model.options import Calls, ReplayOptions
-from compdbg.model.results.forecast import CompilingRow, Demand, FailingRows, Forecast
-from compdbg.search.buckets import buckets_for
+from compdbg.model.results.forecast import Buckets, CompilingRow, Demand, FailingRows, Forecast
 from compdbg.search.traffic import Traffic, read_traffic
-from compdbg.shapes import names
 
 MAX_DRAWN = 2000
 VERIFYING_SECONDS = 2
 """After the warm-up, distinct calls are really made for so long. The guards decide the rest."""
 MAX_SHORTER_TRIES = 4
+MAX_WARMUPS = 4
 
 _JOBS = f"{__package__}.following"
 
@@ -40,6 +40,10 @@ class _Followed:
     firsts: dict[Effect, int] = field(default_factory=dict)
     compiling: list[tuple[int, int, Effect]] = field(default_factory=list)
     """The row, the point and the effect of each call that compiled."""
+    shaping: list[tuple[int, int]] = field(default_factory=list)
+    """The row and the point of each call that compiled, or that torch noted in order to compile later."""
+    failing: set[int] = field(default_factory=set)
+    """The points that failed."""
     last: Stretch | None = None
 
     @property
@@ -81,7 +85,6 @@ class _Forecaster:
             self._base.function,
             sum(counts),
             self._options.mode,
-            buckets=tuple(self._buckets()),
             traffic=tuple(Demand(self._points[at].settings, counts[at]) for at in most),
             complete=found.is_whole,
         )
@@ -90,8 +93,10 @@ class _Forecaster:
             return replace(
                 answer, complete=False, message=" ".join([*doubts, "So nothing that it finds could be trusted."])
             )
+        buckets, shortfall = self._buckets(found)
         answer = replace(
             answer,
+            buckets=buckets,
             compiles=tuple(CompilingRow(row, sizes[at], *effect[:3]) for row, at, effect in found.compiling),
             eager_at=tuple(heapq.merge(*(rows for each, rows in found.rows.items() if each.falls_back))),
             failures=tuple(self._failures(found)),
@@ -101,7 +106,7 @@ class _Forecaster:
             answer = replace(answer, warmup=tuple(sizes[at] for at in warmup), warmup_code=code)
             doubts += filter(None, [doubt])
         doubts += self._assumptions()
-        return replace(answer, verified=not doubts, message=" ".join(doubts))
+        return replace(answer, verified=not doubts, message=" ".join(filter(None, [*doubts, shortfall])))
 
     def _execute(self, doing: str, job: str, argument: Any) -> pool.Result:
         def heard(note: object) -> None:
@@ -118,7 +123,11 @@ class _Forecaster:
                 found.rows[effect] += rows
                 found.firsts.setdefault(effect, stretch.firsts[effect])
                 found.compiling += [(rows[0], stretch.firsts[effect], effect)] if effect.compiles else []
+                found.shaping += [(rows[0], stretch.firsts[effect])] if effect.changes_torch else []
+            found.failing |= stretch.failing
             found.last = stretch
+        if found.result.ending == "crash" and found.last:
+            found.failing.add(found.last.point)
         return found
 
     def _trouble(self, found: _Followed) -> Iterator[str]:
@@ -146,25 +155,29 @@ class _Forecaster:
 
     def _warm_up(self, found: _Followed) -> tuple[list[int], str | None, str | None]:
         """Its points, its code, and why it is not verified."""
-        failing = {found.firsts[each] for each in found.rows if each.outcome != "ok"}
-        own = [at for _, at, _ in found.compiling if at not in failing]
+        own = [at for _, at in found.shaping if at not in found.failing]
         if not own:
             return [], None, None
         manner = self._execute("", "manner", self._course.step).value
         shorter = self._shorter(own) if found.is_smooth else own
-        for warmup in [shorter, own] if shorter != own else [own]:
+        warmups = [shorter, own] if shorter != own else [own]
+        for tries, warmup in enumerate(warmups, 1):
             code = manner and warmup_code([self._points[at] for at in warmup], *manner)
             for text in [code, None] if code else [None]:
                 first = [] if text else warmup
                 calls = [*first, *range(len(self._points))]
                 after = self._follow("Trying the warm-up", calls=calls, code=text, seconds=VERIFYING_SECONDS)
-                if after.is_whole and all(row <= len(first) for row, _, _ in after.compiling):
+                late = [at for row, at in after.shaping if row > len(first)]
+                if after.is_whole and not late:
                     same = after.is_smooth or not found.is_smooth
                     return (
                         warmup,
                         text,
                         None if same else "After the warm-up, a call failed that the guards let through.",
                     )
+            # Where torch puts each frame off once, the traffic itself may have ended before all were compiled.
+            if late and tries == len(warmups) < MAX_WARMUPS and any(effect.prepares for effect in found.rows):
+                warmups.append([*warmup, *late])
         return own, None, "The warm-up could not be verified: the traffic may still compile after it."
 
     def _shorter(self, own: list[int]) -> list[int]:
@@ -184,15 +197,20 @@ class _Forecaster:
         for start in [each for each in starts if len(each) >= least][:MAX_SHORTER_TRIES]:
             if len(start) < len(best):
                 found = self._follow("Shortening the warm-up", calls=[*start, *everything], quick=True)
-                if found.is_smooth and len(found.compiling) < len(best):
-                    best = [at for _, at, _ in found.compiling]
+                if found.is_smooth and len(found.shaping) < len(best):
+                    best = [at for _, at in found.shaping]
         return best
 
-    def _buckets(self) -> Sequence[Any]:
-        free = [name for name in free_sizes(self._base, ties_at(self._run, self._base)) if names.split(name)]
-        columns = {tuple(int(each.values[name] or 0) for each in self._points): name for name in reversed(free)}
-        calls = [{name: values[at] for values, name in reversed(columns.items())} for at in range(len(self._points))]
-        return buckets_for(calls, self._traffic.counts, self._options.buckets)
+    def _buckets(self, found: _Followed) -> tuple[tuple[Buckets, ...], str]:
+        if self._options.is_cancelled:
+            return (), ""
+        padding = Padding(ties_at(self._run, self._base), self._points, self._traffic.counts, self._rejections)
+        return padding.buckets(found.failing, self._options.buckets)
+
+    def _rejections(self, points: Sequence[Point]) -> list[bool]:
+        """Whether eager mode rejects each call. The list ends where the worker did."""
+        steps = [replace(self._course.step, values=point.values, state=tuple(point.state)) for point in points]
+        return [note for note in self._execute("", "reject", steps).notes if isinstance(note, bool)]
 
     def _assumptions(self) -> Iterator[str]:
         """A row has only sizes, so what else has decided the recorded compiles is not followed."""

@@ -35,6 +35,13 @@ class Effect(NamedTuple):
     cause: str = ""
     falls_back: bool = False
     outcome: ProbeOutcome = "ok"
+    prepares: bool = False
+    """torch noted its inputs, to compile for them in a later call."""
+
+    @property
+    def changes_torch(self) -> bool:
+        """Whether the next call like it may do something else."""
+        return bool(self.compiles) or self.prepares
 
 
 class Stretch(NamedTuple):
@@ -45,3 +52,5 @@ class Stretch(NamedTuple):
     """The point of the first row that had each effect."""
     row: int
     point: int
+    failing: set[int]
+    """The points of the rows that failed."""

@@ -31,6 +31,9 @@ class Modes:
     flags: kernel_flags.Flags = ()
     default_device: str | None = None
     cuda_device: int | None = None
+    skips_guards: bool = False
+    forced_backend: Any = None
+    """These two are the rest of the stance."""
 
 
 def current_modes() -> Modes:
@@ -53,7 +56,14 @@ def current_modes() -> Modes:
 def modes_within(context: Any) -> Modes:
     """Also those that decide how it compiles, as they are within a call that `context` compiles."""
     config = {name: value for name, value in changed_settings(context).items() if not name.startswith(_WRITING)}
-    return replace(current_modes(), stance=eval_frame._stance.stance, config=config)
+    stance = eval_frame._stance
+    return replace(
+        current_modes(),
+        stance=stance.stance,
+        config=config,
+        skips_guards=bool(stance.skip_guard_eval_unsafe),
+        forced_backend=stance.backend,
+    )
 
 
 @contextlib.contextmanager
@@ -74,7 +84,12 @@ def entered(modes: Modes) -> Iterator[None]:
         stack.enter_context(torch.inference_mode(modes.inference))
         stack.enter_context(torch.set_grad_enabled(modes.grad_enabled))
         if modes.stance is not None:
-            stack.enter_context(torch.compiler.set_stance(modes.stance))
+            # torch refuses to force a backend under any other stance.
+            forced = modes.forced_backend if modes.stance == "default" else None
+            stance = torch.compiler.set_stance(
+                modes.stance, skip_guard_eval_unsafe=modes.skips_guards, force_backend=forced
+            )
+            stack.enter_context(stance)
         for device in {"cpu", *modes.autocast, *outer.autocast}:
             stack.enter_context(torch.autocast(device, modes.autocast.get(device), enabled=device in modes.autocast))
         yield

@@ -16,6 +16,7 @@ from torch._dynamo import convert_frame
 from torch._functorch._aot_autograd.autograd_cache import AOTAutogradCache
 from torch._inductor import async_compile, codecache, cpu_vec_isa
 
+from compdbg.compilers.pytorch.record.calls.dispatch import forget_frames_put_off
 from compdbg.process import kernel_cache, serving
 
 _OMP_PAUSE_HARD = 2
@@ -58,6 +59,7 @@ def isolate() -> None:
 def forget_compiles() -> None:
     """In a fork of the process that was recorded."""
     torch._dynamo.reset()
+    forget_frames_put_off()
     torch._inductor.utils.clear_caches()
 
 
