@@ -31,7 +31,7 @@ def decode(new, mask, cache, position):
 
 def test_sizes_that_changed_together_follow_each_other_as_torch_confirms():
     recording, compiled = recorded(masked, [(2, 5), (2, 5)], [(2, 7), (2, 7)])
-    assert [*map(str, recording.ties)] == ["mask.size(1) = ids.size(1)", "mask.size(0) = ids.size(0)"]
+    assert [*map(str, recording.ties)] == ["mask.size(1) = ids.size(1)"]
     for name in ("ids.size(1)", "mask.size(1)"):
         prediction = recording.whatif({name: 30})
         assert (prediction.verdict, prediction.sizes["ids.size(1)"], prediction.sizes["mask.size(1)"]) == (
