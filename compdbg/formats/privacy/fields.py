@@ -48,7 +48,9 @@ FIELDS: dict[type, dict[str, Treatment]] = {
         expr="follows",
     ),
     model.Input: _listed(keep="kind shape stride dtype device requires_grad", name="name alias", values="value"),
-    model.Visit: _listed(keep="frame compile direct failed unsure on_miss", expr="bindings", values="observed"),
+    model.Visit: _listed(
+        keep="frame compile direct failed unsure on_miss fed_by followed_by gap", expr="bindings", values="observed"
+    ),
     model.Compile: _listed(
         keep="id function frame outcome seconds cache call backend guards_known conflicts rivals branches skipped "
         "reads_sizes rank collectives parent cudagraphs_recorded cache_key",

@@ -130,6 +130,9 @@ export interface Visit {
   failed: ReadonlyMap<string, number[]>;
   unsure: ReadonlyMap<string, number[]>;
   on_miss?: "recompile" | "eager" | "error" | "unknown";
+  fed_by?: string;
+  followed_by?: string;
+  gap: boolean;
 }
 
 export function readVisit(json: Json): Visit {
@@ -142,6 +145,9 @@ export function readVisit(json: Json): Visit {
     failed: table()(json.failed),
     unsure: table()(json.unsure),
     on_miss: json.on_miss,
+    fed_by: json.fed_by,
+    followed_by: json.followed_by,
+    gap: json.gap ?? false,
   };
 }
 

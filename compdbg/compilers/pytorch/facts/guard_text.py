@@ -227,7 +227,7 @@ def _tensor_guards(source: str, code: str, comment: str, naming: Naming) -> Iter
         (f"{name}.dim()", len(sizes), (f"rank {short}",)),
         (f"{name}.dtype", match["dtype"], (f"dtype {short}",)),
         (f"{name}.requires_grad", match["grad"] == "True", (f"requires_grad {short}",)),
-        *([(f"{name}.device", device, on_device)] if backend == "CPU" or ":" in device else []),
+        *([(f"{name}.device", device, on_device)] if backend in ("CPU", "Meta") or ":" in device else []),
     ]:
         expr = ("eq", variable, literal(value))
         yield ReadGuard(Guard(show(expr), "tensor", expr, "trace"), comment, keys=keys)
@@ -239,7 +239,8 @@ def _tensor_guards(source: str, code: str, comment: str, naming: Naming) -> Iter
                 yield ReadGuard(guard, comment, keys=(f"{part} {short} {dim}",))
     kind, others = match["type"].rpartition(".")[2], match["keys"].replace(backend, "").strip(", ")
     text = f"{name} is a {match['type']} with the keys {others}"
-    guard = Guard(text, "type", stage="trace", reads=(name,), type=None if state else kind, topic="dispatch")
+    reads = (name, f"{name}.device")
+    guard = Guard(text, "type", stage="trace", reads=reads, type=None if state else kind, topic="dispatch")
     asked = ((Question("class", source), kind), (Question("keys", source), others))
     yield ReadGuard(guard, comment, asked, (f"class {short}", *on_device))
 

@@ -172,7 +172,8 @@ class CompileLog(CompileBuilder):
         self.take_guards(raws, self.copier.sources.at)
         inputs, used = self.split_values(), {name for read in self.guards for name in variables(read.guard.expr or 0)}
         self.guards[:0] = [self.frame.backend_guard(backend)] if backend else []
-        if "grad_enabled" not in used:
+        # A `guard_filter_fn` may have dropped the guard on the global state.
+        if "grad_enabled" not in used and any(raw.check == "GLOBAL_STATE" for raw in raws):
             inputs |= {} if self.watched else grad_mode_of(manager)
             self.guards.append(self._grad_guard(inputs.get("grad_enabled")))
         self.example, self.guards_known = self.example or inputs, True
