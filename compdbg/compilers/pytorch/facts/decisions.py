@@ -128,7 +128,15 @@ def _signature(condition: Expr) -> object:
                     relation, gaps = "le", [gap + 1 for gap in gaps]
                 unit = next(filter(None, gaps))
                 return relation, tuple(gap / (abs(unit) if relation in _ORDERINGS else unit) for gap in gaps)
-    return condition
+    return _likeness(condition)
+
+
+def _likeness(expr: Expr) -> object:
+    """An expression's form, down to the parts that their values tell apart, however those are grouped or ordered."""
+    values = tuple(_values(expr))
+    if isinstance(expr, tuple) and operands(expr) and len(set(values)) <= 2:
+        return expr[0], tuple(map(_likeness, operands(expr)))
+    return values if len(set(values)) > 2 else expr
 
 
 def _values(expr: Expr) -> Iterator[Fraction | None]:

@@ -3,6 +3,7 @@
 import gc
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any
 
@@ -13,7 +14,7 @@ from torch._dynamo.utils import guard_failures, orig_code_map
 
 from compdbg.compilers.pytorch.facts import messages, stacks
 from compdbg.compilers.pytorch.facts.naming import Naming
-from compdbg.compilers.pytorch.facts.sources import Sources, plain_name
+from compdbg.compilers.pytorch.facts.sources import Sources, places_in, plain_name
 from compdbg.compilers.pytorch.facts.stacks import Place
 from compdbg.compilers.pytorch.record.access.leaves import attributes
 from compdbg.compilers.pytorch.record.calls.dispatch import is_skipped
@@ -125,7 +126,8 @@ class LiveCache:
             log.decisions = past_decisions(log.copier, log.files, log.stages.first_graph)
         reason = getattr(module, "compile_subgraph_reason", None)
         if reason is not None and reason.graph_break:
-            log.breaks.append(messages.graph_break(reason.reason, self.sources.users(reason.user_stack)))
+            found = messages.graph_break(reason.reason, self.sources.users(reason.user_stack))
+            log.breaks.append(replace(found, wrapper=stacks.wrapper_at_work(places_in(reason.user_stack))))
         elif any(name.startswith("__resume_at") for name in entry.code.co_names):
             log.breaks.append(GraphBreak("Graph break", explanation="The cache does not keep its line or its reason."))
         log.take_entry(entry.code, entry.guard_manager, backend)

@@ -1,8 +1,6 @@
 """Keeps a worker's compiles away from the user's caches and logs, and makes a process that holds torch safe to fork."""
 
 import contextlib
-import ctypes
-import functools
 import logging
 import os
 import shutil
@@ -18,8 +16,8 @@ from torch._inductor import async_compile, codecache, cpu_vec_isa
 
 from compdbg.compilers.pytorch.record.calls.dispatch import forget_frames_put_off
 from compdbg.process import kernel_cache, serving
+from compdbg.process.thread_pools import end_own_openmp_threads
 
-_OMP_PAUSE_HARD = 2
 _graphs: Path | None = None
 
 
@@ -67,15 +65,5 @@ def forget_compiles() -> None:
 def forking() -> Iterator[None]:
     """GNU OpenMP hangs in a child that inherits its threads. Ending them is harmless: it starts others when needed."""
     with convert_frame.compile_lock:
-        for path in {
-            line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines() if "libgomp" in line
-        }:
-            with contextlib.suppress(OSError, AttributeError):
-                _library(path).omp_pause_resource_all(_OMP_PAUSE_HARD)
+        end_own_openmp_threads()
         yield
-
-
-@functools.cache
-def _library(path: str) -> ctypes.CDLL:
-    """Through an overlay the loader would take the file for another one, and load it a second time."""
-    return ctypes.CDLL(path)
