@@ -155,3 +155,16 @@ def test_outside_jupyterlab_a_fix_offers_the_whole_patched_cell(new_page, showca
     expect(view.get_by_role("button", name="Apply")).to_have_count(0)
     view.get_by_role("button", name="Copy all of In[2], patched").click()
     page.wait_for_function("window.copied === 'x = 2\\n'")
+
+
+def test_a_death_and_the_whole_outlook_are_in_sight(open_run):
+    compiled = torch.compile(lambda queries, keys: queries @ keys.T, backend="eager")
+    with pytest.raises(KeyError), torch._dynamo.config.patch(recompile_limit=2), compdbg.record() as recording:
+        for rows in (3, 4, 5):
+            compiled(torch.ones(rows, 2), torch.ones(rows + 3, 2))
+        raise KeyError
+    panel = open_run(recording.run)
+
+    expect(panel.get_by_role("heading", level=3).first).to_contain_text("The program raised KeyError at test_page.py")
+    outlook = panel.get_by_text("has used up the recompile limit").bounding_box()
+    assert outlook["x"] + outlook["width"] <= panel.bounding_box()["x"] + panel.bounding_box()["width"]

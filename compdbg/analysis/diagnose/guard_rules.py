@@ -55,6 +55,10 @@ class FailedGuard:
         self.grows = self.repeats and all(
             a.isdecimal() and b.isdecimal() and int(a) < int(b) for a, b in pairwise(wanted)
         )
+        self.only_one = all(each.values.get(name) == 1 for each in misses for name in subjects_of(each.guards[:1]))
+        """A size of 1 has a compile of its own in any case, so no pin is to blame for that."""
+        self.stays_pinned = not (self.now_symbolic or self.only_one) if self.pinned is int else self.counts
+        self.keywords = miss.came + miss.went and all(key.isidentifier() for key in miss.came + miss.went)
         self.outer = listed(miss.outer_sizes, quoted=False, most=2)
         self.keys = None if self.grows else _key_changes(miss)
 
@@ -107,6 +111,12 @@ RULES = (
         "Define the class once, outside the loop or the function that makes its instances.",
     ),
     Rule("a size within a tensor subclass", lambda it: it.outer, "{it.outer} changed"),
+    Rule(
+        "other keywords",
+        lambda it: it.keywords,
+        says="A function that takes `**kwargs` is compiled for one set of keywords.",
+        hint="Give the same keywords in every call, or warm up each set of them.",
+    ),
     Rule("a dict gains or loses items", lambda it: it.keys, "{it.keys}"),
     Rule(
         "the size of a parameter or a buffer",
@@ -185,14 +195,10 @@ RULES = (
         lambda it: it.cause in _ASKED,
         says="{it.who} added this guard{it.where}.",
     ),
-    Rule(
-        "a pinned size",
-        lambda it: it.kind == "shape" and (not it.now_symbolic if it.pinned is int else it.counts),
-        hint="{it.unpin}",
-    ),
+    Rule("a pinned size", lambda it: it.kind == "shape" and it.stays_pinned, hint="{it.unpin}"),
     Rule(
         "a branch on a size",
-        lambda it: it.is_decision and not (it.pinned is int and it.now_symbolic),
+        lambda it: it.is_decision and it.pinned is not int,
         hint="Each side of this guard compiles once. Warm both up, or keep all calls on one side, as by padding.",
     ),
     Rule(

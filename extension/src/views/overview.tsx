@@ -313,7 +313,7 @@ export function Overview() {
   return (
     <div class="cd-page">
       {hasOutlook(run) && (
-        <p class={`cd-event cd-${tone}`}>
+        <p class={`cd-event cd-run-outlook cd-${tone}`}>
           <Icon name={tone} />
           <span>
             <Prose text={run.outlook.message} />

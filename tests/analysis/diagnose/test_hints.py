@@ -172,6 +172,13 @@ def _(followed, record):
     scheduled(torch.tensor(0.1), cycle)
 
 
+@guard("other keywords")
+def _(followed, record):
+    compiled = eager(lambda **terms: X + sum(terms.values()))
+    compiled(scale=1, **({"shift": 0} if followed else {}))
+    compiled(scale=1, shift=0)
+
+
 @guard("a counter")
 def _(followed, record):
     class Counting(nn.Module):

@@ -146,6 +146,7 @@ def test_generation_for_padded_batches_is_healthy_and_settles(cache):
 
     assert false_causes(recording, log) == []
     assert {finding.expected for finding in recording.findings} == {True}
+    assert not any("Pad" in hint for finding in recording.findings for hint in finding.hints)
     assert recording.outlook.state == "settled"
     assert "recompile limit" in recording.outlook.message
     assert compiles_in(lambda: reply(5, 19)) == 0
