@@ -44,7 +44,7 @@ def what_happened(run: Run) -> str:
     if "unfinished" in (*(compile.outcome for compile in run.compiles), *(call.outcome for call in run.calls)):
         return "The recording ends within a compile or a call, so how that went is not known."
     if compiled:
-        return "No findings."
+        return "No findings, but no call could be compared with eager mode." if run.compared == 0 else "No findings."
     if run.origin != "recording":
         return "Nothing was compiled."
     why = f"{counted(run.call_count, 'call')} ran eagerly" if run.call_count else "no compiled function was seen to run"

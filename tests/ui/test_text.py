@@ -5,6 +5,7 @@ import sys
 
 import pytest
 import torch
+from torch.testing._internal.two_tensor import TwoTensor
 
 import compdbg
 from tests.support import cli
@@ -22,6 +23,13 @@ def test_a_healthy_run_has_no_findings():
         sys.exit(0)
 
     assert opening(recording) == "No findings."
+
+
+def test_a_check_that_compared_nothing_does_not_pass_for_one_that_agreed():
+    with compdbg.record(check=True) as recording:
+        torch.compile(lambda pair: pair + 1, backend="eager")(TwoTensor(torch.ones(2), torch.ones(2)))
+
+    assert opening(recording) == "No findings, but no call could be compared with eager mode."
 
 
 def test_a_run_that_compiled_nothing_says_so():
