@@ -57,5 +57,6 @@ def showcase(tmp_path_factory):
         if not bundle.exists():
             with compdbg.record(cold=True) as recording:
                 runpy.run_path(str(Path(__file__).with_name("showcase.py")))["program"]()
-            recording.save(bundle)
+            # Its hostile text is a comment, which only a bundle with values holds.
+            recording.save(bundle, values=True)
     return bundle
