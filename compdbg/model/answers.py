@@ -25,7 +25,8 @@ _KEYS: dict[type, str] = {
     Input: "name kind shape stride dtype value",
     Finding: "kind stage function compile call backward op source sizes values message title explanation exception "
     "compiles because expected seconds callers outdated",
-    Fix: "summary code cost verified patch doubt new_findings runs_eagerly library_patch tried before after remaining",
+    Fix: "summary code cost verified patch doubt new_findings runs_eagerly library_patch tried before after remaining "
+    "workaround same_results counterexample compared other_inputs better worse",
     Guard: "text stage source",
     Source: "file line text package",
     Prediction: "verdict compile failed_guards values values_hold message function sizes assumed_guards undecided",
@@ -44,7 +45,8 @@ def dumps(answer: object) -> str:
 
 def as_json(value: Any) -> Any:
     if isinstance(value, Fixes):
-        return as_json({"fixes": list(value), "rejected": value.rejected, "message": value.message})
+        parts = {"fixes": list(value), "rejected": value.rejected, "message": value.message, "why_none": value.why_none}
+        return as_json(parts)
     if isinstance(value, SizeMap):
         value = replace(value, follows={name: show(each) for name, each in value.follows.items()})
     if is_dataclass(value):

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 from compdbg.errors import CompdbgError
 from compdbg.model.holdings import Holdings, Redactor
 from compdbg.model.options import Calls, RecordOptions, ReplayOptions
-from compdbg.model.results.fix import Fixes
+from compdbg.model.results.fix import Fix, Fixes, Rewrite
 from compdbg.model.results.forecast import Forecast
 from compdbg.model.results.outcome import Outcome
 from compdbg.model.results.profile import Profile
@@ -42,6 +42,10 @@ class KeptProgram:
 
     def advise(self, run: Run, options: ReplayOptions) -> Fixes:
         raise CompdbgError(self._refusal)
+
+    def verify(self, run: Run, edits: Sequence[Rewrite], options: ReplayOptions) -> Fix:
+        """Judges an edit of the user's. Each of `edits` has a file's full path, or a cell's label."""
+        raise CompdbgError("an edit can be verified only on a recording of torch that holds its program")
 
     def ties(self) -> Sequence[Tie]:
         """Those that running it has shown."""

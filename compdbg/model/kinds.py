@@ -82,5 +82,9 @@ Verdict = Literal["reuse", OnMiss]
 Mode = Literal["replay", "fresh", "static"]
 Depth = Literal["run", "node"]
 Tried = Literal["replay", "rerun"]
+WhyNone = Literal["not_needed", "no_known_cure", "all_failed", "not_tried"]
+"""Why a search has no fix to show."""
+Measure = Literal["faults", "compiles", "graph_breaks", "operations", "call_seconds"]
+"""What a patch can make better or worse."""
 TieEvidence = Literal["guards", "calls", "mask", "eager"]
 Speed = Literal["faster", "slower", "same", "unknown"]

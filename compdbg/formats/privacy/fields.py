@@ -6,7 +6,7 @@ from compdbg import model
 from compdbg.model.ending import Ending
 from compdbg.model.finding import Outlook
 from compdbg.model.graph import Tuning
-from compdbg.model.results.fix import Advice, EagerWork, Fix, NewFinding, Rejected, Totals
+from compdbg.model.results.fix import Advice, Counterexample, EagerWork, Fix, NewFinding, Rejected, Totals
 from compdbg.model.results.outcome import Outcome
 from compdbg.model.results.profile import KernelTime, LineTime, Profile
 from compdbg.model.results.sizemap import Region, SizeMap
@@ -31,8 +31,12 @@ def _listed(**treatments: str) -> dict[str, Treatment]:
     return {name: treatment for treatment, names in treatments.items() for name in names.split()}  # type: ignore[misc]
 
 
-NEVER_SAVED: dict[type, tuple[str, ...]] = {Fix: ("rewrites",), model.Run: ("forecast",)}
-"""A cell's whole text has its magics and shell commands, and a forecast has traffic. Neither is the program."""
+NEVER_SAVED: dict[type, tuple[str, ...]] = {
+    Fix: ("rewrites",),
+    Counterexample: ("values",),
+    model.Run: ("forecast",),
+}
+"""None is the program: a cell's whole text has its shell commands, and the other two are made of the user's data."""
 
 FIELDS: dict[type, dict[str, Treatment]] = {
     model.Run: _listed(
@@ -138,11 +142,12 @@ FIELDS: dict[type, dict[str, Treatment]] = {
         quote="message",
     ),
     Fix: _listed(
-        keep="verified tried",
-        parts="new_findings runs_eagerly before after remaining",
+        keep="verified tried workaround same_results compared other_inputs better worse is_users",
+        parts="new_findings runs_eagerly before after remaining counterexample",
         text="summary code cost patch library_patch",
         quote="doubt",
     ),
+    Counterexample: _listed(name="function", text="input", quote="difference"),
     Totals: _listed(keep="compiles graph_breaks seconds operations call_seconds call_spread"),
     NewFinding: _listed(keep="kind", parts="source", text="title"),
     EagerWork: _listed(keep="whole_function", parts="source"),

@@ -3,10 +3,10 @@
 import html
 import textwrap
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from compdbg.model.finding import Finding
-from compdbg.model.kinds import Kind, Tried
+from compdbg.model.kinds import Kind, Measure, Tried, WhyNone
 from compdbg.model.shown import Shown
 from compdbg.model.source import Source
 from compdbg.model.text import counted, duration
@@ -48,6 +48,21 @@ class Rewrite:
 
 
 @dataclass(frozen=True)
+class Counterexample:
+    """An input on which the program does something else with a patch than without it."""
+
+    function: str
+    input: str
+    """A recorded call and what was changed in it, such as "call 1, with a NaN in `x`"."""
+    difference: str
+    values: dict[str, str] = field(default_factory=dict)
+    """The arguments that were changed, as Python shows them."""
+
+    def __str__(self) -> str:
+        return f"in {self.input}, {self.difference}"
+
+
+@dataclass(frozen=True)
 class Totals:
     """What one run of the calls came to."""
 
@@ -73,7 +88,7 @@ class Fix(Shown):
     code: str
     cost: str
     verified: bool
-    """The patch ran on the recorded calls, the finding went away, and the results match the unpatched eager ones."""
+    """The finding went away, and results match the unpatched program's, on the recorded calls and on other inputs."""
     patch: str | None = None
     """A unified diff of the user's script or cell."""
     doubt: str | None = None
@@ -89,35 +104,66 @@ class Fix(Shown):
     after: Totals | None = None
     remaining: tuple[NewFinding, ...] = ()
     """The findings that are left or new."""
+    workaround: bool = False
+    """It only compiles less, or raises a limit."""
+    same_results: bool | None = None
+    """None where that is not known."""
+    counterexample: Counterexample | None = None
+    compared: int = 0
+    """The results of recorded calls that were compared with the unpatched program's."""
+    other_inputs: int = 0
+    """The inputs that were never recorded, and on which the two were compared too."""
+    better: tuple[Measure, ...] = ()
+    worse: tuple[Measure, ...] = ()
+    is_users: bool = False
+    """The user wrote the edit, and asked for it to be judged."""
+
+    @property
+    def heading(self) -> str:
+        """The first line, which has whatever would keep a reader from taking the fix."""
+        noun = "edit" if self.is_users else "workaround" if self.workaround else "fix"
+        heading = f"{'verified' if self.verified else 'unverified'} {noun}: {self.summary}"
+        if "call_seconds" in self.worse and (times := self._call_times):
+            heading += f" (a call takes {times[1] / times[0]:.1f} times as long)"
+        return heading
+
+    @property
+    def _call_times(self) -> tuple[float, float] | None:
+        before, after = (totals and totals.call_seconds for totals in (self.before, self.after))
+        return (before, after) if before and after else None
 
     @property
     def run_time(self) -> str | None:
-        """The two sides ran in different processes, so only a clear difference counts."""
-        before, after = self.before, self.after
-        if not (before and after and before.call_seconds and after.call_seconds):
+        if (times := self._call_times) is None:
             return None
-        gap, spread = after.call_seconds - before.call_seconds, (before.call_spread or 0) + (after.call_spread or 0)
-        verdict = (
-            "no measurable difference"
-            if abs(gap) <= max(spread, 0.15 * before.call_seconds)
-            else "slower"
-            if gap > 0
-            else "faster"
-        )
-        return f"{duration(before.call_seconds)} -> {duration(after.call_seconds)} for the last call, {verdict}"
+        verdict = "no measurable difference"
+        if "call_seconds" in (*self.better, *self.worse):
+            verdict = "faster" if "call_seconds" in self.better else "slower"
+        return f"{duration(times[0])} -> {duration(times[1])} for the last call, {verdict}"
 
     def __str__(self) -> str:
-        lines = [
-            f"{'verified' if self.verified else 'unverified'} fix: {self.summary}",
-            textwrap.indent(self.code, "  "),
-            f"  cost: {self.cost}",
-            *([f"  before: {self.before}", f"  after:  {self.after}"] if self.after else []),
-            *([f"  run time: {self.run_time}"] if self.run_time else []),
-            *(f"  new finding: {each}" for each in self.new_findings),
-            *(f"  remains: {each}" for each in self.remaining if each not in self.new_findings),
-            *(f"  now runs eagerly: {each}" for each in self.runs_eagerly),
-        ]
-        return "\n".join([*lines, f"  not verified: {self.doubt}"] if self.doubt else lines)
+        lines = [self.heading]
+        if self.code:
+            lines.append(textwrap.indent(self.code, "  "))
+        if self.doubt:
+            lines.append(f"  not verified: {self.doubt}")
+        if self.counterexample:
+            lines += [
+                textwrap.indent(f"{name} = {value}", "    ") for name, value in self.counterexample.values.items()
+            ]
+        if self.cost:
+            lines.append(f"  cost: {self.cost}")
+        if self.same_results:
+            others = f", and on {counted(self.other_inputs, 'other input')}" if self.other_inputs else ""
+            lines.append(f"  results: the same on the recorded calls{others}")
+        if self.after:
+            lines += [f"  before: {self.before}", f"  after:  {self.after}"]
+        if self.run_time:
+            lines.append(f"  run time: {self.run_time}")
+        lines += [f"  new finding: {finding}" for finding in self.new_findings]
+        lines += [f"  remains: {finding}" for finding in self.remaining if finding not in self.new_findings]
+        lines += [f"  now runs eagerly: {work}" for work in self.runs_eagerly]
+        return "\n".join(lines)
 
 
 @dataclass(frozen=True)
@@ -138,13 +184,14 @@ class Advice:
 
 
 class Fixes(Shown, tuple[Fix, ...]):
-    """Those that worked, the least costly first."""
+    """Those that worked: the verified ones first, and among them the least costly, with workarounds last."""
 
     message: str
     """What they are for, or why there are none."""
     rejected: tuple[Rejected, ...]
     finding: Finding | None
     """The one that they are for."""
+    why_none: WhyNone | None
 
     def __new__(
         cls,
@@ -152,9 +199,11 @@ class Fixes(Shown, tuple[Fix, ...]):
         message: str = "",
         rejected: Iterable[Rejected] = (),
         finding: Finding | None = None,
+        why_none: WhyNone | None = None,
     ) -> "Fixes":
         made = super().__new__(cls, fixes)
         made.message, made.rejected, made.finding = message, tuple(rejected), finding
+        made.why_none = why_none
         return made
 
     def __str__(self) -> str:

@@ -794,6 +794,14 @@ export interface Fix {
   before?: Totals;
   after?: Totals;
   remaining: NewFinding[];
+  workaround: boolean;
+  same_results?: boolean;
+  counterexample?: Counterexample;
+  compared: number;
+  other_inputs: number;
+  better: "faults" | "compiles" | "graph_breaks" | "operations" | "call_seconds"[];
+  worse: "faults" | "compiles" | "graph_breaks" | "operations" | "call_seconds"[];
+  is_users: boolean;
 }
 
 export function readFix(json: Json): Fix {
@@ -812,6 +820,14 @@ export function readFix(json: Json): Fix {
     before: json.before ? readTotals(json.before) : undefined,
     after: json.after ? readTotals(json.after) : undefined,
     remaining: list(readNewFinding)(json.remaining),
+    workaround: json.workaround ?? false,
+    same_results: json.same_results,
+    counterexample: json.counterexample ? readCounterexample(json.counterexample) : undefined,
+    compared: json.compared ?? 0,
+    other_inputs: json.other_inputs ?? 0,
+    better: json.better ?? NONE,
+    worse: json.worse ?? NONE,
+    is_users: json.is_users ?? false,
   };
 }
 
@@ -872,6 +888,22 @@ export function readTotals(json: Json): Totals {
     operations: json.operations ?? 0,
     call_seconds: json.call_seconds,
     call_spread: json.call_spread,
+  };
+}
+
+export interface Counterexample {
+  function: string;
+  input: string;
+  difference: string;
+  values: ReadonlyMap<string, string>;
+}
+
+export function readCounterexample(json: Json): Counterexample {
+  return {
+    function: json.function,
+    input: json.input,
+    difference: json.difference,
+    values: table()(json.values),
   };
 }
 

@@ -14,8 +14,8 @@ from compdbg.compilers.pytorch.fix.callees import may_call_others
 from compdbg.compilers.pytorch.fix.change import Change, EagerRun
 from compdbg.compilers.pytorch.fix.comments import indented
 from compdbg.compilers.pytorch.fix.origins import Located, locate
-from compdbg.compilers.pytorch.fix.sites import bound_count
 from compdbg.compilers.pytorch.fix.source import Function, SourceFile
+from compdbg.compilers.pytorch.judge.sites import bound_count
 from compdbg.model import FAULTS, Call, Compile, Failure, Finding, Guard, Node, Run, Source
 from compdbg.model.site import Caller, Site
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from compdbg.compilers.pytorch.facts import stacks
-from compdbg.compilers.pytorch.fix.sites import Passing
+from compdbg.compilers.pytorch.judge.sites import Passing
 from compdbg.model import Finding, Run, Source
 from compdbg.model.results.fix import EagerWork, Totals
 
@@ -30,6 +30,12 @@ class Loss(enum.IntEnum):
     ONE_GRAPH = enum.auto()
     ONE_FUNCTION = enum.auto()
     ALL_SIZES = enum.auto()
+    A_HIGHER_LIMIT = enum.auto()
+
+    @property
+    def is_workaround(self) -> bool:
+        """Whether a change that gives this up only compiles less, or raises a limit."""
+        return self in (Loss.ONE_KERNEL, Loss.ONE_LINE, Loss.ONE_GRAPH, Loss.ONE_FUNCTION, Loss.A_HIGHER_LIMIT)
 
 
 class Side(NamedTuple):
@@ -58,6 +64,8 @@ class Change:
     """Sizes that the program declares, and that it turns into an error. Eager mode has to reject them too."""
     sides: tuple[Side, ...] = ()
     """Where it rewrites a branch. The recorded calls may take only one side, and it has to be right for both."""
+    assumes: str | None = None
+    """What it takes for granted about the program's data. With an input that breaks it, it is offered unverified."""
     needs_rerun: bool = False
     """It edits what the program does before or between its calls, which a replay does not repeat."""
 
@@ -90,6 +98,7 @@ class Change:
             self.doubt or other.doubt,
             (*self.forbids, *other.forbids),
             (*self.sides, *other.sides),
+            self.assumes or other.assumes,
             self.needs_rerun or other.needs_rerun,
         )
 

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from compdbg.compilers.pytorch.fix.patch import Position
+from compdbg.compilers.pytorch.judge.patch import Position
 
 Part = ast.stmt | ast.expr
 

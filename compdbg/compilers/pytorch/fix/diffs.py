@@ -9,7 +9,7 @@ from typing import NamedTuple
 from compdbg.compilers.pytorch.facts import roots
 from compdbg.compilers.pytorch.facts.sources import running_shell
 from compdbg.compilers.pytorch.fix.comments import comments_lost
-from compdbg.compilers.pytorch.fix.patch import Patch, PatchedFile
+from compdbg.compilers.pytorch.judge.patch import Patch, PatchedFile
 from compdbg.formats.patches import lines_of, stored_source, unified
 from compdbg.model.results.fix import Rewrite
 

@@ -13,7 +13,7 @@ from libcst import matchers
 from libcst.metadata import MetadataWrapper, PositionProvider
 
 from compdbg.compilers.pytorch.fix.comments import comments_lost
-from compdbg.compilers.pytorch.fix.patch import PatchedFile, Position
+from compdbg.compilers.pytorch.judge.patch import PatchedFile, Position
 
 EditKind = Literal["replace", "through", "keyword", "decorate", "overwrite", "within", "before", "after", "above"]
 _ON_STATEMENTS = ("decorate", "overwrite", "within", "before", "after", "above")

@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from compdbg.compilers.pytorch.fix.change import Trial
-from compdbg.compilers.pytorch.fix.patch import Patch, unpatched
+from compdbg.compilers.pytorch.judge.patch import Patch, unpatched
 from compdbg.model import Call, Compile, Run, Source
 from compdbg.model.results.fix import EagerWork, Totals
 

@@ -4,7 +4,8 @@ import ast
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from compdbg.compilers.pytorch.fix.sites import (
+from compdbg.compilers.pytorch.fix.source import Function, SourceFile
+from compdbg.compilers.pytorch.judge.sites import (
     At,
     CallSites,
     Passing,
@@ -16,7 +17,6 @@ from compdbg.compilers.pytorch.fix.sites import (
     is_mark,
     parts_of,
 )
-from compdbg.compilers.pytorch.fix.source import Function, SourceFile
 from compdbg.model import Call, Run
 from compdbg.model.site import Caller, Site
 

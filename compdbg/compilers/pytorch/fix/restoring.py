@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import PurePath
 
 from compdbg.compilers.pytorch.fix.diffs import rewritten
-from compdbg.compilers.pytorch.fix.patch import PatchedFile
+from compdbg.compilers.pytorch.judge.patch import PatchedFile
 from compdbg.formats.patches import stored_source
 from compdbg.formats.privacy.excerpts import code_of, is_excerpt, is_verbatim
 from compdbg.formats.privacy.hunks import with_known_context

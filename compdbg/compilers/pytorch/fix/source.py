@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from compdbg.compilers.pytorch.fix.change import Change
 from compdbg.compilers.pytorch.fix.comments import Comment, Comments, Part, comments_in, indented, reindented
 from compdbg.compilers.pytorch.fix.edits import Edit, EditKind
-from compdbg.compilers.pytorch.fix.sites import end_of
+from compdbg.compilers.pytorch.judge.sites import end_of
 from compdbg.model import Source
 from compdbg.shapes.syntax import expression_in
 

@@ -15,8 +15,8 @@ from compdbg.compilers.pytorch.fix.change import Change
 from compdbg.compilers.pytorch.fix.cures import assertions, branches, effects, lines, loops, rewrites, settings
 from compdbg.compilers.pytorch.fix.diffs import rewritten
 from compdbg.compilers.pytorch.fix.edits import patched
-from compdbg.compilers.pytorch.fix.patch import PatchedFile
 from compdbg.compilers.pytorch.fix.source import SourceFile
+from compdbg.compilers.pytorch.judge.patch import PatchedFile
 from tests.compilers.pytorch.fix import plain_run
 from tests.compilers.pytorch.fix.support import apply, recorded
 from tests.support import only_on

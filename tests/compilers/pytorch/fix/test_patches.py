@@ -7,8 +7,8 @@ import pytest
 from compdbg.compilers.pytorch.fix.callees import may_call_others
 from compdbg.compilers.pytorch.fix.diffs import rewritten
 from compdbg.compilers.pytorch.fix.edits import patched
-from compdbg.compilers.pytorch.fix.sites import calls_in
 from compdbg.compilers.pytorch.fix.source import SourceFile
+from compdbg.compilers.pytorch.judge.sites import calls_in
 from tests.compilers.pytorch.fix.support import apply
 
 TEXT = '"""Größe."""\nimport torch\n\n\ndef f(x):\n    é = "ü"; y = x + 1  # sum\n    return y\n'

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from compdbg.analysis.diagnose.symbolic import is_size
 from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import Change, Loss
-from compdbg.compilers.pytorch.fix.sites import is_mark
 from compdbg.compilers.pytorch.fix.source import SourceFile, first_statement
+from compdbg.compilers.pytorch.judge.sites import is_mark
 from compdbg.model.text import listed
 from compdbg.shapes import names, truth, variables
 

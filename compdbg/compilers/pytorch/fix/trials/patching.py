@@ -26,8 +26,8 @@ from typing import Any
 
 import torch
 
-from compdbg.compilers.pytorch.fix.patch import Patch, PatchedFile
-from compdbg.compilers.pytorch.fix.sites import At, CallSites, Passing, bound_count, calls_in, end_of, parts_of
+from compdbg.compilers.pytorch.judge.patch import Patch, PatchedFile
+from compdbg.compilers.pytorch.judge.sites import At, CallSites, Passing, bound_count, calls_in, end_of, parts_of
 from compdbg.compilers.pytorch.record.access.tensors import marks_on, strip_marks
 from compdbg.compilers.pytorch.replay.program.local_code import show_as
 from compdbg.compilers.pytorch.replay.program.saved_call import SavedCall

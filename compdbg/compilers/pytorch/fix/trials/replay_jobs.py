@@ -16,11 +16,11 @@ from compdbg.compilers.pytorch.check.arithmetic import Arithmetic
 from compdbg.compilers.pytorch.check.tolerance import Undecided, in_doubt
 from compdbg.compilers.pytorch.fix.change import EagerRun, Trial
 from compdbg.compilers.pytorch.fix.observed import observed
-from compdbg.compilers.pytorch.fix.patch import Patch
-from compdbg.compilers.pytorch.fix.sites import CallSites, Passing
 from compdbg.compilers.pytorch.fix.trials import surveys
 from compdbg.compilers.pytorch.fix.trials.patching import Patched
 from compdbg.compilers.pytorch.fix.trials.results import CallResults
+from compdbg.compilers.pytorch.judge.patch import Patch
+from compdbg.compilers.pytorch.judge.sites import CallSites, Passing
 from compdbg.compilers.pytorch.record.access.hooks import describe
 from compdbg.compilers.pytorch.record.access.options import without_backend
 from compdbg.compilers.pytorch.replay.program.program import Program

@@ -7,9 +7,9 @@ from typing import Any
 from compdbg.analysis.sizes import last_call, point_at
 from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import Trial
-from compdbg.compilers.pytorch.fix.patch import Patch
-from compdbg.compilers.pytorch.fix.sites import CallSites
 from compdbg.compilers.pytorch.fix.trials.trials import FixTrials, UntriableError, sentence
+from compdbg.compilers.pytorch.judge.patch import Patch
+from compdbg.compilers.pytorch.judge.sites import CallSites
 from compdbg.compilers.pytorch.replay import pool
 from compdbg.compilers.pytorch.replay.probe import distrust
 from compdbg.compilers.pytorch.replay.program.program import Program

@@ -21,11 +21,11 @@ from compdbg.compilers.pytorch.check.arithmetic import Arithmetic, Noisy, Wide
 from compdbg.compilers.pytorch.facts.error_chains import chain_of
 from compdbg.compilers.pytorch.fix.change import EagerRun
 from compdbg.compilers.pytorch.fix.observed import observed
-from compdbg.compilers.pytorch.fix.patch import Patch
-from compdbg.compilers.pytorch.fix.sites import Passing
 from compdbg.compilers.pytorch.fix.trials import surveys
 from compdbg.compilers.pytorch.fix.trials.reruns import WITHIN, Rerun, WholeProgram
 from compdbg.compilers.pytorch.fix.trials.results import CallResults
+from compdbg.compilers.pytorch.judge.patch import Patch
+from compdbg.compilers.pytorch.judge.sites import Passing
 from compdbg.compilers.pytorch.record.access.hooks import describe
 from compdbg.compilers.pytorch.record.access.options import compile_keywords
 from compdbg.compilers.pytorch.record.calls.call_log import KeptCall

@@ -10,8 +10,8 @@ from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.facts.sources import running_shell
 from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import EagerRun, Trial
-from compdbg.compilers.pytorch.fix.patch import Patch
 from compdbg.compilers.pytorch.fix.trials.trials import FixTrials, UntriableError, sentence
+from compdbg.compilers.pytorch.judge.patch import Patch
 from compdbg.compilers.pytorch.replay import pool
 from compdbg.compilers.pytorch.replay.program.program import Launch, Program
 from compdbg.errors import CompdbgError

@@ -6,7 +6,7 @@ from typing import Any
 
 from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import Trial
-from compdbg.compilers.pytorch.fix.patch import Patch
+from compdbg.compilers.pytorch.judge.patch import Patch
 from compdbg.compilers.pytorch.replay import pool
 from compdbg.compilers.pytorch.replay.program.program import Program
 from compdbg.model import Finding, Run

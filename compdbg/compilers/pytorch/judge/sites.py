@@ -7,7 +7,7 @@ import builtins
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from compdbg.compilers.pytorch.fix.patch import Position
+from compdbg.compilers.pytorch.judge.patch import Position
 from compdbg.model.site import Site
 
 
