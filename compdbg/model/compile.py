@@ -8,6 +8,7 @@ from compdbg.model.graph import Graph, Stage
 from compdbg.model.kinds import (
     CacheResult,
     CompileOutcome,
+    FailureCause,
     GuardCause,
     GuardKind,
     GuardTopic,
@@ -107,6 +108,7 @@ class GraphBreak:
     """The part of torch that made it on the way to the model that it wraps, or back from it."""
     type: str | None = None
     """Dynamo's `gb_type`, which holds nothing of the program. Some breaks have none."""
+    cause: FailureCause | None = None
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from compdbg.model.identity import Identity
-from compdbg.model.kinds import FAULTS, Kind, OutlookState
+from compdbg.model.kinds import FAULTS, Cause, Kind, OutlookState
 from compdbg.model.source import Source
 from compdbg.shapes import Expr, Scalar
 
@@ -80,6 +80,8 @@ class Finding:
     """Its function with the module, and the classes and functions around it, such as `models.Encoder.forward`."""
     subject: str | None = None
     """What it is about where `sizes` does not say, without values: the type of a break, or what a guard reads."""
+    cause: Cause | None = None
+    """Why it happens, where that is one of the known reasons. Cures are chosen by this and by `kind`."""
 
     @property
     def identity(self) -> Identity:

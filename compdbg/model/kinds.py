@@ -68,7 +68,24 @@ FailureCause = Literal[
     "no_fake_kernel",
     "control_flow",
     "device_assert",
+    "double_backward",
+    "dropped_casts",
+    "unused_result",
+    "unguarded_hook",
+    "branch_on_tensor",
+    "number_from_tensor",
+    "size_from_data",
+    "print_call",
+    "warning_call",
+    "logger_call",
+    "duplicate_input",
 ]
+"""Why code fails. What Dynamo cannot trace has one cause, whether that is a graph break or an error."""
+FROM_DATA: tuple[FailureCause, ...] = ("data_dependent", "branch_on_tensor", "number_from_tensor", "size_from_data")
+"""The compiler needs to know something that only the values in a tensor can tell."""
+Cause = Literal[FailureCause, GuardCause, "parameter_size", "mode"]
+"""Of a finding. Besides a guard's own cause, a recompile has the size of a parameter or a buffer, or a mode of torch's
+such as `no_grad`."""
 CacheResult = Literal["miss", "bypass", "hit"]
 """The first of these that any graph of a compile had stands for the compile."""
 Wrapper = Literal["DDP", "FSDP"]

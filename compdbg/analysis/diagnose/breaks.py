@@ -19,6 +19,7 @@ class _Broken:
 
     def __init__(self, found: GraphBreak) -> None:
         self.said, self.package = f"{found.reason}. {found.explanation}", found.source and found.source.package
+        self.cause = found.cause
         self.builtin = next(iter(re.findall(r"trace builtin operator `(\w+)`", self.said)), None)
         within = found.compiler_source.file if found.compiler_source else ""
         deliberate = re.search(r"graph_break\(\)|marked as skipped|compiler\.disable", found.reason)
@@ -48,7 +49,7 @@ _RULES = (
     ),
     Rule(
         "a branch on data",
-        lambda it: "Data-dependent branching" in it.said,
+        lambda it: it.cause == "branch_on_tensor",
         hint="Choose with `torch.where` or `torch.cond`. In a loop, drop the early exit, or compile only its body.",
     ),
     Rule(
@@ -67,7 +68,7 @@ _RULES = (
     ),
     Rule(
         "a number from a tensor",
-        lambda it: re.search(r"_local_scalar_dense|Tensor\.(?:item|tolist)", it.said),
+        lambda it: it.cause == "number_from_tensor",
         "a tensor's values are read into Python",
         "Dynamo does not trace a call such as `item()` or `tolist()`, whose result only the data can tell.",
     ),
@@ -110,6 +111,7 @@ def graph_breaks(run: Run) -> Iterator[Finding]:
             compiles=tuple(dict.fromkeys(each.id for _, each in group)),
             hints=() if broken.owner else _hints(found, words.hints),
             expected=broken.owner is not None,
+            cause=found.cause,
         )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from compdbg.analysis.diagnose.rules import Rule
 from compdbg.analysis.diagnose.symbolic import symbols_behind
 from compdbg.model import Compile, Failure
+from compdbg.model.kinds import FROM_DATA
 from compdbg.model.text import listed
 from compdbg.shapes import show, variables
 
@@ -29,7 +30,7 @@ class Failed:
     def __init__(self, failure: Failure, compile: Compile | None, sizes: Sequence[str]) -> None:
         self.failure, self.compile, self.cause, self.stage = failure, compile, failure.cause, failure.stage
         self.symbols = symbols_behind(compile, sizes) if compile else []
-        self.from_data = self.cause == "data_dependent" or any(each.reason == "data" for each in self.symbols)
+        self.from_data = self.cause in FROM_DATA or any(each.reason == "data" for each in self.symbols)
         self.package = failure.source and failure.source.package
         self.place, self.sizes = failure.compiler_source, listed(sizes)
         self.who, self.doing = _WHO.get(self.stage or "", "The compiler"), _DOING.get(self.stage or "", "compiling")
@@ -221,7 +222,7 @@ RULES = (
     ),
     Rule(
         "a decision on data",
-        lambda it: it.cause == "data_dependent",
+        lambda it: it.cause in FROM_DATA,
         "a decision depends on data",
         "{it.who} needs to know, while compiling, something that only the values in a tensor can tell.",
     ),
@@ -232,7 +233,7 @@ RULES = (
     ),
     Rule(
         "a branch on data",
-        lambda it: it.from_data and "branching" in it.failure.message,
+        lambda it: it.cause == "branch_on_tensor",
         hint="Choose with `torch.cond` or `torch.where` instead of a branch, or allow a graph break here.",
     ),
     Rule(

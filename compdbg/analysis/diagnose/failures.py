@@ -96,6 +96,7 @@ def _finding(
         guards=tuple(i for i, guard in enumerate(guards) if guard.expr in failure.expressions.values()),
         hints=words.hints if failure.hints is None else failure.hints,
         traceback=failure.traceback,
+        cause=failure.cause,
     )
     return in_users_terms(finding, compile) if compile else finding
 

@@ -17,6 +17,7 @@ from compdbg.analysis.diagnose.wording import (
     with_values,
 )
 from compdbg.model import Compile, Finding, Guard, Run
+from compdbg.model.kinds import Cause
 from compdbg.model.text import listed
 from compdbg.shapes import Scalar
 
@@ -46,7 +47,8 @@ def _finding(run: Run, misses: list[Miss], healthy: str | None) -> Finding:
     failed = f"guard failed: {', '.join(each.text for each in alike[:4])}" if alike else None
     reason = failed or miss.words or "\n".join(compile.reasons[:3])
     long = guard is not None and guard.expr is not None and len(guard.text) > parts.WIDTH
-    words = words_for(FailedGuard(miss, misses), RULES) if guard else None
+    facts = FailedGuard(miss, misses) if guard else None
+    words = words_for(facts, RULES) if facts else None
     finding = Finding(
         kind="recompile_limit" if limit else "recompile",
         message=reason or "The recording does not show which guard failed.",
@@ -77,8 +79,15 @@ def _finding(run: Run, misses: list[Miss], healthy: str | None) -> Finding:
         hints=words.hints if words else (),
         traceback=compile.failure.traceback if compile.failure else None,
         expected=healthy is not None,
+        cause=_cause(facts) if facts else None,
     )
     return in_users_terms(finding, compile)
+
+
+def _cause(failed: FailedGuard) -> Cause | None:
+    if failed.parameter and not failed.now_symbolic:
+        return "parameter_size"
+    return "mode" if failed.kind == "global" or failed.topic == "dispatch" else failed.cause
 
 
 def _summary(guard: Guard | None, sizes: dict[str, Scalar]) -> str | None:

@@ -78,7 +78,9 @@ FIELDS: dict[type, dict[str, Treatment]] = {
         name="reads",
     ),
     model.Rejection: _listed(keep="compile guards", code="reason", name="came went"),
-    model.GraphBreak: _listed(keep="wrapper type", parts="source compiler_source", text="reason explanation hints"),
+    model.GraphBreak: _listed(
+        keep="wrapper type cause", parts="source compiler_source", text="reason explanation hints"
+    ),
     model.Stage: _listed(keep="name title backward is_pass seconds joint", parts="graph listing"),
     model.Graph: _listed(parts="nodes subgraphs"),
     model.Node: _listed(
@@ -99,7 +101,7 @@ FIELDS: dict[type, dict[str, Treatment]] = {
     ),
     model.Finding: _listed(
         keep="kind stage function compile call backward op exception compiles closest guards because expected seconds "
-        "outdated scope",
+        "outdated scope cause",
         parts="source related compiler_source expressions callers",
         name="node subject",
         expr="expr",

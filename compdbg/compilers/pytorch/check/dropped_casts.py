@@ -27,7 +27,9 @@ def dropped_cast(module: Any, comparison: Comparison) -> Fault | None:
             if node in after and (text := _vanished(comparison.compiled.get(name), comparison.eager.get(name)))
         ]
         if found:
-            return found, Location("lowering", Spot.of(cast), sure=True, cause=_CAUSE, hint=_HINT)
+            return found, Location(
+                "lowering", Spot.of(cast), sure=True, cause=_CAUSE, hint=_HINT, known_cause="dropped_casts"
+            )
     return None
 
 

@@ -44,6 +44,7 @@ def graph_failure(found: Sequence[Difference], location: Location, log: CompileL
         likely=source is not None and not location.sure,
         related=tuple(dict.fromkeys(each for each in others if each and each != source))[-4:],
         hints=(location.hint,) if location.hint else None,
+        cause=location.known_cause,
     )
 
 
@@ -73,6 +74,7 @@ def tracing_failure(found: Sequence[Difference], parting: Parting, sources: Sour
         related=tuple(filter(None, [sources.at(parting.used_at)])),
         likely=parting.node is not None,
         hints=(_GUARD_HOOKS,) if parting.hook else None,
+        cause="unguarded_hook" if parting.hook else None,
     )
 
 

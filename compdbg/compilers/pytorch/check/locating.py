@@ -14,6 +14,7 @@ from compdbg.compilers.pytorch.check.tolerance import Difference
 from compdbg.compilers.pytorch.record.access.leaves import tensors_in
 from compdbg.compilers.pytorch.record.compiles.compile_log import backend_name
 from compdbg.compilers.pytorch.record.compiles.graphs import op_name
+from compdbg.model.kinds import FailureCause
 from compdbg.search.minimizing import bisect
 
 SEARCH_SECONDS = 180
@@ -32,6 +33,7 @@ class Location:
     cause: str | None = None
     """Where more is known than the stage."""
     hint: str | None = None
+    known_cause: FailureCause | None = None
 
 
 Fault = tuple[list[Difference], Location]

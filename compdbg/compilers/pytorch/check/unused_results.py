@@ -53,7 +53,9 @@ class UnusedResults:
         if (node := _singular_node(piece, unused)) is None:
             return None
         found = compare(piece.module, self.graph.compiled, piece.inputs, unused=unused).settled()
-        location = Location("aot", Spot.of(node), op_name(node), sure=True, cause=_CAUSE, hint=_HINT)
+        location = Location(
+            "aot", Spot.of(node), op_name(node), sure=True, cause=_CAUSE, hint=_HINT, known_cause="unused_result"
+        )
         return (found, location) if found else None
 
 

@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from compdbg.compilers.pytorch.facts.causes import cause_of
 from compdbg.model import GraphBreak, Source
 
 MAX_MESSAGE = 1500
@@ -25,7 +26,7 @@ _COMPILER_ERROR = re.compile(r"^.*?:\d+:\d+: (?:fatal )?error: (.*)(?:\n\s*\d+ \
 
 def is_branch_on_tensor(message: str) -> bool:
     """Whether an error or a graph break is for an `if` or a `while` whose condition is a tensor."""
-    return "Data-dependent branching" in message
+    return cause_of(message) == "branch_on_tensor"
 
 
 def essence(message: str) -> str:
@@ -84,6 +85,7 @@ def graph_break(message: str, source: Source | None) -> GraphBreak:
         source=source,
         explanation=explanation,
         hints=tuple(text for label, text in pairs if label == "Hint"),
+        cause=cause_of(f"{reason}. {explanation or ''}"),
     )
 
 

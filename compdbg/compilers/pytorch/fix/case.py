@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-from compdbg.compilers.pytorch.facts import stacks
+from compdbg.compilers.pytorch.facts import causes, stacks
 from compdbg.compilers.pytorch.fix.callees import may_call_others
 from compdbg.compilers.pytorch.fix.change import Change, EagerRun
 from compdbg.compilers.pytorch.fix.comments import indented
@@ -17,6 +17,7 @@ from compdbg.compilers.pytorch.fix.origins import Located, locate
 from compdbg.compilers.pytorch.fix.source import Function, SourceFile
 from compdbg.compilers.pytorch.judge.sites import bound_count
 from compdbg.model import FAULTS, Call, Compile, Failure, Finding, Guard, Node, Run, Source
+from compdbg.model.kinds import Cause
 from compdbg.model.site import Caller, Site
 
 _MAX_LINES = 3
@@ -77,6 +78,33 @@ class Case:
         call = self.run.call_by_number.get(self.finding.call or 0)
         return (call.failure if call else None) or (self.compile.failure if self.compile else None)
 
+    @cached_property
+    def cause(self) -> Cause | None:
+        """A file that was saved without causes still has torch's words, and the guards."""
+        if self.finding.cause or self.finding.kind not in ("error", "graph_break"):
+            return self.finding.cause or (self.guard.cause if self.guard and not self.is_fault else None)
+        return next(filter(None, map(causes.cause_of, self._said)), None)
+
+    @property
+    def named_settings(self) -> dict[str, bool]:
+        """The switches that torch suggests for this finding."""
+        return causes.settings_in(self._said)
+
+    @property
+    def _said(self) -> list[str]:
+        """torch's own words about the finding."""
+        if self.finding.kind == "graph_break":
+            breaks = (found for compile in self.run.compiles for found in compile.breaks)
+            own = [found for found in breaks if found.source == self.finding.source]
+            return [
+                *(f"{found.reason}. {found.explanation}" for found in own),
+                *(hint for found in own for hint in found.hints),
+            ]
+        if self.finding.kind == "error" and self.failure:
+            return [self.failure.message, (self.failure.traceback or "").rpartition('\n  File "')[2]]
+        rejections = self.compile.rejections if self.compile and not self.is_fault else ()
+        return [rejection.reason for rejection in rejections if rejection.compile == self.finding.closest]
+
     @property
     def guard(self) -> Guard | None:
         """The most telling of those at fault."""
@@ -101,7 +129,7 @@ class Case:
         # An error with no stage was raised in the user's own backend, whose line is not one of the model's.
         if not self.is_fault or (any(named) and (self.finding.stage or self.finding.kind != "error")):
             return list(dict.fromkeys(each for each in named if each))[:_MAX_LINES]
-        words = {*re.findall(r"\w+", self.finding.message), *(self.finding.op or "").split(".")}
+        words = {*re.findall(r"\w+", "".join(self._said[:1])), *(self.finding.op or "").split(".")}
         ops = [(node.op.rpartition(".")[2], self.line_at(node.source)) for node in self.nodes if node.kind == "op"]
         mentioned = [line for op, line in ops if line and op in words]
         lines = [line for _, line in reversed(ops) if line]

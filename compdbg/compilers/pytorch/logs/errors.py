@@ -12,7 +12,7 @@ from compdbg.compilers.pytorch.logs import frames
 from compdbg.compilers.pytorch.logs.tracebacks import EXCEPTION, Raised, frames_in
 from compdbg.compilers.pytorch.logs.wrapping import expression_at
 from compdbg.model import Failure, Source
-from compdbg.model.kinds import TorchStage
+from compdbg.model.kinds import FROM_DATA, TorchStage
 from compdbg.shapes import Expr, variables
 from compdbg.shapes.parsing import parse
 from compdbg.shapes.syntax import nodes_on
@@ -197,7 +197,7 @@ def _with_expression(text: str) -> tuple[str, Expr | None]:
 
 def _named(expr: Expr, asked: Source | None, cause: str | None) -> dict[str, Expr]:
     """Under the name that the compiler's line has for it, where the line leaves no doubt."""
-    nodes = nodes_on(asked.text or "") if asked and cause != "data_dependent" else []
+    nodes = nodes_on(asked.text or "") if asked and cause not in FROM_DATA else []
     if cause == "not_concrete":
         calls = [node for node in nodes if isinstance(node, ast.Call) and len(node.args) == 1]
         arguments = [ast.unparse(call.args[0]) for call in calls if ast.unparse(call.func).endswith("Integer")]

@@ -6,7 +6,8 @@ from dataclasses import replace
 from itertools import pairwise
 
 from compdbg.analysis.alarms import Alarm, alarms_in, with_alarms
-from compdbg.compilers.pytorch.facts.blame.failures import cause_of, stage_in_words
+from compdbg.compilers.pytorch.facts.blame.failures import stage_in_words
+from compdbg.compilers.pytorch.facts.causes import cause_of
 from compdbg.compilers.pytorch.facts.messages import MAX_MESSAGE
 from compdbg.compilers.pytorch.logs import errors, frames, paths
 from compdbg.compilers.pytorch.logs.assembly import Assembly

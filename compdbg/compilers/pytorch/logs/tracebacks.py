@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from compdbg.compilers.pytorch.facts.blame.failures import cause_of
+from compdbg.compilers.pytorch.facts.causes import cause_of
 from compdbg.compilers.pytorch.logs.frames import frame
 from compdbg.model import Source
 

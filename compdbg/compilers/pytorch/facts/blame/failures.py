@@ -10,24 +10,17 @@ from compdbg.compilers.pytorch.facts.blame.code_errors import blame_kernel
 from compdbg.compilers.pytorch.facts.blame.scalar_lines import with_scalar_lines
 from compdbg.compilers.pytorch.facts.blame.users_kernels import blame_users_kernel
 from compdbg.compilers.pytorch.facts.builder import CompileBuilder
+from compdbg.compilers.pytorch.facts.causes import AT_RUN_TIME, cause_of
 from compdbg.compilers.pytorch.facts.decisions import origin_of
 from compdbg.compilers.pytorch.facts.forms import form_in
 from compdbg.compilers.pytorch.facts.stacks import Place
 from compdbg.model import Failure, Graph, Guard, Source
-from compdbg.model.kinds import FailureCause, TorchStage
+from compdbg.model.kinds import TorchStage
 from compdbg.shapes import Expr, conjuncts, variables
 from compdbg.shapes.parsing import parse
 
 MAX_TRACEBACK = 60_000
 GUARD_CHECK = rf"{messages.loose('Guard check failed')}|{messages.loose('Guard failed on the same frame')}"
-_AT_RUN_TIME: tuple[tuple[FailureCause, str], ...] = (
-    ("overwritten_output", r"accessing (?:gradient )?tensor output of CUDAGraphs"),
-    ("device_assert", r"CUDA error: device-side assert triggered"),
-    ("wrong_strides", r"expected size (?P<size>\d+)==(?P=size), stride \d+==\d+ at dim"),
-    ("out_of_bounds", r"index out of bounds: 0 <= \w+ < "),
-    ("result_written", r"Output \d+ of CompiledFunction\w* is a view and "),
-    ("donated_buffer", r"compiled with non-empty donated buffers"),
-)
 _STAGES: tuple[tuple[TorchStage, str], ...] = (
     ("guard", rf"{GUARD_CHECK}|ConstraintViolationError|Constraints violated"),
     (
@@ -35,36 +28,14 @@ _STAGES: tuple[tuple[TorchStage, str], ...] = (
         r"CppCompileError|C\+\+ compile error|CompilationError|Triton cannot compile"
         r"|No valid triton configs|out of resource: |PTXAS",
     ),
-    ("runtime", "|".join(pattern for _, pattern in _AT_RUN_TIME)),
+    ("runtime", "|".join(pattern for _, pattern in AT_RUN_TIME)),
     ("lowering", messages.loose("LoweringException")),
-)
-_CAUSES: tuple[tuple[FailureCause, str], ...] = (
-    ("constraint", r"^ConstraintViolationError"),
-    ("data_dependent", r"data-dependent|GuardOnDataDependent|[Dd]ata dependent"),
-    ("undecided", r"cannot determine truth value"),
-    *_AT_RUN_TIME,
-    ("out_of_resources", r"out of resource|Insufficient registers|too much shared data|Register allocation failed"),
-    ("bad_code", r"Triton cannot compile|PTXAS"),
-    ("out_of_resources", r"No valid triton configs"),
-    ("control_flow", r"(?:aliasing|mutation) during higher order op|might be aliasing the input|Unmatched output spec"),
-    ("no_fake_kernel", r"UnsupportedOperatorException|no fake impl"),
-    ("bad_code", r"C\+\+ compile error|CompilationError"),
-    (
-        "not_concrete",
-        r"should be of numeric type|only concrete integers|[Cc]annot convert (symbols|expression) to"
-        r"|with symbolic sizes|is not a constant|cannot be interpreted as an integer",
-    ),
 )
 _PINNED = (
     r"values of (?P<dim>\w+) = (?P<source>\S+) in the specified range .* a constant \((?P<value>\d{1,18})\)",
     r"You marked (?P<dim>\S+) as dynamic but your code specialized it to be a constant \((?P<value>\d{1,18})\)",
     r"values of RelaxedUnspecConstraint\((?P<dim>\S+)\) are valid because .* constant \((?P<value>\d{1,18})\)",
 )
-
-
-def cause_of(message: str) -> FailureCause | None:
-    """The cause that an error's words show."""
-    return next((name for name, pattern in _CAUSES if re.search(pattern, message)), None)
 
 
 def stage_in_words(errors: Iterable[str]) -> TorchStage | None:

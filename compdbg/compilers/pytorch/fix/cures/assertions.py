@@ -4,8 +4,6 @@ import ast
 import re
 from collections.abc import Iterator
 
-from compdbg.compilers.pytorch.facts.blame.failures import cause_of
-from compdbg.compilers.pytorch.facts.messages import is_branch_on_tensor
 from compdbg.compilers.pytorch.fix.case import Case, Line
 from compdbg.compilers.pytorch.fix.change import Change, Loss, Works
 from compdbg.model import Node, Value
@@ -22,10 +20,7 @@ Stated = tuple[tuple[Line, str], ...]
 
 
 def applies(case: Case) -> bool:
-    asks = case.failure is not None and case.failure.cause == "data_dependent"
-    if not asks or not case.blamed or is_branch_on_tensor(case.finding.message):
-        return False
-    return any(_answers(case, case.blamed[0], case.finding.expr))
+    return bool(case.blamed) and any(_answers(case, case.blamed[0], case.finding.expr))
 
 
 def search(case: Case, works: Works) -> Change | None:
@@ -41,7 +36,7 @@ def search(case: Case, works: Works) -> Change | None:
         attempt = works(change)
         if attempt:
             return change
-        following = next((each for each in attempt.findings[:1] if cause_of(each.message) == "data_dependent"), None)
+        following = next((each for each in attempt.findings[:1] if each.cause == "data_dependent"), None)
         if following and (line := case.line_at(following.source)):
             answers = [(line, each) for each in _answers(case, line, following.expr)]
             # A question that comes again was not settled by either answer.

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from compdbg.compilers.pytorch.fix.case import Case
@@ -19,6 +19,7 @@ from compdbg.compilers.pytorch.fix.cures import (
     sizes,
     structure,
 )
+from compdbg.model.kinds import FROM_DATA, Cause, Kind
 from compdbg.search.minimizing import least
 
 MAX_SHRINKING_TRIALS = 12
@@ -34,69 +35,56 @@ class Candidate:
     in_library: bool = False
 
 
+Cure = Callable[[Case], Iterable[Change | Candidate]]
+"""Gives what is worth trying, if anything. A cure that needs several trials to find its change gives a candidate."""
+
+
 def candidates(case: Case) -> list[Candidate]:
-    """Those that give up least come first, and all that change the user's own files before any in a library."""
-    if case.finding.kind in ("slow_compile", "cudagraphs_skipped", "cudagraphs_per_size"):
-        return []
-    own = _candidates(case)
-    if not any(each and each.package for each in (case.finding.source, *case.finding.related)):
-        return own
-    wider = _candidates(replace(case, original=case.original or case, with_libraries=True))
-    known = {(each.loss, each.change) for each in own}
-    theirs = (each for each in wider if (each.change.in_library if each.change else (each.loss, None) not in known))
-    return [*own, *(replace(each, in_library=True) for each in theirs)]
+    """Real cures come before workarounds. Of each, those in the user's own files come first, the least loss first."""
+    found = _candidates(case)
+    if any(source and source.package for source in (case.finding.source, *case.finding.related)):
+        known = {(candidate.loss, candidate.change) for candidate in found}
+        for candidate in _candidates(replace(case, original=case.original or case, with_libraries=True)):
+            if candidate.change.in_library if candidate.change else (candidate.loss, None) not in known:
+                found.append(replace(candidate, in_library=True))
+    return sorted(found, key=lambda candidate: (candidate.loss.is_workaround, candidate.in_library, candidate.loss))
 
 
 def _candidates(case: Case) -> list[Candidate]:
-    changes = [each for each in _changes(case) if each.whole]
-    found = [Candidate(change.loss, functools.partial(_as_it_is, change), change) for change in changes]
-    if assertions.applies(case):
-        found.insert(0, Candidate(Loss.SOME_VALUES, functools.partial(assertions.search, case)))
-    constrained = case.failure is not None and case.failure.cause in ("constraint", "data_dependent")
-    if case.is_fault and not constrained and sizes.symbolic_sizes(case):
-        found.append(Candidate(Loss.SOME_SIZES, lambda works: _fewest_pins(case, works)))
-    return sorted(found, key=lambda each: each.loss)
+    found: list[Candidate] = []
+    for cure in (*(BY_CAUSE.get(case.cause, ()) if case.cause else ()), *BY_KIND.get(case.finding.kind, ())):
+        for offer in cure(case):
+            if isinstance(offer, Candidate):
+                found.append(offer)
+            elif offer.whole and not any(known.change and known.change.edits == offer.edits for known in found):
+                found.append(Candidate(offer.loss, functools.partial(_as_it_is, offer), offer))
+    return found
 
 
 def _as_it_is(change: Change, works: Works) -> Change | None:
     return change if works(change) else None
 
 
-def _changes(case: Case) -> Iterator[Change]:
-    yield from settings.options(case)
-    yield from effects.within_branches(case)
-    yield from branches.branchless(case)
-    yield from loops.without_exit(case)
-    yield from effects.logging(case)
-    yield from effects.moved_out(case)
-    yield from rewrites.plain_division(case)
-    yield from rewrites.distinct_inputs(case)
-    yield from structure.blocks(case)
-    if case.finding.kind == "graph_break":
-        return
-    yield from structure.same_mode(case)
-    marks = list(sizes.marks(case))
+def stated_conditions(case: Case) -> Iterator[Candidate]:
+    if assertions.applies(case):
+        yield Candidate(Loss.SOME_VALUES, functools.partial(assertions.search, case))
+
+
+def pins(case: Case) -> Iterator[Candidate]:
+    if case.cause not in ("constraint", *FROM_DATA) and sizes.symbolic_sizes(case):
+        yield Candidate(Loss.SOME_SIZES, functools.partial(_fewest_pins, case))
+
+
+def dynamic_attributes(case: Case) -> Iterator[Change]:
+    """A size may have changed in the same call as the attribute. If that is a finding too, curing both is best."""
     for change in settings.dynamic_attributes(case):
-        # A size may have changed in the same call as the attribute. If that is a finding too, curing both is best.
-        both = [change + mark for mark in marks[:1]]
-        yield from (*both, change) if any(each.expected for each in case.run.findings) else (change, *both)
-    yield from marks
-    yield from lines.contiguous(case)
+        both = [change + mark for mark in itertools.islice(sizes.marks(case), 1)]
+        yield from (*both, change) if any(finding.expected for finding in case.run.findings) else (change, *both)
+
+
+def contiguous_inputs(case: Case) -> Iterator[Change]:
     if case.finding.stage != "trace" or not case.is_fault:
         yield from inputs.contiguous(case)
-    yield from inputs.requiring_grad(case)
-    yield from inputs.as_tensors(case)
-    yield from rewrites.out_of_place(case)
-    yield from lines.fallbacks(case)
-    if case.is_fault and case.finding.stage == "trace" and (breaks := settings.breaks_allowed(case)).edits:
-        yield breaks
-    yield from lines.eager_lines(case)
-    yield from lines.eager_functions(case)
-    if not case.is_fault:
-        yield from sizes.padded(case)
-        return
-    yield from sizes.all_static(case)
-    yield from structure.without_autograd(case)
 
 
 def _fewest_pins(case: Case, works: Works) -> Change | None:
@@ -104,10 +92,10 @@ def _fewest_pins(case: Case, works: Works) -> Change | None:
     everything = sizes.symbolic_sizes(case)
     named = [name for name in everything if name in case.finding.sizes]
     starts = [(named, False), (everything, False), *([(named, True)] * (case.frame is None)), (everything, True)]
-    for pins, outside in dict.fromkeys((tuple(pins), outside) for pins, outside in starts if pins):
-        if (best := sizes.pinned(case, pins, outside)) and works(best):
+    for kept, outside in dict.fromkeys((tuple(kept), outside) for kept, outside in starts if kept):
+        if (best := sizes.pinned(case, kept, outside)) and works(best):
             # Sizes that the finding does not name are the likeliest to be innocent, and the last are dropped first.
-            ordered, trials = sorted(pins, key=lambda name: name not in named), itertools.count()
+            ordered, trials = sorted(kept, key=lambda name: name not in named), itertools.count()
 
             def suffice(fewer: Sequence[str], outside: bool = outside, trials: Iterator[int] = trials) -> bool:
                 change = sizes.pinned(case, sorted(fewer), outside) if fewer else None
@@ -115,3 +103,62 @@ def _fewest_pins(case: Case, works: Works) -> Change | None:
 
             return sizes.pinned(case, sorted(least(ordered, suffice)), outside)
     return None
+
+
+BY_CAUSE: Mapping[Cause, tuple[Cure, ...]] = {
+    "branch_on_tensor": (effects.within_branches, branches.branchless, loops.without_exit),
+    "print_call": (effects.logging,),
+    "warning_call": (effects.logging,),
+    "logger_call": (effects.logging,),
+    "duplicate_input": (rewrites.distinct_inputs,),
+    "data_dependent": (stated_conditions,),
+    "constraint": (sizes.other_marks,),
+    "double_backward": (structure.without_autograd,),
+    "donated_buffer": (settings.kept_buffers,),
+    "dropped_casts": (settings.kept_casts,),
+    "unguarded_hook": (settings.guarded_hooks,),
+    "duck": (settings.separate_symbols,),
+    "parameter_size": (settings.dynamic_parameters,),
+    "mode": (structure.same_mode,),
+}
+"""The cures for one cause. They are tried before those of `BY_KIND` that give up as much."""
+
+_EAGER: tuple[Cure, ...] = (lines.eager_lines, lines.eager_functions)
+_FOR_FAULTS: tuple[Cure, ...] = (
+    settings.named_by_torch,
+    settings.without_disk_cache,
+    settings.undone,
+    settings.without_inductor_part,
+    rewrites.plain_division,
+    lines.contiguous,
+    contiguous_inputs,
+    rewrites.out_of_place,
+    pins,
+    sizes.all_static,
+    lines.fallbacks,
+    settings.without_fullgraph,
+    *_EAGER,
+)
+_FOR_RECOMPILES: tuple[Cure, ...] = (
+    settings.named_by_torch,
+    settings.dynamic_integers,
+    effects.moved_out,
+    rewrites.plain_division,
+    dynamic_attributes,
+    sizes.marks,
+    contiguous_inputs,
+    inputs.requiring_grad,
+    inputs.as_tensors,
+    sizes.padded,
+    *_EAGER,
+)
+BY_KIND: Mapping[Kind, tuple[Cure, ...]] = {
+    "error": _FOR_FAULTS,
+    "crash": _FOR_FAULTS,
+    "wrong_result": (settings.backward_without_autocast, *_FOR_FAULTS),
+    "recompile": _FOR_RECOMPILES,
+    "recompile_limit": (*_FOR_RECOMPILES, settings.higher_limit),
+    "specialized": (rewrites.plain_division, inputs.as_tensors, sizes.padded, *_EAGER),
+    "graph_break": (settings.named_by_torch, effects.moved_out, rewrites.plain_division, structure.blocks),
+}
+"""The cures for a kind of finding, whatever its cause."""

@@ -4,22 +4,22 @@ import ast
 import re
 from collections.abc import Iterator
 
+from compdbg.compilers.pytorch.facts.causes import InductorPart, inductor_parts_in
 from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import Change, Loss
 from compdbg.model.text import listed
 
 _DYNAMO, _INDUCTOR = "torch._dynamo.config", "torch._inductor.config"
-_HINTED = re.compile(r"torch\._dynamo\.config\.(capture_\w+|trace_autograd_ops|allow_rnn|enable_trace_\w+) ?= ?True")
-_NAMED = re.compile(r"(torch\.(?:_dynamo|_functorch|_inductor)\.config\.[\w.]+) ?= ?(True|False)")
 _NO_CURES = ("suppress_errors", "verbose", "disable")
 _MAX_COMPILES = 256
-_INDUCTOR_OPTIONS = (
-    ("layout_optimization", False, r"convolution", "convolutions keep their layout, which may be slower"),
-    ("pattern_matcher", False, r"fx_passes|pattern_matcher", "Inductor no longer rewrites patterns, such as attention"),
-    ("joint_graph_constant_folding", False, r"constant_folding", "constants are computed in each call"),
-    ("cpp.simdlen", 1, r"VecKernel|Vectorized|at::vec|VecMask", "CPU kernels are not vectorized"),
-)
-"""Each with its value, what in the finding makes it worth a trial, and its cost."""
+_EVERYWHERE = "it applies to every compile in the process"
+_INDUCTOR_OPTIONS: dict[InductorPart, tuple[str, object, str]] = {
+    "layouts": ("layout_optimization", False, "convolutions keep their layout, which may be slower"),
+    "patterns": ("pattern_matcher", False, "Inductor no longer rewrites patterns, such as attention"),
+    "constant_folding": ("joint_graph_constant_folding", False, "constants are computed in each call"),
+    "vectors": ("cpp.simdlen", 1, "CPU kernels are not vectorized"),
+}
+"""The option that turns each part off, its value, and its cost."""
 
 
 def setting(case: Case, name: str, value: object) -> Change:
@@ -40,48 +40,99 @@ def _sets(node: ast.Assign, short: str) -> bool:
     return len(node.targets) == 1 and ast.unparse(node.targets[0]).endswith(f"config.{short}")
 
 
-def options(case: Case) -> Iterator[Change]:
-    finding, compile = case.finding, case.compile
-    if case.guard and case.guard.cause == "duck" and not case.is_fault:
-        yield setting(case, "torch.fx.experimental._config.use_duck_shape", False).described(
-            "give equal sizes symbols of their own", "kernels no longer assume that such sizes are equal", Loss.NOTHING
+def separate_symbols(case: Case) -> Iterator[Change]:
+    yield setting(case, "torch.fx.experimental._config.use_duck_shape", False).described(
+        "give equal sizes symbols of their own", "kernels no longer assume that such sizes are equal", Loss.NOTHING
+    )
+
+
+def dynamic_parameters(case: Case) -> Iterator[Change]:
+    """A layer of torch's own needs a second switch."""
+    first = setting(case, f"{_DYNAMO}.force_parameter_static_shapes", False)
+    for change in (first, first + setting(case, f"{_DYNAMO}.force_nn_module_property_static_shapes", False)):
+        yield change.described("let the sizes of parameters be symbolic", _EVERYWHERE, Loss.AN_OPTIMIZATION)
+
+
+def kept_casts(case: Case) -> Iterator[Change]:
+    yield setting(case, f"{_INDUCTOR}.emulate_precision_casts", True).described(
+        "round where eager mode does, with `emulate_precision_casts`",
+        "fused kernels in low precision do a little more work",
+        Loss.NOTHING,
+    )
+
+
+def guarded_hooks(case: Case) -> Iterator[Change]:
+    yield setting(case, f"{_DYNAMO}.skip_nnmodule_hook_guards", False).described(
+        "guard on the hooks of modules", "each call checks them, and a new hook compiles again", Loss.AN_OPTIMIZATION
+    )
+
+
+def kept_buffers(case: Case) -> Iterator[Change]:
+    yield setting(case, "torch._functorch.config.donated_buffer", False).described(
+        "keep what the forward pass saves, with `donated_buffer` off",
+        "the backward pass may need more memory",
+        Loss.AN_OPTIMIZATION,
+    )
+
+
+def higher_limit(case: Case) -> Iterator[Change]:
+    frame = case.compile.frame if case.compile else None
+    sharing = [call for call in case.run.calls if any(visit.frame == frame for visit in call.visits)]
+    count = 1 << min(sum(call.count for call in sharing or case.calls), _MAX_COMPILES - 1).bit_length()
+    if count > min((cache.limit for cache in case.run.caches if cache.limit), default=0):
+        yield setting(case, f"{_DYNAMO}.recompile_limit", count).described(
+            f"allow {count} compiles", "every one of them still happens", Loss.A_HIGHER_LIMIT
         )
-    if finding.kind == "graph_break":
-        yield from _for_graph_break(case)
-    if finding.kind == "recompile_limit":
-        sharing = [call for call in case.run.calls if compile and any(v.frame == compile.frame for v in call.visits)]
-        count = 1 << min(sum(call.count for call in sharing or case.calls), _MAX_COMPILES - 1).bit_length()
-        if count > min((cache.limit for cache in case.run.caches if cache.limit), default=0):
-            yield setting(case, f"{_DYNAMO}.recompile_limit", count).described(
-                f"allow {count} compiles", "every one of them still happens", Loss.ALL_SIZES
-            )
-    if finding.kind != "graph_break":
-        yield from _named_by_torch(case)
-    if not case.is_fault:
-        return
-    if finding.backward and finding.stage == "aot" and finding.kind == "wrong_result":
+
+
+def backward_without_autocast(case: Case) -> Iterator[Change]:
+    if case.finding.backward and case.finding.stage == "aot":
         yield setting(case, "torch._functorch.config.backward_pass_autocast", "off").described(
             "trace the backward pass with autocast off", "`backward` must be called outside autocast", Loss.NOTHING
         )
-    if compile and compile.cache == "hit":
+
+
+def without_disk_cache(case: Case) -> Iterator[Change]:
+    if case.compile and case.compile.cache == "hit":
         yield setting(case, "torch._functorch.config.enable_autograd_cache", False).described(
             "turn AOTAutograd's disk cache off", "each process traces its graphs again", Loss.AN_OPTIMIZATION
         )
-    yield from _undone(case)
-    if case.survey.options.get("backend") == "inductor" and finding.stage in ("lowering", "codegen", "runtime"):
-        facts = f"{finding.op} {finding.message} {finding.traceback}"
-        facts += " ".join(
-            node.op for stage in (compile.stages if compile else ()) if stage.graph for node in stage.graph.nodes
-        )
-        for name, value, sign, cost in _INDUCTOR_OPTIONS:
-            if re.search(sign, facts) or (name, finding.stage, finding.kind) == (
-                "cpp.simdlen",
-                "codegen",
-                "wrong_result",
-            ):
-                yield setting(case, f"{_INDUCTOR}.{name}", value).described(
-                    f"set Inductor's `{name}` to {value}", cost, Loss.WASTED_WORK
-                )
+
+
+def without_inductor_part(case: Case) -> Iterator[Change]:
+    finding = case.finding
+    if case.survey.options.get("backend") != "inductor" or finding.stage not in ("lowering", "codegen", "runtime"):
+        return
+    suspects = inductor_parts_in((case.failure and case.failure.traceback) or "")
+    graphs = [stage.graph for stage in (case.compile.stages if case.compile else ()) if stage.graph]
+    if any("convolution" in op for op in (finding.op or "", *(node.op for graph in graphs for node in graph.nodes))):
+        suspects.add("layouts")
+    if (finding.kind, finding.stage) == ("wrong_result", "codegen"):
+        suspects.add("vectors")
+    for part, (name, value, cost) in _INDUCTOR_OPTIONS.items():
+        if part in suspects:
+            yield setting(case, f"{_INDUCTOR}.{name}", value).described(
+                f"set Inductor's `{name}` to {value}", cost, Loss.WASTED_WORK
+            )
+
+
+def named_by_torch(case: Case) -> Iterator[Change]:
+    """The switches that the error, the graph break or the rejected guard suggests."""
+    for name, value in case.named_settings.items():
+        short = name.partition("config.")[2]
+        if short in _NO_CURES or case.run.options.get(name) == repr(value):
+            continue
+        change = setting(case, name, value)
+        if case.finding.kind != "graph_break":
+            yield change.described(f"set `{short}` to {value}", _EVERYWHERE, Loss.AN_OPTIMIZATION)
+        elif short.startswith("capture_"):
+            cost = "code that branches on the values that this captures no longer compiles"
+            yield change.described(f"set Dynamo's `{short}`", cost, Loss.SOME_VALUES)
+        else:
+            cost = f"it is not torch's default, and {_EVERYWHERE}"
+            yield change.described(
+                f"set Dynamo's `{short}`" if value else f"turn `{short}` off", cost, Loss.SOME_VALUES
+            )
 
 
 def dynamic_attributes(case: Case) -> Iterator[Change]:
@@ -97,30 +148,21 @@ def dynamic_attributes(case: Case) -> Iterator[Change]:
         )
 
 
+def dynamic_integers(case: Case) -> Iterator[Change]:
+    name = f"{_DYNAMO}.allow_unspec_int_on_nn_module"
+    if _counters(case) and name not in case.run.options:
+        yield setting(case, name, True).described(
+            "set `allow_unspec_int_on_nn_module` to True", _EVERYWHERE, Loss.AN_OPTIMIZATION
+        )
+
+
 def _counters(case: Case) -> list[str]:
     """The integer attributes among the values that made the function recompile."""
     state = case.compile.state if case.compile and not case.is_fault else {}
     return [name for name in case.finding.sizes if type(state.get(name)) is int and re.search(r"\.\w+$", name)]
 
 
-def _named_by_torch(case: Case) -> Iterator[Change]:
-    """The options that the error or its hints, or torch's reason for rejecting the closest compile, suggest."""
-    texts = [case.finding.message, (case.finding.traceback or "").rpartition('\n  File "')[2]]
-    texts += case.finding.hints
-    rejections = case.compile.rejections if case.compile and not case.is_fault else ()
-    texts += [each.reason for each in rejections if each.compile == case.finding.closest]
-    named = dict(_NAMED.findall(" ".join(texts)))
-    if _counters(case):
-        named[f"{_DYNAMO}.allow_unspec_int_on_nn_module"] = "True"
-    for name, value in named.items():
-        short = name.partition("config.")[2]
-        if short not in _NO_CURES and case.run.options.get(name) != value:
-            yield setting(case, name, value == "True").described(
-                f"set `{short}` to {value}", "it applies to every compile in the process", Loss.AN_OPTIMIZATION
-            )
-
-
-def _undone(case: Case) -> Iterator[Change]:
+def undone(case: Case) -> Iterator[Change]:
     """The switches that the program itself has turned."""
     for name, value in case.run.options.items():
         short = name.partition("config.")[2]
@@ -137,25 +179,12 @@ def _undone(case: Case) -> Iterator[Change]:
             yield change
 
 
+def without_fullgraph(case: Case) -> Iterator[Change]:
+    if case.finding.stage == "trace" and (change := breaks_allowed(case)).edits:
+        yield change
+
+
 def breaks_allowed(case: Case) -> Change:
     if not case.survey.options.get("fullgraph"):
         return Change()
     return case.with_options(fullgraph=None).described("allow graph breaks", "no longer one graph", Loss.ONE_GRAPH)
-
-
-def _for_graph_break(case: Case) -> Iterator[Change]:
-    hints = (
-        hint
-        for each in case.run.compiles
-        for it in each.breaks
-        if it.source == case.finding.source
-        for hint in it.hints
-    )
-    for name in dict.fromkeys(_HINTED.findall(" ".join([*case.finding.hints, *hints]))):
-        yield setting(case, f"{_DYNAMO}.{name}", True).described(
-            f"set Dynamo's `{name}`",
-            "code that branches on the values that this captures no longer compiles"
-            if name.startswith("capture_")
-            else "torch leaves this off by default, and it applies to every compile in the process",
-            Loss.SOME_VALUES,
-        )

@@ -161,16 +161,17 @@ def _marked(case: Case, marker: str, sizes: Sequence[str]) -> Change | None:
     return case.with_caller("call_marked", list(sizes), lines) if lines else None
 
 
+def other_marks(case: Case) -> Iterator[Change]:
+    """For a mark that the code contradicts."""
+    others = [name for name in _partners(case, list(case.finding.sizes)) if name not in case.finding.sizes]
+    if change := _marked(case, "mark_dynamic", others):
+        yield change.described(f"mark {listed(others)} as dynamic too", "none", Loss.NOTHING)
+    yield from _narrower_range(case)
+    yield weak_marks(case)
+
+
 def marks(case: Case) -> Iterator[Change]:
     sizes, cause = list(case.finding.sizes), case.guard.cause if case.guard else None
-    if case.failure and case.failure.cause == "constraint":
-        others = [name for name in _partners(case, sizes) if name not in sizes]
-        if change := _marked(case, "mark_dynamic", others):
-            yield change.described(f"mark {listed(others)} as dynamic too", "none", Loss.NOTHING)
-        yield from _narrower_range(case)
-        yield weak_marks(case)
-    if case.finding.kind not in ("recompile", "recompile_limit"):
-        return
     varying = [
         name
         for name, value in case.calls[0].values.items()

@@ -16,7 +16,7 @@ def blocks(case: Case) -> Iterator[Change]:
     path = case.survey.blocks
     gave_up = any(each.skipped == "graph_break" for each in case.run.compiles if each.id in case.finding.compiles)
     sites = list(dict.fromkeys(each.compile for each in case.located))
-    if path is None or case.finding.kind != "graph_break" or not gave_up or len(sites) != 1 or sites[0] is None:
+    if path is None or not gave_up or len(sites) != 1 or sites[0] is None:
         return
     file, site = sites[0]
     if isinstance(site, ast.Call) and site.args:
@@ -33,16 +33,11 @@ def blocks(case: Case) -> Iterator[Change]:
 def same_mode(case: Case) -> Iterator[Change]:
     """A first call whose result is dropped is a warm-up, and is of use only in the mode of the calls that follow."""
     sites = list(dict.fromkeys(each.call for each in case.located if each.call))
-    guard = case.guard
-    if case.finding.kind != "recompile" or len(sites) < 2 or guard is None:
+    if case.finding.kind != "recompile" or len(sites) < 2:
         return
     (file, first), (own, serving) = sites[0], (_mode_around(*each) for each in (sites[0], sites[-1]))
     statement = next(file.ancestors(first))
-    if (
-        serving is None
-        or not isinstance(statement, ast.Expr)
-        or not (guard.kind == "global" or guard.topic == "dispatch")
-    ):
+    if serving is None or not isinstance(statement, ast.Expr):
         return
     mode = sites[-1][0].on_one_line(serving)
     change = file.replace(own, mode) if own else file.within(statement, f"with {mode}:")
@@ -57,9 +52,8 @@ def _mode_around(file: SourceFile, call: ast.Call) -> ast.expr | None:
 
 def without_autograd(case: Case) -> Iterator[Change]:
     """Every other backend compiles the backward graph ahead of time, and so cannot differentiate it again."""
-    if "double backward" in case.finding.message:
-        yield (case.with_options(backend='"eager"') + _RERUN).described(
-            "trace with Dynamo alone, which leaves autograd as it is in eager mode",
-            "no kernel is fused, so little is gained from compiling",
-            Loss.ONE_FUNCTION,
-        )
+    yield (case.with_options(backend='"eager"') + _RERUN).described(
+        "trace with Dynamo alone, which leaves autograd as it is in eager mode",
+        "no kernel is fused, so little is gained from compiling",
+        Loss.ONE_FUNCTION,
+    )

@@ -10,6 +10,7 @@ import torch
 
 from compdbg.analysis.diagnose.rules import Rule, words_for
 from compdbg.compilers.pytorch.facts import stacks
+from compdbg.compilers.pytorch.facts.causes import cause_of
 from compdbg.compilers.pytorch.facts.error_chains import Chain
 from compdbg.compilers.pytorch.facts.sources import Sources
 from compdbg.compilers.pytorch.record.errors.writes import with_carried_history, with_write
@@ -83,7 +84,7 @@ _RULES = (
     ),
     Rule(
         "a double backward pass",
-        lambda it: "does not currently support double backward" in it.message,
+        lambda it: cause_of(it.message) == "double_backward",
         says="This is a second backward pass through a compiled graph: it differentiates a gradient that was made with "
         "`create_graph=True`. A compiled backward graph has no derivative of its own.",
         hint='Run what you differentiate twice outside the compiled function, or use `backend="eager"`.',

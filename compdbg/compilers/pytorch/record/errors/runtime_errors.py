@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from compdbg.compilers.pytorch.facts import stacks
-from compdbg.compilers.pytorch.facts.blame.failures import cause_of, stage_in_words
+from compdbg.compilers.pytorch.facts.blame.failures import stage_in_words
+from compdbg.compilers.pytorch.facts.causes import cause_of
 from compdbg.compilers.pytorch.facts.error_chains import Chain
 from compdbg.compilers.pytorch.facts.sources import Sources
 from compdbg.compilers.pytorch.facts.stacks import Place
