@@ -8,9 +8,9 @@ from compdbg.compilers.pytorch.fix.all_findings import AllFindings, function_wit
 from compdbg.compilers.pytorch.fix.attempts import Attempts
 from compdbg.compilers.pytorch.fix.exports.search import advise_export
 from compdbg.compilers.pytorch.fix.one_finding import OneFinding
-from compdbg.compilers.pytorch.fix.trials.replays import Replays
-from compdbg.compilers.pytorch.fix.trials.reruns import WITHIN, Reruns
-from compdbg.compilers.pytorch.fix.trials.trials import SearchCancelledError, UntriableError
+from compdbg.compilers.pytorch.judge.trials.replays import Replays
+from compdbg.compilers.pytorch.judge.trials.reruns import WITHIN, Reruns
+from compdbg.compilers.pytorch.judge.trials.trials import SearchCancelledError, UntriableError
 from compdbg.compilers.pytorch.replay.program.program import Program
 from compdbg.errors import CompdbgError
 from compdbg.model import Finding, Run

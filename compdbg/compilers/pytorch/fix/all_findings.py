@@ -10,8 +10,8 @@ from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import Change, FixResult, Loss, Trial
 from compdbg.compilers.pytorch.fix.cures.candidates import Candidate, candidates
 from compdbg.compilers.pytorch.fix.edits import patched
-from compdbg.compilers.pytorch.fix.trials.trials import UntriableError, sentence
 from compdbg.compilers.pytorch.fix.verdict import Judge
+from compdbg.compilers.pytorch.judge.trials.trials import UntriableError, sentence
 from compdbg.model import FAULTS, Finding, Run
 from compdbg.model.results.fix import Fix, Totals
 from compdbg.model.text import counted

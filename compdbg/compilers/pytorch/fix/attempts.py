@@ -6,8 +6,8 @@ from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import Change, Trial
 from compdbg.compilers.pytorch.fix.diffs import Written, rewritten
 from compdbg.compilers.pytorch.fix.edits import patched
-from compdbg.compilers.pytorch.fix.observed import totals_of
-from compdbg.compilers.pytorch.fix.trials.trials import FixTrials
+from compdbg.compilers.pytorch.judge.observed import totals_of
+from compdbg.compilers.pytorch.judge.trials.trials import FixTrials
 from compdbg.model import FAULTS, Finding
 from compdbg.model.results.fix import EagerWork, Fix, NewFinding, Rejected
 

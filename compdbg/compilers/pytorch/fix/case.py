@@ -11,11 +11,12 @@ from functools import cached_property, lru_cache
 
 from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.fix.callees import may_call_others
-from compdbg.compilers.pytorch.fix.change import Change, EagerRun
+from compdbg.compilers.pytorch.fix.change import Change
 from compdbg.compilers.pytorch.fix.comments import indented
 from compdbg.compilers.pytorch.fix.origins import Located, locate
 from compdbg.compilers.pytorch.fix.source import Function, SourceFile
 from compdbg.compilers.pytorch.judge.sites import bound_count
+from compdbg.compilers.pytorch.judge.trials.eager_run import EagerRun
 from compdbg.model import FAULTS, Call, Compile, Failure, Finding, Guard, Node, Run, Source
 from compdbg.model.site import Caller, Site
 

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from compdbg.compilers.pytorch.facts import stacks
-from compdbg.compilers.pytorch.judge.sites import Passing
 from compdbg.model import Finding, Run, Source
 from compdbg.model.results.fix import EagerWork, Totals
 
@@ -101,26 +100,6 @@ class Change:
             self.assumes or other.assumes,
             self.needs_rerun or other.needs_rerun,
         )
-
-
-@dataclass(frozen=True)
-class EagerRun:
-    """What a worker saw of the program that a recording does not keep."""
-
-    passing: Mapping[int, Passing] = field(default_factory=dict)
-    """By call."""
-    options: Mapping[str, object] = field(default_factory=dict)
-    """`backend` (as a name), `dynamic` and `fullgraph`."""
-    variables: Mapping[tuple[str, int], Mapping[str, str]] = field(default_factory=dict)
-    """For a file and a line, whether each local is a `strided` tensor (not contiguous) or an `int` there."""
-    result_shapes: Mapping[int, tuple[int, ...]] = field(default_factory=dict)
-    """By call, where the result is one tensor."""
-    rejection: tuple[int, str] | None = None
-    """The recorded call on which eager mode fails, and its error."""
-    blocks: str | None = None
-    """The path of the list of like layers that holds most of the compiled module's weights."""
-    decomposable: frozenset[str] = frozenset()
-    """The ops of the findings for which torch has a decomposition."""
 
 
 @dataclass(frozen=True)

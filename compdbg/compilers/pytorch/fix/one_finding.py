@@ -7,8 +7,8 @@ from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import Change, FixResult, Loss, Trial
 from compdbg.compilers.pytorch.fix.cures.candidates import Candidate, candidates
 from compdbg.compilers.pytorch.fix.edits import patched
-from compdbg.compilers.pytorch.fix.trials.trials import UntriableError
 from compdbg.compilers.pytorch.fix.verdict import REMAINS, Judge
+from compdbg.compilers.pytorch.judge.trials.trials import UntriableError
 from compdbg.model import Finding
 from compdbg.model.results.fix import Fix
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import Trial
-from compdbg.compilers.pytorch.fix.observed import runs_graph
+from compdbg.compilers.pytorch.judge.observed import runs_graph
 from compdbg.model import FAULTS
 
 REMAINS = "the finding remains"

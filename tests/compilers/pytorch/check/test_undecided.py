@@ -8,8 +8,8 @@ import torch
 import compdbg
 from compdbg.compilers.pytorch.check.arithmetic import Wide
 from compdbg.compilers.pytorch.check.tolerance import GRADIENT, Undecided, differences
-from compdbg.compilers.pytorch.fix.trials import rerun_jobs
-from compdbg.compilers.pytorch.fix.trials.results import CallResults
+from compdbg.compilers.pytorch.judge.results import CallResults
+from compdbg.compilers.pytorch.judge.trials import rerun_jobs
 from tests.support import needs_all_hooks
 
 SCORES = torch.cat([torch.linspace(1.1, 2.1, 40), torch.tensor([0.3])])

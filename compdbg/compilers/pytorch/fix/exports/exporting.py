@@ -9,7 +9,7 @@ import torch
 from torch.utils import _pytree
 
 from compdbg.compilers.pytorch.fix.exports.specification import Slot, Specification
-from compdbg.compilers.pytorch.fix.trials.results import CallResults
+from compdbg.compilers.pytorch.judge.results import CallResults
 from compdbg.compilers.pytorch.record.access import modes
 from compdbg.compilers.pytorch.record.access.hooks import describe
 from compdbg.compilers.pytorch.record.access.leaves import find_leaves

@@ -14,13 +14,14 @@ from torch._inductor.codecache import FxGraphCache
 from compdbg.analysis.diagnose import diagnose
 from compdbg.compilers.pytorch.check.arithmetic import Arithmetic
 from compdbg.compilers.pytorch.check.tolerance import Undecided, in_doubt
-from compdbg.compilers.pytorch.fix.change import EagerRun, Trial
-from compdbg.compilers.pytorch.fix.observed import observed
-from compdbg.compilers.pytorch.fix.trials import surveys
-from compdbg.compilers.pytorch.fix.trials.patching import Patched
-from compdbg.compilers.pytorch.fix.trials.results import CallResults
+from compdbg.compilers.pytorch.fix.change import Trial
+from compdbg.compilers.pytorch.judge.observed import observed
 from compdbg.compilers.pytorch.judge.patch import Patch
+from compdbg.compilers.pytorch.judge.results import CallResults
 from compdbg.compilers.pytorch.judge.sites import CallSites, Passing
+from compdbg.compilers.pytorch.judge.trials import surveys
+from compdbg.compilers.pytorch.judge.trials.eager_run import EagerRun
+from compdbg.compilers.pytorch.judge.trials.patching import Patched
 from compdbg.compilers.pytorch.record.access.hooks import describe
 from compdbg.compilers.pytorch.record.access.options import without_backend
 from compdbg.compilers.pytorch.replay.program.program import Program

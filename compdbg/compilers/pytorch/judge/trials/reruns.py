@@ -9,9 +9,10 @@ from typing import Any
 from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.facts.sources import running_shell
 from compdbg.compilers.pytorch.fix.case import Case
-from compdbg.compilers.pytorch.fix.change import EagerRun, Trial
-from compdbg.compilers.pytorch.fix.trials.trials import FixTrials, UntriableError, sentence
+from compdbg.compilers.pytorch.fix.change import Trial
 from compdbg.compilers.pytorch.judge.patch import Patch
+from compdbg.compilers.pytorch.judge.trials.eager_run import EagerRun
+from compdbg.compilers.pytorch.judge.trials.trials import FixTrials, UntriableError, sentence
 from compdbg.compilers.pytorch.replay import pool
 from compdbg.compilers.pytorch.replay.program.program import Launch, Program
 from compdbg.errors import CompdbgError
@@ -23,7 +24,7 @@ WITHIN = "COMPDBG_RERUN"
 ARITHMETICS = 3
 """How many more eager runs may be spent on telling rounding from error."""
 
-_JOBS = "compdbg.compilers.pytorch.fix.trials.rerun_jobs"
+_JOBS = "compdbg.compilers.pytorch.judge.trials.rerun_jobs"
 _NO_SOURCE = "a rerun needs the script or the notebook itself, which a saved recording does not hold"
 
 

@@ -7,9 +7,9 @@ from typing import Any
 from compdbg.analysis.sizes import last_call, point_at
 from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import Trial
-from compdbg.compilers.pytorch.fix.trials.trials import FixTrials, UntriableError, sentence
 from compdbg.compilers.pytorch.judge.patch import Patch
 from compdbg.compilers.pytorch.judge.sites import CallSites
+from compdbg.compilers.pytorch.judge.trials.trials import FixTrials, UntriableError, sentence
 from compdbg.compilers.pytorch.replay import pool
 from compdbg.compilers.pytorch.replay.probe import distrust
 from compdbg.compilers.pytorch.replay.program.program import Program
@@ -21,7 +21,7 @@ from compdbg.model.text import counted
 MAX_OTHER_CALLS = 32
 """Recorded calls that are made besides those that compiled or failed."""
 
-_JOBS = "compdbg.compilers.pytorch.fix.trials.replay_jobs"
+_JOBS = "compdbg.compilers.pytorch.judge.trials.replay_jobs"
 
 
 class Replays(FixTrials):

@@ -19,13 +19,13 @@ import torch
 from compdbg.analysis.diagnose import diagnose
 from compdbg.compilers.pytorch.check.arithmetic import Arithmetic, Noisy, Wide
 from compdbg.compilers.pytorch.facts.error_chains import chain_of
-from compdbg.compilers.pytorch.fix.change import EagerRun
-from compdbg.compilers.pytorch.fix.observed import observed
-from compdbg.compilers.pytorch.fix.trials import surveys
-from compdbg.compilers.pytorch.fix.trials.reruns import WITHIN, Rerun, WholeProgram
-from compdbg.compilers.pytorch.fix.trials.results import CallResults
+from compdbg.compilers.pytorch.judge.observed import observed
 from compdbg.compilers.pytorch.judge.patch import Patch
+from compdbg.compilers.pytorch.judge.results import CallResults
 from compdbg.compilers.pytorch.judge.sites import Passing
+from compdbg.compilers.pytorch.judge.trials import surveys
+from compdbg.compilers.pytorch.judge.trials.eager_run import EagerRun
+from compdbg.compilers.pytorch.judge.trials.reruns import WITHIN, Rerun, WholeProgram
 from compdbg.compilers.pytorch.record.access.hooks import describe
 from compdbg.compilers.pytorch.record.access.options import compile_keywords
 from compdbg.compilers.pytorch.record.calls.call_log import KeptCall
