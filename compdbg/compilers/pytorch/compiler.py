@@ -9,7 +9,7 @@ from compdbg.model import Run
 from compdbg.model.compiler import Attachments, Compiler, KeptProgram, Recorded
 from compdbg.model.holdings import Holdings, Redactor
 from compdbg.model.options import Calls, RecordOptions, ReplayOptions
-from compdbg.model.results.fix import Fixes
+from compdbg.model.results.fix import Fix, Fixes, Rewrite
 from compdbg.model.results.forecast import Forecast
 from compdbg.model.results.outcome import Outcome
 from compdbg.model.results.profile import Profile
@@ -28,6 +28,14 @@ class Torch(Compiler):
 
         found, status = record_script(Launch(target, tuple(arguments), options.is_module), options)
         return Recorded(found.run, kept(found.program), status, found.unrecorded)
+
+    def verify(self, target: str, arguments: Sequence[str], edits: Sequence[Rewrite], options: ReplayOptions) -> Fix:
+        """Judges an edit of a script, which needs no recording."""
+        from compdbg.compilers.pytorch.fix.verify import verify_script
+        from compdbg.compilers.pytorch.record.support import require_installed_torch
+
+        require_installed_torch()
+        return verify_script(Launch(target, tuple(arguments)), edits, options)
 
     def read_log(self, lines: Sequence[str]) -> Run | None:
         from compdbg.compilers.pytorch.logs.pasted import read_pasted
@@ -69,6 +77,11 @@ class KeptPython(KeptProgram):
 
         fixes = advise(run, self.copy, options)
         return for_real_files(fixes) if run.redacted else fixes
+
+    def verify(self, run: Run, edits: Sequence[Rewrite], options: ReplayOptions) -> Fix:
+        from compdbg.compilers.pytorch.fix.verify import verify
+
+        return verify(run, self.copy, edits, options)
 
     def ties(self) -> Sequence[Tie]:
         return self.copy.ties

@@ -22,7 +22,7 @@ import torch
 from compdbg.compilers.pytorch.check.copies import Uncomparable
 from compdbg.compilers.pytorch.check.sandbox import owns_process
 from compdbg.compilers.pytorch.facts import stacks
-from compdbg.compilers.pytorch.record.access.leaves import attributes
+from compdbg.compilers.pytorch.record.access.leaves import attributes, ends_of
 
 MAX_OBJECTS = 200_000
 MAX_ARRAY_BYTES = 1 << 26
@@ -51,12 +51,14 @@ class Holder:
     path: str
     read: Callable[[], Items]
     write: Callable[[Items], object]
+    is_list: bool = False
 
 
 class State:
     """All that is reachable from some roots, following only the globals and methods that the code names."""
 
-    def __init__(self, roots: Mapping[str, Any]) -> None:
+    def __init__(self, roots: Mapping[str, Any], strict: bool = True) -> None:
+        """Unless it is `strict`, it passes over what cannot be put back."""
         self.holders: list[Holder] = []
         self.tensors: dict[int, tuple[str, Any]] = {}
         self.names: set[str] = set(_IMPLICIT)
@@ -65,7 +67,8 @@ class State:
         self._pending = collections.deque(roots.items())
         while self._pending:
             while self._pending:
-                self._visit(*self._pending.popleft())
+                with contextlib.suppress(*(() if strict else (Uncomparable,))):
+                    self._visit(*self._pending.popleft())
             self._follow_names()
         self._before = [holder.read() for holder in self.holders]
 
@@ -76,6 +79,22 @@ class State:
             for key, value in holder.read():
                 if isinstance(value, torch.Tensor) and id(value) not in old and type(key) in (str, int):
                     yield _member(holder.path, key), value
+
+    def values(self) -> Iterator[tuple[str, Any]]:
+        """The tensors and numbers that it holds now, also within new containers, and the lengths of its lists."""
+        for holder in self.holders:
+            items = holder.read()
+            if holder.is_list:
+                yield f"len({holder.path})", len(items)
+            for key, value in items:
+                if type(key) in (str, int):
+                    is_known = type(value) in _SCALARS or (id(value) in self._seen and type(value) is not tuple)
+                    ends = [("", value)] if is_known else [end[:2] for end in ends_of(value)]
+                    own = (end for end in ends if isinstance(end[1], torch.Tensor | int | float))
+                    yield from ((_member(holder.path, key) + path, end) for path, end in own)
+
+    def modules(self) -> list[Any]:
+        return [value for value in self._seen.values() if issubclass(type(value), torch.nn.Module)]
 
     @contextlib.contextmanager
     def as_it_was(self, stand_ins: Mapping[int, Any]) -> Iterator[None]:
@@ -244,7 +263,7 @@ def _sequence(path: str, value: Any, base: Any) -> Holder:
         base.clear(value)
         (base.update if base is set else base.extend)(value, [each for _, each in items])
 
-    return Holder(path, lambda: list(enumerate(base.__iter__(value))), write)
+    return Holder(path, lambda: list(enumerate(base.__iter__(value))), write, is_list=True)
 
 
 def _write_dict(base: Any, value: Any, items: Items) -> None:

@@ -9,7 +9,7 @@ neither right nor wrong, and the caller is told so.
 """
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -27,6 +27,7 @@ _GROSS = 1000
 Results = Mapping[str, Any]
 """Tensors and numbers, each under a phrase that names it for the user."""
 GRADIENT = "the gradient of "
+_EAGER = "in eager mode"
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class _Doubt:
     subject: str
     compiled: Any
     eager: Any
+    reference: str = _EAGER
     exact: Any = None
     spread: Any = None
     """For each element, the furthest that noise has moved it from one finite value to another."""
@@ -99,16 +101,16 @@ class _Doubt:
         """How the result differs beyond what the runs so far explain."""
         compiled, eager = self.compiled, self.eager
         if compiled is not None and eager is not None and compiled.dtype != eager.dtype:
-            return f"is {compiled.dtype}, but {eager.dtype} in eager mode"
+            return f"is {compiled.dtype}, but {eager.dtype} {self.reference}"
         if self.matched:
             return None
         if compiled is None or eager is None:
-            return "is missing" if compiled is None else "is not there in eager mode"
+            return "is missing" if compiled is None else f"is not there {self.reference}"
         if compiled.shape != eager.shape:
-            return f"has shape {tuple(compiled.shape)}, but {tuple(eager.shape)} in eager mode"
+            return f"has shape {tuple(compiled.shape)}, but {tuple(eager.shape)} {self.reference}"
         wrong = self._wrong()
         judged = wrong & ~self._unjudgeable()
-        return _described(judged if judged.any() else wrong, compiled, eager) if wrong.any() else None
+        return _described(judged if judged.any() else wrong, compiled, eager, self.reference) if wrong.any() else None
 
     def reservation(self, no_exact: str | None, no_noisy: str | None) -> str | None:
         """Why its difference may not be a fault. The arguments say what those runs raised, if anything."""
@@ -184,13 +186,14 @@ def in_doubt(compiled: Results, eager: Results) -> list[str]:
 
 
 def differences(
-    compiled: Results, eager: Results, subjects: Collection[str], rerun: Callable[[Arithmetic], Results]
+    compiled: Results, eager: Results, subjects: Collection[str], rerun: Callable[[Arithmetic], Results], reference: str = _EAGER
 ) -> list[Difference]:
     """The real differences among `subjects`. `rerun` computes the eager results again, in another arithmetic.
 
     An empty list means that all agree. Where that is not known and none is surely wrong, this raises `Undecided`.
+    `reference` says where the eager results come from.
     """
-    doubts = _doubts(compiled, eager, subjects)
+    doubts = [replace(doubt, reference=reference) for doubt in _doubts(compiled, eager, subjects)]
     raised: dict[type, str] = {}
     for arithmetic in (Wide(), *map(Noisy, range(NOISY_RUNS))):
         if not doubts:
@@ -262,11 +265,11 @@ def _rms(excess: Any) -> Any:
     return excess.clamp(min=0).nan_to_num(0, 0, 0).square().mean().sqrt().nan_to_num(0)
 
 
-def _described(wrong: Any, compiled: Any, eager: Any) -> str:
+def _described(wrong: Any, compiled: Any, eager: Any, reference: str) -> str:
     worst = torch.where(wrong, _distance(compiled, eager), -1).argmax()
     index = tuple(int(each) for each in torch.unravel_index(worst, wrong.shape)) if wrong.dim() else ()
     got, expected = (f"{v:.7g}" if isinstance(v := each[index].item(), float) else v for each in (compiled, eager))
-    values = f"is {got}, but {expected} in eager mode"
+    values = f"is {got}, but {expected} {reference}"
     if wrong.numel() == 1:
         return values
     return f"differs in {int(wrong.sum())} of {wrong.numel()} elements; at {list(index)} it {values}"

@@ -1,73 +1,115 @@
-"""Looks for changes that cure a recording's findings, by trying them in workers."""
+"""Looks for changes that cure a recording's findings, and words what came of it."""
 
 import os
 
 from compdbg.analysis.diagnose import diagnose
 from compdbg.analysis.sizes import last_call
-from compdbg.compilers.pytorch.fix.all_findings import AllFindings, function_with
-from compdbg.compilers.pytorch.fix.attempts import Attempts
-from compdbg.compilers.pytorch.fix.exports.search import advise_export
-from compdbg.compilers.pytorch.fix.one_finding import OneFinding
+from compdbg.compilers.pytorch.fix.cures.candidates import candidates
+from compdbg.compilers.pytorch.fix.exports.trials import Exports
+from compdbg.compilers.pytorch.fix.search import Search, function_with
 from compdbg.compilers.pytorch.judge.trials.replays import Replays
-from compdbg.compilers.pytorch.judge.trials.reruns import WITHIN, Reruns
-from compdbg.compilers.pytorch.judge.trials.trials import SearchCancelledError, UntriableError
+from compdbg.compilers.pytorch.judge.trials.reruns import WITHIN, Reruns, whole_program
+from compdbg.compilers.pytorch.judge.trials.trials import CancelledError, OwnMistakeError, Trials, UntriableError
 from compdbg.compilers.pytorch.replay.program.program import Program
 from compdbg.errors import CompdbgError
 from compdbg.model import Finding, Run
+from compdbg.model.kinds import WhyNone
 from compdbg.model.options import ReplayOptions
-from compdbg.model.results.fix import Fixes
-from compdbg.model.text import listed
+from compdbg.model.results.fix import Fixes, Rejected
+from compdbg.model.text import counted, listed
 
-_RERUN = "`--rerun`, or `rerun=True`,"
+RERUN = "`--rerun`, or `rerun=True`,"
 
 
 def advise(run: Run, program: Program, options: ReplayOptions) -> Fixes:
     if WITHIN in os.environ:
         raise SystemExit
-    if not run.findings and options.function is None:
-        return Fixes(message="Nothing to fix: the recording has no findings.")
-    chosen = options.finding or (None if options.function else run.findings[0])
-    compile = run.compile_by_id.get(chosen.compile or "") if chosen else None
-    if chosen and compile and compile.backend == "export":
-        return advise_export(run, program, chosen, options)
     if not (findings := _by_function(run, options)):
-        return Fixes(message=f"Nothing to fix: {last_call(run, options.function).function} has no findings.")
-    attempts = Attempts((Reruns if options.rerun else Replays)(run, program, options))
+        return Fixes(message=_not_needed(run, options), why_none="not_needed")
+    finding = next(iter(findings.values()))
+    compile = run.compile_by_id.get(finding.compile or "")
+    if compile and compile.backend == "export":
+        exports = Exports(run, program, compile, options)
+        return _answer(Search(exports, exports.candidates), exports, findings, False)
+    trials = trials_for(run, program, options)
+    return _answer(Search(trials, candidates), trials, findings, options.all)
+
+
+def trials_for(run: Run, program: Program, options: ReplayOptions) -> Trials:
+    replays = Replays(run, program, options)
+    if not options.rerun:
+        return replays
+    return Reruns(run, replays.texts, options, whole_program(program, replays.texts), program.about.check)
+
+
+def _answer(search: Search, trials: Trials, findings: dict[str, Finding], whole: bool) -> Fixes:
     function, finding = next(iter(findings.items()))
-    search = AllFindings(attempts, findings) if options.all else OneFinding(attempts, function, finding)
-    subject = "the whole program" if options.all else finding.title
+    subject, message = "the whole program" if whole else finding.title, None
+    may_rerun = isinstance(trials, Replays)
     try:
-        message = search.run()
-    except (SearchCancelledError, KeyboardInterrupt):
+        search.run(findings if whole else {function: finding}, whole)
+    except (CancelledError, KeyboardInterrupt):
         message = f"Cancelled while looking for a fix for: {subject}"
     except UntriableError as error:
-        may_help = not options.rerun and "not to blame" not in str(error)
-        message = f"No fix could be tried for: {subject}\n{error}" + f" {_RERUN} tries the real program." * may_help
+        message = f"No fix could be tried for: {subject}\n{error}"
+        if may_rerun and not isinstance(error, OwnMistakeError):
+            message += f" {RERUN} tries the real program."
     fixes = search.fixes()
-    if attempts.left_for_rerun and (not fixes or options.all):
-        message += f"\nOnly {_RERUN} can try this: {listed(attempts.left_for_rerun, quoted=False)}."
-    elif fixes and attempts.trials.doubt and not options.rerun:
-        message += f"\nThe worker's copy differs from the program, so only {_RERUN} can verify a fix."
-    shown = {fix.summary for fix in fixes if not fix.verified}
-    shown |= {part for fix in fixes if options.all for part in attempts.rejected if part in fix.summary}
-    return Fixes(fixes, message, attempts.rejections(shown), None if options.all else finding)
+    why_none: WhyNone | None = None
+    if fixes:
+        message = message or _heading(subject, trials, whole, bool(fixes[-1].library_patch))
+    elif message or (search.left_for_rerun and not search.count):
+        message, why_none = message or f"No fix could be tried for: {subject}", "not_tried"
+    elif search.count:
+        tried = counted(search.count, "change")
+        message, why_none = f"No fix for: {subject}\nOf the {tried} that compdbg tried, none worked.", "all_failed"
+    else:
+        message, why_none = f"No fix for: {subject}\nNo cure is known for this cause.", "no_known_cure"
+    if why_none in ("all_failed", "no_known_cure"):
+        message += " `verify` judges an edit of your own."
+    if search.left_for_rerun and (not fixes or whole):
+        message += f"\nOnly {RERUN} can try this: {listed(search.left_for_rerun, quoted=False)}."
+    elif fixes and trials.distrust and may_rerun:
+        message += f"\nThe worker's copy differs from the program, so only {RERUN} can verify a fix."
+    rejected = [Rejected(summary, why.rstrip(".")) for summary, why in search.rejected.items()]
+    return Fixes(fixes, message, rejected, None if whole else finding, why_none)
+
+
+def _heading(subject: str, trials: Trials, whole: bool, in_library: bool) -> str:
+    if not whole:
+        return f"Fixes for: {subject}\nEach was tried on {trials.extent}."
+    last = " The last also needs its patch for the library." if in_library else ""
+    return f"One patch for the whole program, tried on {trials.extent}.{last}"
+
+
+def _not_needed(run: Run, options: ReplayOptions) -> str:
+    whose = last_call(run, options.function).function if options.function else "the recording"
+    if expected := [at for at, finding in enumerate(run.findings) if finding.expected]:
+        anyway = f"`--finding {expected[0]}`, or `finding={expected[0]}`, looks for a change all the same."
+        return f"Nothing to fix: {whose} has no findings but those of a healthy program. {anyway}"
+    return f"Nothing to fix: {whose} has no findings."
 
 
 def _by_function(run: Run, options: ReplayOptions) -> dict[str, Finding]:
-    """The functions to work on, each with the first of its findings."""
+    """The functions to work on, each with the first of its findings that needs a fix."""
     if options.finding is not None:
-        if (name := function_with(run, options.finding)) is None:
-            raise CompdbgError(f"no recorded call has this finding, so no fix can be tried: {options.finding.title}")
-        return {name: options.finding}
-    name = last_call(run, options.function).function
-    found: dict[str, Finding] = {}
+        return {_function_of(run, options.finding): options.finding}
     if options.function is not None:
         # A failure of another function's may have absorbed one of this function's that has the same cause.
+        name = last_call(run, options.function).function
         calls = [call for call in run.calls if call.function == name]
-        compiles = {each.id for call in calls for each in run.compiles_of(call)}
+        compiles = {compile.id for call in calls for compile in run.compiles_of(call)}
         run = diagnose(run.with_failures_of({call.number for call in calls}, compiles))
-    for finding in run.findings:
+    wanted = [it for it in run.findings if not it.expected and not (options.all and it.outdated)]
+    found: dict[str, Finding] = {}
+    for finding in wanted:
         own = function_with(run, finding)
-        if own and (own == name or (options.all and not options.function)) and not (options.all and finding.outdated):
+        if own and (options.function is None or own == name):
             found.setdefault(own, finding)
-    return found
+    return found or ({_function_of(run, wanted[0]): wanted[0]} if wanted and options.function is None else {})
+
+
+def _function_of(run: Run, finding: Finding) -> str:
+    if (name := function_with(run, finding)) is None:
+        raise CompdbgError(f"no recorded call has this finding, so no fix can be tried: {finding.title}")
+    return name

@@ -1,4 +1,4 @@
-"""A change to the user's program, and what workers report about the program with and without it."""
+"""A change to the user's program."""
 
 from __future__ import annotations
 
@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from compdbg.compilers.pytorch.facts import stacks
-from compdbg.model import Finding, Run, Source
-from compdbg.model.results.fix import EagerWork, Totals
+from compdbg.model import Finding
 
 if TYPE_CHECKING:
     from compdbg.compilers.pytorch.fix.edits import Edit
@@ -100,28 +99,6 @@ class Change:
             self.assumes or other.assumes,
             self.needs_rerun or other.needs_rerun,
         )
-
-
-@dataclass(frozen=True)
-class Trial:
-    """What came of making the recorded calls with a patch. Calls and lines have their recorded numbers."""
-
-    trouble: str | None = None
-    findings: tuple[Finding, ...] = ()
-    compiled_at: tuple[int, ...] = ()
-    """The call that made each compile."""
-    eager: tuple[int, ...] = ()
-    """The calls that no compiled graph took part in, or whose first frame was left to eager mode."""
-    eager_work: tuple[EagerWork, ...] = ()
-    room: int | None = None
-    """How many more compiles the fullest cache has room for."""
-    uncompared: str | None = None
-    """Why its results are not known to be those of the unpatched program."""
-    not_run: tuple[Source, ...] = ()
-    """The statements of the patch that never ran."""
-    run: Run | None = None
-    """All that was recorded, from which the next change is chosen."""
-    totals: Totals | None = None
 
 
 @dataclass(frozen=True)

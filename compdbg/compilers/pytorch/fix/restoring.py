@@ -25,7 +25,7 @@ def for_real_files(fixes: Fixes) -> Fixes:
     message = f"{fixes.message}\n{_NO_PATCH}" if is_lost else fixes.message
     if is_lost:
         carried.sort(key=lambda fix: (not fix.verified, fix.patch is None))
-    return Fixes(carried, message, fixes.rejected, fixes.finding)
+    return Fixes(carried, message, fixes.rejected, fixes.finding, fixes.why_none)
 
 
 def _carried(fix: Fix) -> Fix:

@@ -6,13 +6,13 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from compdbg.compilers.pytorch.fix.change import Trial
+from compdbg.compilers.pytorch.judge.evidence import Evidence
 from compdbg.compilers.pytorch.judge.patch import Patch, unpatched
 from compdbg.model import Call, Compile, Run, Source
 from compdbg.model.results.fix import EagerWork, Totals
 
 
-def observed(run: Run, patch: Patch, number_of: Callable[[int], int] = int) -> Trial:
+def observed(run: Run, patch: Patch, number_of: Callable[[int], int] = int) -> Evidence:
     """`number_of` gives the recorded number of one of the trial's calls."""
     run = _in_users_text(run, patch)
     work = []
@@ -20,8 +20,7 @@ def observed(run: Run, patch: Patch, number_of: Callable[[int], int] = int) -> T
         if each.source and each.skipped in ("graph_break", "recompile_limit"):
             work.append(EagerWork(replace(each.source, function=each.function), True))
         work += [EagerWork(broken.source) for broken in each.breaks if broken.source]
-    return Trial(
-        findings=run.findings,
+    return Evidence(
         compiled_at=tuple(number_of(each.call or 0) for each in run.compiles if each.rivals or not each.skipped),
         eager=tuple(number_of(each.number) for each in run.calls if not runs_graph(run, each)),
         eager_work=tuple(dict.fromkeys(work)),

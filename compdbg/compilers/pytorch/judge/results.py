@@ -7,10 +7,13 @@ from typing import Any
 import torch
 
 from compdbg.compilers.pytorch.check.arithmetic import Arithmetic
-from compdbg.compilers.pytorch.check.copies import Uncomparable
 from compdbg.compilers.pytorch.check.state import State
 from compdbg.compilers.pytorch.check.tolerance import GRADIENT, Undecided, differences
 from compdbg.compilers.pytorch.check.whole_call import numbers_in
+from compdbg.compilers.pytorch.judge.evidence import Evidence
+from compdbg.model.results.fix import Counterexample
+
+UNPATCHED = "without the change"
 
 
 @dataclass
@@ -18,48 +21,75 @@ class CallResults:
     values: dict[str, Any] = field(default_factory=dict)
     optional: set[str] = field(default_factory=set)
     """Code may keep a cache in eager mode alone, so state counts only where both runs have it."""
+    functions: dict[str, str] = field(default_factory=dict)
+    """For each value, what was called."""
     random: bool = False
+    size: int = 0
+    """In bytes."""
 
-    def add_call(self, call: str, arguments: Mapping[str, Any], result: Any) -> None:
+    def add_call(self, function: str, call: str, arguments: Mapping[str, Any], result: Any) -> None:
         for path, value in numbers_in(result):
-            self.add(f"the result of {call}{f' at `{path}`' if path else ''}", value)
+            self._add(function, f"the result of {call}{f' at `{path}`' if path else ''}", value)
         for name, argument in arguments.items():
             for path, value in numbers_in(argument):
-                self.add(f"`{name}{path}` after {call}", value, optional=True)
+                self._add(function, f"`{name}{path}` after {call}", value, optional=True)
 
-    def add_state(self, target: Any, when: str = "after the last call") -> None:
-        try:
-            tensors = list(State({"self": target}).tensors.values())
-        except Uncomparable:
-            module = getattr(target, "__self__", target)
-            named = module.state_dict(prefix="self.", keep_vars=True) if isinstance(module, torch.nn.Module) else {}
-            tensors = list(named.items())
-        for path, tensor in tensors:
-            self.add(f"`{path}` {when}", tensor, optional=True)
+    def add_state(self, function: str, roots: Mapping[str, Any], when: str) -> None:
+        for path, tensor in State(roots, strict=False).tensors.values():
+            self._add(function, f"`{uncompiled(path)}` {when}", tensor, optional=True)
 
-    def add(self, name: str, value: Any, optional: bool = False) -> None:
+    def _add(self, function: str, name: str, value: Any, optional: bool = False) -> None:
         is_tensor = isinstance(value, torch.Tensor)
-        self.values[name] = value.detach().clone() if is_tensor else value
+        self.values[name], self.functions[name] = value.detach().clone() if is_tensor else value, function
+        self.size += value.numel() * value.element_size() if is_tensor else 0
         if optional:
             self.optional.add(name)
         if optional and is_tensor and value.is_leaf and value.grad is not None:
-            self.add(GRADIENT + name, value.grad)
+            self._add(function, GRADIENT + name, value.grad)
 
-    def subjects(self, actual: "CallResults") -> list[str]:
-        """Of these results, those that another run has to match."""
-        return [name for name in self.values if name in actual.values or name not in self.optional]
-
-    def change_in(self, actual: "CallResults", again: Callable[[Arithmetic], "CallResults"]) -> str | None:
-        """`again` computes these results anew in another arithmetic, which tells rounding from error.
-
-        Where it does not, this raises `Undecided`.
-        """
-        found = differences(actual.values, self.values, self.subjects(actual), lambda other: again(other).values)
-        return f"it changes what the program computes: {found[0].text}" if found else None
-
-    def objection_to(self, actual: "CallResults", again: Callable[[Arithmetic], "CallResults"]) -> str | None:
-        """None only if the results are known to agree."""
+    def compare(self, actual: "CallResults", again: Callable[[Arithmetic], "CallResults"]) -> Evidence:
+        """Holds another run's results against these. `again` computes these anew, which tells rounding from error."""
+        called = set(self.functions.values()) & set(actual.functions.values())
+        own = {**actual.functions, **self.functions}
+        subjects = [
+            name
+            for name in {**self.values, **actual.values}
+            if (name in self.values and name in actual.values)
+            or (own[name] in called and name not in self.optional | actual.optional and not self._is_idle(name, actual))
+        ]
+        got, expected = alike(actual.values, self.values)
         try:
-            return self.change_in(actual, again)
+            found = differences(got, expected, subjects, lambda other: again(other).values, UNPATCHED)
         except Undecided as reason:
-            return f"it may change what the program computes: {reason}"
+            return Evidence(uncompared=str(reason))
+        if found:
+            return Evidence(counterexample=Counterexample(own[found[0].subject], "the recorded calls", found[0].text))
+        lost = sorted(set(self.functions.values()) - called)
+        why = f"with it, the program has no results of `{lost[0]}` to compare" if lost else None
+        return Evidence(compared=len(subjects), uncompared=why)
+
+    def _is_idle(self, name: str, actual: "CallResults") -> bool:
+        """A gradient that only one run has. A graph gives zeros to the inputs that its result does not depend on."""
+        if not name.startswith(GRADIENT):
+            return False
+        owner, gradient = name.removeprefix(GRADIENT), self.values.get(name, actual.values.get(name))
+        return owner not in self.values or owner not in actual.values or not gradient.any()
+
+
+def uncompiled(path: str) -> str:
+    """A path through a compiled module, as it is through the plain one."""
+    return path.replace("._orig_mod", "")
+
+
+def alike(one: Mapping[str, Any], other: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The two, with a tensor in the place of a number wherever the other has a tensor of no dimensions."""
+
+    def like(value: Any, model: Any) -> Any:
+        if not (isinstance(value, int | float) and isinstance(model, torch.Tensor) and model.dim() == 0):
+            return value
+        return model.new_tensor(value) if model.is_floating_point() or not isinstance(value, float) else value
+
+    return (
+        {name: like(value, other.get(name)) for name, value in one.items()},
+        {name: like(value, one.get(name)) for name, value in other.items()},
+    )

@@ -3,6 +3,7 @@
 A Python that is shutting down may neither fork nor start a thread, so the script cannot be its main program here.
 """
 
+import ast
 import builtins
 import concurrent.futures.process
 import concurrent.futures.thread
@@ -53,7 +54,7 @@ def _wait_for_threads() -> None:
     concurrent.futures.thread._shutdown = concurrent.futures.process._global_shutdown = False
 
 
-def run_as_main(script: Launch, text: str | None = None) -> int:
+def run_as_main(script: Launch, text: str | ast.Module | None = None) -> int:
     """Returns the exit status. `text` takes the place of what the script's file holds."""
     sys.argv = [script.target, *script.arguments]
     try:
@@ -77,7 +78,7 @@ def run_as_main(script: Launch, text: str | None = None) -> int:
     return 0
 
 
-def _run_file(path: str, text: str | None) -> None:
+def _run_file(path: str, text: str | ast.Module | None) -> None:
     loader = importlib.machinery.SourceFileLoader("__main__", path)
     scope = vars(sys.modules["__main__"])
     scope.update(__file__=path, __loader__=loader, __builtins__=builtins, __cached__=None)

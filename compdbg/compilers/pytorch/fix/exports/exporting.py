@@ -16,6 +16,8 @@ from compdbg.compilers.pytorch.record.access.leaves import find_leaves
 from compdbg.compilers.pytorch.replay.program import samples
 from compdbg.compilers.pytorch.replay.program.saved_call import SavedCall
 from compdbg.compilers.pytorch.replay.worker.session import Session
+from compdbg.model.results.fix import Counterexample
+from compdbg.compilers.pytorch.judge.evidence import Evidence
 from compdbg.process import serving
 from compdbg.shapes import names
 
@@ -67,20 +69,20 @@ class FailedExport:
             return True
         return False
 
-    def objection(self, exported: Any, sizes: Mapping[str, int]) -> str | None:
-        """How an exported program differs from eager mode at sizes that eager mode takes."""
+    def compare(self, exported: Any, sizes: Mapping[str, int]) -> Evidence:
+        """Holds an exported program against eager mode, at sizes that eager mode takes."""
         serving.tell(None)
         expected = self._results(self.call.target, sizes)
         try:
             actual = self._results(exported.module(), sizes)
         except Exception as error:
-            return f"it raises {describe(error)}"
+            return Evidence(counterexample=Counterexample("export", "", f"it raises {describe(error)}"))
 
         def again(arithmetic: Any) -> CallResults:
             with arithmetic:
                 return self._results(self.call.target, sizes)
 
-        return expected.objection_to(actual, again)
+        return expected.compare(actual, again)
 
     def edges(self, specification: Specification) -> Iterator[tuple[str, dict[str, int]]]:
         """Each end of each range, with the other sizes as in the example."""
@@ -101,7 +103,7 @@ class FailedExport:
         results, (args, kwargs) = CallResults(), self._inputs(sizes)
         torch.manual_seed(0)
         with modes.entered(self.call.modes):
-            results.add_call("the call", {}, _pytree.tree_leaves(function(*args, **kwargs)))
+            results.add_call("export", "the call", {}, _pytree.tree_leaves(function(*args, **kwargs)))
         return results
 
     def _inputs(self, sizes: Mapping[str, int]) -> tuple[tuple[Any, ...], dict[str, Any]]:

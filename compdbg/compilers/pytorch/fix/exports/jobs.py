@@ -15,6 +15,7 @@ from torch.export.graph_signature import InputKind
 
 from compdbg.compilers.pytorch.fix.exports.exporting import FailedExport
 from compdbg.compilers.pytorch.fix.exports.specification import Follower, Root, Slot, Specification
+from compdbg.compilers.pytorch.judge.evidence import Evidence, OtherInputs
 from compdbg.compilers.pytorch.record.access.hooks import describe
 from compdbg.compilers.pytorch.replay.worker.session import Session
 from compdbg.model.results.fix import Totals
@@ -48,26 +49,27 @@ def specifications(session: Session, number: int) -> list[tuple[Specification, l
     return found
 
 
-def trial(
-    session: Session, number: int, text: str, name: str, specification: Specification
-) -> tuple[str | None, str, Totals]:
-    """Runs a patch's helper. Returns why that is no fix, where it was compared with eager mode, and its totals."""
+def trial(session: Session, number: int, text: str, name: str, specification: Specification) -> Evidence:
+    """Runs a patch's helper, and holds what it exports against eager mode at the edges of its ranges."""
     export = FailedExport(session, number)
     try:
         exported = export.export(specification, text, name)
     except Exception as error:
-        return f"it raises {describe(error)}", "", Totals()
+        return Evidence(f"it raises {describe(error)}")
     edges = dict(export.edges(specification))
     invalid = [edge for edge, sizes in edges.items() if export.rejects(sizes)]
-    for edge in (each for each in edges if each not in invalid):
-        if objection := export.objection(exported, edges[edge]):
-            return f"at `{edge}`, {objection}", "", Totals()
-    said = f"it matches eager mode at {listed((each for each in edges if each not in invalid), quoted=False, most=12)}"
-    said += f"; eager mode itself rejects {listed(invalid, quoted=False)}" * bool(invalid)
-    return (
-        None,
-        said,
-        Totals(1, 0, round(export.seconds, 2), sum(n.op == "call_function" for n in exported.graph.nodes)),
+    held = {edge: export.compare(exported, sizes) for edge, sizes in edges.items() if edge not in invalid}
+    for edge, seen in held.items():
+        if seen.counterexample:
+            return Evidence(counterexample=replace(seen.counterexample, input=f"a call at `{edge}`"))
+    said = [f"it matches eager mode at {listed(held, quoted=False, most=12)}"]
+    said += [f"eager mode itself rejects {listed(invalid, quoted=False)}"] if invalid else []
+    operations = sum(node.op == "call_function" for node in exported.graph.nodes)
+    return Evidence(
+        totals=Totals(1, 0, round(export.seconds, 2), operations),
+        compared=sum(seen.compared for seen in held.values()),
+        uncompared=next(filter(None, (seen.uncompared for seen in held.values())), None),
+        others=OtherInputs(len(held) - 1, costs=tuple(said)),
     )
 
 
@@ -217,6 +219,6 @@ def _widest(export: FailedExport, specification: Specification) -> Specification
     roots = dict(specification.roots)
     for edge, sizes in export.edges(specification):
         name = edge.removesuffix(" = 1")
-        if name in roots and (export.rejects(sizes) or export.objection(exported, sizes)):
+        if name in roots and (export.rejects(sizes) or not export.compare(exported, sizes).compared):
             roots[name] = roots[name]._replace(least=2)
     return replace(specification, roots=roots)

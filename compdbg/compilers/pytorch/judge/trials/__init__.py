@@ -1,1 +1,1 @@
-"""The two ways to try a patch: on the recorded calls, and on the real program."""
+"""The ways to run a program with a patch. Each gives the same `Evidence`, and none decides what that is worth."""

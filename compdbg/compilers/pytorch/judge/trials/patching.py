@@ -31,16 +31,16 @@ from compdbg.compilers.pytorch.judge.sites import At, CallSites, Passing, bound_
 from compdbg.compilers.pytorch.record.access.tensors import marks_on, strip_marks
 from compdbg.compilers.pytorch.replay.program.local_code import show_as
 from compdbg.compilers.pytorch.replay.program.saved_call import SavedCall
-from compdbg.model import Source
+from compdbg.compilers.pytorch.judge.statements import DEFINITIONS
 
-_DEFINITIONS = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 
 class Patched:
     """A patch, in force within a `with` block, for a program that has been loaded."""
 
-    def __init__(self, patch: Patch) -> None:
-        self._files = {each.name: _File(each) for each in patch}
+    def __init__(self, patch: Patch, trees: Mapping[str, ast.Module] | None = None) -> None:
+        """`trees` has the new text of some files with additions of ours in its functions."""
+        self._files = {file.name: _File(file, (trees or {}).get(file.name)) for file in patch}
         self._undo = contextlib.ExitStack()
 
     def __enter__(self) -> Patched:
@@ -81,10 +81,6 @@ class Patched:
 
         return callee if bound is None else line
 
-    def not_run(self, lines: Collection[tuple[str, int]]) -> tuple[Source, ...]:
-        """The new or changed statements of which no line is among those that ran."""
-        return tuple(each for file in self._files.values() for each in file.not_run(lines))
-
     def _edited(self, at: At | None) -> tuple[_File, Any, Any] | None:
         file = self._files.get(at.file) if at else None
         if file is None or at is None:
@@ -104,9 +100,10 @@ def _all_objects() -> list[Any]:
 
 
 class _File:
-    def __init__(self, patch: PatchedFile) -> None:
+    def __init__(self, patch: PatchedFile, tree: ast.Module | None) -> None:
         self._patch, self._name = patch, patch.name
         self._old, self._new = ast.parse(patch.old), ast.parse(patch.new)
+        self._tree = tree or self._new
         self.old_calls, self._new_calls = calls_in(self._old), calls_in(self._new)
         self._scope: dict[str, Any] = {}
         self._decorated: list[tuple[Any, Any]] = []
@@ -121,12 +118,12 @@ class _File:
         """Functions keep their identity, since models and closures refer to them."""
         scopes = list({id(each.__globals__): each.__globals__ for each in functions}.values()) or [{}]
         self._scope, self._classes, imported = scopes[0], classes, self._torch_names()
-        statements = [*self._added(), *self._reassignments()]
+        statements = [*(self._tree.body[self._new.body.index(new)] for new in self._added()), *self._reassignments()]
         for scope in scopes:
             for name, value in imported.items():
                 scope.setdefault(name, value)
             exec(self._compiled(ast.Module(statements, []), "exec"), scope)
-        before, after = (dict(_codes(self._compiled(tree, "exec"), ())) for tree in (self._old, self._new))
+        before, after = (dict(_codes(self._compiled(tree, "exec"), ())) for tree in (self._old, self._tree))
         old_trees, new_trees = dict(_definitions(self._old, ())), dict(_definitions(self._new, ()))
         for function in functions:
             paths = [path for path, each in before.items() if _outline(each) == _outline(function.__code__)]
@@ -196,32 +193,12 @@ class _File:
             if statements is old and recorded != [marks_on(each) for each in tensors]:
                 raise ValueError("the marks of the arguments do not come from the lines that the patch changes")
 
-    def not_run(self, lines: Collection[tuple[str, int]]) -> Iterator[Source]:
-        nodes = [each for each in ast.walk(self._new) if isinstance(each, ast.stmt)]
-        nodes += [each for node in nodes for each in getattr(node, "decorator_list", ())]
-        texts = self._patch.new.split("\n")
-        # An assignment that has only moved is no new code.
-        old, new = (
-            Counter(ast.dump(it) for it in ast.walk(tree) if type(it) is ast.Assign) for tree in (self._old, self._new)
-        )
-        for line in self._patch.changed_lines:
-            around = [each for each in nodes if each.lineno <= line <= (each.end_lineno or 0)]
-            node = max(around, key=lambda each: each.lineno, default=None)
-            if (
-                node is None
-                or texts[line - 1].lstrip()[:1] in ("", "#")
-                or 0 < new[ast.dump(node)] <= old[ast.dump(node)]
-            ):
-                continue
-            if not any((self._name, each) in lines for each in range(node.lineno, (node.end_lineno or 0) + 1)):
-                yield Source(self._name, self._patch.old_line(line), texts[line - 1].strip())
-
     def _added(self) -> Iterator[ast.stmt]:
         """The top-level statements that are new, as opposed to those that are edited."""
         old, edited = {_identity(each) for each in self._old.body}, set(self._patch.moved.values())
         for statement in (each for each in self._new.body if _identity(each) not in old):
             is_simple = not hasattr(statement, "body")
-            if isinstance(statement, _DEFINITIONS) or (is_simple and edited.isdisjoint(calls_in(statement))):
+            if isinstance(statement, DEFINITIONS) or (is_simple and edited.isdisjoint(calls_in(statement))):
                 yield statement
 
     def _reassignments(self) -> Iterator[ast.stmt]:
@@ -279,7 +256,7 @@ def _values(call: ast.Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> l
 
 def _identity(statement: ast.stmt) -> str:
     """What an edit of a definition or an assignment leaves as it is."""
-    if isinstance(statement, _DEFINITIONS):
+    if isinstance(statement, DEFINITIONS):
         return statement.name
     return ast.dump(statement.targets[0] if isinstance(statement, ast.Assign) else statement)
 
@@ -312,7 +289,7 @@ def _definitions(scope: ast.AST, path: tuple[object, ...]) -> Iterator[tuple[obj
     seen: Counter[str] = Counter()
     pending = list(ast.iter_child_nodes(scope))[::-1]
     while pending:
-        if isinstance(node := pending.pop(), _DEFINITIONS):
+        if isinstance(node := pending.pop(), DEFINITIONS):
             seen[node.name] += 1
             own = (*path, node.name, seen[node.name])
             yield own, node

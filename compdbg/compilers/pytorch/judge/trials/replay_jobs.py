@@ -1,5 +1,6 @@
 """The jobs by which workers try a patch on the recorded calls."""
 
+import ast
 import contextlib
 import random
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -13,10 +14,16 @@ from torch._inductor.codecache import FxGraphCache
 
 from compdbg.analysis.diagnose import diagnose
 from compdbg.compilers.pytorch.check.arithmetic import Arithmetic
-from compdbg.compilers.pytorch.check.tolerance import Undecided, in_doubt
-from compdbg.compilers.pytorch.fix.change import Trial
+from compdbg.compilers.pytorch.check.tolerance import in_doubt
+from compdbg.compilers.pytorch.judge.evidence import Evidence
 from compdbg.compilers.pytorch.judge.observed import observed
-from compdbg.compilers.pytorch.judge.patch import Patch
+from compdbg.compilers.pytorch.judge.patch import Patch, as_it_was, not_run
+from compdbg.compilers.pytorch.judge.inputs.search import Side
+from compdbg.compilers.pytorch.judge.inputs.subjects import Subject
+from compdbg.compilers.pytorch.judge.inputs.taps import tapped
+from compdbg.compilers.pytorch.judge.tracing import lines_run
+from compdbg.compilers.pytorch.judge.trials import watching
+from compdbg.compilers.pytorch.judge.trials.trials import Played
 from compdbg.compilers.pytorch.judge.results import CallResults
 from compdbg.compilers.pytorch.judge.sites import CallSites, Passing
 from compdbg.compilers.pytorch.judge.trials import surveys
@@ -31,8 +38,8 @@ from compdbg.compilers.pytorch.replay.worker import timing
 from compdbg.compilers.pytorch.replay.worker.session import Session
 from compdbg.process import serving
 
-_SECONDS = 0.1
-"""For timing a call."""
+MAX_SUBJECTS = 4
+"""So many of a function's calls are made again with other inputs."""
 
 
 def survey(
@@ -56,19 +63,11 @@ def survey(
     return EagerRun(passing, options, variables, shapes, None, blocks, surveys.decomposable(ops))
 
 
-def replayed(session: Session) -> Trial:
+def replayed(session: Session) -> Evidence:
     """The calls as the worker made them before any job."""
     seen = observed(session.run(), ())
     session.record().stop()
-    return _timed(seen, session, session.steps[-1])
-
-
-def _timed(seen: Trial, session: Session, step: Step) -> Trial:
-    """With the time of a call. One that cannot be made twice has none."""
-    with contextlib.suppress(Exception):
-        seconds, spread = timing.median_and_spread(*timing.interleaved([timing.Runner(session, step, False)], _SECONDS))
-        return replace(seen, totals=seen.totals and replace(seen.totals, call_seconds=seconds, call_spread=spread))
-    return seen
+    return watching.timed(seen, lambda: timing.Runner(session, session.steps[-1], False))
 
 
 def accepts(session: Session, step: Step) -> bool:
@@ -81,11 +80,10 @@ def trial(
     steps: Sequence[Step],
     origins: Mapping[int, CallSites],
     patch: Patch,
-    baseline: Patch,
     check: bool,
     cold: bool,
     quick: bool,
-) -> Trial:
+) -> Evidence:
     """Makes the calls with a patch, until one of them goes wrong. With an empty patch, this is the control run.
 
     It starts after the replay, whose graphs stay in the disk caches unless it is `cold`. A cache can hide a fault, by
@@ -100,7 +98,7 @@ def trial(
         AOTAutogradCache.clear()
     script = _Script(session.program, steps, origins, patch)
     actual, numbers, last = CallResults(), {}, {}
-    with script.loaded() as replay:
+    with script.loaded() as replay, watching.eager_warnings() as warned:
         replay.checker.on = check
         replay.checker.locates(False)
         recorder = replay.record()
@@ -109,48 +107,78 @@ def trial(
             try:
                 numbers[replay.make(step, call)] = step.number
             except RuntimeError as error:
-                return Trial(str(error))
+                return Evidence(str(error))
             if replay.obstacle:
-                return Trial(replay.obstacle)
+                return Evidence(replay.obstacle)
             run = recorder.snapshot()
             if failed := any(run.failure_of(each) for each in run.calls):
                 break
-            actual.add_call(f"call {step.number}", call.arguments, replay.result)
+            actual.add_call(step.function, f"call {step.number}", call.arguments, replay.result)
             last[step.function] = call.target
         _add_states(actual, last)
         run = diagnose(recorder.stop())
-        seen = observed(run, patch, lambda number: numbers.get(number, 0))
-        seen = seen if failed or quick else _timed(seen, replay, steps[-1])
+        seen = replace(observed(run, patch, lambda number: numbers.get(number, 0)), warnings=tuple(warned))
+        if not (failed or quick):
+            seen = watching.timed(seen, lambda: timing.Runner(replay, steps[-1], False))
     if failed or not patch or any(each.kind == "wrong_result" for each in run.findings):
         return seen
     compared = {numbers[number]: how for number, how in replay.checker.compared.items() if number in numbers}
-    unchecked = next(iter(replay.checker.gaps), "its graphs could not be compared.")
-    return _compared(seen, script, baseline, actual, None if compared.keys() >= set(numbers.values()) else unchecked)
+    unchecked = next(iter(replay.checker.gaps), "its graphs could not be compared")
+    return _compared(seen, script, actual, None if compared.keys() >= set(numbers.values()) else unchecked)
 
 
 def _add_states(results: CallResults, targets: Mapping[str, Any]) -> None:
     for function, target in targets.items():
-        results.add_state(target, "after the last call" + f" of `{function}`" * (len(targets) > 1))
+        when = "after the last call" if len(targets) == 1 else f"after the last call of `{function}`"
+        results.add_state(function, {"self": target}, when)
 
 
-def _compared(seen: Trial, script: "_Script", baseline: Patch, actual: CallResults, unchecked: str | None) -> Trial:
+def _compared(seen: Evidence, script: "_Script", actual: CallResults, unchecked: str | None) -> Evidence:
     """Holds the results against those of the unpatched program in eager mode."""
-    original, lines = replace(script, patch=baseline), set[tuple[str, int]]()
-    files = [each.name for each in script.patch]
+    original, files = replace(script, patch=()), [file.name for file in script.patch]
     try:
-        with surveys.tracing(files, lambda at: lines.add((at.f_code.co_filename, at.f_lineno))):
+        with lines_run(files) as new_lines:
             patched = script.eagerly()
     except Exception as error:
-        return Trial(f"with it, eager mode raises {describe(error)}")
-    seen, expected = replace(seen, not_run=Patched(script.patch).not_run(lines)), original.eagerly()
+        return Evidence(f"with it, eager mode raises {describe(error)}")
+    with lines_run(files) as old_lines:
+        expected = original.eagerly()
+    seen = replace(seen, not_run=not_run(script.patch, old_lines, new_lines))
     if expected.random and in_doubt(actual.values, expected.values):
         # Compiled code draws other random numbers. The check has tied it to the patched program in eager mode.
         actual, seen = patched, replace(seen, uncompared=unchecked)
-    try:
-        objection = expected.change_in(actual, original.eagerly)
-    except Undecided as reason:
-        return replace(seen, uncompared=f"{reason}.")
-    return Trial(objection) if objection else seen
+    return seen.with_comparison(expected.compare(actual, original.eagerly))
+
+
+def play(
+    session: Session,
+    steps: Sequence[Step],
+    origins: Mapping[int, CallSites],
+    patch: Patch,
+    name: str,
+    earlier: Played | None,
+) -> Played:
+    """One round of the search for an input."""
+    session.record().stop()
+    torch._dynamo.reset()
+    after = name == "contrast"
+    trees = {file.name: tapped(file, after) for file in patch}
+    with _Script(session.program, steps, origins, patch if after else as_it_was(patch), trees).loaded() as replay:
+        subjects = {f"call {step.number}": replay.subject(step) for step in _to_vary(steps, origins)}
+        side = Side(patch, subjects, catches=watching.catches_in(session.program.about.texts))
+        return watching.play(name, side, earlier)
+
+
+def _to_vary(steps: Sequence[Step], origins: Mapping[int, CallSites]) -> Iterator[Step]:
+    """Of each function: the first and the last call, and one from each other site and in each other mode."""
+    for function in dict.fromkeys(step.function for step in steps):
+        own = [step for step in steps if step.function == function and step.number]
+        kinds = {
+            (origins.get(step.number), step.values.get("grad_enabled"), step.values.get("training")): step
+            for step in reversed(own)
+        }
+        chosen = {step.number: step for step in (*own[:1], *reversed(kinds.values()), *own[-1:])}
+        yield from list(chosen.values())[:MAX_SUBJECTS]
 
 
 @dataclass(frozen=True)
@@ -161,6 +189,7 @@ class _Script:
     steps: Sequence[Step]
     origins: Mapping[int, CallSites]
     patch: Patch
+    trees: Mapping[str, ast.Module] | None = None
 
     @contextlib.contextmanager
     def loaded(self) -> Iterator["_Replay"]:
@@ -178,7 +207,7 @@ class _Script:
                 with arithmetic or contextlib.nullcontext():
                     replay.invoke(replace(call, target=replay.line(call, call.target)), step.backward, True)
                 results.random |= not torch.equal(torch.get_rng_state(), seeded)
-                results.add_call(f"call {step.number}", call.arguments, replay.result)
+                results.add_call(step.function, f"call {step.number}", call.arguments, replay.result)
                 last[step.function] = call.target
             _add_states(results, last)
         return results
@@ -187,7 +216,7 @@ class _Script:
 class _Replay(Session):
     def __init__(self, script: _Script) -> None:
         super().__init__(script.program, script.steps)
-        self.patched = Patched(script.patch)
+        self.patched = Patched(script.patch, script.trees)
         self.result: Any = None
         self._origins, self._origin = script.origins, CallSites()
 
@@ -205,6 +234,18 @@ class _Replay(Session):
 
     def compiled(self, call: SavedCall) -> Any:
         return self.line(call, super().compiled(call))
+
+    def subject(self, step: Step) -> Subject:
+        """A call that failed never showed whether a backward pass follows it."""
+        call = self.prepare(step)
+        made = self.patched.caller(call, self._origin, super().compiled(call))
+
+        def make(arguments: dict[str, Any]) -> Any:
+            items = list(arguments.items())
+            return made(*(value for _, value in items[: call.positional]), **dict(items[call.positional :]))
+
+        backward = step.backward or bool(step.expected and step.expected.fault)
+        return Subject(step.function, make, call.target, call.arguments, call.modes, backward)
 
     def line(self, call: SavedCall, callee: Any) -> Callable[..., Any]:
         def made(*args: Any, **kwargs: Any) -> Any:

@@ -5,17 +5,19 @@ from dataclasses import replace
 from typing import Any
 
 from compdbg.analysis.sizes import last_call, point_at
-from compdbg.compilers.pytorch.fix.case import Case
-from compdbg.compilers.pytorch.fix.change import Trial
-from compdbg.compilers.pytorch.judge.patch import Patch
+from compdbg.compilers.pytorch.judge.evidence import Evidence, OtherInputs
+from compdbg.compilers.pytorch.judge.patch import Patch, not_run
+from compdbg.compilers.pytorch.judge.reach import changes_eager_mode
 from compdbg.compilers.pytorch.judge.sites import CallSites
-from compdbg.compilers.pytorch.judge.trials.trials import FixTrials, UntriableError, sentence
+from compdbg.compilers.pytorch.judge.trials.eager_run import EagerRun
+from compdbg.compilers.pytorch.judge.trials.trials import OwnMistakeError, Placed, Played, Trials, UntriableError, sentence
 from compdbg.compilers.pytorch.replay import pool
 from compdbg.compilers.pytorch.replay.probe import distrust
 from compdbg.compilers.pytorch.replay.program.program import Program
 from compdbg.compilers.pytorch.replay.tasks import history
 from compdbg.compilers.pytorch.replay.tasks.history import Step
-from compdbg.model import Call, Finding
+from compdbg.model import Call, Run
+from compdbg.model.options import ReplayOptions
 from compdbg.model.text import counted
 
 MAX_OTHER_CALLS = 32
@@ -24,77 +26,84 @@ MAX_OTHER_CALLS = 32
 _JOBS = "compdbg.compilers.pytorch.judge.trials.replay_jobs"
 
 
-class Replays(FixTrials):
+class Replays(Trials):
     tried = "replay"
 
-    def cases(self, findings: Mapping[str, Finding]) -> list[Case]:
-        run, cases = self.run, []
-        every = (history.steps_for(run, self.program, last_call(run, name)) for name in findings)
+    def __init__(self, run: Run, program: Program, options: ReplayOptions) -> None:
+        super().__init__(run, {**run.files, **program.about.texts}, options)
+        self._program = program
+        self._origins: dict[int, CallSites] = {}
+
+    def start(self, functions: Sequence[str]) -> Run:
+        run, self._functions = self.run, functions
+        every = (history.steps_for(run, self._program, last_call(run, name)) for name in functions)
         # A call from before the recording has no number.
         merged = {step.number or (step.function, at): step for steps in every for at, step in enumerate(steps)}
         self._steps = self._replayed = tuple(sorted(merged.values(), key=lambda step: step.number))
-        self._origins: dict[int, CallSites] = {}
-        self._functions = list(findings)
-        for name, finding in findings.items():
-            calls = tuple(call for call in run.calls if call.function == name)
-            self._steps = _with_other_calls(self._steps, calls, self.program)
-            cases.append(case := Case(run, finding, calls, self.texts, self._survey(name)))
-            self._steps = _at_every_site(self._steps, case)
-            self._origins |= {each.number: each.origin for each in case.located}
-            made = sum(step.function == name for step in self._steps)
-            self.calls_left_out += max(sum(call.count for call in calls) - made, 0)
-        return cases
+        for name in functions:
+            calls = [call for call in run.calls if call.function == name]
+            self._steps = _with_other_calls(self._steps, calls, self._program)
+        made = len({step.template for step in self._steps if step.function in functions})
+        self.extent = counted(made, "recorded call")
+        return run
 
-    def _survey(self, function: str) -> Any:
-        blamed = {each.source.file for each in self.run.findings if each.source}
-        files = tuple(name for name in self.texts if name in blamed or name in self.program.about.texts)
-        result = self._execute("survey", self._steps, function, files, [each.op for each in self.run.findings])
+    def survey(self, function: str) -> EagerRun:
+        blamed = {finding.source.file for finding in self.run.findings if finding.source}
+        files = tuple(name for name in self.texts if name in blamed or name in self._program.about.texts)
+        result = self._execute("survey", self._steps, function, files, [finding.op for finding in self.run.findings])
         if result.ending != "done":
             raise UntriableError(sentence(result.message))
-        if result.value.rejection:
-            number, error = result.value.rejection
+        survey: EagerRun = result.value
+        if survey.rejection:
+            number, error = survey.rejection
             if result.doubt or self.run.call_by_number[number].outcome != "error":
                 raise UntriableError(
                     f"The worker's copy of the program is not faithful: call {number} fails there with {error}."
                 )
-            raise UntriableError(f"The compiler is not to blame: call {number} fails in eager mode too, with {error}.")
-        self.doubt = distrust(result, self.run)[0] if result.doubt else None
-        return result.value
+            raise OwnMistakeError(f"The compiler is not to blame: call {number} fails in eager mode too, with {error}.")
+        self.distrust = distrust(result, self.run)[0] if result.doubt else None
+        return survey
 
-    def control(self, check: bool) -> Trial:
+    def cover(self, function: str, calls: Sequence[Placed]) -> None:
+        self._steps = _at_every_site(self._steps, function, calls)
+        self._origins |= {call.number: call.sites for call in calls}
+
+    def control(self, check: bool) -> Evidence:
         """Where the worker has just made these very calls to prove itself, they need not be compiled again."""
         is_made = self._steps == self._replayed and not check and all(step.worked for step in self._steps)
-        result = self._execute("replayed") if is_made else self._trial((), (), check, True, False)
-        self.crashed = result.ending == "crash"
-        return _trial_in(result)
+        return self._evidence(self._execute("replayed") if is_made else self._trial((), check, True, False))
 
-    def trial(self, patch: Patch, baseline: Patch = (), quick: bool = False, cold: bool = True) -> Trial:
-        return _trial_in(self._trial(patch, baseline, not quick, cold, quick))
+    def trial(self, patch: Patch, quick: bool = False, cold: bool = True) -> Evidence:
+        return replace(self._evidence(self._trial(patch, not quick, cold, quick)), without_backend=quick)
 
     def rejects(self, function: str, sizes: Mapping[str, int]) -> bool:
         step = history.step_at(self.run, self._replayed, point_at(last_call(self.run, function), dict(sizes)))
         return self._execute("accepts", step).value is False
 
-    @property
-    def extent(self) -> str:
-        made = len({step.template for step in self._steps if step.function in self._functions})
-        return f"{counted(made, 'recorded call')}, and on no others"
+    def _other_inputs(self, patch: Patch) -> OtherInputs:
+        if changes_eager_mode(patch):
+            return super()._other_inputs(patch)
+        return OtherInputs(not_run=not_run(patch, (), ()))
+
+    def _play(self, name: str, patch: Patch, earlier: Played | None) -> pool.Result:
+        return self._execute("play", self._steps, self._origins, patch, name, earlier)
 
     def _trial(self, *arguments: Any) -> pool.Result:
         return self._execute("trial", self._steps, self._origins, *arguments)
 
+    def _evidence(self, result: pool.Result) -> Evidence:
+        seen = result.value if result.ending == "done" else Evidence(result.message, crashed=result.ending == "crash")
+        recorded = sum(call.count for call in self.run.calls if call.function in self._functions)
+        made = sum(step.function in self._functions for step in self._steps)
+        return replace(seen, distrust=self.distrust, calls_left_out=max(recorded - made, 0))
+
     def _execute(self, job: str, *arguments: Any) -> pool.Result:
         self.unless_cancelled()
-        task = pool.Task(
-            self.program, self._replayed, f"{_JOBS}:{job}", arguments, True, self.options.time_limit(self.run)
-        )
-        result = pool.execute(task, self.tell, self.options.cancel)
+        time_limit = self.options.time_limit(self.run)
+        task = pool.Task(self._program, self._replayed, f"{_JOBS}:{job}", arguments, True, time_limit)
+        result = pool.execute(task, self.options.tell, self.options.cancel)
         self.unless_cancelled(result)
         return result
-
-
-def _trial_in(result: pool.Result) -> Trial:
-    return result.value if result.ending == "done" else Trial(result.message)
 
 
 def _with_other_calls(steps: Sequence[Step], calls: Sequence[Call], program: Program) -> tuple[Step, ...]:
@@ -109,14 +118,14 @@ def _with_other_calls(steps: Sequence[Step], calls: Sequence[Call], program: Pro
     return tuple(sorted((*steps, *added), key=lambda step: step.number))
 
 
-def _at_every_site(steps: Sequence[Step], case: Case) -> tuple[Step, ...]:
+def _at_every_site(steps: Sequence[Step], function: str, calls: Sequence[Placed]) -> tuple[Step, ...]:
     """Adds a call for each site that the steps leave out, so that every edit of a site gets to run."""
     by_number = {step.number: step for step in steps}
-    covered = {each.origin for each in case.located if each.number in by_number}
-    last = next(step for step in reversed(steps) if step.function == case.calls[0].function)
-    for each in case.located:
-        if each.origin not in covered:
-            covered.add(each.origin)
-            by_number[each.number] = replace(by_number.get(each.kept, last), number=each.number, expected=None)
-    added = [step for number, step in by_number.items() if all(number != each.number for each in steps)]
+    covered = {call.sites for call in calls if call.number in by_number}
+    last = next(step for step in reversed(steps) if step.function == function)
+    for call in calls:
+        if call.sites not in covered:
+            covered.add(call.sites)
+            by_number[call.number] = replace(by_number.get(call.kept, last), number=call.number, expected=None)
+    added = [step for number, step in by_number.items() if all(number != known.number for known in steps)]
     return tuple(sorted((*steps, *added), key=lambda step: step.number))

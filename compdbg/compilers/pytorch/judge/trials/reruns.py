@@ -1,23 +1,27 @@
 """Tries a patch on the real script or cells, which run again from their start in a confined worker."""
 
+import ast
 import os
 import sys
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.facts.sources import running_shell
-from compdbg.compilers.pytorch.fix.case import Case
-from compdbg.compilers.pytorch.fix.change import Trial
-from compdbg.compilers.pytorch.judge.patch import Patch
+from compdbg.compilers.pytorch.judge.evidence import Evidence, OtherInputs
+from compdbg.compilers.pytorch.judge.patch import Patch, PatchedFile
+from compdbg.compilers.pytorch.judge.printed import changed_line, dropped_line
+from compdbg.compilers.pytorch.judge.trials import units
 from compdbg.compilers.pytorch.judge.trials.eager_run import EagerRun
-from compdbg.compilers.pytorch.judge.trials.trials import FixTrials, UntriableError, sentence
+from compdbg.compilers.pytorch.judge.trials.trials import OwnMistakeError, Played, Trials, UntriableError, sentence
 from compdbg.compilers.pytorch.replay import pool
-from compdbg.compilers.pytorch.replay.program.program import Launch, Program
+from compdbg.compilers.pytorch.replay.program.program import About, Launch, Program
 from compdbg.errors import CompdbgError
-from compdbg.model import Finding, Run
+from compdbg.model import Run
 from compdbg.model.options import ReplayOptions
+from compdbg.model.results.fix import Counterexample
+from compdbg.model.site import Site
 
 WITHIN = "COMPDBG_RERUN"
 """Set while a program runs again. One that asks for advice on itself ends there."""
@@ -39,95 +43,155 @@ class WholeProgram:
     """Their labels, in order."""
     recorded_from: str | None = None
     """The first cell that the recording covers."""
+    data: frozenset[str] = frozenset()
+    """Files that an edit changes, and that are no Python."""
+    sites: tuple[Site, ...] = ()
+    """Where it calls compiled code."""
+
+    def version(self, patch: Patch, after: bool) -> tuple[dict[str, str], dict[str, Any]]:
+        """The text of each file on one side of a patch, and the code to run for it, in which the units are marked."""
+        files = {name: PatchedFile(name, text, text, {}) for name, text in self.texts.items()}
+        files |= {file.name: file for file in patch}
+        texts = {name: file.new if after else file.old for name, file in files.items()}
+        calling = {site.source.file for site in self.sites}.intersection(self.texts)
+        return texts, texts | {name: units.marked(files[name], self.sites, after) for name in calling}
 
 
 @dataclass(frozen=True)
 class Rerun:
-    """What one run gave. Only workers unpickle `results`."""
+    """What one run gave."""
 
-    trial: Trial
-    results: bytes
     error: str | None
-    """What the program ended in."""
-    surveys: Mapping[str, EagerRun]
+    status: int
+    printed: str
+    used: frozenset[str]
+    """The files of the program's that it read."""
+    seen: Evidence = field(default_factory=Evidence)
+    results: bytes = b""
+    """Only workers unpickle them."""
+    surveys: Mapping[str, EagerRun] = field(default_factory=dict)
+    sites: tuple[Site, ...] = ()
+    files: Mapping[str, str] = field(default_factory=dict)
 
 
-class Reruns(FixTrials):
+class Reruns(Trials):
     tried = "rerun"
     extent = "the whole program, which ran again for it"
 
-    def __init__(self, run: Run, program: Program, options: ReplayOptions) -> None:
-        super().__init__(run, program, options)
-        self._whole = _whole_program(program, self.texts)
+    def __init__(self, run: Run, texts: Mapping[str, str], options: ReplayOptions, whole: WholeProgram, check: bool) -> None:
+        super().__init__(run, texts, options)
+        self._used: set[str] = set()
+        self._whole, self._check = whole, check
         self._eager: dict[tuple[object, ...], pool.Result] = {}
+        self._printed: list[str] = []
+        """By each run of the unpatched program."""
+        self._printed_after = ""
 
-    def cases(self, findings: Mapping[str, Finding]) -> list[Case]:
+    def start_from(self, texts: Mapping[str, str], data: Sequence[str]) -> None:
+        """The unpatched program has these texts, whatever its files hold. `data` are other files to watch for."""
+        watched = frozenset(map(os.path.realpath, data))
+        self._whole = replace(self._whole, texts={**self._whole.texts, **texts}, data=watched)
+
+    def has_read(self, file: str) -> bool:
+        """Whether any run has."""
+        return file in self._used or os.path.realpath(file) in self._used
+
+    def start(self, functions: Sequence[str]) -> Run:
         """The program may number its calls otherwise than the recording did, so all is taken from the control run."""
-        self.tell("Running the program in eager mode")
-        eager = self._eagerly(())
+        self.options.tell("Running the program in eager mode")
+        eager = self._execute("survey", self._whole, [finding.op for finding in self.run.findings])
         if eager.ending != "done":
             raise UntriableError(f"The program does not run in a scratch copy. {sentence(eager.message)}")
-        if eager.value.error:
-            raise UntriableError(f"In a scratch copy the program fails in eager mode too, with {eager.value.error}.")
-        self.tell("Running the program as it is")
-        result = self._execute("run", self._whole, (), None, self.program.about.check)
-        self.crashed = result.ending == "crash"
-        self._control: Trial = result.value.trial if result.ending == "done" else Trial(result.message)
-        run, cases = self._control.run or self.run, []
-        for name, recorded in findings.items():
-            if name not in eager.value.surveys:
-                raise UntriableError(f"When the program runs again, it never calls `{name}`.")
-            alike = [found for found in run.findings if recorded.identity.is_like(found.identity)]
-            finding = max(alike, key=lambda found: found.identity == recorded.identity, default=recorded)
-            calls = tuple(call for call in run.calls if call.function == name)
-            cases.append(Case(run, finding, calls, self.texts, eager.value.surveys[name]))
-        return cases
+        self._surveyed: Rerun = eager.value
+        if error := self._surveyed.error:
+            raise OwnMistakeError(f"In a scratch copy the program fails in eager mode too, with {error}.")
+        self.options.tell("Running the program as it is")
+        result = self._execute("compiled", self._whole, (), self._check)
+        self._control = result.value.seen if result.ending == "done" else Evidence(result.message, crashed=result.ending == "crash")
+        self._printed = [self._surveyed.printed, *([result.value.printed] if result.ending == "done" else [])]
+        own = {name: text for name, text in self._surveyed.files.items() if not stacks.is_installed(name)}
+        self._whole = replace(self._whole, texts={**own, **self._whole.texts}, sites=self._surveyed.sites)
+        return self._control.run or self.run
 
-    def control(self, check: bool) -> Trial:
+    def survey(self, function: str) -> EagerRun:
+        if function not in self._surveyed.surveys:
+            raise UntriableError(f"When the program runs again, it never calls `{function}`.")
+        return self._surveyed.surveys[function]
+
+    def control(self, check: bool) -> Evidence:
         return self._control
 
-    def trial(self, patch: Patch, baseline: Patch = (), quick: bool = False, cold: bool = True) -> Trial:
-        result = self._execute("run", self._whole, patch, None, True)
+    def trial(self, patch: Patch, quick: bool = False, cold: bool = True) -> Evidence:
+        result = self._execute("compiled", self._whole, patch, True)
         if result.ending != "done":
-            return Trial(result.message)
+            return Evidence(result.message)
         ran: Rerun = result.value
-        if any(each.kind in ("error", "wrong_result") for each in ran.trial.findings):
-            return ran.trial
-        if ran.error:
-            return Trial(f"with it, the program raises {ran.error}")
+        if ran.seen.faults:
+            return ran.seen
+        if ran.error or ran.status != self._surveyed.status:
+            ending = f"raises {ran.error}" if ran.error else f"exits with {ran.status}"
+            return replace(ran.seen, trouble=f"with it, the program {ending}")
         for count in (0, ARITHMETICS):
-            runs = [self._eagerly(baseline, number) for number in range(count + 1)]
-            expected = [each.value.results if each.ending == "done" and not each.value.error else None for each in runs]
+            runs = [self._eagerly(patch, number) for number in range(count + 1)]
+            expected = [it.value.results if it.ending == "done" and not it.value.error else None for it in runs]
             if expected[0] is None:
-                return Trial("the unpatched program fails in eager mode")
+                return replace(ran.seen, uncompared="the unpatched program failed when it ran once more")
             answer = self._execute("compare", ran.results, expected)
-            objection, compared = answer.value if answer.ending == "done" else (answer.message, 0)
-            if objection is None:
-                is_checked = compared or (ran.trial.run and ran.trial.run.compared)
-                return replace(ran.trial, uncompared=None if is_checked else "it leaves no result to compare.")
-        return Trial(objection)
+            held = answer.value if answer.ending == "done" else Evidence(uncompared=answer.message)
+            if not (held.counterexample or held.uncompared):
+                break
+        if held.counterexample and self._is_unsteady(patch):
+            held = Evidence(uncompared="the unpatched program gives other results each time it runs")
+        return ran.seen.with_comparison(held)
 
-    def rejects(self, function: str, sizes: Mapping[str, int]) -> bool:
-        """The program makes only its own calls."""
-        return False
+    def _is_unsteady(self, patch: Patch) -> bool:
+        """As is one that seeds itself from the clock."""
+        first, second = self._eagerly(patch), self._execute("eager", self._whole, patch, 0)
+        answer = self._execute("compare", second.value.results, [first.value.results]) if second.value else None
+        return not (answer and answer.value) or bool(answer.value.counterexample or answer.value.uncompared)
+
+    def _other_inputs(self, patch: Patch) -> OtherInputs:
+        """What the program prints is a result too, and the only one of code that runs after its last call."""
+        found = super()._other_inputs(patch)
+        if found.counterexample or not self._printed_after:
+            return found
+        printed = self._printed
+        if changed_line(printed, self._printed_after):
+            runs = (self._eagerly(patch, number) for number in range(ARITHMETICS + 1))
+            printed = [*printed, *(run.value.printed for run in runs if run.value)]
+        if lines := changed_line(printed, self._printed_after):
+            difference = f"it prints `{lines[1]}`, but `{lines[0]}` without the change"
+            return replace(found, counterexample=Counterexample("the program", "the program's own run", difference))
+        line = None if found.costs else dropped_line(printed[0], self._printed_after)
+        return replace(found, costs=(f"`{line[:60]}` is no longer printed",)) if line else found
+
+    def _play(self, name: str, patch: Patch, earlier: Played | None) -> pool.Result:
+        result = self._execute("play", self._whole, patch, name, earlier)
+        if name != "settle":
+            # An empty text would stand for a run that failed.
+            self._printed_after = f"{result.value.printed}\n" if name == "contrast" and result.value else ""
+        return result
 
     def _eagerly(self, patch: Patch, arithmetic: int = 0) -> pool.Result:
-        key = (arithmetic, *(each.new for each in patch))
+        """Patches that leave the same units share these runs."""
+        code = self._whole.version(patch, False)[1]
+        key = (arithmetic, *(ast.dump(tree) for tree in code.values() if isinstance(tree, ast.AST)))
         if key not in self._eager:
-            self._eager[key] = self._execute(
-                "run", self._whole, patch, arithmetic, False, [f.op for f in self.run.findings]
-            )
+            self._eager[key] = self._execute("eager", self._whole, patch, arithmetic)
         return self._eager[key]
 
     def _execute(self, job: str, *arguments: Any) -> pool.Result:
         self.unless_cancelled()
-        task = pool.Task(self.program, (), f"{_JOBS}:{job}", arguments, timeout=2 * self.options.time_limit(self.run))
-        result = pool.execute_apart(task, self.tell, self.options.cancel)
+        task = pool.Task(Program(About()), (), f"{_JOBS}:{job}", arguments, timeout=2 * self.options.time_limit(self.run))
+        result = pool.execute_apart(task, self.options.tell, self.options.cancel)
         self.unless_cancelled(result)
+        if isinstance(result.value, Rerun):
+            self._used |= result.value.used
         return result
 
 
-def _whole_program(program: Program, texts: Mapping[str, str]) -> WholeProgram:
+def whole_program(program: Program, texts: Mapping[str, str]) -> WholeProgram:
+    """The script or the cells that a recording was made of."""
     own = {name: text for name, text in texts.items() if not stacks.is_installed(name)}
     if program.script is not None:
         return WholeProgram(os.getcwd(), own, program.script)

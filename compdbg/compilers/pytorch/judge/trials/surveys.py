@@ -1,13 +1,14 @@
 """What a look at one eager call tells the cures."""
 
 import contextlib
-import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from types import FrameType
 from typing import Any
 
 import torch
 from torch._decomp import decomposition_table
+
+from compdbg.compilers.pytorch.judge.tracing import tracing
 
 
 def plain_options(options: Mapping[str, Any]) -> dict[str, object]:
@@ -43,22 +44,3 @@ def variables_seen(files: Collection[str], found: dict[tuple[str, int], dict[str
 
     with tracing(files, look):
         yield
-
-
-@contextlib.contextmanager
-def tracing(files: Collection[str], look: Callable[[FrameType], object]) -> Iterator[None]:
-    """Shows `look` each line that runs in these files."""
-
-    def trace(frame: FrameType, event: str, argument: Any) -> Any:
-        if frame.f_code.co_filename not in files:
-            return None
-        if event == "line":
-            look(frame)
-        return trace
-
-    previous = sys.gettrace()
-    sys.settrace(trace)
-    try:
-        yield
-    finally:
-        sys.settrace(previous)

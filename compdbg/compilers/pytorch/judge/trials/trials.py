@@ -1,20 +1,24 @@
-"""What a search for fixes asks of either way to try a patch."""
+"""What is asked of every way to try a patch."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import NamedTuple
 
-from compdbg.compilers.pytorch.fix.case import Case
-from compdbg.compilers.pytorch.fix.change import Trial
-from compdbg.compilers.pytorch.judge.patch import Patch
+from compdbg.compilers.pytorch.judge.evidence import Evidence, OtherInputs
+from compdbg.compilers.pytorch.judge.patch import Patch, not_run
+from compdbg.compilers.pytorch.judge.sites import CallSites
+from compdbg.compilers.pytorch.judge.trials.eager_run import EagerRun
 from compdbg.compilers.pytorch.replay import pool
-from compdbg.compilers.pytorch.replay.program.program import Program
-from compdbg.model import Finding, Run
+from compdbg.model import Run
 from compdbg.model.kinds import Tried
 from compdbg.model.options import ReplayOptions
 
+ROUNDS = ("explore", "contrast", "settle")
+"""Those of `inputs/search.py`. Only the second runs with the patch."""
 
-class SearchCancelledError(Exception):
+
+class CancelledError(Exception):
     pass
 
 
@@ -22,49 +26,90 @@ class UntriableError(Exception):
     """No patch can be judged on this program. Its text says why, in whole sentences."""
 
 
-class FixTrials(ABC):
+class OwnMistakeError(UntriableError):
+    """The program fails in eager mode too, however it is run."""
+
+
+class Placed(NamedTuple):
+    """A call, the recorded one whose arguments it has, and the expressions that it comes from."""
+
+    number: int
+    kept: int
+    sites: CallSites
+
+
+class Played(NamedTuple):
+    """What one round of the search for an input gives. Only workers unpickle what it hands on."""
+
+    found: OtherInputs | None
+    handed_on: bytes | None
+    calls: tuple[str, ...]
+    """The words for the recorded calls that it started from."""
+    printed: str = ""
+
+
+class Trials(ABC):
     tried: Tried
-    doubt: str | None = None
-    """Why no trial is to be trusted, since the worker is not known to be like the recording."""
-    calls_left_out = 0
-    """How many calls the program made that a trial does not."""
-    crashed = False
-    """The control run died."""
+    extent: str
+    """What a trial runs, for the user."""
+    distrust: str | None = None
 
-    def __init__(self, run: Run, program: Program, options: ReplayOptions) -> None:
-        self.run, self.program, self.options = run, program, options
-        self.texts = {**run.files, **program.about.texts}
+    def __init__(self, run: Run, texts: Mapping[str, str], options: ReplayOptions) -> None:
+        self.run, self.texts, self.options = run, dict(texts), options
+        self._others: dict[tuple[str, ...], OtherInputs] = {}
 
-    @abstractmethod
-    def cases(self, findings: Mapping[str, Finding]) -> Sequence[Case]:
-        """Looks at the program in eager mode. `findings` has one for each function that is to be tried."""
+    def start(self, functions: Sequence[str]) -> Run:
+        """Gets ready to try these functions. Gives the run whose calls trials go by."""
+        return self.run
 
     @abstractmethod
-    def control(self, check: bool) -> Trial:
-        """The same calls without a patch."""
+    def survey(self, function: str) -> EagerRun:
+        """Looks at a function's calls in eager mode."""
+
+    def cover(self, function: str, calls: Sequence[Placed]) -> None:  # noqa: B027 (a whole program needs none)
+        """Has trials run every expression from which a function is called."""
 
     @abstractmethod
-    def trial(self, patch: Patch, baseline: Patch = (), quick: bool = False, cold: bool = True) -> Trial:
-        """Its results are held against those that `baseline` gives in eager mode.
+    def control(self, check: bool) -> Evidence:
+        """The calls without a patch."""
+
+    @abstractmethod
+    def trial(self, patch: Patch, quick: bool = False, cold: bool = True) -> Evidence:
+        """The calls with a patch, with their results held against those of the unpatched program in eager mode.
 
         A `quick` one may leave the backend out, and one that is not `cold` finds the unpatched code in the disk cache.
         """
 
-    @abstractmethod
     def rejects(self, function: str, sizes: Mapping[str, int]) -> bool:
         """Whether eager mode is known to fail at these sizes."""
+        return False
 
-    @property
-    @abstractmethod
-    def extent(self) -> str:
-        """What a trial runs, for the user."""
+    def with_other_inputs(self, patch: Patch, evidence: Evidence) -> Evidence:
+        if (key := tuple(file.new for file in patch)) not in self._others:
+            self.options.tell("Looking for an input on which it changes the results")
+            self._others[key] = evidence.others or self._other_inputs(patch)
+        return replace(evidence, others=self._others[key])
 
-    def tell(self, note: Any) -> None:
-        self.options.tell(note)
+    def _other_inputs(self, patch: Patch) -> OtherInputs:
+        played = None
+        for name in ROUNDS:
+            result = self._play(name, patch, played)
+            if result.ending != "done":
+                side = "with it" if name == "contrast" else "without it"
+                why = f"it could not be tried on other inputs, {side}: {result.message.rstrip('.')}"
+                return OtherInputs(doubt=why)
+            played = result.value
+            if played.handed_on is None:
+                break
+        return played.found if played else OtherInputs(not_run=not_run(patch, (), ()))
+
+    def _play(self, name: str, patch: Patch, earlier: Played | None) -> pool.Result:
+        """Has a worker play one round of the search for an input."""
+        return pool.Result(ending="failed", message="this kind of trial has no way to make them")
 
     def unless_cancelled(self, result: pool.Result | None = None) -> None:
         if self.options.is_cancelled or (result and result.ending == "cancelled"):
-            raise SearchCancelledError
+            raise CancelledError
 
 
 def sentence(text: str) -> str:

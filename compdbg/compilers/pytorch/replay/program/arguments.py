@@ -38,6 +38,11 @@ def resized(roots: Mapping[str, Any], values: Mapping[str, Scalar], factories: M
             made[same] = old if keep else _tensor(leaf.name, old, {**now, **values}, values, factory)
         return made[same]
 
+    return with_leaves(roots, leaves, change)
+
+
+def with_leaves(roots: Mapping[str, Any], leaves: Sequence[Leaf], change: Callable[[Leaf, Any], Any]) -> dict[str, Any]:
+    """The arguments with what `change` makes of each of these leaves. Their containers are changed in place."""
     by_name = {leaf.name: leaf for leaf in leaves}
     return {name: _mapped(name, value, by_name, change) for name, value in roots.items()}
 

@@ -3,7 +3,6 @@
 import contextlib
 import pickle
 import pkgutil
-import re
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
@@ -22,12 +21,11 @@ from compdbg.compilers.pytorch.replay.tasks.history import Step
 from compdbg.compilers.pytorch.replay.tasks.outcomes import REUSED, outcome_of
 from compdbg.compilers.pytorch.replay.worker import isolation
 from compdbg.compilers.pytorch.replay.worker.node_probes import NoSliceError
-from compdbg.compilers.pytorch.replay.worker.session import Session
+from compdbg.compilers.pytorch.replay.worker.session import NO_MEMORY, Session, is_out_of_memory
 from compdbg.model.fault import fault_of
 from compdbg.model.results.outcome import Outcome
 from compdbg.process import serving
 
-_NO_MEMORY = re.compile(r"MemoryError|can't allocate memory|out of memory|bad_alloc|size calculation overflow")
 _TOO_LARGE = "These sizes are too large to try here: eager mode ran out of memory, before anything was compiled."
 _session: Session | None = None
 
@@ -110,14 +108,14 @@ def attempt(
         rejection = session.rejection(step, factories)
         call = session.prepare(step, factories) if rejection is None else None
     except (RuntimeError, MemoryError) as error:
-        if not _NO_MEMORY.search(describe(error)):
+        if not is_out_of_memory(error):
             raise
         rejection, call = error, None
     if call is None:
         assert rejection is not None
         if session.obstacle:
             return Outcome("unknown", message=f"It is not known, because {session.obstacle}.", depth="eager")
-        if _NO_MEMORY.search(describe(rejection)):
+        if is_out_of_memory(rejection):
             return Outcome("crash", message=_TOO_LARGE, depth="eager")
         return Outcome("invalid", message=f"Eager mode rejects this call too. {describe(rejection)}", depth="eager")
     if static:
@@ -135,7 +133,7 @@ def attempt(
         outcome = outcome_of(session.record().snapshot(), number)
     if outcome.outcome == "error" and session.obstacle and not _is_recorded(outcome, session):
         return Outcome("unknown", message=f"It is not known, because {session.obstacle}.", compiles=outcome.compiles)
-    if outcome.outcome == "error" and _NO_MEMORY.search(outcome.findings[0].message):
+    if outcome.outcome == "error" and NO_MEMORY.search(outcome.findings[0].message):
         return replace(outcome, outcome="crash", message="It ran out of memory.")
     if outcome.outcome == "ok" and number in session.checker.compared:
         return replace(outcome, message=f"{outcome.message} Its results match eager mode's.")

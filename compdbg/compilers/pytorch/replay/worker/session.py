@@ -1,5 +1,6 @@
 """The recorded program within a worker: makes its calls again, at any sizes, under a recorder."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -29,6 +30,8 @@ from compdbg.compilers.pytorch.replay.tasks.history import Step
 from compdbg.compilers.pytorch.replay.worker.node_probes import Slicer
 from compdbg.model import Failure, Run
 from compdbg.process import confinement
+
+NO_MEMORY = re.compile(r"MemoryError|can't allocate memory|out of memory|bad_alloc|size calculation overflow")
 
 
 class _Checker(Checker):
@@ -112,7 +115,7 @@ class Session(Watcher):
         except Exception as error:
             self.obstacle = _obstacle(error) or refused_stand_in(error)
             return error
-        return _device_error()
+        return device_error()
 
     def control(self, eager: bool, also: Iterable[Step] = ()) -> str | None:
         """Makes a call that is known to work, and says how it failed, as it does in a process that an error has spoilt.
@@ -124,7 +127,7 @@ class Session(Watcher):
         on, self.checker.on = self.checker.on, False
         try:
             self.invoke(self.prepare(step), step.backward, eager=eager or good is None)
-            error = _device_error()
+            error = device_error()
         except Exception as raised:
             error = raised
         self.checker.on = on
@@ -153,7 +156,7 @@ class Session(Watcher):
         recorder.hooks.safely("the gradients", self.checker._catch_up)
         if self.latest is None:
             raise RuntimeError("the call did not reach the compiled function")
-        if self.latest.failure is None and self.latest.outcome != "error" and (late := _device_error()):
+        if self.latest.failure is None and self.latest.outcome != "error" and (late := device_error()):
             self.latest.outcome = "error"
             self.latest.failure = Failure(message=str(late), exception=type(late).__name__, stage="runtime")
             recorder.changes += 1
@@ -181,7 +184,11 @@ def _obstacle(error: Exception) -> str | None:
     return confinement.obstacle(errors)
 
 
-def _device_error() -> Exception | None:
+def is_out_of_memory(error: BaseException) -> bool:
+    return bool(NO_MEMORY.search(describe(error)))
+
+
+def device_error() -> Exception | None:
     """A device reports an error only when it is next waited for."""
     try:
         if torch.accelerator.is_available() and (torch.cuda.is_initialized() or not torch.cuda.is_available()):

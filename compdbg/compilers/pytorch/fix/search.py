@@ -1,0 +1,368 @@
+"""Looks for patches by trying them.
+
+A step tries the cures for a finding in turn, on top of the changes made so far. For one finding, the search is one
+step, which goes on past its first success to offer alternatives. For a whole program it climbs: one break hides the
+next, so each gain is followed by a new look at the patched program. A change that gains nothing but leads past its
+finding is followed too, and from a dead end the search goes back to the best that it has seen.
+"""
+
+import linecache
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from compdbg.compilers.pytorch.fix.case import Case
+from compdbg.compilers.pytorch.fix.change import Change, FixResult, Loss
+from compdbg.compilers.pytorch.fix.cures.candidates import Candidate
+from compdbg.compilers.pytorch.fix.diffs import rewritten
+from compdbg.compilers.pytorch.fix.edits import patched
+from compdbg.compilers.pytorch.judge.evidence import Evidence
+from compdbg.compilers.pytorch.judge.observed import observed
+from compdbg.compilers.pytorch.judge.patch import Patch
+from compdbg.compilers.pytorch.judge.trials.trials import Placed, Trials, UntriableError
+from compdbg.compilers.pytorch.judge.verdict import Goal, Verdict, compiles_as_much, fix_from, lack_in, verdict
+from compdbg.model import FAULTS, Finding, Run
+from compdbg.model.results.fix import Fix, Totals
+from compdbg.model.text import counted
+from compdbg.search.minimizing import least
+
+MAX_FIXES = 3
+MAX_LATER_CANDIDATES = 2
+"""How many more are tried once one is verified. They give up more, so they are only alternatives."""
+MAX_TRIALS = 40
+MAX_TRIES = 2
+"""Of one change, which may fail until another has been made."""
+
+_ORDER = (*FAULTS, "graph_break", "recompile_limit", "recompile", "specialized")
+
+
+@dataclass(frozen=True)
+class _State:
+    """The program with some changes."""
+
+    parts: tuple[Change, ...]
+    patch: Patch
+    seen: Evidence
+
+    @property
+    def change(self) -> Change:
+        return sum(self.parts, Change())
+
+    def is_better_than(self, other: "_State") -> bool:
+        """To run more of the program eagerly is no gain, unless it ends a fault."""
+        mine, theirs = self.seen, other.seen
+        if mine.faults or theirs.faults:
+            return len(mine.faults) < len(theirs.faults)
+        if compiles_as_much(mine, theirs) != compiles_as_much(theirs, mine):
+            return compiles_as_much(mine, theirs)
+        return _burden(mine) < _burden(theirs)
+
+
+def _burden(seen: Evidence) -> tuple[int, ...]:
+    """Compiles come before breaks, since one break in a loop cuts a model into more graphs than several outside it."""
+    totals = seen.totals or Totals()
+    specialized = sum(finding.kind == "specialized" and not finding.expected for finding in seen.findings)
+    return seen.count("recompile_limit"), totals.compiles, totals.graph_breaks, specialized
+
+
+class Search:
+    def __init__(self, trials: Trials, cures: Callable[[Case], Sequence[Candidate]]) -> None:
+        self.count = 0
+        """Of the patches that were tried."""
+        self.rejected: dict[str, str] = {}
+        """The reason for each summary."""
+        self.left_for_rerun: dict[str, None] = {}
+        self._trials, self._cures = trials, cures
+        self._goal: Goal | None = None
+        self._found: dict[object, _State] = {}
+        """By candidate, or for a whole program by whether a library is changed."""
+        self._tried: dict[tuple[frozenset[Change], bool], _State | None] = {}
+        self._tries: Counter[str] = Counter()
+        self._tried_among: set[tuple[object, ...]] = set()
+        """Each change, with the breaks and faults that the program had. Another try needs others."""
+        self._for_sizes: set[Change] = set()
+        """The changes that were made for a recompile."""
+
+    def run(self, findings: Mapping[str, Finding], whole: bool) -> None:
+        """`findings` has one for each function that is to be cured."""
+        trials = self._trials
+        self._cases = _cases(trials, findings)
+        first = self._cases[0]
+        if not whole and not self._cures(first):
+            return
+        self._goal = None if whole else Goal(first.run, first.finding, first.calls)
+        trials.options.tell("Trying the program as it is")
+        control = trials.control(any(it.kind == "wrong_result" for it in (trials.run.findings if whole else [first.finding])))
+        if control.crashed and any(case.finding.kind == "crash" for case in self._cases):
+            control = observed(first.run, ())
+        lack = lack_in(control, self._goal) if self._goal else control.trouble
+        if lack := lack or (None if control.findings else "it has no finding"):
+            why = trials.distrust or f"In the worker, without any patch, {lack.rstrip('.')}."
+            raise UntriableError(f"{why} So any change would seem to work.")
+        self._start = _State((), (), control)
+        self._cure_all() if whole else self._cure_one(first)
+
+    def fixes(self) -> list[Fix]:
+        """After a cancel, they are the best that the search had reached."""
+
+        def rank(state: _State) -> tuple[bool, bool, bool, Loss]:
+            return not self._verdict(state).verified, _is_workaround(state), state.change.in_library, state.change.loss
+
+        order = rank if self._goal else lambda state: state.change.in_library
+        for part in (part for state in self._found.values() for part in state.parts):
+            self.rejected.pop(part.summary, None)
+        return [self._fix(state) for state in sorted(self._found.values(), key=order)[:MAX_FIXES]]
+
+    def _fix(self, state: _State) -> Fix:
+        change, written = state.change, rewritten(state.patch)
+        assert written is not None
+        draft = Fix("; ".join(part.summary for part in state.parts), change.code, change.cost, False, written.diff)
+        draft = replace(draft, rewrites=written.rewrites, library_patch=written.library_diff, tried=self._trials.tried)
+        draft = replace(draft, workaround=_is_workaround(state))
+        return fix_from(draft, self._verdict(state), self._start.seen, state.seen, self._trials.run)
+
+    def _verdict(self, state: _State) -> Verdict:
+        return verdict(self._start.seen, state.seen, self._goal, state.change.doubt)
+
+    def _cure_one(self, case: Case) -> None:
+        later = 0
+        for position, candidate in enumerate(self._cures(case)):
+            sure = [state.change for state in self._found.values() if self._verdict(state).verified]
+            if len(sure) >= MAX_FIXES or later >= MAX_LATER_CANDIDATES:
+                break
+            if any(_is_outdone(candidate, change) for change in sure):
+                continue
+            later += bool(sure)
+
+            def works(change: Change, position: int = position) -> FixResult:
+                state = self._state((change,), False, case)
+                if state and not self._verdict(state).objection:
+                    state = self._examined(state)
+                if state is None:
+                    return FixResult(False)
+                judged = self._verdict(state)
+                is_assumed = change.assumes and judged.counterexample and not state.seen.counterexample
+                if judged.objection and not is_assumed:
+                    self.rejected[change.summary] = judged.objection
+                    return FixResult(False, state.seen.findings)
+                # A candidate that tries several changes goes on only to better ones.
+                self._found[position] = state
+                self._trials.options.tell(f"{'Verified' if judged.verified else 'Worked'}: {change.summary}")
+                return FixResult(True)
+
+            candidate.search(works)
+
+    def _cure_all(self) -> None:
+        own = self._cure(self._start, False)
+        if any(candidate.in_library for case in self._cases_in(own) for candidate in self._cures(case)):
+            # Symbolic sizes make every trial slow, and a break that is cured may need none, or other ones.
+            parts = [part for part in own.parts if part not in self._for_sizes]
+            self._cure((self._state(parts, False) if parts else None) or self._start, True)
+
+    def _cure(self, start: _State, with_libraries: bool) -> _State:
+        """Dynamo alone decides breaks and most recompiles, so those are first tried without the slow backend."""
+        is_slow = any(case.survey.options.get("backend") != "eager" for case in self._cases)
+        if is_slow and self._trials.tried == "replay" and not start.seen.faults:
+            sketch = self._fewest(self._climb(start, with_libraries, True), start)
+            real = self._state(sketch.parts, False) if sketch is not start else None
+            self._found = {key: state for key, state in self._found.items() if not state.seen.without_backend}
+            self._keep(real)
+            # A fault that only the backend shows may have a cure of its own.
+            if real and (found := self._climb(real, with_libraries, False)).is_better_than(start):
+                return found if found is real else self._fewest(found, start)
+            self._keep(start)
+        return self._fewest(self._climb(start, with_libraries, False), start)
+
+    def _climb(self, start: _State, with_libraries: bool, quick: bool) -> _State:
+        best = state = start
+        while (found := self._step(state, with_libraries, quick)) is not None or state is not best:
+            state = found or best
+            if state.is_better_than(best):
+                self._keep(best := state)
+        return best
+
+    def _step(self, state: _State, with_libraries: bool, quick: bool) -> _State | None:
+        """The first change that gains something; failing that, one that at least leads past its finding."""
+        onward: list[_State] = []
+        for case in self._cases_in(state):
+            for candidate in self._cures(case):
+                if self.count >= MAX_TRIALS:
+                    return None
+                may_gain = case.is_fault or not Loss.ONE_LINE <= candidate.loss <= Loss.ONE_FUNCTION
+                if candidate.in_library <= with_libraries and may_gain:
+                    if gained := self._gain(state, case, candidate, quick, onward):
+                        return gained
+                    if onward and not case.is_fault:
+                        return onward[0]
+        return next(iter(onward), None)
+
+    def _gain(self, state: _State, case: Case, candidate: Candidate, quick: bool, onward: list[_State]) -> _State | None:
+        gains: dict[Change, _State] = {}
+
+        def works(change: Change) -> FixResult:
+            if not self._is_worth_trying(state, change, quick):
+                return FixResult(False)
+            if not case.is_fault and case.finding.kind != "graph_break":
+                self._for_sizes.add(change)
+            if (new := self._state((*state.parts, change), quick, case)) is None:
+                return FixResult(False)
+            gained, went_on = new.is_better_than(state), _goes_on(new.seen, case.finding)
+            # One part in doubt would leave the whole patch unverified.
+            if (gained or went_on) and (flaw := _flaw(self._examined(new).seen)):
+                self.rejected[change.summary] = flaw
+                return FixResult(False)
+            if gained:
+                gains[change] = new
+            else:
+                onward.extend([new] if went_on else [])
+                self.rejected[change.summary] = _why_not(state.seen, new.seen)
+            return FixResult(gained, new.seen.findings)
+
+        found = candidate.search(works)
+        return None if found is None else gains.get(found)
+
+    def _is_worth_trying(self, state: _State, change: Change, quick: bool) -> bool:
+        stops = (it for it in state.seen.findings if it.kind in (*FAULTS, "graph_break"))
+        among = (change.summary, change.edits, quick, frozenset(finding.identity for finding in stops))
+        is_known = (frozenset((*state.parts, change)), quick) in self._tried or state.change.includes(change)
+        if is_known or among in self._tried_among or self._tries[change.summary] >= MAX_TRIES:
+            return False
+        self._tried_among.add(among)
+        # Quick tries leave one for the real backend.
+        if not quick or self._tries[change.summary] < MAX_TRIES - 1:
+            self._tries[change.summary] += 1
+        return True
+
+    def _state(self, parts: Sequence[Change], quick: bool, case: Case | None = None) -> _State | None:
+        """None if the parts cannot be tried together, or their trial is of no use."""
+        if (key := (frozenset(parts), quick)) not in self._tried:
+            state = self._tried[key] = self._trial(tuple(parts), quick, case or self._cases[0])
+            if state and (state.seen.trouble or state.seen.counterexample):
+                self.rejected[parts[-1].summary] = self._verdict(state).objection or ""
+                self._tried[key] = None
+        return self._tried[key]
+
+    def _trial(self, parts: tuple[Change, ...], quick: bool, case: Case) -> _State | None:
+        trials, last, change = self._trials, parts[-1], sum(parts, Change())
+        if last.needs_rerun and trials.tried != "rerun":
+            self.left_for_rerun[last.summary] = None
+            return None
+        patch = patched(case.texts, change.edits) if change.whole else ()
+        if not patch or rewritten(patch) is None:
+            return None
+        self.count += 1
+        trials.options.tell(f"Trying: {last.summary}")
+        for sizes in last.forbids:
+            # The program's later calls were never made, but it has declared which sizes they may have.
+            if not trials.rejects(case.calls[0].function, dict(sizes)):
+                lost = f"the program declares that `{sizes[0][0]}` may be {sizes[0][1]}, which would become an error"
+                return _State(parts, patch, Evidence(lost))
+        seen = trials.trial(patch, quick)
+        is_cached = trials.tried == "replay" and any(case.leaves_code_cached for case in self._cases)
+        if is_cached and not (seen.faults or seen.trouble or seen.counterexample):
+            warm = trials.trial(patch, cold=False)
+            if warm.trouble or warm.faults:
+                seen = Evidence("with what the unpatched program has left in torch's disk cache, the finding remains")
+        return _State(parts, patch, seen)
+
+    def _examined(self, state: _State) -> _State:
+        return replace(state, seen=self._trials.with_other_inputs(state.patch, state.seen))
+
+    def _fewest(self, best: _State, start: _State) -> _State:
+        """Without every part that it can do without."""
+        if best is start or len(best.parts) < 2:
+            return best
+        kept = [best]
+
+        def suffice(parts: Sequence[Change]) -> bool:
+            state = self._state(parts, best.seen.without_backend) if parts else None
+            if state is not None and not best.is_better_than(state):
+                kept.append(state)
+            return state is kept[-1]
+
+        self._trials.options.tell("Dropping what is not needed")
+        least(best.parts, suffice)
+        self._keep(kept[-1])
+        return kept[-1]
+
+    def _keep(self, state: _State | None) -> None:
+        in_library = bool(state and state.change.in_library)
+        rival = self._found.get(False) if in_library else None
+        if state is None or not state.is_better_than(rival or self._start):
+            return
+        known = self._found.get(in_library)
+        if known and known.seen.without_backend == state.seen.without_backend and known.is_better_than(state):
+            return
+        if not self._verdict(state := self._examined(state)).objection:
+            self._found[in_library] = state
+            left = sum(not finding.expected for finding in state.seen.findings)
+            self._trials.options.tell(f"So far: {state.seen.totals}; {counted(left, 'finding')} left")
+
+    def _cases_in(self, state: _State) -> Iterator[Case]:
+        """Faults first, since the calls end at one, and then breaks, whose cure ends the recompiles that they cause."""
+        run = state.seen.run or self._cases[0].run
+        known = [finding for finding in run.findings if finding.kind in _ORDER and not finding.expected]
+        known.sort(key=lambda finding: (finding.because is not None, _ORDER.index(finding.kind)))
+        # A cure can lay bare a line in a file of a library that the recording never reached.
+        for source in (finding.source for finding in known if finding.source and finding.source.package):
+            if source.file not in self._trials.texts:
+                self._trials.texts[source.file] = "".join(linecache.getlines(source.file))
+        for finding in state.seen.faults[:1] or known:
+            name = function_with(run, finding)
+            if original := next((case for case in self._cases if case.calls[0].function == name), None):
+                calls = tuple(call for call in run.calls if call.function == name)
+                yield Case(run, finding, calls, self._trials.texts, original.survey, original)
+
+
+def _cases(trials: Trials, findings: Mapping[str, Finding]) -> list[Case]:
+    run, cases = trials.start(list(findings)), []
+    for name, recorded in findings.items():
+        alike = [found for found in run.findings if run is not trials.run and recorded.identity.is_like(found.identity)]
+        finding = max(alike, key=lambda found: found.identity == recorded.identity, default=recorded)
+        calls = tuple(call for call in run.calls if call.function == name)
+        cases.append(case := Case(run, finding, calls, trials.texts, trials.survey(name)))
+        if case.survey.passing:
+            trials.cover(name, [Placed(call.number, call.kept, call.origin) for call in case.located])
+    return cases
+
+
+def function_with(run: Run, finding: Finding) -> str | None:
+    """The compiled function whose call has a finding."""
+    for call in sorted(run.calls, key=lambda call: call.number != finding.call):
+        if call.number == finding.call or any(compile.id == finding.compile for compile in run.compiles_of(call)):
+            return call.function
+    return None
+
+
+def _is_workaround(state: _State) -> bool:
+    return all(part.loss.is_workaround for part in state.parts)
+
+
+def _is_outdone(candidate: Candidate, found: Change) -> bool:
+    """Whether a change that is verified makes it pointless to try another."""
+    gives_up_more = candidate.loss >= Loss.ALL_SIZES and found.loss is Loss.SOME_SIZES
+    does_more = candidate.change is not None and candidate.change.includes(found)
+    return gives_up_more or does_more or (candidate.in_library and found.loss <= candidate.loss)
+
+
+def _flaw(seen: Evidence) -> str | None:
+    """What other inputs have against a patch."""
+    assert seen.others is not None
+    if seen.others.counterexample:
+        return f"it changes what the program does: {seen.others.counterexample}"
+    return seen.others.doubt
+
+
+def _goes_on(new: Evidence, finding: Finding) -> bool:
+    """Whether the finding is gone, though what it hid is no better."""
+    if finding.kind in FAULTS:
+        return all((fault.call or 0) >= (finding.call or 0) and fault.source != finding.source for fault in new.faults)
+    remains = any(finding.identity.is_like(it.identity) and it.subject == finding.subject for it in new.findings)
+    return finding.kind == "graph_break" and not remains and not new.faults
+
+
+def _why_not(old: Evidence, new: Evidence) -> str:
+    if new.faults:
+        is_known = any(new.faults[0].identity.is_like(known.identity) for known in old.findings)
+        return "the fault remains" if is_known else f"it leads to: {new.faults[0].title}"
+    return "it gains nothing" if compiles_as_much(new, old) else "it leaves more of the program to eager mode"

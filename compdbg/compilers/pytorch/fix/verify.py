@@ -1,0 +1,144 @@
+"""Judges an edit that the user wrote, by the same trials and the same verdict as a fix of ours."""
+
+import ast
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+
+from compdbg.compilers.pytorch.fix.advise import RERUN, trials_for
+from compdbg.compilers.pytorch.fix.case import Case
+from compdbg.compilers.pytorch.judge.evidence import Evidence
+from compdbg.compilers.pytorch.judge.patch import Patch
+from compdbg.compilers.pytorch.judge.reach import beyond_a_replay, written_by_hand
+from compdbg.compilers.pytorch.judge.trials.reruns import WITHIN, Reruns, WholeProgram
+from compdbg.compilers.pytorch.judge.trials.trials import CancelledError, Placed, Trials, UntriableError
+from compdbg.compilers.pytorch.judge.verdict import Verdict, fix_from, gains, verdict
+from compdbg.compilers.pytorch.replay.program.program import Launch, Program
+from compdbg.formats.patches import lines_of, unified
+from compdbg.model import Finding, Run
+from compdbg.model.options import ReplayOptions
+from compdbg.model.results.fix import Fix, Rewrite
+from compdbg.model.text import listed
+
+_BETTER = {
+    "faults": "a fault is gone",
+    "compiles": "fewer compiles",
+    "graph_breaks": "fewer graph breaks",
+    "operations": "more is compiled",
+}
+_WORSE = {
+    "faults": "a new fault",
+    "compiles": "more compiles",
+    "graph_breaks": "more graph breaks",
+    "operations": "less is compiled",
+}
+
+
+def verify(run: Run, program: Program, edits: Sequence[Rewrite], options: ReplayOptions) -> Fix:
+    """A script that compdbg has started runs again without being asked, since that is the surest way."""
+    if WITHIN in os.environ:
+        raise SystemExit
+    trials = trials_for(run, program, replace(options, rerun=options.rerun or program.script is not None))
+    return _judged(trials, edits)
+
+
+def verify_script(script: Launch, edits: Sequence[Rewrite], options: ReplayOptions) -> Fix:
+    return _judged(Reruns(Run(), {}, options, WholeProgram(os.getcwd(), {}, script), False), edits)
+
+
+def _judged(trials: Trials, edits: Sequence[Rewrite]) -> Fix:
+    diff = "".join(unified(_short(edit.file), lines_of(edit.old), lines_of(edit.new), 3) for edit in edits)
+    draft = Fix("", "", "", False, diff, tried=trials.tried, is_users=True)
+    control, trial = Evidence(), Evidence()
+    try:
+        patch, unread = _patch_of(edits)
+        if isinstance(trials, Reruns):
+            trials.start_from({file.name: file.old for file in patch}, unread)
+        else:
+            _check_replay_holds(trials, patch, unread)
+        control = _control(trials)
+        trials.options.tell("Trying your edit")
+        trial = trials.trial(patch)
+        caveat = None
+        if isinstance(trials, Reruns):
+            patch = tuple(file for file in patch if trials.has_read(file.name))
+            read = next(filter(trials.has_read, unread), None)
+            caveat = read and f"the program reads {_short(read)}, and only an edit of Python code can be tried"
+        if not any(file.alignment.changed != ([], []) for file in patch):
+            caveat = caveat or "it changes no code that the program runs"
+        if not trial.counterexample:
+            trial = trials.with_other_inputs(patch, trial)
+        if control.trouble and not control.crashed:
+            caveat = f"the program could not be tried without it: {control.trouble}"
+        judged = verdict(control, trial, caveat=caveat)
+    except (CancelledError, KeyboardInterrupt):
+        judged = Verdict(doubt="it was cancelled")
+    except UntriableError as error:
+        judged = Verdict(doubt=str(error))
+    draft = replace(draft, summary=_summary(judged, control, trial), workaround=_is_workaround(control, trial))
+    fix = fix_from(draft, judged, control, trial, trials.run)
+    if not isinstance(trials, Reruns) and fix.same_results is None and not trial.faults and not trials.options.is_cancelled:
+        return replace(fix, doubt=f"{fix.doubt} {RERUN} tries the real program.")
+    return fix
+
+
+def _patch_of(edits: Sequence[Rewrite]) -> tuple[Patch, list[str]]:
+    """The edit of Python code, and the other files that it changes."""
+    patch, others = [], []
+    for edit in edits:
+        is_code = edit.file.endswith(".py") or not os.path.isabs(edit.file)
+        if is_code and _syntax_error(edit.old) is None:
+            if error := _syntax_error(edit.new):
+                raise UntriableError(f"with it, {_short(edit.file)} is no longer Python: {error}")
+            patch.append(written_by_hand(edit.file, edit.old, edit.new))
+        else:
+            others.append(edit.file)
+    return tuple(patch), others
+
+
+def _syntax_error(text: str) -> str | None:
+    try:
+        ast.parse(text)
+    except (SyntaxError, ValueError) as error:
+        return str(error).replace("<unknown>, ", "")
+    return None
+
+
+def _check_replay_holds(trials: Trials, patch: Patch, others: Sequence[str]) -> None:
+    if unknown := [*others, *(file.name for file in patch if file.name not in trials.texts)]:
+        raise UntriableError(f"the recording does not hold {_short(unknown[0])}")
+    if line := beyond_a_replay(patch):
+        raise UntriableError(f"a replay of the recorded calls does not run `{line.text}`, at {line}")
+
+
+def _control(trials: Trials) -> Evidence:
+    functions = list(dict.fromkeys(call.function for call in trials.run.calls))
+    run = trials.start(functions)
+    for name in () if isinstance(trials, Reruns) else functions:
+        calls = tuple(call for call in run.calls if call.function == name)
+        case = Case(run, Finding("error", ""), calls, trials.texts, trials.survey(name))
+        trials.cover(name, [Placed(call.number, call.kept, call.origin) for call in case.located])
+    return trials.control(any(finding.kind == "wrong_result" for finding in run.findings))
+
+
+def _summary(judged: Verdict, control: Evidence, trial: Evidence) -> str:
+    results = {True: "the same results", False: "other results", None: "its results are not known to be the same"}
+    moved = gains(control, trial) if trial.totals else {}
+    # The time of a call has its own place in a fix's heading.
+    words = [(_BETTER if is_better else _WORSE)[measure] for measure, is_better in moved.items() if measure != "call_seconds"]
+    if trial.totals and not words and not trial.faults:
+        words = ["no change in what is compiled"]
+    return "; ".join(filter(None, (results[judged.same_results], listed(words, quoted=False))))
+
+
+def _is_workaround(control: Evidence, trial: Evidence) -> bool:
+    moved = gains(control, trial)
+    if not (control.totals and trial.totals) or trial.faults:
+        return False
+    is_more_eager = not set(trial.eager_work) <= set(control.eager_work) and not moved.get("graph_breaks")
+    is_allowed = control.count("recompile_limit") > trial.count("recompile_limit") and not moved.get("compiles")
+    return is_more_eager or is_allowed or moved.get("operations") is False
+
+
+def _short(file: str) -> str:
+    return os.path.relpath(file) if os.path.isabs(file) else file

@@ -1,0 +1,287 @@
+"""The search for an input that tells the two sides of a patch apart.
+
+The sides may be two processes, so it has three rounds, and what one round learns travels to the next:
+
+1. `explore` runs the unpatched side on every variation. Where two scales of an input take different branches, it
+   closes in on the edge between them. Where no input takes a side of a changed branch, it decides the test itself.
+2. `contrast` runs the patched side on the same, and keeps those that do not plainly agree.
+3. `settle` runs the unpatched side on those in other arithmetics, which tells rounding from error.
+"""
+
+import ast
+import contextlib
+import itertools
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+
+from compdbg.compilers.pytorch.check.arithmetic import Arithmetic, Wide
+from compdbg.compilers.pytorch.check.tolerance import Undecided
+from compdbg.compilers.pytorch.judge.evidence import OtherInputs
+from compdbg.compilers.pytorch.judge.inputs import taps
+from compdbg.compilers.pytorch.judge.inputs.differences import OtherDraws, Pair
+from compdbg.compilers.pytorch.judge.inputs.subjects import Observation, Subject, UnfinishedError
+from compdbg.compilers.pytorch.judge.inputs.variations import Variation, between, variations
+from compdbg.compilers.pytorch.judge.patch import Patch, not_run
+from compdbg.compilers.pytorch.judge.printed import dropped_line
+from compdbg.compilers.pytorch.judge.results import UNPATCHED
+from compdbg.compilers.pytorch.judge.statements import own_lines
+from compdbg.model import Source
+from compdbg.model.results.fix import Counterexample
+
+SECONDS = 8
+"""Of the processor's time, for each round. However slow a call is, the first `AT_LEAST` variations are tried."""
+AT_LEAST = 24
+MAX_EDGES = 6
+HALVINGS = 14
+MAX_DECIDED = 16
+MAX_COMPILED = 2
+
+
+@dataclass
+class Side:
+    """One side of a patch, ready to run."""
+
+    patch: Patch
+    subjects: Mapping[str, Subject]
+    """By the words for their calls."""
+    lines: set[tuple[str, int]] = field(default_factory=set)
+    """Those that have run, at first those of the program's own calls."""
+    catches: Mapping[str, Source] = field(default_factory=dict)
+    """The exceptions that the user's code names in an `except`, and where."""
+
+    def run(self, variation: Variation, seconds: float = 0, arithmetic: Arithmetic | None = None) -> Observation:
+        return self.subjects[variation.call].run(variation, [file.name for file in self.patch], seconds, arithmetic)
+
+
+@dataclass
+class Explored:
+    seen: dict[Variation, Observation]
+    """The first for each path through the branches come first."""
+    initial: dict[str, Mapping[str, Any]]
+    lines: set[tuple[str, int]]
+
+
+@dataclass
+class Contrasted:
+    found: OtherInputs
+    doubtful: dict[Variation, tuple[Pair, Observation | None]]
+    """Each with the patched side's run in float64."""
+
+
+def explore(side: Side) -> Explored:
+    seen: dict[Variation, Observation] = {}
+    constants, compared = taps.constants_in(side.patch)
+    ranked: dict[Variation, float] = {}
+    for at, (call, subject) in enumerate(side.subjects.items()):
+        is_first = all(other.function != subject.function for other in list(side.subjects.values())[:at])
+        planned = variations(call, subject.inputs(), constants, compared, subject.backward)
+        ranked |= {variation: rank if is_first else 4 * rank for rank, variation in enumerate(planned)}
+
+    def run(variation: Variation) -> Observation | None:
+        recorded = seen.get(Variation(variation.call))
+        with contextlib.suppress(UnfinishedError):
+            return side.run(variation, max(0.5, 20 * recorded.seconds) if recorded else 0)
+        return None
+
+    def keep(variation: Variation) -> None:
+        if variation not in seen and (observation := run(variation)):
+            seen[variation] = observation
+            side.lines.update(_lines_shown(side.patch, observation, observation))
+
+    for variation in _in_time(sorted(ranked, key=ranked.__getitem__)):
+        keep(variation)
+    telling = set()
+    for low, high in itertools.islice(_edges(seen), MAX_EDGES):
+        ends = [low, high]
+        for _ in _in_time(range(HALVINGS), SECONDS / MAX_EDGES, 3):
+            if observation := run(middle := between(*ends)):
+                ends[_path(observation) != _path(seen[low])] = middle
+        telling.update(ends)
+        for end in ends:
+            keep(end)
+    tried: set[tuple[str, bool]] = set()
+    while len(tried) < MAX_DECIDED and (variation := next(_decided(side, seen, tried), None)):
+        tried.add(variation.forced[-1])
+        keep(variation)
+    telling.update({(it.call, _path(seen[it])): it for it in reversed(seen)}.values())
+    ordered = {variation: seen[variation] for variation in sorted(seen, key=lambda it: it not in telling)}
+    return Explored(ordered, {call: subject.initial for call, subject in side.subjects.items()}, side.lines)
+
+
+def _in_time(items: Any, seconds: float = SECONDS, at_least: int = AT_LEAST) -> Iterator[Any]:
+    deadline = time.process_time() + seconds
+    for count, item in enumerate(items):
+        if count >= at_least and time.process_time() > deadline:
+            return
+        yield item
+
+
+def _path(seen: Observation) -> object:
+    return seen.tests, seen.error_types
+
+
+def _edges(seen: Mapping[Variation, Observation]) -> Iterator[tuple[Variation, Variation]]:
+    """Neighbours among the scales of an input that take different branches, one pair for each such difference."""
+    scales: dict[object, list[Variation]] = {}
+    for variation in seen:
+        if [step.way for step in variation.steps] == ["scale"] and type(variation.steps[0].amount) is float:
+            scales.setdefault((variation.call, variation.steps[0].names), []).append(variation)
+    known = set()
+    for line in scales.values():
+        for low, high in itertools.pairwise(sorted(line, key=lambda variation: variation.steps[0].amount)):
+            if (flipped := seen[low].tests ^ seen[high].tests) and flipped not in known:
+                known.add(flipped)
+                yield low, high
+
+
+def _decided(side: Side, seen: Mapping[Variation, Observation], tried: set[tuple[str, bool]]) -> Iterator[Variation]:
+    """For a test that has always had one answer: an input that reaches it, with the other answer forced."""
+    taken, wanted = {test for it in seen.values() for test in it.tests}, taps.worth_deciding(side.patch, side.lines)
+    for variation, observation in seen.items():
+        for text, truth in sorted(observation.tests):
+            if text in wanted and (text, not truth) not in taken | tried:
+                yield replace(variation, forced=(*variation.forced, (text, not truth)))
+
+
+def _lines_shown(patch: Patch, before: Observation, own: Observation) -> tuple[Any, ...]:
+    """A run that stumbles, as most do at a size that does not fit, has not shown what its lines compute."""
+    return own.lines if not before.error or _ends_in_check(patch, before) else ()
+
+
+def _ends_in_check(patch: Patch, before: Observation) -> bool:
+    """Whether the unpatched side stopped at a `raise` or an `assert` of its own."""
+    return not _checks(patch, changed=False).isdisjoint(before.lines[-1:])
+
+
+def _checks(patch: Patch, changed: bool) -> set[tuple[str, int]]:
+    return {
+        (file.name, line)
+        for file in patch
+        for node in (file.alignment.changed[0] if changed else ast.walk(file.alignment.old))
+        if isinstance(node, ast.Raise | ast.Assert)
+        for line in own_lines(node)
+    }
+
+
+def contrast(side: Side, explored: Explored) -> Contrasted:
+    doubtful: dict[Variation, tuple[Pair, Observation | None]] = {}
+    pairs: dict[Variation, Pair] = {}
+    doubts = [f"with it, the program does not make {call}" for call in explored.initial if call not in side.subjects]
+    for variation in _in_time([it for it in explored.seen if it.call in side.subjects], 2 * SECONDS, 2 * AT_LEAST):
+        before, recorded = explored.seen[variation], pairs.get(Variation(variation.call))
+        seconds = max(5, 50 * before.seconds, 20 * recorded.after.seconds) if recorded else 0
+        try:
+            after = side.run(variation, seconds)
+        except UnfinishedError:
+            doubts.append(f"it does not finish {variation}, as the program does {UNPATCHED}")
+            continue
+        initial = explored.initial[variation.call], side.subjects[variation.call].initial
+        pair = pairs[variation] = Pair(before, after, initial, variation.is_finite)
+        side.lines.update(_lines_shown(side.patch, before, after))
+        if not pair.plainly_agree():
+            doubtful[variation] = pair, None
+            with contextlib.suppress(UnfinishedError):
+                doubtful[variation] = pair, side.run(variation, 10 * seconds, Wide())
+    real = {variation: pair for variation, pair in pairs.items() if not variation.forced}
+    counterexample = next(_when_compiled(side, real), None)
+    found = OtherInputs(
+        sum(not variation.is_recorded and not pair.before.error for variation, pair in real.items()),
+        counterexample,
+        next(itertools.chain(doubts, _unfit(pairs), _uncaught(side, pairs), _idle_weights(side, pairs)), None),
+        tuple(dict.fromkeys(_costs(side.patch, pairs)))[:3],
+        not_run(side.patch, explored.lines, side.lines),
+    )
+    return Contrasted(found, {} if counterexample else doubtful)
+
+
+def _unfit(pairs: Mapping[Variation, Pair]) -> Iterator[str]:
+    """Where even the recorded input fails when it is made again, the two sides agree on nothing worth knowing."""
+    for variation, pair in pairs.items():
+        if variation.is_recorded and all(other.before.error for it, other in pairs.items() if it.call == variation.call):
+            yield f"no other input could be tried, since {variation} raises {pair.before.error} when it is made again"
+
+
+def _idle_weights(side: Side, pairs: Mapping[Variation, Pair]) -> Iterator[str]:
+    for variation, pair in pairs.items():
+        for path in pair.idle_gradients() if not (pair.before.error or pair.after.error) else ():
+            if path in side.subjects[variation.call].weights:
+                has, had = ("zeros", "none") if path in pair.after.gradients else ("none", "zeros")
+                yield (
+                    f"in {variation}, the gradient of `{path}` is {has}, but {had} {UNPATCHED}. "
+                    "An optimizer with momentum or weight decay passes over a weight only if it has none"
+                )
+
+
+def _costs(patch: Patch, pairs: Mapping[Variation, Pair]) -> Iterator[str]:
+    for pair in pairs.values():
+        before, after = pair.before, pair.after
+        if before.error and after.error:
+            if before.error_types[0] != after.error_types[0] and _ends_in_check(patch, before):
+                yield f"where the program raised `{before.error_types[0]}`, it raises `{after.error_types[0]}`"
+        elif line := dropped_line(before.printed, after.printed):
+            yield f"`{line[:60]}` is no longer printed"
+
+
+def _uncaught(side: Side, pairs: Mapping[Variation, Pair]) -> Iterator[str]:
+    """An error of another type passes by the `except` that waits for the old one."""
+    for variation, pair in pairs.items():
+        before, after = pair.before.error_types, pair.after.error_types
+        for name in before if after and _ends_in_check(side.patch, pair.before) else ():
+            if name in side.catches and name not in after:
+                raised = f"it raises `{after[0]}` in place of `{before[0]}`"
+                yield f"in {variation}, {raised}, and the `except` at {side.catches[name]} may wait for that"
+
+
+def _when_compiled(side: Side, pairs: Mapping[Variation, Pair]) -> Iterator[Counterexample]:
+    """A compiler may drop a check, or take it out of its `try`. So inputs that fail a changed check run compiled."""
+    checks, failing = _checks(side.patch, changed=True), {}
+    raises = {(file.name, it.lineno) for file in side.patch for it in file.alignment.removed if type(it) is ast.Raise}
+    for variation, pair in pairs.items():
+        ends_there = pair.before.error and not checks.isdisjoint(pair.before.lines[-1:])
+        if variation.keeps_guards and pair.plainly_agree() and (ends_there or raises.intersection(pair.before.lines)):
+            failing.setdefault(_path(pair.before), (variation, pair))
+    for variation, pair in list(failing.values())[:MAX_COMPILED]:
+        subject = side.subjects[variation.call]
+        if subject.run(Variation(variation.call), (), compiled=True).error:
+            return
+        compiled = replace(pair, after=subject.run(variation, (), compiled=True))
+        if bool(compiled.after.error) != bool(pair.before.error):
+            yield _counterexample(side, variation, f"once compiled, {compiled.in_outcome()}")
+
+
+def settle(side: Side, contrasted: Contrasted) -> OtherInputs:
+    found = contrasted.found
+    # An input that was made up for a branch is worth less than any real one, and a plain one is the easiest to read.
+    ordered = sorted(contrasted.doubtful, key=lambda it: (bool(it.forced), len(it.steps), not it.is_finite))
+    deadline = time.process_time() + SECONDS
+    for variation in ordered:
+        pair, wide = contrasted.doubtful[variation]
+
+        def again(arithmetic: Arithmetic | None, variation: Variation = variation, pair: Pair = pair) -> Observation:
+            return side.run(variation, max(5, 200 * pair.before.seconds), arithmetic)
+
+        try:
+            if time.process_time() > deadline and wide and replace(pair, before=again(Wide()), after=wide).plainly_agree():
+                continue
+            difference = pair.difference(again, wide)
+        except (Undecided, UnfinishedError) as reason:
+            is_telling = isinstance(reason, OtherDraws) or variation.is_recorded
+            doubt = f"in {variation}, {reason}" if is_telling else None
+            found = replace(found, tried=max(found.tried - 1, 0), doubt=found.doubt or doubt)
+            continue
+        if difference and variation.forced:
+            return replace(found, doubt=f"no input was found for one side of a branch, and in {variation}, {difference}")
+        if difference:
+            return replace(found, counterexample=_counterexample(side, variation, difference))
+    return found
+
+
+def _counterexample(side: Side, variation: Variation, difference: str) -> Counterexample:
+    subject, names = side.subjects[variation.call], {name for step in variation.steps for name in step.names}
+    with torch._tensor_str.printoptions(threshold=24, edgeitems=2, linewidth=100):
+        values = {name: str(it if it.dim() else it.item()) for name, it in subject.inputs(variation).items() if name in names}
+    return Counterexample(subject.function, str(variation), difference, dict(list(values.items())[:4]))

@@ -1,0 +1,62 @@
+"""Compares what two runs print. A line that changes from run to run, as a time does, tells nothing."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+
+_NUMBER = re.compile(r"(?<![\w.])-?(?:\d+(?:\.(\d*))?(?:e([-+]?\d+))?|nan|inf)", re.IGNORECASE)
+_LAYOUT = re.compile(r",\s*grad_fn=<\w+>|\s+")
+_UNSTEADY = 0.05
+"""A number that moves by more than this share between runs of one program is no result."""
+
+
+def changed_line(before: Sequence[str], after: str) -> tuple[str, str] | None:
+    """A line that `after` prints with other numbers, in both versions. `before` has runs of the unpatched program."""
+    old, *others = map(_by_wording, before)
+    for wording, lines in _by_wording(after).items():
+        if len(lines) != len(old.get(wording, ())):
+            continue
+        for at, line in enumerate(lines):
+            again = [other[wording][at] for other in others if len(other.get(wording, ())) == len(lines)]
+            if line != old[wording][at] and _differs(old[wording][at], again, line):
+                return old[wording][at], line
+    return None
+
+
+def dropped_line(before: str, after: str) -> str | None:
+    """The wording of a line that is printed less often, without its numbers."""
+    new = _by_wording(after)
+    fewer = (lines[0] for wording, lines in _by_wording(before).items() if len(new.get(wording, ())) < len(lines))
+    return next((_NUMBER.sub("...", line) for line in fewer), None)
+
+
+def _by_wording(text: str) -> dict[str, list[str]]:
+    lines: dict[str, list[str]] = {}
+    for line in filter(None, map(str.strip, text.splitlines())):
+        lines.setdefault(_LAYOUT.sub("", _NUMBER.sub("#", line)), []).append(line)
+    return lines
+
+
+def _differs(old: str, again: Sequence[str], new: str) -> bool:
+    for (expected, step), (actual, other_step), *repeats in zip(*map(_numbers, (old, new, *again)), strict=False):
+        spread = max((_distance(value, expected) for value, _ in repeats), default=0)
+        if spread > _UNSTEADY * abs(expected) + step:
+            continue
+        rounding = 1.5 * max(step, other_step) + (1e-5 * abs(expected) if math.isfinite(expected) and step else 0)
+        if _distance(actual, expected) > rounding + 4 * spread:
+            return True
+    return False
+
+
+def _numbers(line: str) -> Iterator[tuple[float, float]]:
+    """Each with the value of its last digit, or 0 if it is exact. torch writes a whole float as `2.`."""
+    for found in _NUMBER.finditer(line):
+        digits, exponent = found[1], int(found[2] or 0)
+        is_exact = not digits and found[2] is None
+        yield float(found[0]), 0 if is_exact else 10.0 ** min(exponent - len(digits or ""), 300)
+
+
+def _distance(one: float, other: float) -> float:
+    if one == other or (math.isnan(one) and math.isnan(other)):
+        return 0
+    return abs(one - other) if math.isfinite(one) and math.isfinite(other) else math.inf

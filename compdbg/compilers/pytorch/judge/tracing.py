@@ -1,0 +1,46 @@
+"""Watches which lines of some files run."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Collection, Iterator
+from types import FrameType
+from typing import Any
+
+
+@contextlib.contextmanager
+def tracing(files: Collection[str], look: Callable[[FrameType], object]) -> Iterator[None]:
+    """Shows `look` each line that runs in these files. Within another such block, both see their lines."""
+    outer = sys.gettrace()
+
+    def enter(frame: FrameType, event: str, argument: Any) -> Any:
+        others = outer(frame, event, argument) if outer else None
+        if frame.f_code.co_filename not in files:
+            return others
+
+        def step(frame: FrameType, event: str, argument: Any) -> Any:
+            if event == "line":
+                look(frame)
+            if others:
+                others(frame, event, argument)
+            return step
+
+        return step
+
+    sys.settrace(enter)
+    try:
+        yield
+    finally:
+        sys.settrace(outer)
+
+
+@contextlib.contextmanager
+def lines_run(files: Collection[str]) -> Iterator[dict[tuple[str, int], None]]:
+    """Each file and line that runs, with the one that ran last at the end."""
+    lines: dict[tuple[str, int], None] = {}
+
+    def note(frame: FrameType) -> None:
+        line = frame.f_code.co_filename, frame.f_lineno
+        lines[line] = lines.pop(line, None)
+
+    with tracing(files, note):
+        yield lines

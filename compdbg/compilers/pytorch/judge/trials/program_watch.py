@@ -1,0 +1,201 @@
+"""Goes along with a whole program that runs again, and keeps what its compiled calls and their units do."""
+
+import builtins
+import contextlib
+import sys
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from compdbg.compilers.pytorch.check.arithmetic import Arithmetic
+from compdbg.compilers.pytorch.check.copies import Uncomparable
+from compdbg.compilers.pytorch.judge.inputs.subjects import Subject
+from compdbg.compilers.pytorch.judge.results import CallResults
+from compdbg.compilers.pytorch.judge.sites import Passing
+from compdbg.compilers.pytorch.judge.trials import surveys, units
+from compdbg.compilers.pytorch.judge.trials.eager_run import EagerRun
+from compdbg.compilers.pytorch.record.access import modes
+from compdbg.compilers.pytorch.record.access.leaves import tensors_in
+from compdbg.compilers.pytorch.record.access.options import compile_keywords
+from compdbg.compilers.pytorch.record.calls.call_log import KeptCall
+from compdbg.compilers.pytorch.record.calls.observer import LiveCall
+from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
+from compdbg.compilers.pytorch.replay.worker import timing
+from compdbg.process import serving
+
+FIRST_CALLS = 32
+"""Of each function, the results of these are compared, and then those of the 64th, the 128th and so on."""
+MAX_BYTES = 256 << 20
+MAX_SUBJECTS = 8
+
+Call = Callable[[dict[str, Any]], Any]
+
+
+class ProgramWatch(Watcher):
+    """A compiled call counts by itself only where no unit is round it."""
+
+    def __init__(self, arithmetic: Arithmetic | None = None, wanted: Collection[str] | None = ()) -> None:
+        """It makes subjects of the `wanted` calls. With None it chooses: the first two, and one in each mode."""
+        self.subjects: dict[str, Subject] = {}
+        self.unkept: str | None = None
+        """Why a call that was wanted is not among them."""
+        self.repeat: Callable[[], Any] | None = None
+        """Makes the last call again."""
+        self._arithmetic, self._wanted = arithmetic, wanted
+        self._results = CallResults()
+        self._counts: Counter[str] = Counter()
+        self._modes: set[tuple[str, bool]] = set()
+        self._last: dict[str, tuple[Any, dict[str, Any]]] = {}
+        self._open: list[Callable[[Any], None]] = []
+        self._in_unit, self._is_on = False, False
+        self._returned: list[Any] = []
+        self._within = contextlib.ExitStack()
+        setattr(builtins, units.NAME, self)
+
+    def started(self, recorder: Recorder) -> None:
+        self._calls, self._is_on = recorder.calls, True
+
+    def stopped(self) -> None:
+        self._is_on = False
+
+    def call_started(self, number: int, call: LiveCall) -> None:
+        serving.tell(None)
+        if call.wrapper and not self._in_unit:
+            name, compiled = self._calls.function_of(call).name, call.context(call.wrapper.f_locals["fn"])
+            given = dict(list(call.entry.bind(call.args, call.kwargs).items())[: len(call.args) + len(call.kwargs)])
+            count = len(call.args)
+
+            def make(arguments: dict[str, Any]) -> Any:
+                items = list(arguments.items())
+                return compiled(*(value for _, value in items[:count]), **dict(items[count:]))
+
+            self._open.append(self._begin(name, f"of `{name}`", make, call.target, given))
+        if self._arithmetic:
+            self._within.enter_context(self._arithmetic)
+
+    def call_finished(self, number: int, kept: KeptCall | None, call: LiveCall) -> None:
+        self._within.close()
+        if call.wrapper and not self._in_unit and self._open:
+            finish = self._open.pop()
+            if call.error is None:
+                finish(call.wrapper.f_locals["result"])
+
+    def expression(self, label: str, function: Callable[..., Any], given: dict[str, Any]) -> Any:
+        if torch.compiler.is_dynamo_compiling() or self._in_unit or not self._is_on:
+            return function(*given.values())
+        with self._unit(label, function, given) as results:
+            results.append(function(*given.values()))
+        return results[0]
+
+    def region(self, label: str, function: Callable[..., Any], inputs: Sequence[str], outputs: Sequence[str]) -> Any:
+        if torch.compiler.is_dynamo_compiling() or self._in_unit or not self._is_on:
+            return contextlib.nullcontext()
+        return self._region(sys._getframe(1), label, function, inputs, outputs)
+
+    @contextlib.contextmanager
+    def _region(self, frame: Any, label: str, function: Any, inputs: Sequence[str], outputs: Sequence[str]) -> Iterator[None]:
+        scope, self._returned = {**vars(builtins), **frame.f_globals, **frame.f_locals}, []
+        with self._unit(label, function, {name: scope.get(name) for name in inputs}) as results:
+            yield
+            results.append(self._returned[0] if self._returned else self.kept(frame.f_locals, outputs))
+        self.repeat = None
+
+    def returned(self, value: Any) -> Any:
+        if not torch.compiler.is_dynamo_compiling():
+            self._returned = [value]
+        return value
+
+    @staticmethod
+    def kept(variables: Mapping[str, Any], outputs: Sequence[str]) -> dict[str, Any]:
+        return {name: variables[name] for name in outputs if name in variables}
+
+    @contextlib.contextmanager
+    def _unit(self, label: str, function: Any, given: dict[str, Any]) -> Iterator[list[Any]]:
+        finish = self._begin(label, f"at {label}", lambda arguments: function(*arguments.values()), function, given)
+        results: list[Any] = []
+        self._in_unit = True
+        try:
+            yield results
+        finally:
+            self._in_unit = False
+        finish(results[0])
+
+    def _begin(self, name: str, where: str, call: Call, target: Any, given: dict[str, Any]) -> Callable[[Any], None]:
+        """Gives the function that takes the result."""
+        count = self._counts[name] = self._counts[name] + 1
+        words, ambient = f"call {count} {where}", modes.current_modes()
+        is_new = count <= 2 or (name, ambient.grad_enabled) not in self._modes  # noqa: PLR2004
+        self._modes.add((name, ambient.grad_enabled))
+        room = MAX_SUBJECTS if count > 1 else 4 * MAX_SUBJECTS
+        if (is_new and len(self.subjects) < room) if self._wanted is None else words in self._wanted:
+            try:
+                self.subjects[words] = Subject(name, call, target, given, ambient)
+            except Uncomparable as reason:
+                self.unkept = self.unkept or (f"{words} could not be made again, because {reason}" if count == 1 else None)
+
+        def finish(result: Any) -> None:
+            if subject := self.subjects.get(words):
+                for output in (it for it in tensors_in(result) if it.grad_fn is not None):
+                    output.register_hook(lambda _: setattr(subject, "backward", True))
+            # The cures may pass a number as a tensor.
+            held = {key: value for key, value in given.items() if not isinstance(value, int | float)}
+            self._last[name] = (target, held)
+            self.repeat = lambda: _Repeat(call, given, ambient)
+            if (count <= FIRST_CALLS or count.bit_count() == 1) and self._results.size < MAX_BYTES:
+                self._results.add_call(name, words, held, result)
+
+        return finish
+
+    def results(self) -> CallResults:
+        """With the state in which the program ended, which shows its gradients and its optimizer's steps."""
+        for name, (target, arguments) in self._last.items():
+            self._results.add_state(name, {"self": target, **arguments}, "at the end")
+        return self._results
+
+
+class _Repeat:
+    """Like a `timing.Runner`, for a call of a program that has ended."""
+
+    def __init__(self, call: Call, arguments: dict[str, Any], ambient: modes.Modes) -> None:
+        self._call, self._arguments, self._modes = call, arguments, replace(ambient, stance="fail_on_recompile")
+        self.seconds(timing.WARM_UP_CALLS)
+
+    def seconds(self, calls: int) -> float:
+        with modes.entered(self._modes):
+            started = timing.clock()
+            for _ in range(calls):
+                self._call(self._arguments)
+            return (timing.clock() - started) / calls
+
+
+class SurveyWatch(Watcher):
+    """Keeps what the cures need to know of each function's calls."""
+
+    def __init__(self, decomposable: frozenset[str], files: Sequence[str]) -> None:
+        self.surveys: dict[str, EagerRun] = {}
+        self._decomposable, self._files = decomposable, files
+        self._variables: dict[tuple[str, int], dict[str, str]] = {}
+        self._counts: Counter[str] = Counter()
+        self._within = contextlib.ExitStack()
+
+    def started(self, recorder: Recorder) -> None:
+        self._calls = recorder.calls
+
+    def call_started(self, number: int, call: LiveCall) -> None:
+        if self._counts[self._calls.function_of(call).name] < 2:  # noqa: PLR2004
+            self._within.enter_context(surveys.variables_seen(self._files, self._variables))
+
+    def call_finished(self, number: int, kept: KeptCall | None, call: LiveCall) -> None:
+        self._within.close()
+        name, given = self._calls.function_of(call).name, call.entry.bind(call.args, call.kwargs)
+        self._counts[name] += 1
+        if name not in self.surveys:
+            options, blocks = surveys.plain_options(compile_keywords(call.context)), surveys.blocks_in(call.target)
+            self.surveys[name] = EagerRun({}, options, self._variables, {}, None, blocks, self._decomposable)
+        if kept is not None and kept.number == number:
+            names, survey = tuple(given)[: len(call.args) + len(call.kwargs)], self.surveys[name]
+            passing = Passing(names[: len(call.args)], names[len(call.args) :])
+            self.surveys[name] = replace(survey, passing={**survey.passing, number: passing})

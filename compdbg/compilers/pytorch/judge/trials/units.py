@@ -1,0 +1,207 @@
+"""Finds the parts of a program that can be held against each other before and after a patch, and marks them.
+
+A patch may change how a compiled function is called, as when it pads the arguments and cuts the result, or takes a
+`print` out of the function and puts it behind the call. Then the function's own calls differ, and rightly so. What has
+to stay the same is the user's code round the call:
+
+| Unit | Where | Its inputs | Its result |
+|---|---|---|---|
+| An expression | The rest of the statement is unchanged | The arguments that both versions have | Its value |
+| A region | Statements that work on the call's variables changed too | The variables that it reads | Those that it sets |
+"""
+
+from __future__ import annotations
+
+import ast
+import copy
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from compdbg.compilers.pytorch.judge.patch import PatchedFile
+from compdbg.compilers.pytorch.judge.sites import at_site, end_of, is_compile, parts_of
+from compdbg.compilers.pytorch.judge.statements import DEFINITIONS, Alignment, Block, blocks_of, counterpart, nodes_of
+from compdbg.model import Source
+from compdbg.model.site import Site
+
+NAME = "_compdbg_units"
+"""The builtin that the marks call."""
+_UNMOVABLE = (ast.Yield, ast.YieldFrom, ast.Await, ast.NamedExpr, ast.Global, ast.Nonlocal)
+
+
+@dataclass(frozen=True)
+class _Expression:
+    label: str
+    versions: tuple[ast.expr, ast.expr]
+    holes: dict[str, tuple[list[ast.expr], list[ast.expr]]]
+    """For each input, the nodes that stand for it in each version."""
+
+
+@dataclass(frozen=True)
+class _Region:
+    label: str
+    versions: tuple[Block, Block]
+    outputs: tuple[str, ...]
+
+
+def marked(file: PatchedFile, sites: Iterable[Site], after: bool) -> ast.Module:
+    """The text on one side of a patch, in which the units round these calls report to the builtin `NAME`."""
+    aligned = Alignment(file.old, file.new)
+    units: list[_Expression | _Region] = []
+    taken: set[ast.AST] = set()
+    for site in sorted({site for site in sites if site.source.file == file.name}, key=lambda site: site.end or (0, 0)):
+        calls = [it for it in at_site(aligned.old, site) if isinstance(it, ast.Call) and not is_compile(it)]
+        label = str(Source(file.name, site.source.line))
+        label += f" ({count + 1})" if (count := sum(unit.label.partition(" (")[0] == label for unit in units)) else ""
+        unit = _unit(aligned, calls[0], label) if len(calls) == 1 else None
+        nodes = {node for version in unit.versions for node in _nodes(version)} if unit else set()
+        if unit and taken.isdisjoint(nodes) and not any(map(_is_unmovable, nodes)):
+            units.append(unit)
+            taken |= nodes
+    tree = aligned.new if after else aligned.old
+    for unit in units:
+        (_mark_expression if isinstance(unit, _Expression) else _mark_region)(tree, unit, after)  # type: ignore[arg-type]
+    return ast.fix_missing_locations(tree)
+
+
+def _nodes(code: ast.AST | Block) -> Iterator[ast.AST]:
+    parts = [code] if isinstance(code, ast.AST) else code
+    return (node for part in parts for node in ast.walk(part) if isinstance(node, ast.expr | ast.stmt))
+
+
+def _is_unmovable(node: ast.AST) -> bool:
+    return isinstance(node, _UNMOVABLE) or getattr(node, "id", None) in ("super", "locals", "vars")
+
+
+def _unit(aligned: Alignment, call: ast.Call, label: str) -> _Expression | _Region | None:
+    old = next(it for it in ast.walk(aligned.old) if isinstance(it, ast.stmt) and call in nodes_of(it))
+    new = aligned.partner(old)
+    versions = counterpart(old, new, call) if new else None
+    blocks = next((pair for pair in aligned.blocks if old in pair[0]), None)
+    region = _region(aligned, blocks, old, call) if blocks and not blocks_of(old) else None
+    if region and (versions is None or max(map(len, region)) > 1):
+        return _Region(label, region, _outputs(aligned, region, old))
+    return versions and _Expression(label, versions, _holes(call, *versions))
+
+
+def _holes(call: ast.Call, old: ast.expr, new: ast.expr) -> dict[str, tuple[list[ast.expr], list[ast.expr]]]:
+    """Two arguments with one text may have two values, unless they are plain variables."""
+    holes: dict[str, tuple[list[ast.expr], list[ast.expr]]] = {}
+    outermost = [part for it in ast.walk(new) if isinstance(it, ast.Call) for part in parts_of(it)]
+    free = [node for node in (*outermost, *_nodes(new)) if isinstance(node, ast.expr)]
+    labels = [f"args[{at}]" for at in range(len(call.args))] + [it.arg or "kwargs" for it in call.keywords]
+    inside: set[ast.AST] = set()
+    for label, part in zip(labels, parts_of(call), strict=True):
+        twin = next((node for node in free if node not in inside and ast.dump(node) == ast.dump(part)), None)
+        if twin is not None and not isinstance(part, ast.Name):
+            holes[label] = [part], [twin]
+            inside.update(ast.walk(part), ast.walk(twin))
+    bound = _names(_nodes([old, new]), ast.Store) | {it.arg for it in ast.walk(new) if isinstance(it, ast.arg)}  # type: ignore[list-item]
+    read = [[it for it in _nodes(version) if isinstance(it, ast.Name) and it not in inside] for version in (old, new)]
+    for name in dict.fromkeys(node.id for node in read[0] if node.id not in bound):
+        before, after = ([node for node in side if node.id == name] for side in read)
+        if after and name not in holes:
+            holes[name] = [*before], [*after]
+    return holes
+
+
+def _names(nodes: Iterable[ast.AST], context: Any = ast.expr_context) -> set[str]:
+    return {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, context)}
+
+
+def _region(aligned: Alignment, blocks: tuple[Block, Block], site: ast.stmt, call: ast.Call) -> tuple[Block, Block] | None:
+    """From the first to the last statement that changed, and that shares a variable with the call's own."""
+    old, new = blocks
+    kept = [it for it in old if it is not site and it in aligned.paired and ast.dump(it) == ast.dump(aligned.paired[it])]
+    anchors = [(-1, -1), *((old.index(it), new.index(aligned.paired[it])) for it in kept), (len(old), len(new))]
+    gaps = [((a + 1, c), (b + 1, d)) for (a, b), (c, d) in zip(anchors, anchors[1:], strict=False)]  # noqa: RUF007
+    at, variables = old.index(site), _names(_nodes([it for it in (*old, *new) if not isinstance(it, DEFINITIONS)]), ast.Store)
+    variables |= {it.arg for it in ast.walk(aligned.old) if isinstance(it, ast.arg)} | _names(_nodes(parts_of(call)))  # type: ignore[arg-type]
+    own = [site, *filter(None, [aligned.paired.get(site)])]
+    used = (_names(_nodes(own)) & variables) - _names(_nodes(call.func)) - {"torch"}
+
+    def works_on_call(statement: ast.stmt) -> bool:
+        is_code = not isinstance(statement, DEFINITIONS | ast.Import | ast.ImportFrom)
+        return statement in own or (is_code and not used.isdisjoint(_names(_nodes(statement))))
+
+    spans = []
+    for gap in gaps:
+        hits = [[index for index in range(*span) if works_on_call(block[index])] for block, span in zip(blocks, gap, strict=True)]
+        if any(hits):
+            spans.append([(own_hits[0], own_hits[-1] + 1) if own_hits else (span[0],) * 2 for own_hits, span in zip(hits, gap, strict=True)])
+    found = tuple(block[spans[0][side][0] : spans[-1][side][1]] for side, block in enumerate(blocks))
+    has_definition = any(isinstance(it, DEFINITIONS) for version in found for it in version)
+    return (found[0], found[1]) if found[1] and old[at] in found[0] and not has_definition else None
+
+
+def _outputs(aligned: Alignment, region: tuple[Block, Block], site: ast.stmt) -> tuple[str, ...]:
+    """The variables that the region sets, and that the call gives, later code reads or the next round starts from."""
+    set_by = [_names(_nodes(version), ast.Store) for version in region]
+    later = []
+    for tree, version in zip((aligned.old, aligned.new), region, strict=True):
+        scopes = [it for it in ast.walk(tree) if isinstance(it, DEFINITIONS) and version[0] in ast.walk(it)]
+        rest = (node for node in _nodes((scopes or [tree])[-1]) if node.lineno > end_of(version[-1])[0])  # type: ignore[attr-defined]
+        later.append(_names(rest, ast.Load))
+    kept = _names(nodes_of(site), ast.Store) | set(_inputs(region[0]))
+    return tuple(sorted(((set_by[0] | set_by[1]) & later[0] & later[1]) | (set_by[0] & set_by[1] & kept)))
+
+
+def _inputs(statements: Block) -> list[str]:
+    """The names that may be read before they are set."""
+    found: list[str] = []
+    known: set[str] = set()
+    for statement in statements:
+        is_sure = isinstance(statement, ast.Assign | ast.AnnAssign)
+        read = _names(_nodes(statement), ast.Load if is_sure else ast.expr_context)
+        found += sorted(read - known)
+        known |= read | _names(_nodes(statement), ast.Store)
+    return found
+
+
+def _call(method: str, *arguments: ast.expr) -> ast.Call:
+    return ast.Call(ast.Attribute(ast.Name(NAME, ast.Load()), method, ast.Load()), list(arguments), [])
+
+
+def _parameters(names: Sequence[str]) -> ast.arguments:
+    return ast.arguments([], [ast.arg(name) for name in names], None, [], [], None, [])
+
+
+class _Replacing(ast.NodeTransformer):
+    def __init__(self, replacements: dict[Any, Any]) -> None:
+        self._replacements = replacements
+
+    def visit(self, node: ast.AST) -> Any:
+        return self._replacements[node] if node in self._replacements else self.generic_visit(node)
+
+
+def _mark_expression(tree: ast.Module, unit: _Expression, after: bool) -> None:
+    """`f(x, g())` becomes `units.expression(label, lambda a, b, c: a(b, c), {"f": f, "x": x, "args[1]": g()})`."""
+    version = unit.versions[after]
+    ordered = sorted(unit.holes.items(), key=lambda hole: end_of(hole[1][0][0]))
+    names = [f"_input_{at}" for at in range(len(ordered))]
+    stand_ins = {
+        node: ast.copy_location(ast.Name(name, ast.Load()), node)
+        for name, (_, nodes) in zip(names, ordered, strict=True)
+        for node in nodes[after]
+    }
+    given = ast.Dict([ast.Constant(label) for label, _ in ordered], [nodes[after][0] for _, nodes in ordered])
+    function = ast.Lambda(_parameters(names), ast.Constant(None))
+    _Replacing({version: ast.copy_location(_call("expression", ast.Constant(unit.label), function, given), version)}).visit(tree)
+    function.body = _Replacing(stand_ins).visit(version)
+
+
+def _mark_region(tree: ast.Module, unit: _Region, after: bool) -> None:
+    """The statements run where they stand, within a `with`. A function above them has a copy, for other inputs."""
+    statements, inputs = list(unit.versions[after]), _inputs(unit.versions[after])
+    names, outputs = (ast.Constant(tuple(it)) for it in (inputs, unit.outputs))  # type: ignore[arg-type]
+    function: Any = ast.parse(f"def _compdbg_region():\n for _ in (0,): pass\n return {NAME}.kept(locals())").body[0]
+    for node in _nodes(function):
+        ast.copy_location(node, statements[0])
+    function.args, function.body[0].body = _parameters(inputs), copy.deepcopy(statements)
+    function.body[1].value.args.append(outputs)
+    for node in _nodes(statements):
+        if isinstance(node, ast.Return) and node.value:
+            node.value = _call("returned", node.value)
+    opening = _call("region", ast.Constant(unit.label), ast.Name(function.name, ast.Load()), names, outputs)
+    block = ast.copy_location(ast.With([ast.withitem(opening)], statements), statements[0])
+    _Replacing({**dict.fromkeys(statements), statements[0]: [function, block]}).visit(tree)

@@ -1,0 +1,63 @@
+"""What both ways of trying a patch do within a worker, besides making the calls."""
+
+import ast
+import contextlib
+import pickle
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from compdbg.compilers.pytorch.judge.evidence import Evidence
+from compdbg.compilers.pytorch.judge.inputs import search
+from compdbg.compilers.pytorch.judge.trials.trials import Played
+from compdbg.compilers.pytorch.replay.worker import timing
+from compdbg.model import Source
+
+_SECONDS = 0.1
+"""For timing a call."""
+
+
+def play(name: str, side: search.Side, earlier: Played | None) -> Played:
+    calls, given = tuple(side.subjects), pickle.loads(earlier.handed_on) if earlier and earlier.handed_on else None
+    if name == "explore":
+        return Played(None, pickle.dumps(search.explore(side)), calls)
+    if name == "settle":
+        return Played(search.settle(side, given), None, calls)
+    contrasted = search.contrast(side, given)
+    return Played(contrasted.found, pickle.dumps(contrasted) if contrasted.doubtful else None, calls)
+
+
+def catches_in(texts: Mapping[str, str]) -> dict[str, Source]:
+    """The exceptions that some files name in an `except`, and where."""
+    found = {}
+    for file, text in texts.items():
+        with contextlib.suppress(SyntaxError, ValueError):
+            for handler in (it for it in ast.walk(ast.parse(text)) if isinstance(it, ast.ExceptHandler) and it.type):
+                names = (getattr(it, "id", None) or getattr(it, "attr", "") for it in ast.walk(handler.type or handler))
+                found |= dict.fromkeys(names, Source(file, handler.lineno))
+    return found
+
+
+@contextlib.contextmanager
+def eager_warnings() -> Iterator[list[str]]:
+    """The first lines of what torch warns of outside its compiles, as when an op is not meant to run eagerly."""
+    found: list[str] = []
+
+    def note(message: Any, category: type, *_: Any) -> None:
+        if category is UserWarning and torch._guards.CompileContext.try_get() is None:
+            found.append(str(message).strip().partition("\n")[0][:240])
+
+    with warnings.catch_warnings():
+        warnings.showwarning = note  # type: ignore[assignment]
+        yield found
+
+
+def timed(seen: Evidence, runner: Any) -> Evidence:
+    """With the time of a call. `runner` makes a `timing.Runner` or its like. A call that cannot be repeated has none."""
+    with contextlib.suppress(Exception):
+        seconds, spread = timing.median_and_spread(*timing.interleaved([runner()], _SECONDS))
+        return replace(seen, totals=seen.totals and replace(seen.totals, call_seconds=seconds, call_spread=spread))
+    return seen

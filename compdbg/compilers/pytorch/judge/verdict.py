@@ -1,0 +1,191 @@
+"""Turns evidence into a verdict. Nothing else may call a patch verified."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from compdbg.compilers.pytorch.judge.evidence import Evidence
+from compdbg.compilers.pytorch.judge.observed import runs_graph, totals_of
+from compdbg.model import FAULTS, Call, Finding, Run
+from compdbg.model.kinds import Measure
+from compdbg.model.results.fix import Counterexample, EagerWork, Fix, NewFinding, Totals
+
+SAME_WORK = 0.95
+"""Two runs compile as much if one has this share of the other's operations. A break adds a few of its own."""
+SAME_TIME = 0.15
+"""The two runs are different processes, so times closer than this share do not count as different."""
+
+
+@dataclass(frozen=True)
+class Goal:
+    """A finding that a patch is to cure."""
+
+    run: Run
+    finding: Finding
+    calls: tuple[Call, ...]
+    """Of the function that has the finding."""
+
+    @property
+    def recompiling_calls(self) -> set[int]:
+        compiles = (self.run.compile_by_id.get(id) for id in self.finding.compiles)
+        return {compile.call for compile in compiles if compile and compile.call}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    objection: str | None = None
+    """Why the patch is known to be no fix."""
+    doubt: str | None = None
+    """Why it is not known to be one."""
+    same_results: bool | None = None
+    counterexample: Counterexample | None = None
+
+    @property
+    def verified(self) -> bool:
+        return self.objection is None and self.doubt is None
+
+
+def verdict(control: Evidence, trial: Evidence, goal: Goal | None = None, caveat: str | None = None) -> Verdict:
+    """`control` ran without the patch. A `caveat` is a doubt that its author has."""
+    if counterexample := trial.counterexample or (trial.others and trial.others.counterexample):
+        return Verdict(f"it changes what the program does: {counterexample}", None, False, counterexample)
+    if trial.trouble:
+        return Verdict(trial.trouble)
+    gap = next(_gaps(trial), None)
+    objection = goal and (lack_in(control, goal) or _shortfall(control, trial, goal))
+    doubt = trial.distrust or caveat or gap or next(_risks(control, trial, goal), None)
+    return Verdict(objection, doubt, None if gap or trial.distrust else True)
+
+
+def fix_from(draft: Fix, judged: Verdict, control: Evidence, trial: Evidence, recorded: Run) -> Fix:
+    """A fix with its verdict and its evidence. The recording may go on where the control stops at a fault."""
+    known = (*control.findings, *recorded.findings)
+    new = [found for found in trial.findings if not any(old.identity.is_like(found.identity) for old in known)]
+    was_eager = set(map(_place, control.eager_work))
+    eager = {_place(work): work for work in trial.eager_work if _place(work) not in was_eager}
+    warned = [f'torch warns: "{text}"' for text in dict.fromkeys(trial.warnings) if eager and text not in control.warnings]
+    costs = [*(trial.others.costs if trial.others else ()), *warned[:2]]
+    moved, doubt = gains(control, trial) if trial.totals else {}, judged.objection or judged.doubt
+    return replace(
+        draft,
+        verified=judged.verified,
+        doubt=doubt and f"{doubt.rstrip('.')}.",
+        cost="; ".join(filter(None, [draft.cost, *costs])),
+        same_results=judged.same_results,
+        counterexample=judged.counterexample,
+        compared=trial.compared,
+        other_inputs=trial.others.tried if trial.others else 0,
+        new_findings=tuple(map(_brief, new)),
+        runs_eagerly=tuple(eager.values()),
+        before=control.totals or (totals_of(recorded) if recorded.calls else None),
+        after=trial.totals,
+        remaining=tuple(_brief(finding) for finding in trial.findings if not finding.expected),
+        better=tuple(measure for measure, is_better in moved.items() if is_better),
+        worse=tuple(measure for measure, is_better in moved.items() if not is_better),
+    )
+
+
+def _brief(finding: Finding) -> NewFinding:
+    return NewFinding(finding.kind, finding.title, finding.source)
+
+
+def _place(work: EagerWork) -> tuple[str, int, bool]:
+    return work.source.file, work.source.line, work.whole_function
+
+
+def lack_in(control: Evidence, goal: Goal) -> str | None:
+    """How the run without a patch fails to show the finding. Then any patch would seem to cure it."""
+    if control.trouble:
+        return control.trouble
+    old = goal.finding
+    if old.kind == "recompile" and (missing := goal.recompiling_calls.difference(control.compiled_at)):
+        return f"call {min(missing)} does not recompile"
+    if not any(old.identity.is_like(found.identity) for found in control.findings):
+        return "it recompiles for another cause" if old.kind == "recompile" else "the finding does not occur"
+    return None
+
+
+def _gaps(trial: Evidence) -> Iterator[str]:
+    """Why the results are not known to be the same."""
+    if trial.faults:
+        yield f"its results could not be compared, since it has this fault: {trial.faults[0].title}"
+    if trial.without_backend:
+        yield "the search ended before it was tried with your backend"
+    if trial.others is None:
+        yield "the search ended before it was tried on other inputs"
+        return
+    never = [it for it in trial.others.not_run if trial.not_run is None or it in trial.not_run]
+    if never:
+        yield f"no input that was tried runs `{never[0].text}`, at {never[0]}"
+    yield from filter(None, (trial.uncompared, trial.others.doubt))
+    if not trial.compared:
+        yield "it leaves no result to compare with the unpatched program's"
+
+
+def _shortfall(control: Evidence, trial: Evidence, goal: Goal) -> str | None:
+    """How a patch fails to cure the finding."""
+    old, is_fault = goal.finding, goal.finding.kind in FAULTS
+    # A limit that the recording had reached besides is not the patch's doing.
+    had_limit = is_fault and any(found.kind == "recompile_limit" for found in goal.run.findings)
+    for new in trial.findings:
+        is_bad = new.kind in FAULTS or (new.kind == "recompile_limit" and not had_limit)
+        remains = old.identity.is_like(new.identity)
+        if is_bad or (remains and old.kind != "recompile"):
+            return "the finding remains" if remains else f"it leads to: {new.title}"
+    excused = {call.number for call in goal.calls if call.outcome != "error" and not runs_graph(goal.run, call)}
+    if not is_fault or old.call in excused:
+        excused = set()
+    if {call.number for call in goal.calls}.intersection(trial.eager) - excused:
+        return "it leaves nothing compiled, or runs the entry point eagerly"
+    if old.kind != "recompile":
+        return None
+    if goal.recompiling_calls.intersection(trial.compiled_at) and not _only_first_recompile(control, trial, goal):
+        return "the finding remains"
+    return None if set(control.compiled_at).issuperset(trial.compiled_at) else "other calls recompile instead"
+
+
+def _only_first_recompile(control: Evidence, trial: Evidence, goal: Goal) -> bool:
+    """A value that may become symbolic does so only once it has changed, which takes a second compile."""
+    again = goal.recompiling_calls
+    is_fewer = len(trial.compiled_at) < len(control.compiled_at) and set(trial.eager_work) <= set(control.eager_work)
+    return is_fewer and len(again) > 1 and again.intersection(trial.compiled_at) == {min(again)}
+
+
+def _risks(control: Evidence, trial: Evidence, goal: Goal | None) -> Iterator[str]:
+    """What may still be wrong with a patch that keeps the results."""
+    if not (trial.totals and trial.totals.operations):
+        yield "it leaves nothing compiled"
+    if goal and goal.finding.kind == "recompile" and _only_first_recompile(control, trial, goal):
+        again = goal.recompiling_calls
+        yield f"of {len(again)} calls that recompiled, call {min(again)} still does"
+    limits = [finding for finding in control.findings if finding.kind == "recompile_limit"]
+    for limit in limits if trial.count("recompile") and not trial.count("recompile_limit") else ():
+        if limit.exception and max(trial.compiled_at) >= (limit.call or 0):
+            yield "it still recompiles, and the calls that the error kept the program from making may reach the limit"
+        if trial.room is not None and trial.room < trial.calls_left_out:
+            yield f"it still recompiles, and the {trial.calls_left_out} calls that were not kept may reach the limit"
+
+
+def compiles_as_much(one: Evidence, other: Evidence) -> bool:
+    return (one.totals or Totals()).operations >= SAME_WORK * (other.totals or Totals()).operations - 1
+
+
+def gains(control: Evidence, trial: Evidence) -> dict[Measure, bool]:
+    """For each measure that a patch clearly moves, whether it gets better."""
+    before, after = control.totals or Totals(), trial.totals or Totals()
+    moved: dict[Measure, bool] = {}
+    if (had := len(control.faults) + control.crashed) != (has := len(trial.faults) + trial.crashed):
+        moved["faults"] = has < had
+    if control.faults or trial.faults or control.trouble or trial.trouble:
+        # A run ends at its fault, so its counts are those of only a part of the program.
+        return moved
+    if after.compiles != before.compiles:
+        moved["compiles"] = after.compiles < before.compiles
+    if after.graph_breaks != before.graph_breaks:
+        moved["graph_breaks"] = after.graph_breaks < before.graph_breaks
+    if compiles_as_much(trial, control) != compiles_as_much(control, trial):
+        moved["operations"] = compiles_as_much(trial, control)
+    if before.call_seconds and after.call_seconds:
+        noise = max((before.call_spread or 0) + (after.call_spread or 0), SAME_TIME * before.call_seconds)
+        if abs(after.call_seconds - before.call_seconds) > noise:
+            moved["call_seconds"] = after.call_seconds < before.call_seconds
+    return moved
