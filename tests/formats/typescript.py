@@ -44,7 +44,7 @@ def spelt(kind, classes):
         return f"ReadonlyMap<string, {item}>", f"table({read or ''})"
     if origin is tuple and members[-1] is ...:
         item, read = spelt(members[0], classes)
-        return f"{item}[]", read and f"list({read})"
+        return f"({item})[]" if " | " in item else f"{item}[]", read and f"list({read})"
     if origin is tuple:
         return f"[{', '.join(spelt(member, classes)[0] for member in members)}]", None
     return ("Expr", None) if set(members) >= set(get_args(Expr)) else spelt(members[0], classes)

@@ -153,6 +153,6 @@ FIELDS: dict[type, dict[str, Treatment]] = {
     EagerWork: _listed(keep="whole_function", parts="source"),
     Caller: _listed(keep="call kept in_thread", parts="site compiled_at"),
     Site: _listed(keep="end", parts="source"),
-    Advice: _listed(keep="finding for_all", parts="rejected", text="message"),
+    Advice: _listed(keep="finding for_all why_none", parts="rejected", text="message"),
     Rejected: _listed(text="summary", quote="reason"),
 }

@@ -181,6 +181,7 @@ class Advice:
     finding: int = 0
     """The position of the finding that it was for."""
     for_all: bool = False
+    why_none: WhyNone | None = None
 
 
 class Fixes(Shown, tuple[Fix, ...]):

@@ -799,8 +799,8 @@ export interface Fix {
   counterexample?: Counterexample;
   compared: number;
   other_inputs: number;
-  better: "faults" | "compiles" | "graph_breaks" | "operations" | "call_seconds"[];
-  worse: "faults" | "compiles" | "graph_breaks" | "operations" | "call_seconds"[];
+  better: ("faults" | "compiles" | "graph_breaks" | "operations" | "call_seconds")[];
+  worse: ("faults" | "compiles" | "graph_breaks" | "operations" | "call_seconds")[];
   is_users: boolean;
 }
 
@@ -912,6 +912,7 @@ export interface Advice {
   rejected: Rejected[];
   finding: number;
   for_all: boolean;
+  why_none?: "not_needed" | "no_known_cure" | "all_failed" | "not_tried";
 }
 
 export function readAdvice(json: Json): Advice {
@@ -920,6 +921,7 @@ export function readAdvice(json: Json): Advice {
     rejected: list(readRejected)(json.rejected),
     finding: json.finding ?? 0,
     for_all: json.for_all ?? false,
+    why_none: json.why_none,
   };
 }
 
