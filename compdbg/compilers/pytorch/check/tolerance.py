@@ -186,7 +186,11 @@ def in_doubt(compiled: Results, eager: Results) -> list[str]:
 
 
 def differences(
-    compiled: Results, eager: Results, subjects: Collection[str], rerun: Callable[[Arithmetic], Results], reference: str = _EAGER
+    compiled: Results,
+    eager: Results,
+    subjects: Collection[str],
+    rerun: Callable[[Arithmetic], Results],
+    reference: str = _EAGER,
 ) -> list[Difference]:
     """The real differences among `subjects`. `rerun` computes the eager results again, in another arithmetic.
 

@@ -92,7 +92,9 @@ class Search:
             return
         self._goal = None if whole else Goal(first.run, first.finding, first.calls)
         trials.options.tell("Trying the program as it is")
-        control = trials.control(any(it.kind == "wrong_result" for it in (trials.run.findings if whole else [first.finding])))
+        control = trials.control(
+            any(it.kind == "wrong_result" for it in (trials.run.findings if whole else [first.finding]))
+        )
         if control.crashed and any(case.finding.kind == "crash" for case in self._cases):
             control = observed(first.run, ())
         lack = lack_in(control, self._goal) if self._goal else control.trouble
@@ -196,7 +198,9 @@ class Search:
                         return onward[0]
         return next(iter(onward), None)
 
-    def _gain(self, state: _State, case: Case, candidate: Candidate, quick: bool, onward: list[_State]) -> _State | None:
+    def _gain(
+        self, state: _State, case: Case, candidate: Candidate, quick: bool, onward: list[_State]
+    ) -> _State | None:
         gains: dict[Change, _State] = {}
 
         def works(change: Change) -> FixResult:

@@ -43,7 +43,7 @@ def verify(run: Run, program: Program, edits: Sequence[Rewrite], options: Replay
 
 
 def verify_script(script: Launch, edits: Sequence[Rewrite], options: ReplayOptions) -> Fix:
-    return _judged(Reruns(Run(), {}, options, WholeProgram(os.getcwd(), {}, script), False), edits)
+    return _judged(Reruns(Run("live"), {}, options, WholeProgram(os.getcwd(), {}, script), False), edits)
 
 
 def _judged(trials: Trials, edits: Sequence[Rewrite]) -> Fix:
@@ -77,7 +77,12 @@ def _judged(trials: Trials, edits: Sequence[Rewrite]) -> Fix:
         judged = Verdict(doubt=str(error))
     draft = replace(draft, summary=_summary(judged, control, trial), workaround=_is_workaround(control, trial))
     fix = fix_from(draft, judged, control, trial, trials.run)
-    if not isinstance(trials, Reruns) and fix.same_results is None and not trial.faults and not trials.options.is_cancelled:
+    if (
+        not isinstance(trials, Reruns)
+        and fix.same_results is None
+        and not trial.faults
+        and not trials.options.is_cancelled
+    ):
         return replace(fix, doubt=f"{fix.doubt} {RERUN} tries the real program.")
     return fix
 
@@ -125,7 +130,9 @@ def _summary(judged: Verdict, control: Evidence, trial: Evidence) -> str:
     results = {True: "the same results", False: "other results", None: "its results are not known to be the same"}
     moved = gains(control, trial) if trial.totals else {}
     # The time of a call has its own place in a fix's heading.
-    words = [(_BETTER if is_better else _WORSE)[measure] for measure, is_better in moved.items() if measure != "call_seconds"]
+    words = [
+        (_BETTER if is_better else _WORSE)[measure] for measure, is_better in moved.items() if measure != "call_seconds"
+    ]
     if trial.totals and not words and not trial.faults:
         words = ["no change in what is compiled"]
     return "; ".join(filter(None, (results[judged.same_results], listed(words, quoted=False))))

@@ -38,7 +38,7 @@ def _only_for_compiler(statement: ast.stmt) -> bool:
 
 def _without_options(statement: ast.stmt) -> list[str]:
     class Stripping(ast.NodeTransformer):
-        def visit_Call(self, node: ast.Call) -> ast.AST:  # noqa: N802
+        def visit_Call(self, node: ast.Call) -> ast.AST:
             self.generic_visit(node)
             if not is_compile(node):
                 return node
@@ -73,11 +73,15 @@ def beyond_a_replay(patch: Patch) -> Source | None:
         inner = {node for tree in (aligned.old, aligned.new) for node in _within_functions(tree)}
         for statement in _for_eager_mode(aligned):
             is_new = statement in aligned.added
-            is_setup = statement in aligned.new.body and isinstance(statement, DEFINITIONS | ast.Import | ast.ImportFrom)
+            is_setup = statement in aligned.new.body and isinstance(
+                statement, DEFINITIONS | ast.Import | ast.ImportFrom
+            )
             is_definition = isinstance(statement, DEFINITIONS) and statement in aligned.modified
             if is_definition or not (statement in inner or (is_new and is_setup)):
                 line = file.old_line(statement.lineno) if is_new else statement.lineno
-                return Source(file.name, line, (file.new if is_new else file.old).split("\n")[statement.lineno - 1].strip())
+                return Source(
+                    file.name, line, (file.new if is_new else file.old).split("\n")[statement.lineno - 1].strip()
+                )
     return None
 
 

@@ -54,7 +54,9 @@ class Alignment:
 
     def _pair(self, old: Block, new: Block) -> None:
         matcher = difflib.SequenceMatcher(None, [*map(_role, old)], [*map(_role, new)], False)
-        pairs = {old[at + step]: new[to + step] for at, to, size in matcher.get_matching_blocks() for step in range(size)}
+        pairs = {
+            old[at + step]: new[to + step] for at, to, size in matcher.get_matching_blocks() for step in range(size)
+        }
         self.paired.update(pairs)
         for before, after in pairs.items():
             if [*map(ast.dump, header_of(before))] != [*map(ast.dump, header_of(after))] or not blocks_of(before):

@@ -62,7 +62,9 @@ def fix_from(draft: Fix, judged: Verdict, control: Evidence, trial: Evidence, re
     new = [found for found in trial.findings if not any(old.identity.is_like(found.identity) for old in known)]
     was_eager = set(map(_place, control.eager_work))
     eager = {_place(work): work for work in trial.eager_work if _place(work) not in was_eager}
-    warned = [f'torch warns: "{text}"' for text in dict.fromkeys(trial.warnings) if eager and text not in control.warnings]
+    warned = [
+        f'torch warns: "{text}"' for text in dict.fromkeys(trial.warnings) if eager and text not in control.warnings
+    ]
     costs = [*(trial.others.costs if trial.others else ()), *warned[:2]]
     moved, doubt = gains(control, trial) if trial.totals else {}, judged.objection or judged.doubt
     return replace(
@@ -182,8 +184,12 @@ def gains(control: Evidence, trial: Evidence) -> dict[Measure, bool]:
         moved["compiles"] = after.compiles < before.compiles
     if after.graph_breaks != before.graph_breaks:
         moved["graph_breaks"] = after.graph_breaks < before.graph_breaks
-    if compiles_as_much(trial, control) != compiles_as_much(control, trial):
-        moved["operations"] = compiles_as_much(trial, control)
+    # An edit that computes more, or less, moves the count too. It matters where work enters or leaves the graphs.
+    was_eager, is_eager = ({*map(_place, seen.eager_work), *seen.eager} for seen in (control, trial))
+    if (is_eager - was_eager or not after.operations) and not compiles_as_much(trial, control):
+        moved["operations"] = False
+    elif was_eager - is_eager and not compiles_as_much(control, trial):
+        moved["operations"] = True
     if before.call_seconds and after.call_seconds:
         noise = max((before.call_spread or 0) + (after.call_spread or 0), SAME_TIME * before.call_seconds)
         if abs(after.call_seconds - before.call_seconds) > noise:

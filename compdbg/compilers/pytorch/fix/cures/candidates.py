@@ -34,6 +34,10 @@ class Candidate:
     """What it tries, if that is one change, known beforehand."""
     in_library: bool = False
 
+    @classmethod
+    def of(cls, change: Change) -> "Candidate":
+        return cls(change.loss, lambda works: change if works(change) else None, change)
+
 
 Cure = Callable[[Case], Iterable[Change | Candidate]]
 """Gives what is worth trying, if anything. A cure that needs several trials to find its change gives a candidate."""
@@ -57,12 +61,8 @@ def _candidates(case: Case) -> list[Candidate]:
             if isinstance(offer, Candidate):
                 found.append(offer)
             elif offer.whole and not any(known.change and known.change.edits == offer.edits for known in found):
-                found.append(Candidate(offer.loss, functools.partial(_as_it_is, offer), offer))
+                found.append(Candidate.of(offer))
     return found
-
-
-def _as_it_is(change: Change, works: Works) -> Change | None:
-    return change if works(change) else None
 
 
 def stated_conditions(case: Case) -> Iterator[Candidate]:

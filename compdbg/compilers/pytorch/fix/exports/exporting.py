@@ -9,6 +9,7 @@ import torch
 from torch.utils import _pytree
 
 from compdbg.compilers.pytorch.fix.exports.specification import Slot, Specification
+from compdbg.compilers.pytorch.judge.evidence import Evidence
 from compdbg.compilers.pytorch.judge.results import CallResults
 from compdbg.compilers.pytorch.record.access import modes
 from compdbg.compilers.pytorch.record.access.hooks import describe
@@ -17,7 +18,6 @@ from compdbg.compilers.pytorch.replay.program import samples
 from compdbg.compilers.pytorch.replay.program.saved_call import SavedCall
 from compdbg.compilers.pytorch.replay.worker.session import Session
 from compdbg.model.results.fix import Counterexample
-from compdbg.compilers.pytorch.judge.evidence import Evidence
 from compdbg.process import serving
 from compdbg.shapes import names
 

@@ -36,7 +36,10 @@ class Exports(Trials):
             raise UntriableError("The module and its inputs are kept only where the export itself is recorded.")
         place = next(iter(self._compile.stack), None)
         self._file = SourceFile(place.file, self.texts.get(place.file, "")) if place else SourceFile("", "")
-        self._call, self._name = _export_at(self._file, place.line if place else 0), self._file.fresh_name("export_dynamic")
+        self._call, self._name = (
+            _export_at(self._file, place.line if place else 0),
+            self._file.fresh_name("export_dynamic"),
+        )
         found = self._execute("specifications")
         if found.ending != "done" or isinstance(found.value, str):
             raise UntriableError(found.message or found.value)

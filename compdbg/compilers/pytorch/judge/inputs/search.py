@@ -78,7 +78,8 @@ def explore(side: Side) -> Explored:
     ranked: dict[Variation, float] = {}
     for at, (call, subject) in enumerate(side.subjects.items()):
         is_first = all(other.function != subject.function for other in list(side.subjects.values())[:at])
-        planned = variations(call, subject.inputs(), constants, compared, subject.backward)
+        inputs = {name: values for name, values in subject.inputs().items() if name not in subject.followers}
+        planned = variations(call, inputs, constants, compared, subject.backward)
         ranked |= {variation: rank if is_first else 4 * rank for rank, variation in enumerate(planned)}
 
     def run(variation: Variation) -> Observation | None:
@@ -201,7 +202,9 @@ def contrast(side: Side, explored: Explored) -> Contrasted:
 def _unfit(pairs: Mapping[Variation, Pair]) -> Iterator[str]:
     """Where even the recorded input fails when it is made again, the two sides agree on nothing worth knowing."""
     for variation, pair in pairs.items():
-        if variation.is_recorded and all(other.before.error for it, other in pairs.items() if it.call == variation.call):
+        if variation.is_recorded and all(
+            other.before.error for it, other in pairs.items() if it.call == variation.call
+        ):
             yield f"no other input could be tried, since {variation} raises {pair.before.error} when it is made again"
 
 
@@ -265,7 +268,11 @@ def settle(side: Side, contrasted: Contrasted) -> OtherInputs:
             return side.run(variation, max(5, 200 * pair.before.seconds), arithmetic)
 
         try:
-            if time.process_time() > deadline and wide and replace(pair, before=again(Wide()), after=wide).plainly_agree():
+            if (
+                time.process_time() > deadline
+                and wide
+                and replace(pair, before=again(Wide()), after=wide).plainly_agree()
+            ):
                 continue
             difference = pair.difference(again, wide)
         except (Undecided, UnfinishedError) as reason:
@@ -274,7 +281,9 @@ def settle(side: Side, contrasted: Contrasted) -> OtherInputs:
             found = replace(found, tried=max(found.tried - 1, 0), doubt=found.doubt or doubt)
             continue
         if difference and variation.forced:
-            return replace(found, doubt=f"no input was found for one side of a branch, and in {variation}, {difference}")
+            return replace(
+                found, doubt=f"no input was found for one side of a branch, and in {variation}, {difference}"
+            )
         if difference:
             return replace(found, counterexample=_counterexample(side, variation, difference))
     return found
@@ -283,5 +292,7 @@ def settle(side: Side, contrasted: Contrasted) -> OtherInputs:
 def _counterexample(side: Side, variation: Variation, difference: str) -> Counterexample:
     subject, names = side.subjects[variation.call], {name for step in variation.steps for name in step.names}
     with torch._tensor_str.printoptions(threshold=24, edgeitems=2, linewidth=100):
-        values = {name: str(it if it.dim() else it.item()) for name, it in subject.inputs(variation).items() if name in names}
+        values = {
+            name: str(it if it.dim() else it.item()) for name, it in subject.inputs(variation).items() if name in names
+        }
     return Counterexample(subject.function, str(variation), difference, dict(list(values.items())[:4]))

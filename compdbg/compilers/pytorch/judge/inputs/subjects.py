@@ -16,6 +16,7 @@ from compdbg.compilers.pytorch.check.arithmetic import Arithmetic
 from compdbg.compilers.pytorch.check.copies import Frozen, Thawed, is_copyable
 from compdbg.compilers.pytorch.check.state import State, swapped
 from compdbg.compilers.pytorch.check.whole_call import numbers_in
+from compdbg.compilers.pytorch.judge.eager_cond import eager_cond
 from compdbg.compilers.pytorch.judge.inputs import taps
 from compdbg.compilers.pytorch.judge.inputs.variations import WEIGHTS, Variation
 from compdbg.compilers.pytorch.judge.results import uncompiled
@@ -72,18 +73,29 @@ class Subject:
         arguments: Mapping[str, Any],
         ambient: modes.Modes,
         backward: bool = False,
+        bystanders: Collection[str] = (),
     ) -> None:
-        """`call` is given the arguments by name, and reaches no state but theirs and that of `target`."""
+        """`call` is given the arguments by name, and reaches no state but theirs and that of `target`.
+
+        `bystanders` are arguments that the user's code happens to have at hand. One that equals a size may be that
+        size, so it changes only along with it.
+        """
         self.function, self.backward = function, backward
         self._call, self._arguments, self._modes = call, dict(arguments), ambient
         self._state = State({"self": target, **arguments}, strict=False)
         self._tensors = {key: entry for key, entry in self._state.tensors.items() if is_copyable(entry[1])}
         tensors = [tensor for _, tensor in self._tensors.values()]
-        self._gradients = {id(it): it.grad for it in tensors if it.is_leaf and it.grad is not None and is_copyable(it.grad)}
+        self._gradients = {
+            id(it): it.grad for it in tensors if it.is_leaf and it.grad is not None and is_copyable(it.grad)
+        }
         self._frozen = Frozen([*tensors, *self._gradients.values()])
         self._leaves = [
             leaf for leaf in find_leaves(arguments) if leaf.kind in _NUMBERS or leaf.identity in self._tensors
         ]
+        sizes = {size for leaf in self._leaves if leaf.kind == "tensor" for size in leaf.value.shape}
+        self.followers = {
+            it.name for it in self._leaves if it.name in bystanders and it.kind == "int" and it.value in sizes
+        }
         self.weights = {uncompiled(path) for path, it in self._tensors.values() if isinstance(it, torch.nn.Parameter)}
         with torch.no_grad():
             self.initial = self._state_now({})
@@ -99,6 +111,8 @@ class Subject:
             if leaf.kind != "int" or leaf.value.bit_length() < 64
         }
         for step in variation.steps if variation else ():
+            moved = {found[name].size(dim) for name, dim in step.dims if name in found and dim < found[name].dim()}
+            found |= {name: torch.tensor(step.amount) for name in self.followers if int(found[name]) in moved}
             found |= {name: step.applied(name, found[name]) for name in step.names if name in found}
         return found
 
@@ -128,6 +142,7 @@ class Subject:
                 if not compiled:
                     tests = watching.enter_context(taps.watched(dict(variation.forced)))
                     lines = watching.enter_context(lines_run(files))
+                    watching.enter_context(eager_cond())
                     watching.enter_context(_compiling(variation.is_compiling))
                 watching.enter_context(_limited(seconds))
                 result = self._made(arguments, seen, arithmetic, compiled)
@@ -157,11 +172,13 @@ class Subject:
             return None
         return result
 
-    def _prepared(self, variation: Variation, convert: Callable[[Any], Any]) -> tuple[dict[int, Thawed], dict[str, Any]]:
+    def _prepared(
+        self, variation: Variation, convert: Callable[[Any], Any]
+    ) -> tuple[dict[int, Thawed], dict[str, Any]]:
         """Copies of the tensors, by the ids of their originals, and the numbers that the variation changes."""
         thawed, numbers = self._frozen.thaw(convert), {}
         names = {name for step in variation.steps for name in step.names}
-        inputs = self.inputs(variation) if names else {}
+        inputs, names = self.inputs(variation) if names else {}, names | self.followers
         for leaf in (leaf for leaf in self._leaves if leaf.name in names and leaf.name in inputs):
             if leaf.kind == "tensor":
                 thawed[leaf.identity] = _like(thawed[leaf.identity].tensor, convert(inputs[leaf.name]))
@@ -253,9 +270,9 @@ def _limited(seconds: float) -> Iterator[None]:
 
 def _asked_by_user() -> bool:
     """Runs as the body of torch's functions, with their globals, so it imports what it needs."""
-    import sys  # noqa: PLC0415
+    import sys
 
-    from compdbg.compilers.pytorch.facts.stacks import in_torch  # noqa: PLC0415
+    from compdbg.compilers.pytorch.facts.stacks import in_torch
 
     frame: Any = sys._getframe(1)
     # torch has older names for the question, which hand it on.

@@ -1,4 +1,4 @@
-"""Makes inputs that were never recorded out of one that was. Both sides of a patch get the same from the same recipe."""
+"""Makes inputs that were never recorded out of one that was. A recipe gives both sides of a patch the same."""
 
 import itertools
 import math
@@ -38,7 +38,7 @@ def _drawn(values: Any, seed: int) -> Any:
     """Integers stay within the range that was recorded, where they are valid as indices."""
     generator = torch.Generator().manual_seed(seed)
     if values.dtype is torch.bool:
-        return torch.rand(values.shape, generator=generator) < 0.5  # noqa: PLR2004
+        return torch.rand(values.shape, generator=generator) < 0.5
     if not (values.is_floating_point() or values.is_complex()):
         return torch.randint(min(int(values.min()), 0), int(values.max()) + 1, values.shape, generator=generator)
     size = float(values.abs().double().nan_to_num(0, 0, 0).mean()) or 1
@@ -130,7 +130,9 @@ def variations(
         ladders.append(list(_float_steps(floats, constants)))
     ladders.append(sizes := list(_size_steps(usable, constants)))
     if trains:
-        ladders.append([Step("scale", (WEIGHTS,), 30), Step("first", (WEIGHTS,), math.nan), Step("scale", (WEIGHTS,), 0)])
+        ladders.append(
+            [Step("scale", (WEIGHTS,), 30), Step("first", (WEIGHTS,), math.nan), Step("scale", (WEIGHTS,), 0)]
+        )
     steps = list(dict.fromkeys(step for rung in itertools.zip_longest(*ladders) for step in rung if step))
     plain = Variation(call)
     found = [plain, *(Variation(call, (step,)) for step in steps)]
@@ -157,7 +159,12 @@ def _steps(name: str, values: Any, constants: Sequence[float], compared: Collect
     keeps_range = is_mask or values.device.type != "cpu"
     if not keeps_range:
         yield from (Step("scale", own, -1), Step("last", own, 10 * most + 1000), Step("add", own, 1))
-        yield from (Step("first", own, -1), Step("add", own, -1), Step("scale", own, 3), Step("add", own, -2 * most - 1))
+        yield from (
+            Step("first", own, -1),
+            Step("add", own, -1),
+            Step("scale", own, 3),
+            Step("add", own, -2 * most - 1),
+        )
     yield from (Step("alone", own, most), Step("last", own, 0), Step("first", own, 0))
     for constant in constants:
         for number in (int(constant) + offset for offset in (0, 1, -1) if math.isfinite(constant)):

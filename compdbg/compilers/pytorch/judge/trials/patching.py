@@ -28,11 +28,10 @@ import torch
 
 from compdbg.compilers.pytorch.judge.patch import Patch, PatchedFile
 from compdbg.compilers.pytorch.judge.sites import At, CallSites, Passing, bound_count, calls_in, end_of, parts_of
+from compdbg.compilers.pytorch.judge.statements import DEFINITIONS
 from compdbg.compilers.pytorch.record.access.tensors import marks_on, strip_marks
 from compdbg.compilers.pytorch.replay.program.local_code import show_as
 from compdbg.compilers.pytorch.replay.program.saved_call import SavedCall
-from compdbg.compilers.pytorch.judge.statements import DEFINITIONS
-
 
 
 class Patched:

@@ -83,10 +83,10 @@ class ProgramWatch(Watcher):
             if call.error is None:
                 finish(call.wrapper.f_locals["result"])
 
-    def expression(self, label: str, function: Callable[..., Any], given: dict[str, Any]) -> Any:
+    def expression(self, label: str, function: Callable[..., Any], given: dict[str, Any], extras: Sequence[str]) -> Any:
         if torch.compiler.is_dynamo_compiling() or self._in_unit or not self._is_on:
             return function(*given.values())
-        with self._unit(label, function, given) as results:
+        with self._unit(label, function, given, extras) as results:
             results.append(function(*given.values()))
         return results[0]
 
@@ -96,9 +96,11 @@ class ProgramWatch(Watcher):
         return self._region(sys._getframe(1), label, function, inputs, outputs)
 
     @contextlib.contextmanager
-    def _region(self, frame: Any, label: str, function: Any, inputs: Sequence[str], outputs: Sequence[str]) -> Iterator[None]:
+    def _region(
+        self, frame: Any, label: str, function: Any, inputs: Sequence[str], outputs: Sequence[str]
+    ) -> Iterator[None]:
         scope, self._returned = {**vars(builtins), **frame.f_globals, **frame.f_locals}, []
-        with self._unit(label, function, {name: scope.get(name) for name in inputs}) as results:
+        with self._unit(label, function, {name: scope.get(name) for name in inputs}, inputs) as results:
             yield
             results.append(self._returned[0] if self._returned else self.kept(frame.f_locals, outputs))
         self.repeat = None
@@ -113,8 +115,10 @@ class ProgramWatch(Watcher):
         return {name: variables[name] for name in outputs if name in variables}
 
     @contextlib.contextmanager
-    def _unit(self, label: str, function: Any, given: dict[str, Any]) -> Iterator[list[Any]]:
-        finish = self._begin(label, f"at {label}", lambda arguments: function(*arguments.values()), function, given)
+    def _unit(self, label: str, function: Any, given: dict[str, Any], bystanders: Sequence[str]) -> Iterator[list[Any]]:
+        finish = self._begin(
+            label, f"at {label}", lambda arguments: function(*arguments.values()), function, given, bystanders
+        )
         results: list[Any] = []
         self._in_unit = True
         try:
@@ -123,18 +127,22 @@ class ProgramWatch(Watcher):
             self._in_unit = False
         finish(results[0])
 
-    def _begin(self, name: str, where: str, call: Call, target: Any, given: dict[str, Any]) -> Callable[[Any], None]:
+    def _begin(
+        self, name: str, where: str, call: Call, target: Any, given: dict[str, Any], bystanders: Sequence[str] = ()
+    ) -> Callable[[Any], None]:
         """Gives the function that takes the result."""
         count = self._counts[name] = self._counts[name] + 1
         words, ambient = f"call {count} {where}", modes.current_modes()
-        is_new = count <= 2 or (name, ambient.grad_enabled) not in self._modes  # noqa: PLR2004
+        is_new = count <= 2 or (name, ambient.grad_enabled) not in self._modes
         self._modes.add((name, ambient.grad_enabled))
         room = MAX_SUBJECTS if count > 1 else 4 * MAX_SUBJECTS
         if (is_new and len(self.subjects) < room) if self._wanted is None else words in self._wanted:
             try:
-                self.subjects[words] = Subject(name, call, target, given, ambient)
+                self.subjects[words] = Subject(name, call, target, given, ambient, bystanders=bystanders)
             except Uncomparable as reason:
-                self.unkept = self.unkept or (f"{words} could not be made again, because {reason}" if count == 1 else None)
+                self.unkept = self.unkept or (
+                    f"{words} could not be made again, because {reason}" if count == 1 else None
+                )
 
         def finish(result: Any) -> None:
             if subject := self.subjects.get(words):
@@ -185,7 +193,7 @@ class SurveyWatch(Watcher):
         self._calls = recorder.calls
 
     def call_started(self, number: int, call: LiveCall) -> None:
-        if self._counts[self._calls.function_of(call).name] < 2:  # noqa: PLR2004
+        if self._counts[self._calls.function_of(call).name] < 2:
             self._within.enter_context(surveys.variables_seen(self._files, self._variables))
 
     def call_finished(self, number: int, kept: KeptCall | None, call: LiveCall) -> None:

@@ -15,20 +15,20 @@ from torch._inductor.codecache import FxGraphCache
 from compdbg.analysis.diagnose import diagnose
 from compdbg.compilers.pytorch.check.arithmetic import Arithmetic
 from compdbg.compilers.pytorch.check.tolerance import in_doubt
+from compdbg.compilers.pytorch.judge.eager_cond import eager_cond
 from compdbg.compilers.pytorch.judge.evidence import Evidence
-from compdbg.compilers.pytorch.judge.observed import observed
-from compdbg.compilers.pytorch.judge.patch import Patch, as_it_was, not_run
 from compdbg.compilers.pytorch.judge.inputs.search import Side
 from compdbg.compilers.pytorch.judge.inputs.subjects import Subject
 from compdbg.compilers.pytorch.judge.inputs.taps import tapped
-from compdbg.compilers.pytorch.judge.tracing import lines_run
-from compdbg.compilers.pytorch.judge.trials import watching
-from compdbg.compilers.pytorch.judge.trials.trials import Played
+from compdbg.compilers.pytorch.judge.observed import observed
+from compdbg.compilers.pytorch.judge.patch import Patch, as_it_was, not_run
 from compdbg.compilers.pytorch.judge.results import CallResults
 from compdbg.compilers.pytorch.judge.sites import CallSites, Passing
-from compdbg.compilers.pytorch.judge.trials import surveys
+from compdbg.compilers.pytorch.judge.tracing import lines_run
+from compdbg.compilers.pytorch.judge.trials import surveys, watching
 from compdbg.compilers.pytorch.judge.trials.eager_run import EagerRun
 from compdbg.compilers.pytorch.judge.trials.patching import Patched
+from compdbg.compilers.pytorch.judge.trials.trials import Played
 from compdbg.compilers.pytorch.record.access.hooks import describe
 from compdbg.compilers.pytorch.record.access.options import without_backend
 from compdbg.compilers.pytorch.replay.program.program import Program
@@ -202,7 +202,7 @@ class _Script:
 
     def eagerly(self, arithmetic: Arithmetic | None = None) -> CallResults:
         results, seeded, last = CallResults(), torch.manual_seed(0).get_state(), {}
-        with self.loaded() as replay:
+        with self.loaded() as replay, eager_cond():
             for step, call in replay.calls():
                 with arithmetic or contextlib.nullcontext():
                     replay.invoke(replace(call, target=replay.line(call, call.target)), step.backward, True)

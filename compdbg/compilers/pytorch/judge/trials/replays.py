@@ -10,7 +10,14 @@ from compdbg.compilers.pytorch.judge.patch import Patch, not_run
 from compdbg.compilers.pytorch.judge.reach import changes_eager_mode
 from compdbg.compilers.pytorch.judge.sites import CallSites
 from compdbg.compilers.pytorch.judge.trials.eager_run import EagerRun
-from compdbg.compilers.pytorch.judge.trials.trials import OwnMistakeError, Placed, Played, Trials, UntriableError, sentence
+from compdbg.compilers.pytorch.judge.trials.trials import (
+    OwnMistakeError,
+    Placed,
+    Played,
+    Trials,
+    UntriableError,
+    sentence,
+)
 from compdbg.compilers.pytorch.replay import pool
 from compdbg.compilers.pytorch.replay.probe import distrust
 from compdbg.compilers.pytorch.replay.program.program import Program

@@ -19,6 +19,7 @@ import torch
 from compdbg.analysis.diagnose import diagnose
 from compdbg.compilers.pytorch.check.arithmetic import Arithmetic, Noisy, Wide
 from compdbg.compilers.pytorch.facts.error_chains import chain_of
+from compdbg.compilers.pytorch.judge.eager_cond import eager_cond
 from compdbg.compilers.pytorch.judge.evidence import Evidence
 from compdbg.compilers.pytorch.judge.inputs.search import Side
 from compdbg.compilers.pytorch.judge.inputs.taps import tapped
@@ -107,7 +108,11 @@ def _run(
     if eager:
         torch.compiler.set_stance("force_eager")
     recorder, status = Recorder(watchers=watchers), 0
-    with open(serving.folder() / "printed", "w+", errors="replace") as output, contextlib.redirect_stdout(output):
+    with (
+        open(serving.folder() / "printed", "w+", errors="replace") as output,
+        contextlib.redirect_stdout(output),
+        eager_cond() if eager else contextlib.nullcontext(),
+    ):
         if whole.script is not None:
             recorder.start()
             used.add(path := os.path.realpath(whole.script.target))

@@ -78,7 +78,9 @@ class Reruns(Trials):
     tried = "rerun"
     extent = "the whole program, which ran again for it"
 
-    def __init__(self, run: Run, texts: Mapping[str, str], options: ReplayOptions, whole: WholeProgram, check: bool) -> None:
+    def __init__(
+        self, run: Run, texts: Mapping[str, str], options: ReplayOptions, whole: WholeProgram, check: bool
+    ) -> None:
         super().__init__(run, texts, options)
         self._used: set[str] = set()
         self._whole, self._check = whole, check
@@ -107,7 +109,9 @@ class Reruns(Trials):
             raise OwnMistakeError(f"In a scratch copy the program fails in eager mode too, with {error}.")
         self.options.tell("Running the program as it is")
         result = self._execute("compiled", self._whole, (), self._check)
-        self._control = result.value.seen if result.ending == "done" else Evidence(result.message, crashed=result.ending == "crash")
+        self._control = (
+            result.value.seen if result.ending == "done" else Evidence(result.message, crashed=result.ending == "crash")
+        )
         self._printed = [self._surveyed.printed, *([result.value.printed] if result.ending == "done" else [])]
         own = {name: text for name, text in self._surveyed.files.items() if not stacks.is_installed(name)}
         self._whole = replace(self._whole, texts={**own, **self._whole.texts}, sites=self._surveyed.sites)
@@ -182,7 +186,9 @@ class Reruns(Trials):
 
     def _execute(self, job: str, *arguments: Any) -> pool.Result:
         self.unless_cancelled()
-        task = pool.Task(Program(About()), (), f"{_JOBS}:{job}", arguments, timeout=2 * self.options.time_limit(self.run))
+        task = pool.Task(
+            Program(About()), (), f"{_JOBS}:{job}", arguments, timeout=2 * self.options.time_limit(self.run)
+        )
         result = pool.execute_apart(task, self.options.tell, self.options.cancel)
         self.unless_cancelled(result)
         if isinstance(result.value, Rerun):

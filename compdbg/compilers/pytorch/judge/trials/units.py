@@ -7,13 +7,14 @@ to stay the same is the user's code round the call:
 | Unit | Where | Its inputs | Its result |
 |---|---|---|---|
 | An expression | The rest of the statement is unchanged | The arguments that both versions have | Its value |
-| A region | Statements that work on the call's variables changed too | The variables that it reads | Those that it sets |
+| A region | Statements on the call's variables changed too | The variables that it reads | Those that it sets |
 """
 
 from __future__ import annotations
 
 import ast
 import copy
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -26,6 +27,8 @@ from compdbg.model.site import Site
 
 NAME = "_compdbg_units"
 """The builtin that the marks call."""
+Versions = tuple[Block, Block]
+"""Some statements before a patch, and after it."""
 _UNMOVABLE = (ast.Yield, ast.YieldFrom, ast.Await, ast.NamedExpr, ast.Global, ast.Nonlocal)
 
 
@@ -40,8 +43,10 @@ class _Expression:
 @dataclass(frozen=True)
 class _Region:
     label: str
-    versions: tuple[Block, Block]
+    versions: Versions
     outputs: tuple[str, ...]
+    arguments: list[tuple[ast.expr, ast.expr]]
+    """The call's arguments that both versions compute alike from what is there before them. They count as inputs."""
 
 
 def marked(file: PatchedFile, sites: Iterable[Site], after: bool) -> ast.Module:
@@ -80,7 +85,7 @@ def _unit(aligned: Alignment, call: ast.Call, label: str) -> _Expression | _Regi
     blocks = next((pair for pair in aligned.blocks if old in pair[0]), None)
     region = _region(aligned, blocks, old, call) if blocks and not blocks_of(old) else None
     if region and (versions is None or max(map(len, region)) > 1):
-        return _Region(label, region, _outputs(aligned, region, old))
+        return _Region(label, region, _outputs(aligned, region, old), _arguments(call, region))
     return versions and _Expression(label, versions, _holes(call, *versions))
 
 
@@ -98,10 +103,9 @@ def _holes(call: ast.Call, old: ast.expr, new: ast.expr) -> dict[str, tuple[list
             inside.update(ast.walk(part), ast.walk(twin))
     bound = _names(_nodes([old, new]), ast.Store) | {it.arg for it in ast.walk(new) if isinstance(it, ast.arg)}  # type: ignore[list-item]
     read = [[it for it in _nodes(version) if isinstance(it, ast.Name) and it not in inside] for version in (old, new)]
-    for name in dict.fromkeys(node.id for node in read[0] if node.id not in bound):
+    for name in dict.fromkeys(node.id for side in read for node in side if node.id not in {*bound, *holes}):
         before, after = ([node for node in side if node.id == name] for side in read)
-        if after and name not in holes:
-            holes[name] = [*before], [*after]
+        holes[name] = [*before], [*after]
     return holes
 
 
@@ -109,32 +113,54 @@ def _names(nodes: Iterable[ast.AST], context: Any = ast.expr_context) -> set[str
     return {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, context)}
 
 
-def _region(aligned: Alignment, blocks: tuple[Block, Block], site: ast.stmt, call: ast.Call) -> tuple[Block, Block] | None:
+def _region(aligned: Alignment, blocks: Versions, site: ast.stmt, call: ast.Call) -> Versions | None:
     """From the first to the last statement that changed, and that shares a variable with the call's own."""
-    old, new = blocks
-    kept = [it for it in old if it is not site and it in aligned.paired and ast.dump(it) == ast.dump(aligned.paired[it])]
-    anchors = [(-1, -1), *((old.index(it), new.index(aligned.paired[it])) for it in kept), (len(old), len(new))]
-    gaps = [((a + 1, c), (b + 1, d)) for (a, b), (c, d) in zip(anchors, anchors[1:], strict=False)]  # noqa: RUF007
-    at, variables = old.index(site), _names(_nodes([it for it in (*old, *new) if not isinstance(it, DEFINITIONS)]), ast.Store)
-    variables |= {it.arg for it in ast.walk(aligned.old) if isinstance(it, ast.arg)} | _names(_nodes(parts_of(call)))  # type: ignore[arg-type]
     own = [site, *filter(None, [aligned.paired.get(site)])]
-    used = (_names(_nodes(own)) & variables) - _names(_nodes(call.func)) - {"torch"}
+    variables = _names(_nodes(aligned.old), ast.Store) | _names(_nodes(aligned.new), ast.Store)
+    variables |= {node.arg for node in ast.walk(aligned.old) if isinstance(node, ast.arg)}
+    shared = (_names(_nodes(own)) & variables) - _names(_nodes(call.func))
 
-    def works_on_call(statement: ast.stmt) -> bool:
+    def belongs(statement: ast.stmt) -> bool:
         is_code = not isinstance(statement, DEFINITIONS | ast.Import | ast.ImportFrom)
-        return statement in own or (is_code and not used.isdisjoint(_names(_nodes(statement))))
+        return statement in own or (is_code and not shared.isdisjoint(_names(_nodes(statement))))
 
-    spans = []
-    for gap in gaps:
-        hits = [[index for index in range(*span) if works_on_call(block[index])] for block, span in zip(blocks, gap, strict=True)]
-        if any(hits):
-            spans.append([(own_hits[0], own_hits[-1] + 1) if own_hits else (span[0],) * 2 for own_hits, span in zip(hits, gap, strict=True)])
-    found = tuple(block[spans[0][side][0] : spans[-1][side][1]] for side, block in enumerate(blocks))
-    has_definition = any(isinstance(it, DEFINITIONS) for version in found for it in version)
-    return (found[0], found[1]) if found[1] and old[at] in found[0] and not has_definition else None
+    gaps = [
+        gap for gap in _gaps(aligned, blocks, site) if any(belongs(blocks[at][n]) for at in (0, 1) for n in gap[at])
+    ]
+    found = []
+    for side, block in enumerate(blocks):
+        first, last = gaps[0][side], gaps[-1][side]
+        start = next((index for index in first if belongs(block[index])), first.stop)
+        stop = next((index + 1 for index in reversed(last) if belongs(block[index])), last.start)
+        found.append(block[start:stop])
+    has_definition = any(isinstance(statement, DEFINITIONS) for version in found for statement in version)
+    return (found[0], found[1]) if all(found) and not has_definition else None
 
 
-def _outputs(aligned: Alignment, region: tuple[Block, Block], site: ast.stmt) -> tuple[str, ...]:
+def _gaps(aligned: Alignment, blocks: Versions, site: ast.stmt) -> list[tuple[range, range]]:
+    """In both versions, the positions between the statements that are unchanged. The site counts as changed."""
+    old, new = blocks
+    anchors = [(-1, -1)]
+    for index, statement in enumerate(old):
+        partner = aligned.paired.get(statement)
+        if partner and statement is not site and ast.dump(partner) == ast.dump(statement):
+            anchors.append((index, new.index(partner)))
+    pairs = itertools.pairwise([*anchors, (len(old), len(new))])
+    return [(range(start[0] + 1, stop[0]), range(start[1] + 1, stop[1])) for start, stop in pairs]
+
+
+def _arguments(call: ast.Call, region: Versions) -> list[tuple[ast.expr, ast.expr]]:
+    set_within = _names(_nodes([*region[0], *region[1]]), ast.Store)
+    found = []
+    for part in parts_of(call):
+        twins = [node for node in _nodes(region[1]) if isinstance(node, ast.expr) and ast.dump(node) == ast.dump(part)]
+        is_computed = not isinstance(part, ast.Name | ast.Constant)
+        if is_computed and len(twins) == 1 and set_within.isdisjoint(_names(_nodes(part))):
+            found.append((part, twins[0]))
+    return found if len({twin for _, twin in found}) == len(found) else []
+
+
+def _outputs(aligned: Alignment, region: Versions, site: ast.stmt) -> tuple[str, ...]:
     """The variables that the region sets, and that the call gives, later code reads or the next round starts from."""
     set_by = [_names(_nodes(version), ast.Store) for version in region]
     later = []
@@ -177,7 +203,8 @@ class _Replacing(ast.NodeTransformer):
 def _mark_expression(tree: ast.Module, unit: _Expression, after: bool) -> None:
     """`f(x, g())` becomes `units.expression(label, lambda a, b, c: a(b, c), {"f": f, "x": x, "args[1]": g()})`."""
     version = unit.versions[after]
-    ordered = sorted(unit.holes.items(), key=lambda hole: end_of(hole[1][0][0]))
+    ordered = [(label, nodes) for label, nodes in unit.holes.items() if nodes[after]]
+    extras: Any = tuple(label for label, nodes in ordered if not all(nodes))
     names = [f"_input_{at}" for at in range(len(ordered))]
     stand_ins = {
         node: ast.copy_location(ast.Name(name, ast.Load()), node)
@@ -186,12 +213,23 @@ def _mark_expression(tree: ast.Module, unit: _Expression, after: bool) -> None:
     }
     given = ast.Dict([ast.Constant(label) for label, _ in ordered], [nodes[after][0] for _, nodes in ordered])
     function = ast.Lambda(_parameters(names), ast.Constant(None))
-    _Replacing({version: ast.copy_location(_call("expression", ast.Constant(unit.label), function, given), version)}).visit(tree)
+    _Replacing(
+        {
+            version: ast.copy_location(
+                _call("expression", ast.Constant(unit.label), function, given, ast.Constant(extras)), version
+            )
+        }
+    ).visit(tree)
     function.body = _Replacing(stand_ins).visit(version)
 
 
 def _mark_region(tree: ast.Module, unit: _Region, after: bool) -> None:
     """The statements run where they stand, within a `with`. A function above them has a copy, for other inputs."""
+    computed = []
+    for at, versions in enumerate(unit.arguments):
+        node, name = versions[after], f"argument_{at}_of_the_call"
+        _Replacing({node: ast.copy_location(ast.Name(name, ast.Load()), node)}).visit(tree)
+        computed.append(ast.copy_location(ast.Assign([ast.Name(name, ast.Store())], node), node))
     statements, inputs = list(unit.versions[after]), _inputs(unit.versions[after])
     names, outputs = (ast.Constant(tuple(it)) for it in (inputs, unit.outputs))  # type: ignore[arg-type]
     function: Any = ast.parse(f"def _compdbg_region():\n for _ in (0,): pass\n return {NAME}.kept(locals())").body[0]
@@ -204,4 +242,4 @@ def _mark_region(tree: ast.Module, unit: _Region, after: bool) -> None:
             node.value = _call("returned", node.value)
     opening = _call("region", ast.Constant(unit.label), ast.Name(function.name, ast.Load()), names, outputs)
     block = ast.copy_location(ast.With([ast.withitem(opening)], statements), statements[0])
-    _Replacing({**dict.fromkeys(statements), statements[0]: [function, block]}).visit(tree)
+    _Replacing({**dict.fromkeys(statements), statements[0]: [*computed, function, block]}).visit(tree)

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from compdbg.compilers.pytorch.check.sandbox import Sandbox
 from compdbg.compilers.pytorch.judge.evidence import Evidence
 from compdbg.compilers.pytorch.judge.inputs import search
 from compdbg.compilers.pytorch.judge.trials.trials import Played
@@ -21,6 +22,11 @@ _SECONDS = 0.1
 
 
 def play(name: str, side: search.Side, earlier: Played | None) -> Played:
+    """One round of the search for an input, which rolls the worker's objects back again and again."""
+    return Sandbox(disposable=True).run(lambda: _round(name, side, earlier), name, 0)
+
+
+def _round(name: str, side: search.Side, earlier: Played | None) -> Played:
     calls, given = tuple(side.subjects), pickle.loads(earlier.handed_on) if earlier and earlier.handed_on else None
     if name == "explore":
         return Played(None, pickle.dumps(search.explore(side)), calls)
@@ -56,7 +62,7 @@ def eager_warnings() -> Iterator[list[str]]:
 
 
 def timed(seen: Evidence, runner: Any) -> Evidence:
-    """With the time of a call. `runner` makes a `timing.Runner` or its like. A call that cannot be repeated has none."""
+    """With the time of a call. `runner` makes a `timing.Runner` or its like. A call that cannot repeat has none."""
     with contextlib.suppress(Exception):
         seconds, spread = timing.median_and_spread(*timing.interleaved([runner()], _SECONDS))
         return replace(seen, totals=seen.totals and replace(seen.totals, call_seconds=seconds, call_spread=spread))
