@@ -43,7 +43,7 @@ def verify(run: Run, program: Program, edits: Sequence[Rewrite], options: Replay
 
 
 def verify_script(script: Launch, edits: Sequence[Rewrite], options: ReplayOptions) -> Fix:
-    return _judged(Reruns(Run("live"), {}, options, WholeProgram(os.getcwd(), {}, script), False), edits)
+    return _judged(Reruns(Run("program"), {}, options, WholeProgram(os.getcwd(), {}, script), False), edits)
 
 
 def _judged(trials: Trials, edits: Sequence[Rewrite]) -> Fix:

@@ -72,7 +72,7 @@ class CallResults:
         """A gradient that only one run has. A graph gives zeros to the inputs that its result does not depend on."""
         if not name.startswith(GRADIENT):
             return False
-        owner, gradient = name.removeprefix(GRADIENT), self.values.get(name, actual.values.get(name))
+        owner, gradient = name.removeprefix(GRADIENT), (self.values if name in self.values else actual.values)[name]
         return owner not in self.values or owner not in actual.values or not gradient.any()
 
 

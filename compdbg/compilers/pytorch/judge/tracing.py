@@ -12,12 +12,12 @@ def tracing(files: Collection[str], look: Callable[[FrameType], object]) -> Iter
     """Shows `look` each line that runs in these files. Within another such block, both see their lines."""
     outer = sys.gettrace()
 
-    def enter(frame: FrameType, event: str, argument: Any) -> Any:
+    def enter(frame: FrameType, event: Any, argument: Any) -> Any:
         others = outer(frame, event, argument) if outer else None
         if frame.f_code.co_filename not in files:
             return others
 
-        def step(frame: FrameType, event: str, argument: Any) -> Any:
+        def step(frame: FrameType, event: Any, argument: Any) -> Any:
             if event == "line":
                 look(frame)
             if others:

@@ -51,7 +51,7 @@ def verdict(control: Evidence, trial: Evidence, goal: Goal | None = None, caveat
     if trial.trouble:
         return Verdict(trial.trouble)
     gap = next(_gaps(trial), None)
-    objection = goal and (lack_in(control, goal) or _shortfall(control, trial, goal))
+    objection = (lack_in(control, goal) or _shortfall(control, trial, goal)) if goal else None
     doubt = trial.distrust or caveat or gap or next(_risks(control, trial, goal), None)
     return Verdict(objection, doubt, None if gap or trial.distrust else True)
 

@@ -24,7 +24,7 @@ from compdbg.compilers.pytorch.judge.evidence import OtherInputs
 from compdbg.compilers.pytorch.judge.inputs import taps
 from compdbg.compilers.pytorch.judge.inputs.differences import OtherDraws, Pair
 from compdbg.compilers.pytorch.judge.inputs.subjects import Observation, Subject, UnfinishedError
-from compdbg.compilers.pytorch.judge.inputs.variations import Variation, between, variations
+from compdbg.compilers.pytorch.judge.inputs.variations import Step, Variation, between, variations
 from compdbg.compilers.pytorch.judge.patch import Patch, not_run
 from compdbg.compilers.pytorch.judge.printed import dropped_line
 from compdbg.compilers.pytorch.judge.results import UNPATCHED
@@ -88,8 +88,14 @@ def explore(side: Side) -> Explored:
             return side.run(variation, max(0.5, 20 * recorded.seconds) if recorded else 0)
         return None
 
+    def fits(call: str, size: Step) -> bool:
+        keep(alone := Variation(call, (size,)))
+        return alone in seen and not seen[alone].error
+
     def keep(variation: Variation) -> None:
-        if variation not in seen and (observation := run(variation)):
+        # A size that the program rejects is no input of its, even if odd values lead past the line that rejects it.
+        sizes = [step for step in variation.steps if step.way == "size"] if len(variation.steps) > 1 else []
+        if variation not in seen and all(fits(variation.call, size) for size in sizes) and (observation := run(variation)):
             seen[variation] = observation
             side.lines.update(_lines_shown(side.patch, observation, observation))
 
@@ -241,7 +247,7 @@ def _uncaught(side: Side, pairs: Mapping[Variation, Pair]) -> Iterator[str]:
 
 def _when_compiled(side: Side, pairs: Mapping[Variation, Pair]) -> Iterator[Counterexample]:
     """A compiler may drop a check, or take it out of its `try`. So inputs that fail a changed check run compiled."""
-    checks, failing = _checks(side.patch, changed=True), {}
+    checks, failing = _checks(side.patch, changed=True), dict[object, tuple[Variation, Pair]]()
     raises = {(file.name, it.lineno) for file in side.patch for it in file.alignment.removed if type(it) is ast.Raise}
     for variation, pair in pairs.items():
         ends_there = pair.before.error and not checks.isdisjoint(pair.before.lines[-1:])

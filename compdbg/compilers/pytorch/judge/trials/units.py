@@ -165,7 +165,9 @@ def _outputs(aligned: Alignment, region: Versions, site: ast.stmt) -> tuple[str,
     set_by = [_names(_nodes(version), ast.Store) for version in region]
     later = []
     for tree, version in zip((aligned.old, aligned.new), region, strict=True):
-        scopes = [it for it in ast.walk(tree) if isinstance(it, DEFINITIONS) and version[0] in ast.walk(it)]
+        scopes: list[ast.AST] = [
+            it for it in ast.walk(tree) if isinstance(it, DEFINITIONS) and version[0] in ast.walk(it)
+        ]
         rest = (node for node in _nodes((scopes or [tree])[-1]) if node.lineno > end_of(version[-1])[0])  # type: ignore[attr-defined]
         later.append(_names(rest, ast.Load))
     kept = _names(nodes_of(site), ast.Store) | set(_inputs(region[0]))
@@ -233,13 +235,13 @@ def _mark_region(tree: ast.Module, unit: _Region, after: bool) -> None:
     statements, inputs = list(unit.versions[after]), _inputs(unit.versions[after])
     names, outputs = (ast.Constant(tuple(it)) for it in (inputs, unit.outputs))  # type: ignore[arg-type]
     function: Any = ast.parse(f"def _compdbg_region():\n for _ in (0,): pass\n return {NAME}.kept(locals())").body[0]
-    for node in _nodes(function):
-        ast.copy_location(node, statements[0])
+    for part in _nodes(function):
+        ast.copy_location(part, statements[0])
     function.args, function.body[0].body = _parameters(inputs), copy.deepcopy(statements)
     function.body[1].value.args.append(outputs)
-    for node in _nodes(statements):
-        if isinstance(node, ast.Return) and node.value:
-            node.value = _call("returned", node.value)
+    for part in _nodes(statements):
+        if isinstance(part, ast.Return) and part.value:
+            part.value = _call("returned", part.value)
     opening = _call("region", ast.Constant(unit.label), ast.Name(function.name, ast.Load()), names, outputs)
     block = ast.copy_location(ast.With([ast.withitem(opening)], statements), statements[0])
     _Replacing({**dict.fromkeys(statements), statements[0]: [*computed, function, block]}).visit(tree)

@@ -27,7 +27,8 @@ def play(name: str, side: search.Side, earlier: Played | None) -> Played:
 
 
 def _round(name: str, side: search.Side, earlier: Played | None) -> Played:
-    calls, given = tuple(side.subjects), pickle.loads(earlier.handed_on) if earlier and earlier.handed_on else None
+    calls = tuple(side.subjects)
+    given: Any = pickle.loads(earlier.handed_on) if earlier and earlier.handed_on else None
     if name == "explore":
         return Played(None, pickle.dumps(search.explore(side)), calls)
     if name == "settle":
@@ -38,7 +39,7 @@ def _round(name: str, side: search.Side, earlier: Played | None) -> Played:
 
 def catches_in(texts: Mapping[str, str]) -> dict[str, Source]:
     """The exceptions that some files name in an `except`, and where."""
-    found = {}
+    found: dict[str, Source] = {}
     for file, text in texts.items():
         with contextlib.suppress(SyntaxError, ValueError):
             for handler in (it for it in ast.walk(ast.parse(text)) if isinstance(it, ast.ExceptHandler) and it.type):
