@@ -51,3 +51,11 @@ def shared():
     if not folder:
         pytest.skip("COMPDBG_SHARED does not name the folder of third-party logs and reports")
     return Path(folder)
+
+
+@pytest.fixture
+def root(tmp_path, monkeypatch):
+    """The current folder, which no repository encloses."""
+    monkeypatch.setenv("GIT_CEILING_DIRECTORIES", str(tmp_path.parent))
+    monkeypatch.chdir(tmp_path)
+    return tmp_path.resolve()
