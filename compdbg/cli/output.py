@@ -1,12 +1,18 @@
 """What a command prints: its progress, and its answer."""
 
+import math
+import re
+import shutil
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import click
 
 from compdbg.model.text import printable
+
+_COUNT_SECONDS = 10
 
 
 def answer(value: object, as_json: bool) -> None:
@@ -16,14 +22,36 @@ def answer(value: object, as_json: bool) -> None:
 
 
 @contextmanager
-def status_line() -> Iterator[Callable[[str], None]]:
-    """Shows what is going on where standard error is a terminal."""
-
-    def show(text: str) -> None:
-        if sys.stderr.isatty():
-            click.echo(f"\r\x1b[K{printable(text)}", err=True, nl=False)
-
+def status_line(logs: bool = True) -> Iterator[Callable[[str], None]]:
+    """Shows what is going on: in one line of a terminal, and elsewhere in a line for each step if it `logs`."""
+    if not sys.stderr.isatty():
+        yield _Log().write if logs else lambda text: None
+        return
     try:
-        yield show
+        yield _overwrite
     finally:
-        show("")
+        _overwrite("")
+
+
+def _overwrite(text: str) -> None:
+    # A line that wraps could not be cleared.
+    click.echo(f"\r\x1b[K{_one_line(text)[: shutil.get_terminal_size().columns - 1]}", err=True, nl=False)
+
+
+class _Log:
+    """Writes each text once. Of a step that only counts up, it writes a line now and then."""
+
+    def __init__(self) -> None:
+        self._written: set[str] = set()
+        self._times: dict[str, float] = {}
+
+    def write(self, text: str) -> None:
+        step, now = re.sub(r"(?<= )[\d,.]+", "", text), time.monotonic()
+        if text and text not in self._written and now >= self._times.get(step, -math.inf) + _COUNT_SECONDS:
+            self._written.add(text)
+            self._times[step] = now
+            click.echo(f"compdbg: {_one_line(text)}", err=True)
+
+
+def _one_line(text: str) -> str:
+    return printable(" ".join(text.split()))

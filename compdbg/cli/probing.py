@@ -61,7 +61,7 @@ def probe(
     """Really compile and run a call at other sizes, in a worker."""
     sizes = parse_settings(settings)
     recording = open_input(source, trust, to_probe=True, flags=flags)
-    with status_line() as show:
+    with status_line(logs=False) as show:
         outcome = recording.probe(sizes, mode=mode, depth=depth, function=function, timeout=timeout, progress=show)
     answer(outcome, as_json)
 
@@ -177,7 +177,7 @@ def profile(
     """Time a call eagerly and compiled, and show its slowest lines and kernels."""
     sizes = parse_settings(settings)
     recording = open_input(source, trust, to_probe=True, flags=flags)
-    with status_line() as show:
+    with status_line(logs=False) as show:
         found = recording.profile(sizes, progress=show, **options)
     answer(found, as_json)
 
@@ -212,7 +212,9 @@ def advise(
     answer(fixes, as_json)
     for title, patch in () if as_json else _patches(fixes):
         click.echo(printable(f"\n{title}:\n\n{patch}".replace("\r\n", "\n")), nl=False)
-    if applies and recording.findings:
+    if applies and (fixes.why_none == "not_needed" or not recording.findings):
+        click.echo("compdbg: nothing was written, since nothing needs fixing", err=True)
+    elif applies:
         click.echo(printable(f"compdbg: wrote the first fix into {', '.join(_applied(fixes))}"), err=True)
 
 
