@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from compdbg.analysis.diagnose import diagnose
+from compdbg.api.cells import note_identities
 from compdbg.api.compilers import DEFAULT, compiler_for, compiler_of
 from compdbg.api.loading import read
 from compdbg.api.recording import Recording
@@ -39,6 +40,7 @@ def start_recording(cold: bool = False, check: bool = False, watchers: Sequence[
     from compdbg.compilers.pytorch.replay.journal.kernel_journal import kernel_journals
     from compdbg.compilers.pytorch.replay.program.keeper import Keeper, checkers
 
+    note_identities()
     keeper = Keeper(check)
     recorder = Recorder(cold, [keeper, *kernel_journals(keeper.program), *watchers, *checkers(check)])
     recorder.start()

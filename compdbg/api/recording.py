@@ -3,7 +3,7 @@
 import os
 import threading
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, Protocol
@@ -12,6 +12,7 @@ from compdbg.analysis.diagnose import diagnose
 from compdbg.analysis.diff import Diff, compare
 from compdbg.analysis.predict import predict
 from compdbg.analysis.sizes import resolve
+from compdbg.api.cells import CellText
 from compdbg.api.saving import save
 from compdbg.errors import CompdbgError
 from compdbg.formats.privacy.evidence import variables_of
@@ -24,7 +25,7 @@ from compdbg.model.finding import Outlook
 from compdbg.model.holdings import Holdings
 from compdbg.model.kinds import Depth, Mode
 from compdbg.model.options import Calls, Factories, ReplayOptions
-from compdbg.model.results.fix import Advice, Fixes
+from compdbg.model.results.fix import Advice, Fix, Fixes
 from compdbg.model.results.forecast import Forecast
 from compdbg.model.results.outcome import Outcome
 from compdbg.model.results.prediction import Prediction
@@ -229,9 +230,39 @@ class Recording:
         fixes = self._runnable(options).advise(run, options)
         if fixes or not options.is_cancelled:
             with self._lock:
-                advice = Advice(fixes.message, fixes.rejected, self._settled.position_of(fixes.finding) or 0, bool(all))
+                position = self._settled.position_of(fixes.finding) or 0
+                advice = Advice(fixes.message, fixes.rejected, position, bool(all), fixes.why_none)
                 self._settled = replace(self._settled, fixes=tuple(fixes), advice=advice)
         return fixes
+
+    def verify(
+        self,
+        patch: str | os.PathLike[str] | None = None,
+        *,
+        rerun: bool = False,
+        progress: Callable[[str], None] | None = None,
+        cancel: threading.Event | None = None,
+    ) -> Fix:
+        """Judges your own edit in workers: whether it keeps the results, and what it makes better or worse.
+
+        `patch` is a unified diff, as text or a path. The default is the cells and files as they are now, against
+        those of the recording. `rerun` runs the real script or cells again, for an edit that a replay cannot hold.
+        """
+        from compdbg.api.edits import RecordedTexts
+
+        if patch is None:
+            return self.verify_cells((), rerun=rerun, progress=progress, cancel=cancel)
+        program, run = self._runnable(), self.run
+        options = ReplayOptions(progress=progress, cancel=cancel, rerun=bool(rerun))
+        return program.verify(run, RecordedTexts(run, program).patched(patch), options)
+
+    def verify_cells(self, shown: Sequence[tuple[str, str]], rerun: bool = False, **control: Any) -> Fix:
+        """For a panel whose editor has `shown` the text and the id of each cell, whether that has run or not."""
+        from compdbg.api.edits import RecordedTexts
+
+        program, run = self._runnable(), self.run
+        edits = RecordedTexts(run, program).changes([CellText(text, identity) for text, identity in shown])
+        return program.verify(run, edits, ReplayOptions(rerun=bool(rerun), **control))
 
     def save(
         self,

@@ -11,6 +11,7 @@ from compdbg.cli.exporting import export
 from compdbg.cli.lab import lab
 from compdbg.cli.probing import advise, explore, forecast, probe, profile
 from compdbg.cli.running import run
+from compdbg.cli.verifying import verify
 from compdbg.errors import CompdbgError
 
 
@@ -44,5 +45,5 @@ def main(context: click.Context) -> None:
         click.echo(context.get_help())
 
 
-for _command in (run, report, whatif, probe, explore, forecast, profile, advise, export, diff, lab, doctor):
+for _command in (run, report, whatif, probe, explore, forecast, profile, advise, verify, export, diff, lab, doctor):
     main.add_command(_command)

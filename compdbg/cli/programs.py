@@ -38,12 +38,12 @@ def open_input(
         if check:
             raise CompdbgError("--check needs a program to run; a saved recording cannot be checked afterwards")
         return load(source, trust)
-    with _output_to_stderr():
+    with output_to_stderr():
         return record_program(source, (), RecordOptions(check=check, to_probe=to_probe)).recording
 
 
 @contextmanager
-def _output_to_stderr() -> Iterator[None]:
+def output_to_stderr() -> Iterator[None]:
     """Moves the descriptor itself, so that what C code and child processes print stays out of the answer too."""
     sys.stdout.flush()
     saved = os.dup(1)

@@ -11,14 +11,14 @@ from IPython.core.error import UsageError
 from IPython.core.magic_arguments import MagicArgumentParser
 from IPython.display import display
 
+from compdbg.api.cells import MAGIC, without_magic
 from compdbg.api.opening import start_recording
 from compdbg.api.recording import Recording
 from compdbg.compilers.pytorch.record.support import require_torch
 from compdbg.errors import CompdbgError
 from compdbg.magic.names import check_name
 
-_MAGIC = "%%compdbg"
-_parser = MagicArgumentParser(prog=_MAGIC)
+_parser = MagicArgumentParser(prog=MAGIC)
 # Python looks a name up in this form, whichever way it was typed.
 _parser.add_argument("name", nargs="?", type=functools.partial(unicodedata.normalize, "NFKC"))
 _parser.add_argument("--check", action="store_true")
@@ -56,8 +56,7 @@ class RecordedCells:
         """A magic with bad options stays, and so gets to say what is wrong with them."""
         if self._running or _options_in(self._shell, "".join(lines)) is None:
             return lines
-        # Another cell magic has to come first. Otherwise, lines keep the numbers that the notebook shows.
-        return lines[1:] if "".join(lines[1:2]).startswith("%%") else ["\n", *lines[1:]]
+        return without_magic(lines)
 
     def _before(self, info: Any) -> None:
         options = None if self._running else _options_in(self._shell, info.raw_cell.lstrip())
@@ -118,6 +117,6 @@ def _options_in(shell: Any, cell: str) -> Namespace | None:
     first_line, _, body = cell.partition("\n")
     name, _, line = first_line.strip().partition(" ")
     try:
-        return _options(shell, line, body) if name == _MAGIC else None
+        return _options(shell, line, body) if name == MAGIC else None
     except UsageError:
         return None

@@ -9,6 +9,7 @@ from typing import Any
 from IPython.core.error import UsageError
 from IPython.core.magic import Magics, line_cell_magic, magics_class
 
+from compdbg.api.cells import note_identities
 from compdbg.api.compilers import is_source_file
 from compdbg.api.opening import inspect, load, opened, postmortem, record_program
 from compdbg.api.recording import Recording
@@ -30,6 +31,7 @@ class CompdbgMagics(Magics):
         self._continuous: Continuous | None = None
         """It stays after `%compdbg off`, for its notices."""
         self._is_on = False
+        note_identities()
         self._last = LastError(shell)
         self._cells = RecordedCells(shell, self._recorded)
         if dead := dead_kernels(shell.starting_dir):

@@ -1,14 +1,12 @@
 """Tells which findings are about code that the notebook no longer has."""
 
 import ast
-import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from compdbg.api.cells import DEFINITIONS, statements_of
 from compdbg.model import Finding, Run
-
-_DEFINITIONS = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 
 @dataclass(frozen=True)
@@ -24,7 +22,7 @@ class CellRun:
 
     @cached_property
     def statements(self) -> list[ast.stmt]:
-        return _statements(self.code)
+        return statements_of(self.code)
 
     @cached_property
     def program(self) -> list[str]:
@@ -45,7 +43,7 @@ def is_outdated(run: Run, finding: Finding, calls: Sequence[int], cells: Sequenc
         return True
     for old in _definitions(run, finding):
         for cell in later:
-            new = [each for each in cell.statements if isinstance(each, _DEFINITIONS) and each.name == old.name]
+            new = [each for each in cell.statements if isinstance(each, DEFINITIONS) and each.name == old.name]
             # The same text makes a new function, whose own compiles then tell whether the finding holds.
             if new and (ast.dump(new[-1]) != ast.dump(old) or _compiled_since(run, finding, cell)):
                 return True
@@ -56,8 +54,8 @@ def _definitions(run: Run, finding: Finding) -> Iterator[ast.FunctionDef | ast.A
     """The top-level functions and classes of cells that hold the finding's lines."""
     compile = run.compile_by_id.get(finding.compile or "")
     for source in filter(None, (finding.source, *finding.callers, compile.source if compile else None)):
-        for each in _statements(run.files.get(source.file, "") if source.file.startswith("In[") else ""):
-            if isinstance(each, _DEFINITIONS):
+        for each in statements_of(run.files.get(source.file, "") if source.file.startswith("In[") else ""):
+            if isinstance(each, DEFINITIONS):
                 first = min(node.lineno for node in (each, *each.decorator_list))
                 yield from [each] if first <= source.line <= (each.end_lineno or 0) else []
 
@@ -65,9 +63,3 @@ def _definitions(run: Run, finding: Finding) -> Iterator[ast.FunctionDef | ast.A
 def _compiled_since(run: Run, finding: Finding, cell: CellRun) -> bool:
     own = run.compile_by_id.get(finding.compile or "")
     return any(own and each.function == own.function and (each.call or 0) >= cell.calls.start for each in run.compiles)
-
-
-def _statements(code: str) -> list[ast.stmt]:
-    with contextlib.suppress(SyntaxError, ValueError):
-        return ast.parse(code).body
-    return []

@@ -76,6 +76,10 @@ class Jobs:
                 if not self._cancel.is_set():
                     self._recording.profile(sizes | point, function=function, **control)
             return {}
+        if kind == "verify":
+            cells = from_json(request.get("cells", []), tuple[tuple[str, str], ...])
+            fix = self._recording.verify_cells(cells, rerun=bool(request.get("rerun")), **control)
+            return {} if self._cancel.is_set() else {"fix": to_json(fix)}
         if kind == "forecast":
             self._recording.forecast(str(request["path"]), function=function, **control)
             return {}

@@ -105,7 +105,7 @@ class Panel(anywidget.AnyWidget):
         match message:
             case {"type": "need", "name": str(name)} if name in (*_SCRIPTS, "recording"):
                 self._send_asset(name)
-            case {"type": "start", "job": "probe" | "explore" | "advise" | "forecast" | "profile"}:
+            case {"type": "start", "job": "probe" | "explore" | "advise" | "verify" | "forecast" | "profile"}:
                 self._jobs.start(message)
             case {"type": "cancel"}:
                 self._jobs.cancel()

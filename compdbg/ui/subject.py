@@ -5,7 +5,7 @@ from typing import Protocol
 
 from compdbg.formats.privacy.redaction import Redaction
 from compdbg.model import Run
-from compdbg.model.results.fix import Fixes
+from compdbg.model.results.fix import Fix, Fixes
 from compdbg.model.results.forecast import Forecast
 from compdbg.model.results.outcome import Outcome
 from compdbg.model.results.profile import Profile
@@ -30,6 +30,9 @@ class Subject(Protocol):
 
     @property
     def advise(self) -> Callable[..., Fixes]: ...
+
+    @property
+    def verify_cells(self) -> Callable[..., Fix]: ...
 
     def refusal(self) -> str | None: ...
 
