@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 import compdbg
 from compdbg.model import Compile, Finding, Graph, Node, Run, Source, Stage
-from compdbg.model.results.fix import Fix, Rewrite
+from compdbg.model.results.fix import Advice, Counterexample, Fix, Rewrite, Totals
 from compdbg.model.results.outcome import Outcome
 from compdbg.model.results.sizemap import Region, SizeMap
 from compdbg.shapes.parsing import parse
@@ -155,6 +155,21 @@ def test_outside_jupyterlab_a_fix_offers_the_whole_patched_cell(new_page, showca
     expect(view.get_by_role("button", name="Apply")).to_have_count(0)
     view.get_by_role("button", name="Copy all of In[2], patched").click()
     page.wait_for_function("window.copied === 'x = 2\\n'")
+
+
+def test_a_fix_leads_with_what_speaks_against_it(open_run, run):
+    times = {"before": Totals(call_seconds=0.002), "after": Totals(call_seconds=0.005)}
+    slow = Fix("run it eagerly", "a", "a break", True, workaround=True, worse=("call_seconds",), **times)
+    found = Counterexample("f", "call 1, with `x` negated", "the result differs")
+    wrong = Fix("assume a sign", "b", "nothing", False, same_results=False, counterexample=found)
+    panel = open_run(replace(run, fixes=(slow, wrong)))
+    expect(panel.locator("header")).to_contain_text("verified workarounda call takes 2.5 times as longrun it eagerly")
+    cards = show(panel, "Fixes").get_by_role("article")
+    expect(cards.first).to_contain_text("Worse: slower")
+    expect(cards.last).to_contain_text("Results differ: in call 1, with x negated, the result differs")
+
+    panel = open_run(replace(run, advice=Advice("Nothing fits this break.", why_none="no_known_cure")))
+    expect(show(panel, "Fixes")).to_contain_text("no cure is known Nothing fits this break.")
 
 
 def test_a_death_and_the_whole_outlook_are_in_sight(open_run):

@@ -8,12 +8,16 @@ import type { Rewrite, Source } from "../model/types";
 /** Shows a panel in an element, and returns the function that takes it away. */
 export type Mount = (element: HTMLElement, options?: { fill?: boolean }) => () => void;
 
+export type CellText = [text: string, id: string];
+
 /** What the JupyterLab extension offers to panels. */
 export interface Shell {
   /** Goes to a line of a cell or file; false if it cannot be found. `from` lies in the panel that asks. */
   openSource(source: Source, text: string | undefined, from: Element): Promise<boolean>;
   /** Edits cells and files, all or none. Returns those that prevented it, being changed or read-only. */
   rewrite?(rewrites: readonly Rewrite[], from: Element): Promise<Rewrite[]>;
+  /** The code cells of a panel's notebook as its editors have them, whether they have run or not. */
+  cells?(from: Element): CellText[];
   /** Tells when the user interrupts the kernel of a panel's notebook. Returns the function that ends this. */
   onInterrupt?(from: Element, listener: () => void): () => void;
   openTab?(mount: Mount, title: string, from: Element): void;

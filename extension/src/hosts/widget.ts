@@ -1,7 +1,7 @@
 /** The viewer as a widget: ties a store to the traits and messages of compdbg/ui/panel.py. */
 
 import { batch, effect } from "@preact/signals";
-import { readOutcome, readResults, readRun, readSizeMap } from "../model/read";
+import { readFix, readOutcome, readResults, readRun, readSizeMap } from "../model/read";
 import type { Call } from "../model/types";
 import { readScalar, type Scalar, type ScalarJson, writeScalar } from "../shapes/expr";
 import type { Selection } from "../state/selection";
@@ -21,7 +21,13 @@ export interface Model {
 
 export type Message =
   | { type: "asset"; name: string }
-  | (Omit<Job, "map" | "outcome"> & { type: "job"; map?: unknown; outcome?: unknown; results?: unknown });
+  | (Omit<Job, "map" | "outcome"> & {
+      type: "job";
+      map?: unknown;
+      outcome?: unknown;
+      fix?: unknown;
+      results?: unknown;
+    });
 
 export type Connect = typeof connect;
 
@@ -91,10 +97,11 @@ export function connect(model: Model, json: string, graphviz: () => Promise<stri
 
   model.on("msg:custom", (message: Message) => {
     if (message.type !== "job") return;
-    const { kind, state, text, map, outcome, results } = message;
+    const { kind, state, text, map, outcome, fix, results } = message;
     const last = store.job.value?.kind === kind ? store.job.value : undefined;
     batch(() => {
       if (results) store.takeResults(readResults(results));
+      if (fix) store.checked.value = readFix(fix);
       store.job.value = {
         kind,
         state: state === "running" && last?.state === "cancelling" ? "cancelling" : state,

@@ -4,7 +4,7 @@ import * as generated from "./generated";
 import type { Json } from "./json";
 import type { Results, Run } from "./types";
 
-export { readOutcome, readSizeMap } from "./generated";
+export { readFix, readOutcome, readSizeMap } from "./generated";
 
 export function readResults(json: Json): Results {
   return resultsOf(generated.readRun(json));

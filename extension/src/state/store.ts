@@ -4,6 +4,7 @@ import { batch, computed, type ReadonlySignal, signal } from "@preact/signals";
 import { createContext } from "preact";
 import { useContext } from "preact/hooks";
 import { trailOf } from "../graph/provenance";
+import type { CellText } from "../hosts/shared";
 import { memo } from "../memo";
 import { resultsOf } from "../model/read";
 import type { Advice, Compile, Fix, Outcome, Results, Run, Scalars, SizeMap, Tie } from "../model/types";
@@ -27,7 +28,8 @@ export type Request =
     }
   | { job: "profile"; sizes: Record<string, ScalarJson>; points: Record<string, ScalarJson>[]; function?: string }
   | { job: "forecast"; path: string; function?: string }
-  | { job: "advise"; finding?: number; all?: boolean; rerun: boolean };
+  | { job: "advise"; finding?: number; all?: boolean; rerun: boolean }
+  | { job: "verify"; cells: CellText[]; rerun: boolean };
 
 /** Work in the kernel. A panel runs one job at a time, and keeps the last one to show how it ended. */
 export interface Job {
@@ -160,6 +162,8 @@ export function createStore(run: Run, host: Host) {
     /** Where a recording has several ranks, the views show one: that of the compile in focus. */
     rank: computed(() => focus.value.compile?.rank),
     job: signal<Job | undefined>(undefined),
+    /** The answer to the latest check of the user's own edit. */
+    checked: signal<Fix | undefined>(undefined),
     whyNoProbes: signal(host.whyNoProbes),
     select,
     frame: (compile: Compile) => frames(compile).value,

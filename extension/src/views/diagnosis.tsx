@@ -8,6 +8,7 @@ import { equal, evaluate, NoValue, truth } from "../shapes/evaluate";
 import { show, showValue } from "../shapes/printing";
 import { ALL, useStore } from "../state/store";
 import { Badge, classes, CompilerLine, Icon, IconButton, Prose, SourceLine, Toggle, toneOfFinding } from "./bits";
+import { FixBadges } from "./fix";
 import { CodeBlock } from "./highlight";
 
 export function Title({ finding }: { finding: Finding }) {
@@ -76,7 +77,7 @@ function BestFix({ index }: { index: number }) {
   if (!fix) return null;
   return (
     <p class="cd-best-fix">
-      <Badge tone="good">verified fix</Badge>
+      <FixBadges fix={fix} />
       <button type="button" class="cd-link" onClick={() => store.show("fixes")}>
         <Prose text={fix.summary} />
       </button>

@@ -1,130 +1,46 @@
-/** Changes that were tried, each with its code, its patch and its cost. */
+/** The Fixes view: searches for fixes, and the check of the user's own edit. */
 
-import { useState } from "preact/hooks";
-import type { Fix, Totals } from "../model/types";
-import { duration } from "../model/words";
-import { ALL, isActive, useLook, useStore } from "../state/store";
-import { Apply, CopyButton } from "./applying";
-import { Badge, Fold, Prose, Segments, SourceLink } from "./bits";
-import { CodeBlock } from "./highlight";
+import type { ComponentChildren } from "preact";
+import { shared } from "../hosts/shared";
+import type { Advice } from "../model/types";
+import { ALL, isActive, type Request, useLook, useStore } from "../state/store";
+import { Badge, Fold, Prose, Segments, type Tone } from "./bits";
+import { EditCard, FixCard } from "./fix";
 import { JobButton, JobProgress, WhyNoProbes } from "./job";
 
-const FORMS = [
-  ["code", "Code"],
-  ["patch", "Patch"],
-] as const;
-
-const TOTALS: [string, (totals: Totals) => string][] = [
-  ["Compiles", ({ compiles }) => compiles.toLocaleString("en-US")],
-  ["Graph breaks", ({ graph_breaks }) => graph_breaks.toLocaleString("en-US")],
-  ["Compile time", ({ seconds }) => duration(seconds)],
-  ["Operations compiled", ({ operations }) => operations.toLocaleString("en-US")],
-  [
-    "Last call",
-    ({ call_seconds, call_spread = 0 }) =>
-      call_seconds ? `${duration(call_seconds)} ± ${duration(call_spread / 2)}` : "–",
-  ],
-];
-
-function BeforeAndAfter({ before, after }: { before: Totals; after: Totals }) {
-  return (
-    <table class="cd-table" aria-label="Before and after">
-      <thead>
-        <tr>
-          <td />
-          {TOTALS.map(([name]) => (
-            <th key={name} class="cd-number">
-              {name}
-            </th>
-          ))}
-        </tr>
-      </thead>
-      <tbody>
-        {Object.entries({ Before: before, After: after }).map(([when, totals]) => (
-          <tr key={when}>
-            <th scope="row">{when}</th>
-            {TOTALS.map(([name, show]) => (
-              <td key={name} class="cd-number">
-                {show(totals)}
-              </td>
-            ))}
-          </tr>
-        ))}
-      </tbody>
-    </table>
-  );
-}
-
-function FixCard({ fix }: { fix: Fix }) {
-  const [form, setForm] = useState<"code" | "patch">("code");
-  const patch = (fix.patch ?? "") + (fix.library_patch ?? "");
-  const left = fix.remaining.filter((each) => !fix.new_findings.some(({ title }) => title === each.title));
-  const text = form === "patch" ? patch : fix.code;
-  return (
-    <article class="cd-fix">
-      <div class="cd-bar">
-        <Badge tone={fix.verified ? "good" : "warn"}>{fix.verified ? "verified" : "not verified"}</Badge>
-        <b>
-          <Prose text={fix.summary} />
-        </b>
-        <span class="cd-spacer" />
-        {patch && <Segments label="Form" value={form} options={FORMS} onChange={setForm} />}
-        <CopyButton text={text} label="Copy" />
-      </div>
-      <CodeBlock text={text} language={form === "patch" ? "diff" : "python"} />
-      <p>
-        <span class="cd-muted">Cost: </span>
-        <Prose text={fix.cost} />
-      </p>
-      {fix.before && fix.after && <BeforeAndAfter before={fix.before} after={fix.after} />}
-      {left.map(({ title, source }, index) => (
-        <p key={index}>
-          <Badge>remains</Badge> <Prose text={title} /> {source && <SourceLink source={source} />}
-        </p>
-      ))}
-      {fix.new_findings.map(({ title, source }, index) => (
-        <p key={index}>
-          <Badge tone="warn">new finding</Badge> <Prose text={title} /> {source && <SourceLink source={source} />}
-        </p>
-      ))}
-      {fix.runs_eagerly.map(({ source, whole_function }, index) => (
-        <p key={index}>
-          <Badge tone="warn">now runs eagerly</Badge> {whole_function && "all of "}
-          <code>{whole_function ? source.function : source.text}</code> <SourceLink source={source} />
-        </p>
-      ))}
-      {fix.doubt && (
-        <p>
-          <span class="cd-muted">Not verified: </span>
-          <Prose text={fix.doubt} />
-        </p>
-      )}
-      {fix.library_patch ? (
-        <div class="cd-bar">
-          <CopyButton text={fix.library_patch} label="Copy the library's patch" />
-          <span class="cd-muted">
-            It was tried on a copy. Apply it to a checkout of the library, or send it upstream.
-          </span>
-        </div>
-      ) : (
-        <Apply rewrites={fix.rewrites} onApply={() => setForm("patch")} />
-      )}
-    </article>
-  );
-}
+const WHY_NONE: Record<NonNullable<Advice["why_none"]>, [Tone, string]> = {
+  not_needed: ["good", "nothing needs fixing"],
+  no_known_cure: ["warn", "no cure is known"],
+  all_failed: ["warn", "every change failed"],
+  not_tried: ["warn", "nothing could be tried"],
+};
 
 const SCOPES = [
   ["finding", "This finding"],
   ["all", "All findings"],
 ] as const;
 
-function Searches() {
-  const { job, selection, whyNoProbes } = useStore();
+function CheckButton({ rerun, children }: { rerun: boolean; children: ComponentChildren }) {
+  const { checked } = useStore();
+  const request = { job: "verify", cells: [], rerun } satisfies Request;
+  const start = (button: Element) => {
+    checked.value = undefined;
+    return { ...request, cells: shared.shell?.cells?.(button) ?? [] };
+  };
+  return (
+    <JobButton request={request} onStart={start}>
+      {children}
+    </JobButton>
+  );
+}
+
+function Buttons() {
+  const { job, run, selection, whyNoProbes } = useStore();
   const [scope, setScope] = useLook("fixes");
   const [rerun, setRerun] = useLook("rerun");
   const finding = selection.value.finding ?? 0;
   // While one search runs, its own button is the one that cancels.
-  const offers = (own: typeof scope) => !isActive(job.value) || scope === own;
+  const offers = (own: typeof scope) => run.findings.length > 0 && (!isActive(job.value) || scope === own);
   return (
     <div class="cd-bar cd-wrap">
       <JobButton
@@ -139,6 +55,7 @@ function Searches() {
       >
         Fix all
       </JobButton>
+      <CheckButton rerun={rerun}>Check my edit</CheckButton>
       {!whyNoProbes.value && (
         <label class="cd-bar" title="For what a replay cannot hold, such as a scheduler. It runs in a scratch copy.">
           <input type="checkbox" checked={rerun} onChange={() => setRerun(!rerun)} />
@@ -146,6 +63,26 @@ function Searches() {
         </label>
       )}
     </div>
+  );
+}
+
+/** Running the cells again can take long, so it is only offered. */
+function CheckedEdit() {
+  const { checked, job } = useStore();
+  const fix = checked.value;
+  if (!fix) return null;
+  return (
+    <>
+      <EditCard fix={fix} />
+      {fix.tried === "replay" && !fix.verified && fix.same_results === undefined && !isActive(job.value) && (
+        <div class="cd-bar cd-apply">
+          <CheckButton rerun>Run the cells again</CheckButton>
+          <span class="cd-muted">
+            They run from the first, with and without your edit, in a worker. Your kernel and files stay as they are.
+          </span>
+        </div>
+      )}
+    </>
   );
 }
 
@@ -157,24 +94,32 @@ export function FixesView() {
   const { fixes = [], advice } = cures.get(key) ?? {};
   const rejected = advice?.rejected ?? [];
   const { kernel } = store.host;
-  if (!store.run.findings.length) return <p class="cd-page">There is no finding to fix.</p>;
+  const whyNone = advice?.why_none && WHY_NONE[advice.why_none];
+  const about = !store.run.findings.length
+    ? "There is no finding to fix."
+    : kernel
+      ? "Find fixes works on the finding above. Fix all looks for one patch that cures every finding."
+      : "This recording was saved without a fix for this finding.";
   return (
     <div class="cd-page">
-      {kernel && <Searches />}
+      {kernel && <Buttons />}
       <JobProgress kind="advise" />
+      <JobProgress kind="verify" />
+      <CheckedEdit />
       {cures.has(ALL) && cures.has(finding) && (
         <Segments label="Fixes for" value={scope} options={SCOPES} onChange={setScope} />
       )}
       {advice ? (
         <p class="cd-message">
+          {whyNone && <Badge tone={whyNone[0]}>{whyNone[1]}</Badge>}
+          {whyNone && " "}
           <Prose text={advice.message || (fixes.length ? "" : "None of the changes that were tried works.")} />
         </p>
       ) : (
-        !fixes.length && (
+        !fixes.length &&
+        !store.checked.value && (
           <p class="cd-muted">
-            {kernel
-              ? "Find fixes works on the finding above. Fix all looks for one patch that cures every finding."
-              : "This recording was saved without a fix for this finding."}
+            {about} {kernel && "Check my edit judges what you have changed in the cells and files since."}
           </p>
         )
       )}

@@ -4,9 +4,15 @@ import type { ComponentChildren } from "preact";
 import { isActive, type Job, type Request, useStore } from "../state/store";
 import { Icon, Prose } from "./bits";
 
+interface JobButtonProps {
+  request: Request | undefined;
+  /** It may give the request anew, for one that depends on the moment of the click. */
+  onStart?(button: Element): Request | void;
+  children: ComponentChildren;
+}
+
 /** While its job runs it is the button that cancels, so that the keyboard's focus stays put. */
-export function JobButton(props: { request: Request | undefined; onStart?(): void; children: ComponentChildren }) {
-  const { request, onStart, children } = props;
+export function JobButton({ request, onStart, children }: JobButtonProps) {
   const { host, job, whyNoProbes } = useStore();
   const busy = isActive(job.value);
   if (busy && job.value?.kind === request?.job) {
@@ -22,7 +28,7 @@ export function JobButton(props: { request: Request | undefined; onStart?(): voi
       class="cd-button cd-primary"
       disabled={busy || !request || whyNoProbes.value !== undefined}
       title={whyNoProbes.value}
-      onClick={() => request && (onStart?.(), host.kernel?.start(request))}
+      onClick={(event) => request && host.kernel?.start(onStart?.(event.currentTarget) ?? request)}
     >
       {children}
     </button>

@@ -113,6 +113,10 @@ export function createShell(
       if (!changed.length) rewrites.forEach((each, at) => edit(targets[at] as Editable, each.new));
       return changed;
     },
+    cells(from) {
+      const cells = (homeOf(from)?.content.widgets ?? []).filter(({ model }) => model.type === "code");
+      return cells.map(({ model }) => [model.sharedModel.getSource(), model.sharedModel.getId()]);
+    },
     // An idle kernel ignores the signal, and a panel's work runs beside the cells.
     onInterrupt(from, listener) {
       const heard = (_: unknown, { id }: { id: string }) => {
