@@ -1,0 +1,82 @@
+"""Check my edit, in a real JupyterLab."""
+
+import os
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.browser.jupyter import SLOW, Notebook, jupyter
+from tests.browser.views import show
+
+SETUP = "%load_ext compdbg\nimport torch"
+BRANCH = "    if size > 1:\n        return x / size\n    return x"
+MODEL = f"def clip(x):\n    size = x.abs().max()\n{BRANCH}"
+RECORD = """%%compdbg
+compiled = torch.compile(clip, backend="eager")
+for rows in (2, 3):
+    x = torch.arange(4.0 * rows).view(rows, 4)
+    compiled(x)"""
+WRONG, RIGHT = "    return x / size", "    return x / torch.where(size > 1, size, 1)"
+
+
+@pytest.fixture
+def notebook(new_page, tmp_path_factory):
+    with jupyter(tmp_path_factory.mktemp("edit"), tmp_path_factory.mktemp("home")) as server:
+        server.write_notebook("a.ipynb", SETUP, MODEL, RECORD)
+        opened = Notebook(new_page(server.address("lab/tree/a.ipynb"), width=1085, height=1500))
+        opened.command("application:toggle-left-area")
+        for index in range(3):
+            opened.run(index)
+        yield opened
+
+
+def test_an_edit_is_judged_before_it_has_run_and_a_rerun_is_only_offered(notebook):
+    view = show(notebook.panel(2), "Fixes")
+    check, card = view.get_by_role("button", name="Check my edit"), view.get_by_role("article", name="Your edit")
+    rerun = view.get_by_role("button", name="Run the cells again")
+    check.click()
+    expect(view.get_by_role("alert")).to_contain_text("nothing has changed")
+
+    notebook.edit(1, BRANCH, WRONG)
+    check.click()
+    expect(view.get_by_role("progressbar")).to_be_visible()
+    view.get_by_role("button", name="Cancel").click()
+    expect(view.get_by_role("alert")).to_have_text("Cancelled.", timeout=SLOW)
+    check.click()
+    expect(card.get_by_role("alert")).to_contain_text("unverified edit", timeout=SLOW)
+    expect(card.locator("pre")).to_contain_text("x = tensor(")
+    expect(rerun).to_have_count(0)
+    screenshots(notebook, "edit-wrong")
+
+    notebook.edit(1, WRONG, RIGHT)
+    check.click()
+    expect(card).to_contain_text("Results: the same", timeout=SLOW)
+    expect(card.get_by_text("verified edit", exact=True)).to_be_visible()
+    expect(card).to_contain_text("fewer graph breaks")
+    expect(card).to_contain_text("remains")
+    screenshots(notebook, "edit-right")
+
+    notebook.edit(2, "(2, 3)", "(3, 3)")
+    check.click()
+    expect(rerun).to_be_visible(timeout=SLOW)
+    screenshots(notebook, "edit-offer")
+    expect(notebook.cell(1).locator(".jp-InputPrompt")).to_have_text("[2]:")
+
+
+@pytest.mark.slow
+def test_the_cells_run_again_for_an_edit_that_a_replay_cannot_hold(notebook):
+    view = show(notebook.panel(2), "Fixes")
+    notebook.edit(2, "torch.arange(4.0 * rows)", "torch.ones(4 * rows)")
+    view.get_by_role("button", name="Check my edit").click()
+    view.get_by_role("button", name="Run the cells again").click(timeout=SLOW)
+    expect(view.get_by_role("article", name="Your edit")).to_contain_text("changes what the program does", timeout=SLOW)
+
+
+def screenshots(notebook, name):
+    if folder := os.environ.get("COMPDBG_SCREENSHOTS"):
+        for theme in ("Dark", "Light"):
+            notebook.command("apputils:change-theme", theme=f"JupyterLab {theme}")
+            expect(notebook.page.locator("body")).to_have_attribute("data-jp-theme-name", f"JupyterLab {theme}")
+            expect(notebook.page.locator("#jupyterlab-splash")).to_have_count(0)
+            notebook.panel(2).screenshot(path=Path(folder) / f"{name}-{theme.lower()}.png")
