@@ -1,5 +1,8 @@
 """`compdbg verify`."""
 
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import click
@@ -38,7 +41,7 @@ def verify(
     """
     if source == patch == "-":
         raise CompdbgError("standard input can be only one of INPUT and the patch")
-    with status_line() as show, output_to_stderr():
+    with _faults_of_ours(), status_line() as show, output_to_stderr():
         options = ReplayOptions(function, timeout=timeout, progress=show, rerun=rerun)
         if source.endswith(".py"):
             fix = _of_script(source, arguments, patch, options)
@@ -48,6 +51,20 @@ def verify(
             fix = _of_bundle(source, trust, patch, options)
     answer(fix, as_json)
     return 0 if fix.verified else 1
+
+
+@contextmanager
+def _faults_of_ours() -> Iterator[None]:
+    """Python's own status after a traceback is 1, which a script would take for a verdict."""
+    try:
+        yield
+    except CompdbgError:
+        raise
+    except Exception as error:
+        traceback.print_exc()
+        raise CompdbgError(
+            f"the edit was not judged, since compdbg itself failed with {type(error).__name__}"
+        ) from None
 
 
 def _of_script(script: str, arguments: tuple[str, ...], patch: str | None, options: ReplayOptions) -> Fix:

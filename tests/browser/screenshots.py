@@ -79,9 +79,9 @@ if __name__ == "__main__":
         recordings = recorded("recompile_training_batch"), recorded("area_upsample"), compdbg.load(bundle)
         with chromium() as running:
             take(running, Path(scratch), *recordings)
-        tests = [Path(__file__).with_name(f"test_{name}.py") for name in ("tour", "workloads")]
+        tests = [Path(__file__).with_name(f"test_{name}.py") for name in ("tour", "workloads", "edit")]
         subprocess.run(
             [sys.executable, "-m", "pytest", *tests], env={**os.environ, "COMPDBG_SCREENSHOTS": scratch}, check=True
         )
-        for name in ("tour", "map", "fixes", "time"):
+        for name in ("tour", "map", "fixes", "time", "edit"):
             shutil.copy(Path(scratch) / f"{name}.png", IMAGES)

@@ -47,7 +47,7 @@ def test_an_edit_is_judged_before_it_has_run_and_a_rerun_is_only_offered(noteboo
     expect(card.get_by_role("alert")).to_contain_text("unverified edit", timeout=SLOW)
     expect(card.locator("pre")).to_contain_text("x = tensor(")
     expect(rerun).to_have_count(0)
-    screenshots(notebook, "edit-wrong")
+    screenshots(notebook, "edit")
 
     notebook.edit(1, WRONG, RIGHT)
     check.click()
@@ -75,8 +75,8 @@ def test_the_cells_run_again_for_an_edit_that_a_replay_cannot_hold(notebook):
 
 def screenshots(notebook, name):
     if folder := os.environ.get("COMPDBG_SCREENSHOTS"):
-        for theme in ("Dark", "Light"):
+        for theme, suffix in (("Dark", "-dark"), ("Light", "")):
             notebook.command("apputils:change-theme", theme=f"JupyterLab {theme}")
             expect(notebook.page.locator("body")).to_have_attribute("data-jp-theme-name", f"JupyterLab {theme}")
             expect(notebook.page.locator("#jupyterlab-splash")).to_have_count(0)
-            notebook.panel(2).screenshot(path=Path(folder) / f"{name}-{theme.lower()}.png")
+            notebook.panel(2).screenshot(path=Path(folder) / f"{name}{suffix}.png")
