@@ -191,12 +191,9 @@ def main(count: int = 100, seed: int = 0) -> bool:
     fixes = [*results["recorded"], *results["other"]]
     rejected = sum(not fix.verified for fix in fixes)
     print(f"{passed} of {len(programs)} right edits passed")
-    print(
-        f"{rejected} of {len(fixes)} mutants were rejected, {sum(bool(fix.counterexample) for fix in fixes)} with an input"
-    )
-    print(
-        f"{sum(not fix.verified for fix in results['other'])} of the {len(results['other'])} that the program's own calls hide"
-    )
+    shown, hidden = sum(bool(fix.counterexample) for fix in fixes), results["other"]
+    print(f"{rejected} of {len(fixes)} mutants were rejected, {shown} with the input that breaks them")
+    print(f"{sum(not fix.verified for fix in hidden)} of the {len(hidden)} that the program's own calls do not expose")
     return passed == len(programs) and len(fixes) == count and rejected >= TARGET * count
 
 

@@ -78,11 +78,11 @@ def test_a_gradient_that_is_nan_in_eager_mode_agrees_with_no_number():
 
 def test_in_a_trial_a_noisy_run_does_not_take_the_place_of_a_failed_exact_one():
     def ran(values):
-        return pickle.dumps((CallResults({"it": torch.tensor(values)}), []))
+        return pickle.dumps(CallResults({"it": torch.tensor(values)}, functions={"it": "f"}))
 
     # As the exact run, the first noisy one would excuse the first element by its error in the last.
     eager = [ran([1.0] * 400), None, ran([1.0] * 399 + [1.2]), ran([1.0] * 400)]
-    assert rerun_jobs.compare(None, ran([1.06] + [1.0] * 399), eager)[0] is not None
+    assert rerun_jobs.compare(None, ran([1.06] + [1.0] * 399), eager).compared == 0
 
 
 @needs_all_hooks

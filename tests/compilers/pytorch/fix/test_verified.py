@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import compdbg
-from compdbg.compilers.pytorch.fix import one_finding
+from compdbg.compilers.pytorch.fix import advise
 from compdbg.compilers.pytorch.fix.change import Loss
 from compdbg.compilers.pytorch.fix.cures.candidates import Candidate
 from tests.compilers.pytorch.fix import plain_run
@@ -40,9 +40,9 @@ def tried(script, text, monkeypatch, make):
 
     def candidates(case):
         change = make(case, case.files[str(script)]).described("the change", "none", Loss.NOTHING)
-        return [Candidate(Loss.NOTHING, lambda works: change if works(change) else None)]
+        return [Candidate.of(change)]
 
-    monkeypatch.setattr(one_finding, "candidates", candidates)
+    monkeypatch.setattr(advise, "candidates", candidates)
     return recorded(script, text).advise()
 
 

@@ -33,4 +33,5 @@ def other_inputs(old, new, backend="eager"):
         with contextlib.redirect_stdout(io.StringIO()):
             played = watching.play(name, side, played)
         if played.handed_on is None:
-            return played.found
+            break
+    return played.found

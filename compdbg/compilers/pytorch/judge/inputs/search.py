@@ -3,7 +3,8 @@
 The sides may be two processes, so it has three rounds, and what one round learns travels to the next:
 
 1. `explore` runs the unpatched side on every variation. Where two scales of an input take different branches, it
-   closes in on the edge between them. Where no input takes a side of a changed branch, it decides the test itself.
+   closes in on the edge between them, and changes that each turn a branch are tried together. Where no input takes
+   a side of a changed branch, it decides the test itself.
 2. `contrast` runs the patched side on the same, and keeps those that do not plainly agree.
 3. `settle` runs the unpatched side on those in other arithmetics, which tells rounding from error.
 """
@@ -22,6 +23,7 @@ from compdbg.compilers.pytorch.check.arithmetic import Arithmetic, Wide
 from compdbg.compilers.pytorch.check.tolerance import Undecided
 from compdbg.compilers.pytorch.judge.evidence import OtherInputs
 from compdbg.compilers.pytorch.judge.inputs import taps
+from compdbg.compilers.pytorch.judge.inputs.constants import Comparisons, constants_for
 from compdbg.compilers.pytorch.judge.inputs.differences import OtherDraws, Pair
 from compdbg.compilers.pytorch.judge.inputs.subjects import Observation, Subject, UnfinishedError
 from compdbg.compilers.pytorch.judge.inputs.variations import Step, Variation, between, variations
@@ -37,6 +39,7 @@ SECONDS = 8
 AT_LEAST = 24
 MAX_EDGES = 6
 HALVINGS = 14
+MAX_CROSSED = 30
 MAX_DECIDED = 16
 MAX_COMPILED = 2
 
@@ -74,12 +77,13 @@ class Contrasted:
 
 def explore(side: Side) -> Explored:
     seen: dict[Variation, Observation] = {}
-    constants, compared = taps.constants_in(side.patch)
     ranked: dict[Variation, float] = {}
     for at, (call, subject) in enumerate(side.subjects.items()):
         is_first = all(other.function != subject.function for other in list(side.subjects.values())[:at])
         inputs = {name: values for name, values in subject.inputs().items() if name not in subject.followers}
-        planned = variations(call, inputs, constants, compared, subject.backward)
+        with Comparisons() as comparisons:
+            side.run(Variation(call))
+        planned = variations(call, inputs, constants_for(side.patch, comparisons.numbers), subject.backward)
         ranked |= {variation: rank if is_first else 4 * rank for rank, variation in enumerate(planned)}
 
     def run(variation: Variation) -> Observation | None:
@@ -95,7 +99,11 @@ def explore(side: Side) -> Explored:
     def keep(variation: Variation) -> None:
         # A size that the program rejects is no input of its, even if odd values lead past the line that rejects it.
         sizes = [step for step in variation.steps if step.way == "size"] if len(variation.steps) > 1 else []
-        if variation not in seen and all(fits(variation.call, size) for size in sizes) and (observation := run(variation)):
+        if (
+            variation not in seen
+            and all(fits(variation.call, size) for size in sizes)
+            and (observation := run(variation))
+        ):
             seen[variation] = observation
             side.lines.update(_lines_shown(side.patch, observation, observation))
 
@@ -110,6 +118,9 @@ def explore(side: Side) -> Explored:
         telling.update(ends)
         for end in ends:
             keep(end)
+    for variation in _in_time(list(itertools.islice(_crossed(seen), MAX_CROSSED)), SECONDS / 4, 4):
+        keep(variation)
+        telling.add(variation)
     tried: set[tuple[str, bool]] = set()
     while len(tried) < MAX_DECIDED and (variation := next(_decided(side, seen, tried), None)):
         tried.add(variation.forced[-1])
@@ -143,6 +154,22 @@ def _edges(seen: Mapping[Variation, Observation]) -> Iterator[tuple[Variation, V
             if (flipped := seen[low].tests ^ seen[high].tests) and flipped not in known:
                 known.add(flipped)
                 yield low, high
+
+
+def _crossed(seen: Mapping[Variation, Observation]) -> Iterator[Variation]:
+    """Two changes together, each of which takes other branches than the recorded input."""
+    turning: dict[object, list[Variation]] = {}
+    for variation, observation in seen.items():
+        recorded = seen.get(Variation(variation.call), observation)
+        if len(variation.steps) < 2 and observation.tests != recorded.tests:
+            turning.setdefault((variation.call, _path(observation)), []).append(variation)
+    for rank in range(3):
+        for ones, others in itertools.permutations(turning.values(), 2):
+            one, other = ones[rank % len(ones)], others[-1 - rank % len(others)]
+            if one.call == other.call:
+                yield replace(one, steps=(*one.steps, *other.steps))
+    for variation, *_ in turning.values():
+        yield from (replace(variation, flips_training=True), replace(variation, is_compiling=False))
 
 
 def _decided(side: Side, seen: Mapping[Variation, Observation], tried: set[tuple[str, bool]]) -> Iterator[Variation]:
@@ -194,7 +221,11 @@ def contrast(side: Side, explored: Explored) -> Contrasted:
             with contextlib.suppress(UnfinishedError):
                 doubtful[variation] = pair, side.run(variation, 10 * seconds, Wide())
     real = {variation: pair for variation, pair in pairs.items() if not variation.forced}
-    counterexample = next(_when_compiled(side, real), None)
+    counterexample = None
+    try:
+        counterexample = next(_when_compiled(side, real), None)
+    except Undecided as reason:
+        doubts.append(str(reason))
     found = OtherInputs(
         sum(not variation.is_recorded and not pair.before.error for variation, pair in real.items()),
         counterexample,
@@ -255,8 +286,8 @@ def _when_compiled(side: Side, pairs: Mapping[Variation, Pair]) -> Iterator[Coun
             failing.setdefault(_path(pair.before), (variation, pair))
     for variation, pair in list(failing.values())[:MAX_COMPILED]:
         subject = side.subjects[variation.call]
-        if subject.run(Variation(variation.call), (), compiled=True).error:
-            return
+        if error := subject.run(Variation(variation.call), (), compiled=True).error:
+            raise Undecided(f"its check could not be tried compiled, since {variation.call} then raises {error}")
         compiled = replace(pair, after=subject.run(variation, (), compiled=True))
         if bool(compiled.after.error) != bool(pair.before.error):
             yield _counterexample(side, variation, f"once compiled, {compiled.in_outcome()}")

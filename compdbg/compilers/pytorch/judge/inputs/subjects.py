@@ -237,7 +237,10 @@ def _same(one: Any, other: Any) -> bool:
 
 
 def _seeded() -> int:
-    torch.manual_seed(0)
+    """`torch.manual_seed` would take longer than most calls, on the devices that are not in use."""
+    torch.default_generator.manual_seed(0)
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed_all(0)
     random.seed(0)
     if numpy := sys.modules.get("numpy"):
         numpy.random.seed(0)

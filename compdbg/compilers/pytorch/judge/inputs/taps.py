@@ -8,16 +8,13 @@ import ast
 import builtins
 import contextlib
 import copy
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
 
 from compdbg.compilers.pytorch.judge.patch import Lines, Patch, PatchedFile
 from compdbg.compilers.pytorch.judge.statements import blocks_of, nodes_of, own_lines
-
-_NAME = "_compdbg_taps"
-MAX_CONSTANTS = 10
 
 
 class _Taps:
@@ -57,7 +54,8 @@ def watched(forced: Mapping[str, bool]) -> Iterator[set[tuple[str, bool]]]:
 
 def tapped(file: PatchedFile, after: bool, tree: ast.Module | None = None) -> ast.Module:
     """The text on one side of the patch, with taps in its functions. `tree` is that text, if it is to be reused."""
-    setattr(builtins, _NAME, _taps)
+    # Of the things among the builtins, Dynamo follows only those that can be called.
+    vars(builtins).update(_compdbg_test=_taps.test, _compdbg_value=_taps.value)
     aligned = file.alignment
     own = aligned.new if after else aligned.old
     known = {text for statement in aligned.changed[0] for text in _conditions(statement)}
@@ -78,7 +76,7 @@ def tapped(file: PatchedFile, after: bool, tree: ast.Module | None = None) -> as
             self.depth -= is_function
             if not isinstance(node, ast.expr) or not text or (node not in tests and text not in known):
                 return node
-            tap = ast.Attribute(ast.Name(_NAME, ast.Load()), "test" if node in tests else "value", ast.Load())
+            tap = ast.Name("_compdbg_test" if node in tests else "_compdbg_value", ast.Load())
             return ast.copy_location(ast.Call(tap, [ast.Constant(text), node], []), node)
 
     Tapping().visit(tree)
@@ -121,24 +119,3 @@ def worth_deciding(patch: Patch, ran: Lines) -> set[str]:
             if any(block is old for block in blocks_of(statement) for old in unreached):
                 tests |= _conditions(statement)
     return tests
-
-
-def constants_in(patch: Patch) -> tuple[list[float], Collection[float]]:
-    """The numbers that the changed statements name, and those among them that something is compared with.
-
-    A number that stands on only one side of the patch comes first.
-    """
-    sides = [[node for file in patch for it in file.alignment.changed[at] for node in nodes_of(it)] for at in (0, 1)]
-    old, new = ([*_numbers(side)] for side in sides)
-    compared = {n for side in sides for node in side if isinstance(node, ast.Compare) for n in _numbers(ast.walk(node))}
-    ranked = sorted(dict.fromkeys([*old, *new]), key=lambda n: (n in old and n in new, n not in compared))
-    return ranked[:MAX_CONSTANTS], compared
-
-
-def _numbers(nodes: Iterable[ast.AST]) -> Iterator[float]:
-    for node in nodes:
-        match node:
-            case ast.Constant(int(number) | float(number)) if type(number) is not bool:
-                yield number
-            case ast.UnaryOp(ast.USub(), ast.Constant(int(number) | float(number))):
-                yield -number

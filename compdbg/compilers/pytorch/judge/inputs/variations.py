@@ -3,12 +3,13 @@
 import itertools
 import math
 import random
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
 
+from compdbg.compilers.pytorch.judge.inputs.constants import Constants
 from compdbg.compilers.pytorch.replay.program import samples
 from compdbg.model.text import listed
 
@@ -46,6 +47,12 @@ def _drawn(values: Any, seed: int) -> Any:
     return noise * size
 
 
+def _spread(values: Any, seed: int) -> Any:
+    generator = torch.Generator().manual_seed(seed)
+    magnitudes = 10 ** (4 * torch.rand(values.shape, generator=generator) - 1)
+    return torch.randn(values.shape, generator=generator) * magnitudes
+
+
 _WAYS = {
     "scale": _Way("{} times {:.6g}", torch.mul),
     "add": _Way("{} plus {:.6g}", torch.add),
@@ -55,6 +62,7 @@ _WAYS = {
     "last": _Way("the last element of {} set to {}", _put(-1)),
     "alone": _Way("{} all zeros but for one {}", lambda values, amount: _put(0)(values.zero_(), amount)),
     "draw": _Way("random values in {}", _drawn),
+    "spread": _Way("random values of either sign and of many magnitudes in {}", _spread),
     "invert": _Way("{} inverted", lambda values, _: values.logical_not()),
 }
 
@@ -119,16 +127,14 @@ class Variation:
         return all(step.way != "size" for step in self.steps) and self == Variation(self.call, self.steps)
 
 
-def variations(
-    call: str, inputs: Mapping[str, Any], constants: Sequence[float], compared: Collection[float], trains: bool
-) -> list[Variation]:
-    """The most telling first. `inputs` has a tensor for each number too, and `constants` come from the patch."""
+def variations(call: str, inputs: Mapping[str, Any], constants: Constants, trains: bool) -> list[Variation]:
+    """The most telling first. `inputs` has a tensor for each number too."""
     usable = {name: values for name, values in inputs.items() if values.numel()}
     floats = tuple(name for name, values in usable.items() if values.is_floating_point() or values.is_complex())
-    ladders = [list(_steps(name, usable[name], constants, compared)) for name in list(usable)[:MAX_INPUTS]]
+    ladders = [list(_steps(name, usable[name], constants)) for name in list(usable)[:MAX_INPUTS]]
     if len(floats) > 1:
-        ladders.append(list(_float_steps(floats, constants)))
-    ladders.append(sizes := list(_size_steps(usable, constants)))
+        ladders.append(list(_float_steps(floats, constants.ranked)))
+    ladders.append(sizes := list(_size_steps(usable, constants.ranked)))
     if trains:
         ladders.append(
             [Step("scale", (WEIGHTS,), 30), Step("first", (WEIGHTS,), math.nan), Step("scale", (WEIGHTS,), 0)]
@@ -140,14 +146,14 @@ def variations(
     chooser = random.Random(0)
     for count in range(MIXTURES if steps else 0):
         first = chooser.choice(sizes if sizes and count % 3 == 0 else steps)
-        found.insert(12 + 3 * count, Variation(call, (first, chooser.choice(steps))))
+        found.insert(12 + 3 * count, Variation(call, (first, chooser.choice(steps)), flips_training=count % 8 == 1))
     return list(dict.fromkeys(found))
 
 
-def _steps(name: str, values: Any, constants: Sequence[float], compared: Collection[float]) -> Iterator[Step]:
+def _steps(name: str, values: Any, constants: Constants) -> Iterator[Step]:
     own = (name,)
     if values.is_floating_point() or values.is_complex():
-        yield from _float_steps(own, constants)
+        yield from _float_steps(own, constants.ranked)
         return
     least, most = int(values.min()), int(values.max())
     yield from (Step("draw", own, 1), Step("fill", own, 0), Step("fill", own, 1), Step("draw", own, 2))
@@ -158,6 +164,7 @@ def _steps(name: str, values: Any, constants: Sequence[float], compared: Collect
     # On a GPU a bad index spoils the process.
     keeps_range = is_mask or values.device.type != "cpu"
     if not keeps_range:
+        yield from (Step("spread", own, 1), Step("spread", own, 2))
         yield from (Step("scale", own, -1), Step("last", own, 10 * most + 1000), Step("add", own, 1))
         yield from (
             Step("first", own, -1),
@@ -166,16 +173,16 @@ def _steps(name: str, values: Any, constants: Sequence[float], compared: Collect
             Step("add", own, -2 * most - 1),
         )
     yield from (Step("alone", own, most), Step("last", own, 0), Step("first", own, 0))
-    for constant in constants:
+    for constant in constants.ranked:
         for number in (int(constant) + offset for offset in (0, 1, -1) if math.isfinite(constant)):
-            if not keeps_range or least <= number <= most or (is_mask and number == constant in compared):
+            if not keeps_range or least <= number <= most or (is_mask and number == constant in constants.compared):
                 yield from (Step("last", own, number), Step("fill", own, number))
 
 
 def _float_steps(names: tuple[str, ...], constants: Sequence[float]) -> Iterator[Step]:
     first = [("draw", 1), ("scale", -1), ("fill", 0), ("last", math.nan), ("scale", 1000), ("first", math.inf)]
     first += [("scale", 1e-3), ("sign", -1), ("sign", 1), ("last", -math.inf), ("draw", 2), ("first", 0), ("scale", 10)]
-    for way, amount in first:
+    for way, amount in (*first, ("spread", 1), ("spread", 2)):
         yield Step(way, names, float(amount) if way == "scale" else amount)
     for constant in constants:
         yield from (Step(way, names, constant) for way in ("fill", "last", "alone"))

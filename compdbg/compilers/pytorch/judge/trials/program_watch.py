@@ -53,7 +53,7 @@ class ProgramWatch(Watcher):
         self._in_unit, self._is_on = False, False
         self._returned: list[Any] = []
         self._within = contextlib.ExitStack()
-        setattr(builtins, units.NAME, self)
+        vars(builtins).update({units.PREFIX + name: getattr(self, name) for name in units.MARKS})
 
     def started(self, recorder: Recorder) -> None:
         self._calls, self._is_on = recorder.calls, True

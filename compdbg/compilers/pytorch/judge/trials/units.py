@@ -25,8 +25,8 @@ from compdbg.compilers.pytorch.judge.statements import DEFINITIONS, Alignment, B
 from compdbg.model import Source
 from compdbg.model.site import Site
 
-NAME = "_compdbg_units"
-"""The builtin that the marks call."""
+PREFIX, MARKS = "_compdbg_", ("expression", "region", "returned", "kept")
+"""The names of the builtins that the marks call."""
 Versions = tuple[Block, Block]
 """Some statements before a patch, and after it."""
 _UNMOVABLE = (ast.Yield, ast.YieldFrom, ast.Await, ast.NamedExpr, ast.Global, ast.Nonlocal)
@@ -50,7 +50,7 @@ class _Region:
 
 
 def marked(file: PatchedFile, sites: Iterable[Site], after: bool) -> ast.Module:
-    """The text on one side of a patch, in which the units round these calls report to the builtin `NAME`."""
+    """The text on one side of a patch, in which the units round these calls call the `MARKS`."""
     aligned = Alignment(file.old, file.new)
     units: list[_Expression | _Region] = []
     taken: set[ast.AST] = set()
@@ -187,7 +187,7 @@ def _inputs(statements: Block) -> list[str]:
 
 
 def _call(method: str, *arguments: ast.expr) -> ast.Call:
-    return ast.Call(ast.Attribute(ast.Name(NAME, ast.Load()), method, ast.Load()), list(arguments), [])
+    return ast.Call(ast.Name(PREFIX + method, ast.Load()), list(arguments), [])
 
 
 def _parameters(names: Sequence[str]) -> ast.arguments:
@@ -203,7 +203,7 @@ class _Replacing(ast.NodeTransformer):
 
 
 def _mark_expression(tree: ast.Module, unit: _Expression, after: bool) -> None:
-    """`f(x, g())` becomes `units.expression(label, lambda a, b, c: a(b, c), {"f": f, "x": x, "args[1]": g()})`."""
+    """`f(x, g())` becomes `expression(label, lambda a, b, c: a(b, c), {"f": f, "x": x, "args[1]": g()})`."""
     version = unit.versions[after]
     ordered = [(label, nodes) for label, nodes in unit.holes.items() if nodes[after]]
     extras: Any = tuple(label for label, nodes in ordered if not all(nodes))
@@ -234,7 +234,7 @@ def _mark_region(tree: ast.Module, unit: _Region, after: bool) -> None:
         computed.append(ast.copy_location(ast.Assign([ast.Name(name, ast.Store())], node), node))
     statements, inputs = list(unit.versions[after]), _inputs(unit.versions[after])
     names, outputs = (ast.Constant(tuple(it)) for it in (inputs, unit.outputs))  # type: ignore[arg-type]
-    function: Any = ast.parse(f"def _compdbg_region():\n for _ in (0,): pass\n return {NAME}.kept(locals())").body[0]
+    function: Any = ast.parse(f"def _compdbg_region():\n for _ in (0,): pass\n return {PREFIX}kept(locals())").body[0]
     for part in _nodes(function):
         ast.copy_location(part, statements[0])
     function.args, function.body[0].body = _parameters(inputs), copy.deepcopy(statements)
