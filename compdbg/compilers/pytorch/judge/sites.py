@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import ast
 import builtins
+import itertools
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from compdbg.compilers.pytorch.judge.patch import Position
 from compdbg.model.site import Site
+
+_MARKERS = ("mark_dynamic", "maybe_mark_dynamic", "mark_static", "mark_unbacked")
 
 
 class At(NamedTuple):
@@ -69,6 +72,24 @@ def is_compile(node: ast.AST) -> bool:
 
 def is_mark(node: ast.AST) -> bool:
     return isinstance(node, ast.Call) and ast.unparse(node.func).rpartition(".")[2] == "mark_dynamic"
+
+
+def any_mark_in(statement: ast.stmt) -> ast.Call | None:
+    """The call, if a statement marks a size in any way."""
+    match statement:
+        case ast.Expr(ast.Call(ast.Attribute(_, name) | ast.Name(name)) as call) if name in _MARKERS:
+            return call
+    return None
+
+
+def marks_just_before(tree: ast.AST, call: ast.expr | None) -> list[ast.Call]:
+    """Those that stand between a call's statement and any other statement before it."""
+    parts = (getattr(node, part, None) for node in ast.walk(tree) for part in ("body", "orelse", "finalbody"))
+    for block in (part for part in parts if isinstance(part, list)):
+        for at, statement in enumerate(block):
+            if not hasattr(statement, "body") and any(node is call for node in ast.walk(statement)):
+                return list(filter(None, itertools.takewhile(bool, map(any_mark_in, reversed(block[:at])))))[::-1]
+    return []
 
 
 def bound_count(call: ast.Call, passing: Passing) -> int | None:

@@ -7,6 +7,7 @@ The user's script does not run again, so each kind of edit is run where the scri
 | Within a function | The function gets the code that the new text compiles to |
 | A new import, helper, setting or decorator | The statement runs in its file's globals |
 | To a call, a mark or `torch.compile` | The expression runs, with recorded values for the parts that are unchanged |
+| A new mark just before a call | It runs on the recorded arguments of that call |
 
 All of it is compiled with its own file and lines, so that a trace shows whether any edit was left out.
 This is the user's code, which a worker runs only with their trust.
@@ -27,7 +28,17 @@ from typing import Any
 import torch
 
 from compdbg.compilers.pytorch.judge.patch import Patch, PatchedFile
-from compdbg.compilers.pytorch.judge.sites import At, CallSites, Passing, bound_count, calls_in, end_of, parts_of
+from compdbg.compilers.pytorch.judge.sites import (
+    At,
+    CallSites,
+    Passing,
+    any_mark_in,
+    bound_count,
+    calls_in,
+    end_of,
+    marks_just_before,
+    parts_of,
+)
 from compdbg.compilers.pytorch.record.access.tensors import marks_on, strip_marks
 from compdbg.compilers.pytorch.replay.program.local_code import show_as
 from compdbg.compilers.pytorch.replay.program.saved_call import SavedCall
@@ -70,11 +81,15 @@ class Patched:
         site, names = file.old_calls[origin.call.end], list(call.arguments)
         assert isinstance(site, ast.Call)
         bound = bound_count(site, Passing(tuple(names[: call.positional]), tuple(names[call.positional :])))
+        added_marks = file.marks_added_before(site)
 
         def line(*args: Any, **kwargs: Any) -> Any:
             values = _values(site, args[bound:], kwargs)
+            arguments = dict(zip(map(ast.dump, parts_of(site)), values, strict=True))
             if any(map(self._edited, origin.marks)):
-                file.mark(origin.marks, dict(zip(map(ast.dump, parts_of(site)), values, strict=True)))
+                file.mark(origin.marks, arguments)
+            for mark in added_marks:
+                file.run_with(mark, arguments)
             if (edited := self._edited(origin.call)) is None:
                 return callee(*args, **kwargs)
             return file.call(site, edited[2], [functools.partial(callee, *args[:bound]) if bound else callee, *values])
@@ -177,22 +192,25 @@ class _File:
                 holes[part] = pending.pop(index)[1]
         return self._filled(new, holes)
 
+    def run_with(self, node: ast.expr, arguments: Mapping[str, Any]) -> Any:
+        """`arguments` are the recorded values of a call's parts, by their dumps."""
+        parts = {part: arguments[key] for part in ast.walk(node) if (key := ast.dump(part)) in arguments}
+        return self._filled(node, parts)
+
+    def marks_added_before(self, call: ast.Call) -> list[ast.Call]:
+        old = set(self._patch.moved.values())
+        return [mark for mark in marks_just_before(self._new, self.now(call)) if end_of(mark) not in old]
+
     def mark(self, marks: Sequence[At], arguments: Mapping[str, Any]) -> None:
         """Runs the old statements first, which shows whether they are what made the recorded marks."""
-
-        def run(node: Any) -> Any:
-            return self._filled(
-                node, {each: arguments[key] for each in ast.walk(node) if (key := ast.dump(each)) in arguments}
-            )
-
         old: list[Any] = [self.old_calls[each.end] for each in marks]
-        tensors = [run(each.args[0]) for each in old]
+        tensors = [self.run_with(each.args[0], arguments) for each in old]
         recorded = [copy.deepcopy(marks_on(each)) for each in tensors]
         for statements in (old, [self.now(each) or each for each in old]):
             for tensor in tensors:
                 strip_marks(tensor)
             for statement in statements:
-                run(statement)
+                self.run_with(statement, arguments)
             if statements is old and recorded != [marks_on(each) for each in tensors]:
                 raise ValueError("the marks of the arguments do not come from the lines that the patch changes")
 
@@ -220,7 +238,7 @@ class _File:
         """The top-level statements that are new, as opposed to those that are edited."""
         old, edited = {_identity(each) for each in self._old.body}, set(self._patch.moved.values())
         for statement in (each for each in self._new.body if _identity(each) not in old):
-            is_simple = not hasattr(statement, "body")
+            is_simple = not hasattr(statement, "body") and not any_mark_in(statement)
             if isinstance(statement, _DEFINITIONS) or (is_simple and edited.isdisjoint(calls_in(statement))):
                 yield statement
 
