@@ -172,7 +172,7 @@ class _Follower:
             effect = Effect(falls_back=True)
         if made and effect.outcome == "ok":
             cause = next((each.title for each in outcome.findings if each.kind == "recompile"), "")
-            effect = effect._replace(cause=cause.partition(": ")[2])
+            effect = effect._replace(cause=cause)
         self._attempts += bool(made) or effect.outcome == "error"
         seconds = round(sum(each.seconds or 0 for each in made), 3)
         return effect._replace(compiles=len(made), seconds=seconds) if made else effect

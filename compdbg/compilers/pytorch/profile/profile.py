@@ -21,7 +21,7 @@ def profile(run: Run, program: Program, sizes: Mapping[str, object], options: Re
     arguments = (history.step_at(run, steps, point), probe.pickled_factories(point.base, options.inputs), recorded)
     task = pool.Task(program, steps, f"{__package__}.measuring:measure", arguments, timeout=options.time_limit(run))
     result = pool.execute(task, options.tell, options.cancel)
-    found: Profile = result.value or Profile("", message=probe.ended(result).message.replace("probe", "profile"))
+    found: Profile = result.value or Profile("", message=probe.ended(result, "profile").message)
     if result.value and result.doubt:
         why, stands = probe.distrust(result, run)
         found = replace(found if stands else Profile(""), message=f"{found.message if stands else ''} {why}".strip())

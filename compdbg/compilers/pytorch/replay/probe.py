@@ -98,7 +98,7 @@ def pickled_factories(call: Call, inputs: Factories | None) -> bytes | None:
         raise CompdbgError(f"the functions in inputs cannot be sent to a worker: {error}") from None
 
 
-def ended(result: pool.Result) -> Outcome:
+def ended(result: pool.Result, job: str = "probe") -> Outcome:
     """The outcome of a job that gave no answer."""
     journalled = result.journalled
     if (
@@ -111,8 +111,8 @@ def ended(result: pool.Result) -> Outcome:
     if result.ending in ("crash", "timeout"):
         return Outcome(result.ending, message=result.message)
     if result.ending == "cancelled":
-        return Outcome("unknown", message="The probe was cancelled.")
-    return Outcome("unknown", message=f"The probe did not run: {result.message}.")
+        return Outcome("unknown", message=f"The {job} was cancelled.")
+    return Outcome("unknown", message=f"The {job} did not run: {result.message}.")
 
 
 def distrust(result: pool.Result, run: Run) -> tuple[str, bool]:
