@@ -75,13 +75,20 @@ FailureCause = Literal[
     "branch_on_tensor",
     "number_from_tensor",
     "size_from_data",
+    "causal_probe",
     "print_call",
     "warning_call",
     "logger_call",
     "duplicate_input",
 ]
 """Why code fails. What Dynamo cannot trace has one cause, whether that is a graph break or an error."""
-FROM_DATA: tuple[FailureCause, ...] = ("data_dependent", "branch_on_tensor", "number_from_tensor", "size_from_data")
+FROM_DATA: tuple[FailureCause, ...] = (
+    "data_dependent",
+    "branch_on_tensor",
+    "number_from_tensor",
+    "size_from_data",
+    "causal_probe",
+)
 """The compiler needs to know something that only the values in a tensor can tell."""
 Cause = Literal[FailureCause, GuardCause, "parameter_size", "mode"]
 """Of a finding. Besides a guard's own cause, a recompile has the size of a parameter or a buffer, or a mode of torch's

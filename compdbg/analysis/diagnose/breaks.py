@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from compdbg.analysis.diagnose.rules import Rule, words_for
-from compdbg.analysis.diagnose.wording import calling_line, function_title, heading, sentences
+from compdbg.analysis.diagnose.wording import CAUSAL_PROBE, calling_line, function_title, heading, sentences
 from compdbg.model import Compile, Finding, GraphBreak, Run
 
 _OPTIMIZERS = "torch/optim/"
@@ -47,6 +47,7 @@ _RULES = (
         hint="This line is in `{it.package}`. Look for an option of the model that avoids it, or compile only the "
         "submodules that do not reach it.",
     ),
+    CAUSAL_PROBE,
     Rule(
         "a branch on data",
         lambda it: it.cause == "branch_on_tensor",

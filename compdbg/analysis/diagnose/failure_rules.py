@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from compdbg.analysis.diagnose.rules import Rule
 from compdbg.analysis.diagnose.symbolic import symbols_behind
+from compdbg.analysis.diagnose.wording import CAUSAL_PROBE
 from compdbg.model import Compile, Failure
 from compdbg.model.kinds import FROM_DATA
 from compdbg.model.text import listed
@@ -220,6 +221,7 @@ RULES = (
         lambda it: it.asserted,
         says="{it.who} asserts something that does not hold here{it.where}: {it.asserted}.",
     ),
+    CAUSAL_PROBE,
     Rule(
         "a decision on data",
         lambda it: it.cause in FROM_DATA,

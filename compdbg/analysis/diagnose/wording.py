@@ -4,9 +4,19 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
+from compdbg.analysis.diagnose.rules import Rule
 from compdbg.model import Compile, Finding, Source
 from compdbg.model.text import listed
 from compdbg.shapes import Scalar
+
+CAUSAL_PROBE = Rule(
+    "a transformer that is not told what its mask is",
+    lambda it: it.cause == "causal_probe",
+    "a transformer reads its mask",
+    "torch's transformer compares the values of its mask with a causal one, unless it is told which it is.",
+    "Pass `is_causal=True` for a causal mask, and `False` for another. A decoder calls that `tgt_is_causal`.",
+)
+"""For a graph break, and for the error that it is under `fullgraph=True`."""
 
 
 def with_values(values: Mapping[str, Scalar]) -> str:

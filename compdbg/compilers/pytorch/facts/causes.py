@@ -8,9 +8,10 @@ import re
 from collections.abc import Iterable
 from typing import Literal
 
+from compdbg.model import Source
 from compdbg.model.kinds import FailureCause
 
-InductorPart = Literal["layouts", "patterns", "constant_folding", "vectors"]
+CompilerPart = Literal["layouts", "patterns", "constant_folding", "vectors", "ddp_splitter"]
 
 AT_RUN_TIME: tuple[tuple[FailureCause, str], ...] = (
     ("overwritten_output", r"accessing (?:gradient )?tensor output of CUDAGraphs"),
@@ -45,11 +46,12 @@ _CAUSES: tuple[tuple[FailureCause, str], ...] = (
         r"|with symbolic sizes|is not a constant|cannot be interpreted as an integer",
     ),
 )
-_PARTS: dict[InductorPart, str] = {
+_PARTS: dict[CompilerPart, str] = {
     "layouts": r"convolution",
     "patterns": r"fx_passes|pattern_matcher",
     "constant_folding": r"constant_folding",
     "vectors": r"VecKernel|Vectorized|at::vec|VecMask",
+    "ddp_splitter": r"_dynamo[/\\]backends[/\\]distributed\.py",
 }
 _SETTING = re.compile(r"(torch\.(?:_dynamo|_functorch|_inductor)\.config\.[\w.]*\w)(?: ?= ?|` to `?)(True|False)")
 
@@ -59,11 +61,22 @@ def cause_of(message: str) -> FailureCause | None:
     return next((name for name, pattern in _CAUSES if re.search(pattern, message)), None)
 
 
+def cause_at(place: Source | None) -> FailureCause | None:
+    """The cause that a line of torch's shows, whatever the words are.
+
+    Without `is_causal`, a transformer reads its mask to find out. Where that read is traced, its first use fails.
+    """
+    if place is None or place.package != "torch":
+        return None
+    is_use = place.function == "multi_head_attention_forward" and "if is_causal" in (place.text or "")
+    return "causal_probe" if is_use or place.function == "_detect_is_causal_mask" else None
+
+
 def settings_in(texts: Iterable[str]) -> dict[str, bool]:
     """The switches that torch suggests, by their full names."""
     return {name: value == "True" for text in texts for name, value in _SETTING.findall(text)}
 
 
-def inductor_parts_in(traceback: str) -> set[InductorPart]:
-    """Those that an error passed through, or whose code it quotes."""
+def parts_in(traceback: str) -> set[CompilerPart]:
+    """The parts of the compiler that an error passed through, or whose code it quotes."""
     return {part for part, pattern in _PARTS.items() if re.search(pattern, traceback)}

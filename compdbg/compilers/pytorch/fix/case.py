@@ -13,7 +13,7 @@ from compdbg.compilers.pytorch.facts import causes, stacks
 from compdbg.compilers.pytorch.fix.callees import may_call_others
 from compdbg.compilers.pytorch.fix.change import Change
 from compdbg.compilers.pytorch.fix.comments import indented
-from compdbg.compilers.pytorch.fix.origins import Located, locate
+from compdbg.compilers.pytorch.fix.origins import Located, before_call, locate
 from compdbg.compilers.pytorch.fix.source import Function, SourceFile
 from compdbg.compilers.pytorch.judge.sites import bound_count
 from compdbg.compilers.pytorch.judge.trials.eager_run import EagerRun
@@ -22,6 +22,8 @@ from compdbg.model.kinds import Cause
 from compdbg.model.site import Caller, Site
 
 _MAX_LINES = 3
+_MAX_SITES = 3
+"""With more calls than this, one helper reads better than the same lines before each."""
 
 
 @dataclass(frozen=True)
@@ -221,11 +223,23 @@ class Case:
             change += file.with_helper(own[0], f"def {name}(compiled, {signature[0]}):\n{indented(lines)}")
             for site in own:
                 change += file.with_first_argument(site, name)
-        unsure = next(
-            (Source(file.name, site.lineno) for file, site in sites if may_call_others(self.files, file, site)), None
-        )
-        doubt = f"{unsure} may call something else too, which was not tried with it." if unsure else None
-        return change + self._if_shared(lambda each: each.site) + Change(doubt=doubt)
+        return change + self._if_calling_others(sites)
+
+    def before_calls(self, lines: list[str]) -> Change | None:
+        """Puts statements about the function's parameters before each call, in the caller's own names for them."""
+        sites = {found.call: self.survey.passing.get(found.kept) for found in self.located}
+        change = Change()
+        for site, passing in sites.items():
+            inserted = before_call(*site, passing, lines) if site and passing else None
+            if inserted is None or len(sites) > _MAX_SITES:
+                return None
+            change += inserted
+        return change + self._if_calling_others([site for site in sites if site]) if sites else None
+
+    def _if_calling_others(self, sites: list[tuple[SourceFile, ast.Call]]) -> Change:
+        unsure = [Source(file.name, site.lineno) for file, site in sites if may_call_others(self.files, file, site)]
+        doubt = f"{unsure[0]} may call something else too, which was not tried with it." if unsure else None
+        return self._if_shared(lambda each: each.site) + Change(doubt=doubt)
 
     def _signature(self, wanted: set[str]) -> tuple[str, str] | None:
         """A helper's parameters, and how it hands them on: by position only where every call passes them so."""

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import functools
+import sys
+import threading
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -14,10 +17,18 @@ from libcst.metadata import MetadataWrapper, PositionProvider
 
 from compdbg.compilers.pytorch.fix.comments import comments_lost
 from compdbg.compilers.pytorch.judge.patch import PatchedFile, Position
+from compdbg.errors import CompdbgError
 
-EditKind = Literal["replace", "through", "keyword", "decorate", "overwrite", "within", "before", "after", "above"]
-_ON_STATEMENTS = ("decorate", "overwrite", "within", "before", "after", "above")
+EditKind = Literal[
+    "replace", "through", "keyword", "decorate", "overwrite", "within", "before", "after", "above", "below"
+]
+_ON_STATEMENTS = ("decorate", "overwrite", "within", "before", "after", "above", "below")
 _NOTHING, _SPACE, _LINE_END = cst.SimpleWhitespace(""), cst.SimpleWhitespace(" "), cst.ParenthesizedWhitespace
+_STACK_BYTES, _MAX_DEPTH = 1 << 28, 100_000
+
+
+class UneditableError(CompdbgError):
+    """LibCST cannot take one of the files that a change would edit. Its message is one line."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +45,7 @@ class Edit:
     | `within` | is the `with` line of a block round a statement |
     | `before`, `after` | stands next to a statement |
     | `above` | stands before a top-level statement and its comments, between blank lines |
+    | `below` | stands after a top-level statement and all that goes `after` it, set off by a blank line |
     """
 
     file: str
@@ -45,7 +57,25 @@ class Edit:
 
 def patched(texts: Mapping[str, str], edits: Sequence[Edit]) -> tuple[PatchedFile, ...]:
     files = dict.fromkeys(edit.file for edit in edits)
-    return tuple(_patched(file, texts[file], [each for each in edits if each.file == file]) for file in files)
+    return tuple(_with_room(file, texts[file], [edit for edit in edits if edit.file == file]) for file in files)
+
+
+def _with_room(file: str, text: str, edits: Sequence[Edit]) -> PatchedFile:
+    """LibCST recurses for each piece of a string and each term of a sum, in Python and in native code.
+
+    A depth that Python compiles can overflow an ordinary stack there, so a thread with a large one does the work.
+    """
+    limit, stack = sys.getrecursionlimit(), threading.stack_size(_STACK_BYTES)
+    try:
+        sys.setrecursionlimit(max(limit, _MAX_DEPTH))
+        with ThreadPoolExecutor(1) as thread:
+            if (error := thread.submit(_parsed, text).exception()) is None:
+                return thread.submit(_patched, file, text, edits).result()
+    finally:
+        sys.setrecursionlimit(limit)
+        threading.stack_size(stack)
+    near = f" near line {error.raw_line}" if isinstance(error, cst.ParserSyntaxError) else ""
+    raise UneditableError(f"{file} cannot be patched: LibCST, which makes the edits, cannot read it{near}")
 
 
 def _patched(file: str, text: str, edits: Sequence[Edit]) -> PatchedFile:
@@ -220,7 +250,9 @@ def _statements(statement: Any, edits: Sequence[Edit]) -> list[Any]:
         elif edit.kind == "overwrite":
             own = _parse(edit.code)
             leading += [line for first in own[:1] for line in first.leading_lines]
-    result, above = [*of("before"), *own, *of("after")], of("above")
+    below = of("below")
+    below[:1] = [first.with_changes(leading_lines=[cst.EmptyLine()]) for first in below[:1]]
+    result, above = [*of("before"), *own, *of("after"), *below], of("above")
     # An import that opens a file belongs over a helper that does.
     imports = of("before") if above else []
     result = result[len(imports) :]

@@ -1,9 +1,12 @@
 """Finds in the user's text the sites that a recording saw."""
 
 import ast
+import itertools
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from compdbg.compilers.pytorch.fix.change import Change
 from compdbg.compilers.pytorch.fix.source import Function, SourceFile
 from compdbg.compilers.pytorch.judge.sites import (
     At,
@@ -17,8 +20,10 @@ from compdbg.compilers.pytorch.judge.sites import (
     is_mark,
     parts_of,
 )
-from compdbg.model import Call, Run
+from compdbg.model import Call, Run, Source
 from compdbg.model.site import Caller, Site
+
+_UNCONDITIONAL = (ast.Call, ast.keyword, ast.Attribute, ast.Subscript, ast.BinOp, ast.UnaryOp, ast.Tuple)
 
 
 @dataclass(frozen=True)
@@ -76,6 +81,34 @@ def locate(
         is_inline = bool(guess and made and guess[1] is made[1].func)
         found.append(Located(caller.call, caller.kept, made, compile or guess, bool(guess) and not is_inline))
     return [*found, *_not_reached(found, passing, run.call_count)]
+
+
+def before_call(file: SourceFile, call: ast.Call, passing: Passing, lines: Sequence[str]) -> Change | None:
+    """`lines` are calls whose first argument is one of the callee's parameters, or lies within one.
+
+    None unless the call is made once by its statement, with variables that can be read just before that.
+    """
+    around = list(itertools.takewhile(lambda node: not isinstance(node, ast.stmt), file.ancestors(call)))
+    statement = next(node for node in file.ancestors(call) if isinstance(node, ast.stmt))
+    if hasattr(statement, "body") or not all(isinstance(node, _UNCONDITIONAL) for node in around):
+        return None
+    plain = itertools.takewhile(lambda node: not isinstance(node, ast.Starred), call.args)
+    given = dict(zip(passing.positional[bound_count(call, passing) :], plain, strict=False))
+    given |= {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
+    # An item of a tensor, or a property, would be another object each time that it is read.
+    variables = {name: value.id for name, value in given.items() if isinstance(value, ast.Name)}
+    match [keyword.value for keyword in call.keywords if keyword.arg is None]:
+        case [ast.Name(unpacked)]:
+            variables |= {name: f'{unpacked}["{name}"]' for name in passing.keywords if name not in given}
+    spelt = []
+    for line in lines:
+        parameter = re.search(r"\((\w+)", line)
+        if parameter is None or parameter[1] not in variables:
+            return None
+        spelt.append(line[: parameter.start(1)] + variables[parameter[1]] + line[parameter.end() :])
+    inserted = file.insert_before(statement, spelt)
+    where = Change(shown=(f"# before {Source(file.name, statement.lineno)}:",))
+    return inserted and file.with_torch() + where + inserted
 
 
 def _call_at(

@@ -12,11 +12,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from compdbg.compilers.pytorch.fix.change import Change
 from compdbg.compilers.pytorch.fix.comments import Comment, Comments, Part, comments_in, indented, reindented
 from compdbg.compilers.pytorch.fix.edits import Edit, EditKind
-from compdbg.compilers.pytorch.judge.sites import end_of
+from compdbg.compilers.pytorch.judge.sites import end_of, is_compile
 from compdbg.model import Source
 from compdbg.shapes.syntax import expression_in
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
 
@@ -193,15 +194,39 @@ class SourceFile:
         return Change() if imported or (used and self.name.startswith("In[")) else self.with_imports("import torch")
 
     def with_setting(self, line: int, code: str) -> Change:
-        """Puts a statement as late as it can be and still run before a line, so that the program cannot undo it."""
+        """Puts a statement beside `torch.compile` or after the imports, where it runs before a line does.
+
+        It comes after whatever the file does to the compiler, which could undo it.
+        """
         body = self.tree.body
-        top = next((each for each in body if line <= (each.end_lineno or 0)), body[-1])
-        is_main = isinstance(body[-1], ast.If) and "__name__" in ast.unparse(body[-1].test)
-        defined = {each.name for each in body if isinstance(each, Function | ast.ClassDef)}
-        between = [each for each in body[body.index(top) : -1] if not isinstance(each, Function | ast.ClassDef)]
-        used = {node.id for each in between for node in ast.walk(each) if isinstance(node, ast.Name)}
-        is_first_use = isinstance(top, Function | ast.ClassDef) and not used & defined
-        return self.with_helper(body[-1] if is_main and is_first_use else top, code)
+        start = next((at for at, top in enumerate(body) if line <= (top.end_lineno or 0)), len(body) - 1)
+        defined = {top.name for top in body if isinstance(top, _DEFINITIONS)}
+        running = [at for at, top in enumerate(body) if not isinstance(top, _DEFINITIONS)]
+        callers = (at for at in running if at == start or (at > start and _names_in(body[at]) & defined))
+        end = next(callers, len(body))
+        last = max((at for at in range(end) if _is_preliminary(body[at]) or self._may_undo(body[at])), default=-1)
+        later = [body[at] for at in running if last < at <= end]
+        compiling = [top for top in later if not hasattr(top, "body") and any(map(is_compile, ast.walk(top)))]
+        if compiling or last < 0 or (later and not _is_preliminary(body[last])):
+            return self.with_helper((compiling or (later if last >= 0 else body))[0], code)
+        return self.with_torch() + Change(setup=(code,)) + self._edit("below", body[last], code)
+
+    def _may_undo(self, top: ast.stmt) -> bool:
+        """Whether a top-level statement reaches into the compiler, or is a call that is made only for its effect."""
+        parts = top.decorator_list if isinstance(top, _DEFINITIONS) else [top]
+        used = {name for part in parts for name in _names_in(part)}
+        parts = [*parts, *(function for function in self.functions() if function.name in used)]
+        imports = (node for node in self.tree.body if isinstance(node, ast.Import | ast.ImportFrom))
+        private = {
+            alias.asname or alias.name
+            for node in imports
+            for alias in node.names
+            if "torch._" in f"{getattr(node, 'module', '')}.{alias.name}"
+        }
+        nodes = (node for part in parts for node in ast.walk(part))
+        if any(getattr(node, "id", None) in private or _is_compilers(node) for node in nodes):
+            return True
+        return isinstance(top, ast.Expr) and isinstance(top.value, ast.Call) and not used & {"torch", "print"}
 
     def with_helper(self, user: ast.AST, code: str) -> Change:
         """Puts code before the top-level statement that uses it, but not before torch is imported."""
@@ -236,6 +261,18 @@ def first_line(statement: ast.stmt) -> int:
 
 def first_statement(function: Function) -> ast.stmt:
     return next((each for each in function.body if not _is_docstring(each)), function.body[-1])
+
+
+def _names_in(code: ast.AST) -> set[str]:
+    return {node.id for node in ast.walk(code) if isinstance(node, ast.Name)}
+
+
+def _is_compilers(node: ast.AST) -> bool:
+    """As in `torch._inductor` or `torch._dynamo.config`."""
+    match node:
+        case ast.Attribute(_, "_inductor") | ast.Attribute(ast.Attribute(), "config"):
+            return "torch" in _names_in(node)
+    return False
 
 
 def _is_docstring(statement: ast.stmt) -> bool:

@@ -30,7 +30,7 @@ class PlainRun:
     recompiles: int = 0
     hit_limit: bool = False
 
-    def difference(self, eager, padded=False):
+    def difference(self, eager):
         """How it differs from the unpatched program in eager mode, if it does."""
         if self.error:
             return self.error
@@ -41,9 +41,9 @@ class PlainRun:
         if len(self.values) != len(eager.values):
             return f"it gives {len(self.values)} values, not {len(eager.values)}"
         for index, (actual, expected) in enumerate(zip(self.values, eager.values, strict=True)):
-            cut = actual[tuple(map(slice, expected.shape))] if padded else actual
-            if cut.shape != expected.shape or not torch.allclose(*map(torch.tensor, (cut, expected)), 1e-3, 1e-4, True):
-                return f"value {index} is {cut}, not {expected}"
+            pair = map(torch.tensor, (actual, expected))
+            if actual.shape != expected.shape or not torch.allclose(*pair, 1e-3, 1e-4, True):
+                return f"value {index} is {actual}, not {expected}"
         return None
 
 

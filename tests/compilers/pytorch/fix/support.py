@@ -64,7 +64,7 @@ def flaw(fix, script, findings, eager):
         run = plain_run.run(script)
     finally:
         script.write_bytes(original)
-    if difference := run.difference(eager, padded="call_padded" in fix.patch):
+    if difference := run.difference(eager):
         return difference
     cured, *others = (each.kind for each in findings)
     told = {*others, *(each.kind for each in fix.new_findings)}

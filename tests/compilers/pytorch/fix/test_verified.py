@@ -160,7 +160,7 @@ def test_a_file_from_windows_with_tabs_and_an_alias_for_torch_gets_verified_fixe
     script.write_text(text, encoding="utf-8-sig", newline="\r\n")
     fixes = judged(script)
     assert all(fix.verified for fix in fixes)
-    assert "call_marked(self.loss, **batch)" in fixes[0].patch
+    assert "torch._dynamo.maybe_mark_dynamic(batch[" in fixes[0].patch
     assert 'th.compile(module, backend="eager", dynamic=True)' in fixes[-1].patch
 
 

@@ -10,12 +10,12 @@ from compdbg.compilers.pytorch.facts.blame.code_errors import blame_kernel
 from compdbg.compilers.pytorch.facts.blame.scalar_lines import with_scalar_lines
 from compdbg.compilers.pytorch.facts.blame.users_kernels import blame_users_kernel
 from compdbg.compilers.pytorch.facts.builder import CompileBuilder
-from compdbg.compilers.pytorch.facts.causes import AT_RUN_TIME, cause_of
+from compdbg.compilers.pytorch.facts.causes import AT_RUN_TIME, cause_at, cause_of
 from compdbg.compilers.pytorch.facts.decisions import origin_of
 from compdbg.compilers.pytorch.facts.forms import form_in
 from compdbg.compilers.pytorch.facts.stacks import Place
 from compdbg.model import Failure, Graph, Guard, Source
-from compdbg.model.kinds import TorchStage
+from compdbg.model.kinds import FROM_DATA, TorchStage
 from compdbg.shapes import Expr, conjuncts, variables
 from compdbg.shapes.parsing import parse
 
@@ -70,6 +70,8 @@ class Clues(NamedTuple):
 
 
 def placed(failure: Failure, clues: Clues) -> Failure:
+    if failure.cause in FROM_DATA:
+        failure = replace(failure, cause=cause_at(failure.compiler_source) or failure.cause)
     for applies, blame in _RULES:
         failure = blame(failure, clues) if applies(failure) else failure
     return failure

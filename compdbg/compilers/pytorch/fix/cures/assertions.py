@@ -52,7 +52,7 @@ def _change(stated: Stated) -> Change | None:
             return None
         change += line.file.with_torch() + Change(shown=(f"# before {line}:",)) + inserted
     conditions = listed(condition for _, condition in stated)
-    return change.described(
+    return (change + Change(assumes=conditions)).described(
         f"state that {conditions}", "a call for which that is false raises an error", Loss.SOME_VALUES
     )
 

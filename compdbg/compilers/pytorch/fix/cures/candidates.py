@@ -117,6 +117,7 @@ BY_CAUSE: Mapping[Cause, tuple[Cure, ...]] = {
     "donated_buffer": (settings.kept_buffers,),
     "dropped_casts": (settings.kept_casts,),
     "unguarded_hook": (settings.guarded_hooks,),
+    "static": (sizes.automatic,),
     "duck": (settings.separate_symbols,),
     "parameter_size": (settings.dynamic_parameters,),
     "mode": (structure.same_mode,),
@@ -127,6 +128,7 @@ _EAGER: tuple[Cure, ...] = (lines.eager_lines, lines.eager_functions)
 _FOR_FAULTS: tuple[Cure, ...] = (
     settings.named_by_torch,
     settings.without_disk_cache,
+    settings.without_splitting,
     settings.undone,
     settings.without_inductor_part,
     rewrites.plain_division,
@@ -149,16 +151,15 @@ _FOR_RECOMPILES: tuple[Cure, ...] = (
     contiguous_inputs,
     inputs.requiring_grad,
     inputs.as_tensors,
-    sizes.padded,
     *_EAGER,
 )
 BY_KIND: Mapping[Kind, tuple[Cure, ...]] = {
     "error": _FOR_FAULTS,
     "crash": _FOR_FAULTS,
-    "wrong_result": (settings.backward_without_autocast, *_FOR_FAULTS),
+    "wrong_result": (settings.backward_without_autocast, settings.casts_in_low_precision, *_FOR_FAULTS),
     "recompile": _FOR_RECOMPILES,
     "recompile_limit": (*_FOR_RECOMPILES, settings.higher_limit),
-    "specialized": (rewrites.plain_division, inputs.as_tensors, sizes.padded, *_EAGER),
+    "specialized": (rewrites.plain_division, inputs.as_tensors, *_EAGER),
     "graph_break": (settings.named_by_torch, effects.moved_out, rewrites.plain_division, structure.blocks),
 }
 """The cures for a kind of finding, whatever its cause."""

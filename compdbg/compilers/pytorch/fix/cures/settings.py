@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Iterator
 
-from compdbg.compilers.pytorch.facts.causes import InductorPart, inductor_parts_in
+from compdbg.compilers.pytorch.facts.causes import CompilerPart, parts_in
 from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import Change, Loss
 from compdbg.model.text import listed
@@ -13,7 +13,7 @@ _DYNAMO, _INDUCTOR = "torch._dynamo.config", "torch._inductor.config"
 _NO_CURES = ("suppress_errors", "verbose", "disable")
 _MAX_COMPILES = 256
 _EVERYWHERE = "it applies to every compile in the process"
-_INDUCTOR_OPTIONS: dict[InductorPart, tuple[str, object, str]] = {
+_INDUCTOR_OPTIONS: dict[CompilerPart, tuple[str, object, str]] = {
     "layouts": ("layout_optimization", False, "convolutions keep their layout, which may be slower"),
     "patterns": ("pattern_matcher", False, "Inductor no longer rewrites patterns, such as attention"),
     "constant_folding": ("joint_graph_constant_folding", False, "constants are computed in each call"),
@@ -51,6 +51,13 @@ def dynamic_parameters(case: Case) -> Iterator[Change]:
     first = setting(case, f"{_DYNAMO}.force_parameter_static_shapes", False)
     for change in (first, first + setting(case, f"{_DYNAMO}.force_nn_module_property_static_shapes", False)):
         yield change.described("let the sizes of parameters be symbolic", _EVERYWHERE, Loss.AN_OPTIMIZATION)
+
+
+def casts_in_low_precision(case: Case) -> Iterator[Change]:
+    """A fused kernel computes in float32 throughout, and so skips the rounding after each op."""
+    dtypes = {(value.dtype or "").removeprefix("torch.") for node in case.nodes for value in node.values}
+    if dtypes & {"float16", "bfloat16"} and case.finding.stage in ("lowering", "codegen"):
+        yield from kept_casts(case)
 
 
 def kept_casts(case: Case) -> Iterator[Change]:
@@ -99,11 +106,21 @@ def without_disk_cache(case: Case) -> Iterator[Change]:
         )
 
 
+def without_splitting(case: Case) -> Iterator[Change]:
+    """Under DDP, Dynamo cuts a graph into one piece for each bucket of gradients."""
+    if "ddp_splitter" in parts_in((case.failure and case.failure.traceback) or ""):
+        yield setting(case, f"{_DYNAMO}.optimize_ddp", False).described(
+            "keep the graph in one piece under DDP, with `optimize_ddp` off",
+            "gradients are exchanged only after the whole backward graph has run, not while it runs",
+            Loss.AN_OPTIMIZATION,
+        )
+
+
 def without_inductor_part(case: Case) -> Iterator[Change]:
     finding = case.finding
     if case.survey.options.get("backend") != "inductor" or finding.stage not in ("lowering", "codegen", "runtime"):
         return
-    suspects = inductor_parts_in((case.failure and case.failure.traceback) or "")
+    suspects = parts_in((case.failure and case.failure.traceback) or "")
     graphs = [stage.graph for stage in (case.compile.stages if case.compile else ()) if stage.graph]
     if any("convolution" in op for op in (finding.op or "", *(node.op for graph in graphs for node in graph.nodes))):
         suspects.add("layouts")
@@ -180,11 +197,18 @@ def undone(case: Case) -> Iterator[Change]:
 
 
 def without_fullgraph(case: Case) -> Iterator[Change]:
-    if case.finding.stage == "trace" and (change := breaks_allowed(case)).edits:
-        yield change
+    if case.finding.stage != "trace" or not (change := breaks_allowed(case)).edits:
+        return
+    line, eager = case.line_at(case.finding.source), "what Dynamo cannot trace there runs"
+    if line and any(isinstance(block, ast.For | ast.While) for block in line.file.ancestors(line.statement)):
+        eager = "since that is in a loop, all of its function runs"
+    cost = f"the graph breaks at {case.finding.source or 'that place'}, and {eager} in eager mode, unfused"
+    yield change.described(change.summary, f"{cost}; {change.cost}", change.loss)
 
 
 def breaks_allowed(case: Case) -> Change:
     if not case.survey.options.get("fullgraph"):
         return Change()
-    return case.with_options(fullgraph=None).described("allow graph breaks", "no longer one graph", Loss.ONE_GRAPH)
+    return case.with_options(fullgraph=None).described(
+        "allow graph breaks", "a graph break that a later edit brings in raises no error", Loss.ONE_GRAPH
+    )

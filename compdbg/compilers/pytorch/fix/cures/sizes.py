@@ -1,4 +1,4 @@
-"""Changes to which sizes are symbolic: pins, marks and padding."""
+"""Changes to which sizes are symbolic: pins and marks."""
 
 import ast
 import itertools
@@ -32,10 +32,10 @@ def symbolic_sizes(case: Case) -> list[str]:
 def pinned(case: Case, sizes: Sequence[str], outside: bool = False) -> Change | None:
     """Within the function, one edit serves all its callers. From `outside`, a size is never symbolic at all."""
     numbers = [name for name in sizes if names.split(name) is None]
-    lines = [f"torch._dynamo.mark_static({each[0]}, {each[2]})" for each in map(names.split, sizes) if each]
     if outside:
-        change = None if numbers or not case.is_first_frame else case.with_caller("call_static", list(sizes), lines)
+        change = None if numbers or not case.is_first_frame else _marked(case, "mark_static", sizes)
     else:
+        lines = _marking("mark_static", sizes)
         lines += [
             f"{name} = guard_scalar({name})" if name.isidentifier() else f"guard_scalar({name})" for name in numbers
         ]
@@ -113,9 +113,9 @@ def _narrower_range(case: Case) -> Iterator[Change]:
         lost = [each for each in dict.fromkeys((least - 1, most + 1, declared[0], declared[-1])) if each in declared]
         forbids = tuple(tuple((size, n) for size in _partners(case, [name])) for n in lost if not least <= n <= most)
         if least < most and forbids:
-            yield (file.with_keywords(node, {"min": least, "max": most}) + Change(forbids=forbids)).described(
-                f"declare that `{least} <= {name} <= {most}`", "a size outside that range is an error", Loss.SOME_VALUES
-            )
+            bounds = f"`{least} <= {name} <= {most}`"
+            change = file.with_keywords(node, {"min": least, "max": most}) + Change(forbids=forbids, assumes=bounds)
+            yield change.described(f"declare that {bounds}", "a size outside that range is an error", Loss.SOME_VALUES)
 
 
 def weak_marks(case: Case) -> Change:
@@ -157,8 +157,24 @@ def _partners(case: Case, sizes: Sequence[str]) -> list[str]:
 
 
 def _marked(case: Case, marker: str, sizes: Sequence[str]) -> Change | None:
-    lines = [f"torch._dynamo.{marker}({each[0]}, {each[2]})" for each in map(names.split, sizes) if each]
-    return case.with_caller("call_marked", list(sizes), lines) if lines else None
+    """Before each call if its arguments can be named there, and otherwise in a helper that the calls go through."""
+    if not (lines := _marking(marker, sizes)):
+        return None
+    return case.before_calls(lines) or case.with_caller("call_marked", list(sizes), lines)
+
+
+def _marking(marker: str, sizes: Sequence[str]) -> list[str]:
+    return [f"torch._dynamo.{marker}({parts[0]}, {parts[2]})" for parts in map(names.split, sizes) if parts]
+
+
+def automatic(case: Case) -> Iterator[Change]:
+    """With `dynamic=False`, a size stays static however often it changes."""
+    if case.survey.options.get("dynamic") is False and any(map(is_size, case.finding.sizes)):
+        yield case.with_options(dynamic=None).described(
+            "remove `dynamic=False`, so that a size turns symbolic once it changes",
+            "one more compile, when it first changes, whose kernels know less",
+            Loss.NOTHING,
+        )
 
 
 def other_marks(case: Case) -> Iterator[Change]:
@@ -198,33 +214,6 @@ def marks(case: Case) -> Iterator[Change]:
             f"compile for any {listed(unbacked)}, 0 and 1 included, without looking at its value",
             "kernels are not tuned to the size, and code that branches on it no longer compiles",
             Loss.SOME_VALUES,
-        )
-
-
-def padded(case: Case) -> Iterator[Change]:
-    """Only the trial can tell whether the padding leaks into the result."""
-    sizes = _partners(case, list(case.finding.sizes)[:1])
-    shapes = case.survey.result_shapes
-    parts = [each for each in map(names.split, sizes) if each]
-    if not parts or not shapes or not all(tensor.isidentifier() for tensor, _, _ in parts):
-        return
-    values = {call.number: value for call in case.calls if isinstance(value := call.values.get(sizes[0]), int)}
-    rank = min(map(len, shapes.values()))
-    following = [d for d in range(rank) if all(shape[d] == values.get(number) for number, shape in shapes.items())]
-    largest = 1 << max(max(values.values()) - 1, 1).bit_length()
-    # A finding about the limit allows a few compiles; one about a recompile allows none.
-    bucket = max(largest // 4, 2) if case.finding.kind == "recompile_limit" else largest
-    body = [f"size = {sizes[0]}"]
-    for tensor, _, dim in parts:
-        later = 2 * (int(case.calls[-1].values.get(f"{tensor}.dim()") or 0) - dim) - 1
-        body.append(f"{tensor} = torch.nn.functional.pad({tensor}, ({'0, ' * later}-size % {bucket}))")
-    after = "".join(f".narrow({dim}, 0, size)" for dim in following)
-    is_free = all("size" not in (*each.positional, *each.keywords) for each in case.survey.passing.values())
-    if is_free and (change := case.with_caller("call_padded", sizes, body, f"return {{}}{after}")):
-        yield change.described(
-            f"pad {listed(sizes)} with zeros to a multiple of {bucket}",
-            f"a copy, and the work on up to {bucket - 1} rows of padding",
-            Loss.WASTED_WORK,
         )
 
 

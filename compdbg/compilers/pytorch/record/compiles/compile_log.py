@@ -15,6 +15,7 @@ import torch
 
 from compdbg.compilers.pytorch.facts import messages, stacks
 from compdbg.compilers.pytorch.facts.builder import CompileBuilder, RunBuilder
+from compdbg.compilers.pytorch.facts.causes import cause_at
 from compdbg.compilers.pytorch.facts.claims import Question
 from compdbg.compilers.pytorch.facts.guard_facts import guards_reached
 from compdbg.compilers.pytorch.facts.guard_text import ReadGuard
@@ -226,7 +227,8 @@ class CompileLog(CompileBuilder):
         found = messages.graph_break(reason, self.copier.line_of(stack))
         within_torch = innermost if innermost and innermost.package == "torch" else None
         wrapper = stacks.wrapper_at_work([*self.callers, *places_in(stack)])
-        self.add_break(replace(found, compiler_source=within_torch, wrapper=wrapper))
+        cause = cause_at(within_torch) or found.cause
+        self.add_break(replace(found, compiler_source=within_torch, wrapper=wrapper, cause=cause))
 
     def take_dicts(self, scope: Scope) -> None:
         """Notes the keys of the dicts whose length the frame's guards read. The frame has not run yet."""
