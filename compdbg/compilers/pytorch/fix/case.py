@@ -153,11 +153,6 @@ class Case:
         frame = self.compile.frame if self.compile else None
         return any(call.visits and call.visits[0].frame == frame for call in self.calls) or frame is None
 
-    def variables_at(self, line: Line) -> Mapping[str, str]:
-        numbers = range(line.statement.lineno, (line.statement.end_lineno or 0) + 1)
-        found = (self.survey.variables.get((line.file.name, number)) for number in numbers)
-        return next((each for each in found if each is not None), {})
-
     def all_nodes(self) -> Iterator[tuple[SourceFile, ast.AST]]:
         return ((file, node) for file in self.files.values() for node in ast.walk(file.tree))
 

@@ -105,95 +105,6 @@ def test_a_library_gets_a_patch_of_its_own_and_is_never_edited(script, monkeypat
     assert judged(script, (fix["library_patch"], packages.parent)).breaks == 0
 
 
-def program(body, calls="compiled(torch.ones(3))", above="", parameters="x"):
-    body = textwrap.indent(body, "    ")
-    return f'{above}\ndef step({parameters}):\n{body}\n\ncompiled = torch.compile(step, backend="eager")\n{calls}\n'
-
-
-LOGGER = "import logging\nlog = logging.getLogger('job')"
-PRODUCT = """class Product(torch.autograd.Function):
-    forward = staticmethod(lambda context, a, b: a * b)
-    backward = staticmethod(lambda context, gradient: (gradient, gradient))
-"""
-RANGE = "seen = torch.nn.Module()\nseen.low, seen.high, seen.rate = torch.zeros(()), torch.zeros(()), 0.5"
-TRACKING = """if seen.low.abs() < 1e-5 and seen.high.abs() < 1e-5:
-    seen.low = seen.low + first
-    seen.high = second
-elif seen.rate < 0:
-    seen.high = torch.max(seen.high, second)
-else:
-    seen.high = seen.high * seen.rate + second
-return x + seen.high - seen.low"""
-HALVING = """total = x * 0
-for step in range(5):
-    largest = x.max()
-    if largest < 0.3:
-        break
-    total = total + x * step
-    x = x / 2
-return total + x"""
-CURES = {
-    "to its end": [program(HALVING)],
-    "allow_rnn": [program("return cell(x[None])[0] + 1", above="cell = torch.nn.GRU(3, 2)")],
-    "assert each": [program("assert x.min() > 0 and x.max() < 9, 'out of range'\nreturn x.log()")],
-    "pass a view": [program("return Product.apply(x, x) + 1", "compiled(torch.ones(3, requires_grad=True))", PRODUCT)],
-    "run both sides": [
-        program(
-            TRACKING,
-            "compiled(torch.ones(3), torch.tensor(1.0), torch.tensor(2.0))",
-            RANGE,
-            "x, first, second",
-        )
-    ],
-    "logger's `info`": [
-        program("log.info('step')\nreturn x + 1", above=LOGGER),
-        program("y = x.sin()\nlog.info('rows: %d', len(y))\nreturn y.cos()", above=LOGGER),
-    ],
-    "within the graph": [
-        program("if (x < 0).any():\n    raise ValueError('negative')\nreturn x.sqrt()"),
-        program("y = x * 2\nif not y.isfinite().all():\n    raise RuntimeError\nreturn y"),
-    ],
-    "only leads to logging": [
-        program("if x.max() > 9:\n    print('large')\nreturn x + 1"),
-        program("y = x.exp()\nif y.isnan().any():\n    log.warning('NaN')\nreturn y * 2", above=LOGGER),
-    ],
-    "torch.where": [
-        program("if x.sum() > 0:\n    return x * 2\nreturn x - 1"),
-        program("if x.sum() > 0 and x.max() < 5:\n    return x * 2\nreturn x - 1"),
-        program("y = x.sin()\nif y.mean() > 0.9:\n    y = y / 2\nreturn y + x"),
-    ],
-    "out of the compiled function": [
-        program("y = x + 1\ngc.collect()\nreturn y", above="import gc"),
-        program("y = x.cos()\ntime.sleep(0)\nreturn y", above="import time"),
-    ],
-    "with `//`": [
-        program(
-            "half = torch.div(x.size(0), 2, rounding_mode='floor')\nreturn x.view(half, 2) + 1 if half > 1 else x",
-            "compiled(torch.ones(4))",
-        ),
-    ],
-}
-
-
-@pytest.mark.parametrize(
-    ("cure", "text"),
-    [
-        pytest.param(cure, text, id=f"{cure} {at}", marks=[pytest.mark.slow] if at else [])
-        for cure, texts in CURES.items()
-        for at, text in enumerate(texts)
-    ],
-)
-def test_a_break_gets_the_cure_for_its_cause(cure, text, script):
-    fix = next(each for each in recorded(script, text).advise() if cure in each.summary)
-    assert fix.verified
-    assert judged(script, (fix.patch, script.parent)).breaks == 0
-
-
-def test_a_branch_is_not_flattened_where_its_other_side_would_fail(script):
-    text = program("if x.min() >= 0:\n    return x + 1\nreturn x[torch.tensor([7, 8, 9])]")
-    assert not [each for each in recorded(script, text).advise() if "torch.where" in each.summary]
-
-
 MODELS = {
     "weight norm": "model = nn.utils.parametrizations.weight_norm(nn.Linear(4, 4))",
     "the older weight norm": "model = nn.utils.weight_norm(nn.Linear(4, 4))",
@@ -215,8 +126,3 @@ def test_a_real_model_reaches_the_worker(name, script):
     text = f'from torch import nn\n{MODELS[name]}\ntorch.compile(model, backend="eager")(torch.ones(3, 4))\n'
     outcome = recorded(script, text).probe({f"{'x' if name == 'an optimizer' else 'input'}.size(0)": 5})
     assert (outcome.outcome, outcome.verified) == ("ok", True), outcome
-
-
-def test_a_loop_keeps_its_exit_where_the_rounds_after_it_could_fail(script):
-    text = program(HALVING.replace("x / 2", "x / (largest - 0.25)"))
-    assert not [each for each in recorded(script, text).advise() if "to its end" in each.summary]

@@ -1,30 +1,26 @@
 """Turns a branch on a tensor's value into an op, so that the graph stays whole."""
 
 import ast
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-from compdbg.compilers.pytorch.facts.messages import is_branch_on_tensor
 from compdbg.compilers.pytorch.fix.case import Case, Line
-from compdbg.compilers.pytorch.fix.change import Change, Loss, Side
-from compdbg.compilers.pytorch.fix.comments import Comments, Part, indented
+from compdbg.compilers.pytorch.fix.change import Change, Loss
+from compdbg.compilers.pytorch.fix.comments import Comments, indented
+from compdbg.compilers.pytorch.fix.cures.sharing import declared_outside, nodes_from, reads_its_frame, tells_a_copy
+from compdbg.compilers.pytorch.fix.cures.terms import Term, Terms, paths_in
 from compdbg.compilers.pytorch.fix.source import SourceFile
 
-_FORCED = {
-    "with its test true": "torch.ones((), dtype=torch.bool)",
-    "with its test false": "torch.zeros((), dtype=torch.bool)",
-}
-_TOTAL = frozenset(
-    {"abs", "clamp", "clip", "cos", "neg", "relu", "sigmoid", "sin", "tanh", "zeros_like", "ones_like"}
-    | {"maximum", "minimum", "clone", "detach"}
-)
-"""Their values and their derivatives are finite wherever their arguments are."""
+_INNER_SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_A_COPY = "; where a side gave a tensor as it was, it gives a copy"
 
 
-class _Choice(NamedTuple):
-    """Each side is some assignments, after which `results` are what the branch gives."""
+@dataclass(frozen=True)
+class _Choice:
+    """A branch whose sides are some assignments, after which `results` are what it gives."""
 
+    line: Line
+    branch: ast.If | ast.IfExp
     lead: str
     """What stands before the chosen values: `return`, `a, b =` or nothing."""
     bodies: tuple[Sequence[ast.Assign], Sequence[ast.Assign]]
@@ -32,144 +28,158 @@ class _Choice(NamedTuple):
     absorbed: Sequence[ast.stmt] = ()
     """The statements after the `if`, where those are its other side."""
 
+    @property
+    def comments(self) -> Comments:
+        branch, file = self.branch, self.line.file
+        if isinstance(branch, ast.IfExp):
+            return file.comments_of([branch], [branch.body, branch.test, branch.orelse])
+        return file.comments_of([branch, *self.absorbed], [branch.test, *branch.body, *branch.orelse, *self.absorbed])
 
-def branchless(case: Case) -> Iterator[Change]:
-    line = case.line_at(case.finding.source)
-    if line is None or not is_branch_on_tensor(case.finding.message) or line.file.indent_of(line.statement) is None:
+    def terms(self, case: Case) -> list[Term | None]:
+        return [Terms(case, self.line).after(*side) for side in zip(self.bodies, self.results, strict=True)]
+
+    def written(self, text: str) -> Change:
+        file = self.line.file
+        if isinstance(self.branch, ast.IfExp):
+            return file.with_torch() + file.replace(self.branch, text)
+        return file.with_torch() + file.overwrite(self.branch, text, self.absorbed)
+
+
+def with_where(case: Case) -> Iterator[Change]:
+    """`y = a if test else b`, however it is spelt, becomes `y = torch.where(test, a, b)`.
+
+    Both sides then run, so neither may raise, have an effect, or turn its gradient of zero into NaN. They have the same
+    type and shape, since `torch.where` would promote and broadcast in silence.
+    """
+    if (choice := _choice(case)) is None or any(choice.bodies):
         return
-    file, statement = line.file, line.statement
-    inline = [each for each in ast.walk(statement) if isinstance(each, ast.IfExp)]
-    choice: _Choice | None
-    if isinstance(statement, ast.If):
-        branch: ast.If | ast.IfExp = statement
-        choice = _choice(line)
-        absorbed = choice.absorbed if choice else ()
-        parts: list[Part] = [statement.test, *statement.body, *statement.orelse, *absorbed]
-        comments = file.comments_of([statement, *absorbed], parts)
-    elif len(inline) == 1 and not hasattr(statement, "body"):
-        branch, choice = inline[0], _Choice("", ((), ()), (inline[0].body, inline[0].orelse))
-        comments = file.comments_of(inline, [inline[0].body, inline[0].test, inline[0].orelse])
-    else:
+    file, test, terms = choice.line.file, choice.branch.test, Terms(case, choice.line)
+    first, (yes, no), text = terms.of(_parts(test)[0]), choice.terms(case), as_tensor(file, terms, test)
+    if not (text and first and yes and no) or first.shape or not (yes.is_tensor and no.is_tensor and yes.dtype):
         return
-
-    def written(text: str) -> Change:
-        edit = file.overwrite(statement, text, absorbed) if branch is statement else file.replace(branch, text)
-        return file.with_torch() + edit
-
-    def both_ways(code: Callable[[str], str]) -> Change:
-        return with_sides(file, branch.test, lambda test: written(code(test)))
-
-    # With a flag of Python's among its parts, the test is no tensor in some calls, which only `torch.cond` allows.
-    is_tensor = not isinstance(ast.parse(_as_tensor(file, branch.test), mode="eval").body, ast.BoolOp)
-    if choice is None:
-        if is_tensor and isinstance(statement, ast.If) and _only_updates([*statement.body, *statement.orelse]):
-            yield both_ways(lambda test: _predicated(file, comments, statement, test)).described(
-                f"run both sides at {line}, and keep one with `torch.where`",
-                "both sides are computed in every call, and what they set must be tensors",
-                Loss.A_COPY,
-            )
+    if (yes.dtype, yes.shape) != (no.dtype, no.shape) or not (yes.risks | no.risks) <= first.risks:
         return
-    if is_tensor and not any(choice.bodies) and all(map(is_total, choice.results)):
-        values = [(result, file.segment(result)) for result in choice.results]
+    is_linear = yes.is_linear and no.is_linear
+    if (not is_linear and terms.needs_grad(*choice.results)) or (costs := _what_changes(case, choice)) is None:
+        return
+    if not is_linear:
+        costs += "; no gradient passes here, and if one ever does, the side that is not chosen can turn it into NaN"
+    values = [(result, file.segment(result)) for result in choice.results]
+    code = f"{choice.lead} {choice.comments.call('torch.where', [(test, text), *values])}".lstrip()
+    yield choice.written(code).described(
+        f"choose with `torch.where` at {choice.line}", f"both sides are computed in every call{costs}", Loss.A_COPY
+    )
 
-        def where(test: str) -> str:
-            return f"{choice.lead} {comments.call('torch.where', [(branch.test, test), *values])}".lstrip()
 
-        yield both_ways(where).described(
-            f"choose with `torch.where` at {line}", "both sides are computed in every call", Loss.A_COPY
+def with_cond(case: Case) -> Iterator[Change]:
+    """The same becomes `y = torch.cond(test, lambda: a, lambda: b)`, and longer sides become functions.
+
+    Only the chosen side runs, and torch itself rejects sides that have effects or give unlike tensors.
+    """
+    if (choice := _choice(case)) is None:
+        return
+    test = _with_flags(choice.line.file, Terms(case, choice.line), choice.branch.test)
+    if test and (costs := _what_changes(case, choice)) is not None:
+        yield choice.written(_cond(choice, test)).described(
+            f"choose with `torch.cond` at {choice.line}",
+            "both sides must give the same shape and dtype, neither is fused with the code around it, "
+            f"and on a GPU Inductor turns CUDA graphs off for this graph{costs}",
+            Loss.AN_OPTIMIZATION,
         )
-    yield both_ways(lambda test: _cond(line, comments, choice, (branch.test, test))).described(
-        f"choose with `torch.cond` at {line}",
-        "both sides must give the same shape and dtype, and neither is fused with the code around it",
-        Loss.AN_OPTIMIZATION,
-    )
 
 
-def with_sides(file: SourceFile, test: ast.expr, rewrite: Callable[[str], Change]) -> Change:
-    """`rewrite` is given a test's text: the real one, and for the trials one that is always true, or always false."""
-    sides = (
-        Side(name, (file.with_torch() + file.replace(test, forced)).edits, rewrite(forced).edits)
-        for name, forced in _FORCED.items()
-    )
-    return replace(rewrite(_as_tensor(file, test)), sides=tuple(sides))
+def _what_changes(case: Case, choice: _Choice) -> str | None:
+    """What either op adds to the cost. None if the program could compute something else with it."""
+    line, terms, (yes, no) = choice.line, Terms(case, choice.line), choice.terms(case)
+    sides = [*choice.bodies[0], *choice.bodies[1], *choice.results]
+    # The backward pass runs a side again, and sends zeros wherever that side sent nothing, as it does from a result
+    # that is not used. Further back they become NaN, if that is what the branch guards against.
+    if terms.needs_grad(*sides) and not (yes and no and yes.is_tensor):
+        return None
+    starved = set(paths_in(*sides)) - (yes.flows_to & no.flows_to if yes and no else set())
+    starving = [held for path in starved for held in terms.held(path)]
+    if any(held.has_history for held in starving):
+        return None
+    costs = ""
+    if any(held.kind == "layer" or (held.kind == "tensor" and "float" in held.name) for held in starving):
+        costs = "; in training, what only the other side uses gets a gradient of zeros, not None"
+    values = [value for result in choice.results for value in getattr(result, "elts", [result])]
+    shared = set(paths_in(*(value for value in values if isinstance(value, ast.Name))))
+    if yes and no:
+        shared = set(yes.aliases | no.aliases)
+    if not shared:
+        return costs
+    if isinstance(choice.branch, ast.IfExp):
+        user = next(line.file.ancestors(choice.branch))
+        if not isinstance(user, ast.Return | ast.BinOp) and [*map(type, getattr(user, "targets", ()))] != [ast.Name]:
+            return None
+    shared |= set(paths_in(*(target for node in ast.walk(line.statement) for target in getattr(node, "targets", ()))))
+    later = set(nodes_from(line)).difference(*map(ast.walk, sides))
+    return None if tells_a_copy(case, line.file, later, shared) else costs + _A_COPY
 
 
-def _as_tensor(file: SourceFile, test: ast.expr) -> str:
+def as_tensor(file: SourceFile, terms: Terms, test: ast.expr, negated: bool = False) -> str | None:
+    """A test as one boolean tensor. None if it has a flag of Python's, or a part that an earlier one may protect."""
     if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
-        return f"torch.logical_not({file.segment(test.operand)})"
-    if isinstance(test, ast.BoolOp) and all(any(isinstance(n, ast.Call) for n in ast.walk(it)) for it in test.values):
-        joint, comments = f"torch.logical_{type(test.op).__name__.lower()}", file.comments_of([test], test.values)
-        joined, *others = ((value, _as_tensor(file, value)) for value in test.values)
-        for other in others:
-            joined = (test, comments.call(joint, [joined, other]))
-        return joined[1]
-    return file.segment(test)
+        return as_tensor(file, terms, test.operand, not negated)
+    text = _joined(file, terms, test) if isinstance(test, ast.BoolOp) else file.segment(test)
+    term = terms.of(test)
+    if text is None or (term and not term.is_tensor):
+        return None
+    if negated:
+        return f"torch.logical_not({text})"
+    return f"{file.bracketed(test)} != 0" if term and term.dtype != "bool" else text
 
 
-def _only_updates(body: Sequence[ast.stmt]) -> bool:
-    """Whether all that these statements do is to give attributes values that are safe to compute."""
-
-    def updates(statement: ast.stmt) -> bool:
-        match statement:
-            case ast.Assign([ast.Attribute(ast.Name())], value):
-                return is_total(value)
-            case ast.If(test, yes, no):
-                return not any(isinstance(each, ast.Call) for each in ast.walk(test)) and _only_updates([*yes, *no])
-        return False
-
-    return all(map(updates, body))
-
-
-def _predicated(file: SourceFile, comments: Comments, branch: ast.If, test: str) -> str:
-    """`torch.cond` cannot set an attribute. So one side runs, is undone, and the other runs."""
-    targets = (each.targets[0] for each in ast.walk(branch) if isinstance(each, ast.Assign))
-    names = list(dict.fromkeys(map(ast.unparse, targets)))
-    taken, before, chosen = (file.fresh_name(each) for each in ("is_taken", "before_branch", "if_taken"))
-    state = f"[{', '.join(names)}]"
-    lines = [comments.around(branch.test, f"{taken} = {test}"), f"{before} = {state}"]
-    lines += [*_moved(file, comments, branch.body), f"{chosen} = {state}", f"{state} = {before}"]
-    lines += _moved(file, comments, branch.orelse)
-    return "\n".join([*lines, *(f"{it} = torch.where({taken}, {chosen}[{at}], {it})" for at, it in enumerate(names))])
+def _joined(file: SourceFile, terms: Terms, test: ast.BoolOp) -> str | None:
+    """Every part then runs, so each may raise only what the first would have."""
+    first = terms.of(_parts(test)[0])
+    for part in map(terms.of, _parts(test)):
+        if not (first and part and part.is_tensor and not part.shape and part.risks <= first.risks):
+            return None
+    joint, comments = f"torch.logical_{type(test.op).__name__.lower()}", file.comments_of([test], test.values)
+    joined, *others = parts = [(value, as_tensor(file, terms, value) or "") for value in test.values]
+    for other in others:
+        joined = (test, comments.call(joint, [joined, other]))
+    return joined[1] if all(text for _, text in parts) else None
 
 
-def _moved(file: SourceFile, comments: Comments, body: Sequence[ast.stmt]) -> list[str]:
-    return [comments.around(statement, file.segment(statement)) for statement in body]
+def _with_flags(file: SourceFile, terms: Terms, test: ast.expr) -> str | None:
+    """`torch.cond` also takes a `bool`, so the flags that open a test stay, and still protect what follows them."""
+    if not isinstance(test, ast.BoolOp):
+        return as_tensor(file, terms, test)
+    flags, rest = [], list(test.values)
+    while rest[1:] and all((term := terms.of(part)) and not term.is_tensor for part in _parts(rest[0])):
+        is_bool = (term := terms.of(rest[0])) is not None and term.dtype == "bool"
+        flags.append(file.segment(rest.pop(0)) if is_bool else f"bool({file.segment(rest.pop(0))})")
+    if not flags:
+        return as_tensor(file, terms, test)
+    last = as_tensor(file, terms, rest[0]) if len(rest) == 1 and not isinstance(rest[0], ast.IfExp) else None
+    return last and f" {type(test.op).__name__.lower()} ".join([*flags, last])
 
 
-def is_total(node: ast.expr) -> bool:
-    """Whether a side is safe to run when it is not chosen. A NaN there would reach the gradients of the other."""
-    match node:
-        case ast.Name() | ast.Constant():
-            return True
-        case ast.UnaryOp(_, inner) | ast.Attribute(inner):
-            return is_total(inner)
-        case ast.BinOp(left, ast.Add() | ast.Sub() | ast.Mult(), right):
-            return is_total(left) and is_total(right)
-        case ast.BinOp(left, ast.Div(), ast.Constant(divisor)):
-            return bool(divisor) and is_total(left)
-        case ast.Call(ast.Attribute(ast.Name("torch"), "min" | "max"), [left, right], []):
-            return is_total(left) and is_total(right)
-        case ast.Call(ast.Attribute(owner, name), args, keywords) if name in _TOTAL:
-            return all(map(is_total, (owner, *args, *(each.value for each in keywords))))
-    return False
+def _parts(test: ast.expr) -> list[ast.expr]:
+    if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+        return _parts(test.operand)
+    return [part for value in test.values for part in _parts(value)] if isinstance(test, ast.BoolOp) else [test]
 
 
-def _cond(line: Line, comments: Comments, choice: _Choice, test: tuple[Part, str]) -> str:
-    """`test` is the old node and its new text."""
-    file, sides = line.file, list(zip(choice.bodies, choice.results, strict=True))
+def _cond(choice: _Choice, test: str) -> str:
+    file, comments, sides = choice.line.file, choice.comments, list(zip(choice.bodies, choice.results, strict=True))
     if not any(choice.bodies):
         lambdas = [(result, f"lambda: {_fresh(file, result, body)}") for body, result in sides]
-        return f"{choice.lead} {comments.call('torch.cond', [test, *lambdas])}".lstrip()
+        return f"{choice.lead} {comments.call('torch.cond', [(choice.branch.test, test), *lambdas])}".lstrip()
     # A function cannot read an outer variable that it also assigns to, so those are handed in.
     operands = ", ".join(dict.fromkeys(name for body in choice.bodies for name in _read_before_assigned(body)))
-    names = [file.fresh_name(f"{side}_{line.statement.lineno}") for side in ("if_true", "if_false")]
+    names = [file.fresh_name(f"{side}_{choice.branch.lineno}") for side in ("if_true", "if_false")]
     functions = []
     for name, (body, result) in zip(names, sides, strict=True):
-        lines = [*_moved(file, comments, body), comments.around(result, f"return {_fresh(file, result, body)}")]
+        lines = [comments.around(statement, file.segment(statement)) for statement in body]
+        lines.append(comments.around(result, f"return {_fresh(file, result, body)}"))
         functions += [f"def {name}({operands}):", *map(indented, lines)]
     given = f", ({operands},)" if operands else ""
-    call = f"{choice.lead} torch.cond({test[1]}, {', '.join(names)}{given})"
-    return "\n".join([*functions, comments.around(test[0], call)])
+    call = f"{choice.lead} torch.cond({test}, {', '.join(names)}{given})"
+    return "\n".join([*functions, comments.around(choice.branch.test, call)])
 
 
 def _fresh(file: SourceFile, result: ast.expr, body: Sequence[ast.Assign]) -> str:
@@ -181,43 +191,57 @@ def _fresh(file: SourceFile, result: ast.expr, body: Sequence[ast.Assign]) -> st
 
 
 def _assigned(body: Sequence[ast.Assign]) -> list[str]:
-    return list(dict.fromkeys(ast.unparse(each.targets[0]) for each in body))
+    return list(dict.fromkeys(ast.unparse(step.targets[0]) for step in body))
 
 
 def _read_before_assigned(body: Sequence[ast.Assign]) -> Iterator[str]:
-    for at, statement in enumerate(body):
-        read = (each.id for each in ast.walk(statement.value) if isinstance(each, ast.Name))
-        yield from (name for name in read if name in _assigned(body) and name not in _assigned(body[:at]))
+    for at, step in enumerate(body):
+        yield from (
+            name for name in paths_in(step.value) if name in _assigned(body) and name not in _assigned(body[:at])
+        )
 
 
-def _choice(line: Line) -> _Choice | None:
-    """Only where each side assigns to variables and nothing else, and both return a value or neither does."""
-    statement = line.statement
-    assert isinstance(statement, ast.If)
+def _choice(case: Case) -> _Choice | None:
+    line = case.line_at(case.finding.source)
+    if line is None or line.file.indent_of(statement := line.statement) is None:
+        return None
+    inline = [node for node in ast.walk(statement) if isinstance(node, ast.IfExp)]
+    choice = None
+    if isinstance(statement, ast.If):
+        choice = _of_statement(line, statement)
+    elif len(inline) == 1 and not hasattr(statement, "body"):
+        is_nested = any(isinstance(outer, _INNER_SCOPES) for outer in line.file.ancestors(inline[0]))
+        choice = None if is_nested else _Choice(line, inline[0], "", ((), ()), (inline[0].body, inline[0].orelse))
+    return None if choice is None or any(map(reads_its_frame, (statement, *choice.absorbed))) else choice
+
+
+def _of_statement(line: Line, statement: ast.If) -> _Choice | None:
+    """Only where each side assigns to the function's own variables, and both return a value or neither does."""
     siblings = getattr(next(line.file.ancestors(statement)), "body", [])
     returns = isinstance(statement.body[-1], ast.Return)
-    absorbed = (
-        siblings[siblings.index(statement) + 1 :] if returns and not statement.orelse and statement in siblings else []
-    )
-    yes, no = (_side(each, returns) for each in (statement.body, statement.orelse or absorbed))
-    if yes is None or no is None:
+    is_early_return = returns and not statement.orelse and statement in siblings
+    absorbed = siblings[siblings.index(statement) + 1 :] if is_early_return else []
+    yes, no = (_side(body, returns) for body in (statement.body, statement.orelse or absorbed))
+    if yes is None or no is None or declared_outside(line).intersection(_assigned([*yes[0], *no[0]])):
         return None
     if yes[1] and no[1]:
-        return _Choice("return", (yes[0], no[0]), (yes[1], no[1]), absorbed)
-    inside = set(ast.walk(statement))
-    outside = {n.id for n in ast.walk(line.file.scope_of(statement)) if isinstance(n, ast.Name) and n not in inside}
+        return _Choice(line, statement, "return", (yes[0], no[0]), (yes[1], no[1]), absorbed)
+    inside, scope = set(ast.walk(statement)), line.file.scope_of(statement)
+    outside = {
+        getattr(node, "id", None) or getattr(node, "arg", None) for node in ast.walk(scope) if node not in inside
+    }
     if not (kept := [name for name in _assigned([*yes[0], *no[0]]) if name in outside]):
         return None
     result = ast.parse(", ".join(kept), mode="eval").body
-    if len(kept) == 1 and all(len(each) <= 1 and _assigned(each) in ([], kept) for each in (yes[0], no[0])):
-        first, second = (each[0].value if each else result for each in (yes[0], no[0]))
-        return _Choice(f"{kept[0]} =", ((), ()), (first, second))
-    return _Choice(f"{', '.join(kept)} =", (yes[0], no[0]), (result, result))
+    if len(kept) == 1 and all(len(body) <= 1 and _assigned(body) in ([], kept) for body in (yes[0], no[0])):
+        first, second = (body[0].value if body else result for body in (yes[0], no[0]))
+        return _Choice(line, statement, f"{kept[0]} =", ((), ()), (first, second))
+    return _Choice(line, statement, f"{', '.join(kept)} =", (yes[0], no[0]), (result, result))
 
 
 def _side(body: Sequence[ast.stmt], returns: bool) -> tuple[list[ast.Assign], ast.expr | None] | None:
     """Its assignments, and what it returns."""
     result = body[-1].value if returns and body and isinstance(body[-1], ast.Return) else None
     rest = body[:-1] if result else body
-    plain = [each for each in rest if isinstance(each, ast.Assign) and [*map(type, each.targets)] == [ast.Name]]
+    plain = [step for step in rest if isinstance(step, ast.Assign) and [*map(type, step.targets)] == [ast.Name]]
     return (plain, result) if len(plain) == len(rest) and returns == (result is not None) else None

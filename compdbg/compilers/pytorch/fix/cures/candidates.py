@@ -10,10 +10,10 @@ from compdbg.compilers.pytorch.fix.change import Change, Loss, Works
 from compdbg.compilers.pytorch.fix.cures import (
     assertions,
     branches,
+    checks,
     effects,
     inputs,
     lines,
-    loops,
     rewrites,
     settings,
     sizes,
@@ -106,7 +106,13 @@ def _fewest_pins(case: Case, works: Works) -> Change | None:
 
 
 BY_CAUSE: Mapping[Cause, tuple[Cure, ...]] = {
-    "branch_on_tensor": (effects.within_branches, branches.branchless, loops.without_exit),
+    "branch_on_tensor": (
+        checks.in_graph,
+        checks.split_assert,
+        effects.without_test,
+        branches.with_where,
+        branches.with_cond,
+    ),
     "print_call": (effects.logging,),
     "warning_call": (effects.logging,),
     "logger_call": (effects.logging,),
@@ -129,7 +135,6 @@ _FOR_FAULTS: tuple[Cure, ...] = (
     settings.without_disk_cache,
     settings.undone,
     settings.without_inductor_part,
-    rewrites.plain_division,
     lines.contiguous,
     contiguous_inputs,
     rewrites.out_of_place,
@@ -143,12 +148,12 @@ _FOR_RECOMPILES: tuple[Cure, ...] = (
     settings.named_by_torch,
     settings.dynamic_integers,
     effects.moved_out,
-    rewrites.plain_division,
     dynamic_attributes,
     sizes.marks,
     contiguous_inputs,
     inputs.requiring_grad,
     inputs.as_tensors,
+    inputs.tensor_rate,
     sizes.padded,
     *_EAGER,
 )
@@ -158,7 +163,7 @@ BY_KIND: Mapping[Kind, tuple[Cure, ...]] = {
     "wrong_result": (settings.backward_without_autocast, *_FOR_FAULTS),
     "recompile": _FOR_RECOMPILES,
     "recompile_limit": (*_FOR_RECOMPILES, settings.higher_limit),
-    "specialized": (rewrites.plain_division, inputs.as_tensors, sizes.padded, *_EAGER),
-    "graph_break": (settings.named_by_torch, effects.moved_out, rewrites.plain_division, structure.blocks),
+    "specialized": (inputs.as_tensors, sizes.padded, *_EAGER),
+    "graph_break": (settings.named_by_torch, effects.moved_out, structure.blocks),
 }
 """The cures for a kind of finding, whatever its cause."""

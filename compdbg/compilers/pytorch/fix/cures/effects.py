@@ -1,157 +1,162 @@
-"""Changes to what a function does besides computing: its logging, its checks, and what it stores elsewhere."""
+"""Changes to what a function does besides computing: its logging, and what it hands to other code."""
 
 import ast
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from compdbg.compilers.pytorch.facts.messages import is_branch_on_tensor
 from compdbg.compilers.pytorch.fix.case import Case, Line
 from compdbg.compilers.pytorch.fix.change import Change, Loss
-from compdbg.compilers.pytorch.fix.source import Function, SourceFile
+from compdbg.compilers.pytorch.fix.cures.sharing import reads_its_frame
+from compdbg.compilers.pytorch.fix.cures.terms import Terms, paths_in
+from compdbg.compilers.pytorch.fix.source import Function
+from compdbg.compilers.pytorch.judge.sites import is_compile
+from compdbg.model import Source
 
-_CONFIG = "torch._dynamo.config"
-_AS_AN_OP = "it raises a `RuntimeError` with a fixed message, and on a GPU ends the process"
-_LOGS = re.compile(r"(?:debug|info|warn|error|critical|exception)\w*|log")
+_HELPERS_NAMES = {"compiled", "args", "kwargs"}
 
 
 def logging(case: Case) -> Iterator[Change]:
-    """A setting serves wherever the line is, in a library too."""
-    source, said = case.finding.source, case.finding.message
-    file = case.file_at(source) if case.finding.stage == "trace" else None
+    """Lists the function that logs in a setting of Dynamo's, which serves wherever the line is, in a library too."""
+    source = case.finding.source
+    file = case.file_at(source)
     statement = file.statement_at(source.line) if file and source else None
-    called = [ast.unparse(each.func) for each in ast.walk(statement or ast.Pass()) if isinstance(each, ast.Call)]
-    methods = [name for each in called if _LOGS.fullmatch(name := each.rpartition(".")[2])]
-    if "logging.Logger" in said and methods:
-        yield _listed(case, "ignore", f"logging.Logger.{methods[0]}").described(
-            f"leave the calls of a logger's `{methods[0]}` out of compiled code",
-            f"what compiled code logs with `{methods[0]}`, as at {source}, no longer prints",
-            Loss.AN_OPTIMIZATION,
-        )
-    for name in ("print", "warnings.warn"):
-        if f"`{name}`" in said or (name in called and name.rpartition(".")[2] in said):
+    if file is None or statement is None:
+        return
+    terms = Terms(case, Line(file, statement))
+    callees = (terms.one(node.func) for node in ast.walk(statement) if isinstance(node, ast.Call))
+    for name in dict.fromkeys(callee.name for callee in callees if callee.kind == "logging"):
+        calls = _calls_of(case, name)
+        # Dynamo drops the keywords of a call that it moves.
+        if name in ("print", "warnings.warn") and all(word.arg == "flush" for it in calls for word in it.keywords):
             yield _listed(case, "reorderable", name).described(
                 f"let Dynamo move `{name}` to the end of the graph",
-                "it prints later, and after any mutation",
+                "it prints later, and shows a tensor as the graph has left it",
                 Loss.NOTHING,
             )
+        if name.startswith("logging.Logger."):
+            method = name.rpartition(".")[2]
+            yield _listed(case, "ignore", name).described(
+                f"leave the calls of a logger's `{method}` out of compiled code",
+                f"what any compiled code logs with `{method}`, as at {source}, no longer prints",
+                Loss.AN_OPTIMIZATION,
+            )
+        elif name in ("print", "warnings.warn") and not any(map(_writes_a_file, calls)):
             yield _listed(case, "ignore", name).described(
                 f"leave `{name}` out of compiled code",
-                f"what compiled code prints with it, as at {source}, no longer prints",
+                f"what any compiled code prints with it, as at {source}, no longer prints",
                 Loss.WASTED_WORK,
             )
 
 
+def _calls_of(case: Case, function: str) -> list[ast.Call]:
+    """Those in every function that the compiled calls reach, whether or not their lines ran."""
+    calls = []
+    for name in case.texts:
+        numbers = {number for file, number in case.survey.variables if file == name}
+        if not numbers or (file := case.file_at(Source(name, 1))) is None:
+            continue
+        for reached in (it for it in file.functions() if not numbers.isdisjoint(range(it.lineno, it.end_lineno + 1))):
+            calls += [node for node in ast.walk(reached) if isinstance(node, ast.Call)]
+    return [call for call in calls if ast.unparse(call.func).rpartition(".")[2] == function.rpartition(".")[2]]
+
+
+def _writes_a_file(call: ast.Call) -> bool:
+    targets = (word.value for word in call.keywords if word.arg in ("file", None))
+    return any(ast.unparse(target) not in ("sys.stdout", "sys.stderr") for target in targets)
+
+
 def _listed(case: Case, kind: str, function: str) -> Change:
-    change = case.with_setup("import torch._dynamo", f"{_CONFIG}.{kind}_logging_functions.add({function})")
+    change = case.with_setup("import torch._dynamo", f"torch._dynamo.config.{kind}_logging_functions.add({function})")
     if "." not in function or not change.edits:
         return change
     return case.files[change.edits[-1].file].with_imports(f"import {function.partition('.')[0]}") + change
 
 
-def within_branches(case: Case) -> Iterator[Change]:
-    """An `if` on a tensor that only raises or only logs computes nothing, so it needs no second side."""
+def without_test(case: Case) -> Iterator[Change]:
+    """`if test: log(...)` becomes `if not torch.compiler.is_compiling() and (test): log(...)`."""
     line = case.line_at(case.finding.source)
-    if line is None or not is_branch_on_tensor(case.finding.message):
+    if line is None or not isinstance(branch := line.statement, ast.If) or branch.orelse:
         return
-    statement, file = line.statement, line.file
-    if file.indent_of(statement) is None:
+    file, terms, inside = line.file, Terms(case, line), set(ast.walk(branch))
+    outside = [node for node in ast.walk(file.scope_of(branch)) if node not in inside]
+    if any(isinstance(node, ast.Global | ast.Nonlocal) for node in outside):
         return
-    match statement:
-        # Dynamo puts an `assert` in the graph by itself, unless an `and` in it has to branch.
-        case ast.Assert(ast.BoolOp(ast.And(), tests), said):
-            comments, ending = file.comments_of([statement], tests), f", {file.segment(said)}" if said else ""
-            checks = (comments.around(test, f"assert {file.segment(test)}{ending}") for test in tests)
-            yield file.overwrite(statement, "\n".join(checks)).described(
-                f"assert each condition at {line} by itself", _AS_AN_OP, Loss.AN_OPTIMIZATION
-            )
-    if not isinstance(statement, ast.If) or statement.orelse:
-        return
-    match statement.body, statement.test:
-        case [ast.Raise(error)], ast.Compare() | ast.Call() | ast.UnaryOp(ast.Not()):
-            holds = f"torch.logical_not({file.segment(statement.test)})"
-            if isinstance(statement.test, ast.UnaryOp):
-                holds = file.segment(statement.test.operand)
-            message = _message_in(file, error or statement) or repr(file.on_one_line(statement.test))
-            comments = file.comments_of([statement], [statement.test, *statement.body])
-            check = comments.call("torch._assert_async", [(statement.test, holds), (statement.body[0], message)])
-            yield (file.with_torch() + file.overwrite(statement, check)).described(
-                f"make the check at {line} within the graph",
-                _AS_AN_OP,
-                Loss.AN_OPTIMIZATION,
-            )
-        case body, _ if _only_logs(file, statement, body):
-            guarded = f"not torch.compiler.is_compiling() and {file.bracketed(statement.test)}"
-            yield (file.with_torch() + file.replace(statement.test, guarded)).described(
-                f"skip the test at {line}, which only leads to logging, in compiled code",
-                "compiled code no longer prints that",
-                Loss.AN_OPTIMIZATION,
-            )
+    elsewhere = {getattr(node, "id", None) or getattr(node, "arg", None) for node in outside}
 
-
-def _message_in(file: SourceFile, code: ast.AST) -> str | None:
-    """The first string within some code, as a literal. A piece of an f-string has no text of its own."""
-    for node in ast.walk(code):
-        if isinstance(node, ast.Constant) and isinstance(node.value, str):
-            is_piece = any(isinstance(owner, ast.JoinedStr) for owner in file.ancestors(node))
-            return repr(node.value) if is_piece else file.segment(node)
-    return None
-
-
-def _only_logs(file: SourceFile, branch: ast.If, body: Sequence[ast.stmt]) -> bool:
-    inside = set(ast.walk(branch))
-    elsewhere = {
-        each.id for each in ast.walk(file.scope_of(branch)) if isinstance(each, ast.Name) and each not in inside
-    }
+    def is_inert(node: ast.expr) -> bool:
+        return all(map(is_inert, node.values)) if isinstance(node, ast.BoolOp) else terms.of(node) is not None
 
     def only_logs(statement: ast.stmt) -> bool:
         match statement:
-            case ast.Expr(ast.Call(ast.Name("print"))):
-                return True
-            case ast.Expr(ast.Call(ast.Attribute(owner, method))):
-                # A tensor has a `log` and no other method of these names.
-                return bool(_LOGS.fullmatch(method)) and method != "log" and not isinstance(owner, ast.Call)
-            case ast.Assign([ast.Name(name)], text) | ast.AugAssign(ast.Name(name), _, text):
-                return name not in elsewhere and isinstance(text, ast.Constant | ast.JoinedStr)
-            case ast.If(_, yes, no):
-                return all(map(only_logs, (*yes, *no)))
+            case ast.Expr(ast.Call(callee, args, keywords) as call):
+                given = [*args, *(word.value for word in keywords)]
+                is_logging = terms.one(callee).kind == "logging" and not _writes_a_file(call)
+                return is_logging and all(is_inert(it) or terms.one(it).kind != "unknown" for it in given)
+            case ast.Assign([ast.Name(name)], value) if name not in elsewhere:
+                return terms.assign(name, value) is not None
+            case ast.AugAssign(ast.Name(name) as target, ast.Add(), value) if name not in elsewhere:
+                return (term := terms.of(target)) is not None and not term.is_tensor and is_inert(value)
+            case ast.If(test, yes, no):
+                return is_inert(test) and all(map(only_logs, (*yes, *no)))
         return False
 
-    return all(map(only_logs, body))
+    if only_logs(branch):
+        guarded = f"not torch.compiler.is_compiling() and {file.bracketed(branch.test)}"
+        yield (file.with_torch() + file.replace(branch.test, guarded)).described(
+            f"skip the test at {line}, which only leads to logging, in compiled code",
+            "compiled code no longer makes that test, and prints nothing there",
+            Loss.AN_OPTIMIZATION,
+        )
 
 
 def moved_out(case: Case) -> Iterator[Change]:
-    """A last statement that only hands the result or an argument to something else can run after the call."""
+    """A last statement that only hands the result or an argument to something else runs after the call."""
     line = case.line_at(case.finding.source)
-    if case.is_fault or line is None or case.frame is None or not case.is_first_frame:
+    if line is None or case.frame is None or not case.is_first_frame or line.file.indent_of(line.statement) is None:
         return
     file, function = case.frame
-    if file.indent_of(line.statement) is None:
-        return
     match function.body[-2:]:
         case [ast.Expr(ast.Call()) as effect, ast.Return(ast.Name(result))] if effect is line.statement:
-            if (change := _after_call(case, line, function, result)) is not None and _is_only_compiled(case, function):
-                yield (file.overwrite(effect, "") + change).described(
-                    f"move {line} out of the compiled function, to after its call",
-                    "that line runs in eager mode",
-                    Loss.A_COPY,
-                )
+            read = {path for path in paths_in(effect) if path.isidentifier()} - {result}
+        case _:
+            return
+    if not _can_follow(line, function, read) or result in _HELPERS_NAMES or not _is_only_compiled(case, function):
+        return
+    comments = file.comments_of([effect], heading=True)
+    end = f"{result} = {{}}\n{comments.around(effect, file.segment(effect))}\nreturn {result}"
+    if change := case.with_caller("call_and_keep", sorted(read & file.locals_at(effect)), [], end):
+        yield (file.overwrite(effect, "") + change).described(
+            f"move {line} out of the compiled function, to after its call", "that line runs in eager mode", Loss.A_COPY
+        )
 
 
-def _after_call(case: Case, line: Line, function: Function, result: str) -> Change | None:
-    names = [each for each in ast.walk(function) if isinstance(each, ast.Name)]
-    assigned = {each.id for each in names if isinstance(each.ctx, ast.Store)}
-    read = {each.id for each in ast.walk(line.statement) if isinstance(each, ast.Name)} - {result}
-    in_one_file = all(each.call and each.call[0] is line.file for each in case.located)
-    in_cells = line.file.name.startswith("In[")
-    if read & assigned or line.file.scope_of(function) is not line.file.tree or not (in_one_file or in_cells):
-        return None
-    comments = line.file.comments_of([line.statement], heading=True)
-    end = f"{result} = {{}}\n{comments.around(line.statement, line.file.segment(line.statement))}\nreturn {result}"
-    return case.with_caller("call_and_keep", sorted(read & line.file.locals_at(line.statement)), [], end)
+def _can_follow(line: Line, function: Function, read: set[str]) -> bool:
+    """Whether the statement ends every call, and would find the same values and modes outside the function."""
+    inside = [node for statement in function.body for node in ast.walk(statement)]
+    exits = [node for node in inside if isinstance(node, ast.Return | ast.Yield | ast.YieldFrom)]
+    assigned = {node.id for node in inside if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load)}
+    assigned |= {node.name for node in inside if isinstance(node, Function | ast.ClassDef)}
+    return (
+        isinstance(function, ast.FunctionDef)
+        and function in line.file.tree.body
+        and all(map(is_compile, function.decorator_list))
+        and len(exits) == 1
+        and read.isdisjoint(assigned | _HELPERS_NAMES)
+        and not reads_its_frame(line.statement)
+    )
 
 
 def _is_only_compiled(case: Case, function: Function) -> bool:
-    """Any other caller would lose the statement."""
-    sites = [site[1] for each in case.located for site in (each.call, each.compile) if site]
-    known = {node for site in sites for node in ast.walk(site)}
-    return all(node in known for _, node in case.all_nodes() if getattr(node, "id", None) == function.name)
+    """Any other use of the function, or of the name that it is compiled under, would lose the statement."""
+    calls = [place.call for place in case.located if place.call]
+    if not all(file.name.startswith("In[") or function in file.tree.body for file, _ in calls):
+        return False
+    compiles = [place.compile for place in case.located if place.compile]
+    names = {function.name, *(ast.unparse(call.func).rpartition(".")[2] for _, call in calls)}
+    for file, site in compiles:
+        user = next(file.ancestors(site))
+        is_named = isinstance(user, ast.Assign) and all(ast.unparse(target) in names for target in user.targets)
+        if not (is_named or user is function or any(user is call for _, call in calls)):
+            return False
+    known = {call.func for _, call in calls} | {node for _, site in compiles for node in ast.walk(site)}
+    uses = (node for _, node in case.all_nodes() if isinstance(getattr(node, "ctx", None), ast.Load))
+    return all(node in known for node in uses if (getattr(node, "id", None) or getattr(node, "attr", None)) in names)

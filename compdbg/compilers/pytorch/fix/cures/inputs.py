@@ -1,65 +1,113 @@
 """Changes to what a function is given, other than its sizes."""
 
 import ast
-import re
 from collections.abc import Iterator
 
 from compdbg.compilers.pytorch.facts.forms import Form
-from compdbg.compilers.pytorch.fix.case import Case
+from compdbg.compilers.pytorch.fix.case import Case, Line
 from compdbg.compilers.pytorch.fix.change import Change, Loss
+from compdbg.compilers.pytorch.fix.cures.sharing import tells_a_copy
+from compdbg.compilers.pytorch.fix.cures.terms import Terms
+from compdbg.compilers.pytorch.fix.source import SourceFile
 from compdbg.model.text import listed
+
+_ONLY_ARITHMETIC = "code that is added later and branches on it, or uses it as a size, breaks the graph"
 
 
 def requiring_grad(case: Case) -> Iterator[Change]:
-    """A recurrent state starts as a constant, and is the result of the model from then on."""
+    """A recurrent state starts as a constant, and is the result of the model from then on. It is made a leaf."""
     changed = [name.removesuffix(".requires_grad") for name in case.finding.sizes if name.endswith(".requires_grad")]
-    tensors = [name for name in changed if name.isidentifier()]
+    tensors = [name for name in changed if _may_be_replaced(case, name, "requires_grad")]
     body = []
     for name in tensors:
         body += [
             f"if torch.is_grad_enabled() and not {name}.requires_grad:",
             f"    {name} = {name}.detach().requires_grad_()",
         ]
-    if tensors and not case.is_fault and (change := case.with_caller("call_with_grad", tensors, body)):
+    if tensors and (change := case.with_caller("call_with_grad", tensors, body)):
         yield change.described(
             f"let {listed(tensors)} require a gradient in every call",
-            "where it did not, a gradient is computed and thrown away",
+            "where it did not, a gradient is computed and thrown away, and the results require one too",
             Loss.A_COPY,
         )
 
 
 def contiguous(case: Case) -> Iterator[Change]:
-    forms = ((each.name, Form(each.shape or (), each.stride or ())) for call in case.calls for each in call.inputs)
-    strided = list(dict.fromkeys(name for name, form in forms if name.isidentifier() and not form.is_contiguous))
+    """An argument that is laid out unusually is copied before the call."""
+    forms = ((it.name, Form(it.shape or (), it.stride or ())) for call in case.calls for it in call.inputs)
+    unusual = dict.fromkeys(name for name, form in forms if not form.is_contiguous)
+    strided = [name for name in unusual if _may_be_replaced(case, name)]
     body = [f"{name} = {name}.contiguous()" for name in strided]
     if strided and (change := case.with_caller("call_contiguous", strided, body)):
         yield change.described(
-            f"make {listed(strided)} contiguous before the call", "a copy, for each call that is not", Loss.A_COPY
+            f"make {listed(strided)} contiguous before the call",
+            "a copy, for each call that is not; a result that was a view of it is one of the copy",
+            Loss.A_COPY,
         )
 
 
+def _may_be_replaced(case: Case, name: str, *attributes: str) -> bool:
+    """Whether an argument is always a tensor, of which the function reads the values and none of `attributes`."""
+    if not name.isidentifier() or case.frame is None:
+        return name.isidentifier()
+    file, function = case.frame
+    code = list(ast.walk(function))
+    asked = {f"{name} is None", f"{name} is not None", *(f"{name}.{attribute}" for attribute in attributes)}
+    is_asked = any(ast.unparse(node) in asked for node in code if isinstance(node, ast.Compare | ast.Attribute))
+    return not is_asked and not tells_a_copy(case, file, code, {name})
+
+
 def as_tensors(case: Case) -> Iterator[Change]:
-    """No guard reads the value in a tensor."""
-    kinds = {each.name: each.kind for call in case.calls for each in call.inputs}
-    changing = [] if case.is_fault else list(case.finding.sizes)
-    numbers = [name for name in changing if name.isidentifier() and kinds.get(name) in ("int", "float")]
-    # A tensor of no dimensions leaves the type of a result to the other operands, as a number does.
-    body = [f"{each} = torch.tensor({each}{', dtype=torch.float64' * (kinds[each] == 'float')})" for each in numbers]
-    cost = "code that branches on it, or uses it as a size, breaks the graph"
+    """A number that changes is passed as a tensor, whose value no guard reads.
+
+    That is the same only in arithmetic with a floating tensor that has dimensions, which decides the result's type.
+    """
+    if case.frame is None:
+        return
+    file, function = case.frame
+    kinds = {it.name: it.kind for call in case.calls for it in call.inputs}
+    uses = [node for node in ast.walk(function) if isinstance(node, ast.Name)]
+    numbers = [
+        name
+        for name in case.finding.sizes
+        if name.isidentifier() and kinds.get(name) in ("int", "float")
+        if all(_acts_as_a_tensor(case, file, use, kinds[name] == "float") for use in uses if use.id == name)
+    ]
+    # Where the recorded calls pass an `int`, a later one may well pass a `float`.
+    body = [f"{name} = torch.tensor({name}, dtype=torch.float64)" for name in numbers]
     if numbers and (change := case.with_caller("call_with_tensors", numbers, body)):
-        yield change.described(f"pass {listed(numbers)} as a tensor", cost, Loss.SOME_VALUES)
-    for name in (each for each in changing if each not in kinds):
-        key = next(reversed(re.findall(r"\.(\w+)$|\['(\w+)'\]$", name)), ("", ""))
-        starts = [(file, value) for file, node in case.all_nodes() if (value := _start_of("".join(key), node))]
-        if len(starts) == 1:
-            file, value = starts[0]
-            change = file.with_torch() + file.replace(value, f"torch.tensor({file.segment(value)})")
-            yield (change + Change(needs_rerun=True)).described(f"start `{name}` as a tensor", cost, Loss.SOME_VALUES)
+        yield change.described(f"pass {listed(numbers)} as a tensor", _ONLY_ARITHMETIC, Loss.SOME_VALUES)
 
 
-def _start_of(key: str, node: ast.AST) -> ast.expr | None:
-    """The number with which an attribute or an optimizer's setting starts."""
-    match node:
-        case ast.Assign([ast.Attribute(_, name)], value) | ast.keyword(name, value) if name == key:
-            return value if isinstance(value, ast.Constant) and type(value.value) in (int, float) else None
-    return None
+def _acts_as_a_tensor(case: Case, file: SourceFile, use: ast.expr, is_float: bool) -> bool:
+    """Python adds and multiplies floats as `float64` does. It divides by zero otherwise, and its integers are exact."""
+    outer = next(file.ancestors(use))
+    statement = next(node for node in file.ancestors(use) if isinstance(node, ast.stmt))
+    if isinstance(outer, ast.UnaryOp) and isinstance(outer.op, ast.USub):
+        return _acts_as_a_tensor(case, file, outer, is_float)
+    if not isinstance(outer, ast.BinOp) or not isinstance(outer.op, ast.Add | ast.Sub | ast.Mult | ast.Div):
+        return False
+    other = Terms(case, Line(file, statement)).of(outer.right if outer.left is use else outer.left)
+    if other and other.is_tensor:
+        return other.is_float and bool(other.shape)
+    is_alike = other and other.dtype in ("int", "float") and is_float and not isinstance(outer.op, ast.Div)
+    return bool(is_alike) and _acts_as_a_tensor(case, file, outer, is_float)
+
+
+def tensor_rate(case: Case) -> Iterator[Change]:
+    """`lr=0.1` becomes `lr=torch.tensor(0.1)`, which torch's optimizers take, and its schedulers update in place."""
+    if not any(name.endswith("['lr']") and "param_groups" in name for name in case.finding.sizes):
+        return
+    given = [
+        (file, node.value) for file, node in case.all_nodes() if isinstance(node, ast.keyword) and node.arg == "lr"
+    ]
+    # What reads the rate from its group would get one tensor that changes, in place of a number.
+    is_read = any(isinstance(node, ast.Constant) and node.value == "lr" for _, node in case.all_nodes())
+    match given:
+        case [(file, ast.Constant(float()) as rate)] if not is_read:
+            change = file.with_torch() + file.replace(rate, f"torch.tensor({file.segment(rate)})")
+            yield (change + Change(needs_rerun=True)).described(
+                "give the optimizer its learning rate as a tensor",
+                "the rate is rounded to `float32`, and a scheduler's `get_last_lr` gives tensors",
+                Loss.SOME_VALUES,
+            )

@@ -2,8 +2,32 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
 from compdbg.compilers.pytorch.judge.sites import Passing
+
+
+class Held(NamedTuple):
+    """What a name, or a path such as `self.scale`, held when a line began."""
+
+    kind: Literal["tensor", "value", "op", "builtin", "logging", "layer", "autograd", "other", "unknown"]
+    """A `value` is a number, a string, None, a dtype or a device. An `op` is a function of torch's. A `layer` is a
+    module of torch's that only computes a new tensor. An `autograd` function is one that never asks whether two
+    arguments are one object. What is `unknown` was unbound, or cannot be read without running code."""
+    name: str = ""
+    """A tensor's dtype, a value's type, or a function's own name, whatever the line calls it."""
+    is_scalar: bool = False
+    is_strided: bool = False
+    """It is not contiguous."""
+    needs_grad: bool = False
+    """For a module: one of its weights does."""
+    has_history: bool = False
+    """A gradient flows on from it to other tensors."""
+    is_written: bool = False
+    """Its memory was written to before the function's next line, by any code and under any name."""
+
+
+Variables = dict[tuple[str, int], dict[str, set[Held]]]
 
 
 @dataclass(frozen=True)
@@ -13,9 +37,9 @@ class EagerRun:
     passing: Mapping[int, Passing] = field(default_factory=dict)
     """By call."""
     options: Mapping[str, object] = field(default_factory=dict)
-    """`backend` (as a name), `dynamic` and `fullgraph`."""
-    variables: Mapping[tuple[str, int], Mapping[str, str]] = field(default_factory=dict)
-    """For a file and a line, whether each local is a `strided` tensor (not contiguous) or an `int` there."""
+    """`backend` (as a name), `dynamic`, `fullgraph`, and `keeps_assertions`, which is about that backend."""
+    variables: Variables = field(default_factory=dict)
+    """For a file and a line, what the names on it held. A line that branches has all the names of its function."""
     result_shapes: Mapping[int, tuple[int, ...]] = field(default_factory=dict)
     """By call, where the result is one tensor."""
     rejection: tuple[int, str] | None = None

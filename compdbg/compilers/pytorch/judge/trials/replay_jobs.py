@@ -20,7 +20,7 @@ from compdbg.compilers.pytorch.judge.patch import Patch
 from compdbg.compilers.pytorch.judge.results import CallResults
 from compdbg.compilers.pytorch.judge.sites import CallSites, Passing
 from compdbg.compilers.pytorch.judge.trials import surveys
-from compdbg.compilers.pytorch.judge.trials.eager_run import EagerRun
+from compdbg.compilers.pytorch.judge.trials.eager_run import EagerRun, Variables
 from compdbg.compilers.pytorch.judge.trials.patching import Patched
 from compdbg.compilers.pytorch.record.access.hooks import describe
 from compdbg.compilers.pytorch.record.access.options import without_backend
@@ -39,7 +39,7 @@ def survey(
     session: Session, steps: Sequence[Step], function: str, files: Collection[str], ops: Sequence[str | None]
 ) -> EagerRun:
     """Makes the calls eagerly."""
-    variables: dict[tuple[str, int], dict[str, str]] = {}
+    variables: Variables = {}
     shapes, passing = {}, {}
     for step in (each for each in steps if each.function == function):
         call = session.prepare(step)

@@ -24,7 +24,7 @@ from compdbg.compilers.pytorch.judge.patch import Patch
 from compdbg.compilers.pytorch.judge.results import CallResults
 from compdbg.compilers.pytorch.judge.sites import Passing
 from compdbg.compilers.pytorch.judge.trials import surveys
-from compdbg.compilers.pytorch.judge.trials.eager_run import EagerRun
+from compdbg.compilers.pytorch.judge.trials.eager_run import EagerRun, Variables
 from compdbg.compilers.pytorch.judge.trials.reruns import WITHIN, Rerun, WholeProgram
 from compdbg.compilers.pytorch.record.access.hooks import describe
 from compdbg.compilers.pytorch.record.access.options import compile_keywords
@@ -138,7 +138,7 @@ class _Watch(Watcher):
         self.surveys: dict[str, EagerRun] = {}
         self._arithmetic: Arithmetic | None = (Wide() if arithmetic == 1 else Noisy(arithmetic)) if arithmetic else None
         self._decomposable, self._files = decomposable, files
-        self._variables: dict[tuple[str, int], dict[str, str]] = {}
+        self._variables: Variables = {}
         self._results = CallResults()
         self._counts: Counter[str] = Counter()
         self._last: dict[str, tuple[Any, dict[str, Any]]] = {}

@@ -1,18 +1,31 @@
 """What a look at one eager call tells the cures."""
 
 import contextlib
+import functools
 import sys
+from collections import ChainMap, Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 import torch
 from torch._decomp import decomposition_table
+from torch._inductor import decomposition
+
+from compdbg.compilers.pytorch.facts import stacks
+from compdbg.compilers.pytorch.judge.trials.eager_run import Held, Variables
+from compdbg.compilers.pytorch.judge.trials.names import held, held_by, is_plain, paths_by_line
+
+_MAX_LOOKS = 16
+"""At one line in one call."""
 
 
 def plain_options(options: Mapping[str, Any]) -> dict[str, object]:
     backend = options["backend"] if isinstance(options["backend"], str) else None
-    return {"backend": backend, "dynamic": options.get("dynamic"), "fullgraph": options.get("fullgraph")}
+    # Some releases of Inductor decompose an assertion into nothing, and so may any other backend.
+    is_lowered = backend == "inductor" and torch.ops.aten._assert_async.msg not in decomposition.decompositions
+    plain = {"backend": backend, "dynamic": options.get("dynamic"), "fullgraph": options.get("fullgraph")}
+    return plain | {"keeps_assertions": is_lowered or backend in ("eager", "aot_eager")}
 
 
 def blocks_in(target: Any) -> str | None:
@@ -30,27 +43,46 @@ def decomposable(ops: Iterable[str | None]) -> frozenset[str]:
 
 
 @contextlib.contextmanager
-def variables_seen(files: Collection[str], found: dict[tuple[str, int], dict[str, str]]) -> Iterator[None]:
-    """Fills `found` as `EagerRun.variables` has it."""
+def variables_seen(files: Collection[str], found: Variables) -> Iterator[None]:
+    """Fills `found` for these files, and for libraries, which a later finding may blame. No code of theirs is run."""
+    looks: Counter[tuple[str, int]] = Counter()
+    last: dict[CodeType, tuple[dict[str, set[Held]], list[tuple[str, torch.Tensor, int]]]] = {}
+
+    def note_writes(names: dict[str, set[Held]], versions: list[tuple[str, torch.Tensor, int]]) -> None:
+        for name, tensor, version in versions:
+            if tensor._version != version:
+                names.setdefault(name, set()).add(held(tensor)._replace(is_written=True))
 
     def look(frame: FrameType) -> None:
-        kinds = found.setdefault((frame.f_code.co_filename, frame.f_lineno), {})
-        for name, value in frame.f_locals.items():
-            if type(value) is int:
-                kinds.setdefault(name, "int")
-            elif isinstance(value, torch.Tensor) and value.layout is torch.strided and not value.is_contiguous():
-                kinds[name] = "strided"
+        code, local = frame.f_code, frame.f_locals
+        place = (code.co_filename, frame.f_lineno)
+        names = found.setdefault(place, {})
+        if code in last:
+            note_writes(*last[code])
+        tensors = [(name, value) for name, value in local.items() if is_plain(value) and not value.is_inference()]
+        last[code] = names, [(name, tensor, tensor._version) for name, tensor in tensors]
+        looks[place] += 1
+        if looks[place] <= _MAX_LOOKS:
+            scope = ChainMap(local, frame.f_globals, frame.f_builtins)
+            for path in paths_by_line(code).get(frame.f_lineno, ()):
+                names.setdefault(path, set()).add(held_by(path, scope))
 
-    with tracing(files, look):
+    with tracing(files, look, libraries=True):
         yield
+    for names, versions in last.values():
+        note_writes(names, versions)
 
 
 @contextlib.contextmanager
-def tracing(files: Collection[str], look: Callable[[FrameType], object]) -> Iterator[None]:
+def tracing(files: Collection[str], look: Callable[[FrameType], object], libraries: bool = False) -> Iterator[None]:
     """Shows `look` each line that runs in these files."""
 
+    @functools.cache
+    def is_wanted(file: str) -> bool:
+        return file in files or (libraries and stacks.is_installed(file) and stacks.is_users(file))
+
     def trace(frame: FrameType, event: str, argument: Any) -> Any:
-        if frame.f_code.co_filename not in files:
+        if not is_wanted(frame.f_code.co_filename):
             return None
         if event == "line":
             look(frame)

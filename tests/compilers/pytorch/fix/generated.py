@@ -1,0 +1,248 @@
+"""Draws the body of a function for each rewrite. Many of them are written to tempt it into a mistake.
+
+A body may use the parameters `x`, `y`, `ids`, `rate`, `flag` and the globals of `surroundings`.
+"""
+
+import logging
+import sys
+import types
+import warnings
+
+import torch
+
+
+class Pair(torch.autograd.Function):
+    forward = staticmethod(lambda context, first, second: first * 2 + second)
+    backward = staticmethod(lambda context, gradient: (gradient * 2, gradient))
+
+
+class SamePair(Pair):
+    forward = staticmethod(lambda context, first, second: first * 2 + second if first is second else first - second)
+
+
+class Backoff(logging.Logger):
+    """Its methods have the names of logging."""
+
+    def __init__(self, seen):
+        super().__init__("backoff")
+        self.seen = seen
+
+    def error_backoff(self, *args):
+        self.seen.append("backoff")
+
+    info = error_backoff
+
+    @property
+    def ticket(self):
+        self.seen.append("ticket")
+        return len(self.seen)
+
+
+def surroundings(trains):
+    seen = []
+
+    def bump(tensor):
+        with torch.no_grad():
+            return tensor.add_(1)
+
+    def note(value):
+        seen.append(value.detach().clone() if isinstance(value, torch.Tensor) else value)
+        return value
+
+    return {
+        "w": torch.full((1,), 1.5, requires_grad=trains),
+        "table": torch.arange(4.0),
+        "seen": seen,
+        "args": [7],
+        "state": types.SimpleNamespace(total=torch.ones(1), warning=note, count=0),
+        "bump": bump,
+        "note": note,
+        "log": logging.Logger("job", logging.CRITICAL),
+        "backoff": Backoff(seen),
+        "Pair": Pair,
+        "SamePair": SamePair,
+        "sink": types.SimpleNamespace(write=seen.append),
+        "sys": sys,
+        "warnings": warnings,
+        "F": torch.nn.functional,
+    }
+
+
+def either(rng, tame, hostile):
+    return rng.choice(hostile if rng.random() < 0.3 else tame)
+
+
+def value(rng, depth=2):
+    """Mostly of the shape of `x`."""
+    if not depth or rng.random() < 0.3:
+        return either(rng, ["x"], ["h", "h", "y", "w", "x.sum()"])
+    tame = ["{} * 2", "{} - 1", "-{}", "{} / 4", "{} + {}", "({}).relu()", "({}).abs()", "({}).clamp(max=1)"]
+    hostile = ["{} * w", "{} * {}", "({}).sin()", "({}).sqrt()", "{} / {}", "{} * 0.5", "{} * rate", "{} // 2", "0 * w"]
+    hostile += ["torch.zeros_like({})", "({}).detach()", "{} + torch.rand(1)", "note({})", "{} + table[ids].sum()", "0"]
+    hostile += ["({}).view(-1)", "{} * (1 / rate)", "{} - x.max()", "{} + ids.sum()", "F.dropout({} * 1.0)", "{} > 0"]
+    return either(rng, tame, hostile).format(*(f"({value(rng, depth - 1)})" for _ in range(2)))
+
+
+def condition(rng):
+    plain = ["x.sum() > 0", "x.isfinite().all()", "not h.isnan().any()", "(x < 0).any()", "x.max() > 1", "ids.sum()"]
+    joined = ["{} and {}", "{} or {}", "not ({} and {})", "flag and {}", "{} or flag", "rate and {}", "not flag or {}"]
+    joined += ["(ids < 4).all() and (table[ids] > 0).all()", "x.numel() > 0 and x.min() < 0", "{} and note(x).any()"]
+    joined += ["{} and torch.rand(()) > 0.5", "(x[None, :1] > 0)", "rate != 0 and x.sum() > 1 / rate"]
+    return either(rng, ["{}"], joined).format(rng.choice(plain), rng.choice(plain))
+
+
+def branch(rng):
+    test, yes, no = condition(rng), value(rng), value(rng)
+    changed = rng.choice(["z * 2", "z * w", "torch.zeros_like(z)"])
+    forms = [
+        f"HERE if {test}:\n    z = {yes}\nelse:\n    z = {no}",
+        f"z = {rng.choice(['x', 'h'])}\nHERE if {test}:\n    z = {changed}",
+        f"HERE z = ({yes}) if {test} else ({no})",
+        f"HERE if {test}:\n    return {yes}\nreturn {no}",
+    ]
+    longer = [
+        f"HERE if {test}:\n    z = {yes}\n    z = z + 1\nelse:\n    z = {no}",
+        f"HERE if {test}:\n    z = {yes}\n    y = h.sqrt()\nelse:\n    z = {no}\n    y = h * 2\nnote(y)",
+        f"global kept\nHERE if {test}:\n    kept = x * 3\n    z = {yes}\nelse:\n    z = {no}",
+        f"z = x\nfor _ in range(2):\n    HERE if {test}:\n        y = y + 1\n        z = z + y.sum()",
+        f"HERE if {test}:\n    state.total = x * w\nelse:\n    state.total = state.total + 1\nz = state.total",
+        f"HERE z = bump(x if {test} else x * 2)",
+    ]
+    form = either(rng, forms, longer)
+    after = either(
+        rng,
+        [""],
+        [
+            "bump(z)\n",
+            "if flag:\n    z += 1\n",
+            "if not flag:\n    z[:1] = 5\n",
+            "note(z is x)\n",
+            "if not flag:\n    bump(z)\n",
+        ],
+    )
+    return f"h = x * w\n{form}" + ("" if "return" in form else f"\n{after}return z")
+
+
+def _caught(rng, check):
+    kind = rng.choice(["ValueError", "AssertionError", "Exception", "(OSError, RuntimeError)", "OSError"])
+    inner = "\n    ".join(check.split("\n"))
+    hostile = [
+        f"try:\n    {inner}\nexcept {kind}:\n    return x * 0",
+        f"def checked():\n    {inner}\ntry:\n    checked()\nexcept {kind}:\n    return x * 0",
+        f"import contextlib\nwith contextlib.suppress({kind}):\n    {inner}\n    x = x + 1",
+        f"{check}\nCALLER try:\n    return CALL\nexcept {kind}:\n    return None",
+    ]
+    body, _, caller = either(rng, [check], hostile).partition("\nCALLER ")
+    return f"h = x * w\n{body}\nreturn x * 2" + (f"\nCALLER {caller}" if caller else "")
+
+
+def raising(rng):
+    tame = ["ValueError('bad')", "RuntimeError", "TypeError(f'{x.sum()} \"at\" fault')"]
+    error = either(rng, tame, ["ValueError(note('bad'))", "StopIteration", "SystemExit(0)"])
+    return _caught(rng, f"HERE if {condition(rng)}:\n    raise {error}")
+
+
+def asserting(rng):
+    return _caught(rng, f"HERE assert ({condition(rng)}) and ({condition(rng)}), {rng.choice(['note(1)', '1'])}")
+
+
+def logged(rng):
+    tame = ["print('large', x.shape)", "log.warning('%s', x.sum().item())", "text = f'{rate:.2f}'\n    print(text)"]
+    tame += ["print(len(x), file=sys.stderr)", "if flag:\n        log.info('at {}'.format(rate))"]
+    hostile = [
+        "backoff.error_backoff()",
+        "backoff.info('x')",
+        "state.warning(x)",
+        "print(bump(x))",
+        "print(x, file=sink)",
+    ]
+    hostile += ["log.info(note(1))", "print(backoff.ticket)", "print(torch.rand(1))", "rate = 5", "log.setLevel(1)"]
+    hostile += ["text = seen\n    text += ['a']", "if note(flag):\n        print(1)", "print(args.pop())"]
+    test = either(rng, ["x.sum() > 0", "x.isnan().any() or flag"], ["bump(x).sum() > 0", "torch.rand(()) > 0.5"])
+    shadowed = either(rng, [""], ["print = note\n"])
+    return f"{shadowed}HERE if {test}:\n    {either(rng, tame, hostile)}\nreturn x * rate + log.level"
+
+
+def handed_on(rng):
+    before = either(rng, [""], ["if flag:\n    return x\n", "x = x + 1\n", "rate += 1\n", "def note(value): pass\n"])
+    last = either(rng, ["note(z)", "note(x)", "bump(z)", "note(rate)"], ["note(args)", "note(len(locals()))"])
+    caller = either(
+        rng, [""], ["\nCALLER if flag:\n    return CALL\nother = fast\nreturn other(x, y, ids, rate, flag)"]
+    )
+    return f"{before}z = x * 2\nHERE {last}\nreturn z{caller}"
+
+
+def written(rng):
+    made = either(
+        rng, ["z = x * 2", "h = x + 1\nz = h.view(-1)", "z = x.clone()"], ["z = x", "z = x[:2]", "z = note(x)"]
+    )
+    between = either(
+        rng, ["", "k = z.sum()\n"], ["seen.append(z)\n", "v = z.view(-1)\n", "v = [z] + [1]\n", "v = +z\n"]
+    )
+    tame = [
+        "z += 1",
+        "z *= 2",
+        "z -= x",
+        "z.mul_(3).add_(1)",
+        "z[:1] = 4",
+        "z = z.relu_()",
+        "z = F.relu(z, inplace=True)",
+    ]
+    hostile = ["z += y", "z *= w", "z /= 2", "z.add_(1).mul_(z)", "v = z.add_(1)", "z += 0.5", "seen += [1]", "z *= z"]
+    hostile += ["v = (x * 2).add_(bump(z.add_(1)))", "state.total += 1", "z.add_(bump(z))", "z.clamp_(max=0.5)"]
+    body = f"{made}\n{between}HERE {either(rng, tame, hostile)}\nreturn z, x"
+    return body + "".join(
+        f", {name}" for name in "hv" if f"\n{name} =" in f"\n{body}".replace("HERE ", "") and rng.random() < 0.5
+    )
+
+
+def applied(rng):
+    function = either(rng, ["Pair"], ["SamePair"])
+    given = either(rng, ["x, x", "h, h"], ["rate, rate", "x, h"])
+    return f"h = x * w\nHERE z = {function}.apply({given})\nreturn z, h"
+
+
+def strided(rng):
+    made = rng.choice(["HERE z = x[::2]\n", "z = x[::2]\nHERE k = z * 2\n", "h = x * 2\nHERE z = h[::2]\n"])
+    hostile = [
+        "bump(z)\n",
+        "bump(x)\n",
+        "if not flag:\n    z.mul_(2)\n",
+        "note(z.stride())\n",
+        "if not flag:\n    z[:] = 1\n",
+    ]
+    return f"{made}{either(rng, [''], hostile)}return z + 1, x"
+
+
+def hoisted(rng):
+    tame = [f"HERE z = {value(rng)}", f"HERE state.total = z = {value(rng)}", f"HERE z = x if flag else {value(rng)}"]
+    hostile = [
+        "if flag:\n    k = x * 2\nHERE z = k if flag else x",
+        "HERE get = lambda: h + 1\nh = h * 2\nz = get()",
+        "HERE parts = (h * n for n in range(2))\nh = h * 2\nz = sum(parts)",
+        "HERE z = x + len(locals())",
+        "def table(value):\n    return value * 3\nHERE z = table(x) if callable(table) else x",
+        "z = x\nHERE state.count += note(1)",
+    ]
+    return f"h = x * w\n{either(rng, tame, hostile)}\nreturn z"
+
+
+def argument(rng):
+    """What a function may do with `x` that tells it from a copy, or from a leaf."""
+    hostile = ["bump(x)", "if not flag:\n    x.mul_(2)", "note(x.stride())", "if not flag:\n    y = x\n    y += 1"]
+    hostile += ["note(x is y)", "if not flag:\n    torch.neg(x.detach(), out=x)"]
+    return f"{either(rng, ['pass'], hostile)}\nh = x * w\nHERE return ({value(rng)}) + w"
+
+
+def numbered(rng):
+    tame = ["x * rate", "x + rate * 2", "rate - x", "x / rate", "x * (1 - rate) + y * rate", "x * -rate"]
+    hostile = [
+        "ids * rate",
+        "x.sum() * rate",
+        "x * (1 / rate)",
+        "x * (rate // 2)",
+        "x * rate**70",
+        "x * rate + note(rate)",
+    ]
+    hostile += ["x * rate if isinstance(rate, float) else x", "(x * rate, rate)", "x.clamp(max=rate)"]
+    return f"HERE return {either(rng, tame, hostile)}"
