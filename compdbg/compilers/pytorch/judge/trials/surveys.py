@@ -2,9 +2,8 @@
 
 import contextlib
 import functools
-import sys
 from collections import ChainMap, Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from types import CodeType, FrameType
 from typing import Any
 
@@ -13,6 +12,7 @@ from torch._decomp import decomposition_table
 from torch._inductor import decomposition
 
 from compdbg.compilers.pytorch.facts import stacks
+from compdbg.compilers.pytorch.judge.tracing import tracing
 from compdbg.compilers.pytorch.judge.trials.eager_run import Held, Variables
 from compdbg.compilers.pytorch.judge.trials.names import held, held_by, is_plain, paths_by_line
 
@@ -42,6 +42,14 @@ def decomposable(ops: Iterable[str | None]) -> frozenset[str]:
     return frozenset(map(str, decomposition_table)).intersection(filter(None, ops))
 
 
+class _WithLibraries:
+    def __init__(self, files: Collection[str]) -> None:
+        self._has = functools.cache(lambda file: file in files or (stacks.is_installed(file) and stacks.is_users(file)))
+
+    def __contains__(self, file: object) -> bool:
+        return self._has(file)
+
+
 @contextlib.contextmanager
 def variables_seen(files: Collection[str], found: Variables) -> Iterator[None]:
     """Fills `found` for these files, and for libraries, which a later finding may blame. No code of theirs is run."""
@@ -67,30 +75,7 @@ def variables_seen(files: Collection[str], found: Variables) -> Iterator[None]:
             for path in paths_by_line(code).get(frame.f_lineno, ()):
                 names.setdefault(path, set()).add(held_by(path, scope))
 
-    with tracing(files, look, libraries=True):
+    with tracing(_WithLibraries(files), look):
         yield
     for names, versions in last.values():
         note_writes(names, versions)
-
-
-@contextlib.contextmanager
-def tracing(files: Collection[str], look: Callable[[FrameType], object], libraries: bool = False) -> Iterator[None]:
-    """Shows `look` each line that runs in these files."""
-
-    @functools.cache
-    def is_wanted(file: str) -> bool:
-        return file in files or (libraries and stacks.is_installed(file) and stacks.is_users(file))
-
-    def trace(frame: FrameType, event: str, argument: Any) -> Any:
-        if not is_wanted(frame.f_code.co_filename):
-            return None
-        if event == "line":
-            look(frame)
-        return trace
-
-    previous = sys.gettrace()
-    sys.settrace(trace)
-    try:
-        yield
-    finally:
-        sys.settrace(previous)
