@@ -2,13 +2,13 @@
 
 import contextlib
 import sys
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Container, Iterator
 from types import FrameType
 from typing import Any
 
 
 @contextlib.contextmanager
-def tracing(files: Collection[str], look: Callable[[FrameType], object]) -> Iterator[None]:
+def tracing(files: Container[str], look: Callable[[FrameType], object]) -> Iterator[None]:
     """Shows `look` each line that runs in these files. Within another such block, both see their lines."""
     outer = sys.gettrace()
 
