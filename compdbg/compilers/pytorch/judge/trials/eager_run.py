@@ -15,7 +15,8 @@ class Held(NamedTuple):
     module of torch's that only computes a new tensor. An `autograd` function is one that never asks whether two
     arguments are one object. What is `unknown` was unbound, or cannot be read without running code."""
     name: str = ""
-    """A tensor's dtype, a value's type, or a function's own name, whatever the line calls it."""
+    """A tensor's dtype, a value's type, or a function's own name, whatever the line calls it. Another module
+    of torch's has that of its `forward`, such as `MultiheadAttention.forward`."""
     is_scalar: bool = False
     is_strided: bool = False
     """It is not contiguous."""
@@ -40,8 +41,6 @@ class EagerRun:
     """`backend` (as a name), `dynamic`, `fullgraph`, and `keeps_assertions`, which is about that backend."""
     variables: Variables = field(default_factory=dict)
     """For a file and a line, what the names on it held. A line that branches has all the names of its function."""
-    result_shapes: Mapping[int, tuple[int, ...]] = field(default_factory=dict)
-    """By call, where the result is one tensor."""
     rejection: tuple[int, str] | None = None
     """The recorded call on which eager mode fails, and its error."""
     blocks: str | None = None

@@ -72,7 +72,11 @@ def held(value: Any) -> Held:
         return Held("value", kind.__name__)
     if issubclass(kind, nn.Module) and "_parameters" in vars(value):
         needs_grad = torch.is_grad_enabled() and any(weight.requires_grad for weight in nn.Module.parameters(value))
-        return Held("layer" if _only_computes(value) else "other", needs_grad=needs_grad)
+        if _only_computes(value):
+            return Held("layer", needs_grad=needs_grad)
+        forward = inspect.getattr_static(value, "forward", None)
+        is_torchs = type(forward) is FunctionType and forward.__module__.startswith("torch.nn.")
+        return Held("other", forward.__qualname__ if forward and is_torchs else "", needs_grad=needs_grad)
     if issubclass(kind, type) and issubclass(value, torch.autograd.Function) and not _asks_identity(value.forward):
         return Held("autograd")
     if kind in (FunctionType, BuiltinFunctionType, type) and value in _functions():

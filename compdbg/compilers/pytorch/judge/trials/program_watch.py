@@ -202,7 +202,7 @@ class SurveyWatch(Watcher):
         self._counts[name] += 1
         if name not in self.surveys:
             options, blocks = surveys.plain_options(compile_keywords(call.context)), surveys.blocks_in(call.target)
-            self.surveys[name] = EagerRun({}, options, self._variables, {}, None, blocks, self._decomposable)
+            self.surveys[name] = EagerRun({}, options, self._variables, None, blocks, self._decomposable)
         if kept is not None and kept.number == number:
             names, survey = tuple(given)[: len(call.args) + len(call.kwargs)], self.surveys[name]
             passing = Passing(names[: len(call.args)], names[len(call.args) :])

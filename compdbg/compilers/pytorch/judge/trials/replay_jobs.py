@@ -47,20 +47,18 @@ def survey(
 ) -> EagerRun:
     """Makes the calls eagerly."""
     variables: Variables = {}
-    shapes, passing = {}, {}
+    passing = {}
     for step in (each for each in steps if each.function == function):
         call = session.prepare(step)
         names = tuple(call.arguments)
         passing[step.number] = Passing(names[: call.positional], names[call.positional :])
         try:
             with surveys.variables_seen(files, variables):
-                result = session.invoke(call, step.backward, eager=True)
+                session.invoke(call, step.backward, eager=True)
         except Exception as error:
             return EagerRun(rejection=(step.number, describe(error)))
-        if isinstance(result, torch.Tensor):
-            shapes[step.number] = tuple(result.shape)
     options, blocks = surveys.plain_options(call.options), surveys.blocks_in(call.target)
-    return EagerRun(passing, options, variables, shapes, None, blocks, surveys.decomposable(ops))
+    return EagerRun(passing, options, variables, None, blocks, surveys.decomposable(ops))
 
 
 def replayed(session: Session) -> Evidence:
