@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import Change, Loss, Works
 from compdbg.compilers.pytorch.fix.cures import (
+    arguments,
     assertions,
     branches,
     checks,
@@ -117,7 +118,10 @@ BY_CAUSE: Mapping[Cause, tuple[Cure, ...]] = {
     "warning_call": (effects.logging,),
     "logger_call": (effects.logging,),
     "duplicate_input": (rewrites.distinct_inputs,),
-    "data_dependent": (stated_conditions,),
+    "data_dependent": (arguments.stated_sizes, stated_conditions),
+    "size_from_data": (arguments.stated_sizes,),
+    "causal_probe": (arguments.causal_hints,),
+    "unused_result": (arguments.detached_result,),
     "constraint": (sizes.other_marks,),
     "double_backward": (structure.without_autograd,),
     "donated_buffer": (settings.kept_buffers,),
@@ -132,6 +136,7 @@ BY_CAUSE: Mapping[Cause, tuple[Cure, ...]] = {
 
 _EAGER: tuple[Cure, ...] = (lines.eager_lines, lines.eager_functions)
 _FOR_FAULTS: tuple[Cure, ...] = (
+    arguments.unasked_results,
     settings.named_by_torch,
     settings.without_disk_cache,
     settings.without_splitting,
