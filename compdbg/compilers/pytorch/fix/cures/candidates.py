@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import Change, Loss, Works
 from compdbg.compilers.pytorch.fix.cures import (
+    arguments,
     assertions,
     branches,
+    checks,
     effects,
     inputs,
     lines,
-    loops,
     rewrites,
     settings,
     sizes,
@@ -106,17 +107,27 @@ def _fewest_pins(case: Case, works: Works) -> Change | None:
 
 
 BY_CAUSE: Mapping[Cause, tuple[Cure, ...]] = {
-    "branch_on_tensor": (effects.within_branches, branches.branchless, loops.without_exit),
+    "branch_on_tensor": (
+        checks.in_graph,
+        checks.split_assert,
+        effects.without_test,
+        branches.with_where,
+        branches.with_cond,
+    ),
     "print_call": (effects.logging,),
     "warning_call": (effects.logging,),
     "logger_call": (effects.logging,),
     "duplicate_input": (rewrites.distinct_inputs,),
-    "data_dependent": (stated_conditions,),
+    "data_dependent": (arguments.stated_sizes, stated_conditions),
+    "size_from_data": (arguments.stated_sizes,),
+    "causal_probe": (arguments.causal_hints,),
+    "unused_result": (arguments.detached_result,),
     "constraint": (sizes.other_marks,),
     "double_backward": (structure.without_autograd,),
     "donated_buffer": (settings.kept_buffers,),
     "dropped_casts": (settings.kept_casts,),
     "unguarded_hook": (settings.guarded_hooks,),
+    "static": (sizes.automatic,),
     "duck": (settings.separate_symbols,),
     "parameter_size": (settings.dynamic_parameters,),
     "mode": (structure.same_mode,),
@@ -125,11 +136,12 @@ BY_CAUSE: Mapping[Cause, tuple[Cure, ...]] = {
 
 _EAGER: tuple[Cure, ...] = (lines.eager_lines, lines.eager_functions)
 _FOR_FAULTS: tuple[Cure, ...] = (
+    arguments.unasked_results,
     settings.named_by_torch,
     settings.without_disk_cache,
+    settings.without_splitting,
     settings.undone,
     settings.without_inductor_part,
-    rewrites.plain_division,
     lines.contiguous,
     contiguous_inputs,
     rewrites.out_of_place,
@@ -143,22 +155,21 @@ _FOR_RECOMPILES: tuple[Cure, ...] = (
     settings.named_by_torch,
     settings.dynamic_integers,
     effects.moved_out,
-    rewrites.plain_division,
     dynamic_attributes,
     sizes.marks,
     contiguous_inputs,
     inputs.requiring_grad,
     inputs.as_tensors,
-    sizes.padded,
+    inputs.tensor_rate,
     *_EAGER,
 )
 BY_KIND: Mapping[Kind, tuple[Cure, ...]] = {
     "error": _FOR_FAULTS,
     "crash": _FOR_FAULTS,
-    "wrong_result": (settings.backward_without_autocast, *_FOR_FAULTS),
+    "wrong_result": (settings.backward_without_autocast, settings.casts_in_low_precision, *_FOR_FAULTS),
     "recompile": _FOR_RECOMPILES,
     "recompile_limit": (*_FOR_RECOMPILES, settings.higher_limit),
-    "specialized": (rewrites.plain_division, inputs.as_tensors, sizes.padded, *_EAGER),
-    "graph_break": (settings.named_by_torch, effects.moved_out, rewrites.plain_division, structure.blocks),
+    "specialized": (inputs.as_tensors, *_EAGER),
+    "graph_break": (settings.named_by_torch, effects.moved_out, structure.blocks),
 }
 """The cures for a kind of finding, whatever its cause."""
