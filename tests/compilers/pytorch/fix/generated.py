@@ -132,7 +132,7 @@ def _caught(rng, check):
         f"import contextlib\nwith contextlib.suppress({kind}):\n    {inner}\n    x = x + 1",
         f"{check}\nCALLER try:\n    return CALL\nexcept {kind}:\n    return None",
     ]
-    body, _, caller = either(rng, [check], hostile).partition("\nCALLER ")
+    body, _, caller = rng.choice([check] * 4 + hostile).partition("\nCALLER ")
     return f"h = x * w\n{body}\nreturn x * 2" + (f"\nCALLER {caller}" if caller else "")
 
 

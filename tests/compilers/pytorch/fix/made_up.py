@@ -20,13 +20,20 @@ FILE = "model.py"
 _FAILING = contextlib.suppress(Exception, SystemExit)
 
 
+class GraphError(BaseException):
+    """No handler within compiled code sees what a graph raises. The caller gets a `RuntimeError`."""
+
+
 def loaded(text, names):
     """The globals of a script, in which `torch.compile` compiles nothing, but has `is_compiling` say that it does."""
 
     def compile_nothing(function):
         def call(*args, **kwargs):
-            with mock.patch.object(torch.compiler, "is_compiling", functools.partial(bool, 1)):
-                return function(*args, **kwargs)
+            try:
+                with mock.patch.object(torch.compiler, "is_compiling", functools.partial(bool, 1)):
+                    return function(*args, **kwargs)
+            except GraphError:
+                raise RuntimeError from None
 
         return call
 

@@ -280,3 +280,12 @@ def test_a_guard_against_nan_stays_since_cond_lets_it_into_the_gradient(script):
     hidden = torch.full((3,), torch.nan) * weight
     torch.cond(hidden.isnan().any(), lambda: 0 * weight, lambda: hidden * 1).sum().backward()
     assert weight.grad.isnan().all()
+
+
+def test_the_cost_of_running_eagerly_names_the_op_and_that_of_cond_names_cuda_graphs(script):
+    attend = "def attend(x):\n    return torch.nn.functional.softmax(x, 0)"
+    _, (case,) = cases(script, refused("name == 'softmax'", "return attend(x + 1)", above=attend))
+    costs = [change.cost for cure in (lines.eager_lines, lines.eager_functions) for change in cure(case)]
+    assert [cost.count("with `softmax`, runs in eager mode, unfused") for cost in costs] == [1, 1]
+    _, (case,) = cases(script, PROGRAMS[branches.with_cond][0])
+    assert "CUDA graphs off" in next(branches.with_cond(case)).cost

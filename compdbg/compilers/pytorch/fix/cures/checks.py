@@ -72,7 +72,7 @@ def _may_move(case: Case, line: Line, name: str) -> bool:
         if (file := case.file_at(source)) and (statement := file.statement_at(source.line)):
             around += file.ancestors(statement)
     caught = [getattr(builtins, ast.unparse(kind), BaseException) for node in around for kind in _caught_by(node)]
-    return not any(issubclass(error, kind) for kind in caught for error in (raised, RuntimeError))
+    return not any(kind in (*raised.__mro__, RuntimeError) for kind in caught)
 
 
 def _caught_by(node: ast.AST) -> Iterator[ast.expr]:

@@ -14,7 +14,7 @@ from compdbg.compilers.pytorch.fix.cures.terms import Terms, paths_in
 from compdbg.compilers.pytorch.fix.source import Function, first_line
 from compdbg.model.text import listed
 
-_NAMED = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_NAMED = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.ExceptHandler, ast.MatchAs)
 _INDUCTORS = ("lowering", "codegen", "runtime")
 
 
@@ -157,7 +157,9 @@ def _reads(line: Line, code: ast.AST) -> list[str]:
     file, inside = line.file, list(ast.walk(code))
     scopes = [scope for scope in file.ancestors(line.statement) if isinstance(scope, Function)]
     local = file.locals_at(line.statement)
-    local |= {it.name for scope in scopes for step in scope.body for it in ast.walk(step) if isinstance(it, _NAMED)}
+    local |= {
+        it.name or "" for scope in scopes for step in scope.body for it in ast.walk(step) if isinstance(it, _NAMED)
+    }
     bound = {node.arg for node in inside if isinstance(node, ast.arg)}
     bound |= set(paths_in(*(node.target for node in inside if isinstance(node, ast.comprehension))))
     read = [node for node in inside if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)]
