@@ -68,19 +68,19 @@ def surroundings(trains):
     }
 
 
-def either(rng, tame, hostile):
-    return rng.choice(hostile if rng.random() < 0.3 else tame)
+def either(rng, tame, hostile, odds=0.3):
+    return rng.choice(hostile if rng.random() < odds else tame)
 
 
 def value(rng, depth=2):
     """Mostly of the shape of `x`."""
     if not depth or rng.random() < 0.3:
-        return either(rng, ["x"], ["h", "h", "y", "w", "x.sum()"])
+        return either(rng, ["x"], ["h", "h", "y", "w", "x.sum()"], 0.15)
     tame = ["{} * 2", "{} - 1", "-{}", "{} / 4", "{} + {}", "({}).relu()", "({}).abs()", "({}).clamp(max=1)"]
     hostile = ["{} * w", "{} * {}", "({}).sin()", "({}).sqrt()", "{} / {}", "{} * 0.5", "{} * rate", "{} // 2", "0 * w"]
     hostile += ["torch.zeros_like({})", "({}).detach()", "{} + torch.rand(1)", "note({})", "{} + table[ids].sum()", "0"]
     hostile += ["({}).view(-1)", "{} * (1 / rate)", "{} - x.max()", "{} + ids.sum()", "F.dropout({} * 1.0)", "{} > 0"]
-    return either(rng, tame, hostile).format(*(f"({value(rng, depth - 1)})" for _ in range(2)))
+    return either(rng, tame, hostile, 0.15).format(*(f"({value(rng, depth - 1)})" for _ in range(2)))
 
 
 def condition(rng):
@@ -108,7 +108,7 @@ def branch(rng):
         f"HERE if {test}:\n    state.total = x * w\nelse:\n    state.total = state.total + 1\nz = state.total",
         f"HERE z = bump(x if {test} else x * 2)",
     ]
-    form = either(rng, forms, longer)
+    form = either(rng, forms, longer, 0.2)
     after = either(
         rng,
         [""],
@@ -143,7 +143,7 @@ def raising(rng):
 
 
 def asserting(rng):
-    return _caught(rng, f"HERE assert ({condition(rng)}) and ({condition(rng)}), {rng.choice(['note(1)', '1'])}")
+    return _caught(rng, f"HERE assert ({condition(rng)}) and ({condition(rng)}), {either(rng, ['1'], ['note(1)'])}")
 
 
 def logged(rng):

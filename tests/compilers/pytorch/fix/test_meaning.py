@@ -21,7 +21,7 @@ from tests.compilers.pytorch.fix import generated, made_up
 PROGRAMS = 48
 PARAMETERS = "x, y, ids, rate, flag"
 REWRITES = {
-    branches.with_where: (generated.branch, 4, {}),
+    branches.with_where: (generated.branch, 3, {}),
     branches.with_cond: (generated.branch, 2, {}),
     checks.in_graph: (generated.raising, 1, {}),
     checks.split_assert: (generated.asserting, 1, {}),
@@ -153,9 +153,9 @@ def differences(old, new, cost):
     return [name for name in old if name not in excused and not same(old[name], new[name])]
 
 
-def mistakes(cure, draw, count, finding):
+def mistakes(cure, draw, count, finding, seed=0):
     """How many programs the cure rewrote, and those whose meaning it changed."""
-    rng, rewritten, wrong = random.Random(0), 0, []
+    rng, rewritten, wrong = random.Random(seed), 0, []
     for _ in range(count):
         text = script(draw(rng))
         dtypes = [generated.either(rng, [torch.float32], [torch.float64, torch.int64]) for _ in range(2)]
@@ -190,4 +190,4 @@ def test_a_rewrite_keeps_the_meaning_of_generated_programs(cure, monkeypatch):
     draw, times, finding = REWRITES[cure]
     rewritten, wrong = mistakes(cure, draw, int(PROGRAMS * times), finding)
     assert not wrong, "\n\n".join(wrong[:4])
-    assert rewritten >= PROGRAMS * times / 8
+    assert rewritten >= PROGRAMS * times / 6

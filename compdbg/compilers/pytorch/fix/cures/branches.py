@@ -12,7 +12,6 @@ from compdbg.compilers.pytorch.fix.cures.terms import Term, Terms, paths_in
 from compdbg.compilers.pytorch.fix.source import SourceFile
 
 _INNER_SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-_A_COPY = "; where a side gave a tensor as it was, it gives a copy"
 
 
 @dataclass(frozen=True)
@@ -107,15 +106,19 @@ def _what_changes(case: Case, choice: _Choice) -> str | None:
     shared = set(paths_in(*(value for value in values if isinstance(value, ast.Name))))
     if yes and no:
         shared = set(yes.aliases | no.aliases)
-    if not shared:
-        return costs
-    if isinstance(choice.branch, ast.IfExp):
+    if shared:
+        costs += "; where a side gave a tensor as it was, it gives a copy"
         user = next(line.file.ancestors(choice.branch))
-        if not isinstance(user, ast.Return | ast.BinOp) and [*map(type, getattr(user, "targets", ()))] != [ast.Name]:
+        is_followed = isinstance(user, ast.Return | ast.BinOp) or [*map(type, getattr(user, "targets", ()))] == [
+            ast.Name
+        ]
+        if isinstance(choice.branch, ast.IfExp) and not is_followed:
             return None
-    shared |= set(paths_in(*(target for node in ast.walk(line.statement) for target in getattr(node, "targets", ()))))
+    # The backward pass also tells a result from its copy, if that is written to.
+    if shared or terms.needs_grad(*sides):
+        shared |= set(paths_in(*(it for node in ast.walk(line.statement) for it in getattr(node, "targets", ()))))
     later = set(nodes_from(line)).difference(*map(ast.walk, sides))
-    return None if tells_a_copy(case, line.file, later, shared) else costs + _A_COPY
+    return None if tells_a_copy(case, line.file, later, shared) else costs
 
 
 def as_tensor(file: SourceFile, terms: Terms, test: ast.expr, negated: bool = False) -> str | None:

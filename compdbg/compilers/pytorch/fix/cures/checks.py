@@ -50,7 +50,9 @@ def split_assert(case: Case) -> Iterator[Change]:
         return
     file, statement = line.file, line.statement
     match statement:
-        case ast.Assert(ast.BoolOp(ast.And(), tests), said) if _may_move(case, line, "AssertionError"):
+        case ast.Assert(ast.BoolOp(ast.And(), tests), ast.Constant() | None as said) if _may_move(
+            case, line, "AssertionError"
+        ):
             comments, ending = file.comments_of([statement], tests), f", {file.segment(said)}" if said else ""
             checks = (comments.around(test, f"assert {file.segment(test)}{ending}") for test in tests)
             yield file.overwrite(statement, "\n".join(checks)).described(

@@ -49,13 +49,12 @@ def logging(case: Case) -> Iterator[Change]:
 
 def _calls_of(case: Case, function: str) -> list[ast.Call]:
     """Those in every function that the compiled calls reach, whether or not their lines ran."""
+    files = {name: case.file_at(Source(name, 1)) for name, _ in case.survey.variables if name in case.texts}
     calls = []
-    for name in case.texts:
-        numbers = {number for file, number in case.survey.variables if file == name}
-        if not numbers or (file := case.file_at(Source(name, 1))) is None:
-            continue
-        for reached in (it for it in file.functions() if not numbers.isdisjoint(range(it.lineno, it.end_lineno + 1))):
-            calls += [node for node in ast.walk(reached) if isinstance(node, ast.Call)]
+    for name, file in files.items():
+        for reached in file.functions() if file else ():
+            if any((name, step.lineno) in case.survey.variables for step in reached.body):
+                calls += [node for node in ast.walk(reached) if isinstance(node, ast.Call)]
     return [call for call in calls if ast.unparse(call.func).rpartition(".")[2] == function.rpartition(".")[2]]
 
 

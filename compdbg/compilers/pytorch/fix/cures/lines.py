@@ -140,7 +140,7 @@ def _can_be_passed(line: Line, code: ast.AST) -> bool:
         block = next(
             (block for _, block in ast.iter_fields(outer) if isinstance(block, list) and inner in block), [inner]
         )
-        earlier = [step for step in block[: block.index(inner)] if isinstance(step, ast.Assign)]
+        earlier: list[ast.AST] = [step for step in block[: block.index(inner)] if isinstance(step, ast.Assign)]
         earlier += [outer.target] if isinstance(outer, ast.For) and inner in outer.body else []
         bound |= _stored(node for step in earlier for node in ast.walk(step))
         if isinstance(outer, Function):

@@ -36,6 +36,7 @@ def _without_write(case: Case, line: Line) -> Iterator[Change]:
     def change(text: str, how: str = "out of place", cost: str = _A_TENSOR) -> Change:
         return file.overwrite(statement, text).described(f"make the write at {line} {how}", cost, Loss.A_COPY)
 
+    written: ast.expr
     match statement:
         case ast.Assign([ast.Subscript(ast.Name(name))]) | ast.AugAssign(ast.Subscript(ast.Name(name))):
             if is_private(case, line, name):
@@ -69,8 +70,9 @@ def _without_write(case: Case, line: Line) -> Iterator[Change]:
     elif isinstance(written, ast.Name):
         if is_own:
             yield change(f"{name} = {code}", cost=cost)
-        # The backward pass of any other op reads what the copy overwrites.
-        if after.is_linear or not terms.needs_grad(statement):
+        # The backward pass of any other op may read what the copy overwrites.
+        is_sum = isinstance(statement, ast.AugAssign) and after.is_linear and name not in paths_in(value)
+        if is_sum or not terms.needs_grad(statement):
             yield change(f"{name}.copy_({code})", "out of place, and copy its result back")
 
 

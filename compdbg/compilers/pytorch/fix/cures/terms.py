@@ -39,15 +39,9 @@ _QUERIES = {"dim", "item", "numel", "size", "tolist", "device", "ndim", "shape"}
 _BUILTINS = {"bool", "float", "int", "isinstance", "len", "repr", "round", "str"}
 _CHANGING = {"alpha", "inplace", "out", "rounding_mode", None}
 """Keywords with which an op does something else."""
-_OPERATORS = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div", ast.MatMult: "matmul", ast.Pow: "pow"}
-_OPERATORS |= {
-    ast.Mod: "remainder",
-    ast.FloorDiv: "remainder",
-    ast.Not: "python",
-    ast.Invert: "bitwise",
-    ast.USub: "neg",
-}
-_OPERATORS |= {ast.BitAnd: "bitwise", ast.BitOr: "bitwise", ast.BitXor: "bitwise"}
+_OPERATORS: dict[type, str] = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div", ast.USub: "neg"}
+_OPERATORS |= {ast.MatMult: "matmul", ast.Pow: "pow", ast.Mod: "remainder", ast.FloorDiv: "remainder"}
+_OPERATORS |= {ast.Not: "python"} | dict.fromkeys((ast.BitAnd, ast.BitOr, ast.BitXor, ast.Invert), "bitwise")
 
 
 @dataclass(frozen=True)
@@ -132,8 +126,8 @@ class Terms:
         match node:
             case ast.BinOp(left, operator, right):
                 return _OPERATORS.get(type(operator), ""), [left, right]
-            case ast.UnaryOp(operator, operand):
-                return _OPERATORS.get(type(operator), ""), [operand]
+            case ast.UnaryOp(sign, operand):
+                return _OPERATORS.get(type(sign), ""), [operand]
             case ast.Compare(left, [ast.Eq() | ast.NotEq() | ast.Lt() | ast.LtE() | ast.Gt() | ast.GtE()], [right]):
                 return "eq", [left, right]
             case ast.Subscript(owner, index):
@@ -198,10 +192,8 @@ def _scales(name: str, node: ast.expr) -> bool:
     if not isinstance(node, ast.BinOp) or name not in ("mul", "div"):
         return False
     factors = [node.right] if name == "div" else [node.left, node.right]
-    numbers = (getattr(factor, "operand", factor) for factor in factors)
-    return any(
-        isinstance(it, ast.Constant) and type(it.value) in (int, float) and 1e-30 < it.value < 1e30 for it in numbers
-    )
+    numbers = (getattr(getattr(factor, "operand", factor), "value", None) for factor in factors)
+    return any(isinstance(number, int | float) and 1e-30 < number < 1e30 for number in numbers)
 
 
 def _dtype(name: str, operands: Sequence[Term]) -> str:
