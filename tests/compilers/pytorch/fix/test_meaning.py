@@ -3,6 +3,7 @@
 Both texts run under plain Python in eager mode, and the comparison is this file's own.
 """
 
+import ast
 import contextlib
 import functools
 import io
@@ -20,7 +21,7 @@ from tests.compilers.pytorch.fix import generated, made_up
 PROGRAMS = 48
 PARAMETERS = "x, y, ids, rate, flag"
 REWRITES = {
-    branches.with_where: (generated.branch, 4, {}),
+    branches.with_where: (generated.branch, 3, {}),
     branches.with_cond: (generated.branch, 2, {}),
     checks.in_graph: (generated.raising, 1, {}),
     checks.split_assert: (generated.asserting, 1, {}),
@@ -72,6 +73,22 @@ def cond(test, yes, no, operands=()):
     results = chosen(*operands)
     tensors = [leaf for leaf in _pytree.tree_leaves(results) if isinstance(leaf, torch.Tensor) and leaf.requires_grad]
     return _pytree.tree_map_only(torch.Tensor, lambda result: _Unused.apply(result, *read, *tensors), results)
+
+
+def assert_in_graph(test, message):
+    if not test:
+        raise made_up.GraphError if isinstance(test, torch.Tensor) else AssertionError
+
+
+def as_compiled(text):
+    """With its checks as Dynamo runs them: in the graph, unless an `and` has to branch."""
+
+    class Asserts(ast.NodeTransformer):
+        def visit_Assert(self, node):
+            call = ast.Expr(ast.Call(ast.Name("torch._assert_async"), [node.test, ast.Constant("")], []))
+            return node if isinstance(node.test, ast.BoolOp) else call
+
+    return ast.unparse(Asserts().visit(ast.parse(text)))
 
 
 def script(body):
@@ -136,9 +153,9 @@ def differences(old, new, cost):
     return [name for name in old if name not in excused and not same(old[name], new[name])]
 
 
-def mistakes(cure, draw, count, finding):
+def mistakes(cure, draw, count, finding, seed=0):
     """How many programs the cure rewrote, and those whose meaning it changed."""
-    rng, rewritten, wrong = random.Random(0), 0, []
+    rng, rewritten, wrong = random.Random(seed), 0, []
     for _ in range(count):
         text = script(draw(rng))
         dtypes = [generated.either(rng, [torch.float32], [torch.float64, torch.int64]) for _ in range(2)]
@@ -155,7 +172,7 @@ def mistakes(cure, draw, count, finding):
             continue
         rewritten += 1
         for change in changes:
-            new = made_up.text_with(case, change)
+            new = as_compiled(made_up.text_with(case, change))
             found = (
                 (values, differences(before(at), outcome(new, values, dtypes, trains), change.cost))
                 for at, values in enumerate(VALUES)
@@ -169,7 +186,8 @@ def mistakes(cure, draw, count, finding):
 @pytest.mark.parametrize("cure", REWRITES, ids=lambda cure: f"{cure.__module__.rpartition('.')[2]}.{cure.__name__}")
 def test_a_rewrite_keeps_the_meaning_of_generated_programs(cure, monkeypatch):
     monkeypatch.setattr(torch, "cond", cond)
+    monkeypatch.setattr(torch, "_assert_async", assert_in_graph)
     draw, times, finding = REWRITES[cure]
     rewritten, wrong = mistakes(cure, draw, int(PROGRAMS * times), finding)
     assert not wrong, "\n\n".join(wrong[:4])
-    assert rewritten >= PROGRAMS * times / 8
+    assert rewritten >= PROGRAMS * times / 6

@@ -50,7 +50,9 @@ def split_assert(case: Case) -> Iterator[Change]:
         return
     file, statement = line.file, line.statement
     match statement:
-        case ast.Assert(ast.BoolOp(ast.And(), tests), said) if _may_move(case, line, "AssertionError"):
+        case ast.Assert(ast.BoolOp(ast.And(), tests), ast.Constant() | None as said) if _may_move(
+            case, line, "AssertionError"
+        ):
             comments, ending = file.comments_of([statement], tests), f", {file.segment(said)}" if said else ""
             checks = (comments.around(test, f"assert {file.segment(test)}{ending}") for test in tests)
             yield file.overwrite(statement, "\n".join(checks)).described(
@@ -72,7 +74,7 @@ def _may_move(case: Case, line: Line, name: str) -> bool:
         if (file := case.file_at(source)) and (statement := file.statement_at(source.line)):
             around += file.ancestors(statement)
     caught = [getattr(builtins, ast.unparse(kind), BaseException) for node in around for kind in _caught_by(node)]
-    return not any(issubclass(error, kind) for kind in caught for error in (raised, RuntimeError))
+    return not any(kind in (*raised.__mro__, RuntimeError) for kind in caught)
 
 
 def _caught_by(node: ast.AST) -> Iterator[ast.expr]:
