@@ -189,7 +189,13 @@ def written(rng):
         "z = F.relu(z, inplace=True)",
     ]
     hostile = ["z += y", "z *= w", "z /= 2", "z.add_(1).mul_(z)", "v = z.add_(1)", "z += 0.5", "seen += [1]", "z *= z"]
-    hostile += ["v = (x * 2).add_(bump(z.add_(1)))", "state.total += 1", "z.add_(bump(z))", "z.clamp_(max=0.5)"]
+    hostile += [
+        "v = (x * 2).add_(bump(z.add_(1)))",
+        "state.total += 1",
+        "z.add_(bump(z))",
+        "z.clamp_(max=0.5)",
+        "z /= torch.tensor(8.0).sqrt()",
+    ]
     body = f"{made}\n{between}HERE {either(rng, tame, hostile)}\nreturn z, x"
     return body + "".join(
         f", {name}" for name in "hv" if f"\n{name} =" in f"\n{body}".replace("HERE ", "") and rng.random() < 0.5

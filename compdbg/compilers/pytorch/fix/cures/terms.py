@@ -176,6 +176,8 @@ def _applied(name: str, operands: Sequence[Term], node: ast.expr) -> Term | None
     if name in _REDUCTIONS and len(operands) == 1:
         empty = {f"an empty {code}" for code in term.shape} if name in _EXTREMES else set()
         return replace(term, shape=frozenset(), risks=term.risks | empty)
+    if name == "tensor" and operands == [Term("float")]:
+        return Term("float32", is_tensor=True)
     if name == "detach":
         return replace(term, aliases=joined("aliases"))
     if name not in {*_REDUCTIONS, *_VIEWS, *_OTHERS, *_FACTORIES}:
