@@ -234,7 +234,7 @@ def _mark_region(tree: ast.Module, unit: _Region, after: bool) -> None:
         computed.append(ast.copy_location(ast.Assign([ast.Name(name, ast.Store())], node), node))
     statements, inputs = list(unit.versions[after]), _inputs(unit.versions[after])
     names, outputs = (ast.Constant(tuple(it)) for it in (inputs, unit.outputs))  # type: ignore[arg-type]
-    function: Any = ast.parse(f"def _compdbg_region():\n for _ in (0,): pass\n return {PREFIX}kept(locals())").body[0]
+    function: Any = ast.parse(f"def {PREFIX}copy():\n for _ in (0,): pass\n return {PREFIX}kept(locals())").body[0]
     for part in _nodes(function):
         ast.copy_location(part, statements[0])
     function.args, function.body[0].body = _parameters(inputs), copy.deepcopy(statements)

@@ -1,0 +1,91 @@
+"""No gap in the evidence may end in `verified`."""
+
+from dataclasses import replace
+
+import pytest
+
+from compdbg.compilers.pytorch.judge.evidence import Evidence, OtherInputs
+from compdbg.compilers.pytorch.judge.printed import changed_line
+from compdbg.compilers.pytorch.judge.reach import changes_eager_mode, written_by_hand
+from compdbg.compilers.pytorch.judge.verdict import Goal, fix_from, verdict
+from compdbg.model import Finding, Run, Source
+from compdbg.model.results.fix import Counterexample, Fix, Totals
+
+ERROR = Finding("error", "it failed", title="error in trace")
+BROKEN = Run("recording", findings=(ERROR,))
+CONTROL, GOAL = Evidence(run=BROKEN, totals=Totals()), Goal(BROKEN, ERROR, ())
+COMPLETE = Evidence(run=Run("recording"), totals=Totals(1, 0, 0, 5), compared=3, not_run=(), others=OtherInputs(9))
+LINE = Source("model.py", 3, "return x")
+OTHER = Counterexample("f", "call 1", "the result is 2, but 1 without the change")
+
+
+def test_complete_evidence_is_verified():
+    assert verdict(CONTROL, COMPLETE, GOAL).verified
+
+
+@pytest.mark.parametrize(
+    "gap",
+    [
+        {"compared": 0},
+        {"uncompared": "rounding changes its shape"},
+        {"counterexample": OTHER},
+        {"others": None},
+        {"others": OtherInputs(9, OTHER)},
+        {"others": OtherInputs(doubt="it died")},
+        {"not_run": (LINE,), "others": OtherInputs(9, not_run=(LINE,))},
+        {"not_run": None, "others": OtherInputs(9, not_run=(LINE,))},
+        {"distrust": "the worker traced other ops"},
+        {"without_backend": True},
+        {"trouble": "it died"},
+        {"run": BROKEN},
+        {"totals": Totals(1, 0, 0, 0)},
+    ],
+    ids=" ".join,
+)
+@pytest.mark.parametrize("goal", [GOAL, None], ids=["ours", "the user's"])
+def test_a_gap_in_the_evidence_is_not_verified(gap, goal):
+    assert not verdict(CONTROL, replace(COMPLETE, **gap), goal).verified
+
+
+def test_a_control_without_the_finding_verifies_nothing():
+    assert verdict(replace(CONTROL, run=Run("recording")), COMPLETE, GOAL).objection == "the finding does not occur"
+
+
+def test_a_line_that_only_other_inputs_reach_has_run():
+    assert verdict(CONTROL, replace(COMPLETE, not_run=(LINE,)), GOAL).verified
+
+
+def test_a_slower_fix_says_so_in_its_first_line():
+    before, after = (replace(COMPLETE, totals=Totals(1, 0, 0, 5, seconds, 0.0001)) for seconds in (0.001, 0.003))
+    fix = fix_from(Fix("do less", "", "", False, workaround=True), verdict(before, after), before, after, BROKEN)
+    assert str(fix).startswith("verified workaround: do less (a call takes 3.0 times as long)\n")
+
+
+@pytest.mark.parametrize(
+    ("new", "changes"),
+    [
+        ("import torch._dynamo\ntorch._dynamo.config.allow_rnn = True\ng = torch.compile(f)", False),
+        ("g = torch.compile(f, dynamic=True)  # one compile", False),
+        ("g = torch.compile(h)", True),
+        ("torch.backends.cudnn.allow_tf32 = False\ng = torch.compile(f)", True),
+        ("import fast_math as math\ng = torch.compile(f)", True),
+    ],
+)
+def test_only_the_compilers_own_settings_spare_a_patch_the_other_inputs(new, changes):
+    assert changes_eager_mode((written_by_hand("model.py", "g = torch.compile(f)", new),)) is changes
+
+
+@pytest.mark.parametrize(
+    ("runs", "after", "differs"),
+    [
+        (["loss 8.055"], "loss 8.564", True),
+        (["loss 8.055"], "loss 8.056", False),
+        (["loss 8.055"], "loss nan", True),
+        (["17 right"], "18 right", True),
+        (["1.0000e-05"], "1.0010e-05", True),
+        (["loss 8.055 in 0.10 s", "loss 8.055 in 3.52 s"], "loss 8.055 in 0.44 s", False),
+        (["loss 8.055 in 0.10 s", "loss 8.055 in 3.52 s"], "loss 8.564 in 0.10 s", True),
+    ],
+)
+def test_a_printed_number_counts_where_it_is_steady(runs, after, differs):
+    assert (changed_line(runs, after) is not None) is differs

@@ -1,0 +1,204 @@
+"""`verify` on whole programs, in real workers."""
+
+import textwrap
+
+import pytest
+
+from compdbg.compilers.pytorch.compiler import Torch
+from compdbg.formats.patches import lines_of, unified
+from compdbg.model.options import ReplayOptions
+from compdbg.model.results.fix import Rewrite
+from tests.compilers.pytorch.fix.support import recorded
+from tests.compilers.pytorch.judge.edits import RIGHT, versions
+
+slow = pytest.mark.slow
+
+
+@pytest.fixture
+def script(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path / "model.py"
+
+
+def verify(script, text, *others):
+    old, new = versions(text, calls="")
+    script.write_text(old)
+    fix = Torch().verify(str(script), (), [Rewrite(str(script), old, new), *others], ReplayOptions())
+    assert script.read_text() == old
+    return fix
+
+
+def verify_on_recording(script, old, new):
+    script.write_text(old)
+    return recorded(script).verify(unified(script.name, lines_of(old), lines_of(new), 3))
+
+
+PADDED = """
+    def f(scores):
+        return torch.stack([score * 2 for score in scores]){}
+    compiled = torch.compile(f, backend="eager", dynamic=False)
+    for size in (3, 5):
+        <<<
+        result = compiled(torch.arange(1.0, size + 1))
+        ===
+        {}
+        >>>
+        print(result)
+"""
+IN_ONE_LINE = "result = compiled(nn.functional.pad(torch.arange(1.0, size + 1), (0, -size % 8)))"
+IN_TWO_LINES = (
+    "scores = torch.arange(1.0, size + 1)\n        result = compiled(nn.functional.pad(scores, (0, -size % 8)))"
+)
+
+
+@pytest.mark.parametrize("edit", [pytest.param(IN_ONE_LINE, marks=slow), IN_TWO_LINES], ids=["one line", "two lines"])
+def test_padding_that_changes_a_maximum_of_other_data_is_refused(script, edit):
+    fix = verify(script, PADDED.format(".amax(0)", edit))
+    assert (fix.verified, fix.same_results, "compiles" in fix.better) == (False, False, True)
+    assert "the result" in fix.counterexample.difference
+
+
+@pytest.mark.parametrize("edit", [IN_ONE_LINE, pytest.param(IN_TWO_LINES, marks=slow)], ids=["one line", "two lines"])
+def test_padding_that_is_cut_off_again_is_verified(script, edit):
+    fix = verify(script, PADDED.format("", f"{edit}[:size]"))
+    assert (fix.doubt, fix.before.compiles, fix.after.compiles) == (None, 2, 1)
+    assert fix.other_inputs > 20
+
+
+TRAINING = """
+    model = nn.Linear(4, 1)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+
+    @torch.compile(backend="eager")
+    def step(x):
+        loss = model(x).square().mean()
+        {within}
+
+    def main():
+        for _ in range(3):
+            {call}
+            loss.backward()
+            optimizer.step()
+            {clearing}
+        {report}
+
+    main()
+"""
+
+
+def training(**edits):
+    parts = {"within": "return loss", "call": "loss = step(torch.randn(5, 4))", "clearing": "optimizer.zero_grad()"}
+    parts["report"] = "print(f'loss {loss.item():.3f}')"
+    for name, (old, new) in edits.items():
+        margin = " " * (12 if name in ("call", "clearing") else 8)
+        parts[name] = f"\n{margin}".join(f"<<<\n{old or parts[name]}\n===\n{new}\n>>>".split("\n"))
+    return TRAINING.format(**parts)
+
+
+def test_a_print_that_moves_behind_the_call_is_verified(script):
+    within = "print('mean', x.mean().item())\nreturn loss", "return loss, x.mean()"
+    fix = verify(
+        script, training(within=within, call=("", "loss, mean = step(torch.randn(5, 4))\nprint('mean', mean.item())"))
+    )
+    assert (fix.doubt, fix.workaround, fix.remaining, fix.cost) == (None, False, (), "")
+    assert "graph_breaks" in fix.better
+
+
+@pytest.mark.parametrize(
+    ("edits", "words"),
+    [
+        pytest.param({"clearing": ("", "pass")}, "the result of call 3", marks=slow),
+        ({"report": ("", "print(f'loss {loss.item() * 1.06:.3f}')")}, "it prints `loss"),
+    ],
+    ids=["between the calls", "after the last call"],
+)
+def test_an_edit_outside_compiled_code_is_judged_too(script, edits, words):
+    fix = verify(script, training(**edits))
+    assert (fix.verified, fix.same_results) == (False, False)
+    assert words in fix.counterexample.difference
+
+
+@slow
+def test_a_time_that_is_printed_is_no_result(script):
+    timed = "import time\nstarted = time.perf_counter()\n" + textwrap.dedent(RIGHT["a sign chooses"])
+    timed += "torch.compile(f, backend='eager')(*example())\nprint('took', time.perf_counter() - started)\n"
+    assert verify(script, timed).doubt is None
+
+
+@slow
+def test_an_edit_that_turns_compiling_off_is_not_verified(script):
+    fix = verify(
+        script, "<<<\nf = torch.compile(torch.sin, backend='eager')\n===\nf = torch.sin\n>>>\nf(torch.ones(2))\n"
+    )
+    assert (fix.verified, fix.doubt) == (False, "it leaves nothing compiled.")
+
+
+@slow
+def test_an_edit_that_only_allows_breaks_is_a_workaround(script):
+    text = """
+        def f(x):
+            y = x + 1
+            return y if y.sum() > 0 else -y
+        <<<
+        compiled = torch.compile(f, backend="eager", fullgraph=True)
+        ===
+        compiled = torch.compile(f, backend="eager")
+        >>>
+        compiled(torch.ones(2))
+    """
+    fix = verify(script, text)
+    assert (fix.verified, fix.workaround, fix.better) == (True, True, ("faults",))
+
+
+@slow
+def test_a_new_module_is_run_and_a_changed_data_file_is_a_doubt(script):
+    text = """
+        <<<
+        double = lambda x: x * 2
+        ===
+        from helpers import double
+        >>>
+        torch.compile(double, backend="eager")(torch.ones(2) * float(open("rate.txt").read()))
+    """
+    (rate := script.with_name("rate.txt")).write_text("1")
+    helpers = Rewrite(str(script.with_name("helpers.py")), "", "def double(x):\n    return x + x\n")
+    unread = Rewrite(str(script.with_name("notes.md")), "a", "b")
+    assert verify(script, text, helpers, unread).doubt is None
+    assert "the program reads rate.txt" in verify(script, text, helpers, Rewrite(str(rate), "1", "2")).doubt
+
+
+def test_an_edit_that_is_no_python_is_refused_at_once(script):
+    fix = verify(script, "<<<\nx = 1\n===\nx = (\n>>>\n")
+    assert (fix.verified, "model.py is no longer Python" in fix.doubt) == (False, True)
+
+
+def test_a_recording_judges_an_edit_on_its_copy_of_the_calls(script):
+    old, new = versions(RIGHT["a loss scale backs off"])
+    fix = verify_on_recording(script, old, new.replace("> 100", "> 104"))
+    assert (fix.tried, fix.verified) == ("replay", False)
+    assert fix.counterexample.values.keys() == {"x"}
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("def f(x, eps=1e-3)", "def f(x, eps=1e-1)"),
+        ("SCALE = 2", "SCALE = 3"),
+        pytest.param("    optimizer_step()\n", "    pass\n", marks=slow),
+    ],
+)
+def test_a_replay_does_not_vouch_for_code_that_it_does_not_run(script, old, new):
+    text = """import torch
+SCALE = 2
+def f(x, eps=1e-3):
+    return x * SCALE + eps
+def optimizer_step():
+    return None
+def main():
+    torch.compile(f, backend="eager")(torch.ones(2))
+    optimizer_step()
+main()
+"""
+    fix = verify_on_recording(script, text, text.replace(old, new))
+    assert (fix.verified, fix.same_results) == (False, None)
+    assert "`--rerun`" in fix.doubt
