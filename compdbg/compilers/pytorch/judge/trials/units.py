@@ -115,7 +115,9 @@ def _names(nodes: Iterable[ast.AST], context: Any = ast.expr_context) -> set[str
 
 def _region(aligned: Alignment, blocks: Versions, site: ast.stmt, call: ast.Call) -> Versions | None:
     """From the first to the last statement that changed, and that shares a variable with the call's own."""
-    own = [site, *filter(None, [aligned.paired.get(site)])]
+    gaps, callee = _gaps(aligned, blocks, site), ast.dump(call.func)
+    beside = next([blocks[1][index] for index in new] for old, new in gaps if blocks[0].index(site) in old)
+    own = [site, *(statement for statement in beside if callee in map(ast.dump, _nodes(statement)))]
     variables = _names(_nodes(aligned.old), ast.Store) | _names(_nodes(aligned.new), ast.Store)
     variables |= {node.arg for node in ast.walk(aligned.old) if isinstance(node, ast.arg)}
     shared = (_names(_nodes(own)) & variables) - _names(_nodes(call.func))
@@ -125,7 +127,7 @@ def _region(aligned: Alignment, blocks: Versions, site: ast.stmt, call: ast.Call
         return statement in own or (is_code and not shared.isdisjoint(_names(_nodes(statement))))
 
     gaps = [
-        gap for gap in _gaps(aligned, blocks, site) if any(belongs(blocks[at][n]) for at in (0, 1) for n in gap[at])
+        gap for gap in gaps if any(belongs(blocks[at][n]) for at in (0, 1) for n in gap[at])
     ]
     found = []
     for side, block in enumerate(blocks):
