@@ -81,7 +81,9 @@ if __name__ == "__main__":
             take(running, Path(scratch), *recordings)
         tests = [Path(__file__).with_name(f"test_{name}.py") for name in ("tour", "workloads", "edit")]
         subprocess.run(
-            [sys.executable, "-m", "pytest", *tests], env={**os.environ, "COMPDBG_SCREENSHOTS": scratch}, check=True
+            [sys.executable, "-m", "pytest", "-m", "", *tests],
+            env={**os.environ, "COMPDBG_SCREENSHOTS": scratch},
+            check=True,
         )
         for name in ("tour", "map", "fixes", "time", "edit"):
             shutil.copy(Path(scratch) / f"{name}.png", IMAGES)

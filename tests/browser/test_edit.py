@@ -17,7 +17,7 @@ compiled = torch.compile(clip, backend="eager")
 for rows in (2, 3):
     x = torch.arange(4.0 * rows).view(rows, 4)
     compiled(x)"""
-WRONG, RIGHT = "    return x / size", "    return x / torch.where(size > 1, size, 1)"
+WRONG, RIGHT = "    return x / size", "    return x / size.clamp(min=1)"
 
 
 @pytest.fixture
@@ -31,6 +31,7 @@ def notebook(new_page, tmp_path_factory):
         yield opened
 
 
+@pytest.mark.slow
 def test_an_edit_is_judged_before_it_has_run_and_a_rerun_is_only_offered(notebook):
     view = show(notebook.panel(2), "Fixes")
     check, card = view.get_by_role("button", name="Check my edit"), view.get_by_role("article", name="Your edit")
@@ -57,20 +58,13 @@ def test_an_edit_is_judged_before_it_has_run_and_a_rerun_is_only_offered(noteboo
     expect(card).to_contain_text("remains")
     screenshots(notebook, "edit-right")
 
-    notebook.edit(2, "(2, 3)", "(3, 3)")
+    notebook.edit(2, "torch.arange(4.0 * rows)", "torch.ones(4 * rows)")
     check.click()
     expect(rerun).to_be_visible(timeout=SLOW)
     screenshots(notebook, "edit-offer")
+    rerun.click()
+    expect(card.get_by_role("alert")).to_contain_text("other results", timeout=2 * SLOW)
     expect(notebook.cell(1).locator(".jp-InputPrompt")).to_have_text("[2]:")
-
-
-@pytest.mark.slow
-def test_the_cells_run_again_for_an_edit_that_a_replay_cannot_hold(notebook):
-    view = show(notebook.panel(2), "Fixes")
-    notebook.edit(2, "torch.arange(4.0 * rows)", "torch.ones(4 * rows)")
-    view.get_by_role("button", name="Check my edit").click()
-    view.get_by_role("button", name="Run the cells again").click(timeout=SLOW)
-    expect(view.get_by_role("article", name="Your edit")).to_contain_text("changes what the program does", timeout=SLOW)
 
 
 def screenshots(notebook, name):

@@ -1,4 +1,4 @@
-"""Ties, attributes, traffic and time, as a user meets them in JupyterLab."""
+"""Ties, attributes, traffic, time and an edit, as a user meets them in JupyterLab."""
 
 import os
 import re
@@ -46,6 +46,16 @@ def test_sizes_follow_and_traffic_and_time_are_shown(new_page, tmp_path_factory)
                 notebook.panel(1).screenshot(path=Path(folder) / f"{step.__name__}.png")
             if (reset := notebook.panel(1).get_by_role("button", name="Reset")).is_enabled():
                 reset.click()
+        edit(notebook)
+
+
+def edit(notebook):
+    view = show(notebook.panel(1), "Fixes")
+    notebook.edit(0, " * mask.unsqueeze(-1)", "")
+    view.get_by_role("button", name="Check my edit").click()
+    card = view.get_by_role("article", name="Your edit")
+    expect(card.get_by_role("alert")).to_contain_text("unverified editother results", timeout=SLOW)
+    expect(card.locator("pre")).to_contain_text("mask = tensor(")
 
 
 def ties(panel):

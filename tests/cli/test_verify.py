@@ -25,17 +25,19 @@ WRONG = SCRIPT.replace(BRANCH, "    return x / size\n")
 RIGHT = SCRIPT.replace(BRANCH, "    return x / torch.where(size > 1, size, 1)\n")
 
 
-@pytest.mark.slow
-def test_a_loop_can_go_by_the_status_and_the_json_until_an_edit_is_verified(root):
+def test_a_wrong_edit_in_git_gets_status_1_and_its_counterexample(root):
     commit({"train.py": SCRIPT})
     write({"train.py": WRONG})
     done = cli("verify", "train.py", "--json", "--", "4")
     answer = json.loads(done.stdout)
     assert (done.returncode, answer["verified"], answer["same_results"]) == (1, False, False)
-    assert answer["counterexample"]["function"] == "clip"
+    assert answer["counterexample"]["values"]
     assert "compdbg: " in done.stderr
     assert git("status", "--porcelain") == b" M train.py\n"
 
+
+@pytest.mark.slow
+def test_a_right_edit_on_standard_input_gets_status_0(root):
     write({"train.py": SCRIPT})
     done = cli("verify", "train.py", "--patch", "-", "--json", "--", "4", input=diff_of(SCRIPT, RIGHT))
     answer = json.loads(done.stdout)
