@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import compdbg
-from compdbg.compilers.pytorch.fix import one_finding
+from compdbg.compilers.pytorch.fix import advise
 from compdbg.compilers.pytorch.fix.change import Loss
 from compdbg.compilers.pytorch.fix.cures.candidates import Candidate
 from tests.compilers.pytorch.fix import plain_run
@@ -40,9 +40,9 @@ def tried(script, text, monkeypatch, make):
 
     def candidates(case):
         change = make(case, case.files[str(script)]).described("the change", "none", Loss.NOTHING)
-        return [Candidate(Loss.NOTHING, lambda works: change if works(change) else None)]
+        return [Candidate.of(change)]
 
-    monkeypatch.setattr(one_finding, "candidates", candidates)
+    monkeypatch.setattr(advise, "candidates", candidates)
     return recorded(script, text).advise()
 
 
@@ -160,7 +160,7 @@ def test_a_file_from_windows_with_tabs_and_an_alias_for_torch_gets_verified_fixe
     script.write_text(text, encoding="utf-8-sig", newline="\r\n")
     fixes = judged(script)
     assert all(fix.verified for fix in fixes)
-    assert "call_marked(self.loss, **batch)" in fixes[0].patch
+    assert "torch._dynamo.maybe_mark_dynamic(batch[" in fixes[0].patch
     assert 'th.compile(module, backend="eager", dynamic=True)' in fixes[-1].patch
 
 

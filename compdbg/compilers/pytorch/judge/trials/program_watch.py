@@ -16,7 +16,7 @@ from compdbg.compilers.pytorch.judge.inputs.subjects import Subject
 from compdbg.compilers.pytorch.judge.results import CallResults
 from compdbg.compilers.pytorch.judge.sites import Passing
 from compdbg.compilers.pytorch.judge.trials import surveys, units
-from compdbg.compilers.pytorch.judge.trials.eager_run import EagerRun
+from compdbg.compilers.pytorch.judge.trials.eager_run import EagerRun, Variables
 from compdbg.compilers.pytorch.record.access import modes
 from compdbg.compilers.pytorch.record.access.leaves import tensors_in
 from compdbg.compilers.pytorch.record.access.options import compile_keywords
@@ -53,7 +53,7 @@ class ProgramWatch(Watcher):
         self._in_unit, self._is_on = False, False
         self._returned: list[Any] = []
         self._within = contextlib.ExitStack()
-        setattr(builtins, units.NAME, self)
+        vars(builtins).update({units.PREFIX + name: getattr(self, name) for name in units.MARKS})
 
     def started(self, recorder: Recorder) -> None:
         self._calls, self._is_on = recorder.calls, True
@@ -185,7 +185,7 @@ class SurveyWatch(Watcher):
     def __init__(self, decomposable: frozenset[str], files: Sequence[str]) -> None:
         self.surveys: dict[str, EagerRun] = {}
         self._decomposable, self._files = decomposable, files
-        self._variables: dict[tuple[str, int], dict[str, str]] = {}
+        self._variables: Variables = {}
         self._counts: Counter[str] = Counter()
         self._within = contextlib.ExitStack()
 
@@ -202,7 +202,7 @@ class SurveyWatch(Watcher):
         self._counts[name] += 1
         if name not in self.surveys:
             options, blocks = surveys.plain_options(compile_keywords(call.context)), surveys.blocks_in(call.target)
-            self.surveys[name] = EagerRun({}, options, self._variables, {}, None, blocks, self._decomposable)
+            self.surveys[name] = EagerRun({}, options, self._variables, None, blocks, self._decomposable)
         if kept is not None and kept.number == number:
             names, survey = tuple(given)[: len(call.args) + len(call.kwargs)], self.surveys[name]
             passing = Passing(names[: len(call.args)], names[len(call.args) :])

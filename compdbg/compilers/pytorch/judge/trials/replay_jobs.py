@@ -26,7 +26,7 @@ from compdbg.compilers.pytorch.judge.results import CallResults
 from compdbg.compilers.pytorch.judge.sites import CallSites, Passing
 from compdbg.compilers.pytorch.judge.tracing import lines_run
 from compdbg.compilers.pytorch.judge.trials import surveys, watching
-from compdbg.compilers.pytorch.judge.trials.eager_run import EagerRun
+from compdbg.compilers.pytorch.judge.trials.eager_run import EagerRun, Variables
 from compdbg.compilers.pytorch.judge.trials.patching import Patched
 from compdbg.compilers.pytorch.judge.trials.trials import Played
 from compdbg.compilers.pytorch.record.access.hooks import describe
@@ -46,21 +46,19 @@ def survey(
     session: Session, steps: Sequence[Step], function: str, files: Collection[str], ops: Sequence[str | None]
 ) -> EagerRun:
     """Makes the calls eagerly."""
-    variables: dict[tuple[str, int], dict[str, str]] = {}
-    shapes, passing = {}, {}
+    variables: Variables = {}
+    passing = {}
     for step in (each for each in steps if each.function == function):
         call = session.prepare(step)
         names = tuple(call.arguments)
         passing[step.number] = Passing(names[: call.positional], names[call.positional :])
         try:
             with surveys.variables_seen(files, variables):
-                result = session.invoke(call, step.backward, eager=True)
+                session.invoke(call, step.backward, eager=True)
         except Exception as error:
             return EagerRun(rejection=(step.number, describe(error)))
-        if isinstance(result, torch.Tensor):
-            shapes[step.number] = tuple(result.shape)
     options, blocks = surveys.plain_options(call.options), surveys.blocks_in(call.target)
-    return EagerRun(passing, options, variables, shapes, None, blocks, surveys.decomposable(ops))
+    return EagerRun(passing, options, variables, None, blocks, surveys.decomposable(ops))
 
 
 def replayed(session: Session) -> Evidence:
