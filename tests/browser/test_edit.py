@@ -17,7 +17,7 @@ compiled = torch.compile(clip, backend="eager")
 for rows in (2, 3):
     x = torch.arange(4.0 * rows).view(rows, 4)
     compiled(x)"""
-WRONG, RIGHT = "    return x / size", "    return x / size.clamp(min=1)"
+WRONG, RIGHT = "    return x / size", "    return x / size.where(size > 1, 1)"
 
 
 @pytest.fixture
