@@ -1,10 +1,8 @@
 import json
-import runpy
 
 import pytest
 from click.testing import CliRunner
 
-import compdbg
 from compdbg.cli import main
 from tests.formats.edits.support import commit, diff_of, git, write
 from tests.support import cli
@@ -47,12 +45,9 @@ def test_a_right_edit_on_standard_input_gets_status_0(root):
 
 
 @pytest.mark.slow
-def test_a_bundle_is_held_against_gits_changes(root, monkeypatch):
+def test_a_bundle_is_held_against_gits_changes(root):
     commit({"train.py": SCRIPT})
-    monkeypatch.setattr("sys.argv", ["train.py", "4"])
-    with compdbg.record() as recording:
-        runpy.run_path(str(root / "train.py"))
-    recording.save("train.compdbg", values=True)
+    assert cli("run", "--values", "train.py", "4").returncode == 0
     write({"train.py": RIGHT})
     done = cli("verify", "train.compdbg", "--trust")
     assert (done.returncode, done.stdout.partition(":")[0]) == (0, "verified edit")
