@@ -10,7 +10,7 @@ FRONT_END := $(shell find extension -type f -not -path '*/node_modules/*' -not -
 # Node comes from a wheel in the virtual environment, so none has to be installed.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup lab browser test test-slow test-cuda test-julia generate lint bench cases cases-fixes whole traffic predictions reproducers models survey matrix
+.PHONY: setup lab browser test test-slow test-cuda test-julia generate lint bench cases cases-fixes mutants whole traffic predictions reproducers models survey matrix
 
 # An editable install leaves out the bytecode that pip writes otherwise, and $PYTHONDONTWRITEBYTECODE would keep it so.
 setup: .venv/.installed
@@ -78,7 +78,10 @@ cases: setup
 	$(BIN)/python -m benchmarks.cases
 
 cases-fixes: setup
-	$(BIN)/python -m benchmarks.fixes $(addprefix tests/programs/,. reported dynamic stateful explained)
+	$(BIN)/python -m benchmarks.fixes $(addprefix tests/programs/,. reported dynamic stateful explained unseen)
+
+mutants: setup
+	$(BIN)/python -m benchmarks.mutants
 
 whole: setup
 	$(BIN)/python -m benchmarks.whole $(NAMES)

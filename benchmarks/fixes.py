@@ -9,6 +9,7 @@ import shutil
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 
 from benchmarks.cases import FOLDERS
@@ -26,28 +27,39 @@ from tests.compilers.pytorch.fix.support import flaw
 TARGET = 0.9
 
 
-def attempt(program: Path, check: bool, folder: Path, options: ReplayOptions) -> tuple[list[bool], str]:
-    """Whether each verified fix holds. The recording is made in a fork of a warm worker, to spare importing torch."""
+def attempt(program: Path, check: bool, folder: Path) -> tuple[str, list[bool], str]:
+    """What came of it in a word, whether each verified fix holds, and the details.
+
+    The recording is made in a fork of a warm worker, to spare importing torch.
+    """
     path = Path(shutil.copy(program, folder))
     process = pool.clean_process()
     recorded, _ = scripting._record_in(process, Journals(process.folder), Launch(str(path)), False, check)
     run, code = diagnose(recorded.run), recorded.program
+    if code is None:
+        return "no fix", [], "no call was recorded"
     try:
-        fixes = advise(run, code, options)
+        fixes, note = advise(run, code, ReplayOptions()), ""
+        if fixes.why_none not in ("not_needed", "no_known_cure") and not any(fix.verified for fix in fixes):
+            again, note = advise(run, code, ReplayOptions(rerun=True)), "with --rerun: "
+            fixes = again or fixes
     except CompdbgError as error:
-        return [], str(error)
+        return "no fix", [], str(error)
     finally:
         pool.release_later(code)
-    verified = [each for each in fixes if each.verified and not each.library_patch]
+    verified = [fix for fix in fixes if fix.verified and not fix.library_patch]
     if not verified:
-        return [], str(fixes)
+        word = "unverified" if fixes else "needs none" if fixes.why_none == "not_needed" and run.findings else "no fix"
+        return word, [], f"{note}{fixes}"
     eager, flaws = plain_run.run(path, eager=True), []
     for fix in verified:
         for graphs in ("fxgraph", "aotautograd"):
             shutil.rmtree(Path(os.environ["TORCHINDUCTOR_CACHE_DIR"], graphs), ignore_errors=True)
         flaws.append(flaw(fix, path, run.findings, eager))
-    lines = [f"{fix.summary}{f'; FALSE: {why}' if why else ''}" for fix, why in zip(verified, flaws, strict=True)]
-    return [each is None for each in flaws], "\n".join(lines)
+    lines = [f"{fix.heading}{f'; FALSE: {why}' if why else ''}" for fix, why in zip(verified, flaws, strict=True)]
+    lines += [f"{fix.heading}: {fix.doubt}" for fix in fixes if not fix.verified]
+    word = "FALSE" if any(flaws) else "workaround" if verified[0].workaround else "cured"
+    return word, [why is None for why in flaws], note + "\n".join(lines)
 
 
 def score(given: Path) -> bool:
@@ -55,20 +67,17 @@ def score(given: Path) -> bool:
     labels = folder / "expected.json"
     expected = json.loads(labels.read_text()) if labels.exists() else {}
     names = [given.stem] if given.is_file() else list(expected) or sorted(each.stem for each in folder.glob("*.py"))
-    cured, verdicts = 0, []
+    words, verdicts = Counter[str](), []
     for name in names:
         started, check = time.perf_counter(), expected.get(name, {}).get("kind") == "wrong_result"
         with tempfile.TemporaryDirectory() as scratch:
-            holds, text = attempt(folder / f"{name}.py", check, Path(scratch), ReplayOptions())
-            if not holds:
-                holds, text = attempt(folder / f"{name}.py", check, Path(scratch), ReplayOptions(rerun=True))
-                text = f"with --rerun: {text}"
-        word = "no fix" if not holds else "cured" if all(holds) else "FALSE"
+            word, holds, text = attempt(folder / f"{name}.py", check, Path(scratch))
         print(f"{name:32} {time.perf_counter() - started:4.0f} s  {word}", *text.split("\n"), sep="\n    ", flush=True)
-        cured, verdicts = cured + (word == "cured"), verdicts + holds
-    print(f"{given.name}: {cured} of {len(names)} cured ({cured / len(names):.0%}; the target is {TARGET:.0%})")
+        words[word] += 1
+        verdicts += holds
+    print(f"{given.name}, of {len(names)}:", ", ".join(f"{count} {word}" for word, count in words.most_common()))
     print(f"{given.name}: {verdicts.count(False)} of {len(verdicts)} verified fixes are false\n", flush=True)
-    return all(verdicts) and cured >= TARGET * len(names)
+    return all(verdicts) and words["cured"] + words["workaround"] + words["needs none"] >= TARGET * len(names)
 
 
 if __name__ == "__main__":

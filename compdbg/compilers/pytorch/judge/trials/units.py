@@ -126,9 +126,7 @@ def _region(aligned: Alignment, blocks: Versions, site: ast.stmt, call: ast.Call
         is_code = not isinstance(statement, DEFINITIONS | ast.Import | ast.ImportFrom)
         return statement in own or (is_code and not shared.isdisjoint(_names(_nodes(statement))))
 
-    gaps = [
-        gap for gap in gaps if any(belongs(blocks[at][n]) for at in (0, 1) for n in gap[at])
-    ]
+    gaps = [gap for gap in gaps if any(belongs(blocks[at][n]) for at in (0, 1) for n in gap[at])]
     found = []
     for side, block in enumerate(blocks):
         first, last = gaps[0][side], gaps[-1][side]
