@@ -14,8 +14,8 @@ BRANCH = "    if size > 1:\n        return x / size\n    return x"
 MODEL = f"def clip(x):\n    size = x.abs().max()\n{BRANCH}"
 RECORD = """%%compdbg
 compiled = torch.compile(clip, backend="eager")
-for rows in (2, 3):
-    x = torch.arange(4.0 * rows).view(rows, 4)
+for dtype in (torch.float32, torch.float64):
+    x = torch.arange(4, dtype=dtype)
     compiled(x)"""
 WRONG, RIGHT = "    return x / size", "    return x / size.where(size > 1, 1)"
 
@@ -55,10 +55,10 @@ def test_an_edit_is_judged_before_it_has_run_and_a_rerun_is_only_offered(noteboo
     expect(card).to_contain_text("Results: the same", timeout=SLOW)
     expect(card.get_by_text("verified edit", exact=True)).to_be_visible()
     expect(card).to_contain_text("fewer graph breaks")
-    expect(card).to_contain_text("remains")
+    expect(card).to_contain_text("remains recompile: x.dtype changed")
     screenshots(notebook, "edit-right")
 
-    notebook.edit(2, "torch.arange(4.0 * rows)", "torch.ones(4 * rows)")
+    notebook.edit(2, "arange", "ones")
     check.click()
     expect(rerun).to_be_visible(timeout=SLOW)
     screenshots(notebook, "edit-offer")
