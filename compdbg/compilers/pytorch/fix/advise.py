@@ -24,13 +24,13 @@ RERUN = "`--rerun`, or `rerun=True`,"
 def advise(run: Run, program: Program, options: ReplayOptions) -> Fixes:
     if WITHIN in os.environ:
         raise SystemExit
+    first = options.finding or (None if options.function else next(iter(run.findings), None))
+    compile = run.compile_by_id.get(first.compile or "") if first else None
+    if first and compile and compile.backend == "export":
+        exports = Exports(run, program, compile, options)
+        return _answer(Search(exports, exports.candidates), exports, {compile.function: first}, False)
     if not (findings := _by_function(run, options)):
         return Fixes(message=_not_needed(run, options), why_none="not_needed")
-    finding = next(iter(findings.values()))
-    compile = run.compile_by_id.get(finding.compile or "")
-    if compile and compile.backend == "export":
-        exports = Exports(run, program, compile, options)
-        return _answer(Search(exports, exports.candidates), exports, findings, False)
     trials = trials_for(run, program, options)
     return _answer(Search(trials, candidates), trials, findings, options.all)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from compdbg.compilers.pytorch.facts import stacks
 from compdbg.model import Finding
@@ -36,14 +36,6 @@ class Loss(enum.IntEnum):
         return self in (Loss.ONE_KERNEL, Loss.ONE_LINE, Loss.ONE_GRAPH, Loss.ONE_FUNCTION, Loss.A_HIGHER_LIMIT)
 
 
-class Side(NamedTuple):
-    """One side of a branch, forced: the edits that make the unpatched program take it, and the patched one."""
-
-    name: str
-    unpatched: tuple[Edit, ...]
-    patched: tuple[Edit, ...]
-
-
 @dataclass(frozen=True)
 class Change:
     summary: str = ""
@@ -60,8 +52,6 @@ class Change:
     """Why no trial could verify it."""
     forbids: tuple[tuple[tuple[str, int], ...], ...] = ()
     """Sizes that the program declares, and that it turns into an error. Eager mode has to reject them too."""
-    sides: tuple[Side, ...] = ()
-    """Where it rewrites a branch. The recorded calls may take only one side, and it has to be right for both."""
     assumes: str | None = None
     """What it takes for granted about the program's data. With an input that breaks it, it is offered unverified."""
     needs_rerun: bool = False
@@ -95,7 +85,6 @@ class Change:
             self.whole and other.whole,
             self.doubt or other.doubt,
             (*self.forbids, *other.forbids),
-            (*self.sides, *other.sides),
             self.assumes or other.assumes,
             self.needs_rerun or other.needs_rerun,
         )

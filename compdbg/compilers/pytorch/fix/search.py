@@ -130,7 +130,7 @@ class Search:
         later = 0
         for position, candidate in enumerate(self._cures(case)):
             sure = [state.change for state in self._found.values() if self._verdict(state).verified]
-            if len(sure) >= MAX_FIXES or later >= MAX_LATER_CANDIDATES:
+            if (sure and len(self._found) >= MAX_FIXES) or later >= MAX_LATER_CANDIDATES:
                 break
             if any(_is_outdone(candidate, change) for change in sure):
                 continue

@@ -24,9 +24,9 @@ XOR = """
 """
 
 
-def after(fix, script):
+def after(fix, script, verified=True):
     """The kinds of findings that the patched program has. The script is as it was afterwards."""
-    assert fix.verified
+    assert fix.verified is verified
     original = script.read_bytes()
     apply(fix.patch, script.parent)
     linecache.checkcache()
@@ -85,13 +85,16 @@ def test_a_question_about_data_is_answered_with_a_check(script):
 
         mean_of_positive(torch.tensor([1.0, -1.0, 2.0]))
     """
-    fixes = recorded(script, text).advise()
-    assert fixes[0].code.endswith("torch._check(kept.size(0) != 0)")
-    assert "raises" in fixes[0].cost
-    assert after(fixes[0], script) == set()
-    assert after(fixes[1], script) == {"graph_break"}
+    workaround, *_, check = recorded(script, text).advise()
+    assert check.code.endswith("torch._check(kept.size(0) != 0)")
+    assert (check.verified, check.workaround, workaround.verified, workaround.workaround) == (False, False, True, True)
+    assert "without the change the program returns a value" in check.counterexample.difference
+    assert (check.counterexample.values.keys(), "raises" in check.cost) == ({"x"}, True)
+    assert after(check, script, verified=False) == set()
+    assert after(workaround, script) == {"graph_break"}
 
 
+@pytest.mark.slow
 def test_a_check_names_the_tensor_that_a_helper_has_at_the_line(script):
     text = """
         torch._dynamo.config.capture_dynamic_output_shape_ops = True
@@ -106,11 +109,12 @@ def test_a_check_names_the_tensor_that_a_helper_has_at_the_line(script):
 
         score(torch.randn(6, 8), torch.arange(6) > 1)
     """
-    fixes = recorded(script, text).advise()
-    assert fixes[0].code.endswith("torch._check(doubled.size(0) != 0)")
-    assert after(fixes[0], script) == set()
+    check = recorded(script, text).advise()[-1]
+    assert check.code.endswith("torch._check(doubled.size(0) != 0)")
+    assert after(check, script, verified=False) == set()
 
 
+@pytest.mark.slow
 def test_one_question_after_another_is_answered(script):
     text = """
         torch._dynamo.config.capture_scalar_outputs = True
@@ -127,9 +131,9 @@ def test_one_question_after_another_is_answered(script):
 
         weigh(torch.ones(3), torch.tensor([1, 3]), torch.tensor([4, 5]))
     """
-    fixes = recorded(script, text).advise()
-    assert fixes[0].summary == "state that `first > 2` and `last >= 5`"
-    assert after(fixes[0], script) == set()
+    check = recorded(script, text).advise()[-1]
+    assert check.summary == "state that `first > 2` and `last >= 5`"
+    assert after(check, script, verified=False) == set()
 
 
 def test_a_declared_range_is_narrowed_to_what_the_code_allows(script):
