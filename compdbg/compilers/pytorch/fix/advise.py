@@ -9,7 +9,7 @@ from compdbg.compilers.pytorch.fix.exports.trials import Exports
 from compdbg.compilers.pytorch.fix.search import Search, function_with
 from compdbg.compilers.pytorch.judge.trials.replays import Replays
 from compdbg.compilers.pytorch.judge.trials.reruns import WITHIN, Reruns, whole_program
-from compdbg.compilers.pytorch.judge.trials.trials import CancelledError, OwnMistakeError, Trials, UntriableError
+from compdbg.compilers.pytorch.judge.trials.trials import SearchCancelledError, OwnMistakeError, Trials, UntriableError
 from compdbg.compilers.pytorch.replay.program.program import Program
 from compdbg.errors import CompdbgError
 from compdbg.model import Finding, Run
@@ -48,7 +48,7 @@ def _answer(search: Search, trials: Trials, findings: dict[str, Finding], whole:
     may_rerun = isinstance(trials, Replays)
     try:
         search.run(findings if whole else {function: finding}, whole)
-    except (CancelledError, KeyboardInterrupt):
+    except (SearchCancelledError, KeyboardInterrupt):
         message = f"Cancelled while looking for a fix for: {subject}"
     except UntriableError as error:
         message = f"No fix could be tried for: {subject}\n{error}"

@@ -11,7 +11,7 @@ from compdbg.compilers.pytorch.judge.evidence import Evidence
 from compdbg.compilers.pytorch.judge.patch import Patch
 from compdbg.compilers.pytorch.judge.reach import beyond_a_replay, written_by_hand
 from compdbg.compilers.pytorch.judge.trials.reruns import WITHIN, Reruns, WholeProgram
-from compdbg.compilers.pytorch.judge.trials.trials import CancelledError, Placed, Trials, UntriableError
+from compdbg.compilers.pytorch.judge.trials.trials import SearchCancelledError, Placed, Trials, UntriableError
 from compdbg.compilers.pytorch.judge.verdict import Verdict, fix_from, gains, verdict
 from compdbg.compilers.pytorch.replay.program.program import Launch, Program
 from compdbg.formats.patches import lines_of, unified
@@ -71,7 +71,7 @@ def _judged(trials: Trials, edits: Sequence[Rewrite]) -> Fix:
         if control.trouble and not control.crashed:
             caveat = f"the program could not be tried without it: {control.trouble}"
         judged = verdict(control, trial, caveat=caveat)
-    except (CancelledError, KeyboardInterrupt):
+    except (SearchCancelledError, KeyboardInterrupt):
         judged = Verdict(doubt="it was cancelled")
     except UntriableError as error:
         judged = Verdict(doubt=str(error))

@@ -18,7 +18,7 @@ ROUNDS = ("explore", "contrast", "settle")
 """Those of `inputs/search.py`. Only the second runs with the patch."""
 
 
-class CancelledError(Exception):
+class SearchCancelledError(Exception):
     pass
 
 
@@ -109,7 +109,7 @@ class Trials(ABC):
 
     def unless_cancelled(self, result: pool.Result | None = None) -> None:
         if self.options.is_cancelled or (result and result.ending == "cancelled"):
-            raise CancelledError
+            raise SearchCancelledError
 
 
 def sentence(text: str) -> str:
