@@ -303,6 +303,18 @@ def _(followed, record):
     eager((lambda x: torch.where(x.sum() > 0, x, -x)) if followed else lambda x: x if x.sum() > 0 else -x)(X)
 
 
+@graph_break("a transformer that is not told what its mask is")
+def _(followed, record):
+    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 4), 1, enable_nested_tensor=False)
+    eager(encoder)(ones(3, 1, 4), nn.Transformer.generate_square_subsequent_mask(3), is_causal=followed or None)
+
+
+@failure("a transformer that is not told what its mask is")
+def _(followed, record):
+    decoder, x = nn.TransformerDecoder(nn.TransformerDecoderLayer(4, 2, 4), 1), ones(3, 1, 4)
+    eager(decoder, fullgraph=True)(x, x, torch.zeros(3, 3), tgt_is_causal=False if followed else None)
+
+
 @graph_break("a line of a library's")
 def _(followed, record):
     model = build("jetmoe")

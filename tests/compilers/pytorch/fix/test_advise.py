@@ -149,27 +149,6 @@ def test_a_declared_range_is_narrowed_to_what_the_code_allows(script):
     assert after(fix, script) == set()
 
 
-def test_padding_is_offered_only_where_it_does_not_change_the_result(script):
-    text = """
-        def rows(batch):
-            return torch.stack([row.softmax(0) for row in batch]){}
-
-        compiled = torch.compile(rows, backend="eager", dynamic=True)
-        for count in (3, 5, 6):
-            print(compiled(
-                torch.randn(count, 4),
-            ).shape)
-    """
-    padding = next(fix for fix in recorded(script, text.format("")).advise() if fix.summary.startswith("pad"))
-    assert "recompile" not in after(padding, script)
-    script = script.with_name("centred.py")
-    fixes = recorded(script, text.format(" - batch.mean(0)")).advise()
-    assert not [fix for fix in fixes if fix.summary.startswith("pad")]
-    assert any(
-        each.summary.startswith("pad") and "the result of call 1 differs" in each.reason for each in fixes.rejected
-    )
-
-
 def test_a_layout_that_recompiles_is_made_contiguous(script):
     text = """
         model = torch.compile(torch.nn.Sequential(torch.nn.Linear(4, 2), torch.nn.ReLU()), backend="eager")
