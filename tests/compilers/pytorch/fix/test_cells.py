@@ -47,7 +47,7 @@ def test_a_patched_cell_keeps_its_magics_and_is_cured(name, shell, tmp_path):
         return shell.user_ns.get("rec")
 
     run(SETUP)
-    fix = run(CELLS[name]).advise()[0]
+    fix = run(CELLS[name]).advise(finding=0)[0]
     assert fix.verified
     cell = tmp_path / "In[2]"
     cell.write_text(CELLS[name].rstrip("\n") + "\n")
