@@ -16,7 +16,8 @@ RECORD = """%%compdbg
 compiled = torch.compile(clip, backend="eager")
 for dtype in (torch.float32, torch.float64):
     x = torch.arange(4, dtype=dtype)
-    compiled(x)"""
+    y = compiled(x)
+print(y)"""
 WRONG, RIGHT = "    return x / size", "    return x / size.where(size > 1, 1)"
 
 
