@@ -23,12 +23,9 @@ const SCOPES = [
 function CheckButton({ rerun, children }: { rerun: boolean; children: ComponentChildren }) {
   const { checked } = useStore();
   const request = { job: "verify", cells: [], rerun } satisfies Request;
-  const start = (button: Element) => {
-    checked.value = undefined;
-    return { ...request, cells: shared.shell?.cells?.(button) ?? [] };
-  };
+  const withCells = (button: Element) => ({ ...request, cells: shared.shell?.cells?.(button) ?? [] });
   return (
-    <JobButton request={request} onStart={start}>
+    <JobButton request={request} atClick={withCells} onStart={() => (checked.value = undefined)}>
       {children}
     </JobButton>
   );

@@ -6,13 +6,14 @@ import { Icon, Prose } from "./bits";
 
 interface JobButtonProps {
   request: Request | undefined;
-  /** It may give the request anew, for one that depends on the moment of the click. */
-  onStart?(button: Element): Request | void;
+  /** Completes a request that depends on the moment of the click. */
+  atClick?(button: Element): Request;
+  onStart?(): void;
   children: ComponentChildren;
 }
 
 /** While its job runs it is the button that cancels, so that the keyboard's focus stays put. */
-export function JobButton({ request, onStart, children }: JobButtonProps) {
+export function JobButton({ request, atClick, onStart, children }: JobButtonProps) {
   const { host, job, whyNoProbes } = useStore();
   const busy = isActive(job.value);
   if (busy && job.value?.kind === request?.job) {
@@ -28,7 +29,7 @@ export function JobButton({ request, onStart, children }: JobButtonProps) {
       class="cd-button cd-primary"
       disabled={busy || !request || whyNoProbes.value !== undefined}
       title={whyNoProbes.value}
-      onClick={(event) => request && host.kernel?.start(onStart?.(event.currentTarget) ?? request)}
+      onClick={(event) => request && (onStart?.(), host.kernel?.start(atClick?.(event.currentTarget) ?? request))}
     >
       {children}
     </button>
