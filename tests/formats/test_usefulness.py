@@ -21,7 +21,7 @@ def causes(recording):
 @needs_all_hooks
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_it_gives_the_same_causes_and_no_other_verdict(seed, tmp_path, monkeypatch):
-    monkeypatch.setattr(generated, "CHOICES", generated.CHOICES | PRIVATE | {"stance": ("default",)})
+    monkeypatch.setattr(generated, "CHOICES", generated.CHOICES | PRIVATE | {"stance": ({"stance": "default"},)})
     program = generated.Program(seed)
     calls = [program.changed(call, ["k", "text"]) for call in program.calls]
     with torch._dynamo.config.patch(recompile_limit=program.limit), compdbg.record() as live:

@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 from typing import Literal, get_args, get_origin, get_type_hints
 
+from compdbg.formats.archive import FORMAT_VERSION
 from compdbg.model import Run
 from compdbg.shapes import Expr, Scalar
 
@@ -72,7 +73,7 @@ def of_class(name, kind, classes):
 def typescript():
     classes = {}
     spelt(Run, classes)
-    return "\n".join([HEAD, *classes.values()])
+    return "\n".join([HEAD, f"export const FORMAT_VERSION = {FORMAT_VERSION};\n", *classes.values()])
 
 
 if __name__ == "__main__":

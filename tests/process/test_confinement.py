@@ -16,7 +16,7 @@ import torch
 
 import compdbg
 from compdbg.compilers.pytorch.replay import pool
-from compdbg.compilers.pytorch.reproduce.trials import Trials
+from compdbg.compilers.pytorch.reproduce.trials import ScriptTrials
 from compdbg.process import confinement
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these ways of confinement are Linux's")
@@ -200,5 +200,5 @@ def test_where_the_kernel_has_no_means_nothing_runs_unless_the_user_says_so(tmp_
 
 def test_a_reproducer_is_tried_without_touching_a_file(way, tmp_path):
     text = f"try:\n    open({str(tmp_path / 'made')!r}, 'w')\nfinally:\n    raise SystemExit(3)"
-    assert Trials(None, 60).in_new_process(text).status == 3
+    assert ScriptTrials(None, 60).in_new_process(text).status == 3
     assert not list(tmp_path.iterdir())

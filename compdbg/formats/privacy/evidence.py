@@ -38,7 +38,7 @@ def parts_of(value: Any, seen: set[int] | None = None) -> Iterator[Any]:
             pending += [getattr(each, field.name) for field in reversed(fields(each))]
 
 
-class Evidence:
+class Grounds:
     def __init__(self, run: Run, holdings: Holdings) -> None:
         self.choice = Choice(run, holdings, list(parts_of(run)))
         spelled = self.choice.spelled

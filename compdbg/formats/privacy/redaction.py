@@ -9,7 +9,7 @@ from typing import Any
 
 from compdbg.formats.privacy import masks
 from compdbg.formats.privacy.crossings import is_property
-from compdbg.formats.privacy.evidence import Evidence, parts_of, variables_of
+from compdbg.formats.privacy.evidence import Grounds, parts_of, variables_of
 from compdbg.formats.privacy.fields import FIELDS, Treatment
 from compdbg.formats.privacy.frames import FRAME
 from compdbg.formats.privacy.homes import without_home
@@ -20,7 +20,7 @@ from compdbg.formats.privacy.literals import Literals
 from compdbg.formats.privacy.masks import NUMBER, Mask, StandIns, number_of
 from compdbg.formats.privacy.quotations import Quotations
 from compdbg.formats.privacy.raised import private_words, torchs_complaints
-from compdbg.formats.privacy.starring import Scope, starred
+from compdbg.formats.privacy.starring import Surroundings, starred
 from compdbg.model import (
     Compile,
     Failure,
@@ -64,8 +64,8 @@ class Redaction:
         self._keeps_source = values or run.origin == "program" or not {"iree", "julia"}.isdisjoint(run.versions)
         self._julia = JuliaSource(run) if "julia" in run.versions and not values else None
         self._numbers: dict[str, dict[Scalar, Scalar]] = {}
-        self._done: dict[tuple[int, Scope], tuple[Any, Any]] = {}
-        self._texts: dict[tuple[str, Treatment, Scope], str] = {}
+        self._done: dict[tuple[int, Surroundings], tuple[Any, Any]] = {}
+        self._texts: dict[tuple[str, Treatment, Surroundings], str] = {}
 
     def run(self) -> Run:
         run: Run = self.part(self._run)
@@ -74,10 +74,10 @@ class Redaction:
 
     def part(self, value: Any) -> Any:
         """One part of the run, such as a finding."""
-        return self._part(value, Scope(private=self._raised))
+        return self._part(value, Surroundings(private=self._raised))
 
     def text(self, text: str) -> str:
-        return without_home(self._text(text, "text", Scope(private=self._raised)))
+        return without_home(self._text(text, "text", Surroundings(private=self._raised)))
 
     def source(self, file: str, text: str) -> str:
         """What is saved of the text of a file or a cell."""
@@ -115,8 +115,8 @@ class Redaction:
         return tuple(sorted(self._evidence.vocabulary.borrowed))
 
     @cached_property
-    def _evidence(self) -> Evidence:
-        return Evidence(self._run, self._holdings)
+    def _evidence(self) -> Grounds:
+        return Grounds(self._run, self._holdings)
 
     @cached_property
     def _source(self) -> KeptSource:
@@ -223,7 +223,7 @@ class Redaction:
             made[value] = least + len(made) if variable != "" else -least - len(made)
         return type(value)(made[value]) if type(value) is not bool else False
 
-    def _value(self, name: str, value: Scalar, scope: Scope) -> Scalar:
+    def _value(self, name: str, value: Scalar, scope: Surroundings) -> Scalar:
         if isinstance(value, str):
             allowed = self._open or self._evidence.allows_variable(name, value)
             return self._string(value) if allowed else self._stand_ins.of(value)
@@ -246,7 +246,7 @@ class Redaction:
     def _is_derived(self, number: float) -> bool:
         return abs(number) in self._evidence.crossed_numbers
 
-    def _part(self, value: Any, scope: Scope) -> Any:
+    def _part(self, value: Any, scope: Surroundings) -> Any:
         if type(value) not in FIELDS:
             if isinstance(value, Mapping):
                 return {key: self._part(item, scope) for key, item in value.items()}
@@ -261,7 +261,7 @@ class Redaction:
             self._done[id(value), scope] = value, self._finished(type(value)(**kept), value, inner)
         return self._done[id(value), scope][1]
 
-    def _scope(self, part: Any, outer: Scope) -> Scope:
+    def _scope(self, part: Any, outer: Surroundings) -> Surroundings:
         if self._open or not isinstance(part, Compile | Visit | Finding | Failure):
             return outer
         if isinstance(part, Compile | Visit):
@@ -269,20 +269,20 @@ class Redaction:
             frozen = isinstance(part, Compile) and any(
                 "freezing" in f"{each}" for each in (*part.options.items(), *self._run.options)
             )
-            return Scope(crossed, private=outer.private, folded=bool(crossed) or frozen)
+            return Surroundings(crossed, private=outer.private, folded=bool(crossed) or frozen)
         runs = part.kind == "wrong_result" or (part.kind == "error" and part.stage in ("runtime", None))
         private = set(private_words(part, self._run, self._evidence, self._source))
         if isinstance(part, Failure):
-            return Scope(outer.crossed, runs, frozenset(private))
+            return Surroundings(outer.crossed, runs, frozenset(private))
         compile = self._run.compile_by_id.get(part.compile or "")
         frames = [compile.frame] if compile else self._evidence.crossed
         crossed = frozenset(name for frame in frames for name in self._evidence.crossed.get(frame, ()))
         for name in {*part.sizes, *variables(part.expr or 0)}:
             values = {part.sizes.get(name), *self._evidence.values_of(name)} - {None}
-            private.update(str(each) for each in values if self._value(name, each, Scope(crossed)) != each)
-        return Scope(crossed, runs, frozenset(private))
+            private.update(str(each) for each in values if self._value(name, each, Surroundings(crossed)) != each)
+        return Surroundings(crossed, runs, frozenset(private))
 
-    def _field(self, part: Any, name: str, treatment: Treatment, scope: Scope) -> Any:
+    def _field(self, part: Any, name: str, treatment: Treatment, scope: Surroundings) -> Any:
         value = getattr(part, name)
         if treatment == "keep" or value is None:
             return value
@@ -313,7 +313,7 @@ class Redaction:
             return text
         return self._quotations.code(text) if name == "code" else self._quotations.marked_code(text)
 
-    def _finished(self, made: Any, part: Any, scope: Scope) -> Any:
+    def _finished(self, made: Any, part: Any, scope: Surroundings) -> Any:
         """What no one field tells."""
         if isinstance(part, Source) and part.text and self._julia:
             return replace(made, text=self._julia.line(part) or None)
@@ -346,12 +346,12 @@ class Redaction:
         """A value that the file never saw may be the very one that a stand-in replaces."""
         match old:
             case ("eq", str(name), value) if new[0] == "eq" and new[2] != value and new[2] != unknown(_LEFT_OUT):
-                seen = {literal(self._value(name, each, Scope())) for each in self._evidence.values_of(name)}
+                seen = {literal(self._value(name, each, Surroundings())) for each in self._evidence.values_of(name)}
                 others = [("ne", new[1], each) for each in sorted(seen - {new[2]}, key=str)[:_MAX_RIVALS]]
                 return ("or", new, ("and", *others, unknown(_LEFT_OUT)) if others else unknown(_LEFT_OUT))
         return None
 
-    def _bound(self, name: str, expr: Expr, scope: Scope) -> Expr:
+    def _bound(self, name: str, expr: Expr, scope: Surroundings) -> Expr:
         """An expression that a variable equals."""
         is_number = isinstance(expr, int) or (isinstance(expr, tuple) and expr[0] in ("int", "float"))
         if not is_number or self._open:
@@ -359,7 +359,7 @@ class Redaction:
         value = self._value(name, expr if isinstance(expr, int) else number_of(expr[1]), scope)
         return unknown(_LEFT_OUT) if value is None else literal(value)
 
-    def _expr(self, expr: Expr, scope: Scope) -> Expr:
+    def _expr(self, expr: Expr, scope: Surroundings) -> Expr:
         match expr:
             case str():
                 return self._text(expr, "name", scope)
@@ -376,15 +376,15 @@ class Redaction:
                 return (head, *(self._expr(each, scope) for each in operands))
         return expr
 
-    def _each_text(self, value: Any, treatment: Treatment, scope: Scope) -> Any:
+    def _each_text(self, value: Any, treatment: Treatment, scope: Surroundings) -> Any:
         if isinstance(value, Mapping):
             return {self._text(k, "name", scope): self._each_text(v, treatment, scope) for k, v in value.items()}
         if isinstance(value, tuple):
             return tuple(self._each_text(each, treatment, scope) for each in value)
         return self._text(value, treatment, scope) if isinstance(value, str) else value
 
-    def _text(self, text: str, treatment: Treatment, scope: Scope) -> str:
-        key = (text, treatment, Scope() if treatment == "name" else scope)
+    def _text(self, text: str, treatment: Treatment, scope: Surroundings) -> str:
+        key = (text, treatment, Surroundings() if treatment == "name" else scope)
         if key not in self._texts:
             pieces, start = [], 0
             for frame in FRAME.finditer(text):
@@ -394,7 +394,7 @@ class Redaction:
             self._texts[key] = "".join([*pieces, self._prose(text[start:], treatment, scope)])
         return self._texts[key]
 
-    def _prose(self, text: str, treatment: Treatment, scope: Scope) -> str:
+    def _prose(self, text: str, treatment: Treatment, scope: Surroundings) -> str:
         if treatment != "name" and not self._keeps_source:
             text = self._quotations.prose(text)
         return self._without_numbers(self._mask(text), treatment, scope)
@@ -405,7 +405,7 @@ class Redaction:
             match[0] if abs(number) < _MAX_INDEX or self._evidence.allows_key(number) else str(self._number("", number))
         )
 
-    def _without_numbers(self, text: str, treatment: Treatment, scope: Scope) -> str:
+    def _without_numbers(self, text: str, treatment: Treatment, scope: Surroundings) -> str:
         if self._open:
             return text
         if treatment == "name":

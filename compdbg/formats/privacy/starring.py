@@ -5,7 +5,7 @@ from collections.abc import Container
 from typing import NamedTuple
 
 from compdbg.formats.privacy import masks
-from compdbg.formats.privacy.evidence import Evidence
+from compdbg.formats.privacy.evidence import Grounds
 from compdbg.formats.privacy.fields import Treatment
 from compdbg.formats.privacy.masks import NUMBER, number_of
 
@@ -16,7 +16,7 @@ _COUNTS = re.compile(r"/\d| (?:\w+ )?(?:(?:re)?compile|call|graph|time|guard|fin
 """What follows a number that counts compiles and the like."""
 
 
-class Scope(NamedTuple):
+class Surroundings(NamedTuple):
     """What is known about the part that holds a field."""
 
     crossed: frozenset[str] = frozenset()
@@ -29,7 +29,7 @@ class Scope(NamedTuple):
     """Generated code has values from tensors built in, in any spelling and folded with others."""
 
 
-def starred(text: str, treatment: Treatment, scope: Scope, evidence: Evidence, withheld: Container[float]) -> str:
+def starred(text: str, treatment: Treatment, scope: Surroundings, evidence: Grounds, withheld: Container[float]) -> str:
     """The `withheld` numbers go from any text in which they are long enough to be known."""
 
     def shown(match: re.Match[str]) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Final, Literal
 
-from compdbg.formats.tables.rows import Headings, LeftOut, LineError, Lines, TableRow
+from compdbg.formats.tables.rows import Headings, LineError, Lines, PassedOver, TableRow
 from compdbg.model.text import counted
 
 _SEPARATORS = ",;\t| "
@@ -99,7 +99,7 @@ def words_of(line: str) -> list[str]:
     return re.findall(r"[^\s,;|\"{}:]+", line[:_MAX_HEADER])
 
 
-def rows(lines: Lines, header: HeaderRow, headings: Headings, left_out: LeftOut) -> Iterator[TableRow]:
+def rows(lines: Lines, header: HeaderRow, headings: Headings, left_out: PassedOver) -> Iterator[TableRow]:
     for name in header.sizes.values():
         if len(columns := [header.cells[at] for at in header.sizes if header.sizes[at] == name]) > 1:
             raise LineError(header.line, f"has a column for {name} twice: {columns[0]!r} and {columns[1]!r}")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from compdbg.formats.tables.rows import Headings, LeftOut, LineError, Lines, TableRow
+from compdbg.formats.tables.rows import Headings, LineError, Lines, PassedOver, TableRow
 from compdbg.shapes.syntax import constant_in
 
 _OBJECT = re.compile(r"""\{[ \t]*(?:["'}\n]|$)""")
@@ -34,7 +34,7 @@ def check_has_no_size(number: int, text: str, headings: Headings) -> None:
             raise LineError(number, f"gives a value for {key}, but is no JSON object")
 
 
-def rows(lines: Lines, first: int, headings: Headings, left_out: LeftOut) -> Iterator[TableRow]:
+def rows(lines: Lines, first: int, headings: Headings, left_out: PassedOver) -> Iterator[TableRow]:
     places: dict[str, tuple[int, _Path]] = {}
     for number, found in _objects(_Cursor(lines, first), headings, left_out):
         for fields in _records(number, found, (), headings):
@@ -93,7 +93,7 @@ def _keys(value: object) -> Iterator[str]:
             pending += inner
 
 
-def _objects(cursor: "_Cursor", headings: Headings, left_out: LeftOut) -> Iterator[tuple[int, dict[Any, Any]]]:
+def _objects(cursor: "_Cursor", headings: Headings, left_out: PassedOver) -> Iterator[tuple[int, dict[Any, Any]]]:
     array_line, last_end = None, None
     while cursor.skip_to_next():
         number = cursor.line

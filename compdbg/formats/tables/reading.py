@@ -10,7 +10,7 @@ from compdbg.formats.streams import Stream
 from compdbg.formats.tables import delimited, objects
 from compdbg.formats.tables.delimited import HeaderRow
 from compdbg.formats.tables.numerals import Numerals
-from compdbg.formats.tables.rows import Headings, LeftOut, LineError, Lines, TableRow
+from compdbg.formats.tables.rows import Headings, LineError, Lines, PassedOver, TableRow
 from compdbg.formats.tables.sieve import Sieve
 
 _MAX_TITLE_LINES = 1000
@@ -21,7 +21,7 @@ class Table:
     def __init__(self, path: Path, headings: Headings, known: str) -> None:
         """`known` lists some of the sizes, for an error."""
         self._path, self._headings, self._known = path, headings, known
-        self._left_out = LeftOut()
+        self._left_out = PassedOver()
         self._sieve = Sieve(self._left_out)
         self.numerals = Numerals()
 

@@ -37,7 +37,7 @@ class LineError(CompdbgError):
         self.line, self.problem = line, problem
 
 
-class LeftOut:
+class PassedOver:
     """The lines that have something on them and are no calls. It keeps the first few numbers for each reason."""
 
     def __init__(self) -> None:

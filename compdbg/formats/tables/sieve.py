@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from compdbg.formats.tables.numerals import number_in
-from compdbg.formats.tables.rows import LeftOut, LineError, TableRow
+from compdbg.formats.tables.rows import LineError, PassedOver, TableRow
 from compdbg.model.text import listed
 
 _TOTAL = r"(?:grand |sub-? ?)?totals?"
@@ -21,7 +21,7 @@ _ADVICE = "delete it, or if it is a call, add a first column that numbers the ro
 
 
 class Sieve:
-    def __init__(self, left_out: LeftOut) -> None:
+    def __init__(self, left_out: PassedOver) -> None:
         self._left_out, self._totals = left_out, _Totals()
         self._last: TableRow | None = None
         self._constant: dict[str, object] = {}

@@ -1,10 +1,10 @@
 /** Opens a `.compdbg` file, as compdbg/formats/archive.py does. Its attachments are never unpacked. */
 
 import { strFromU8, unzipSync } from "fflate";
+import { FORMAT_VERSION } from "./generated";
 import { readRun } from "./read";
 import type { Run } from "./types";
 
-const FORMAT_VERSION = 2;
 /** The longest string that a browser can hold. */
 const MAX_BYTES = 2 ** 29 - 24;
 

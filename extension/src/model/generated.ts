@@ -3,6 +3,8 @@
 import { type Expr, readScalar, type Scalar } from "../shapes/expr";
 import { type Json, list, NONE, table } from "./json";
 
+export const FORMAT_VERSION = 3;
+
 export interface Run {
   origin: "recording" | "postmortem" | "cache" | "trace" | "log" | "program";
   calls: Call[];

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from compdbg.compilers.pytorch.check.captured import GraphRun
-from compdbg.compilers.pytorch.check.graph_runs import NAME, Spot, placeholders, run
+from compdbg.compilers.pytorch.check.graph_runs import NAME, GraphSpot, placeholders, run
 from compdbg.compilers.pytorch.check.locating import Fault, Location
 from compdbg.compilers.pytorch.check.tolerance import GRADIENT, differences, in_doubt
 from compdbg.compilers.pytorch.record.compiles.graphs import op_name
@@ -62,5 +62,5 @@ class ChangedInputs:
                 name, reader = changed.meta[NAME], next(iter(changed.users))
                 cause, hint = _CAUSE.format(name), _HINT.format(name)
                 sure = len(changed.users) == 1
-                return found, Location("lowering", Spot.of(reader), op_name(reader), sure, cause=cause, hint=hint)
+                return found, Location("lowering", GraphSpot.of(reader), op_name(reader), sure, cause=cause, hint=hint)
         return None

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from compdbg.compilers.pytorch.check.graph_runs import Comparison, Spot, descendants, subjects
+from compdbg.compilers.pytorch.check.graph_runs import Comparison, GraphSpot, descendants, subjects
 from compdbg.compilers.pytorch.check.locating import Fault, Location
 from compdbg.compilers.pytorch.check.tolerance import Difference
 
@@ -28,7 +28,7 @@ def dropped_cast(module: Any, comparison: Comparison) -> Fault | None:
         ]
         if found:
             return found, Location(
-                "lowering", Spot.of(cast), sure=True, cause=_CAUSE, hint=_HINT, known_cause="dropped_casts"
+                "lowering", GraphSpot.of(cast), sure=True, cause=_CAUSE, hint=_HINT, known_cause="dropped_casts"
             )
     return None
 

@@ -52,7 +52,7 @@ class Inputs:
 
 
 @dataclass(frozen=True)
-class Spot:
+class GraphSpot:
     """A node of a graph, as plain data that can leave the process which found it."""
 
     name: str
@@ -60,7 +60,7 @@ class Spot:
     stack_trace: str | None
 
     @classmethod
-    def of(cls, node: Any) -> Spot | None:
+    def of(cls, node: Any) -> GraphSpot | None:
         return None if node is None else cls(node.name, op_name(node), node.meta.get("stack_trace"))
 
 

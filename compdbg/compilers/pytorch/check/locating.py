@@ -8,7 +8,7 @@ import torch
 from torch._dynamo.backends.registry import lookup_backend
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from compdbg.compilers.pytorch.check.graph_runs import Spot, subjects, walk
+from compdbg.compilers.pytorch.check.graph_runs import GraphSpot, subjects, walk
 from compdbg.compilers.pytorch.check.private_compiles import Piece, prefix, without
 from compdbg.compilers.pytorch.check.tolerance import Difference
 from compdbg.compilers.pytorch.record.access.leaves import tensors_in
@@ -25,10 +25,10 @@ _BOOKKEEPING = frozenset({"_unsafe_view", "clone", "_to_copy", "empty", "empty_l
 @dataclass(frozen=True)
 class Location:
     stage: str | None
-    node: Spot | None = None
+    node: GraphSpot | None = None
     op: str | None = None
     sure: bool = False
-    related: tuple[Spot, ...] = ()
+    related: tuple[GraphSpot, ...] = ()
     fresh_compile_agrees: bool = False
     cause: str | None = None
     """Where more is known than the stage."""
@@ -44,7 +44,7 @@ def first_guess(piece: Piece, backend: Any, difference: Difference) -> Location:
     node = subjects(piece.module).get(difference.subject)
     if node is not None and node.op == "placeholder":
         node = next(reversed(node.users), None)
-    return Location(_STAGES.get(backend_name(backend)), Spot.of(node))
+    return Location(_STAGES.get(backend_name(backend)), GraphSpot.of(node))
 
 
 def locate(whole: Piece, backend: Any, difference: Difference) -> Location:
@@ -69,7 +69,7 @@ def locate(whole: Piece, backend: Any, difference: Difference) -> Location:
         if piece.tangled and guess.stage is not None:
             # AOTAutograd builds the way in which its inputs overlap into the graph.
             writer = next((node for node in piece.computing() if op_name(node).endswith("_")), None)
-            return Location("aot", Spot.of(writer) or guess.node, fresh_compile_agrees=again is False)
+            return Location("aot", GraphSpot.of(writer) or guess.node, fresh_compile_agrees=again is False)
         return Location(stage, guess.node, fresh_compile_agrees=again is False)
     nodes = piece.computing()
     right, wrong = bisect(
@@ -77,14 +77,14 @@ def locate(whole: Piece, backend: Any, difference: Difference) -> Location:
     )
     node = nodes[wrong]
     if wrong - right > 1:
-        return Location(stage, Spot.of(node), related=_spots(nodes[right + 1 : wrong]))
+        return Location(stage, GraphSpot.of(node), related=_spots(nodes[right + 1 : wrong]))
     fused = stage == "lowering" and wrong > 0 and differs(_alone(piece, node), backend) is False
     related = _spots(node.all_input_nodes) if fused else ()
-    return Location("codegen" if fused else stage, Spot.of(node), _aten_op(piece, node, backward), True, related)
+    return Location("codegen" if fused else stage, GraphSpot.of(node), _aten_op(piece, node, backward), True, related)
 
 
-def _spots(nodes: Iterable[Any]) -> tuple[Spot, ...]:
-    return tuple(spot for node in nodes if node.op != "placeholder" and (spot := Spot.of(node)))
+def _spots(nodes: Iterable[Any]) -> tuple[GraphSpot, ...]:
+    return tuple(spot for node in nodes if node.op != "placeholder" and (spot := GraphSpot.of(node)))
 
 
 def _alone(piece: Piece, node: Any) -> Piece:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from compdbg.compilers.pytorch.check.graph_runs import Spot, walk
+from compdbg.compilers.pytorch.check.graph_runs import GraphSpot, walk
 from compdbg.compilers.pytorch.check.private_compiles import Piece
 from compdbg.compilers.pytorch.record.access.hooks import describe
 
@@ -16,7 +16,7 @@ class Refusal:
     error: str
     graph: int
     """Its position among the graphs that the call ran."""
-    node: Spot
+    node: GraphSpot
 
 
 def find_refusal(error: BaseException | None, pieces: Sequence[Piece]) -> Refusal | None:
@@ -32,6 +32,6 @@ def find_refusal(error: BaseException | None, pieces: Sequence[Piece]) -> Refusa
             walk(piece.module, piece.inputs, visit)
         except Exception as own:
             is_same = type(own) is type(error) and str(error) in str(own)
-            if is_same and not isinstance(own, torch.OutOfMemoryError) and (node := Spot.of(reached[-1])):
+            if is_same and not isinstance(own, torch.OutOfMemoryError) and (node := GraphSpot.of(reached[-1])):
                 return Refusal(describe(error or own), position, node)
     return None

@@ -16,7 +16,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from compdbg.compilers.pytorch.check.graph_runs import Spot, walk
+from compdbg.compilers.pytorch.check.graph_runs import GraphSpot, walk
 from compdbg.compilers.pytorch.check.private_compiles import Piece
 from compdbg.compilers.pytorch.check.whole_call import WholeCall
 from compdbg.compilers.pytorch.facts import stacks
@@ -33,7 +33,7 @@ LinesRun = dict[Place, Place | None]
 @dataclass(frozen=True)
 class Parting:
     place: Place | None = None
-    node: Spot | None = None
+    node: GraphSpot | None = None
     branch: bool = False
     number: tuple[str, float] | None = None
     """The variable that `place` assigns, with its value in eager mode, if the graph has another at `used_at`."""
@@ -108,7 +108,7 @@ def find_parting(call: WholeCall, pieces: Sequence[Piece], traced: LinesRun | No
         return Parting(branch, branch=True)
     for piece in pieces:
         if strays := _strays(piece, spy):
-            return _wrong_number(piece, strays[0], spy) or Parting(_place(strays[0]), Spot.of(strays[0]))
+            return _wrong_number(piece, strays[0], spy) or Parting(_place(strays[0]), GraphSpot.of(strays[0]))
     return Parting()
 
 
@@ -169,7 +169,7 @@ def _wrong_number(piece: Piece, stray: Any, spy: _Spy) -> Parting | None:
     read = re.findall(r"(?<![.\w])\w+", linecache.getline(place.file, place.line))
     for name, (value, assigned) in spy.numbers.get(place[:2], {}).items():
         if name in read and value not in numbers:
-            return Parting(assigned, Spot.of(stray), number=(name, value), used_at=place)
+            return Parting(assigned, GraphSpot.of(stray), number=(name, value), used_at=place)
     return None
 
 

@@ -13,7 +13,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from compdbg.compilers.pytorch.check.captured import GraphRun, is_compiled_step
-from compdbg.compilers.pytorch.check.graph_runs import Comparison, Spot, compare, descendants, run, walk
+from compdbg.compilers.pytorch.check.graph_runs import Comparison, GraphSpot, compare, descendants, run, walk
 from compdbg.compilers.pytorch.check.locating import Fault, Location
 from compdbg.compilers.pytorch.check.private_compiles import Piece
 from compdbg.compilers.pytorch.check.tolerance import GRADIENT
@@ -54,7 +54,7 @@ class UnusedResults:
             return None
         found = compare(piece.module, self.graph.compiled, piece.inputs, unused=unused).settled()
         location = Location(
-            "aot", Spot.of(node), op_name(node), sure=True, cause=_CAUSE, hint=_HINT, known_cause="unused_result"
+            "aot", GraphSpot.of(node), op_name(node), sure=True, cause=_CAUSE, hint=_HINT, known_cause="unused_result"
         )
         return (found, location) if found else None
 

@@ -12,7 +12,7 @@ from compdbg.compilers.pytorch.facts import messages
 from compdbg.compilers.pytorch.facts.guard_facts import conflicts_of, pinned_values, read_guards
 from compdbg.compilers.pytorch.facts.guard_text import RawGuard, ReadGuard
 from compdbg.compilers.pytorch.facts.naming import Naming
-from compdbg.compilers.pytorch.facts.rejections import Rejected, closest_first
+from compdbg.compilers.pytorch.facts.rejections import NotReused, closest_first
 from compdbg.compilers.pytorch.facts.size_reasons import with_size_reasons
 from compdbg.compilers.pytorch.facts.stacks import Place
 from compdbg.compilers.pytorch.facts.stage_log import StageLog
@@ -99,7 +99,7 @@ class CompileBuilder:
         others = [each for each in siblings if each is not self]
         conflicts = {run.ids[each]: found for each in others if (found := conflicts_of(self.guards, each.guards))}
         rejected = [
-            Rejected(run.ids[rival], rival.guards, rival.dicts, *self.rejected[rival])
+            NotReused(run.ids[rival], rival.guards, rival.dicts, *self.rejected[rival])
             for rival in reversed(others)
             if rival in self.rejected
         ]

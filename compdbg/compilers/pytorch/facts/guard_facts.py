@@ -4,10 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from compdbg.compilers.pytorch.facts.decisions import with_origin
-from compdbg.compilers.pytorch.facts.guard_matching import place_in_comment
 from compdbg.compilers.pytorch.facts.guard_text import RawGuard, ReadGuard, read_guard
 from compdbg.compilers.pytorch.facts.naming import Naming
-from compdbg.compilers.pytorch.facts.stacks import Place
+from compdbg.compilers.pytorch.facts.stacks import Place, place_in_comment
 from compdbg.model import Graph, Guard, Source, Symbol
 from compdbg.model.kinds import GuardCause, GuardKind
 from compdbg.shapes import Expr, Scalar, conjuncts, literal, names, show, value_or_none, variables

@@ -48,7 +48,7 @@ def guards_named(words: str, guards: Sequence[ReadGuard]) -> tuple[int, ...]:
     return tuple(index for index, read in enumerate(guards) if not keys.isdisjoint(read.keys))
 
 
-class Rejected(NamedTuple):
+class NotReused(NamedTuple):
     """A compile that torch would not reuse."""
 
     id: str
@@ -60,7 +60,7 @@ class Rejected(NamedTuple):
 
 
 def closest_first(
-    rivals: Sequence[Rejected], guards: Sequence[ReadGuard], dicts: Dicts, values: Mapping[str, Scalar]
+    rivals: Sequence[NotReused], guards: Sequence[ReadGuard], dicts: Dicts, values: Mapping[str, Scalar]
 ) -> tuple[Rejection, ...]:
     """`guards`, `dicts` and `values` are those of the new compile, and `rivals` has the latest compile first.
 
@@ -105,7 +105,7 @@ def _objects(guards: Sequence[ReadGuard]) -> set[str]:
     return {name for read in guards if read.claims for name in read.guard.reads}
 
 
-def _changed_keys(rival: Rejected, named: Sequence[int], dicts: Dicts) -> tuple[tuple[str, ...], tuple[str, ...]]:
+def _changed_keys(rival: NotReused, named: Sequence[int], dicts: Dicts) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The items that a dict has gained and lost, where torch rejected its length or its keys."""
     for read in (rival.guards[at] for at in named):
         for question, _ in read.claims if read.guard.topic in ("length", "keys") else ():

@@ -170,3 +170,10 @@ def parse_places(text: str) -> list[Place]:
 
 def _within_torch(places: Iterable[Place]) -> Iterable[tuple[str, str]]:
     return ((path, place.function) for place in places if (path := in_torch(place.file)))
+
+
+def place_in_comment(comment: str, files: Sequence[str]) -> Place | None:
+    """The user's line in a guard's comment. torch shortens the path, so it is matched with the traced files."""
+    match = re.search(r"# +(\S[^#]*?):(\d+) in (\S+)", comment)
+    file = next((file for file in files if file.endswith(match[1])), None) if match else None
+    return Place(file, int(match[2]), match[3]) if match and file and is_users(file) else None

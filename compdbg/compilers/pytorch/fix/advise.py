@@ -5,11 +5,17 @@ import os
 from compdbg.analysis.diagnose import diagnose
 from compdbg.analysis.sizes import last_call
 from compdbg.compilers.pytorch.fix.cures.candidates import candidates
+from compdbg.compilers.pytorch.fix.edits import UneditableError
 from compdbg.compilers.pytorch.fix.exports.trials import Exports
 from compdbg.compilers.pytorch.fix.search import Search, function_with
 from compdbg.compilers.pytorch.judge.trials.replays import Replays
 from compdbg.compilers.pytorch.judge.trials.reruns import WITHIN, Reruns, whole_program
-from compdbg.compilers.pytorch.judge.trials.trials import SearchCancelledError, OwnMistakeError, Trials, UntriableError
+from compdbg.compilers.pytorch.judge.trials.trials import (
+    OwnMistakeError,
+    SearchCancelledError,
+    Trials,
+    UntriableError,
+)
 from compdbg.compilers.pytorch.replay.program.program import Program
 from compdbg.errors import CompdbgError
 from compdbg.model import Finding, Run
@@ -50,6 +56,8 @@ def _answer(search: Search, trials: Trials, findings: dict[str, Finding], whole:
         search.run(findings if whole else {function: finding}, whole)
     except (SearchCancelledError, KeyboardInterrupt):
         message = f"Cancelled while looking for a fix for: {subject}"
+    except UneditableError as error:
+        message = f"No fix could be written for: {subject}\n{error}."
     except UntriableError as error:
         message = f"No fix could be tried for: {subject}\n{error}"
         if may_rerun and not isinstance(error, OwnMistakeError):

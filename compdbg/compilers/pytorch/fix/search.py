@@ -20,7 +20,7 @@ from compdbg.compilers.pytorch.judge.evidence import Evidence
 from compdbg.compilers.pytorch.judge.observed import observed
 from compdbg.compilers.pytorch.judge.patch import Patch
 from compdbg.compilers.pytorch.judge.trials.trials import Placed, Trials, UntriableError
-from compdbg.compilers.pytorch.judge.verdict import Goal, Verdict, compiles_as_much, fix_from, lack_in, verdict
+from compdbg.compilers.pytorch.judge.verdict import Aim, Verdict, compiles_as_much, fix_from, lack_in, verdict
 from compdbg.model import FAULTS, Finding, Run
 from compdbg.model.results.fix import Fix, Totals
 from compdbg.model.text import counted
@@ -73,7 +73,7 @@ class Search:
         """The reason for each summary."""
         self.left_for_rerun: dict[str, None] = {}
         self._trials, self._cures = trials, cures
-        self._goal: Goal | None = None
+        self._aim: Aim | None = None
         self._found: dict[object, _State] = {}
         """By candidate, or for a whole program by whether a library is changed."""
         self._tried: dict[tuple[frozenset[Change], bool], _State | None] = {}
@@ -90,14 +90,14 @@ class Search:
         first = self._cases[0]
         if not whole and not self._cures(first):
             return
-        self._goal = None if whole else Goal(first.run, first.finding, first.calls)
+        self._aim = None if whole else Aim(first.run, first.finding, first.calls)
         trials.options.tell("Trying the program as it is")
         control = trials.control(
             any(it.kind == "wrong_result" for it in (trials.run.findings if whole else [first.finding]))
         )
         if control.crashed and any(case.finding.kind == "crash" for case in self._cases):
             control = observed(first.run, ())
-        lack = lack_in(control, self._goal) if self._goal else control.trouble
+        lack = lack_in(control, self._aim) if self._aim else control.trouble
         if lack := lack or (None if control.findings else "it has no finding"):
             why = trials.distrust or f"In the worker, without any patch, {lack.rstrip('.')}."
             raise UntriableError(f"{why} So any change would seem to work.")
@@ -110,7 +110,7 @@ class Search:
         def rank(state: _State) -> tuple[bool, bool, bool, Loss]:
             return not self._verdict(state).verified, _is_workaround(state), state.change.in_library, state.change.loss
 
-        order = rank if self._goal else lambda state: state.change.in_library
+        order = rank if self._aim else lambda state: state.change.in_library
         for part in (part for state in self._found.values() for part in state.parts):
             self.rejected.pop(part.summary, None)
         return [self._fix(state) for state in sorted(self._found.values(), key=order)[:MAX_FIXES]]
@@ -124,7 +124,7 @@ class Search:
         return fix_from(draft, self._verdict(state), self._start.seen, state.seen, self._trials.run)
 
     def _verdict(self, state: _State) -> Verdict:
-        return verdict(self._start.seen, state.seen, self._goal, state.change.doubt)
+        return verdict(self._start.seen, state.seen, self._aim, state.change.doubt)
 
     def _cure_one(self, case: Case) -> None:
         later = 0

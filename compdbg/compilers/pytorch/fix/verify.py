@@ -11,7 +11,7 @@ from compdbg.compilers.pytorch.judge.evidence import Evidence
 from compdbg.compilers.pytorch.judge.patch import Patch
 from compdbg.compilers.pytorch.judge.reach import beyond_a_replay, written_by_hand
 from compdbg.compilers.pytorch.judge.trials.reruns import WITHIN, Reruns, WholeProgram
-from compdbg.compilers.pytorch.judge.trials.trials import SearchCancelledError, Placed, Trials, UntriableError
+from compdbg.compilers.pytorch.judge.trials.trials import Placed, SearchCancelledError, Trials, UntriableError
 from compdbg.compilers.pytorch.judge.verdict import Verdict, fix_from, gains, verdict
 from compdbg.compilers.pytorch.replay.program.program import Launch, Program
 from compdbg.formats.patches import lines_of, unified

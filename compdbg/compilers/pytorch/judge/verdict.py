@@ -16,7 +16,7 @@ SAME_TIME = 0.15
 
 
 @dataclass(frozen=True)
-class Goal:
+class Aim:
     """A finding that a patch is to cure."""
 
     run: Run
@@ -44,22 +44,22 @@ class Verdict:
         return self.objection is None and self.doubt is None
 
 
-def verdict(control: Evidence, trial: Evidence, goal: Goal | None = None, caveat: str | None = None) -> Verdict:
+def verdict(control: Evidence, trial: Evidence, aim: Aim | None = None, caveat: str | None = None) -> Verdict:
     """`control` ran without the patch. A `caveat` is a doubt that its author has."""
     if counterexample := trial.counterexample or (trial.others and trial.others.counterexample):
         return Verdict(f"it changes what the program does: {counterexample}", None, False, counterexample)
     if trial.trouble:
         return Verdict(trial.trouble)
     gap = next(_gaps(trial), None)
-    objection = (lack_in(control, goal) or _shortfall(control, trial, goal)) if goal else None
-    doubt = trial.distrust or caveat or gap or next(_risks(control, trial, goal), None)
+    objection = (lack_in(control, aim) or _shortfall(control, trial, aim)) if aim else None
+    doubt = trial.distrust or caveat or gap or next(_risks(control, trial, aim), None)
     return Verdict(objection, doubt, None if gap or trial.distrust else True)
 
 
 def fix_from(draft: Fix, judged: Verdict, control: Evidence, trial: Evidence, recorded: Run) -> Fix:
     """A fix with its verdict and its evidence. The recording may go on where the control stops at a fault."""
     known = (*control.findings, *recorded.findings)
-    new = [found for found in trial.findings if not any(old.identity.is_like(found.identity) for old in known)]
+    new = [found for found in trial.findings if not any(_is_known(old, found) for old in known)]
     was_eager = set(map(_place, control.eager_work))
     eager = {_place(work): work for work in trial.eager_work if _place(work) not in was_eager}
     warned = [
@@ -86,6 +86,11 @@ def fix_from(draft: Fix, judged: Verdict, control: Evidence, trial: Evidence, re
     )
 
 
+def _is_known(old: Finding, found: Finding) -> bool:
+    """The one healthy recompile that is left of many counts as new, so that the user hears of it."""
+    return old.identity.is_like(found.identity) and (old.expected or not found.expected)
+
+
 def _brief(finding: Finding) -> NewFinding:
     return NewFinding(finding.kind, finding.title, finding.source)
 
@@ -94,12 +99,12 @@ def _place(work: EagerWork) -> tuple[str, int, bool]:
     return work.source.file, work.source.line, work.whole_function
 
 
-def lack_in(control: Evidence, goal: Goal) -> str | None:
+def lack_in(control: Evidence, aim: Aim) -> str | None:
     """How the run without a patch fails to show the finding. Then any patch would seem to cure it."""
     if control.trouble:
         return control.trouble
-    old = goal.finding
-    if old.kind == "recompile" and (missing := goal.recompiling_calls.difference(control.compiled_at)):
+    old = aim.finding
+    if old.kind == "recompile" and (missing := aim.recompiling_calls.difference(control.compiled_at)):
         return f"call {min(missing)} does not recompile"
     if not any(old.identity.is_like(found.identity) for found in control.findings):
         return "it recompiles for another cause" if old.kind == "recompile" else "the finding does not occur"
@@ -123,41 +128,42 @@ def _gaps(trial: Evidence) -> Iterator[str]:
         yield "it leaves no result to compare with the unpatched program's"
 
 
-def _shortfall(control: Evidence, trial: Evidence, goal: Goal) -> str | None:
+def _shortfall(control: Evidence, trial: Evidence, aim: Aim) -> str | None:
     """How a patch fails to cure the finding."""
-    old, is_fault = goal.finding, goal.finding.kind in FAULTS
+    old, is_fault = aim.finding, aim.finding.kind in FAULTS
     # A limit that the recording had reached besides is not the patch's doing.
-    had_limit = is_fault and any(found.kind == "recompile_limit" for found in goal.run.findings)
+    had_limit = is_fault and any(found.kind == "recompile_limit" for found in aim.run.findings)
     for new in trial.findings:
         is_bad = new.kind in FAULTS or (new.kind == "recompile_limit" and not had_limit)
         remains = old.identity.is_like(new.identity)
         if is_bad or (remains and old.kind != "recompile"):
             return "the finding remains" if remains else f"it leads to: {new.title}"
-    excused = {call.number for call in goal.calls if call.outcome != "error" and not runs_graph(goal.run, call)}
+    excused = {call.number for call in aim.calls if call.outcome != "error" and not runs_graph(aim.run, call)}
     if not is_fault or old.call in excused:
         excused = set()
-    if {call.number for call in goal.calls}.intersection(trial.eager) - excused:
+    if {call.number for call in aim.calls}.intersection(trial.eager) - excused:
         return "it leaves nothing compiled, or runs the entry point eagerly"
     if old.kind != "recompile":
         return None
-    if goal.recompiling_calls.intersection(trial.compiled_at) and not _only_first_recompile(control, trial, goal):
+    if aim.recompiling_calls.intersection(trial.compiled_at) and not _only_first_recompile(control, trial, aim):
         return "the finding remains"
     return None if set(control.compiled_at).issuperset(trial.compiled_at) else "other calls recompile instead"
 
 
-def _only_first_recompile(control: Evidence, trial: Evidence, goal: Goal) -> bool:
+def _only_first_recompile(control: Evidence, trial: Evidence, aim: Aim) -> bool:
     """A value that may become symbolic does so only once it has changed, which takes a second compile."""
-    again = goal.recompiling_calls
+    again = aim.recompiling_calls
     is_fewer = len(trial.compiled_at) < len(control.compiled_at) and set(trial.eager_work) <= set(control.eager_work)
     return is_fewer and len(again) > 1 and again.intersection(trial.compiled_at) == {min(again)}
 
 
-def _risks(control: Evidence, trial: Evidence, goal: Goal | None) -> Iterator[str]:
+def _risks(control: Evidence, trial: Evidence, aim: Aim | None) -> Iterator[str]:
     """What may still be wrong with a patch that keeps the results."""
     if not (trial.totals and trial.totals.operations):
         yield "it leaves nothing compiled"
-    if goal and goal.finding.kind == "recompile" and _only_first_recompile(control, trial, goal):
-        again = goal.recompiling_calls
+    is_healthy = all(finding.expected for finding in trial.findings if finding.kind == "recompile")
+    if aim and aim.finding.kind == "recompile" and _only_first_recompile(control, trial, aim) and not is_healthy:
+        again = aim.recompiling_calls
         yield f"of {len(again)} calls that recompiled, call {min(again)} still does"
     limits = [finding for finding in control.findings if finding.kind == "recompile_limit"]
     for limit in limits if trial.count("recompile") and not trial.count("recompile_limit") else ():

@@ -11,7 +11,7 @@ from compdbg.compilers.pytorch.reproduce.from_graph import sketch_from_graph
 from compdbg.compilers.pytorch.reproduce.from_source import sketch_from_source
 from compdbg.compilers.pytorch.reproduce.goal import Goal, describe, goal_of, is_met
 from compdbg.compilers.pytorch.reproduce.script import Script, Sketch, write
-from compdbg.compilers.pytorch.reproduce.trials import Trials
+from compdbg.compilers.pytorch.reproduce.trials import ScriptTrials
 from compdbg.errors import CompdbgError
 from compdbg.model import Run
 from compdbg.model.results.reproduction import Reproduction
@@ -50,7 +50,7 @@ def reproduce(run: Run, may_run: bool, progress: Callable[[str], None] = lambda 
         here = metadata.version("torch")
     except metadata.PackageNotFoundError:
         return _finished(run, goal, whole, None, "Not run, since torch is not installed here.")
-    trials = Trials(goal, timeout=300 + 10 * sum(each.seconds or 0 for each in run.compiles[-20:]))
+    trials = ScriptTrials(goal, timeout=300 + 10 * sum(each.seconds or 0 for each in run.compiles[-20:]))
     search = _Search(goal, trials, progress)
     for choice, finished in search.candidates(sketches) if goal.finding else ():
         progress("Running the reproducer in a new process")
@@ -96,7 +96,7 @@ def _starts(sketch: Sketch, goal: Goal) -> Iterator[_Choice]:
 @dataclass
 class _Search:
     goal: Goal
-    trials: Trials
+    trials: ScriptTrials
     progress: Callable[[str], None]
 
     def __post_init__(self) -> None:

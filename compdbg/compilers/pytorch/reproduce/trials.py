@@ -14,7 +14,7 @@ from compdbg.process.workers import EndedError, Job, JobError
 _JOB = "compdbg.compilers.pytorch.reproduce.job:run_candidate"
 
 
-class Trials:
+class ScriptTrials:
     def __init__(self, goal: Goal, timeout: float) -> None:
         self._goal, self._timeout = goal, timeout
         self._endings: dict[tuple[str, bool], Ended] = {}

@@ -6,7 +6,7 @@ import io
 import torch
 
 from compdbg.compilers.pytorch.judge.inputs.search import Side
-from compdbg.compilers.pytorch.judge.inputs.subjects import Subject
+from compdbg.compilers.pytorch.judge.inputs.specimens import Specimen
 from compdbg.compilers.pytorch.judge.inputs.taps import tapped
 from compdbg.compilers.pytorch.judge.reach import written_by_hand
 from compdbg.compilers.pytorch.judge.trials import watching
@@ -28,8 +28,8 @@ def other_inputs(old, new, backend="eager"):
         function = getattr(scope["f"], "forward", scope["f"])
         names = [name for name in function.__code__.co_varnames if name != "self"]
         arguments = dict(zip(names, given, strict=False))
-        subject = Subject("f", lambda it, call=compiled: call(**it), scope["f"], arguments, current_modes(), True)
-        side = Side(patch, {"call 1": subject}, catches=watching.catches_in({FILE: old}))
+        specimen = Specimen("f", lambda it, call=compiled: call(**it), scope["f"], arguments, current_modes(), True)
+        side = Side(patch, {"call 1": specimen}, catches=watching.catches_in({FILE: old}))
         with contextlib.redirect_stdout(io.StringIO()):
             played = watching.play(name, side, played)
         if played.handed_on is None:

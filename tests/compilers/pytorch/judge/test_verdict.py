@@ -7,20 +7,20 @@ import pytest
 from compdbg.compilers.pytorch.judge.evidence import Evidence, OtherInputs
 from compdbg.compilers.pytorch.judge.printed import changed_line
 from compdbg.compilers.pytorch.judge.reach import changes_eager_mode, written_by_hand
-from compdbg.compilers.pytorch.judge.verdict import Goal, fix_from, verdict
+from compdbg.compilers.pytorch.judge.verdict import Aim, fix_from, verdict
 from compdbg.model import Finding, Run, Source
 from compdbg.model.results.fix import Counterexample, Fix, Totals
 
 ERROR = Finding("error", "it failed", title="error in trace")
 BROKEN = Run("recording", findings=(ERROR,))
-CONTROL, GOAL = Evidence(run=BROKEN, totals=Totals()), Goal(BROKEN, ERROR, ())
+CONTROL, AIM = Evidence(run=BROKEN, totals=Totals()), Aim(BROKEN, ERROR, ())
 COMPLETE = Evidence(run=Run("recording"), totals=Totals(1, 0, 0, 5), compared=3, not_run=(), others=OtherInputs(9))
 LINE = Source("model.py", 3, "return x")
 OTHER = Counterexample("f", "call 1", "the result is 2, but 1 without the change")
 
 
 def test_complete_evidence_is_verified():
-    assert verdict(CONTROL, COMPLETE, GOAL).verified
+    assert verdict(CONTROL, COMPLETE, AIM).verified
 
 
 @pytest.mark.parametrize(
@@ -42,17 +42,17 @@ def test_complete_evidence_is_verified():
     ],
     ids=" ".join,
 )
-@pytest.mark.parametrize("goal", [GOAL, None], ids=["ours", "the user's"])
-def test_a_gap_in_the_evidence_is_not_verified(gap, goal):
-    assert not verdict(CONTROL, replace(COMPLETE, **gap), goal).verified
+@pytest.mark.parametrize("aim", [AIM, None], ids=["ours", "the user's"])
+def test_a_gap_in_the_evidence_is_not_verified(gap, aim):
+    assert not verdict(CONTROL, replace(COMPLETE, **gap), aim).verified
 
 
 def test_a_control_without_the_finding_verifies_nothing():
-    assert verdict(replace(CONTROL, run=Run("recording")), COMPLETE, GOAL).objection == "the finding does not occur"
+    assert verdict(replace(CONTROL, run=Run("recording")), COMPLETE, AIM).objection == "the finding does not occur"
 
 
 def test_a_line_that_only_other_inputs_reach_has_run():
-    assert verdict(CONTROL, replace(COMPLETE, not_run=(LINE,)), GOAL).verified
+    assert verdict(CONTROL, replace(COMPLETE, not_run=(LINE,)), AIM).verified
 
 
 def test_a_slower_fix_says_so_in_its_first_line():

@@ -37,7 +37,8 @@ def settings(made):
 
 def tells_settings(graph, inputs):
     if inputs[0].size(0) == 7:
-        raise RuntimeError(repr(settings(graph.graph.output_node().args[0][-1].meta["example_value"])))
+        facts = graph.graph.output_node().args[0][-1].meta.values()
+        raise RuntimeError(repr(settings(next(fact for fact in facts if isinstance(fact, torch.Tensor)))))
     return graph
 
 
@@ -67,6 +68,20 @@ def test_a_worker_has_the_settings_of_the_call(change, tmp_path):
     outcome = compdbg.load(tmp_path / "saved.compdbg", trust=True).probe({ROWS: 7})
     assert outcome.verified
     assert repr(expected) in outcome.findings[0].message
+
+
+def reads_a_key(graph, inputs):
+    if inputs[0].size(0) == 7:
+        return graph.meta["a key that no file keeps"]
+    return graph
+
+
+def test_a_probe_that_fails_on_a_stand_in_for_a_string_is_unknown(tmp_path):
+    with compdbg.record() as recording:
+        torch.compile(lambda x: x + 1, backend=reads_a_key, dynamic=False)(torch.ones(4))
+    recording.save(tmp_path / "saved.compdbg")
+    outcome = compdbg.load(tmp_path / "saved.compdbg", trust=True).probe({ROWS: 7})
+    assert (outcome.outcome, "`values=True`" in outcome.message) == ("unknown", True)
 
 
 def in_tf32(half):

@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from compdbg.cli.programs import open_input
-from compdbg.compilers.pytorch.reproduce.trials import Trials
+from compdbg.compilers.pytorch.reproduce.trials import ScriptTrials
 from tests.support import EXPECTED, PROGRAMS, record_program
 
 CASES = [name for name, expected in EXPECTED.items() if expected["kind"] in ("error", "crash")]
@@ -14,8 +14,8 @@ CASES = [name for name, expected in EXPECTED.items() if expected["kind"] in ("er
 @pytest.fixture
 def fresh_runs(monkeypatch):
     """What each script did in a new process, so that the test need not start another."""
-    endings, run = {}, Trials.in_new_process
-    monkeypatch.setattr(Trials, "in_new_process", lambda self, text: endings.setdefault(text, run(self, text)))
+    endings, run = {}, ScriptTrials.in_new_process
+    monkeypatch.setattr(ScriptTrials, "in_new_process", lambda self, text: endings.setdefault(text, run(self, text)))
     return endings
 
 

@@ -8,7 +8,7 @@ import torch
 
 from compdbg.compilers.pytorch.check.arithmetic import Arithmetic, Noisy, Wide
 from compdbg.compilers.pytorch.check.tolerance import GRADIENT, Undecided, differences, in_doubt
-from compdbg.compilers.pytorch.judge.inputs.subjects import Observation
+from compdbg.compilers.pytorch.judge.inputs.specimens import Observation
 from compdbg.compilers.pytorch.judge.printed import changed_line
 from compdbg.compilers.pytorch.judge.results import UNPATCHED, alike
 

@@ -25,8 +25,8 @@ from compdbg.compilers.pytorch.judge.evidence import OtherInputs
 from compdbg.compilers.pytorch.judge.inputs import taps
 from compdbg.compilers.pytorch.judge.inputs.constants import Comparisons, constants_for
 from compdbg.compilers.pytorch.judge.inputs.differences import OtherDraws, Pair
-from compdbg.compilers.pytorch.judge.inputs.subjects import Observation, Subject, UnfinishedError
-from compdbg.compilers.pytorch.judge.inputs.variations import Step, Variation, between, variations
+from compdbg.compilers.pytorch.judge.inputs.specimens import Observation, Specimen, UnfinishedError
+from compdbg.compilers.pytorch.judge.inputs.variations import Alteration, Variation, between, variations
 from compdbg.compilers.pytorch.judge.patch import Patch, not_run
 from compdbg.compilers.pytorch.judge.printed import dropped_line
 from compdbg.compilers.pytorch.judge.results import UNPATCHED
@@ -49,7 +49,7 @@ class Side:
     """One side of a patch, ready to run."""
 
     patch: Patch
-    subjects: Mapping[str, Subject]
+    specimens: Mapping[str, Specimen]
     """By the words for their calls."""
     lines: set[tuple[str, int]] = field(default_factory=set)
     """Those that have run, at first those of the program's own calls."""
@@ -57,7 +57,7 @@ class Side:
     """The exceptions that the user's code names in an `except`, and where."""
 
     def run(self, variation: Variation, seconds: float = 0, arithmetic: Arithmetic | None = None) -> Observation:
-        return self.subjects[variation.call].run(variation, [file.name for file in self.patch], seconds, arithmetic)
+        return self.specimens[variation.call].run(variation, [file.name for file in self.patch], seconds, arithmetic)
 
 
 @dataclass
@@ -78,12 +78,12 @@ class Contrasted:
 def explore(side: Side) -> Explored:
     seen: dict[Variation, Observation] = {}
     ranked: dict[Variation, float] = {}
-    for at, (call, subject) in enumerate(side.subjects.items()):
-        is_first = all(other.function != subject.function for other in list(side.subjects.values())[:at])
-        inputs = {name: values for name, values in subject.inputs().items() if name not in subject.followers}
+    for at, (call, specimen) in enumerate(side.specimens.items()):
+        is_first = all(other.function != specimen.function for other in list(side.specimens.values())[:at])
+        inputs = {name: values for name, values in specimen.inputs().items() if name not in specimen.followers}
         with Comparisons() as comparisons:
             side.run(Variation(call))
-        planned = variations(call, inputs, constants_for(side.patch, comparisons.numbers), subject.backward)
+        planned = variations(call, inputs, constants_for(side.patch, comparisons.numbers), specimen.backward)
         ranked |= {variation: rank if is_first else 4 * rank for rank, variation in enumerate(planned)}
 
     def run(variation: Variation) -> Observation | None:
@@ -92,7 +92,7 @@ def explore(side: Side) -> Explored:
             return side.run(variation, max(0.5, 20 * recorded.seconds) if recorded else 0)
         return None
 
-    def fits(call: str, size: Step) -> bool:
+    def fits(call: str, size: Alteration) -> bool:
         keep(alone := Variation(call, (size,)))
         return alone in seen and not seen[alone].error
 
@@ -127,7 +127,7 @@ def explore(side: Side) -> Explored:
         keep(variation)
     telling.update({(it.call, _path(seen[it])): it for it in reversed(seen)}.values())
     ordered = {variation: seen[variation] for variation in sorted(seen, key=lambda it: it not in telling)}
-    return Explored(ordered, {call: subject.initial for call, subject in side.subjects.items()}, side.lines)
+    return Explored(ordered, {call: specimen.initial for call, specimen in side.specimens.items()}, side.lines)
 
 
 def _in_time(items: Any, seconds: float = SECONDS, at_least: int = AT_LEAST) -> Iterator[Any]:
@@ -204,8 +204,8 @@ def _checks(patch: Patch, changed: bool) -> set[tuple[str, int]]:
 def contrast(side: Side, explored: Explored) -> Contrasted:
     doubtful: dict[Variation, tuple[Pair, Observation | None]] = {}
     pairs: dict[Variation, Pair] = {}
-    doubts = [f"with it, the program does not make {call}" for call in explored.initial if call not in side.subjects]
-    for variation in _in_time([it for it in explored.seen if it.call in side.subjects], 2 * SECONDS, 2 * AT_LEAST):
+    doubts = [f"with it, the program does not make {call}" for call in explored.initial if call not in side.specimens]
+    for variation in _in_time([it for it in explored.seen if it.call in side.specimens], 2 * SECONDS, 2 * AT_LEAST):
         before, recorded = explored.seen[variation], pairs.get(Variation(variation.call))
         seconds = max(5, 50 * before.seconds, 20 * recorded.after.seconds) if recorded else 0
         try:
@@ -213,7 +213,7 @@ def contrast(side: Side, explored: Explored) -> Contrasted:
         except UnfinishedError:
             doubts.append(f"it does not finish {variation}, as the program does {UNPATCHED}")
             continue
-        initial = explored.initial[variation.call], side.subjects[variation.call].initial
+        initial = explored.initial[variation.call], side.specimens[variation.call].initial
         pair = pairs[variation] = Pair(before, after, initial, variation.is_finite)
         side.lines.update(_lines_shown(side.patch, before, after))
         if not pair.plainly_agree():
@@ -248,7 +248,7 @@ def _unfit(pairs: Mapping[Variation, Pair]) -> Iterator[str]:
 def _idle_weights(side: Side, pairs: Mapping[Variation, Pair]) -> Iterator[str]:
     for variation, pair in pairs.items():
         for path in pair.idle_gradients() if not (pair.before.error or pair.after.error) else ():
-            if path in side.subjects[variation.call].weights:
+            if path in side.specimens[variation.call].weights:
                 has, had = ("zeros", "none") if path in pair.after.gradients else ("none", "zeros")
                 yield (
                     f"in {variation}, the gradient of `{path}` is {has}, but {had} {UNPATCHED}. "
@@ -285,10 +285,10 @@ def _when_compiled(side: Side, pairs: Mapping[Variation, Pair]) -> Iterator[Coun
         if variation.keeps_guards and pair.plainly_agree() and (ends_there or raises.intersection(pair.before.lines)):
             failing.setdefault(_path(pair.before), (variation, pair))
     for variation, pair in list(failing.values())[:MAX_COMPILED]:
-        subject = side.subjects[variation.call]
-        if error := subject.run(Variation(variation.call), (), compiled=True).error:
+        specimen = side.specimens[variation.call]
+        if error := specimen.run(Variation(variation.call), (), compiled=True).error:
             raise Undecided(f"its check could not be tried compiled, since {variation.call} then raises {error}")
-        compiled = replace(pair, after=subject.run(variation, (), compiled=True))
+        compiled = replace(pair, after=specimen.run(variation, (), compiled=True))
         if bool(compiled.after.error) != bool(pair.before.error):
             yield _counterexample(side, variation, f"once compiled, {compiled.in_outcome()}")
 
@@ -327,9 +327,9 @@ def settle(side: Side, contrasted: Contrasted) -> OtherInputs:
 
 
 def _counterexample(side: Side, variation: Variation, difference: str) -> Counterexample:
-    subject, names = side.subjects[variation.call], {name for step in variation.steps for name in step.names}
+    specimen, names = side.specimens[variation.call], {name for step in variation.steps for name in step.names}
     with torch._tensor_str.printoptions(threshold=24, edgeitems=2, linewidth=100):
         values = {
-            name: str(it if it.dim() else it.item()) for name, it in subject.inputs(variation).items() if name in names
+            name: str(it if it.dim() else it.item()) for name, it in specimen.inputs(variation).items() if name in names
         }
-    return Counterexample(subject.function, str(variation), difference, dict(list(values.items())[:4]))
+    return Counterexample(specimen.function, str(variation), difference, dict(list(values.items())[:4]))

@@ -67,7 +67,7 @@ _WAYS = {
 }
 
 
-class Step(NamedTuple):
+class Alteration(NamedTuple):
     """One change to some inputs."""
 
     way: str
@@ -98,7 +98,7 @@ class Step(NamedTuple):
 class Variation:
     call: str
     """The recorded call that it starts from."""
-    steps: tuple[Step, ...] = ()
+    steps: tuple[Alteration, ...] = ()
     forced: tuple[tuple[str, bool], ...] = ()
     """Tests that are decided whatever the data say. No real input is known to do that."""
     flips_training: bool = False
@@ -137,7 +137,11 @@ def variations(call: str, inputs: Mapping[str, Any], constants: Constants, train
     ladders.append(sizes := list(_size_steps(usable, constants.ranked)))
     if trains:
         ladders.append(
-            [Step("scale", (WEIGHTS,), 30), Step("first", (WEIGHTS,), math.nan), Step("scale", (WEIGHTS,), 0)]
+            [
+                Alteration("scale", (WEIGHTS,), 30),
+                Alteration("first", (WEIGHTS,), math.nan),
+                Alteration("scale", (WEIGHTS,), 0),
+            ]
         )
     steps = list(dict.fromkeys(step for rung in itertools.zip_longest(*ladders) for step in rung if step))
     plain = Variation(call)
@@ -150,50 +154,60 @@ def variations(call: str, inputs: Mapping[str, Any], constants: Constants, train
     return list(dict.fromkeys(found))
 
 
-def _steps(name: str, values: Any, constants: Constants) -> Iterator[Step]:
+def _steps(name: str, values: Any, constants: Constants) -> Iterator[Alteration]:
     own = (name,)
     if values.is_floating_point() or values.is_complex():
         yield from _float_steps(own, constants.ranked)
         return
     least, most = int(values.min()), int(values.max())
-    yield from (Step("draw", own, 1), Step("fill", own, 0), Step("fill", own, 1), Step("draw", own, 2))
+    yield from (
+        Alteration("draw", own, 1),
+        Alteration("fill", own, 0),
+        Alteration("fill", own, 1),
+        Alteration("draw", own, 2),
+    )
     if values.dtype is torch.bool:
-        yield from (Step("invert", own), Step("alone", own, 1), Step("last", own, 0), Step("first", own, 0))
+        yield from (
+            Alteration("invert", own),
+            Alteration("alone", own, 1),
+            Alteration("last", own, 0),
+            Alteration("first", own, 0),
+        )
         return
     is_mask = least >= 0 and most == 1 and (values.dim() > 1 or least == 0)
     # On a GPU a bad index spoils the process.
     keeps_range = is_mask or values.device.type != "cpu"
     if not keeps_range:
-        yield from (Step("spread", own, 1), Step("spread", own, 2))
-        yield from (Step("scale", own, -1), Step("last", own, 10 * most + 1000), Step("add", own, 1))
+        yield from (Alteration("spread", own, 1), Alteration("spread", own, 2))
+        yield from (Alteration("scale", own, -1), Alteration("last", own, 10 * most + 1000), Alteration("add", own, 1))
         yield from (
-            Step("first", own, -1),
-            Step("add", own, -1),
-            Step("scale", own, 3),
-            Step("add", own, -2 * most - 1),
+            Alteration("first", own, -1),
+            Alteration("add", own, -1),
+            Alteration("scale", own, 3),
+            Alteration("add", own, -2 * most - 1),
         )
-    yield from (Step("alone", own, most), Step("last", own, 0), Step("first", own, 0))
+    yield from (Alteration("alone", own, most), Alteration("last", own, 0), Alteration("first", own, 0))
     for constant in constants.ranked:
         for number in (int(constant) + offset for offset in (0, 1, -1) if math.isfinite(constant)):
             if not keeps_range or least <= number <= most or (is_mask and number == constant in constants.compared):
-                yield from (Step("last", own, number), Step("fill", own, number))
+                yield from (Alteration("last", own, number), Alteration("fill", own, number))
 
 
-def _float_steps(names: tuple[str, ...], constants: Sequence[float]) -> Iterator[Step]:
+def _float_steps(names: tuple[str, ...], constants: Sequence[float]) -> Iterator[Alteration]:
     first = [("draw", 1), ("scale", -1), ("fill", 0), ("last", math.nan), ("scale", 1000), ("first", math.inf)]
     first += [("scale", 1e-3), ("sign", -1), ("sign", 1), ("last", -math.inf), ("draw", 2), ("first", 0), ("scale", 10)]
     for way, amount in (*first, ("spread", 1), ("spread", 2)):
-        yield Step(way, names, float(amount) if way == "scale" else amount)
+        yield Alteration(way, names, float(amount) if way == "scale" else amount)
     for constant in constants:
-        yield from (Step(way, names, constant) for way in ("fill", "last", "alone"))
-        yield from (Step("last", names, constant * factor) for factor in (1.01, 0.99, -1))
+        yield from (Alteration(way, names, constant) for way in ("fill", "last", "alone"))
+        yield from (Alteration("last", names, constant * factor) for factor in (1.01, 0.99, -1))
     later = [("scale", float(factor)) for factor in (1, 0.1, 1e-6, 1e6, -1000, 0, 3, 0.3, 100, -10, -1e-3)]
     later += [("draw", 3), ("first", math.nan), ("add", 1), ("add", -1), ("fill", 1), ("fill", 0.5), ("fill", -2.5)]
     for way, amount in later:
-        yield Step(way, names, amount)
+        yield Alteration(way, names, amount)
 
 
-def _size_steps(tensors: Mapping[str, Any], constants: Sequence[float]) -> Iterator[Step]:
+def _size_steps(tensors: Mapping[str, Any], constants: Sequence[float]) -> Iterator[Alteration]:
     """Sizes that are equal may have to be, so they move together. They may also be so by chance."""
     groups: dict[tuple[int, int | None], list[tuple[str, int]]] = {}
     for name, values in tensors.items():
@@ -206,7 +220,7 @@ def _size_steps(tensors: Mapping[str, Any], constants: Sequence[float]) -> Itera
             new = (size + 1, 1, 2 * size + 1, size - 1, *named)[rung]
             largest = max(tensors[name].numel() // size * new for name, _ in dims)
             if 0 < new != size and (new <= 2 * size + 1 or largest <= MAX_SIZE**2 // 16):
-                yield Step("size", tuple(dict.fromkeys(name for name, _ in dims)), new, tuple(dims))
+                yield Alteration("size", tuple(dict.fromkeys(name for name, _ in dims)), new, tuple(dims))
 
 
 def between(one: Variation, other: Variation) -> Variation:

@@ -2,6 +2,7 @@
 
 import builtins
 import contextlib
+import functools
 import sys
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -12,13 +13,13 @@ import torch
 
 from compdbg.compilers.pytorch.check.arithmetic import Arithmetic
 from compdbg.compilers.pytorch.check.copies import Uncomparable
-from compdbg.compilers.pytorch.judge.inputs.subjects import Subject
+from compdbg.compilers.pytorch.judge.inputs.specimens import Specimen
 from compdbg.compilers.pytorch.judge.results import CallResults
 from compdbg.compilers.pytorch.judge.sites import Passing
 from compdbg.compilers.pytorch.judge.trials import surveys, units
 from compdbg.compilers.pytorch.judge.trials.eager_run import EagerRun, Variables
 from compdbg.compilers.pytorch.record.access import modes
-from compdbg.compilers.pytorch.record.access.leaves import tensors_in
+from compdbg.compilers.pytorch.record.access.leaves import ends_of
 from compdbg.compilers.pytorch.record.access.options import compile_keywords
 from compdbg.compilers.pytorch.record.calls.call_log import KeptCall
 from compdbg.compilers.pytorch.record.calls.observer import LiveCall
@@ -29,7 +30,7 @@ from compdbg.process import serving
 FIRST_CALLS = 32
 """Of each function, the results of these are compared, and then those of the 64th, the 128th and so on."""
 MAX_BYTES = 256 << 20
-MAX_SUBJECTS = 8
+MAX_SPECIMENS = 8
 
 Call = Callable[[dict[str, Any]], Any]
 
@@ -38,8 +39,8 @@ class ProgramWatch(Watcher):
     """A compiled call counts by itself only where no unit is round it."""
 
     def __init__(self, arithmetic: Arithmetic | None = None, wanted: Collection[str] | None = ()) -> None:
-        """It makes subjects of the `wanted` calls. With None it chooses: the first two, and one in each mode."""
-        self.subjects: dict[str, Subject] = {}
+        """It makes specimens of the `wanted` calls. With None it chooses: the first two, and one in each mode."""
+        self.specimens: dict[str, Specimen] = {}
         self.unkept: str | None = None
         """Why a call that was wanted is not among them."""
         self.repeat: Callable[[], Any] | None = None
@@ -135,19 +136,18 @@ class ProgramWatch(Watcher):
         words, ambient = f"call {count} {where}", modes.current_modes()
         is_new = count <= 2 or (name, ambient.grad_enabled) not in self._modes
         self._modes.add((name, ambient.grad_enabled))
-        room = MAX_SUBJECTS if count > 1 else 4 * MAX_SUBJECTS
-        if (is_new and len(self.subjects) < room) if self._wanted is None else words in self._wanted:
+        room = MAX_SPECIMENS if count > 1 else 4 * MAX_SPECIMENS
+        if (is_new and len(self.specimens) < room) if self._wanted is None else words in self._wanted:
             try:
-                self.subjects[words] = Subject(name, call, target, given, ambient, bystanders=bystanders)
+                self.specimens[words] = Specimen(name, call, target, given, ambient, bystanders=bystanders)
             except Uncomparable as reason:
                 self.unkept = self.unkept or (
                     f"{words} could not be made again, because {reason}" if count == 1 else None
                 )
 
         def finish(result: Any) -> None:
-            if subject := self.subjects.get(words):
-                for output in (it for it in tensors_in(result) if it.grad_fn is not None):
-                    output.register_hook(lambda _: setattr(subject, "backward", True))
+            if specimen := self.specimens.get(words):
+                _watch_backward(specimen, result)
             # The cures may pass a number as a tensor.
             held = {key: value for key, value in given.items() if not isinstance(value, int | float)}
             self._last[name] = (target, held)
@@ -162,6 +162,18 @@ class ProgramWatch(Watcher):
         for name, (target, arguments) in self._last.items():
             self._results.add_state(name, {"self": target, **arguments}, "at the end")
         return self._results
+
+
+def _watch_backward(specimen: Specimen, result: Any) -> None:
+    used = specimen.used = set[str]()
+
+    def note(path: str, gradient: Any) -> None:
+        specimen.backward = True
+        used.add(path)
+
+    for path, end, *_ in ends_of(result):
+        if isinstance(end, torch.Tensor) and end.grad_fn is not None:
+            end.register_hook(functools.partial(note, path))
 
 
 class _Repeat:

@@ -18,7 +18,7 @@ from compdbg.compilers.pytorch.check.tolerance import in_doubt
 from compdbg.compilers.pytorch.judge.eager_cond import eager_cond
 from compdbg.compilers.pytorch.judge.evidence import Evidence
 from compdbg.compilers.pytorch.judge.inputs.search import Side
-from compdbg.compilers.pytorch.judge.inputs.subjects import Subject
+from compdbg.compilers.pytorch.judge.inputs.specimens import Specimen
 from compdbg.compilers.pytorch.judge.inputs.taps import tapped
 from compdbg.compilers.pytorch.judge.observed import observed
 from compdbg.compilers.pytorch.judge.patch import Patch, as_it_was, not_run
@@ -38,7 +38,7 @@ from compdbg.compilers.pytorch.replay.worker import timing
 from compdbg.compilers.pytorch.replay.worker.session import Session
 from compdbg.process import serving
 
-MAX_SUBJECTS = 4
+MAX_SPECIMENS = 4
 """So many of a function's calls are made again with other inputs."""
 
 
@@ -162,8 +162,8 @@ def play(
     after = name == "contrast"
     trees = {file.name: tapped(file, after) for file in patch}
     with _Script(session.program, steps, origins, patch if after else as_it_was(patch), trees).loaded() as replay:
-        subjects = {f"call {step.number}": replay.subject(step) for step in _to_vary(steps, origins)}
-        side = Side(patch, subjects, catches=watching.catches_in(session.program.about.texts))
+        specimens = {f"call {step.number}": replay.specimen(step) for step in _to_vary(steps, origins)}
+        side = Side(patch, specimens, catches=watching.catches_in(session.program.about.texts))
         return watching.play(name, side, earlier)
 
 
@@ -176,7 +176,7 @@ def _to_vary(steps: Sequence[Step], origins: Mapping[int, CallSites]) -> Iterato
             for step in reversed(own)
         }
         chosen = {step.number: step for step in (*own[:1], *reversed(kinds.values()), *own[-1:])}
-        yield from list(chosen.values())[:MAX_SUBJECTS]
+        yield from list(chosen.values())[:MAX_SPECIMENS]
 
 
 @dataclass(frozen=True)
@@ -233,7 +233,7 @@ class _Replay(Session):
     def compiled(self, call: SavedCall) -> Any:
         return self.line(call, super().compiled(call))
 
-    def subject(self, step: Step) -> Subject:
+    def specimen(self, step: Step) -> Specimen:
         """A call that failed never showed whether a backward pass follows it."""
         call = self.prepare(step)
         made = self.patched.caller(call, self._origin, super().compiled(call))
@@ -243,7 +243,7 @@ class _Replay(Session):
             return made(*(value for _, value in items[: call.positional]), **dict(items[call.positional :]))
 
         backward = step.backward or bool(step.expected and step.expected.fault)
-        return Subject(step.function, make, call.target, call.arguments, call.modes, backward)
+        return Specimen(step.function, make, call.target, call.arguments, call.modes, backward)
 
     def line(self, call: SavedCall, callee: Any) -> Callable[..., Any]:
         def made(*args: Any, **kwargs: Any) -> Any:

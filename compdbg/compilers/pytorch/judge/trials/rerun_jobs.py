@@ -94,7 +94,7 @@ def play(session: None, whole: WholeProgram, patch: Patch, name: str, earlier: P
         _, ran = _run(whole, texts, code, [watch], eager=True)
     if ran.error or watch.unkept:
         raise RuntimeError(watch.unkept or f"in eager mode the program raises {ran.error}")
-    side = Side(patch, watch.subjects, set(lines), watching.catches_in(whole.texts))
+    side = Side(patch, watch.specimens, set(lines), watching.catches_in(whole.texts))
     return watching.play(name, side, earlier)._replace(printed=ran.printed)
 
 

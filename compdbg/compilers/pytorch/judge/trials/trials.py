@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from compdbg.compilers.pytorch.judge.evidence import Evidence, OtherInputs
-from compdbg.compilers.pytorch.judge.patch import Patch, not_run
+from compdbg.compilers.pytorch.judge.patch import Patch
 from compdbg.compilers.pytorch.judge.sites import CallSites
 from compdbg.compilers.pytorch.judge.trials.eager_run import EagerRun
 from compdbg.compilers.pytorch.replay import pool
@@ -101,7 +101,9 @@ class Trials(ABC):
             played = result.value
             if played.handed_on is None:
                 break
-        return played.found if played else OtherInputs(not_run=not_run(patch, (), ()))
+        assert played is not None
+        assert played.found is not None
+        return played.found
 
     def _play(self, name: str, patch: Patch, earlier: Played | None) -> pool.Result:
         """Has a worker play one round of the search for an input."""

@@ -27,7 +27,7 @@ def play(name: str, side: search.Side, earlier: Played | None) -> Played:
 
 
 def _round(name: str, side: search.Side, earlier: Played | None) -> Played:
-    calls = tuple(side.subjects)
+    calls = tuple(side.specimens)
     given: Any = pickle.loads(earlier.handed_on) if earlier and earlier.handed_on else None
     if name == "explore":
         return Played(None, pickle.dumps(search.explore(side)), calls)

@@ -12,9 +12,8 @@ from typing import Any, NamedTuple
 import torch
 
 from compdbg.compilers.pytorch.facts import stacks
-from compdbg.compilers.pytorch.facts.guard_matching import place_in_comment
 from compdbg.compilers.pytorch.facts.sources import place_of
-from compdbg.compilers.pytorch.facts.stacks import Place
+from compdbg.compilers.pytorch.facts.stacks import Place, place_in_comment
 from compdbg.compilers.pytorch.facts.symbols import lowered_nodes
 from compdbg.compilers.pytorch.record.compiles.blame import Blame, blame_derivative, blame_node, running_derivative
 from compdbg.compilers.pytorch.record.compiles.graphs import Copier

@@ -113,7 +113,7 @@ class Session(Watcher):
         try:
             self.invoke(call, step.backward, eager=True)
         except Exception as error:
-            self.obstacle = _obstacle(error) or refused_stand_in(error)
+            self.obstacle = _obstacle(error)
             return error
         return device_error()
 
@@ -181,7 +181,7 @@ def _obstacle(error: Exception) -> str | None:
         return "the device ran out of memory, which a worker shares with your process"
     if left_out := next((error for error in errors if isinstance(error, LeftOutError)), None):
         return str(left_out)
-    return confinement.obstacle(errors)
+    return confinement.obstacle(errors) or refused_stand_in(error)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -23,7 +23,7 @@ from compdbg.compilers.pytorch.judge.results import uncompiled
 from compdbg.compilers.pytorch.judge.tracing import lines_run
 from compdbg.compilers.pytorch.record.access import modes
 from compdbg.compilers.pytorch.record.access.hooks import describe
-from compdbg.compilers.pytorch.record.access.leaves import ends_of, find_leaves, tensors_in
+from compdbg.compilers.pytorch.record.access.leaves import ends_of, find_leaves
 from compdbg.compilers.pytorch.record.access.tensors import with_history
 from compdbg.compilers.pytorch.replay.program import samples
 from compdbg.compilers.pytorch.replay.program.arguments import with_leaves
@@ -64,7 +64,7 @@ class Observation:
     seconds: float = 0
 
 
-class Subject:
+class Specimen:
     def __init__(
         self,
         function: str,
@@ -81,6 +81,8 @@ class Subject:
         size, so it changes only along with it.
         """
         self.function, self.backward = function, backward
+        self.used: set[str] | None = None
+        """The paths of the results that the program differentiates, where that is known. Otherwise it may be any."""
         self._call, self._arguments, self._modes = call, dict(arguments), ambient
         self._state = State({"self": target, **arguments}, strict=False)
         self._tensors = {key: entry for key, entry in self._state.tensors.items() if is_copyable(entry[1])}
@@ -158,7 +160,8 @@ class Subject:
         try:
             with modes.entered(ambient), arithmetic or contextlib.nullcontext():
                 result = self._call(arguments)
-            outputs = [*{id(it): it for it in tensors_in(result) if it.requires_grad}.values()] if self.backward else []
+            wanted = (end for path, end, *_ in ends_of(result) if self.used is None or path in self.used)
+            outputs = [*{id(it): it for it in wanted if self.backward and getattr(it, "requires_grad", False)}.values()]
             if outputs:
                 cotangents = [samples.stand_in(it.shape, it.dtype).to(it.device) for it in outputs]
                 with modes.entered(replace(ambient, autocast={})), arithmetic or contextlib.nullcontext():
