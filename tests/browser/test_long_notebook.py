@@ -33,7 +33,7 @@ def server(tmp_path_factory):
         yield running
 
 
-@pytest.mark.parametrize("browser", ["chromium", "firefox"], indirect=True)
+@pytest.mark.parametrize("browser", [pytest.param("chromium", marks=pytest.mark.slow), "firefox"], indirect=True)
 def test_from_a_failure_through_edits_to_an_applied_fix_that_runs(browser, server, new_page):
     name = browser.browser_type.name
     server.write_notebook(f"{name}.ipynb", *CELLS.values())

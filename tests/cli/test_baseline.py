@@ -59,6 +59,7 @@ def test_a_missing_baseline_or_another_file_is_refused_before_the_script_runs(tm
     assert content is None or (tmp_path / "known.json").read_text() == content
 
 
+@pytest.mark.slow
 def test_pytest_has_a_baseline_for_each_test_also_under_xdist(tmp_path):
     tests = "def test_one():\n    main()\n\ndef test_two():\n    main()\n\ndef test_plain():\n    pass\n"
 

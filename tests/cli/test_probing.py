@@ -30,6 +30,7 @@ def test_a_planted_lowering_is_probed_in_the_scripts_own_process():
 
 
 @on_2_13
+@pytest.mark.slow
 def test_a_planted_guard_is_probed_from_the_command_line():
     found = answer("probe", PROGRAMS / "dense_guard_planted.py", "--set", "x.size(3)=9", "--mode", "fresh")
     assert (found["outcome"], found["same_as_recorded"], found["verified"]) == ("error", True, True)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 
-from compdbg.formats.privacy.evidence import Evidence
+from compdbg.formats.privacy.evidence import Grounds
 from compdbg.formats.privacy.frames import frames_in
 from compdbg.formats.privacy.kept_source import KeptSource
 from compdbg.formats.privacy.masks import words_of
@@ -22,7 +22,7 @@ _HEADING = re.compile(r"^[\w.]+: (?:backend=.* raised:)?", re.MULTILINE)
 _QUOTED = re.compile(r"""(?<![\w'"])b?(['"])(.+?)\1(?!\w)""")
 
 
-def private_words(error: Failure | Finding, run: Run, evidence: Evidence, source: KeptSource) -> Iterator[str]:
+def private_words(error: Failure | Finding, run: Run, evidence: Grounds, source: KeptSource) -> Iterator[str]:
     """Where the program or a library wrote the message, those that its saved source does not hold.
 
     Python's own errors quote a value, and torch's speak of sizes, types and the strings that the run shows anyway.

@@ -54,6 +54,7 @@ def test_what_a_break_in_a_loop_leaves_to_recompile_lies_beneath_it():
 
 
 @torch.no_grad()
+@pytest.mark.slow
 def test_jetmoe_opens_with_its_tolist_and_the_way_there(tmp_path):
     model = build("jetmoe")
     compiled = eager(model)
@@ -88,7 +89,9 @@ def test_a_frame_that_handed_over_at_a_break_is_no_caller():
     ]
 
 
-@pytest.mark.parametrize(("kind", "head"), [("gpt2", "CausalLM"), ("bart", "Seq2SeqLM")])
+@pytest.mark.parametrize(
+    ("kind", "head"), [("gpt2", "CausalLM"), pytest.param("bart", "Seq2SeqLM", marks=pytest.mark.slow)]
+)
 def test_a_healthy_generation_has_only_expected_findings_and_settles(kind, head):
     model = getattr(transformers, f"AutoModelFor{head}").from_config(build(kind).config).eval()
     model.forward = eager(model.forward)

@@ -241,8 +241,8 @@ class Search:
         """None if the parts cannot be tried together, or their trial is of no use."""
         if (key := (frozenset(parts), quick)) not in self._tried:
             state = self._tried[key] = self._trial(tuple(parts), quick, case or self._cases[0])
-            if state and (state.seen.trouble or state.seen.counterexample):
-                self.rejected[parts[-1].summary] = self._verdict(state).objection or ""
+            if state and (state.seen.trouble or state.seen.counterexample or state.seen.totals is None):
+                self.rejected[parts[-1].summary] = _objection(state.seen) or state.seen.distrust or ""
                 self._tried[key] = None
         return self._tried[key]
 
@@ -349,12 +349,15 @@ def _is_outdone(candidate: Candidate, found: Change) -> bool:
     return gives_up_more or does_more or (candidate.in_library and found.loss <= candidate.loss)
 
 
+def _objection(seen: Evidence) -> str | None:
+    """What speaks against a patch, whatever it is meant to cure."""
+    return verdict(Evidence(), seen).objection
+
+
 def _flaw(seen: Evidence) -> str | None:
     """What other inputs have against a patch."""
     assert seen.others is not None
-    if seen.others.counterexample:
-        return f"it changes what the program does: {seen.others.counterexample}"
-    return seen.others.doubt
+    return _objection(seen) or seen.others.doubt
 
 
 def _goes_on(new: Evidence, finding: Finding) -> bool:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
+from compdbg.compilers.pytorch.facts.sources import running_shell
 from compdbg.compilers.pytorch.fix.advise import RERUN, trials_for
 from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.judge.evidence import Evidence
@@ -66,7 +67,7 @@ def _judged(trials: Trials, edits: Sequence[Rewrite]) -> Fix:
             caveat = read and f"the program reads {_short(read)}, and only an edit of Python code can be tried"
         if not any(file.alignment.changed != ([], []) for file in patch):
             caveat = caveat or "it changes no code that the program runs"
-        if not trial.counterexample:
+        if not trial.counterexample and (trial.run or trial.trouble):
             trial = trials.with_other_inputs(patch, trial)
         if control.trouble and not control.crashed:
             caveat = f"the program could not be tried without it: {control.trouble}"
@@ -95,10 +96,18 @@ def _patch_of(edits: Sequence[Rewrite]) -> tuple[Patch, list[str]]:
         if is_code and _syntax_error(edit.old) is None:
             if error := _syntax_error(edit.new):
                 raise UntriableError(f"with it, {_short(edit.file)} is no longer Python: {error}")
-            patch.append(written_by_hand(edit.file, edit.old, edit.new))
+            patch.append(replace(written_by_hand(edit.file, edit.old, edit.new), imports=_imports_for(edit.file)))
         else:
             others.append(edit.file)
     return tuple(patch), others
+
+
+def _imports_for(file: str) -> tuple[str, ...]:
+    """A cell has the imports of all the cells that have run."""
+    shell = None if os.path.isabs(file) else running_shell()
+    cells = [text for text in shell.history_manager.input_hist_parsed if not _syntax_error(text)] if shell else []
+    statements = (statement for text in cells for statement in ast.parse(text).body)
+    return tuple(dict.fromkeys(ast.unparse(it) for it in statements if isinstance(it, ast.Import | ast.ImportFrom)))
 
 
 def _syntax_error(text: str) -> str | None:

@@ -22,6 +22,8 @@ class PatchedFile:
     new: str
     moved: Mapping[Position, Position]
     """Where each call and each decorator of the old text ends, and where it ends in the new one."""
+    imports: tuple[str, ...] = ()
+    """For a cell: the import statements of the notebook's other cells."""
 
     @cached_property
     def _blocks(self) -> list[tuple[str, int, int, int, int]]:

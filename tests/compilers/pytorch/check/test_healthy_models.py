@@ -118,7 +118,7 @@ def steps(model, shape, dtype, mode):
             optimizer.zero_grad()
 
 
-LONG = ("transformer with dropout", "bfloat16 batch norm")
+LONG = ("transformer with dropout", "bfloat16 batch norm", "batch norm", "autocast", "routing in bfloat16")
 
 
 @pytest.mark.parametrize("name", [pytest.param(each, marks=[pytest.mark.slow] * (each in LONG)) for each in MODELS])

@@ -245,7 +245,7 @@ WARM_UP = """
 """
 
 
-@pytest.mark.parametrize("width", ["3", "3 + n"])
+@pytest.mark.parametrize("width", ["3", pytest.param("3 + n", marks=pytest.mark.slow)])
 def test_a_counter_in_a_module_is_made_symbolic(script, width):
     with torch.compiler.config.patch(dynamic_sources=""):
         fixes = recorded(script, WARM_UP.format(width=width)).advise()
@@ -265,8 +265,8 @@ def test_a_change_that_leaves_one_recompile_of_many_is_offered_as_not_verified(s
     "body",
     [
         "if x.max() > 1:\n    x = x / x.max()\nreturn x + 1",
-        "if x.max() > 1:\n    y = x.sin()\nelse:\n    y = x.cos()\nreturn y",
-        "if x.max() > 1:\n    return x.sin()\nreturn x",
+        pytest.param("if x.max() > 1:\n    y = x.sin()\nelse:\n    y = x.cos()\nreturn y", marks=pytest.mark.slow),
+        pytest.param("if x.max() > 1:\n    return x.sin()\nreturn x", marks=pytest.mark.slow),
     ],
 )
 def test_a_branch_on_a_tensor_becomes_a_cond(script, body):

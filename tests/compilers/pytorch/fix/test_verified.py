@@ -24,7 +24,7 @@ MOMENTUM = "../../../../programs/explained/one_cycle_momentum"
 def judged(script):
     """The program's fixes, once every verified one has been borne out."""
     recording = recorded(script)
-    fixes = recording.advise()
+    fixes = recording.advise(finding=0)
     verified = [fix for fix in fixes if fix.verified]
     eager = plain_run.run(script, eager=True) if verified else None
     assert [(fix.summary, why) for fix in verified if (why := flaw(fix, script, recording.findings, eager))] == []
@@ -43,17 +43,25 @@ def tried(script, text, monkeypatch, make):
         return [Candidate.of(change)]
 
     monkeypatch.setattr(advise, "candidates", candidates)
-    return recorded(script, text).advise()
+    return recorded(script, text).advise(finding=0)
 
 
-@pytest.mark.parametrize("name", ["keywords", "keywords_in_a_method"])
+@pytest.mark.parametrize("name", [pytest.param("keywords", marks=pytest.mark.slow), "keywords_in_a_method"])
 def test_arguments_that_are_passed_by_keyword_keep_their_names(name, script):
     fix = fixes_of(name, script)[0]
     assert fix.verified
     assert "call_marked" in fix.patch
 
 
-@pytest.mark.parametrize("name", ["scheduled_rate", "annealed_temperature", MOMENTUM, "growing_prefixes"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "scheduled_rate",
+        pytest.param("annealed_temperature", marks=pytest.mark.slow),
+        pytest.param(MOMENTUM, marks=pytest.mark.slow),
+        "growing_prefixes",
+    ],
+)
 def test_no_setting_cures_a_value_that_the_program_changes_between_calls(name, script):
     fixes = fixes_of(name, script)
     assert "allow_unspec_int" not in str(fixes)
@@ -88,7 +96,7 @@ XOR = """
 
 
 def test_a_fix_says_what_it_brings_and_what_it_leaves_to_eager_mode(script):
-    pinned, eager = recorded(script, XOR).advise()
+    pinned, eager = recorded(script, XOR).advise(finding=0)
     assert ({each.kind for each in pinned.new_findings}, pinned.runs_eagerly) == ({"specialized"}, ())
     assert [(each.kind, each.source.line) for each in eager.new_findings] == [("graph_break", 5)]
     assert [(each.source.line, each.whole_function) for each in eager.runs_eagerly] == [(5, False)]
@@ -101,7 +109,7 @@ def test_an_edit_that_never_runs_is_not_verified(script, monkeypatch):
         return case.with_options(dynamic=False) + file.replace(file.statement_at(9).value, "image - 1")
 
     [fix] = tried(script, XOR, monkeypatch, make)
-    assert (fix.verified, fix.doubt) == (False, "the recorded calls never run its `return image - 1`, at model.py:9.")
+    assert (fix.verified, fix.doubt) == (False, "no input that was tried runs `return image - 1`, at model.py:9.")
 
 
 @pytest.mark.parametrize(
@@ -134,7 +142,7 @@ def test_a_patch_is_compared_with_the_program_as_it_was(script, monkeypatch, val
 
     fixes = tried(script, text, monkeypatch, make)
     assert fixes == ()
-    assert fixes.rejected[0].reason.startswith(f"it changes what the program computes: {subject}")
+    assert fixes.rejected[0].reason.startswith(f"it changes what the program does: in the recorded calls, {subject}")
 
 
 def test_a_model_with_dropout_and_running_statistics_gets_a_verified_fix(script):
@@ -148,7 +156,15 @@ def test_a_model_with_dropout_and_running_statistics_gets_a_verified_fix(script)
     assert judged(script)[0].verified
 
 
-@pytest.mark.parametrize("name", ["own_limit", "setting_that_never_runs", "torch_imported_late", "compiled_forward"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "own_limit",
+        "setting_that_never_runs",
+        pytest.param("torch_imported_late", marks=pytest.mark.slow),
+        pytest.param("compiled_forward", marks=pytest.mark.slow),
+    ],
+)
 def test_a_patch_fits_the_way_that_the_program_is_written(name, script):
     fixes = fixes_of(name, script)
     assert fixes
@@ -175,7 +191,7 @@ def test_a_call_that_other_code_makes_is_not_edited(script):
         compiled = torch.compile(lambda x: x + 1, backend="eager")
         print(list(map(compiled, [torch.ones(2), torch.ones(3)])))
     """
-    fixes = recorded(script, text).advise()
+    fixes = recorded(script, text).advise(finding=0)
     assert [(fix.summary, fix.verified) for fix in fixes] == [
         ("make every size and number symbolic from the first call", True)
     ]
@@ -195,18 +211,36 @@ def test_a_use_of_compile_that_was_not_seen_leaves_its_fix_unverified(script):
     scope = {"__name__": "model"}
     exec(compile(script.read_text(), str(script), "exec"), scope)
     assert isinstance(scope["recording"], compdbg.Recording)
-    assert [(fix.verified, "before the recording" in (fix.doubt or "")) for fix in scope["recording"].advise()] == [
+    assert [
+        (fix.verified, "before the recording" in (fix.doubt or "")) for fix in scope["recording"].advise(finding=0)
+    ] == [
         (True, False),
         (True, False),
         (False, True),
     ]
 
 
+@pytest.mark.slow
 def test_the_first_use_of_compile_in_a_script_is_seen(script):
     script.write_text(
         "import torch\n"
         "compiled = torch.compile(lambda x: x + 1, backend='eager')\n"
         "list(map(compiled, [torch.ones(2), torch.ones(3)]))\n"
     )
-    [fix] = answer_of("advise", script)["fixes"]
+    [fix] = answer_of("advise", script, "--finding", "0")["fixes"]
     assert (fix["verified"], "dynamic=True" in fix["patch"]) == (True, True)
+
+
+def test_a_healthy_recompile_gets_no_patch_unless_it_is_asked_for(script):
+    recording = recorded(script, "f = torch.compile(torch.sin, backend='eager')\nf(torch.ones(2))\nf(torch.ones(3))\n")
+    assert [finding.expected for finding in recording.findings] == [True]
+    for fixes in (recording.advise(), recording.advise(all=True)):
+        assert (fixes, fixes.why_none, "`finding=0`" in fixes.message) == ((), "not_needed", True)
+
+
+def test_no_fix_says_whether_any_cure_is_known_or_all_of_them_failed(script, monkeypatch):
+    assert (
+        tried(script, XOR, monkeypatch, lambda case, file: case.with_options(fullgraph=True)).why_none == "all_failed"
+    )
+    monkeypatch.setattr(advise, "candidates", lambda case: [])
+    assert recorded(script).advise().why_none == "no_known_cure"

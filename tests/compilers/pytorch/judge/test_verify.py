@@ -202,3 +202,27 @@ main()
     fix = verify_on_recording(script, text, text.replace(old, new))
     assert (fix.verified, fix.same_results) == (False, None)
     assert "`--rerun`" in fix.doubt
+
+
+@slow
+def test_an_edit_of_the_input_of_a_call_whose_result_is_dropped_is_judged_by_that_result(script):
+    text = """
+        compiled = torch.compile(torch.sin, backend="eager")
+        x = torch.ones(3)
+        <<<
+        ===
+        x = x.clamp(max=50)
+        >>>
+        compiled(x)
+    """
+    assert "`x` " in verify(script, text).counterexample.input
+
+
+@pytest.mark.parametrize(("value", "doubt"), [("math.sqrt(4)", None), ("TWO", "has no `TWO`")])
+def test_a_replay_imports_what_only_the_edit_reads_and_doubts_any_other_global(script, value, doubt):
+    text = (
+        "import math, torch\nTWO = 2\ndef f(x):\n    return x * 2\ntorch.compile(f, backend='eager')(torch.ones(2))\n"
+    )
+    fix = verify_on_recording(script, text, text.replace("x * 2", f"x * {value}"))
+    assert fix.counterexample is None
+    assert fix.verified if doubt is None else doubt in fix.doubt

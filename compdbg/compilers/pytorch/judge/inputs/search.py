@@ -81,7 +81,7 @@ def explore(side: Side) -> Explored:
     for at, (call, specimen) in enumerate(side.specimens.items()):
         is_first = all(other.function != specimen.function for other in list(side.specimens.values())[:at])
         inputs = {name: values for name, values in specimen.inputs().items() if name not in specimen.followers}
-        with Comparisons() as comparisons:
+        with Comparisons() as comparisons, contextlib.suppress(UnfinishedError):
             side.run(Variation(call))
         planned = variations(call, inputs, constants_for(side.patch, comparisons.numbers), specimen.backward)
         ranked |= {variation: rank if is_first else 4 * rank for rank, variation in enumerate(planned)}
@@ -205,6 +205,7 @@ def contrast(side: Side, explored: Explored) -> Contrasted:
     doubtful: dict[Variation, tuple[Pair, Observation | None]] = {}
     pairs: dict[Variation, Pair] = {}
     doubts = [f"with it, the program does not make {call}" for call in explored.initial if call not in side.specimens]
+    doubts += [f"{call} could not be made again" for call in explored.initial if Variation(call) not in explored.seen]
     for variation in _in_time([it for it in explored.seen if it.call in side.specimens], 2 * SECONDS, 2 * AT_LEAST):
         before, recorded = explored.seen[variation], pairs.get(Variation(variation.call))
         seconds = max(5, 50 * before.seconds, 20 * recorded.after.seconds) if recorded else 0

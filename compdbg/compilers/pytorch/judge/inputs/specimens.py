@@ -27,7 +27,7 @@ from compdbg.compilers.pytorch.record.access.leaves import ends_of, find_leaves
 from compdbg.compilers.pytorch.record.access.tensors import with_history
 from compdbg.compilers.pytorch.replay.program import samples
 from compdbg.compilers.pytorch.replay.program.arguments import with_leaves
-from compdbg.compilers.pytorch.replay.worker.session import device_error, is_out_of_memory
+from compdbg.compilers.pytorch.replay.worker.session import device_error, is_out_of_memory, obstacle_in
 from compdbg.process import serving
 
 WHOLE_RESULT = 1 << 16
@@ -39,7 +39,7 @@ _NUMBERS = {"int": torch.int64, "float": torch.float64, "bool": torch.bool}
 
 
 class UnfinishedError(BaseException):
-    """A run took too long, or too much memory. The user's `except Exception` must not catch it."""
+    """A run took too long, or met a limit of the worker's. The user's `except Exception` must not catch it."""
 
 
 @dataclass
@@ -169,7 +169,7 @@ class Specimen:
         except (Exception, SystemExit) as error:
             if spoilt := device_error():
                 raise spoilt from error
-            if is_out_of_memory(error):
+            if is_out_of_memory(error) or obstacle_in(error):
                 raise UnfinishedError from error
             seen.error, seen.error_types = describe(error), tuple(kind.__name__ for kind in type(error).__mro__)
             return None

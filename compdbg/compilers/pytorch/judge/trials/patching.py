@@ -16,10 +16,13 @@ This is the user's code, which a worker runs only with their trust.
 from __future__ import annotations
 
 import ast
+import builtins
 import contextlib
 import copy
+import dis
 import functools
 import gc
+import re
 import types
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -63,6 +66,11 @@ class Patched:
 
     def __exit__(self, *error: object) -> None:
         self._undo.close()
+
+    @property
+    def lacking(self) -> list[str]:
+        """The globals that only the new code reads, and that the worker does not have."""
+        return [name for file in self._files.values() for name in file.lacking]
 
     def adapt(self, call: SavedCall, origin: CallSites) -> None:
         """Gives a call the settings and options that it has with the patch, after its state has been loaded."""
@@ -118,6 +126,7 @@ class _File:
         self._patch, self._name = patch, patch.name
         self._old, self._new = ast.parse(patch.old), ast.parse(patch.new)
         self._tree = tree or self._new
+        self.lacking: list[str] = []
         self.old_calls, self._new_calls = calls_in(self._old), calls_in(self._new)
         self._scope: dict[str, Any] = {}
         self._decorated: list[tuple[Any, Any]] = []
@@ -136,7 +145,8 @@ class _File:
         for scope in scopes:
             for name, value in imported.items():
                 scope.setdefault(name, value)
-            exec(self._compiled(ast.Module(statements, []), "exec"), scope)
+            exec(added_code := self._compiled(ast.Module(statements, []), "exec"), scope)
+            self._provide(scope, _globals_read(added_code))
         before, after = (dict(_codes(self._compiled(tree, "exec"), ())) for tree in (self._old, self._tree))
         old_trees, new_trees = dict(_definitions(self._old, ())), dict(_definitions(self._new, ()))
         for function in functions:
@@ -144,6 +154,7 @@ class _File:
             if len(paths) != 1 or paths[0] not in after:
                 continue
             undo.callback(setattr, function, "__code__", function.__code__)
+            self._provide(function.__globals__, _globals_read(after[paths[0]]) - _globals_read(before[paths[0]]))
             function.__code__ = after[paths[0]]
             old, new = (getattr(trees.get(paths[0]), "decorator_list", ()) for trees in (old_trees, new_trees))
             if added := new[: len(new) - len(old)]:
@@ -151,6 +162,18 @@ class _File:
                 self._decorated.append((function, wrapper))
         show_as(self._name, self._patch.new)
         undo.callback(show_as, self._name, self._patch.old)
+
+    def _provide(self, scope: dict[str, Any], names: Collection[str]) -> None:
+        """A worker has only the globals that the old code read. Those that an import gives can still be had."""
+        imports = [node for node in ast.walk(self._old) if isinstance(node, ast.Import | ast.ImportFrom)]
+        for name in sorted(set(names).difference(scope, vars(builtins))):
+            for statement in (*map(ast.unparse, imports), *self._patch.imports):
+                if re.search(rf"\b{name}\b|\*", statement):
+                    with contextlib.suppress(ImportError):
+                        exec(statement, found := {"__package__": scope.get("__package__")})
+                        scope |= {name: found[name]} if name in found else {}
+            if name not in scope:
+                self.lacking.append(name)
 
     def decorate(self, undo: contextlib.ExitStack) -> None:
         """Loading the state of a call puts the undecorated functions back."""
@@ -283,6 +306,11 @@ def _settings(tree: ast.AST, but: Collection[ast.AST]) -> list[tuple[str, ast.As
     return [
         (target, each) for each in sorted(found, key=end_of) if "config." in (target := ast.unparse(each.targets[0]))
     ]
+
+
+def _globals_read(code: types.CodeType) -> set[str]:
+    codes = (code, *(inner for _, inner in _codes(code, ())))
+    return {step.argval for inner in codes for step in dis.get_instructions(inner) if step.opname == "LOAD_GLOBAL"}
 
 
 def _outline(code: types.CodeType) -> tuple[object, ...]:

@@ -97,6 +97,8 @@ def trial(
     script = _Script(session.program, steps, origins, patch)
     actual, numbers, last = CallResults(), {}, {}
     with script.loaded() as replay, watching.eager_warnings() as warned:
+        if lacking := replay.patched.lacking:
+            return Evidence(distrust=f"the worker's copy of the program has no `{lacking[0]}`")
         replay.checker.on = check
         replay.checker.locates(False)
         recorder = replay.record()

@@ -102,7 +102,7 @@ class Replays(Trials):
         seen = result.value if result.ending == "done" else Evidence(result.message, crashed=result.ending == "crash")
         recorded = sum(call.count for call in self.run.calls if call.function in self._functions)
         made = sum(step.function in self._functions for step in self._steps)
-        return replace(seen, distrust=self.distrust, calls_left_out=max(recorded - made, 0))
+        return replace(seen, distrust=seen.distrust or self.distrust, calls_left_out=max(recorded - made, 0))
 
     def _execute(self, job: str, *arguments: Any) -> pool.Result:
         self.unless_cancelled()

@@ -91,7 +91,7 @@ class Trials(ABC):
         return replace(evidence, others=self._others[key])
 
     def _other_inputs(self, patch: Patch) -> OtherInputs:
-        played = None
+        played: Played | None = None
         for name in ROUNDS:
             result = self._play(name, patch, played)
             if result.ending != "done":

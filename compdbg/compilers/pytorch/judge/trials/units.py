@@ -47,6 +47,8 @@ class _Region:
     outputs: tuple[str, ...]
     arguments: list[tuple[ast.expr, ast.expr]]
     """The call's arguments that both versions compute alike from what is there before them. They count as inputs."""
+    call: tuple[ast.expr, ast.expr] | None
+    """The expression round the call, whose value is the result where no variable is."""
 
 
 def marked(file: PatchedFile, sites: Iterable[Site], after: bool) -> ast.Module:
@@ -85,7 +87,7 @@ def _unit(aligned: Alignment, call: ast.Call, label: str) -> _Expression | _Regi
     blocks = next((pair for pair in aligned.blocks if old in pair[0]), None)
     region = _region(aligned, blocks, old, call) if blocks and not blocks_of(old) else None
     if region and (versions is None or max(map(len, region)) > 1):
-        return _Region(label, region, _outputs(aligned, region, old), _arguments(call, region))
+        return _Region(label, region, _outputs(aligned, region, old), _arguments(call, region), versions)
     return versions and _Expression(label, versions, _holes(call, *versions))
 
 
@@ -233,7 +235,11 @@ def _mark_region(tree: ast.Module, unit: _Region, after: bool) -> None:
         _Replacing({node: ast.copy_location(ast.Name(name, ast.Load()), node)}).visit(tree)
         computed.append(ast.copy_location(ast.Assign([ast.Name(name, ast.Store())], node), node))
     statements, inputs = list(unit.versions[after]), _inputs(unit.versions[after])
-    names, outputs = (ast.Constant(tuple(it)) for it in (inputs, unit.outputs))  # type: ignore[arg-type]
+    kept = unit.outputs
+    if unit.call and not kept:
+        node, kept = unit.call[after], ("value_of_the_call",)
+        _Replacing({node: ast.copy_location(ast.NamedExpr(ast.Name(kept[0], ast.Store()), node), node)}).visit(tree)
+    names, outputs = (ast.Constant(tuple(it)) for it in (inputs, kept))  # type: ignore[arg-type]
     function: Any = ast.parse(f"def {PREFIX}copy():\n for _ in (0,): pass\n return {PREFIX}kept(locals())").body[0]
     for part in _nodes(function):
         ast.copy_location(part, statements[0])

@@ -29,7 +29,7 @@ class LeftOut:
     __call__ = __getitem__ = __iter__ = __len__ = __index__ = __float__ = __contains__ = _refuse
 
 
-def refused_stand_in(error: Exception) -> str | None:
+def refused_stand_in(error: BaseException) -> str | None:
     """Why an error says nothing of the program, if it quotes a string that stands in for one of the user's."""
     if not re.search(r"['\"]\*{3,}\d+['\"]", str(error)):
         return None

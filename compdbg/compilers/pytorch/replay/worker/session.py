@@ -113,7 +113,7 @@ class Session(Watcher):
         try:
             self.invoke(call, step.backward, eager=True)
         except Exception as error:
-            self.obstacle = _obstacle(error)
+            self.obstacle = obstacle_in(error)
             return error
         return device_error()
 
@@ -148,7 +148,7 @@ class Session(Watcher):
         try:
             self.invoke(call, step.backward, retain=step.retains)
         except Exception as error:
-            self.obstacle = _obstacle(error)
+            self.obstacle = obstacle_in(error)
             recorder.error_escaped(error)
             if self.latest is None or self.latest.outcome != "error":
                 why = self.obstacle or f"the call failed outside the compiled function: {describe(error)}"
@@ -175,7 +175,7 @@ class Session(Watcher):
             self.latest, self.compiled_last = kept, bool(call.compiles)
 
 
-def _obstacle(error: Exception) -> str | None:
+def obstacle_in(error: BaseException) -> str | None:
     errors = chain_of(error).errors
     if any(isinstance(each, torch.OutOfMemoryError) for each in errors):
         return "the device ran out of memory, which a worker shares with your process"
