@@ -149,7 +149,7 @@ FIELDS: dict[type, dict[str, Treatment]] = {
         text="summary code cost patch library_patch",
         quote="doubt",
     ),
-    Counterexample: _listed(name="function", text="input", quote="difference"),
+    Counterexample: _listed(name="function", quote="input difference"),
     Totals: _listed(keep="compiles graph_breaks seconds operations call_seconds call_spread"),
     NewFinding: _listed(keep="kind", parts="source", text="title"),
     EagerWork: _listed(keep="whole_function", parts="source"),

@@ -56,7 +56,7 @@ class Counterexample:
     """A recorded call and what was changed in it, such as "call 1, with a NaN in `x`"."""
     difference: str
     values: dict[str, str] = field(default_factory=dict)
-    """The arguments that were changed, as Python shows them."""
+    """The arguments that were changed, and what each side raised or printed. A saved recording has none of them."""
 
     def __str__(self) -> str:
         return f"in {self.input}, {self.difference}"

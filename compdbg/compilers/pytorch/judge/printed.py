@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
+OTHER_NUMBERS, PRINTS_LESS = "it prints other numbers", "a line that the program printed is gone, or reads otherwise"
 _NUMBER = re.compile(r"(?<![\w.])-?(?:\d+(?:\.(\d*))?(?:e([-+]?\d+))?|nan|inf)", re.IGNORECASE)
 _LAYOUT = re.compile(r",\s*grad_fn=<\w+>|\s+")
 _UNSTEADY = 0.05
@@ -23,11 +24,19 @@ def changed_line(before: Sequence[str], after: str) -> tuple[str, str] | None:
     return None
 
 
-def dropped_line(before: str, after: str) -> str | None:
-    """The wording of a line that is printed less often, without its numbers."""
+def prints_less(before: str, after: str) -> bool:
     new = _by_wording(after)
-    fewer = (lines[0] for wording, lines in _by_wording(before).items() if len(new.get(wording, ())) < len(lines))
-    return next((_NUMBER.sub("...", line) for line in fewer), None)
+    return any(len(new.get(wording, ())) < len(lines) for wording, lines in _by_wording(before).items())
+
+
+def quoted(said: Mapping[str, tuple[str | None, str | None]]) -> dict[str, str]:
+    """For a counterexample's `values`, from what was said without a patch and with it."""
+    sides = (
+        (f"{verb} {side}", text)
+        for verb, texts in said.items()
+        for side, text in zip(("before", "after"), texts, strict=True)
+    )
+    return {name: text[:300] for name, text in sides if text}
 
 
 def _by_wording(text: str) -> dict[str, list[str]]:

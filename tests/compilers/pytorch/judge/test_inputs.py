@@ -62,7 +62,7 @@ WRONG = {
     "a number": (edit("return x * max(k, 1)", "return x * k", "torch.ones(2), 3", parameters="x, k"), "`k`"),
     "an error that is lost": (
         edit("if (x < 0).any():\n    raise ValueError('negative')\nreturn x + 1", "return x + 1"),
-        "it returns a value, but without the change the program raises ValueError: negative",
+        "it returns a value, but without the change the program raises `ValueError`",
     ),
     "a write to the argument": (edit("return x.clamp(max=5)", "return x.clamp_(max=5).clone()"), "`x` afterwards"),
     "a list that grows": (
@@ -82,11 +82,11 @@ WRONG = {
             CAUGHT.format("if x.min() < 0:\n        raise ValueError"),
             CAUGHT.format("torch._assert_async(~(x.min() < 0))"),
         ),
-        "once compiled, it raises RuntimeError",
+        "once compiled, it raises `RuntimeError`",
     ),
-    "a result that becomes None": (
+    "a string in the result": (
         edit("return x + 1, 'ok' if x.min() > 0 else 'bad'", "return x + 1, 'ok'"),
-        "is 'bad' only without the change",
+        "is another string",
     ),
 }
 
@@ -165,3 +165,13 @@ def test_other_random_numbers_are_a_doubt_and_no_counterexample():
     old = "if x.sum() > 0:\n    return x + torch.rand(1)\nreturn x - torch.rand(1)"
     found = judged(edit(old, "return torch.where(x.sum() > 0, x + torch.rand(1), x - torch.rand(1))"))
     assert (found.counterexample, "it draws other random numbers" in found.doubt) == (None, True)
+
+
+@pytest.mark.parametrize(
+    "body", ["print(NAME, 1)", "raise KeyError(NAME)", "return NAME"], ids=["printed", "raised", "returned"]
+)
+def test_what_the_program_says_stays_out_of_the_sentences_that_a_file_keeps(body):
+    old, new = f"if x.min() < 0:\n    {body}\nreturn x + 1", "return x + 1"
+    found = judged(edit(old, new, above="NAME = 'a patient'"))
+    assert found.costs or "a patient" in str(found.counterexample.values)
+    assert "a patient" not in f"{found.counterexample} {found.costs} {found.doubt}"

@@ -108,7 +108,7 @@ def test_a_print_that_moves_behind_the_call_is_verified(script):
     ("edits", "words"),
     [
         pytest.param({"clearing": ("", "pass")}, "the result of call 3", marks=slow),
-        ({"report": ("", "print(f'loss {loss.item() * 1.06:.3f}')")}, "it prints `loss"),
+        ({"report": ("", "print(f'loss {loss.item() * 1.06:.3f}')")}, "it prints other numbers"),
     ],
     ids=["between the calls", "after the last call"],
 )

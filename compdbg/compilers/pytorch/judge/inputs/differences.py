@@ -9,7 +9,7 @@ import torch
 from compdbg.compilers.pytorch.check.arithmetic import Arithmetic, Noisy, Wide
 from compdbg.compilers.pytorch.check.tolerance import GRADIENT, Undecided, differences, in_doubt
 from compdbg.compilers.pytorch.judge.inputs.specimens import Observation
-from compdbg.compilers.pytorch.judge.printed import changed_line
+from compdbg.compilers.pytorch.judge.printed import OTHER_NUMBERS, changed_line, quoted
 from compdbg.compilers.pytorch.judge.results import UNPATCHED, alike
 
 Values = dict[str, Any]
@@ -85,13 +85,12 @@ class Pair:
     def in_outcome(self) -> str | None:
         before, after = self.before, self.after
         if before.error:
-            return f"it returns a value, but {UNPATCHED} the program raises {before.error}"
+            return f"it returns a value, but {UNPATCHED} the program raises `{before.error_types[0]}`"
         if after.error:
-            return f"it raises {after.error}, but {UNPATCHED} the program returns a value"
+            return f"it raises `{after.error_types[0]}`, but {UNPATCHED} the program returns a value"
         for path, end in (*before.words, *after.words):
             if ((path, end) in before.words) != ((path, end) in after.words):
-                side = UNPATCHED if (path, end) in before.words else "with the change"
-                return f"the result{f' at `{path}`' if path else ''} is {end!r} only {side}"
+                return f"the result{f' at `{path}`' if path else ''} is another string, or `None` on one side only"
         return None
 
     def _in_values(self, again: Callable[[Arithmetic | None], Observation], wide: Observation | None) -> Iterator[str]:
@@ -111,8 +110,16 @@ class Pair:
         yield from (found.text for found in differences(got, expected, doubtful, rerun, UNPATCHED))
         if changed_line([self.before.printed], self.after.printed):
             runs = [self.before, *map(again, (None, Noisy(0), Noisy(1)))]
-            if lines := changed_line([run.printed for run in runs], self.after.printed):
-                yield f"it prints `{lines[1]}`, but `{lines[0]}` {UNPATCHED}"
+            if changed_line([run.printed for run in runs], self.after.printed):
+                yield OTHER_NUMBERS
+
+    def quotations(self) -> dict[str, str]:
+        """What the two sides said, where it differs. It may hold the user's data, so no sentence of ours quotes it."""
+        said = {"raised": (self.before.error, self.after.error)}
+        if self.before.words != self.after.words and not (self.before.error or self.after.error):
+            said["returned"] = str(dict(self.before.words)), str(dict(self.after.words))
+        said["printed"] = changed_line([self.before.printed], self.after.printed) or (None, None)
+        return quoted(said)
 
 
 class OtherDraws(Undecided):

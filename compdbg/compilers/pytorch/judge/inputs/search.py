@@ -28,7 +28,7 @@ from compdbg.compilers.pytorch.judge.inputs.differences import OtherDraws, Pair
 from compdbg.compilers.pytorch.judge.inputs.specimens import Observation, Specimen, UnfinishedError
 from compdbg.compilers.pytorch.judge.inputs.variations import Alteration, Variation, between, variations
 from compdbg.compilers.pytorch.judge.patch import Patch, not_run
-from compdbg.compilers.pytorch.judge.printed import dropped_line
+from compdbg.compilers.pytorch.judge.printed import PRINTS_LESS, prints_less
 from compdbg.compilers.pytorch.judge.results import UNPATCHED
 from compdbg.compilers.pytorch.judge.statements import own_lines
 from compdbg.model import Source
@@ -243,7 +243,7 @@ def _unfit(pairs: Mapping[Variation, Pair]) -> Iterator[str]:
         if variation.is_recorded and all(
             other.before.error for it, other in pairs.items() if it.call == variation.call
         ):
-            yield f"no other input could be tried, since {variation} raises {pair.before.error} when it is made again"
+            yield f"no other input could be tried, since {variation} fails when it is made again"
 
 
 def _idle_weights(side: Side, pairs: Mapping[Variation, Pair]) -> Iterator[str]:
@@ -263,8 +263,8 @@ def _costs(patch: Patch, pairs: Mapping[Variation, Pair]) -> Iterator[str]:
         if before.error and after.error:
             if before.error_types[0] != after.error_types[0] and _ends_in_check(patch, before):
                 yield f"where the program raised `{before.error_types[0]}`, it raises `{after.error_types[0]}`"
-        elif line := dropped_line(before.printed, after.printed):
-            yield f"`{line[:60]}` is no longer printed"
+        elif prints_less(before.printed, after.printed):
+            yield PRINTS_LESS
 
 
 def _uncaught(side: Side, pairs: Mapping[Variation, Pair]) -> Iterator[str]:
@@ -287,11 +287,11 @@ def _when_compiled(side: Side, pairs: Mapping[Variation, Pair]) -> Iterator[Coun
             failing.setdefault(_path(pair.before), (variation, pair))
     for variation, pair in list(failing.values())[:MAX_COMPILED]:
         specimen = side.specimens[variation.call]
-        if error := specimen.run(Variation(variation.call), (), compiled=True).error:
-            raise Undecided(f"its check could not be tried compiled, since {variation.call} then raises {error}")
+        if specimen.run(Variation(variation.call), (), compiled=True).error:
+            raise Undecided(f"its check could not be tried compiled, since {variation.call} then fails")
         compiled = replace(pair, after=specimen.run(variation, (), compiled=True))
         if bool(compiled.after.error) != bool(pair.before.error):
-            yield _counterexample(side, variation, f"once compiled, {compiled.in_outcome()}")
+            yield _counterexample(side, variation, compiled, f"once compiled, {compiled.in_outcome()}")
 
 
 def settle(side: Side, contrasted: Contrasted) -> OtherInputs:
@@ -323,14 +323,16 @@ def settle(side: Side, contrasted: Contrasted) -> OtherInputs:
                 found, doubt=f"no input was found for one side of a branch, and in {variation}, {difference}"
             )
         if difference:
-            return replace(found, counterexample=_counterexample(side, variation, difference))
+            return replace(found, counterexample=_counterexample(side, variation, pair, difference))
     return found
 
 
-def _counterexample(side: Side, variation: Variation, difference: str) -> Counterexample:
+def _counterexample(side: Side, variation: Variation, pair: Pair, difference: str) -> Counterexample:
     specimen, names = side.specimens[variation.call], {name for step in variation.steps for name in step.names}
     with torch._tensor_str.printoptions(threshold=24, edgeitems=2, linewidth=100):
         values = {
             name: str(it if it.dim() else it.item()) for name, it in specimen.inputs(variation).items() if name in names
         }
-    return Counterexample(specimen.function, str(variation), difference, dict(list(values.items())[:4]))
+    return Counterexample(
+        specimen.function, str(variation), difference, dict(list(values.items())[:4]) | pair.quotations()
+    )

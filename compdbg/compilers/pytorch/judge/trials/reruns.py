@@ -11,7 +11,7 @@ from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.facts.sources import running_shell
 from compdbg.compilers.pytorch.judge.evidence import Evidence, OtherInputs
 from compdbg.compilers.pytorch.judge.patch import Patch, PatchedFile
-from compdbg.compilers.pytorch.judge.printed import changed_line, dropped_line
+from compdbg.compilers.pytorch.judge.printed import OTHER_NUMBERS, PRINTS_LESS, changed_line, prints_less, quoted
 from compdbg.compilers.pytorch.judge.trials import units
 from compdbg.compilers.pytorch.judge.trials.eager_run import EagerRun
 from compdbg.compilers.pytorch.judge.trials.trials import OwnMistakeError, Played, Trials, UntriableError, sentence
@@ -164,10 +164,10 @@ class Reruns(Trials):
             runs = (self._eagerly(patch, number) for number in range(ARITHMETICS + 1))
             printed = [*printed, *(run.value.printed for run in runs if run.value)]
         if lines := changed_line(printed, self._printed_after):
-            difference = f"it prints `{lines[1]}`, but `{lines[0]}` without the change"
-            return replace(found, counterexample=Counterexample("the program", "the program's own run", difference))
-        line = None if found.costs else dropped_line(printed[0], self._printed_after)
-        return replace(found, costs=(f"`{line[:60]}` is no longer printed",)) if line else found
+            own_run = Counterexample("the program", "the program's own run", OTHER_NUMBERS, quoted({"printed": lines}))
+            return replace(found, counterexample=own_run)
+        lost = (PRINTS_LESS,) if prints_less(printed[0], self._printed_after) else ()
+        return replace(found, costs=tuple(dict.fromkeys((*found.costs, *lost))))
 
     def _play(self, name: str, patch: Patch, earlier: Played | None) -> pool.Result:
         result = self._execute("play", self._whole, patch, name, earlier)
