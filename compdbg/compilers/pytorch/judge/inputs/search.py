@@ -239,7 +239,7 @@ def contrast(side: Side, explored: Explored) -> Contrasted:
 
 def _unfit(pairs: Mapping[Variation, Pair]) -> Iterator[str]:
     """Where even the recorded input fails when it is made again, the two sides agree on nothing worth knowing."""
-    for variation, pair in pairs.items():
+    for variation in pairs:
         if variation.is_recorded and all(
             other.before.error for it, other in pairs.items() if it.call == variation.call
         ):
