@@ -200,7 +200,9 @@ def _with_recorded_failure(run: Run, point: Point, steps: list[FrameVerdict]) ->
         for call in run.calls:
             failed = call.failure is not None and call.failure.kind != "wrong_result"
             if failed and _is_like(call, point, steps[0]):
-                message = f"Fails: call {call.number} passed the guards at these sizes, and then failed."
+                missed = any(compile.skipped == "recompile_limit" for compile in run.compiles_of(call))
+                how = "failed at these sizes" if missed else "passed the guards at these sizes, and then failed"
+                message = f"Fails: call {call.number} {how}."
                 return [*steps[:-1], replace(steps[-1], verdict="error", message=message)]
     return steps
 

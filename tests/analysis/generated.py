@@ -235,7 +235,8 @@ class Program:
     def torch_does(self, call, to_the_end=False):
         """The first thing that is not a reuse. A forked process makes the call, so that the cache stays as it is.
 
-        With `to_the_end`, a compile is finished, and counts as an error if it fails.
+        With `to_the_end`, a compile or an eager run is finished, and counts as an error if it fails. Under `fullgraph`,
+        torch raises once a call has run with no compiled frame.
         """
 
         def stop(*_):
@@ -246,10 +247,13 @@ class Program:
 
         if (child := os.fork()) == 0:
             try:
-                self.scope["ran_eagerly"] = lambda: os._exit(VERDICTS.index("eager"))
+                eager = []
+                self.scope["ran_eagerly"] = lambda: (
+                    eager.append(True) if to_the_end else os._exit(VERDICTS.index("eager"))
+                )
                 torch._dynamo.callback.on_compile_start(finish if to_the_end else stop)
                 self.run(call)
-                os._exit(VERDICTS.index("reuse"))
+                os._exit(VERDICTS.index("eager" if eager else "reuse"))
             finally:
                 os._exit(VERDICTS.index("error"))
         return VERDICTS[os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])]

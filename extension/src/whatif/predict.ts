@@ -183,7 +183,9 @@ function withRecordedFailure(run: Run, point: Point, steps: Step[]): Step[] {
     (call) => call.failure && call.failure.kind !== "wrong_result" && isLike(call, point, steps[0] as Step),
   );
   if (!failed) return steps;
-  const message = `Fails: call ${failed.number} passed the guards at these sizes, and then failed.`;
+  const missed = failed.visits.some((visit) => compileOf(run, visit)?.skipped === "recompile_limit");
+  const how = missed ? "failed at these sizes" : "passed the guards at these sizes, and then failed";
+  const message = `Fails: call ${failed.number} ${how}.`;
   return [...steps.slice(0, -1), { ...last, verdict: "error", message }];
 }
 
