@@ -1,6 +1,6 @@
 """Has `verify` judge right edits, and mutants of them that change behaviour.
 
-python -m benchmarks.mutants [COUNT [SEED]]
+python -m benchmarks.mutants [later]
 
 A mutant has one slip within the lines that the edit wrote. Plain torch decides whether it changes behaviour, on a few
 thousand random inputs. Mutants that the program's own calls expose are easy, so at most a quarter are of that kind.
@@ -15,7 +15,7 @@ import random
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ import torch
 from compdbg.compilers.pytorch.compiler import Torch
 from compdbg.model.options import ReplayOptions
 from compdbg.model.results.fix import Fix, Rewrite
-from tests.compilers.pytorch.judge.edits import RIGHT, versions
+from tests.compilers.pytorch.judge.edits import LATER, RIGHT, versions
 
 TARGET = 0.95
 INPUTS = 1500
@@ -164,8 +164,8 @@ def verified(old: str, new: str) -> Fix:
         return Torch().verify(str(script), (), [Rewrite(str(script), old, new)], ReplayOptions())
 
 
-def main(count: int = 100, seed: int = 0) -> bool:
-    programs = {name: versions(text) for name, text in RIGHT.items()}
+def score(edits: Mapping[str, str], count: int) -> bool:
+    programs = {name: versions(text) for name, text in edits.items()}
     passed = 0
     for name, (old, new) in programs.items():
         assert exposed_by(old, new) is None, f"the edit of '{name}' is not right"
@@ -177,7 +177,7 @@ def main(count: int = 100, seed: int = 0) -> bool:
             flush=True,
         )
     drawn = [(name, old, text) for name, (old, new) in programs.items() for text in dict.fromkeys(mutants(old, new))]
-    random.Random(seed).shuffle(drawn)
+    random.Random(0).shuffle(drawn)
     results: dict[str, list[Fix]] = {"recorded": [], "other": []}
     for name, old, text in drawn:
         if sum(map(len, results.values())) == count:
@@ -199,4 +199,5 @@ def main(count: int = 100, seed: int = 0) -> bool:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    sys.exit(not main(*map(int, sys.argv[1:])))
+    scores = [] if sys.argv[1:] == ["later"] else [score(RIGHT, 100)]
+    sys.exit(not all([*scores, score(LATER, 50)]))

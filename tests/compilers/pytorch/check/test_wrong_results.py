@@ -265,4 +265,4 @@ def test_the_option_that_keeps_a_rounding_is_a_verified_fix():
     with program("stateful/wrong_rounding_feedback") as run, compdbg.record(check=True) as recording:
         run()
     fix = recording.advise()[0]
-    assert (fix.summary, fix.verified) == ("set `emulate_precision_casts` to True", True)
+    assert (fix.summary, fix.verified) == ("round where eager mode does, with `emulate_precision_casts`", True)

@@ -225,3 +225,118 @@ RIGHT = {
         example = lambda: (torch.randn(10),)
     """,
 }
+
+LATER = {
+    "a Huber loss": """
+        def f(errors):
+            <<<
+            losses = [0.5 * e * e if e.abs() <= 2 else 2 * (e.abs() - 1) for e in errors]
+            return torch.stack(losses).mean()
+            ===
+            size = errors.abs()
+            return torch.where(size <= 2, 0.5 * errors * errors, 2 * (size - 1)).mean()
+            >>>
+        example = lambda: (torch.rand(6),)
+    """,
+    "tokens after the end": """
+        def f(tokens):
+            <<<
+            ends = (tokens == 2).nonzero()
+            if len(ends):
+                tokens = tokens.clone()
+                tokens[int(ends[0]) + 1 :] = 0
+            return tokens + 1
+            ===
+            is_end = (tokens == 2).long()
+            return tokens.masked_fill(is_end.cumsum(0) - is_end > 0, 0) + 1
+            >>>
+        example = lambda: (torch.randint(3, 40, (8,)),)
+    """,
+    "a skipped step is counted": """
+        class Stepper(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.register_buffer("skipped", torch.zeros((), dtype=torch.long))
+                self.register_buffer("value", torch.ones(4))
+            def forward(self, gradient):
+                <<<
+                if torch.isfinite(gradient).all() and gradient.norm() < 30:
+                    self.value.sub_(0.1 * gradient)
+                else:
+                    self.skipped.add_(1)
+                ===
+                is_good = torch.isfinite(gradient).all() & (gradient.norm() < 30)
+                self.value.sub_(torch.where(is_good, 0.1 * gradient, 0))
+                self.skipped.add_(torch.where(is_good, 0, 1))
+                >>>
+                return self.value * 2
+        f = Stepper()
+        example = lambda: (torch.randn(4),)
+    """,
+    "pixels in either range": """
+        def f(image):
+            <<<
+            if image.max().item() > 1.5:
+                image = image / 255
+            if image.min().item() < 0:
+                image = (image + 1) / 2
+            ===
+            image = torch.where(image.max() > 1.5, image / 255, image)
+            image = torch.where(image.min() < 0, (image + 1) / 2, image)
+            >>>
+            return image - 0.5
+        example = lambda: (torch.rand(3, 4, 4),)
+    """,
+    "positions wrap round": """
+        table = nn.Embedding(24, 3)
+        def f(start):
+            <<<
+            first = max(int(start), 0)
+            positions = torch.tensor([(first + step) % 24 for step in range(5)])
+            ===
+            positions = (start.clamp(min=0) + torch.arange(5)) % 24
+            >>>
+            return table(positions)
+        example = lambda: (torch.tensor(3),)
+    """,
+    "confident rows only": """
+        def f(logits, targets):
+            best = logits.softmax(-1).max(-1).values
+            <<<
+            kept = (best > 0.2) & (targets >= 0)
+            if not kept.any():
+                return torch.zeros(())
+            return best[kept].mean()
+            ===
+            kept = (best > 0.2) & (targets >= 0)
+            return torch.where(kept, best, 0).sum() / kept.sum().clamp(min=1)
+            >>>
+        example = lambda: (torch.randn(5, 3), torch.randint(0, 3, (5,)))
+    """,
+    "a warm-up by the step": """
+        def f(x, step):
+            <<<
+            rate = step.item() / 50 if step.item() < 50 else 1.0
+            return x * (rate if step.item() <= 60 else 0.25)
+            ===
+            rate = torch.where(step < 50, step / 50, 1.0)
+            return x * torch.where(step <= 60, rate, 0.25)
+            >>>
+        example = lambda: (torch.randn(4, requires_grad=True), torch.tensor(7))
+    """,
+    "boxes that are too thin": """
+        def f(boxes):
+            areas = []
+            <<<
+            for left, right in boxes:
+                width = right - left
+                areas.append(width * width if width >= 0.125 or left < -8 else width * 0)
+            ===
+            width = boxes[:, 1] - boxes[:, 0]
+            areas = list(torch.where((width >= 0.125) | (boxes[:, 0] < -8), width * width, width * 0))
+            >>>
+            return torch.stack(areas)
+        example = lambda: (torch.rand(4, 2) + torch.tensor([0.0, 2.0]),)
+    """,
+}
+"""These were written after the judge, and nothing in it was changed for them."""
