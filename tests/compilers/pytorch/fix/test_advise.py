@@ -89,7 +89,7 @@ def test_a_question_about_data_is_answered_with_a_check(script):
     assert check.code.endswith("torch._check(kept.size(0) != 0)")
     assert (check.verified, check.workaround, workaround.verified, workaround.workaround) == (False, False, True, True)
     assert "without the change the program returns a value" in check.counterexample.difference
-    assert (check.counterexample.values.keys(), "raises" in check.cost) == ({"x"}, True)
+    assert (check.counterexample.values.keys(), "raises" in check.cost) == ({"x", "raised after"}, True)
     assert after(check, script, verified=False) == set()
     assert after(workaround, script) == {"graph_break"}
 
@@ -253,11 +253,12 @@ def test_a_counter_in_a_module_is_made_symbolic(script, width):
         assert after(fixes[0], script) == set()
 
 
-def test_a_change_that_leaves_one_recompile_of_many_is_offered_as_not_verified(script):
+def test_a_change_that_leaves_only_the_healthy_recompile_of_many_says_so(script):
     with torch.compiler.config.patch(dynamic_sources="another"):
         fixes = recorded(script, WARM_UP.format(width=3)).advise()
-    assert [(fix.summary, fix.verified) for fix in fixes] == [("set `allow_unspec_int_on_nn_module` to True", False)]
-    assert fixes[0].doubt == "of 4 calls that recompiled, call 2 still does."
+    assert [(fix.summary, fix.verified) for fix in fixes] == [("set `allow_unspec_int_on_nn_module` to True", True)]
+    assert (fixes[0].before.compiles, fixes[0].after.compiles) == (5, 2)
+    assert [finding.kind for finding in fixes[0].new_findings] == ["recompile"]
     assert fixes[0].summary not in [each.summary for each in fixes.rejected]
 
 
