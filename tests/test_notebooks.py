@@ -20,7 +20,11 @@ def test_a_notebook_is_saved_without_outputs(path):
 @pytest.mark.parametrize(
     ("name", "shown"),
     [
-        ("lowering_error", ["error in lowering: aten.upsample_nearest2d_backward", "no longer holds", "verified"]),
+        pytest.param(
+            "lowering_error",
+            ["error in lowering: aten.upsample_nearest2d_backward", "no longer holds", "verified"],
+            marks=pytest.mark.slow,
+        ),
         pytest.param(
             "guard_error",
             ["grid = F.adaptive_max_pool2d", "('features.size(2) == 14', 'lowering'", "verified fix"],

@@ -82,6 +82,7 @@ def test_our_options_are_ours_after_another_compilers_file(tmp_path):
         assert (refused.returncode, why in refused.stderr) == (2, True)
 
 
+@pytest.mark.slow
 def test_the_caches_are_saved_as_they_were_before_pythons_exit_emptied_them(tmp_path):
     """torch drops a compile that guards an object's identity, here that of `len`, when finalizers run."""
     (tmp_path / "job.py").write_text(

@@ -77,7 +77,7 @@ def test_beside_the_real_file_a_patch_keeps_what_the_bundle_lacks(tmp_path, cana
     moved = tmp_path / "elsewhere" / script.name
     moved.parent.mkdir()
     monkeypatch.chdir(script.rename(moved).parent)
-    original, fix = moved.read_text(), bundle.advise()[0]
+    original, fix = moved.read_text(), next(fix for fix in bundle.advise() if "call_marked" in fix.patch)
     apply(fix.patch, moved.parent)
     patched = moved.read_text()
     (call,) = (line for line in original.splitlines() if "pool(" in line)

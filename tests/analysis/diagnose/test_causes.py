@@ -34,6 +34,7 @@ def test_a_guard_that_never_failed_is_not_blamed():
 
 
 @torch.no_grad()
+@pytest.mark.slow
 def test_t5_recompiles_for_the_length_of_its_input():
     model = build("t5")
     compiled = eager(model)

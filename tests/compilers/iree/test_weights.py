@@ -117,6 +117,7 @@ def test_an_onnx_models_weights_are_saved_only_as_values(external, tmp_path):
     check_files(record(tmp_path / "net.onnx"), {"x.size(0)": 3}, tmp_path)
 
 
+@pytest.mark.slow
 def test_no_message_or_patch_of_a_failing_program_quotes_a_weight(tmp_path):
     lines = (PROGRAMS / "sort.mlir").read_text().split("\n")
     first = next(index for index, line in enumerate(lines) if line.rstrip().endswith("{") and "->" in line)

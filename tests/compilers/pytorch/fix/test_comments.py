@@ -227,6 +227,7 @@ def test_a_patch_that_drops_a_comment_is_never_handed_over():
 
 
 @only_on("2.13", because="the program shows its faults")
+@pytest.mark.slow
 def test_a_verified_patch_of_commented_code_runs_under_plain_python(script):
     text = """
         def settle(x):

@@ -171,6 +171,7 @@ def test_a_patch_fits_the_way_that_the_program_is_written(name, script):
     assert all(fix.verified for fix in fixes)
 
 
+@pytest.mark.slow
 def test_a_file_from_windows_with_tabs_and_an_alias_for_torch_gets_verified_fixes(script):
     text = (PROGRAMS / "compiled_in_a_helper.py").read_text().replace("    ", "\t")
     script.write_text(text, encoding="utf-8-sig", newline="\r\n")

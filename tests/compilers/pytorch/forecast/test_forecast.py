@@ -63,6 +63,7 @@ def test_a_counter_that_the_rows_do_not_show_keeps_it_from_being_verified():
     assert "steps" in forecast.message
 
 
+@pytest.mark.slow
 def test_the_command_reads_a_file(tmp_path):
     Workload(lambda: scaled, matrix, {"x.size(0)": [3]}).recording().save(tmp_path / "a.compdbg")
     (tmp_path / "calls.csv").write_text("time;x.size(0)\n9:00;4\n9:01;4\n9:02;6.0\n9:03;1\n")
