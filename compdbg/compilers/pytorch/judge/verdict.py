@@ -11,8 +11,8 @@ from compdbg.model.results.fix import Counterexample, EagerWork, Fix, NewFinding
 
 SAME_WORK = 0.95
 """Two runs compile as much if one has this share of the other's operations. A break adds a few of its own."""
-SAME_TIME = 0.15
-"""The two runs are different processes, so times closer than this share do not count as different."""
+SAME_TIME, SAME_SECONDS = 0.15, 0.0002
+"""The two runs are different processes, so times closer than this share, or this long, do not count as different."""
 
 
 @dataclass(frozen=True)
@@ -197,7 +197,7 @@ def gains(control: Evidence, trial: Evidence) -> dict[Measure, bool]:
     elif was_eager - is_eager and not compiles_as_much(control, trial):
         moved["operations"] = True
     if before.call_seconds and after.call_seconds:
-        noise = max((before.call_spread or 0) + (after.call_spread or 0), SAME_TIME * before.call_seconds)
+        noise = max((before.call_spread or 0) + (after.call_spread or 0), SAME_TIME * before.call_seconds, SAME_SECONDS)
         if abs(after.call_seconds - before.call_seconds) > noise:
             moved["call_seconds"] = after.call_seconds < before.call_seconds
     return moved

@@ -332,8 +332,9 @@ LATER = {
                 width = right - left
                 areas.append(width * width if width >= 0.125 or left < -8 else width * 0)
             ===
-            width = boxes[:, 1] - boxes[:, 0]
-            areas = list(torch.where((width >= 0.125) | (boxes[:, 0] < -8), width * width, width * 0))
+            left, right = boxes.unbind(1)
+            width = right - left
+            areas = list(torch.where((width >= 0.125) | (left < -8), width * width, width * 0))
             >>>
             return torch.stack(areas)
         example = lambda: (torch.rand(4, 2) + torch.tensor([0.0, 2.0]),)

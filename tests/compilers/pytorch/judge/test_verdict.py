@@ -7,7 +7,7 @@ import pytest
 from compdbg.compilers.pytorch.judge.evidence import Evidence, OtherInputs
 from compdbg.compilers.pytorch.judge.printed import changed_line
 from compdbg.compilers.pytorch.judge.reach import changes_eager_mode, written_by_hand
-from compdbg.compilers.pytorch.judge.verdict import Aim, fix_from, verdict
+from compdbg.compilers.pytorch.judge.verdict import Aim, fix_from, gains, verdict
 from compdbg.model import Finding, Run, Source
 from compdbg.model.results.fix import Counterexample, Fix, Totals
 
@@ -59,6 +59,11 @@ def test_a_slower_fix_says_so_in_its_first_line():
     before, after = (replace(COMPLETE, totals=Totals(1, 0, 0, 5, seconds, 0.0001)) for seconds in (0.001, 0.003))
     fix = fix_from(Fix("do less", "", "", False, workaround=True), verdict(before, after), before, after, BROKEN)
     assert str(fix).startswith("verified workaround: do less (a call takes 3.0 times as long)\n")
+
+
+def test_a_tenth_of_a_millisecond_between_two_processes_is_no_difference():
+    before, after = (replace(COMPLETE, totals=Totals(1, 0, 0, 5, seconds, 0)) for seconds in (0.00008, 0.00018))
+    assert gains(before, after) == {}
 
 
 @pytest.mark.parametrize(

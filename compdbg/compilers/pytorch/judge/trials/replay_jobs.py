@@ -119,7 +119,7 @@ def trial(
         run = diagnose(recorder.stop())
         seen = replace(observed(run, patch, lambda number: numbers.get(number, 0)), warnings=tuple(warned))
         if not (failed or quick):
-            seen = watching.timed(seen, lambda: timing.Runner(replay, steps[-1], False))
+            seen = watching.timed(seen, lambda: _Runner(replay, steps[-1], False))
     if failed or not patch or any(each.kind == "wrong_result" for each in run.findings):
         return seen
     compared = {numbers[number]: how for number, how in replay.checker.compared.items() if number in numbers}
@@ -218,6 +218,8 @@ class _Replay(Session):
         super().__init__(script.program, script.steps)
         self.patched = Patched(script.patch, script.trees)
         self.result: Any = None
+        self.overhead = 0.0
+        """The seconds spent on standing in for the user's line."""
         self._origins, self._origin = script.origins, CallSites()
 
     def calls(self) -> Iterator[tuple[Step, SavedCall]]:
@@ -248,8 +250,29 @@ class _Replay(Session):
         return Specimen(step.function, make, call.target, call.arguments, call.modes, backward)
 
     def line(self, call: SavedCall, callee: Any) -> Callable[..., Any]:
+        def within(*args: Any, **kwargs: Any) -> Any:
+            self.overhead += timing.clock()
+            try:
+                return callee(*args, **kwargs)
+            finally:
+                self.overhead -= timing.clock()
+
         def made(*args: Any, **kwargs: Any) -> Any:
-            self.result = self.patched.caller(call, self._origin, callee)(*args, **kwargs)
+            self.overhead -= timing.clock()
+            try:
+                self.result = self.patched.caller(call, self._origin, within)(*args, **kwargs)
+            finally:
+                self.overhead += timing.clock()
             return self.result
 
         return made
+
+
+class _Runner(timing.Runner):
+    """It times the compiled call alone. A replay takes far longer over the user's line than their program does."""
+
+    _session: _Replay
+
+    def _once(self, call: SavedCall, around: timing.Around) -> float:
+        self._session.overhead = 0
+        return super()._once(call, around) - self._session.overhead
