@@ -13,11 +13,11 @@ from compdbg.compilers.pytorch.fix.change import Change
 from compdbg.compilers.pytorch.fix.comments import Comment, Comments, Part, comments_in, indented, reindented
 from compdbg.compilers.pytorch.fix.edits import Edit, EditKind
 from compdbg.compilers.pytorch.judge.sites import end_of, is_compile
+from compdbg.compilers.pytorch.judge.statements import DEFINITIONS, first_line
 from compdbg.model import Source
 from compdbg.shapes.syntax import expression_in
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
-_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
 
@@ -200,8 +200,8 @@ class SourceFile:
         """
         body = self.tree.body
         start = next((at for at, top in enumerate(body) if line <= (top.end_lineno or 0)), len(body) - 1)
-        defined = {top.name for top in body if isinstance(top, _DEFINITIONS)}
-        running = [at for at, top in enumerate(body) if not isinstance(top, _DEFINITIONS)]
+        defined = {top.name for top in body if isinstance(top, DEFINITIONS)}
+        running = [at for at, top in enumerate(body) if not isinstance(top, DEFINITIONS)]
         callers = (at for at in running if at == start or (at > start and _names_in(body[at]) & defined))
         end = next(callers, len(body))
         last = max((at for at in range(end) if _is_preliminary(body[at]) or self._may_undo(body[at])), default=-1)
@@ -213,7 +213,7 @@ class SourceFile:
 
     def _may_undo(self, top: ast.stmt) -> bool:
         """Whether a top-level statement reaches into the compiler, or is a call that is made only for its effect."""
-        parts = top.decorator_list if isinstance(top, _DEFINITIONS) else [top]
+        parts = top.decorator_list if isinstance(top, DEFINITIONS) else [top]
         used = {name for part in parts for name in _names_in(part)}
         parts = [*parts, *(function for function in self.functions() if function.name in used)]
         imports = (node for node in self.tree.body if isinstance(node, ast.Import | ast.ImportFrom))
@@ -252,11 +252,6 @@ class SourceFile:
         shown = self.text[self._starts[first - 1] : start] + text + self.text[end : self._starts[last or first] - 1]
         shown = textwrap.dedent(shown) + "\n    ..." * (hasattr(owner, "body") and shown.rstrip().endswith(":"))
         return Change(shown=(f"# at {Source(self.name, first)}:\n{shown}",))
-
-
-def first_line(statement: ast.stmt) -> int:
-    """With its decorators, as in a code object."""
-    return min([statement.lineno, *(each.lineno for each in getattr(statement, "decorator_list", ()))])
 
 
 def first_statement(function: Function) -> ast.stmt:

@@ -11,6 +11,7 @@ The sides may be two processes, so it has three rounds, and what one round learn
 
 import ast
 import contextlib
+import functools
 import itertools
 import time
 from collections.abc import Iterator, Mapping
@@ -55,6 +56,14 @@ class Side:
     """Those that have run, at first those of the program's own calls."""
     catches: Mapping[str, Source] = field(default_factory=dict)
     """The exceptions that the user's code names in an `except`, and where."""
+
+    @functools.cached_property
+    def _check_lines(self) -> set[tuple[str, int]]:
+        return _checks(self.patch, changed=False)
+
+    def ends_in_check(self, before: Observation) -> bool:
+        """Whether the unpatched side stopped at a `raise` or an `assert` of its own."""
+        return not self._check_lines.isdisjoint(before.lines[-1:])
 
     def run(self, variation: Variation, seconds: float = 0, arithmetic: Arithmetic | None = None) -> Observation:
         return self.specimens[variation.call].run(variation, [file.name for file in self.patch], seconds, arithmetic)
@@ -105,7 +114,7 @@ def explore(side: Side) -> Explored:
             and (observation := run(variation))
         ):
             seen[variation] = observation
-            side.lines.update(_lines_shown(side.patch, observation, observation))
+            side.lines.update(_lines_shown(side, observation, observation))
 
     for variation in _in_time(sorted(ranked, key=ranked.__getitem__)):
         keep(variation)
@@ -181,14 +190,9 @@ def _decided(side: Side, seen: Mapping[Variation, Observation], tried: set[tuple
                 yield replace(variation, forced=(*variation.forced, (text, not truth)))
 
 
-def _lines_shown(patch: Patch, before: Observation, own: Observation) -> tuple[Any, ...]:
+def _lines_shown(side: Side, before: Observation, own: Observation) -> tuple[Any, ...]:
     """A run that stumbles, as most do at a size that does not fit, has not shown what its lines compute."""
-    return own.lines if not before.error or _ends_in_check(patch, before) else ()
-
-
-def _ends_in_check(patch: Patch, before: Observation) -> bool:
-    """Whether the unpatched side stopped at a `raise` or an `assert` of its own."""
-    return not _checks(patch, changed=False).isdisjoint(before.lines[-1:])
+    return own.lines if not before.error or side.ends_in_check(before) else ()
 
 
 def _checks(patch: Patch, changed: bool) -> set[tuple[str, int]]:
@@ -216,7 +220,7 @@ def contrast(side: Side, explored: Explored) -> Contrasted:
             continue
         initial = explored.initial[variation.call], side.specimens[variation.call].initial
         pair = pairs[variation] = Pair(before, after, initial, variation.is_finite)
-        side.lines.update(_lines_shown(side.patch, before, after))
+        side.lines.update(_lines_shown(side, before, after))
         if not pair.plainly_agree():
             doubtful[variation] = pair, None
             with contextlib.suppress(UnfinishedError):
@@ -231,7 +235,7 @@ def contrast(side: Side, explored: Explored) -> Contrasted:
         sum(not variation.is_recorded and not pair.before.error for variation, pair in real.items()),
         counterexample,
         next(itertools.chain(doubts, _unfit(pairs), _uncaught(side, pairs), _idle_weights(side, pairs)), None),
-        tuple(dict.fromkeys(_costs(side.patch, pairs)))[:3],
+        tuple(dict.fromkeys(_costs(side, pairs)))[:3],
         not_run(side.patch, explored.lines, side.lines),
     )
     return Contrasted(found, {} if counterexample else doubtful)
@@ -257,11 +261,11 @@ def _idle_weights(side: Side, pairs: Mapping[Variation, Pair]) -> Iterator[str]:
                 )
 
 
-def _costs(patch: Patch, pairs: Mapping[Variation, Pair]) -> Iterator[str]:
+def _costs(side: Side, pairs: Mapping[Variation, Pair]) -> Iterator[str]:
     for pair in pairs.values():
         before, after = pair.before, pair.after
         if before.error and after.error:
-            if before.error_types[0] != after.error_types[0] and _ends_in_check(patch, before):
+            if before.error_types[0] != after.error_types[0] and side.ends_in_check(before):
                 yield f"where the program raised `{before.error_types[0]}`, it raises `{after.error_types[0]}`"
         elif prints_less(before.printed, after.printed):
             yield PRINTS_LESS
@@ -271,7 +275,7 @@ def _uncaught(side: Side, pairs: Mapping[Variation, Pair]) -> Iterator[str]:
     """An error of another type passes by the `except` that waits for the old one."""
     for variation, pair in pairs.items():
         before, after = pair.before.error_types, pair.after.error_types
-        for name in before if after and _ends_in_check(side.patch, pair.before) else ():
+        for name in before if after and side.ends_in_check(pair.before) else ():
             if name in side.catches and name not in after:
                 raised = f"it raises `{after[0]}` in place of `{before[0]}`"
                 yield f"in {variation}, {raised}, and the `except` at {side.catches[name]} may wait for that"

@@ -1,6 +1,7 @@
 """A recorded call that can be made again and again, from the state that it found, with other inputs."""
 
 import contextlib
+import functools
 import io
 import random
 import signal
@@ -102,16 +103,20 @@ class Specimen:
         with torch.no_grad():
             self.initial = self._state_now({})
 
-    def inputs(self, variation: Variation | None = None) -> dict[str, Any]:
-        """By name, with each number as a tensor."""
+    @functools.cached_property
+    def _inputs(self) -> dict[str, Any]:
         thawed = self._frozen.thaw()
-        found = {
+        return {
             leaf.name: thawed[leaf.identity].tensor.detach()
             if leaf.kind == "tensor"
             else torch.tensor(leaf.value, dtype=_NUMBERS[leaf.kind])
             for leaf in self._leaves
             if leaf.kind != "int" or leaf.value.bit_length() < 64
         }
+
+    def inputs(self, variation: Variation | None = None) -> dict[str, Any]:
+        """By name, with each number as a tensor."""
+        found = dict(self._inputs)
         for step in variation.steps if variation else ():
             moved = {found[name].size(dim) for name, dim in step.dims if name in found and dim < found[name].dim()}
             found |= {name: torch.tensor(step.amount) for name in self.followers if int(found[name]) in moved}

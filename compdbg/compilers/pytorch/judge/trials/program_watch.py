@@ -24,6 +24,7 @@ from compdbg.compilers.pytorch.record.access.options import compile_keywords
 from compdbg.compilers.pytorch.record.calls.call_log import KeptCall
 from compdbg.compilers.pytorch.record.calls.observer import LiveCall
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
+from compdbg.compilers.pytorch.replay.program.saved_call import as_passed
 from compdbg.compilers.pytorch.replay.worker import timing
 from compdbg.process import serving
 
@@ -70,8 +71,8 @@ class ProgramWatch(Watcher):
             count = len(call.args)
 
             def make(arguments: dict[str, Any]) -> Any:
-                items = list(arguments.items())
-                return compiled(*(value for _, value in items[:count]), **dict(items[count:]))
+                positional, keywords = as_passed(arguments, count)
+                return compiled(*positional, **keywords)
 
             self._open.append(self._begin(name, f"of `{name}`", make, call.target, given))
         if self._arithmetic:

@@ -32,7 +32,7 @@ from compdbg.compilers.pytorch.judge.trials.trials import Played
 from compdbg.compilers.pytorch.record.access.hooks import describe
 from compdbg.compilers.pytorch.record.access.options import without_backend
 from compdbg.compilers.pytorch.replay.program.program import Program
-from compdbg.compilers.pytorch.replay.program.saved_call import SavedCall
+from compdbg.compilers.pytorch.replay.program.saved_call import SavedCall, as_passed
 from compdbg.compilers.pytorch.replay.tasks.history import Step
 from compdbg.compilers.pytorch.replay.worker import timing
 from compdbg.compilers.pytorch.replay.worker.session import Session
@@ -243,8 +243,8 @@ class _Replay(Session):
         made = self.patched.caller(call, self._origin, super().compiled(call))
 
         def make(arguments: dict[str, Any]) -> Any:
-            items = list(arguments.items())
-            return made(*(value for _, value in items[: call.positional]), **dict(items[call.positional :]))
+            positional, keywords = as_passed(arguments, call.positional)
+            return made(*positional, **keywords)
 
         backward = step.backward or bool(step.expected and step.expected.fault)
         return Specimen(step.function, make, call.target, call.arguments, call.modes, backward)

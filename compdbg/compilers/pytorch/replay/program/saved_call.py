@@ -1,5 +1,6 @@
 """One call as a worker makes it again."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,3 +21,9 @@ class SavedCall:
     modes: modes.Modes
     in_place: bool = False
     """`Module.compile` compiled it."""
+
+
+def as_passed(arguments: Mapping[str, Any], positional: int) -> tuple[list[Any], dict[str, Any]]:
+    """The first so many arguments, which go by position, and the others by name."""
+    items = list(arguments.items())
+    return [value for _, value in items[:positional]], dict(items[positional:])

@@ -24,7 +24,7 @@ from compdbg.compilers.pytorch.replay.program.attributes import set_state
 from compdbg.compilers.pytorch.replay.program.left_out import LeftOutError, refused_stand_in
 from compdbg.compilers.pytorch.replay.program.loading import Loader
 from compdbg.compilers.pytorch.replay.program.program import Program
-from compdbg.compilers.pytorch.replay.program.saved_call import SavedCall
+from compdbg.compilers.pytorch.replay.program.saved_call import SavedCall, as_passed
 from compdbg.compilers.pytorch.replay.program.saved_names import NAMES
 from compdbg.compilers.pytorch.replay.tasks.history import Step
 from compdbg.compilers.pytorch.replay.worker.node_probes import Slicer
@@ -94,8 +94,7 @@ class Session(Watcher):
 
     def invoke(self, call: SavedCall, backward: bool = False, eager: bool = False, retain: bool = False) -> Any:
         """Makes the call, and returns or raises what it does."""
-        items = list(call.arguments.items())
-        positional, keywords = [value for _, value in items[: call.positional]], dict(items[call.positional :])
+        positional, keywords = as_passed(call.arguments, call.positional)
         torch.manual_seed(0)
         with modes.entered(replace(call.modes, stance="force_eager") if eager else call.modes):
             result = (call.target if eager else self.compiled(call))(*positional, **keywords)

@@ -14,7 +14,7 @@ from compdbg.compilers.pytorch.record.access import modes
 from compdbg.compilers.pytorch.record.access.leaves import find_leaves, tensors_in
 from compdbg.compilers.pytorch.replay.program import samples
 from compdbg.compilers.pytorch.replay.program.arguments import Factory
-from compdbg.compilers.pytorch.replay.program.saved_call import SavedCall
+from compdbg.compilers.pytorch.replay.program.saved_call import SavedCall, as_passed
 from compdbg.compilers.pytorch.replay.tasks.history import Step
 from compdbg.compilers.pytorch.replay.worker.session import Session
 from compdbg.process import serving
@@ -65,8 +65,7 @@ class Runner:
         return total / calls
 
     def _once(self, call: SavedCall, around: Around) -> float:
-        items = list(call.arguments.items())
-        positional, keywords = [value for _, value in items[: call.positional]], dict(items[call.positional :])
+        positional, keywords = as_passed(call.arguments, call.positional)
         function = call.target if self._eager else self._session.compiled(call)
         with around(False):
             started = clock()
