@@ -3,6 +3,7 @@
 The viewer repeats this in TypeScript, so a change here needs the same change there.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -22,6 +23,8 @@ class FrameVerdict:
     verdict: Verdict
     message: str
     match: Match | None = None
+    given: str | None = None
+    """A guard that passes only on a value which was observed, and which the call's inputs may not decide."""
 
 
 def predict(run: Run, point: Point) -> Prediction:
@@ -85,6 +88,8 @@ def walk(run: Run, point: Point) -> list[FrameVerdict]:
         ids = list(dict.fromkeys(step.match.compile.id for step in steps if step.match))
         shaky = next((text for id in ids for text in shaky_guards(run, run.compile_by_id[id])), None)
         proviso = f", but only while {shaky}, which changed between the recorded calls" if shaky else ""
+        if not shaky and (given := next((step.given for step in steps if step.given), None)):
+            proviso = f", but only while {given}, which comes from data or from code that runs eagerly"
         steps[-1] = replace(steps[-1], message=f"Reuses compile{'s' * (len(ids) > 1)} {', '.join(ids)}{proviso}.")
     return _with_recorded_failure(run, point, steps)
 
@@ -223,6 +228,8 @@ def _choose(run: Run, call: Call, visit: Visit, point: Point) -> FrameVerdict:
     values = frame_values(run, call, visit, point)
     recorded = frame_values(run, call, visit, Point(call, {}, call.values))
     moved = reads_of(differing(values, recorded))
+    for name in _unsteady(run, call, visit):
+        values.pop(name, None)
     cache = replace(cache, on_miss=visit.on_miss or cache.on_miss)
     compiles = [run.compile_by_id[id] for id in cache.compiles if id in run.compile_by_id]
     cached = [match_guards(compile, values, visit, moved) for compile in compiles]
@@ -231,7 +238,8 @@ def _choose(run: Run, call: Call, visit: Visit, point: Point) -> FrameVerdict:
         if match.fatal:
             return FrameVerdict("error", f"Fails: a guard of compile {match.compile.id} divides by zero in C++.", match)
         if match.passes:
-            return _failing(match) if match.compile.failure else FrameVerdict("reuse", "", match)
+            reused = FrameVerdict("reuse", "", match, _given(match.compile, visit))
+            return _failing(match) if match.compile.failure else reused
     if unsure := next((match for match in cached if match.passes is None), None):
         return FrameVerdict("unknown", _why_unknown(unsure, values, visit), unsure)
     failures = [
@@ -245,6 +253,28 @@ def _choose(run: Run, call: Call, visit: Visit, point: Point) -> FrameVerdict:
         if served in failures and not differing(point.values, point.base.values) and served is not None:
             return _failing(Match(served))
     return _on_miss(cache, served, closest, point)
+
+
+def _unsteady(run: Run, call: Call, visit: Visit) -> set[str]:
+    """The observed variables that had another value in a call with the same inputs, as a clock has."""
+    if not visit.observed:
+        return set()
+    index = call.visits.index(visit)
+    alike = (each for each in run.calls if each.function == call.function and not differing(each.values, call.values))
+    twins = [twin for each in alike for twin in each.visits[index:][:1] if twin.frame == visit.frame]
+    changed = (differing(twin.observed, visit.observed) & twin.observed.keys() for twin in twins)
+    return {name for names in changed for name in names if name in visit.observed}
+
+
+def _given(compile: Compile, visit: Visit) -> str | None:
+    guards = (guard for guard in compile.guards if guard.kind in ("value", "shape") and guard.cause != "layout")
+    given = (guard for guard in guards if not visit.observed.keys().isdisjoint(variables(guard.expr or 0)))
+    return next((_spelled(guard, compile) for guard in given), None)
+
+
+def _spelled(guard: Guard, compile: Compile) -> str:
+    """With the user's own expressions for what a graph break hands on."""
+    return re.sub(r"___stack\d+", lambda name: compile.aliases.get(name[0], name[0]), guard.text)
 
 
 def _is_doubted(run: Run, match: Match, cache: Cache, visit: Visit, recorded: Mapping[str, Scalar]) -> bool:
@@ -304,9 +334,11 @@ def _why_unknown(match: Match, values: Mapping[str, Scalar], visit: Visit) -> st
     guard = match.compile.guards[match.undecided[0]]
     missing = [name for name in variables(guard.expr or 0) if name not in values]
     why = f"{missing[0]} is not known at these sizes" if missing else "it cannot be evaluated"
+    if missing and missing[0] in visit.observed:
+        why = "that comes from data or from code that runs eagerly"
     if match.undecided[0] in visit.unsure.get(id, ()):
         why = "what that reads has changed while recording"
-    return f"Unknown: compile {id} needs {guard.text}, and {why}."
+    return f"Unknown: compile {id} needs {_spelled(guard, match.compile)}, and {why}."
 
 
 def _finding_values(run: Run, point: Point) -> tuple[dict[str, Scalar], bool | None, tuple[str, ...]]:

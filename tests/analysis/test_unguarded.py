@@ -1,7 +1,9 @@
 """What runs between compiled frames has no guards. Each question is then put to torch itself."""
 
 import functools
+import itertools
 import logging
+import time
 
 import pytest
 import torch
@@ -190,3 +192,28 @@ def test_a_compile_for_the_meta_device_does_not_serve_the_cpu():
         compiled(ones(4, device="meta"))
 
     assert judge.verdicts(recording, {"x.device": "cpu"}, lambda: compiled(ones(4))) == ("recompile", "recompile")
+
+
+TICKETS = itertools.count()
+
+
+def reads_the_clock(x):
+    return x * 2 if str(time.time_ns()) != "" else x
+
+
+def takes_a_ticket(x):
+    return x * 2 if eager(lambda: f"ticket {next(TICKETS)}")() != "void" else x
+
+
+@pytest.mark.parametrize("function", [reads_the_clock, takes_a_ticket])
+def test_a_value_that_is_new_in_each_call_is_not_promised_to_come_again(function):
+    compiled = torch.compile(function, backend="eager")
+    with compdbg.record() as recording:
+        compiled(ones(3))
+        first = recording.whatif({})
+        for _ in range(2):
+            compiled(ones(3))
+    assert "only while" in first.message
+    assert recording.whatif({}).verdict == "unknown"
+    with torch.compiler.set_stance("fail_on_recompile"), pytest.raises(RuntimeError, match="recompile"):
+        compiled(ones(3))

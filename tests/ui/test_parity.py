@@ -1,5 +1,6 @@
 """The browser predicts exactly what Python does, on real recordings."""
 
+import itertools
 import json
 import os
 import random
@@ -98,6 +99,13 @@ def remembers(x, k):
     return x * k * len(SEEN)
 
 
+TICKS = itertools.count()
+
+
+def ticks(x, k):
+    return x * k if torch.compiler.disable(lambda: f"tick {next(TICKS)}")() != "never" else x
+
+
 def record(function, *calls, limit=8, **options):
     compiled = torch.compile(function, backend="eager", **options)
     torch.manual_seed(0)
@@ -125,6 +133,8 @@ RECORDINGS = {
     "a failure at run time": lambda: record(rejects, (6, 2), (7, 3), (8, 3), (9, 4), (4, 5), (5, 1)),
     "an attribute that changes": lambda: record(Counting(), (6, 2), (7, 3), (8, 3)),
     "a list that grows": lambda: record(remembers, (6, 2), (7, 3), (8, 3)),
+    "a value that eager code gives": lambda: record(ticks, (6, 2)),
+    "one that is new in each call": lambda: record(ticks, (6, 2), (6, 2), (6, 2)),
     "area_upsample": lambda: record_program("area_upsample")[0],
     "dense_guard_planted": lambda: record_program("dense_guard_planted")[0],
 }

@@ -4,6 +4,7 @@ Linux enforces it, in the best way that it has. `overlay` lets every write succe
 refuses writes outside our own folders. With neither, no code of the user's is run.
 """
 
+import contextlib
 import errno
 import os
 import subprocess
@@ -64,6 +65,13 @@ def _become(folder: str, *command: str) -> None:
     except CompdbgError as error:
         sys.exit(f"{REFUSED}{error}")
     os.execve(command[0], command, {**os.environ, "TMPDIR": folder})
+
+
+def refuse_writes(but: Sequence[str]) -> None:
+    """Where the system can. The first of the folders that stay writable also takes the temporary files."""
+    with contextlib.suppress(OSError):
+        landlock.enter(but)
+        os.environ["TMPDIR"] = tempfile.tempdir = but[0]
 
 
 def way() -> str | None:

@@ -24,6 +24,8 @@ export interface Step {
   verdict: Verdict;
   message: string;
   match?: Match;
+  /** A guard that passes only on a value which was observed, and which the call's inputs may not decide. */
+  given?: string;
 }
 
 /** The verdict on the whole call, with the compile that is reused, else the closest. */
@@ -67,7 +69,9 @@ function walk(run: Run, point: Point): Step[] {
   if (last.verdict !== "reuse") return withRecordedFailure(run, point, steps);
   const ids = [...new Set(steps.flatMap((step) => step.match?.compile.id ?? []))];
   const [shaky] = steps.flatMap((step) => (step.match ? shakyGuards(run, step.match.compile) : []));
-  const proviso = shaky ? `, but only while ${shaky}, which changed between the recorded calls` : "";
+  const given = steps.find((step) => step.given)?.given;
+  let proviso = given ? `, but only while ${given}, which comes from data or from code that runs eagerly` : "";
+  if (shaky) proviso = `, but only while ${shaky}, which changed between the recorded calls`;
   const message = `Reuses compile${ids.length > 1 ? "s" : ""} ${ids.join(", ")}${proviso}.`;
   return withRecordedFailure(run, point, [...steps.slice(0, -1), { ...last, message }]);
 }
@@ -206,7 +210,8 @@ function choose(run: Run, call: Call, visit: Visit, point: Point): Step {
     on_miss: visit.on_miss ?? own?.on_miss ?? "unknown",
   };
   const served = compileOf(run, visit);
-  const values = frameValues(run, call, visit, point);
+  const [all, unsteady] = [frameValues(run, call, visit, point), unsteadyIn(run, call, visit)];
+  const values: Values = { get: (name) => (unsteady.has(name) ? undefined : all.get(name)) };
   const moved = movedAt(run, call, visit, point);
   const cached: Match[] = [];
   for (const compile of cache.compiles.flatMap((id) => run.compileById.get(id) ?? [])) {
@@ -215,7 +220,11 @@ function choose(run: Run, call: Call, visit: Visit, point: Point): Step {
     if (match.fatal) {
       return { verdict: "error", message: `Fails: a guard of compile ${compile.id} divides by zero in C++.`, match };
     }
-    if (matchPasses(match)) return compile.failure ? failing(match) : { verdict: "reuse", message: "", match };
+    if (matchPasses(match)) {
+      return compile.failure
+        ? failing(match)
+        : { verdict: "reuse", message: "", match, given: givenTo(compile, visit) };
+    }
     cached.push(match);
   }
   const undecided = cached.find((match) => matchPasses(match) === null);
@@ -234,6 +243,29 @@ function choose(run: Run, call: Call, visit: Visit, point: Point): Step {
   }
   const [verdict, message] = onMiss(cache, served, closest);
   return { verdict, message, match: closest };
+}
+
+/** The observed variables that had another value in a call with the same inputs, as a clock has. */
+function unsteadyIn(run: Run, call: Call, visit: Visit): Set<string> {
+  if (!visit.observed.size) return new Set();
+  const index = call.visits.indexOf(visit);
+  const alike = run.calls.filter((each) => each.function === call.function && sameValues(each.values, call.values));
+  const twins = alike.flatMap((each) => each.visits[index] ?? []).filter((twin) => twin.frame === visit.frame);
+  const changed = twins.flatMap((twin) =>
+    differing(twin.observed, visit.observed).filter((name) => twin.observed.has(name)),
+  );
+  return new Set(changed.filter((name) => visit.observed.has(name)));
+}
+
+function givenTo(compile: Compile, visit: Visit): string | undefined {
+  const guards = compile.guards.filter((guard) => ["value", "shape"].includes(guard.kind) && guard.cause !== "layout");
+  const given = guards.find((guard) => variables(guard.expr ?? 0).some((name) => visit.observed.has(name)));
+  return given && spelled(given, compile);
+}
+
+/** With the user's own expressions for what a graph break hands on. */
+function spelled(guard: Guard, compile: Compile): string {
+  return guard.text.replace(/___stack\d+/g, (name) => compile.aliases.get(name) ?? name);
 }
 
 /** Whether torch has rejected a compile in words that name no guard, or passed it over although it seems to fit. */
@@ -284,8 +316,9 @@ function whyUnknown({ compile, undecided, doubted }: Match, values: Values, visi
   if (!guard) return `Unknown: the recording lacks some guards of compile ${id}.`;
   const missing = variables(guard.expr ?? 0).find((name) => values.get(name) === undefined);
   let why = missing ? `${missing} is not known at these sizes` : "it cannot be evaluated";
+  if (missing && visit.observed.has(missing)) why = "that comes from data or from code that runs eagerly";
   if (visit.unsure.get(id)?.includes(index)) why = "what that reads has changed while recording";
-  return `Unknown: compile ${id} needs ${guard.text}, and ${why}.`;
+  return `Unknown: compile ${id} needs ${spelled(guard, compile)}, and ${why}.`;
 }
 
 /** The findings' expressions at the point, whether they still hold, and the guards that say they do not. */

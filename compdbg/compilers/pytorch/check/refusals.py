@@ -9,6 +9,7 @@ import torch
 from compdbg.compilers.pytorch.check.graph_runs import GraphSpot, walk
 from compdbg.compilers.pytorch.check.private_compiles import Piece
 from compdbg.compilers.pytorch.record.access.hooks import describe
+from compdbg.process import confinement
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,9 @@ class Refusal:
 
 
 def find_refusal(error: BaseException | None, pieces: Sequence[Piece]) -> Refusal | None:
-    """Eager mode's error counts only if an op of a graph raises the same."""
+    """Eager mode's error counts only if an op of a graph raises the same, and not for being confined."""
+    if error is not None and confinement.obstacle([error]):
+        return None
     reached: list[Any] = []
 
     def visit(node: Any, _: Any, compute: Callable[[], Any]) -> Any:

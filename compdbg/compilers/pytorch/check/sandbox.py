@@ -10,6 +10,7 @@ import contextlib
 import contextvars
 import io
 import logging
+import os
 import sys
 import warnings
 from collections import Counter
@@ -20,10 +21,11 @@ from typing import Any, TypeVar
 
 import torch
 from torch._dynamo import convert_frame
+from torch._inductor.runtime import cache_dir_utils
 
 from compdbg.compilers.pytorch.check.copies import Uncomparable
 from compdbg.compilers.pytorch.record.access.hooks import Hooks, describe
-from compdbg.process import clones
+from compdbg.process import clones, confinement
 
 COMPILING_SECONDS = 1200.0
 _LOCK_SECONDS = 10
@@ -89,6 +91,8 @@ class Sandbox:
         for hooks in self.hooks:
             hooks.active = False
         torch._inductor.config.compile_threads = 1
+        # `effects.py` sees only Python. This also stops an op in C++ that opens a file by itself.
+        confinement.refuse_writes(but=_caches())
         with contextlib.suppress(KeyError, AttributeError):
             # A thread lets go of this lock only once it has the GIL again.
             sys.modules["numpy.random"].mtrand._rand._bit_generator.lock._at_fork_reinit()
@@ -100,6 +104,14 @@ class Sandbox:
             return None, _owning(work)
         except Exception as error:
             return reason_of(error), None
+
+
+def _caches() -> list[str]:
+    """Inductor keeps its precompiled headers in the default folder, whichever it is given."""
+    folders = [cache_dir_utils.cache_dir(), cache_dir_utils.default_cache_dir()]
+    for folder in folders:
+        os.makedirs(folder, exist_ok=True)
+    return folders
 
 
 def reason_of(error: Exception) -> str:

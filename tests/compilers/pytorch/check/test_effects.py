@@ -10,6 +10,14 @@ import pytest
 import torch
 
 import compdbg
+from compdbg.process.confinement import landlock
+
+
+def has_landlock():
+    try:
+        return landlock._version() > 0
+    except OSError:
+        return False
 
 
 def insert_row(folder, x):
@@ -80,3 +88,17 @@ def test_code_that_only_looks_outside_or_imports_is_still_compared(tmp_path, mon
     with compdbg.record(check=True) as recording:
         torch.compile(step, backend="eager")(torch.ones(3))
     assert [each.kind for each in recording.findings] == ["wrong_result"]
+
+
+@pytest.mark.skipif(not has_landlock(), reason="needs Landlock")
+def test_an_op_in_cpp_that_opens_a_file_by_itself_writes_once(tmp_path):
+    @torch.library.custom_op("effects::counted", mutates_args=())
+    def counted(x: torch.Tensor) -> torch.Tensor:
+        torch.from_file(str(tmp_path / "count"), shared=True, size=1).add_(1)
+        return x + 1
+
+    counted.register_fake(torch.empty_like)
+    with compdbg.record(check=True) as recording:
+        torch.compile(lambda x: counted(x) * 2, backend="aot_eager")(torch.ones(3))
+    assert torch.from_file(str(tmp_path / "count"), size=1).item() == 1
+    assert recording.findings == ()
