@@ -15,9 +15,10 @@ from pathlib import Path
 from benchmarks.cases import FOLDERS
 from compdbg.analysis.diagnose import diagnose
 from compdbg.compilers.pytorch.fix.advise import advise
-from compdbg.compilers.pytorch.replay import pool, scripting
-from compdbg.compilers.pytorch.replay.journals import Journals
-from compdbg.compilers.pytorch.replay.program.program import Launch
+from compdbg.compilers.pytorch.runner import pool
+from compdbg.compilers.pytorch.runner.command import scripting
+from compdbg.compilers.pytorch.runner.command.journals import Journals
+from compdbg.compilers.pytorch.runner.copy.program import Launch
 from compdbg.errors import CompdbgError
 from compdbg.model.options import ReplayOptions
 from compdbg.process import kernel_cache

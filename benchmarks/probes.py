@@ -11,7 +11,7 @@ import torch.nn.functional as F
 
 import compdbg
 from benchmarks.models import gpt2, tokens
-from compdbg.compilers.pytorch.replay.program.keeper import Keeper
+from compdbg.compilers.pytorch.runner.copy.keeper import Keeper
 
 BATCH, LENGTH = "ids.size(0)", "ids.size(1)"
 

@@ -37,8 +37,8 @@ def start_recording(cold: bool = False, check: bool = False, watchers: Sequence[
     """A recording that goes on until its `stop` is called."""
     require_torch()
     from compdbg.compilers.pytorch.record.recorder import Recorder
-    from compdbg.compilers.pytorch.replay.journal.kernel_journal import kernel_journals
-    from compdbg.compilers.pytorch.replay.program.keeper import Keeper, checkers
+    from compdbg.compilers.pytorch.runner.copy.keeper import Keeper, checkers
+    from compdbg.compilers.pytorch.runner.journal.kernel_journal import kernel_journals
 
     note_identities()
     keeper = Keeper(check)
@@ -80,7 +80,7 @@ def postmortem(error: BaseException | None = None) -> Recording:
         raise CompdbgError("there is no error to explain" if error is None else "postmortem takes an exception")
     require_torch()
     from compdbg.compilers.pytorch.record.postmortem import explain
-    from compdbg.compilers.pytorch.replay.program.keeper import Keeper
+    from compdbg.compilers.pytorch.runner.copy.keeper import Keeper
 
     keeper = Keeper(after_the_fact=True)
     return Recording(diagnose(explain(error, [keeper])), KeptPython(keeper.program))
@@ -90,7 +90,7 @@ def inspect(compiled: object) -> Recording:
     """Reads what Dynamo's cache holds for a function or module that is already compiled."""
     require_torch()
     from compdbg.compilers.pytorch.record.postmortem import inspect_cache
-    from compdbg.compilers.pytorch.replay.program.keeper import Keeper
+    from compdbg.compilers.pytorch.runner.copy.keeper import Keeper
 
     keeper = Keeper(after_the_fact=True)
     return Recording(diagnose(inspect_cache(compiled, [keeper])), KeptPython(keeper.program))

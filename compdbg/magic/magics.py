@@ -14,7 +14,7 @@ from compdbg.api.compilers import is_source_file
 from compdbg.api.opening import inspect, load, opened, postmortem, record_program
 from compdbg.api.recording import Recording
 from compdbg.compilers.pytorch.record.support import require_torch
-from compdbg.compilers.pytorch.replay.journal.dead_kernels import dead_kernels
+from compdbg.compilers.pytorch.runner.journal.dead_kernels import dead_kernels
 from compdbg.errors import CompdbgError
 from compdbg.magic.cells import RecordedCells, words
 from compdbg.magic.last_error import LastError

@@ -13,7 +13,7 @@ from compdbg.pytest_plugin.names import name_of, number_cases
 
 if TYPE_CHECKING:
     from compdbg.api.recording import Recording
-    from compdbg.compilers.pytorch.replay.journals import Journals
+    from compdbg.compilers.pytorch.runner.command.journals import Journals
     from compdbg.pytest_plugin.measuring import Measuring
     from compdbg.pytest_plugin.watching import Sighting, Watched
 
@@ -87,7 +87,7 @@ def pytest_make_collect_report(collector: pytest.Collector) -> Generator[None, _
 def compile_recording(request: pytest.FixtureRequest) -> Iterator[Recording]:
     """Records the compiled functions that the test runs. If the test fails, the recording is saved."""
     from compdbg.api.opening import record
-    from compdbg.compilers.pytorch.replay.journals import Journals
+    from compdbg.compilers.pytorch.runner.command.journals import Journals
     from compdbg.pytest_plugin.watching import Watched
 
     if _measuring(request.config):

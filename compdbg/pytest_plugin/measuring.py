@@ -11,7 +11,7 @@ from typing import Any
 import pytest
 
 from compdbg.analysis.baseline import counts_of, worse_than
-from compdbg.compilers.pytorch.replay.journals import Journals
+from compdbg.compilers.pytorch.runner.command.journals import Journals
 from compdbg.formats.baselines import Entries
 from compdbg.process.scratch import Scratch
 from compdbg.pytest_plugin.names import fixture_name, name_of, number_cases, scope_of

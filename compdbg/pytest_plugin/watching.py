@@ -8,8 +8,8 @@ from compdbg.analysis.baseline import Occurrence, occurrences_in
 from compdbg.api.opening import start_recording
 from compdbg.api.recording import Recording
 from compdbg.compilers.pytorch.compiler import KeptPython, kept
-from compdbg.compilers.pytorch.replay.journals import Journals
-from compdbg.compilers.pytorch.replay.startup.compdbg_watch import Watch
+from compdbg.compilers.pytorch.runner.command.journals import Journals
+from compdbg.compilers.pytorch.runner.command.startup.compdbg_watch import Watch
 from compdbg.model import Run
 
 

@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F
 
 import compdbg
-from compdbg.compilers.pytorch.replay.program import samples
+from compdbg.compilers.pytorch.runner.copy import samples
 from tests.support import cli
 
 SCALE = 2.0

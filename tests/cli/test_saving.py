@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import compdbg
-from compdbg.compilers.pytorch.replay import journals
+from compdbg.compilers.pytorch.runner.command import journals
 from tests.cli.support import ONE_CALL, RUN, launch
 from tests.support import cli
 

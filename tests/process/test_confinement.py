@@ -15,8 +15,8 @@ import pytest
 import torch
 
 import compdbg
-from compdbg.compilers.pytorch.replay import pool
 from compdbg.compilers.pytorch.reproduce.trials import ScriptTrials
+from compdbg.compilers.pytorch.runner import pool
 from compdbg.process import confinement
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these ways of confinement are Linux's")

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 
-from compdbg.compilers.pytorch.replay.program.program import Launch, Program, why_not_here
+from compdbg.compilers.pytorch.runner.copy.program import Launch, Program, why_not_here
 from compdbg.model import Run
 from compdbg.model.compiler import Attachments, Compiler, KeptProgram, Recorded
 from compdbg.model.holdings import Holdings, Redactor
@@ -24,7 +24,7 @@ class Torch(Compiler):
     """It takes whatever Python can run."""
 
     def record(self, target: str, arguments: Sequence[str], options: RecordOptions) -> Recorded:
-        from compdbg.compilers.pytorch.replay.scripting import record_script
+        from compdbg.compilers.pytorch.runner.command.scripting import record_script
 
         found, status = record_script(Launch(target, tuple(arguments), options.is_module), options)
         return Recorded(found.run, kept(found.program), status, found.unrecorded)
@@ -62,12 +62,12 @@ class KeptPython(KeptProgram):
         return why_not_here(self.copy)
 
     def probe(self, run: Run, sizes: Mapping[str, object], options: ReplayOptions) -> Outcome:
-        from compdbg.compilers.pytorch.replay.probe import probe
+        from compdbg.compilers.pytorch.probe.probe import probe
 
         return probe(run, self.copy, sizes, options)
 
     def explore(self, run: Run, ranges: Mapping[str, object], options: ReplayOptions) -> SizeMap:
-        from compdbg.compilers.pytorch.replay.explore import explore
+        from compdbg.compilers.pytorch.explore.explore import explore
 
         return explore(run, self.copy, ranges, options)
 
@@ -104,7 +104,7 @@ class KeptPython(KeptProgram):
 
     def release(self) -> None:
         # Nothing may be imported within the garbage collector, and without the pool there is no worker.
-        if pool := sys.modules.get(f"{__package__}.replay.pool"):
+        if pool := sys.modules.get(f"{__package__}.runner.pool"):
             pool.release_later(self.copy)
 
 

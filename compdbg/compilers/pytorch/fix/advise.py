@@ -17,7 +17,7 @@ from compdbg.compilers.pytorch.judge.trials.trials import (
     Trials,
     UntriableError,
 )
-from compdbg.compilers.pytorch.replay.program.program import Program
+from compdbg.compilers.pytorch.runner.copy.program import Program
 from compdbg.errors import CompdbgError
 from compdbg.model import Finding, Run
 from compdbg.model.kinds import WhyNone

@@ -14,7 +14,7 @@ from compdbg.compilers.pytorch.judge.reach import written_by_hand
 from compdbg.compilers.pytorch.judge.trials.reruns import WITHIN, Reruns, WholeProgram
 from compdbg.compilers.pytorch.judge.trials.trials import SearchCancelledError, Trials, UntriableError
 from compdbg.compilers.pytorch.judge.verdict import Verdict, fix_from, gains, verdict
-from compdbg.compilers.pytorch.replay.program.program import Launch, Program
+from compdbg.compilers.pytorch.runner.copy.program import Launch, Program
 from compdbg.formats.patches import lines_of, unified
 from compdbg.model import Run
 from compdbg.model.options import ReplayOptions

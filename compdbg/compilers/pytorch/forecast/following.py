@@ -18,10 +18,9 @@ from compdbg.compilers.pytorch.record.access.options import without_backend
 from compdbg.compilers.pytorch.record.access.uncompiled import never_compiled
 from compdbg.compilers.pytorch.record.calls.call_log import KeptCall
 from compdbg.compilers.pytorch.record.calls.dispatch import frames_put_off, holds_back
-from compdbg.compilers.pytorch.replay.tasks.history import Step
-from compdbg.compilers.pytorch.replay.tasks.outcomes import outcome_of
-from compdbg.compilers.pytorch.replay.tasks.surveys import tried
-from compdbg.compilers.pytorch.replay.worker.session import Session
+from compdbg.compilers.pytorch.runner.tasks.history import Step
+from compdbg.compilers.pytorch.runner.tasks.outcomes import outcome_of, tried
+from compdbg.compilers.pytorch.runner.worker.session import Session
 from compdbg.model import Run
 from compdbg.process import serving
 from compdbg.search.traffic import positions_in

@@ -13,9 +13,9 @@ from compdbg.analysis.ties import free_sizes, ties_at
 from compdbg.compilers.pytorch.forecast.orders import Course, Effect, Stretch
 from compdbg.compilers.pytorch.forecast.padding import Padding
 from compdbg.compilers.pytorch.forecast.warmup import warmup_code
-from compdbg.compilers.pytorch.replay import pool, probe
-from compdbg.compilers.pytorch.replay.program.program import Program
-from compdbg.compilers.pytorch.replay.tasks import history
+from compdbg.compilers.pytorch.runner import asking, pool
+from compdbg.compilers.pytorch.runner.copy.program import Program
+from compdbg.compilers.pytorch.runner.tasks import history
 from compdbg.errors import CompdbgError
 from compdbg.model import Run
 from compdbg.model.options import Calls, ReplayOptions
@@ -63,7 +63,7 @@ def forecast(run: Run, program: Program, calls: Calls, options: ReplayOptions) -
     with tempfile.NamedTemporaryFile(prefix="compdbg-") as order:
         traffic = read_traffic(run, base, calls, order)
         named = dict.fromkeys(name for sizes in traffic.distinct for name in sizes)
-        run = probe.with_ties_of(run, program, list(named), options)
+        run = asking.with_ties_of(run, program, list(named), options)
         return _Forecaster(run, program, traffic, options).forecast(order.name)
 
 
@@ -89,7 +89,7 @@ class _Forecaster:
             complete=found.is_whole,
         )
         doubts = [*self._trouble(found)]
-        if found.result.doubt and not probe.distrust(found.result, self._run)[1]:
+        if found.result.doubt and not asking.distrust(found.result, self._run)[1]:
             return replace(
                 answer, complete=False, message=" ".join([*doubts, "So nothing that it finds could be trusted."])
             )
@@ -134,7 +134,7 @@ class _Forecaster:
     def _trouble(self, found: _Followed) -> Iterator[str]:
         result, row = found.result, found.last.row if found.last else 1
         if result.doubt:
-            yield probe.distrust(result, self._run)[0]
+            yield asking.distrust(result, self._run)[0]
         if result.ending == "cancelled":
             yield f"It was cancelled at row {row:,}."
         elif result.ending != "done" and result.message != result.doubt:

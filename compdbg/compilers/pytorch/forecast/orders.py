@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from compdbg.analysis.sizes import Point
-from compdbg.compilers.pytorch.replay.tasks.history import Step
+from compdbg.compilers.pytorch.runner.tasks.history import Step
 from compdbg.model.kinds import ProbeOutcome
 
 

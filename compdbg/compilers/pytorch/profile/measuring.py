@@ -11,11 +11,11 @@ import torch
 
 from compdbg.compilers.pytorch.profile.attribution import lines_of, rows_of
 from compdbg.compilers.pytorch.profile.stopwatch import Stopwatch
-from compdbg.compilers.pytorch.replay.tasks.history import Step
-from compdbg.compilers.pytorch.replay.tasks.surveys import tried
-from compdbg.compilers.pytorch.replay.worker import timing
-from compdbg.compilers.pytorch.replay.worker.jobs import attempt
-from compdbg.compilers.pytorch.replay.worker.session import Session
+from compdbg.compilers.pytorch.runner.tasks.history import Step
+from compdbg.compilers.pytorch.runner.tasks.outcomes import tried
+from compdbg.compilers.pytorch.runner.worker import timing
+from compdbg.compilers.pytorch.runner.worker.jobs import attempt
+from compdbg.compilers.pytorch.runner.worker.session import Session
 from compdbg.model.kinds import Speed
 from compdbg.model.results.profile import Profile
 from compdbg.process import serving

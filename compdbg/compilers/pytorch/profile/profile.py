@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from compdbg.analysis.sizes import resolve
-from compdbg.compilers.pytorch.replay import pool, probe
-from compdbg.compilers.pytorch.replay.program.program import Program
-from compdbg.compilers.pytorch.replay.tasks import history
+from compdbg.compilers.pytorch.runner import asking, pool
+from compdbg.compilers.pytorch.runner.copy.program import Program
+from compdbg.compilers.pytorch.runner.tasks import history
 from compdbg.model import Run
 from compdbg.model.options import ReplayOptions
 from compdbg.model.results.profile import Profile
@@ -15,15 +15,15 @@ from compdbg.model.results.profile import Profile
 def profile(run: Run, program: Program, sizes: Mapping[str, object], options: ReplayOptions) -> Profile:
     point = resolve(run, sizes, options.function)
     if point.settings:
-        point = resolve(probe.with_ties_of(run, program, list(point.settings), options), sizes, options.function)
+        point = resolve(asking.with_ties_of(run, program, list(point.settings), options), sizes, options.function)
     steps = history.steps_for(run, program, point.base)
     recorded = {each.id: each.seconds for each in run.compiles if each.seconds}
-    arguments = (history.step_at(run, steps, point), probe.pickled_factories(point.base, options.inputs), recorded)
+    arguments = (history.step_at(run, steps, point), asking.pickled_factories(point.base, options.inputs), recorded)
     task = pool.Task(program, steps, f"{__package__}.measuring:measure", arguments, timeout=options.time_limit(run))
     result = pool.execute(task, options.tell, options.cancel)
-    found: Profile = result.value or Profile("", message=probe.ended(result, "profile").message)
+    found: Profile = result.value or Profile("", message=asking.ended(result, "profile").message)
     if result.value and result.doubt:
-        why, stands = probe.distrust(result, run)
+        why, stands = asking.distrust(result, run)
         found = replace(found if stands else Profile(""), message=f"{found.message if stands else ''} {why}".strip())
     return replace(
         found, function=point.base.function, sizes=point.settings, verified=bool(found.kernels) and not result.doubt

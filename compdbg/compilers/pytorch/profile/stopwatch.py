@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.record.access.uncompiled import never_compiled
-from compdbg.compilers.pytorch.replay.worker.timing import clock
+from compdbg.compilers.pytorch.runner.worker.timing import clock
 
 _MACHINERY = ("_dynamo/", "_functorch/", "_inductor/")
 

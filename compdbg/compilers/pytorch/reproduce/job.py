@@ -8,7 +8,7 @@ import torch
 from torch._inductor.graph import GraphLowering
 
 from compdbg.compilers.pytorch.facts.sources import frames_above
-from compdbg.compilers.pytorch.replay.program.local_code import show_as
+from compdbg.compilers.pytorch.runner.copy.local_code import show_as
 from compdbg.process.children import Ended
 
 _FILE = "reproducer.py"

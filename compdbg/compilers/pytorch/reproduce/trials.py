@@ -4,9 +4,9 @@ import os
 import sys
 from contextlib import closing
 
-from compdbg.compilers.pytorch.replay import pool
 from compdbg.compilers.pytorch.reproduce.goal import Goal, is_met
 from compdbg.compilers.pytorch.reproduce.script import Script
+from compdbg.compilers.pytorch.runner import pool
 from compdbg.process import kernel_cache, serving
 from compdbg.process.children import Ended, run_child
 from compdbg.process.workers import EndedError, Job, JobError

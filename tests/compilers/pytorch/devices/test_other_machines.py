@@ -11,7 +11,7 @@ from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 
 import compdbg
 from compdbg.compilers.pytorch.record.access import devices
-from compdbg.compilers.pytorch.replay.program import samples
+from compdbg.compilers.pytorch.runner.copy import samples
 from tests.compilers.pytorch.fix.support import recorded
 from tests.support import needs_all_hooks
 
@@ -96,7 +96,7 @@ def test_values_on_a_device_are_not_waited_for_until_the_recording_ends(monkeypa
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
 def test_a_probe_says_that_it_needs_the_recorded_gpu(monkeypatch):
-    from compdbg.compilers.pytorch.replay.program import pickling
+    from compdbg.compilers.pytorch.runner.copy import pickling
 
     monkeypatch.setattr(pickling._Pickler, "_storage", lambda *_: pickling.Reduced(samples.new_storage, ("cuda:0",)))
     with compdbg.record() as recording:

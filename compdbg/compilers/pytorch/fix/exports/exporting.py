@@ -14,9 +14,9 @@ from compdbg.compilers.pytorch.judge.results import CallResults
 from compdbg.compilers.pytorch.record.access import modes
 from compdbg.compilers.pytorch.record.access.hooks import describe
 from compdbg.compilers.pytorch.record.access.leaves import find_leaves
-from compdbg.compilers.pytorch.replay.program import samples
-from compdbg.compilers.pytorch.replay.program.saved_call import SavedCall, as_passed
-from compdbg.compilers.pytorch.replay.worker.session import Session
+from compdbg.compilers.pytorch.runner.copy import samples
+from compdbg.compilers.pytorch.runner.copy.saved_call import SavedCall, as_passed
+from compdbg.compilers.pytorch.runner.worker.session import Session
 from compdbg.model.results.fix import Counterexample
 from compdbg.process import serving
 from compdbg.shapes import names

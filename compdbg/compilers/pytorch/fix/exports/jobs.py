@@ -17,7 +17,7 @@ from compdbg.compilers.pytorch.fix.exports.exporting import FailedExport
 from compdbg.compilers.pytorch.fix.exports.specification import Follower, Root, Slot, Specification
 from compdbg.compilers.pytorch.judge.evidence import Evidence, OtherInputs
 from compdbg.compilers.pytorch.record.access.hooks import describe
-from compdbg.compilers.pytorch.replay.worker.session import Session
+from compdbg.compilers.pytorch.runner.worker.session import Session
 from compdbg.model.results.fix import Totals
 from compdbg.model.text import listed
 from compdbg.process import serving

@@ -13,8 +13,8 @@ from compdbg.compilers.pytorch.judge.observed import observed
 from compdbg.compilers.pytorch.judge.patch import Patch
 from compdbg.compilers.pytorch.judge.trials.eager_run import EagerRun
 from compdbg.compilers.pytorch.judge.trials.trials import Trials, UntriableError
-from compdbg.compilers.pytorch.replay import pool
-from compdbg.compilers.pytorch.replay.program.program import Program
+from compdbg.compilers.pytorch.runner import pool
+from compdbg.compilers.pytorch.runner.copy.program import Program
 from compdbg.model import Compile, Run
 from compdbg.model.options import ReplayOptions
 from compdbg.model.text import listed

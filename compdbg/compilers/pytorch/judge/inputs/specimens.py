@@ -25,9 +25,9 @@ from compdbg.compilers.pytorch.record.access import modes
 from compdbg.compilers.pytorch.record.access.hooks import describe
 from compdbg.compilers.pytorch.record.access.leaves import ends_of, find_leaves
 from compdbg.compilers.pytorch.record.access.tensors import is_plain, with_history
-from compdbg.compilers.pytorch.replay.program import samples
-from compdbg.compilers.pytorch.replay.program.arguments import with_leaves
-from compdbg.compilers.pytorch.replay.worker.session import device_error, is_out_of_memory, obstacle_in
+from compdbg.compilers.pytorch.runner.copy import samples
+from compdbg.compilers.pytorch.runner.copy.arguments import with_leaves
+from compdbg.compilers.pytorch.runner.worker.session import device_error, is_out_of_memory, obstacle_in
 from compdbg.process import serving
 
 WHOLE_RESULT = 1 << 16

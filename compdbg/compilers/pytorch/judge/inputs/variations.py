@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from compdbg.compilers.pytorch.judge.inputs.constants import Constants
-from compdbg.compilers.pytorch.replay.program import samples
+from compdbg.compilers.pytorch.runner.copy import samples
 from compdbg.model.text import listed
 
 MAX_INPUTS = 8

@@ -42,8 +42,8 @@ from compdbg.compilers.pytorch.judge.sites import (
 )
 from compdbg.compilers.pytorch.judge.statements import DEFINITIONS
 from compdbg.compilers.pytorch.record.access.tensors import marks_on, strip_marks
-from compdbg.compilers.pytorch.replay.program.local_code import show_as
-from compdbg.compilers.pytorch.replay.program.saved_call import SavedCall
+from compdbg.compilers.pytorch.runner.copy.local_code import show_as
+from compdbg.compilers.pytorch.runner.copy.saved_call import SavedCall
 
 
 class Patched:

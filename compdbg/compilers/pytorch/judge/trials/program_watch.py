@@ -24,8 +24,8 @@ from compdbg.compilers.pytorch.record.access.options import compile_keywords
 from compdbg.compilers.pytorch.record.calls.call_log import KeptCall
 from compdbg.compilers.pytorch.record.calls.observer import LiveCall
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
-from compdbg.compilers.pytorch.replay.program.saved_call import as_passed
-from compdbg.compilers.pytorch.replay.worker import timing
+from compdbg.compilers.pytorch.runner.copy.saved_call import as_passed
+from compdbg.compilers.pytorch.runner.worker import timing
 from compdbg.process import serving
 
 FIRST_CALLS = 32

@@ -31,12 +31,12 @@ from compdbg.compilers.pytorch.judge.trials.patching import Patched
 from compdbg.compilers.pytorch.judge.trials.trials import Played
 from compdbg.compilers.pytorch.record.access.hooks import describe
 from compdbg.compilers.pytorch.record.access.options import without_backend
-from compdbg.compilers.pytorch.replay.program import samples
-from compdbg.compilers.pytorch.replay.program.program import Program
-from compdbg.compilers.pytorch.replay.program.saved_call import SavedCall, as_passed
-from compdbg.compilers.pytorch.replay.tasks.history import Step
-from compdbg.compilers.pytorch.replay.worker import timing
-from compdbg.compilers.pytorch.replay.worker.session import Session
+from compdbg.compilers.pytorch.runner.copy import samples
+from compdbg.compilers.pytorch.runner.copy.program import Program
+from compdbg.compilers.pytorch.runner.copy.saved_call import SavedCall, as_passed
+from compdbg.compilers.pytorch.runner.tasks.history import Step
+from compdbg.compilers.pytorch.runner.worker import timing
+from compdbg.compilers.pytorch.runner.worker.session import Session
 from compdbg.process import serving
 
 MAX_SPECIMENS = 4

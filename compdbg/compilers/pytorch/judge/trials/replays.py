@@ -18,11 +18,11 @@ from compdbg.compilers.pytorch.judge.trials.trials import (
     UntriableError,
     sentence,
 )
-from compdbg.compilers.pytorch.replay import pool
-from compdbg.compilers.pytorch.replay.probe import distrust
-from compdbg.compilers.pytorch.replay.program.program import Program
-from compdbg.compilers.pytorch.replay.tasks import history
-from compdbg.compilers.pytorch.replay.tasks.history import Step
+from compdbg.compilers.pytorch.runner import pool
+from compdbg.compilers.pytorch.runner.asking import distrust
+from compdbg.compilers.pytorch.runner.copy.program import Program
+from compdbg.compilers.pytorch.runner.tasks import history
+from compdbg.compilers.pytorch.runner.tasks.history import Step
 from compdbg.model import Call, Run
 from compdbg.model.options import ReplayOptions
 from compdbg.model.text import counted

@@ -36,10 +36,10 @@ from compdbg.compilers.pytorch.judge.trials.trials import Played
 from compdbg.compilers.pytorch.judge.trials.written import WrittenText
 from compdbg.compilers.pytorch.record.access.hooks import describe
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
-from compdbg.compilers.pytorch.replay.program import samples
-from compdbg.compilers.pytorch.replay.program.keeper import checkers
-from compdbg.compilers.pytorch.replay.program.local_code import show_as
-from compdbg.compilers.pytorch.replay.script_job import run_as_main
+from compdbg.compilers.pytorch.runner.command.script_job import run_as_main
+from compdbg.compilers.pytorch.runner.copy import samples
+from compdbg.compilers.pytorch.runner.copy.keeper import checkers
+from compdbg.compilers.pytorch.runner.copy.local_code import show_as
 from compdbg.model import Run
 from compdbg.process import confinement, serving
 

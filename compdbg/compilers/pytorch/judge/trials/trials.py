@@ -10,7 +10,7 @@ from compdbg.compilers.pytorch.judge.patch import Patch
 from compdbg.compilers.pytorch.judge.printed import Said
 from compdbg.compilers.pytorch.judge.sites import CallSites
 from compdbg.compilers.pytorch.judge.trials.eager_run import EagerRun
-from compdbg.compilers.pytorch.replay import pool
+from compdbg.compilers.pytorch.runner import pool
 from compdbg.model import Run
 from compdbg.model.kinds import Tried
 from compdbg.model.options import ReplayOptions

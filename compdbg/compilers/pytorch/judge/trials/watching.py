@@ -14,7 +14,7 @@ from compdbg.compilers.pytorch.judge.evidence import Evidence
 from compdbg.compilers.pytorch.judge.inputs import search
 from compdbg.compilers.pytorch.judge.inputs.side import Side
 from compdbg.compilers.pytorch.judge.trials.trials import Played
-from compdbg.compilers.pytorch.replay.worker import timing
+from compdbg.compilers.pytorch.runner.worker import timing
 
 _SECONDS = 0.1
 """For timing a call."""

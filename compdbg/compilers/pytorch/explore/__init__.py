@@ -1,0 +1,1 @@
+"""Maps of whole ranges of sizes."""

@@ -1,0 +1,1 @@
+"""One real call at chosen sizes."""

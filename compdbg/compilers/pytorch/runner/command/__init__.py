@@ -1,0 +1,1 @@
+"""The user's own command: how it is started, recorded, and run again."""

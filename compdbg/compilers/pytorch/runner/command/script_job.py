@@ -1,0 +1,85 @@
+"""Runs a script within a worker whose `__main__` is still empty, so that the process can serve probes afterwards.
+
+A Python that is shutting down may neither fork nor start a thread, so the script cannot be its main program here.
+"""
+
+import ast
+import builtins
+import concurrent.futures.process
+import concurrent.futures.thread
+import contextlib
+import contextvars
+import importlib.machinery
+import os
+import runpy
+import sys
+import threading
+
+from compdbg.compilers.pytorch.runner.command.startup.compdbg_watch import Watch
+from compdbg.compilers.pytorch.runner.copy.program import Launch
+from compdbg.process import serving
+
+
+def run_script(script: Launch, *settings: str | bool) -> tuple[int, bool]:
+    """A job. Returns the exit status, and whether this process can be forked for probes. `settings` are a watch's."""
+    watch = Watch(*settings)  # type: ignore[arg-type]
+    watch.set()
+    try:
+        # Probes set torch's options as each call had them, not as the script left them.
+        status = contextvars.copy_context().run(_run_to_end, script, watch)
+    finally:
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(OSError, ValueError, AttributeError):
+                stream.flush()
+    keeper = sys.modules.get("compdbg.compilers.pytorch.runner.copy.keeper")
+    return status, keeper is not None and keeper.can_fork()
+
+
+def _run_to_end(script: Launch, watch: Watch) -> int:
+    try:
+        status = run_as_main(script)
+        if serving.is_worker():
+            _wait_for_threads()
+    finally:
+        watch.end()
+    return status
+
+
+def _wait_for_threads() -> None:
+    """As Python does before it exits. The executors' modules are then opened again, since Inductor needs them."""
+    concurrent.futures.thread._python_exit()
+    concurrent.futures.process._python_exit()
+    while others := [each for each in threading.enumerate() if not each.daemon and each is not threading.main_thread()]:
+        others[0].join()
+    concurrent.futures.thread._shutdown = concurrent.futures.process._global_shutdown = False
+
+
+def run_as_main(script: Launch, text: str | ast.Module | None = None) -> int:
+    """Returns the exit status. `text` takes the place of what the script's file holds."""
+    sys.argv = [script.target, *script.arguments]
+    try:
+        if script.is_module:
+            sys.path.insert(0, os.getcwd())
+            runpy._run_module_as_main(script.target)  # type: ignore[attr-defined]
+        else:
+            sys.path.insert(0, os.path.dirname(os.path.realpath(script.target)))
+            _run_file(os.path.join(os.getcwd(), script.target), text)
+    except SystemExit as stop:
+        if stop.code is None or isinstance(stop.code, int):
+            return stop.code or 0
+        print(stop.code, file=sys.stderr)
+        return 1
+    except BaseException as error:
+        while error.__traceback__ is not None and error.__traceback__.tb_frame.f_globals is globals():
+            error.__traceback__ = error.__traceback__.tb_next
+        sys.last_value = error
+        sys.excepthook(type(error), error, error.__traceback__)
+        return 130 if isinstance(error, KeyboardInterrupt) else 1
+    return 0
+
+
+def _run_file(path: str, text: str | ast.Module | None) -> None:
+    loader = importlib.machinery.SourceFileLoader("__main__", path)
+    scope = vars(sys.modules["__main__"])
+    scope.update(__file__=path, __loader__=loader, __builtins__=builtins, __cached__=None)
+    exec(compile(text or loader.get_data(path), path, "exec", dont_inherit=True), scope)

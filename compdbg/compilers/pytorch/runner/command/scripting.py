@@ -1,0 +1,80 @@
+"""Runs a script in a process of its own, so that the recording outlives a crash."""
+
+import contextlib
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+from compdbg.compilers.pytorch.record.support import require_installed_torch
+from compdbg.compilers.pytorch.runner.command.journals import Journalled, Journals
+from compdbg.compilers.pytorch.runner.command.script_finding import checked
+from compdbg.compilers.pytorch.runner.command.startup.compdbg_watch import Watch
+from compdbg.compilers.pytorch.runner.copy.program import Launch
+from compdbg.errors import CompdbgError
+from compdbg.model.options import RecordOptions
+from compdbg.process.signals import signals_relayed
+from compdbg.process.workers import EndedError, JobError, Process
+
+_JOB = "compdbg.compilers.pytorch.runner.command.script_job:run_script"
+
+
+def record_script(script: Launch, options: RecordOptions) -> tuple[Journalled, int]:
+    """The recording, and the exit status as a shell would give it."""
+    script, cold, check = checked(script), options.cold, options.check
+    if os.name != "posix":
+        raise CompdbgError("running a script needs Linux or macOS; record from within it with `compdbg.record()`")
+    require_installed_torch()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    words = [*(["-m"] if script.is_module else []), script.target, *script.arguments]
+    journals, heard = Journals(), list[int]()
+    try:
+        with signals_relayed(words, heard) as relay_to:
+            if options.to_probe:
+                process = Process.spawn(for_script=True)
+                relay_to(process.pid)
+                return _record_in(process, journals, script, cold, check)
+            watch = Watch(str(journals.folder), str(journals.spare), cold, check, options.must_finish)
+            environment = watch.environment(os.environ)
+            child = subprocess.Popen([sys.executable, *_python_options(), *words], env=environment, close_fds=False)
+            relay_to(child.pid)
+            status = child.wait()
+        recorded, status = _recorded(journals, script, child.pid, status)
+        stops = journals.stops(child.pid, heard) if options.must_finish else []
+        return replace(recorded, unrecorded=(*stops, *recorded.unrecorded)), status
+    finally:
+        journals.remove()
+
+
+def _python_options() -> list[str]:
+    """Those that this Python was given, such as torchrun's `-u`, except any that would keep the watch out."""
+    given: list[str] = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    is_unbuffered = getattr(sys.__stdout__, "write_through", False)
+    return [option for option in given if option not in ("-I", "-E", "-S")] + (["-u"] if is_unbuffered else [])
+
+
+def _record_in(process: Process, journals: Journals, script: Launch, cold: bool, check: bool) -> tuple[Journalled, int]:
+    """Keeps the process, if it can serve the probes of the recording."""
+    with contextlib.ExitStack() as stack:
+        stack.callback(process.close)
+        try:
+            ending, forks = process.call(_JOB, script, str(journals.folder), str(journals.spare), cold, check)
+        except JobError as error:
+            raise CompdbgError(f"cannot record {script.target}: {error}") from None
+        except EndedError as end:
+            return _recorded(journals, script, process.pid, end.status)
+        recorded, status = _recorded(journals, script, process.pid, ending & 0xFF)
+        if forks and recorded.is_mains and recorded.program is not None:
+            recorded.program.home = process
+            stack.pop_all()
+        else:
+            process.kill(grace=None)
+        return recorded, status
+
+
+def _recorded(journals: Journals, script: Launch, pid: int, status: int | None) -> tuple[Journalled, int]:
+    recorded = journals.of_ended(pid, status)
+    if recorded.program is not None and recorded.is_mains:
+        recorded.program.script = script
+    return recorded, 1 if status is None else status if status >= 0 else 128 - status

@@ -1,0 +1,196 @@
+"""The recorded program within a worker: makes its calls again, at any sizes, under a recorder."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from compdbg.analysis.diagnose import diagnose
+from compdbg.compilers.pytorch.check.checker import Checker
+from compdbg.compilers.pytorch.facts.error_chains import chain_of
+from compdbg.compilers.pytorch.record.access import modes
+from compdbg.compilers.pytorch.record.access.hooks import describe
+from compdbg.compilers.pytorch.record.access.leaves import tensors_in
+from compdbg.compilers.pytorch.record.access.options import compile_with
+from compdbg.compilers.pytorch.record.calls.call_log import KeptCall
+from compdbg.compilers.pytorch.record.calls.observer import LiveCall
+from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
+from compdbg.compilers.pytorch.runner.copy import arguments, samples
+from compdbg.compilers.pytorch.runner.copy.attributes import set_state
+from compdbg.compilers.pytorch.runner.copy.left_out import LeftOutError, refused_stand_in
+from compdbg.compilers.pytorch.runner.copy.loading import Loader
+from compdbg.compilers.pytorch.runner.copy.program import Program
+from compdbg.compilers.pytorch.runner.copy.saved_call import SavedCall, as_passed
+from compdbg.compilers.pytorch.runner.copy.saved_names import NAMES
+from compdbg.compilers.pytorch.runner.journal.writing import Journal
+from compdbg.compilers.pytorch.runner.tasks.history import Step
+from compdbg.compilers.pytorch.runner.worker.node_probes import Slicer
+from compdbg.model import Failure, Run
+from compdbg.process import confinement
+
+NO_MEMORY = re.compile(r"MemoryError|can't allocate memory|out of memory|bad_alloc|size calculation overflow")
+
+
+class _Checker(Checker):
+    """Watches every compile, so that a probe can be compared with eager mode even if the replay was not."""
+
+    on = True
+
+    def locates(self, wanted: bool) -> None:
+        self._locate = wanted
+
+    def call_started(self, number: int, call: LiveCall) -> None:
+        if self.on:
+            super().call_started(number, call)
+
+
+class Session(Watcher):
+    def __init__(self, program: Program, steps: Sequence[Step]) -> None:
+        self.program = program
+        self.steps = steps
+        """The recorded calls that matter, in order."""
+        self.loader = Loader(program, NAMES)
+        self.recorder: Recorder | None = None
+        self.latest: KeptCall | None = None
+        self.compiled_last = False
+        """Whether the latest call made a compile."""
+        self.obstacle: str | None = None
+        """What the latest call ran into, if it failed for a reason that lies in the worker's surroundings."""
+        self.renamed: dict[str, str] = {}
+        """The recording's ids of the compiles that were made again, by their ids here."""
+        self.slicer = Slicer()
+        self.checker = _Checker(disposable=True)
+        self.checker.on = program.about.check
+        self._compiled: list[tuple[Any, Mapping[str, Any], Any]] = []
+        self._state = ExitStack()
+
+    def prepare(self, step: Step, factories: Mapping[str, arguments.Factory] | None = None) -> SavedCall:
+        """New arguments for a step, with the model and the globals as that call found them."""
+        self._state.close()
+        with samples.unobserved():
+            call: SavedCall = self.loader.call(step.template)
+            changed = {name: value for name, value in call.defaults.items() if step.values.get(name, value) != value}
+            call.arguments = arguments.resized(call.arguments | changed, step.values, factories or {})
+        call.modes.grad_enabled = bool(step.values.get("grad_enabled", call.modes.grad_enabled))
+        call.modes.inference &= not call.modes.grad_enabled
+        training = step.values.get("training")
+        if isinstance(call.target, torch.nn.Module) and training not in (None, call.target.training):
+            call.target.train(training)
+        set_state(call.target, {name: step.values[name] for name in step.state}, self._state)
+        return call
+
+    def compiled(self, call: SavedCall) -> Any:
+        for target, options, made in self._compiled:
+            if (target is call.target or (not isinstance(target, torch.nn.Module) and target == call.target)) and (
+                options == call.options
+            ):
+                return made
+        made = compile_with(call.target._call_impl if call.in_place else call.target, call.options)
+        self._compiled.append((call.target, dict(call.options), made))
+        return made
+
+    def invoke(self, call: SavedCall, backward: bool = False, eager: bool = False, retain: bool = False) -> Any:
+        """Makes the call, and returns or raises what it does."""
+        positional, keywords = as_passed(call.arguments, call.positional)
+        torch.manual_seed(0)
+        with modes.entered(replace(call.modes, stance="force_eager") if eager else call.modes):
+            result = (call.target if eager else self.compiled(call))(*positional, **keywords)
+        if backward and (outputs := samples.differentiable(tensors_in(result))):
+            gradients = samples.gradients_for(outputs)
+            with modes.entered(replace(call.modes, autocast={})):
+                torch.autograd.backward(outputs, gradients, retain_graph=retain)
+        return result
+
+    def rejection(self, step: Step, factories: Mapping[str, arguments.Factory] | None = None) -> Exception | None:
+        """What eager mode raises at a step."""
+        call = self.prepare(step, factories)
+        self.obstacle = None
+        try:
+            self.invoke(call, step.backward, eager=True)
+        except Exception as error:
+            self.obstacle = obstacle_in(error)
+            return error
+        return device_error()
+
+    def control(self, eager: bool, also: Iterable[Step] = ()) -> str | None:
+        """Makes a call that is known to work, and says how it failed, as it does in a process that an error has spoilt.
+
+        `also` are calls that have worked here. With no call that worked, it makes a recorded one eagerly.
+        """
+        good = next((step for step in (*reversed(self.steps), *also) if step.worked or step.expected is None), None)
+        step = good or self.steps[-1]
+        on, self.checker.on = self.checker.on, False
+        try:
+            self.invoke(self.prepare(step), step.backward, eager=eager or good is None)
+            error = device_error()
+        except Exception as raised:
+            error = raised
+        self.checker.on = on
+        return None if error is None else describe(error)
+
+    def record(self, watchers: Iterable[Watcher] = ()) -> Recorder:
+        """Starts the recorder that `make` needs, if it is not running yet."""
+        if self.recorder is None:
+            self.recorder = Recorder(watchers=[self, Journal(), *watchers, self.slicer, self.checker])
+            self.recorder.start()
+        return self.recorder
+
+    def make(self, step: Step, call: SavedCall | None = None) -> int:
+        """Makes a step's call under the recorder, which keeps whatever goes wrong. Returns the call's number there."""
+        recorder, call = self.record(), call or self.prepare(step)
+        recorder.calls.count = max(recorder.calls.count, step.number - 1)
+        self.latest = self.obstacle = None
+        try:
+            self.invoke(call, step.backward, retain=step.retains)
+        except Exception as error:
+            self.obstacle = obstacle_in(error)
+            recorder.error_escaped(error)
+            if self.latest is None or self.latest.outcome != "error":
+                why = self.obstacle or f"the call failed outside the compiled function: {describe(error)}"
+                raise RuntimeError(why) from error
+        recorder.hooks.safely("the gradients", self.checker._catch_up)
+        if self.latest is None:
+            raise RuntimeError("the call did not reach the compiled function")
+        if self.latest.failure is None and self.latest.outcome != "error" and (late := device_error()):
+            self.latest.outcome = "error"
+            self.latest.failure = Failure(message=str(late), exception=type(late).__name__, stage="runtime")
+            recorder.changes += 1
+        return self.latest.number
+
+    def run(self) -> Run:
+        """All that the recorder has seen, with its findings."""
+        return diagnose(self.record().snapshot())
+
+    def call_started(self, number: int, call: LiveCall) -> None:
+        # Each call has to be kept, however like an earlier one it is.
+        self.record().calls.function_of(call).seen.clear()
+
+    def call_finished(self, number: int, kept: KeptCall | None, call: LiveCall) -> None:
+        if self.latest is None:
+            self.latest, self.compiled_last = kept, bool(call.compiles)
+
+
+def obstacle_in(error: BaseException) -> str | None:
+    errors = chain_of(error).errors
+    if any(isinstance(each, torch.OutOfMemoryError) for each in errors):
+        return "the device ran out of memory, which a worker shares with your process"
+    if left_out := next((error for error in errors if isinstance(error, LeftOutError)), None):
+        return str(left_out)
+    return confinement.obstacle(errors) or refused_stand_in(error)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return bool(NO_MEMORY.search(describe(error)))
+
+
+def device_error() -> Exception | None:
+    """A device reports an error only when it is next waited for."""
+    try:
+        if torch.accelerator.is_available() and (torch.cuda.is_initialized() or not torch.cuda.is_available()):
+            torch.accelerator.synchronize()
+    except RuntimeError as error:
+        return error
+    return None
