@@ -18,7 +18,7 @@ from compdbg.compilers.pytorch.fix.advise import advise
 from compdbg.compilers.pytorch.runner import pool
 from compdbg.compilers.pytorch.runner.command import scripting
 from compdbg.compilers.pytorch.runner.command.journals import Journals
-from compdbg.compilers.pytorch.runner.copy.program import Launch
+from compdbg.compilers.pytorch.runner.launch import Launch
 from compdbg.errors import CompdbgError
 from compdbg.model.options import ReplayOptions
 from compdbg.process import kernel_cache

@@ -1,5 +1,6 @@
 """Gets the edit that `verify` is to judge: from a diff, from git, or from the cells and files as they are."""
 
+import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -19,8 +20,12 @@ from compdbg.model.compiler import KeptProgram
 from compdbg.model.results.fix import Rewrite
 
 
-def edits_of_script(script: str, patch: GivenDiff | None) -> list[Rewrite]:
-    """Without a patch, git's uncommitted changes."""
+def edits_of_command(words: Sequence[str], patch: GivenDiff | None) -> list[Rewrite]:
+    """Without a patch, git's uncommitted changes. The script is the first file of Python's that the command names."""
+    modules = (f"{word.replace('.', os.sep)}.py" for before, word in itertools.pairwise(words) if before == "-m")
+    named = (word for word in (*words, *modules) if word.endswith(".py") and (word == words[0] or os.path.isfile(word)))
+    if (script := next(named, None)) is None:
+        return uncommitted(git_root(Path()) or Path.cwd()) if patch is None else read_diff(patch, {})
     path = os.path.realpath(script)
     if not (text := text_on_disk(path)):
         raise CompdbgError(f"cannot read {script}: there is no such file")

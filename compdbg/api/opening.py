@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from compdbg.analysis.diagnose import diagnose
 from compdbg.api.cells import note_identities
-from compdbg.api.compilers import DEFAULT, compiler_for, compiler_of
+from compdbg.api.compilers import compiler_for, compiler_of
 from compdbg.api.loading import read
 from compdbg.api.recording import Recording
 from compdbg.compilers.pytorch.compiler import KeptPython
@@ -65,9 +65,9 @@ def record(*, check: bool = False, cold: bool = False) -> Iterator[Recording]:
 
 
 def record_program(target: str, arguments: Sequence[str] = (), options: RecordOptions | None = None) -> Ran:
-    """Runs a script or a module, or compiles a file, in a child process."""
+    """Runs a script or a command, or compiles a file, in a child process. A module is the argument of `-m`."""
     options = options or RecordOptions()
-    recorded = (DEFAULT if options.is_module else compiler_for(target)).record(target, arguments, options)
+    recorded = compiler_for(target).record(target, arguments, options)
     run = recorded.run
     ending = replace(run.ending or Ending(), status=recorded.status) if recorded.status else None
     return Ran(Recording(replace(run, ending=ending), recorded.program), recorded.status, recorded.unrecorded)

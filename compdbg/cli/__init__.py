@@ -37,6 +37,7 @@ def main(context: click.Context) -> None:
     """Find out why torch.compile failed, recompiled or broke its graph.
 
     INPUT is a saved recording, - for standard input, or a Python program, which is run and recorded first.
+    A program's arguments go after `--`, and so does a whole command, such as `-- torchrun --standalone train.py`.
     """
     from compdbg.process.scratch import sweep
 

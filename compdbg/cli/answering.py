@@ -4,16 +4,16 @@ import click
 
 from compdbg.cli.options import check_option, function_option, input_command, json_option, parse_settings, set_option
 from compdbg.cli.output import answer
-from compdbg.cli.programs import open_input
+from compdbg.cli.programs import Input, open_input
 from compdbg.errors import CompdbgError
 
 
 @input_command
 @check_option
 @json_option
-def report(source: str, flags: tuple[str, ...], check: bool, as_json: bool) -> None:
+def report(source: Input, check: bool, as_json: bool) -> None:
     """Print the findings, worst first."""
-    recording = open_input(source, check=check, flags=flags)
+    recording = open_input(source, check=check)
     answer(recording.run if as_json else recording, as_json)
 
 
@@ -21,10 +21,10 @@ def report(source: str, flags: tuple[str, ...], check: bool, as_json: bool) -> N
 @set_option
 @function_option
 @json_option
-def whatif(source: str, flags: tuple[str, ...], settings: tuple[str, ...], function: str | None, as_json: bool) -> None:
+def whatif(source: Input, settings: tuple[str, ...], function: str | None, as_json: bool) -> None:
     """Predict from the guards what a call at other sizes would do."""
     sizes = parse_settings(settings)
-    answer(open_input(source, flags=flags).whatif(sizes, function=function), as_json)
+    answer(open_input(source).whatif(sizes, function=function), as_json)
 
 
 @click.command()

@@ -6,7 +6,7 @@ import click
 
 from compdbg.cli.options import check_option, input_command, no_source_option, trust_option, values_option
 from compdbg.cli.output import answer, status_line
-from compdbg.cli.programs import open_input
+from compdbg.cli.programs import Input, open_input
 from compdbg.errors import CompdbgError
 
 
@@ -16,9 +16,7 @@ from compdbg.errors import CompdbgError
 @values_option
 @no_source_option
 @trust_option
-def export(
-    source: str, flags: tuple[str, ...], output: str, check: bool, values: bool, no_source: bool, trust: bool
-) -> None:
+def export(source: Input, output: str, check: bool, values: bool, no_source: bool, trust: bool) -> None:
     """Save a recording in another form.
 
     OUT is a bundle (.compdbg), a page (.html), a reproducer (.py, .ipynb), a bug report (.md) or a graph (.dot, .svg).
@@ -30,11 +28,11 @@ def export(
     if (
         destination.suffix != ".compdbg"
         and destination.exists()
-        and os.path.exists(source)
-        and destination.samefile(source)
+        and os.path.exists(source.source)
+        and destination.samefile(source.source)
     ):
         raise CompdbgError(f"{output} is the input itself; choose another name")
-    recording = open_input(source, trust, check, flags=flags)
+    recording = open_input(source, trust, check)
     with status_line() as show:
         reproduction = recording.save(destination, values=values, source=not no_source, progress=show)
     click.echo(f"Saved {output}", err=True)

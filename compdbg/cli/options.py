@@ -1,11 +1,13 @@
 """The arguments that several commands share."""
 
+import functools
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
 
+from compdbg.cli.programs import Input
 from compdbg.errors import CompdbgError
 from compdbg.shapes.syntax import value_in
 
@@ -20,16 +22,35 @@ no_source_option = click.option(
 set_option = click.option(
     "--set", "settings", multiple=True, metavar="NAME=VALUE", help="Such as x=2,3,64,64, 'x.size(0)=8' or k=7."
 )
+stop_option = click.option(
+    "--stop-after", type=click.IntRange(1), metavar="N", help="End the program after so many compiled calls."
+)
 timeout_option = click.option(
     "--timeout", type=click.FloatRange(0, min_open=True), metavar="SECONDS", help="The time limit of one probe."
 )
 
 
+class _TakingInput(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """click drops the first `--`, and would leave no sign of where the program's words begin."""
+        at = args.index("--") if "--" in args else len(args)
+        ctx.meta["after"] = tuple(args[at + 1 :])
+        return super().parse_args(ctx, args[:at])
+
+
 def input_command(function: Callable[..., Any]) -> click.Command:
-    """A command that takes an INPUT, and passes the words that it does not know on to that file's compiler."""
-    flags = click.argument("flags", metavar="[COMPILER_FLAGS]...", nargs=-1, type=click.UNPROCESSED)
-    source = click.argument("source", metavar="INPUT")
-    return click.command(context_settings={"ignore_unknown_options": True})(source(flags(function)))
+    """A command whose first parameter is its `Input`: the words that it does not know, and all that follows `--`."""
+
+    @functools.wraps(function)
+    def with_input(words: tuple[str, ...], stop_after: int | None, **options: Any) -> Any:
+        after = click.get_current_context().meta["after"]
+        if not (words or after):
+            raise click.UsageError("Missing argument 'INPUT'.")
+        return function(Input(words, after, stop_after), **options)
+
+    words = click.argument("words", metavar="INPUT [-- ARGS...]", nargs=-1, type=click.UNPROCESSED)
+    command = click.command(cls=_TakingInput, context_settings={"ignore_unknown_options": True})
+    return command(words(stop_option(with_input)))
 
 
 def parse_settings(settings: Sequence[str]) -> dict[str, object]:

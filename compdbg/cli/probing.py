@@ -20,7 +20,7 @@ from compdbg.cli.options import (
     trust_option,
 )
 from compdbg.cli.output import answer, status_line
-from compdbg.cli.programs import open_input
+from compdbg.cli.programs import Input, open_input
 from compdbg.errors import CompdbgError
 from compdbg.formats.patches import write_rewrites
 from compdbg.model.kinds import Depth, Mode
@@ -48,8 +48,7 @@ from compdbg.model.text import printable
 @trust_option
 @json_option
 def probe(
-    source: str,
-    flags: tuple[str, ...],
+    source: Input,
     settings: tuple[str, ...],
     mode: Mode,
     depth: Depth,
@@ -60,7 +59,7 @@ def probe(
 ) -> None:
     """Really compile and run a call at other sizes, in a worker."""
     sizes = parse_settings(settings)
-    recording = open_input(source, trust, to_probe=True, flags=flags)
+    recording = open_input(source, trust, to_probe=True)
     with status_line(logs=False) as show:
         outcome = recording.probe(sizes, mode=mode, depth=depth, function=function, timeout=timeout, progress=show)
     answer(outcome, as_json)
@@ -83,8 +82,7 @@ def probe(
 @trust_option
 @json_option
 def explore(
-    source: str,
-    flags: tuple[str, ...],
+    source: Input,
     spans: tuple[str, ...],
     settings: tuple[str, ...],
     function: str | None,
@@ -100,7 +98,7 @@ def explore(
         raise CompdbgError(f"{min(twice)} is given twice")
     ranges |= {name: tuple(value) if isinstance(value, list) else value for name, value in sizes.items()}
     with _executor(scheduler) as executor:
-        recording = open_input(source, trust, to_probe=True, flags=flags)
+        recording = open_input(source, trust, to_probe=True)
         with status_line() as show:
             size_map = recording.explore(
                 ranges,
@@ -157,9 +155,9 @@ def _executor(scheduler: str | None) -> Iterator[Executor | None]:
 @timeout_option
 @trust_option
 @json_option
-def forecast(source: str, flags: tuple[str, ...], calls: str, trust: bool, as_json: bool, **options: Any) -> None:
+def forecast(source: Input, calls: str, trust: bool, as_json: bool, **options: Any) -> None:
     """Say at which of some calls torch would compile, and how to warm it up."""
-    recording = open_input(source, trust, to_probe=True, flags=flags)
+    recording = open_input(source, trust, to_probe=True)
     with status_line() as show:
         found = recording.forecast(calls, progress=show, **options)
     answer(found, as_json)
@@ -171,12 +169,10 @@ def forecast(source: str, flags: tuple[str, ...], calls: str, trust: bool, as_js
 @timeout_option
 @trust_option
 @json_option
-def profile(
-    source: str, flags: tuple[str, ...], settings: tuple[str, ...], trust: bool, as_json: bool, **options: Any
-) -> None:
+def profile(source: Input, settings: tuple[str, ...], trust: bool, as_json: bool, **options: Any) -> None:
     """Time a call eagerly and compiled, and show its slowest lines and kernels."""
     sizes = parse_settings(settings)
-    recording = open_input(source, trust, to_probe=True, flags=flags)
+    recording = open_input(source, trust, to_probe=True)
     with status_line(logs=False) as show:
         found = recording.profile(sizes, progress=show, **options)
     answer(found, as_json)
@@ -185,15 +181,14 @@ def profile(
 @input_command
 @click.option("--finding", type=int, metavar="N", help="Work on the finding at this position, counted from 0.")
 @click.option("--all", "whole", is_flag=True, help="Look for one patch that cures every finding.")
-@click.option("--rerun", is_flag=True, help="Try patches on the real script, which so runs again, in a scratch copy.")
+@click.option("--rerun", is_flag=True, help="Run the whole program again, even where a replay of its calls would do.")
 @click.option("--apply", "applies", is_flag=True, help="Write the first fix into your files, if it is verified.")
 @check_option
 @function_option
 @trust_option
 @json_option
 def advise(
-    source: str,
-    flags: tuple[str, ...],
+    source: Input,
     finding: int | None,
     whole: bool,
     rerun: bool,
@@ -206,7 +201,7 @@ def advise(
     """Try changes against the recorded calls, and print those that work. Ctrl-C prints what has been found."""
     if finding is not None and (whole or function):
         raise CompdbgError(f"--finding cannot go with {'--all' if whole else '--function'}")
-    recording = open_input(source, trust, check, to_probe=True, flags=flags)
+    recording = open_input(source, trust, check, to_probe=True)
     with status_line() as show:
         fixes = recording.advise(function, show, finding=finding, all=whole, rerun=rerun)
     answer(fixes, as_json)

@@ -1,9 +1,11 @@
 """Opens a command's INPUT, which may be a program that has to run first."""
 
 import os
+import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from compdbg.errors import CompdbgError
@@ -12,34 +14,65 @@ from compdbg.model.options import RecordOptions
 if TYPE_CHECKING:
     from compdbg.api.recording import Recording
 
-_OPTIONS_OF_RUN = ("--fail-on", "--cold", "-o", "--output", "--baseline", "--update-baseline")
+_OPTIONS_OF_RUN = ("--fail-on", "--cold", "-o", "--output", "--baseline", "--update-baseline", "--traffic")
 
 
-def open_input(
-    source: str, trust: bool = False, check: bool = False, to_probe: bool = False, flags: Sequence[str] = ()
-) -> "Recording":
-    """`flags` are the words that the command did not know. They are for a compiler that runs as a program."""
+@dataclass(frozen=True)
+class Input:
+    """The words of a command that are not compdbg's own."""
+
+    before: tuple[str, ...]
+    """Those before any `--`."""
+    after: tuple[str, ...] = ()
+    stop_after: int | None = None
+
+    @property
+    def source(self) -> str:
+        return (*self.before, *self.after)[0]
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        return (*self.before, *self.after)[1:]
+
+    @property
+    def is_program(self) -> bool:
+        """Whether Python or the system is to run it."""
+        if self.source.endswith((".py", ".compdbg")):
+            return self.source.endswith(".py")
+        return bool(self.after) and (self.source == "-m" or bool(self.arguments or shutil.which(self.source)))
+
+    def refuse_options(self, among: Collection[str] | None = None) -> None:
+        """An option before `--` that the command does not have is likely a slip."""
+        options = (word.partition("=")[0] for word in self.before if word.startswith("-") and word != "-")
+        if unknown := [option for option in options if among is None or option in among]:
+            whose = "`compdbg run` has it" if unknown[0] in _OPTIONS_OF_RUN else "a program's own go after `--`"
+            raise CompdbgError(f"No such option: {unknown[0]}; {whose}")
+
+    def refuse_strays(self) -> None:
+        self.refuse_options()
+        if strays := self.before[1:] if self.is_program else self.arguments:
+            advice = "a size goes after --set or --range" if "=" in strays[0] else "a program's own go after `--`"
+            raise CompdbgError(f"Got an unexpected extra argument ({strays[0]}); {advice}")
+
+
+def open_input(given: Input | str, trust: bool = False, check: bool = False, to_probe: bool = False) -> "Recording":
     from compdbg.api.compilers import is_source_file
     from compdbg.api.opening import load, record_program
 
-    unknown = [word.partition("=")[0] for word in (source, *flags) if word.startswith("-") and word != "-"]
-    if misplaced := [option for option in unknown if option in _OPTIONS_OF_RUN]:
-        raise CompdbgError(f"No such option: {misplaced[0]}; `compdbg run` has it")
-    if is_source_file(source):
-        return record_program(source, flags, RecordOptions(check=check)).recording
-    if unknown:
-        raise CompdbgError(f"No such option: {unknown[0]}")
-    if flags:
-        advice = (
-            "a size goes after --set or --range" if "=" in flags[0] else "`compdbg run` passes arguments to a script"
-        )
-        raise CompdbgError(f"Got an unexpected extra argument ({flags[0]}); {advice}")
-    if not source.endswith(".py"):
+    given = Input((given,)) if isinstance(given, str) else given
+    options = RecordOptions(check=check, to_probe=to_probe, stop_after=given.stop_after)
+    if is_source_file(given.source):
+        given.refuse_options(_OPTIONS_OF_RUN)
+        return record_program(given.source, given.arguments, options).recording
+    given.refuse_strays()
+    if not given.is_program:
         if check:
             raise CompdbgError("--check needs a program to run; a saved recording cannot be checked afterwards")
-        return load(source, trust)
+        if given.stop_after:
+            raise CompdbgError("--stop-after needs a program to run, not a saved recording")
+        return load(given.source, trust)
     with output_to_stderr():
-        return record_program(source, (), RecordOptions(check=check, to_probe=to_probe)).recording
+        return record_program(given.source, given.arguments, options).recording
 
 
 @contextmanager

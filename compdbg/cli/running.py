@@ -15,7 +15,7 @@ import click
 import platformdirs
 
 from compdbg.analysis.failing import for_this_rank, matching
-from compdbg.cli.options import check_option, no_source_option, values_option
+from compdbg.cli.options import check_option, no_source_option, stop_option, values_option
 from compdbg.errors import CompdbgError
 from compdbg.model import KINDS
 from compdbg.model.options import RecordOptions
@@ -24,7 +24,7 @@ from compdbg.model.text import printable
 if TYPE_CHECKING:
     from compdbg.api.recording import Recording
 
-_OWN_OPTIONS = ("--fail-on", "--check", "--cold", "--no-source", "--baseline", "--update-baseline")
+_OWN_OPTIONS = ("--fail-on", "--check", "--cold", "--no-source", "--baseline", "--update-baseline", "--stop-after")
 """Those that a script is unlikely to have itself."""
 
 
@@ -69,6 +69,8 @@ class _Run(click.Command):
 )
 @click.option("--baseline", metavar="FILE", help="Exit with 1 on a finding that FILE lacks, or that got worse.")
 @click.option("--update-baseline", is_flag=True, help="Write this run's findings to the baseline.")
+@stop_option
+@click.option("--traffic", metavar="FILE", help="Write the sizes of every call there, for `compdbg forecast`.")
 @values_option
 @no_source_option
 @click.option("-m", "is_module", is_flag=True, help="SCRIPT is the name of a module.")
@@ -81,6 +83,8 @@ def run(
     fail_on: tuple[str, ...],
     baseline: str | None,
     update_baseline: bool,
+    stop_after: int | None,
+    traffic: str | None,
     values: bool,
     no_source: bool,
     is_module: bool,
@@ -99,13 +103,14 @@ def run(
     if update_baseline and baseline is None:
         raise CompdbgError("--update-baseline needs --baseline FILE")
     gate = None if baseline is None else Gate(baseline, update_baseline)
-    name = for_this_rank(output or f"{script if is_module else _stem(script)}.compdbg")
+    words = [*(["-m"] if is_module else []), script, *arguments]
+    name = for_this_rank(output or f"{_stem(words)}.compdbg")
     destination = _destination(name, script)
     # The script decides what a signal means, and what it recorded is saved whatever comes.
     with ExitStack() as stack:
-        signals = stack.enter_context(signals_held()) if is_module or not is_source_file(script) else []
-        options = RecordOptions(is_module, cold, check, must_finish=gate is not None)
-        recording, status, unrecorded = record_program(script, arguments, options)
+        signals = stack.enter_context(signals_held()) if not is_source_file(words[0]) else []
+        options = RecordOptions(cold, check, must_finish=gate is not None, stop_after=stop_after, traffic=traffic)
+        recording, status, unrecorded = record_program(words[0], words[1:], options)
         is_saved, where = _save(recording, destination, name, values, not no_source, signals)
     _say(f"\n{recording}\n{where}")
     if misplaced := [word for word in _OWN_OPTIONS if any(each.partition("=")[0] == word for each in arguments)]:
@@ -128,8 +133,10 @@ def run(
     return 0 if is_saved else 2
 
 
-def _stem(script: str) -> str:
-    return "stdin" if script == "-" else Path(os.path.abspath(script)).stem
+def _stem(words: list[str]) -> str:
+    if words[0] == "-m":
+        return "".join(words[1:2])
+    return "stdin" if words[0] == "-" else Path(os.path.abspath(words[0])).stem
 
 
 def _destination(name: str, script: str) -> Path:

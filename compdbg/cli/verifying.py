@@ -7,17 +7,15 @@ from pathlib import Path
 
 import click
 
-from compdbg.cli.options import function_option, json_option, trust_option
+from compdbg.cli.options import function_option, input_command, json_option, trust_option
 from compdbg.cli.output import answer, status_line
-from compdbg.cli.programs import open_input, output_to_stderr
+from compdbg.cli.programs import Input, open_input, output_to_stderr
 from compdbg.errors import CompdbgError
 from compdbg.model.options import ReplayOptions
 from compdbg.model.results.fix import Fix
 
 
-@click.command()
-@click.argument("source", metavar="INPUT")
-@click.argument("arguments", metavar="[-- ARGS...]", nargs=-1)
+@input_command
 @click.option("--patch", metavar="FILE", help="A unified diff, or - for standard input. [default: git's changes]")
 @click.option("--rerun", is_flag=True, help="Run the whole program again, even where a replay of its calls would do.")
 @click.option("--timeout", type=click.FloatRange(0, min_open=True), metavar="SECONDS", help="The limit of one run.")
@@ -25,8 +23,7 @@ from compdbg.model.results.fix import Fix
 @trust_option
 @json_option
 def verify(
-    source: str,
-    arguments: tuple[str, ...],
+    given: Input,
     patch: str | None,
     rerun: bool,
     timeout: float | None,
@@ -39,16 +36,11 @@ def verify(
     The edit is a diff, or else git's uncommitted changes against HEAD. ARGS go to the script. No file is changed.
     The exit status is 0 if the edit is verified, 1 if it is not, and 2 for bad input.
     """
-    if source == patch == "-":
+    if given.source == patch == "-":
         raise CompdbgError("standard input can be only one of INPUT and the patch")
     with _faults_of_ours(), status_line() as show, output_to_stderr():
         options = ReplayOptions(function, timeout=timeout, progress=show, rerun=rerun)
-        if source.endswith(".py"):
-            fix = _of_script(source, arguments, patch, options)
-        elif arguments:
-            raise CompdbgError(f"Got an unexpected extra argument ({arguments[0]}); only a script takes arguments")
-        else:
-            fix = _of_bundle(source, trust, patch, options)
+        fix = _of_program(given, patch, options) if given.is_program else _of_bundle(given, trust, patch, options)
     answer(fix, as_json)
     return 0 if fix.verified else 1
 
@@ -67,23 +59,27 @@ def _faults_of_ours() -> Iterator[None]:
         ) from None
 
 
-def _of_script(script: str, arguments: tuple[str, ...], patch: str | None, options: ReplayOptions) -> Fix:
+def _of_program(given: Input, patch: str | None, options: ReplayOptions) -> Fix:
     from compdbg.api.compilers import DEFAULT
-    from compdbg.api.edits import edits_of_script
+    from compdbg.api.edits import edits_of_command
 
+    arguments = given.arguments
     if patch is None and arguments[:1] and arguments[0].endswith((".diff", ".patch")):
         raise CompdbgError(f"a diff goes after --patch, as in `--patch {arguments[0]}`")
-    return DEFAULT.verify(script, arguments, edits_of_script(script, patch), options)
+    given.refuse_options()
+    words = [given.source, *arguments]
+    return DEFAULT.verify(words, given.stop_after, edits_of_command(words, patch), options)
 
 
-def _of_bundle(source: str, trust: bool, patch: str | None, options: ReplayOptions) -> Fix:
+def _of_bundle(given: Input, trust: bool, patch: str | None, options: ReplayOptions) -> Fix:
     from compdbg.api.compilers import is_source_file
     from compdbg.api.edits import RecordedTexts
     from compdbg.formats.edits.uncommitted import uncommitted
 
+    source = given.source
     if is_source_file(source) or source.endswith(".ipynb"):
         raise CompdbgError(f"verify takes a Python script or a bundle, not {source}; in a notebook, use `rec.verify()`")
-    recording = open_input(source, trust)
+    recording = open_input(given, trust)
     if why := recording.refusal():
         raise CompdbgError(why)
     texts = RecordedTexts(recording.run, recording.program)

@@ -31,6 +31,9 @@ class FileCompiler(Compiler):
             raise CompdbgError("--check compares with torch's eager mode, so it needs a Python program")
         if options.cold:
             raise CompdbgError("--cold bypasses torch's caches, so it needs a Python program")
+        if options.stop_after or options.traffic:
+            option = "--stop-after" if options.stop_after else "--traffic"
+            raise CompdbgError(f"{option} is about compiled calls, so it needs a Python program")
         file = Path(target).expanduser()
         try:
             content = file.read_bytes()

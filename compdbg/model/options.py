@@ -25,13 +25,16 @@ Calls = str | os.PathLike[str] | Iterable[Mapping[str, object]]
 
 @dataclass(frozen=True)
 class RecordOptions:
-    is_module: bool = False
     cold: bool = False
     check: bool = False
     to_probe: bool = False
     """Keep the program's process, so that probes find whatever it did to the compiler."""
     must_finish: bool = False
     """A program that a signal has asked to stop counts as partly unrecorded, however cleanly it ends."""
+    stop_after: int | None = None
+    """Each process ends after so many compiled calls."""
+    traffic: str | None = None
+    """A file for the sizes of every call."""
 
 
 @dataclass(frozen=True)

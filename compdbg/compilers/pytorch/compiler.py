@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 
-from compdbg.compilers.pytorch.runner.copy.program import Launch, Program, why_not_here
+from compdbg.compilers.pytorch.runner.copy.program import Program, why_not_here
 from compdbg.model import Run
 from compdbg.model.compiler import Attachments, Compiler, KeptProgram, Recorded
 from compdbg.model.holdings import Holdings, Redactor
@@ -26,16 +26,18 @@ class Torch(Compiler):
     def record(self, target: str, arguments: Sequence[str], options: RecordOptions) -> Recorded:
         from compdbg.compilers.pytorch.runner.command.scripting import record_script
 
-        found, status = record_script(Launch(target, tuple(arguments), options.is_module), options)
+        found, status = record_script([target, *arguments], options)
         return Recorded(found.run, kept(found.program), status, found.unrecorded)
 
-    def verify(self, target: str, arguments: Sequence[str], edits: Sequence[Rewrite], options: ReplayOptions) -> Fix:
-        """Judges an edit of a script, which needs no recording."""
+    def verify(
+        self, words: Sequence[str], stop_after: int | None, edits: Sequence[Rewrite], options: ReplayOptions
+    ) -> Fix:
+        """Judges an edit of the program that a command runs, which needs no recording."""
         from compdbg.compilers.pytorch.fix.verify import verify_script
         from compdbg.compilers.pytorch.record.support import require_installed_torch
 
         require_installed_torch()
-        return verify_script(Launch(target, tuple(arguments)), edits, options)
+        return verify_script(words, stop_after, edits, options)
 
     def read_log(self, lines: Sequence[str]) -> Run | None:
         from compdbg.compilers.pytorch.logs.pasted import read_pasted

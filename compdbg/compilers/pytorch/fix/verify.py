@@ -14,12 +14,14 @@ from compdbg.compilers.pytorch.judge.reach import written_by_hand
 from compdbg.compilers.pytorch.judge.trials.reruns import WITHIN, Reruns, WholeProgram
 from compdbg.compilers.pytorch.judge.trials.trials import SearchCancelledError, Trials, UntriableError
 from compdbg.compilers.pytorch.judge.verdict import Verdict, fix_from, gains, verdict
-from compdbg.compilers.pytorch.runner.copy.program import Launch, Program
+from compdbg.compilers.pytorch.runner.command.script_finding import launch_of
+from compdbg.compilers.pytorch.runner.copy.program import Program
 from compdbg.formats.patches import lines_of, unified
 from compdbg.model import Run
 from compdbg.model.options import ReplayOptions
 from compdbg.model.results.fix import Fix, Rewrite
 from compdbg.model.text import listed
+from compdbg.process import standard_input
 
 _BETTER = {
     "faults": "a fault is gone",
@@ -43,7 +45,10 @@ def verify(run: Run, program: Program, edits: Sequence[Rewrite], options: Replay
     return _judged(trials, edits)
 
 
-def verify_script(script: Launch, edits: Sequence[Rewrite], options: ReplayOptions) -> Fix:
+def verify_script(
+    words: Sequence[str], stop_after: int | None, edits: Sequence[Rewrite], options: ReplayOptions
+) -> Fix:
+    script = replace(launch_of(words), stop_after=stop_after, stdin=standard_input.read_ahead())
     return _judged(Reruns(Run("program"), {}, options, WholeProgram(os.getcwd(), {}, script), False), edits)
 
 

@@ -23,7 +23,8 @@ from compdbg.compilers.pytorch.judge.trials import units
 from compdbg.compilers.pytorch.judge.trials.eager_run import EagerRun
 from compdbg.compilers.pytorch.judge.trials.trials import OwnMistakeError, Played, Trials, UntriableError, sentence
 from compdbg.compilers.pytorch.runner import pool
-from compdbg.compilers.pytorch.runner.copy.program import About, Launch, Program
+from compdbg.compilers.pytorch.runner.copy.program import About, Program
+from compdbg.compilers.pytorch.runner.launch import Launch
 from compdbg.errors import CompdbgError
 from compdbg.model import Run
 from compdbg.model.options import ReplayOptions

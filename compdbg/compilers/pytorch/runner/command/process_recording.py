@@ -18,6 +18,9 @@ import torch._inductor.config
 from compdbg.compilers.pytorch.record.access.hooks import After
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
+from compdbg.compilers.pytorch.record.traffic import TrafficLog
+from compdbg.compilers.pytorch.runner.command.journals import TRAFFIC, Wishes
+from compdbg.compilers.pytorch.runner.command.stopping import stoppers
 from compdbg.compilers.pytorch.runner.copy.keeper import Keeper, checkers
 from compdbg.compilers.pytorch.runner.journal.writing import Journal
 from compdbg.model import Cache, Run
@@ -37,7 +40,10 @@ class ProcessRecording:
         keeper = Keeper(check)
         self._journal = Journal(Path(folder, name), keeper.program)
         self._last_caches = _LastCaches()
-        watchers = [keeper, self._journal, *checkers(check), self._journal.afterword, self._last_caches]
+        wishes = Wishes.left_in(Path(folder))
+        watchers = stoppers(wishes.stop_after, Path(folder))
+        watchers += [TrafficLog(Path(folder, TRAFFIC))] if wishes.logs_traffic else []
+        watchers += [keeper, self._journal, *checkers(check), self._journal.afterword, self._last_caches]
         self._recorder = Recorder(False, watchers)
         if inherited is not None:
             inherited._last_caches.stopped()

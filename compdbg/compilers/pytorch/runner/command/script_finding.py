@@ -1,4 +1,4 @@
-"""Finds what Python would run for a name, and refuses at once what it could not."""
+"""Finds what a command line would run, and refuses at once what could not be run."""
 
 import importlib.util
 import os
@@ -6,37 +6,52 @@ import shutil
 import sys
 import warnings
 import zipfile
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 
-from compdbg.compilers.pytorch.runner.copy.program import Launch
+from compdbg.compilers.pytorch.runner.launch import Launch
 from compdbg.errors import CompdbgError
 
 
-def checked(script: Launch) -> Launch:
-    target = script.target if script.is_module else _on_path(script.target)
-    _check_program(target, script.is_module)
-    return replace(script, target=target)
-
-
-def _on_path(target: str) -> str:
-    """A command that is a Python script, such as `torchrun`, stands for its file."""
+def launch_of(words: Sequence[str]) -> Launch:
+    """`words` are what follows `python`, or a whole command."""
+    target, *rest = words
+    if target == "-m":
+        _check_module(rest[0] if rest else "")
+        return Launch(rest[0], tuple(rest[1:]), "module")
     path = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
-    if not os.path.exists(target) and (found := shutil.which(target, path=path)):
-        with suppress(OSError), open(found, "rb") as file:
-            if (start := file.read(500)).startswith(b"#!") and b"python" in start:
-                return found
-    return target
+    found = None if os.path.exists(target) and os.sep not in target else shutil.which(target, path=path)
+    if found is None or target.endswith((".py", ".pyc", ".pyz")):
+        _check_script(found or target)
+        return Launch(found or target, tuple(rest))
+    if _is_our_python(found) and rest and (rest[0] == "-m" or os.path.exists(rest[0])):
+        return launch_of(rest)
+    # A command that is a Python script, such as `torchrun`, stands for its file.
+    return Launch(found, tuple(rest), "script" if _is_python_script(found) else "executable")
 
 
-def _check_program(target: str, is_module: bool) -> None:
-    if is_module:
-        top = target.partition(".")[0]
-        if not (
-            top.isidentifier() and (os.path.exists(top) or os.path.exists(f"{top}.py") or importlib.util.find_spec(top))
-        ):
-            raise CompdbgError(f"there is no module named {target!r}")
-        return
+def _is_our_python(path: str) -> bool:
+    """The Pythons of two virtual environments may be one file."""
+    return os.path.samefile(path, sys.executable) and os.path.samefile(*map(os.path.dirname, (path, sys.executable)))
+
+
+def _is_python_script(path: str) -> bool:
+    with suppress(OSError), open(path, "rb") as file:
+        first, second = file.readline(500), file.readline(500)
+        # Where the path of Python is long, pip starts a script with a line for the shell that runs Python on it.
+        return first.startswith(b"#!") and (b"python" in first or second.startswith(b"'''exec'"))
+    return False
+
+
+def _check_module(name: str) -> None:
+    top = name.partition(".")[0]
+    if not (
+        top.isidentifier() and (os.path.exists(top) or os.path.exists(f"{top}.py") or importlib.util.find_spec(top))
+    ):
+        raise CompdbgError(f"there is no module named {name!r}")
+
+
+def _check_script(target: str) -> None:
     # Python also runs a folder, an archive and bytecode. A pipe can be read only once.
     is_source = os.path.isfile(target) and not target.endswith(".pyc") and not zipfile.is_zipfile(target)
     if target == "-" or (os.path.exists(target) and not is_source):

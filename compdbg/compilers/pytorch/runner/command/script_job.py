@@ -16,7 +16,7 @@ import sys
 import threading
 
 from compdbg.compilers.pytorch.runner.command.startup.compdbg_watch import Watch
-from compdbg.compilers.pytorch.runner.copy.program import Launch
+from compdbg.compilers.pytorch.runner.launch import Launch
 from compdbg.process import serving
 
 
@@ -58,7 +58,7 @@ def run_as_main(script: Launch, text: str | ast.Module | None = None) -> int:
     """Returns the exit status. `text` takes the place of what the script's file holds."""
     sys.argv = [script.target, *script.arguments]
     try:
-        if script.is_module:
+        if script.kind == "module":
             sys.path.insert(0, os.getcwd())
             runpy._run_module_as_main(script.target)  # type: ignore[attr-defined]
         else:

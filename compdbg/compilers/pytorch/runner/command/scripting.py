@@ -4,47 +4,65 @@ import contextlib
 import os
 import subprocess
 import sys
+import time
+from collections.abc import Sequence
 from dataclasses import replace
 
 from compdbg.compilers.pytorch.record.support import require_installed_torch
-from compdbg.compilers.pytorch.runner.command.journals import Journalled, Journals
-from compdbg.compilers.pytorch.runner.command.script_finding import checked
-from compdbg.compilers.pytorch.runner.command.startup.compdbg_watch import Watch
-from compdbg.compilers.pytorch.runner.copy.program import Launch
+from compdbg.compilers.pytorch.runner.command.journals import Journalled, Journals, Wishes
+from compdbg.compilers.pytorch.runner.command.script_finding import launch_of
+from compdbg.compilers.pytorch.runner.command.startup.compdbg_watch import Watch, why_unwatched
+from compdbg.compilers.pytorch.runner.launch import Launch
 from compdbg.errors import CompdbgError
+from compdbg.formats.traffic import save_traffic
 from compdbg.model.options import RecordOptions
+from compdbg.process import standard_input
 from compdbg.process.signals import signals_relayed
 from compdbg.process.workers import EndedError, JobError, Process
 
 _JOB = "compdbg.compilers.pytorch.runner.command.script_job:run_script"
 
 
-def record_script(script: Launch, options: RecordOptions) -> tuple[Journalled, int]:
-    """The recording, and the exit status as a shell would give it."""
-    script, cold, check = checked(script), options.cold, options.check
+def record_script(words: Sequence[str], options: RecordOptions) -> tuple[Journalled, int]:
+    """The recording of a command, and its exit status as a shell would give it."""
+    script = replace(launch_of(words), stop_after=options.stop_after, began=time.time())
     if os.name != "posix":
         raise CompdbgError("running a script needs Linux or macOS; record from within it with `compdbg.record()`")
     require_installed_torch()
     sys.stdout.flush()
     sys.stderr.flush()
-    words = [*(["-m"] if script.is_module else []), script.target, *script.arguments]
-    journals, heard = Journals(), list[int]()
+    journals = Journals()
     try:
-        with signals_relayed(words, heard) as relay_to:
-            if options.to_probe:
-                process = Process.spawn(for_script=True)
-                relay_to(process.pid)
-                return _record_in(process, journals, script, cold, check)
-            watch = Watch(str(journals.folder), str(journals.spare), cold, check, options.must_finish)
-            environment = watch.environment(os.environ)
-            child = subprocess.Popen([sys.executable, *_python_options(), *words], env=environment, close_fds=False)
-            relay_to(child.pid)
-            status = child.wait()
-        recorded, status = _recorded(journals, script, child.pid, status)
-        stops = journals.stops(child.pid, heard) if options.must_finish else []
-        return replace(recorded, unrecorded=(*stops, *recorded.unrecorded)), status
+        journals.ask_for(Wishes(options.stop_after, options.traffic is not None))
+        with standard_input.kept() if options.to_probe else contextlib.nullcontext() as stdin:
+            recorded, status = _record(replace(script, stdin=stdin), journals, options)
+        if options.traffic is not None:
+            recorded = replace(recorded, run=recorded.run.with_notes(save_traffic(journals.traffic, options.traffic)))
+        return recorded, status
     finally:
         journals.remove()
+
+
+def _record(script: Launch, journals: Journals, options: RecordOptions) -> tuple[Journalled, int]:
+    heard = list[int]()
+    with signals_relayed(script.words, heard) as relay_to:
+        if options.to_probe and script.kind != "executable":
+            process = Process.spawn(for_script=True)
+            relay_to(process.pid)
+            return _record_in(process, journals, script, options.cold, options.check)
+        watch = Watch(str(journals.folder), str(journals.spare), options.cold, options.check, options.must_finish)
+        python = [] if script.kind == "executable" else [sys.executable, *_python_options()]
+        try:
+            child = subprocess.Popen([*python, *script.words], env=watch.environment(os.environ), close_fds=False)
+        except OSError as error:
+            raise CompdbgError(f"cannot run {script.target}: {error.strerror}") from None
+        relay_to(child.pid)
+        status = child.wait()
+    recorded, status = _recorded(journals, script, child.pid, status)
+    stops = journals.stops(child.pid, heard) if options.must_finish else []
+    hidden = [why] if script.kind == "executable" and (why := why_unwatched(script.words)) else []
+    unrecorded = (*stops, *hidden, *recorded.unrecorded)
+    return replace(recorded, run=recorded.run.with_notes(hidden), unrecorded=unrecorded), status
 
 
 def _python_options() -> list[str]:
@@ -75,6 +93,6 @@ def _record_in(process: Process, journals: Journals, script: Launch, cold: bool,
 
 def _recorded(journals: Journals, script: Launch, pid: int, status: int | None) -> tuple[Journalled, int]:
     recorded = journals.of_ended(pid, status)
-    if recorded.program is not None and recorded.is_mains:
+    if recorded.program is not None:
         recorded.program.script = script
     return recorded, 1 if status is None else status if status >= 0 else 128 - status

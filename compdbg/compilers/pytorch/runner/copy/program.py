@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from compdbg.compilers.pytorch.runner.launch import MAIN_PROCESS, Launch, ProcessName
 from compdbg.errors import CompdbgError
 from compdbg.formats.privacy.homes import without_home
 from compdbg.model.codec import from_json, to_json
@@ -30,14 +31,6 @@ class Arrival(NamedTuple):
     start: int
     fetch: Callable[[bool], bytes | None]
     """Told whether to wait for them."""
-
-
-@dataclass(frozen=True)
-class Launch:
-    target: str
-    """A path, or the name of a module."""
-    arguments: tuple[str, ...] = ()
-    is_module: bool = False
 
 
 @dataclass(frozen=True)
@@ -75,6 +68,11 @@ class Program:
         self.about = about
         self.identity = uuid.uuid4().hex
         self.script: Launch | None = None
+        """The command that ran it, where compdbg started that."""
+        self.process: ProcessName = MAIN_PROCESS
+        """The one of the command's processes that it was kept in."""
+        self.is_alone = True
+        """No other of them compiled."""
         self.cells: set[int] = set()
         """The numbers of the notebook's cells that made its calls."""
         self.ties: list[Tie] = []

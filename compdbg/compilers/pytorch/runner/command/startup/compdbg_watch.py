@@ -288,8 +288,8 @@ class Watch:
             return given
         if _is_for_a_tool(sys._getframe()):
             return os.environ if given is None else given
-        if obstacle := _hiding_in(_words_run_by(command, folder)):
-            self._say_why_not(f"A child process was started with {obstacle}, so whatever it compiled was not recorded.")
+        if why := why_unwatched(command, folder):
+            self._say_why_not(why)
         return None if given is None else self.environment(given)
 
     def _popen(self, original: Any) -> Callable[..., Any]:
@@ -367,6 +367,11 @@ def watch_from_start() -> None:
         watch.set()
         # The first to be registered runs last, after the program's threads and its own exit handlers.
         atexit.register(watch.end)
+
+
+def why_unwatched(command: Any, folder: Any = None) -> str | None:
+    obstacle = _hiding_in(_words_run_by(command, folder))
+    return obstacle and f"A child process was started with {obstacle}, so whatever it compiled was not recorded."
 
 
 def _words_run_by(command: Any, folder: Any) -> list[str]:

@@ -1,0 +1,127 @@
+"""Ends a long job after some compiled calls, as if it had been killed at a quiet moment.
+
+An exception would run the program's `finally` blocks, which may save a half-trained model over a good one, and would
+end only one thread of a server.
+"""
+
+import contextlib
+import contextvars
+import gc
+import io
+import os
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from compdbg.compilers.pytorch.record.access.hooks import After
+from compdbg.compilers.pytorch.record.access.uncompiled import never_compiled
+from compdbg.compilers.pytorch.record.calls.call_log import KeptCall
+from compdbg.compilers.pytorch.record.calls.observer import LiveCall
+from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
+from compdbg.model.text import counted
+from compdbg.process.workers import is_running
+
+PATIENCE_SECONDS = 10.0
+"""The last call's step gets this long to finish, or twice the longest pause between two calls."""
+_GOING, _STOPPED = ".going", ".stopped"
+_POLL_SECONDS = 0.1
+
+
+class Stopper(Watcher):
+    """It goes first among the watchers. The processes of one program leave word for each other in `folder`.
+
+    The program ends where it would make one more call, so that the last one has had its backward pass. No rank
+    leaves before all have come so far, since the others would fail in their next collective.
+    """
+
+    _recorder: Recorder
+
+    def __init__(self, calls: int, folder: Path) -> None:
+        self._limit, self._folder = calls, folder
+        self._context: contextvars.Context | None = None
+        self._count = self._busy = 0
+        self._moved, self._patience = time.monotonic(), PATIENCE_SECONDS
+        self._is_held, self._is_over = False, False
+
+    def started(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        recorder.hooks.observe("torch.autograd:_engine_run_backward", "backward passes", self._backward)
+
+    def stopped(self) -> None:
+        self._is_over = True
+        self._word(_GOING).unlink(missing_ok=True)
+
+    def call_started(self, number: int, call: LiveCall) -> None:
+        if self._context is None:
+            self._word(_GOING).touch()
+            self._context = contextvars.copy_context()
+            threading.Thread(target=self._context.run, args=(self._watch,), daemon=True).start()
+        elif not self._busy:
+            self._patience = max(self._patience, 2 * (time.monotonic() - self._moved))
+        if number > self._limit:
+            self._is_held = True
+            threading.Event().wait()
+        self._count = max(self._count, number)
+        self._work(+1)
+
+    def call_finished(self, number: int, kept: KeptCall | None, call: LiveCall) -> None:
+        self._work(-1)
+
+    def _backward(self, *args: Any, **kwargs: Any) -> After:
+        self._work(+1)
+        return lambda result, error: self._work(-1)
+
+    def _work(self, change: int) -> None:
+        self._busy, self._moved = self._busy + change, time.monotonic()
+
+    @never_compiled
+    def _watch(self) -> None:
+        while not self._is_due():
+            if self._is_over:
+                return
+            time.sleep(_POLL_SECONDS)
+        self._word(_STOPPED).touch()
+        self._word(_GOING).unlink(missing_ok=True)
+        while self._others(_GOING):
+            time.sleep(_POLL_SECONDS)
+        self._recorder.calls.count = self._count
+        self._recorder.note(f"The program was stopped after {counted(self._count, 'compiled call')}.")
+        _flush_files()
+        # The watch has wrapped this, and saves the recording.
+        os._exit(0)
+
+    def _is_due(self) -> bool:
+        if self._is_over:
+            return False
+        is_quiet = time.monotonic() - self._moved > self._patience
+        if self._count >= self._limit and not self._busy and (self._is_held or is_quiet):
+            return True
+        # A rank that makes fewer calls may wait, within one, for a rank that has stopped.
+        stopped = [path.stat().st_mtime for path in self._others(_STOPPED)]
+        return bool(stopped) and time.time() - min(stopped) > 3 * self._patience
+
+    def _word(self, suffix: str) -> Path:
+        return self._folder / f"{os.getpid()}{suffix}"
+
+    def _others(self, suffix: str) -> list[Path]:
+        return [path for path in self._folder.glob(f"*{suffix}") if is_running(int(path.stem))]
+
+
+def stoppers(calls: int | None, folder: Path) -> list[Watcher]:
+    return [] if calls is None else [Stopper(calls, folder)]
+
+
+def _flush_files() -> None:
+    """What the program has written stays written."""
+    for each in gc.get_objects():
+        if type(each) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom) and _is_written(each):
+            with contextlib.suppress(OSError, ValueError, RuntimeError):
+                each.flush()
+
+
+def _is_written(file: Any) -> bool:
+    """To flush one that another thread is reading would wait for that thread."""
+    with contextlib.suppress(OSError, ValueError):
+        return bool(file.writable())
+    return False
