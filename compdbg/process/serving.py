@@ -6,27 +6,35 @@ import ctypes
 import faulthandler
 import gc
 import os
+import pickle
 import pkgutil
 import shutil
 import signal
 import stat
 import sys
+import time
 import traceback
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, BinaryIO, NoReturn
 
 from compdbg.errors import CompdbgError
 
 STACK, OUTPUT = "stack.txt", "output.txt"
 """In a worker's folder: Python's stack when a signal killed it, and all that it printed."""
 
-_PR_SET_PDEATHSIG = 1
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _connection: Connection | None = None
 _folder = Path()
 _pid: int | None = None
+_notes: Path | None = None
+_told = 0.0
+
+
+class DiedError(Exception):
+    """A process that did a job in the worker's place has died, with this status."""
 
 
 def is_worker() -> bool:
@@ -40,8 +48,36 @@ def folder() -> Path:
 
 def tell(note: object) -> None:
     """Passes news of a running job to whoever asked for it, which also renews the job's time limit."""
+    global _told  # noqa: PLW0603
     if _connection is not None and is_worker():
         _connection.send(("note", note))
+    elif _notes is not None and (note is not None or time.monotonic() > _told + 1):
+        _told = time.monotonic()
+        with _notes.open("ab", buffering=0) as file:
+            file.write(pickle.dumps(note))
+
+
+def join(own_folder: Path, notes: Path) -> None:
+    """For a process that does a worker's job somewhere below it. What it tells goes to a file, for `pass_on`."""
+    global _folder, _notes
+    _folder, _notes = own_folder, notes
+
+
+def pass_on(notes: BinaryIO) -> None:
+    """Tells what has been added to such a file. The last note may be still on its way."""
+    while True:
+        start = notes.tell()
+        try:
+            tell(pickle.load(notes))
+        except (EOFError, pickle.UnpicklingError):
+            notes.seek(start)
+            return
+
+
+def adopt_orphans() -> None:
+    """Whatever starts below this process stays there, and so is ended with it."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
 def serve(descriptor: int, own_folder: str) -> None:
@@ -65,6 +101,8 @@ def serve(descriptor: int, own_folder: str) -> None:
 def _answer(job: str | Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[str, Any]:
     try:
         return "done", (pkgutil.resolve_name(job) if isinstance(job, str) else job)(*arguments)
+    except DiedError as error:
+        return "died", error.args[0]
     except CompdbgError as error:
         return "refused", str(error)
     except (Exception, SystemExit) as error:

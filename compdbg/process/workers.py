@@ -130,6 +130,8 @@ class Process:
                 raise
         if answer[0] == "refused":
             raise CompdbgError(answer[1])
+        if answer[0] == "died":
+            raise EndedError("died", answer[1])
         if answer[0] == "failed":
             raise JobError(*answer[1])
         return answer[1]
@@ -150,6 +152,8 @@ class Process:
     def kill(self, grace: float | None = 0) -> int | None:
         """Ends it, after `grace` seconds in which it may end by itself, and returns its status. Its folder stays."""
         if not self._ended:
+            # A launcher gives each of its ranks a process group of its own.
+            below = _descendants(self.pid) if self._leads else []
             self._connection.close()
             started = time.monotonic()
             while self.alive and (grace is None or time.monotonic() - started < grace):
@@ -158,6 +162,9 @@ class Process:
             for end in (os.killpg, os.kill)[not self._leads :]:
                 with contextlib.suppress(OSError):
                     end(self.pid, signal.SIGKILL)
+            for process in below:
+                with contextlib.suppress(psutil.Error):
+                    process.kill()
             with contextlib.suppress(EndedError, JobError, OSError):
                 self._status = self._reap()
         return self._status
@@ -174,6 +181,12 @@ def is_running(pid: int) -> bool:
         return bool(psutil.Process(pid).status() != psutil.STATUS_ZOMBIE)
     except psutil.Error:
         return False
+
+
+def _descendants(pid: int) -> list[psutil.Process]:
+    with contextlib.suppress(psutil.Error):
+        return psutil.Process(pid).children(recursive=True)
+    return []
 
 
 def _plumbing(within: Path | None = None) -> tuple[socket.socket, socket.socket, Scratch]:

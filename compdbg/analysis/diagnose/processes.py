@@ -87,6 +87,11 @@ def combined(processes: Sequence[ProcessRun]) -> Run:
     return replace(whole, findings=in_order(findings), outlook=outlook)
 
 
+def suffixes_of(processes: Sequence[ProcessRun]) -> list[str]:
+    """What follows the names of each one's functions in their combined run."""
+    return ["", *(f" ({label.text})" for label in _labels(processes)[1:])]
+
+
 def _with_script_named(run: Run) -> Run:
     """Each child has a main module of its own, so the script's name has to tell their functions apart."""
     modules = {file: PurePath(file).stem if module == MAIN else module for file, module in run.modules.items()}

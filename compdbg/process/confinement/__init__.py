@@ -74,6 +74,18 @@ def refuse_writes(but: Sequence[str]) -> None:
         os.environ["TMPDIR"] = tempfile.tempdir = but[0]
 
 
+def inherit(way: str | None) -> None:
+    """For a process that a confined one has started."""
+    global _way  # noqa: PLW0603
+    _way = way
+
+
+def be_localhost() -> None:
+    """Ranks look each other up by the machine's name, whose address a network of our own does not have."""
+    if _way == "overlay":
+        overlay.rename_host("localhost")
+
+
 def way() -> str | None:
     """How this process is confined."""
     return _way

@@ -17,7 +17,7 @@ import psutil
 
 from compdbg.process.confinement.libc import call
 
-_NEW_MOUNTS, _NEW_USER, _NEW_NETWORK = 0x20000, 0x10000000, 0x40000000
+_NEW_MOUNTS, _NEW_HOST_NAME, _NEW_USER, _NEW_NETWORK = 0x20000, 0x4000000, 0x10000000, 0x40000000
 _READ_ONLY, _REMOUNT, _BIND, _RECURSIVE, _PRIVATE = 0x1, 0x20, 0x1000, 0x4000, 0x40000
 _LOCKED = {"nosuid": os.ST_NOSUID, "nodev": 0x4, "noexec": 0x8} if os.name == "posix" else {}
 """A remount has to repeat these flags."""
@@ -53,6 +53,13 @@ def add_layer(ours: Sequence[str]) -> None:
     with contextlib.suppress(OSError):
         call("unshare", _NEW_MOUNTS)
         _cover(ours, _usual_folders())
+
+
+def rename_host(name: str) -> None:
+    """For this process and its children alone."""
+    with contextlib.suppress(OSError):
+        call("unshare", _NEW_HOST_NAME)
+        socket.sethostname(name)
 
 
 def _make_read_only() -> dict[Path, list[str]]:

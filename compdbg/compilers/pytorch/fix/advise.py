@@ -1,6 +1,7 @@
 """Looks for changes that cure a recording's findings, and words what came of it."""
 
 import os
+from dataclasses import replace
 
 from compdbg.analysis.diagnose import diagnose
 from compdbg.analysis.outcome import what_happened
@@ -10,13 +11,14 @@ from compdbg.compilers.pytorch.fix.edits import UneditableError
 from compdbg.compilers.pytorch.fix.exports.trials import Exports
 from compdbg.compilers.pytorch.fix.search import Search, function_with
 from compdbg.compilers.pytorch.judge.trials.replays import Replays
-from compdbg.compilers.pytorch.judge.trials.reruns import WITHIN, Reruns, whole_program
+from compdbg.compilers.pytorch.judge.trials.reruns import Reruns
 from compdbg.compilers.pytorch.judge.trials.trials import (
     OwnMistakeError,
     SearchCancelledError,
     Trials,
     UntriableError,
 )
+from compdbg.compilers.pytorch.runner.command.command import WITHIN, command_of, is_what_reruns, runs_again_unasked
 from compdbg.compilers.pytorch.runner.copy.program import Program
 from compdbg.errors import CompdbgError
 from compdbg.model import Finding, Run
@@ -29,41 +31,53 @@ RERUN = "`--rerun`, or `rerun=True`,"
 
 
 def advise(run: Run, program: Program, options: ReplayOptions) -> Fixes:
-    if WITHIN in os.environ:
+    if is_what_reruns(program):
         raise SystemExit
+    if WITHIN in os.environ:
+        return Fixes(message="No fix is tried while the program runs again.", why_none="not_tried")
     first = options.finding or (None if options.function else next(iter(run.findings), None))
     compile = run.compile_by_id.get(first.compile or "") if first else None
     if first and compile and compile.backend == "export":
         exports = Exports(run, program, compile, options)
-        return _answer(Search(exports, exports.candidates), exports, {compile.function: first}, False)
+        return _answer(Search(exports, exports.candidates), exports, {compile.function: first}, False)[0]
     if not (findings := _by_function(run, options)):
         if run.ending or not run.compiles:
             return Fixes(message=f"No fix could be tried. {what_happened(run)}".strip(), why_none="not_tried")
         return Fixes(message=_not_needed(run, options), why_none="not_needed")
+    may_rerun = runs_again_unasked(program)
+    if may_rerun and not (program.is_alone and all(program.has_calls_of(run, name) for name in findings)):
+        options = replace(options, rerun=True)
     trials = trials_for(run, program, options)
-    return _answer(Search(trials, candidates), trials, findings, options.all)
+    fixes, lacks = _answer(Search(trials, candidates), trials, findings, options.all)
+    if not (lacks and may_rerun) or options.is_cancelled:
+        return fixes
+    trials = trials_for(run, program, replace(options, rerun=True))
+    again = _answer(Search(trials, candidates), trials, findings, options.all)[0]
+    return again if any(fix.verified for fix in again) or not fixes else fixes
 
 
 def trials_for(run: Run, program: Program, options: ReplayOptions) -> Trials:
     replays = Replays(run, program, options)
     if not options.rerun:
         return replays
-    return Reruns(run, replays.texts, options, whole_program(program, replays.texts), program.about.check)
+    return Reruns(run, replays.texts, options, command_of(program, replays.texts), program.about.check)
 
 
-def _answer(search: Search, trials: Trials, findings: dict[str, Finding], whole: bool) -> Fixes:
+def _answer(search: Search, trials: Trials, findings: dict[str, Finding], whole: bool) -> tuple[Fixes, bool]:
+    """Also whether a replay fell short of what the real program could tell."""
     function, finding = next(iter(findings.items()))
     subject, message = "the whole program" if whole else finding.title, None
-    may_rerun = isinstance(trials, Replays)
+    may_rerun, lacks = isinstance(trials, Replays), False
+    is_cancelled = False
     try:
         search.run(findings if whole else {function: finding}, whole)
     except (SearchCancelledError, KeyboardInterrupt):
-        message = f"Cancelled while looking for a fix for: {subject}"
+        message, is_cancelled = f"Cancelled while looking for a fix for: {subject}", True
     except UneditableError as error:
         message = f"No fix could be written for: {subject}\n{error}."
     except UntriableError as error:
         message = f"No fix could be tried for: {subject}\n{error}"
-        if may_rerun and not isinstance(error, OwnMistakeError):
+        if lacks := may_rerun and not isinstance(error, OwnMistakeError):
             message += f" {RERUN} tries the real program."
     fixes = search.fixes()
     why_none: WhyNone | None = None
@@ -83,7 +97,12 @@ def _answer(search: Search, trials: Trials, findings: dict[str, Finding], whole:
     elif fixes and trials.distrust and may_rerun:
         message += f"\nThe worker's copy differs from the program, so only {RERUN} can verify a fix."
     rejected = [Rejected(summary, why.rstrip(".")) for summary, why in search.rejected.items()]
-    return Fixes(fixes, message, rejected, None if whole else finding, why_none)
+    is_open = not any(fix.verified for fix in fixes)
+    is_short = bool(search.left_for_rerun and (is_open or whole)) or (
+        is_open and bool(trials.distrust or search.troubles)
+    )
+    lacks = lacks or (may_rerun and is_short and not is_cancelled)
+    return Fixes(fixes, message, rejected, None if whole else finding, why_none), lacks
 
 
 def _heading(subject: str, trials: Trials, whole: bool, in_library: bool) -> str:

@@ -74,6 +74,8 @@ class Search:
         self.rejected: dict[str, str] = {}
         """The reason for each summary."""
         self.left_for_rerun: dict[str, None] = {}
+        self.troubles = 0
+        """How many trials were of no use, as when the worker could not run them."""
         self._trials, self._cures = trials, cures
         self._aim: Aim | None = None
         self._found: dict[object, _State] = {}
@@ -251,6 +253,7 @@ class Search:
             if state and (state.seen.trouble or state.seen.counterexample or state.seen.totals is None):
                 self.rejected[parts[-1].summary] = _objection(state.seen) or state.seen.distrust or ""
                 self._tried[key] = None
+                self.troubles += bool(state.seen.trouble or state.seen.distrust)
         return self._tried[key]
 
     def _trial(self, parts: tuple[Change, ...], quick: bool, case: Case) -> _State | None:

@@ -11,9 +11,10 @@ from compdbg.compilers.pytorch.fix.origins import cover_sites
 from compdbg.compilers.pytorch.judge.evidence import Evidence
 from compdbg.compilers.pytorch.judge.patch import Patch, short_path
 from compdbg.compilers.pytorch.judge.reach import written_by_hand
-from compdbg.compilers.pytorch.judge.trials.reruns import WITHIN, Reruns, WholeProgram
+from compdbg.compilers.pytorch.judge.trials.reruns import Reruns
 from compdbg.compilers.pytorch.judge.trials.trials import SearchCancelledError, Trials, UntriableError
 from compdbg.compilers.pytorch.judge.verdict import Verdict, fix_from, gains, verdict
+from compdbg.compilers.pytorch.runner.command.command import WITHIN, Command
 from compdbg.compilers.pytorch.runner.command.script_finding import launch_of
 from compdbg.compilers.pytorch.runner.copy.program import Program
 from compdbg.formats.patches import lines_of, unified
@@ -49,7 +50,7 @@ def verify_script(
     words: Sequence[str], stop_after: int | None, edits: Sequence[Rewrite], options: ReplayOptions
 ) -> Fix:
     script = replace(launch_of(words), stop_after=stop_after, stdin=standard_input.read_ahead())
-    return _judged(Reruns(Run("program"), {}, options, WholeProgram(os.getcwd(), {}, script), False), edits)
+    return _judged(Reruns(Run("program"), {}, options, Command(os.getcwd(), {}, script), False), edits)
 
 
 def _judged(trials: Trials, edits: Sequence[Rewrite]) -> Fix:

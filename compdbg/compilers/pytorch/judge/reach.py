@@ -9,10 +9,21 @@ from compdbg.compilers.pytorch.judge.sites import calls_in, end_of, is_compile, 
 from compdbg.compilers.pytorch.judge.statements import DEFINITIONS, Alignment, header_of, nodes_of
 from compdbg.model import Source
 
+_SETTINGS_NEED = ("torch", "logging", "warnings")
+"""The modules that a setting may name. torch has imported them all."""
+
 
 def changes_eager_mode(patch: Patch) -> bool:
     """False only if all that it touches is the compiler's settings, its marks and the keywords of `torch.compile`."""
     return any(next(_for_eager_mode(file.alignment), None) is not None for file in patch)
+
+
+def only_sets_options(patch: Patch) -> bool:
+    """Whether it adds nothing but settings and their imports, at a file's top level, where they are sure to run."""
+    return not changes_eager_mode(patch) and all(
+        not (aligned.removed or aligned.modified) and all(it in aligned.new.body for it in aligned.added)
+        for aligned in (file.alignment for file in patch)
+    )
 
 
 def _for_eager_mode(aligned: Alignment) -> Iterator[ast.stmt]:
@@ -27,8 +38,10 @@ def _for_eager_mode(aligned: Alignment) -> Iterator[ast.stmt]:
 def _only_for_compiler(statement: ast.stmt) -> bool:
     match statement:
         case ast.Import(names):
-            return all(alias.name.partition(".")[0] == "torch" and not alias.asname for alias in names)
-        case ast.Assign([ast.Attribute() as target], ast.Constant()):
+            return all(alias.name.partition(".")[0] in _SETTINGS_NEED and not alias.asname for alias in names)
+        case ast.Assign([ast.Attribute() as target], ast.Constant()) | ast.Expr(
+            ast.Call(ast.Attribute(target, "add"), [ast.Name() | ast.Attribute()], [])
+        ):
             name = ast.unparse(target)
             return name.startswith("torch.") and "config." in name
         case ast.Expr(value):

@@ -26,7 +26,6 @@ from compdbg.compilers.pytorch.record.calls.observer import LiveCall
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
 from compdbg.compilers.pytorch.runner.copy.saved_call import as_passed
 from compdbg.compilers.pytorch.runner.worker import timing
-from compdbg.process import serving
 
 FIRST_CALLS = 32
 """Of each function, the results of these are compared, and then those of the 64th, the 128th and so on."""
@@ -64,7 +63,6 @@ class ProgramWatch(Watcher):
         self._is_on = False
 
     def call_started(self, number: int, call: LiveCall) -> None:
-        serving.tell(None)
         if call.wrapper and not self._in_unit:
             name, compiled = self._calls.function_of(call).name, call.context(call.wrapper.f_locals["fn"])
             given = dict(list(call.entry.bind(call.args, call.kwargs).items())[: len(call.args) + len(call.kwargs)])

@@ -1,74 +1,184 @@
-"""The jobs by which workers run a whole program again. No file is edited: its modules are given their patched text."""
+"""The jobs by which workers run a whole program again for a trial, and the role that its processes play in each."""
 
 import ast
-import asyncio
 import contextlib
-import importlib.machinery
-import importlib.util
-import inspect
-import os
 import pickle
-import sys
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import torch
 
-from compdbg.analysis.diagnose import diagnose
 from compdbg.compilers.pytorch.check.arithmetic import Arithmetic, Noisy, Wide
-from compdbg.compilers.pytorch.facts.error_chains import chain_of
 from compdbg.compilers.pytorch.judge.eager_cond import eager_cond
 from compdbg.compilers.pytorch.judge.evidence import Evidence
 from compdbg.compilers.pytorch.judge.inputs.side import Side
 from compdbg.compilers.pytorch.judge.inputs.taps import tapped
 from compdbg.compilers.pytorch.judge.observed import observed
 from compdbg.compilers.pytorch.judge.patch import Patch
-from compdbg.compilers.pytorch.judge.printed import Said
+from compdbg.compilers.pytorch.judge.printed import Said, WrittenFile
 from compdbg.compilers.pytorch.judge.reach import changes_eager_mode
 from compdbg.compilers.pytorch.judge.results import CallResults
 from compdbg.compilers.pytorch.judge.surroundings import surroundings
 from compdbg.compilers.pytorch.judge.tracing import lines_run
 from compdbg.compilers.pytorch.judge.trials import surveys, watching
 from compdbg.compilers.pytorch.judge.trials.program_watch import ProgramWatch, SurveyWatch
-from compdbg.compilers.pytorch.judge.trials.reruns import WITHIN, Rerun, WholeProgram
+from compdbg.compilers.pytorch.judge.trials.reruns import Rerun, WholeProgram
 from compdbg.compilers.pytorch.judge.trials.trials import Played
 from compdbg.compilers.pytorch.judge.trials.written import WrittenText
-from compdbg.compilers.pytorch.record.access.hooks import describe
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
-from compdbg.compilers.pytorch.runner.command.script_job import run_as_main
-from compdbg.compilers.pytorch.runner.copy import samples
+from compdbg.compilers.pytorch.runner.command.journals import name_of
+from compdbg.compilers.pytorch.runner.command.participant import Participant, Role
+from compdbg.compilers.pytorch.runner.command.rerunning import Code, Ran, run_again
 from compdbg.compilers.pytorch.runner.copy.keeper import checkers
-from compdbg.compilers.pytorch.runner.copy.local_code import show_as
-from compdbg.model import Run
-from compdbg.process import confinement, serving
+from compdbg.model.results.fix import Totals
 
-MAX_PRINTED = 1 << 20
 
-Code = Mapping[str, ast.Module | str]
+class _Gave(NamedTuple):
+    """What one process hands back."""
+
+    written: Mapping[str, WrittenFile]
+    results: CallResults
+    extra: Any
+
+
+class _Watching(Role):
+    """Keeps the results of the compiled calls, and in eager mode the text that is written to files."""
+
+    is_eager = True
+
+    def prepare(self, is_fork: bool) -> None:
+        self._within, self._watch = contextlib.ExitStack(), self._new_watch()
+        self._written = WrittenText() if self.is_eager and not is_fork else None
+        if self.is_eager and not is_fork:
+            torch.compiler.set_stance("force_eager")
+            self._within.enter_context(eager_cond())
+
+    def record(self, participant: Participant, first: Sequence[Watcher]) -> Recorder:
+        recorder = Recorder(watchers=[*first, *self._watchers()])
+        recorder.start()
+        return recorder
+
+    def end(self, participant: Participant, error: str | None) -> _Gave:
+        self._within.close()
+        written, results = self._written.end() if self._written else {}, self._results()
+        return _Gave(written, results, self._extra(participant, error))
+
+    def _new_watch(self) -> ProgramWatch:
+        return ProgramWatch()
+
+    def _watchers(self) -> list[Watcher]:
+        return [self._watch]
+
+    def _results(self) -> CallResults:
+        return self._watch.results()
+
+    @abstractmethod
+    def _extra(self, participant: Participant, error: str | None) -> Any: ...
+
+
+@dataclass
+class _Surveying(_Watching):
+    ops: Sequence[str]
+    files: Sequence[str]
+
+    def _watchers(self) -> list[Watcher]:
+        self._survey = SurveyWatch(surveys.decomposable(self.ops), self.files)
+        return [self._survey, self._watch]
+
+    def _extra(self, participant: Participant, error: str | None) -> Any:
+        return self._survey.surveys if hasattr(self, "_survey") else {}
+
+
+@dataclass
+class _Compiling(_Watching):
+    check: bool
+    is_eager = False
+
+    def prepare(self, is_fork: bool) -> None:
+        super().prepare(is_fork)
+        self._warned = self._within.enter_context(watching.eager_warnings())
+
+    def _watchers(self) -> list[Watcher]:
+        return [self._watch, *checkers(self.check)]
+
+    def _extra(self, participant: Participant, error: str | None) -> Evidence:
+        """A rank cannot make a call again by itself, so it has no time."""
+        seen = Evidence(totals=Totals(), warnings=tuple(self._warned))
+        return watching.timed(seen, self._watch.repeats()) if participant.is_main and not error else seen
+
+
+@dataclass
+class _InArithmetic(_Watching):
+    arithmetic: int
+
+    def _new_watch(self) -> ProgramWatch:
+        return ProgramWatch((Wide() if self.arithmetic == 1 else Noisy(self.arithmetic)) if self.arithmetic else None)
+
+    def _extra(self, participant: Participant, error: str | None) -> None:
+        return None
+
+
+@dataclass
+class _Playing(_Watching):
+    whole: WholeProgram
+    patch: Patch
+    name: str
+    earlier: Played | None
+
+    def prepare(self, is_fork: bool) -> None:
+        super().prepare(is_fork)
+        self._lines = self._within.enter_context(lines_run([file.name for file in self.patch], running_too=True))
+
+    def _new_watch(self) -> ProgramWatch:
+        chosen = None if changes_eager_mode(self.patch) else ()
+        return ProgramWatch(wanted=self.earlier.calls if self.earlier else chosen)
+
+    def _results(self) -> CallResults:
+        return CallResults()
+
+    def _extra(self, participant: Participant, error: str | None) -> Played | None:
+        if error or not participant.is_lead:
+            return None
+        if self._watch.unkept:
+            raise RuntimeError(self._watch.unkept)
+        if torch.distributed.is_available():
+            # The other ranks have gone. DDP only averages the gradients of the module within it, which can go on alone.
+            torch.nn.parallel.DistributedDataParallel.forward = lambda self, *args, **kwargs: self.module(
+                *args, **kwargs
+            )
+        whole = self.whole
+        around = surroundings(whole.command.texts, {(site.source.file, site.source.line) for site in whole.sites})
+        return watching.play(self.name, Side(self.patch, self._watch.specimens, set(self._lines), around), self.earlier)
 
 
 def survey(session: None, whole: WholeProgram, ops: Sequence[str]) -> Rerun:
     """The program as it is, in eager mode."""
-    watch = SurveyWatch(surveys.decomposable(ops), list(whole.texts))
-    run, ran = _run(whole, whole.texts, whole.texts, [watch, ProgramWatch()], eager=True)
-    sites = tuple(dict.fromkeys(caller.site for caller in run.callers if caller.site))
-    return replace(ran, surveys=watch.surveys, sites=sites, files=run.files)
+    ran = _run(whole, _Surveying(ops, list(whole.command.texts)), *whole.version((), False))
+    runs = [part.process.run for part in ran.busy]
+    sites = tuple(dict.fromkeys(caller.site for run in runs for caller in run.callers if caller.site))
+    found = {
+        function + suffix: survey
+        for part, suffix in zip(ran.busy, ran.suffixes, strict=True)
+        for function, survey in part.value.extra.items()
+    }
+    files = {name: text for run in runs for name, text in run.files.items()}
+    lead = name_of(ran.parts[0].process)
+    return replace(_summed(ran), surveys=found, sites=sites, files=files, lead=lead)
 
 
 def compiled(session: None, whole: WholeProgram, patch: Patch, check: bool) -> Rerun:
-    watch = ProgramWatch()
-    with watching.eager_warnings() as warned:
-        run, ran = _run(whole, *whole.version(patch, True), [watch, *checkers(check)], eager=False)
-    seen, results = replace(observed(run, patch), warnings=tuple(warned)), pickle.dumps(watch.results())
-    return replace(ran, seen=watching.timed(seen, watch.repeats()) if not ran.error else seen, results=results)
+    ran = _run(whole, _Compiling(check), *whole.version(patch, True))
+    seen, own = observed(ran.run(), patch), ran.parts[0].value.extra
+    times = {"call_seconds": own.totals.call_seconds, "call_spread": own.totals.call_spread}
+    seen = replace(seen, warnings=own.warnings, totals=seen.totals and replace(seen.totals, **times))
+    return replace(_summed(ran), seen=seen)
 
 
 def eager(session: None, whole: WholeProgram, patch: Patch, arithmetic: int) -> Rerun:
     """The program without a patch, marked for it. Above 0, `arithmetic` numbers another one."""
-    watch = ProgramWatch((Wide() if arithmetic == 1 else Noisy(arithmetic)) if arithmetic else None)
-    _, ran = _run(whole, *whole.version(patch, False), [watch], eager=True)
-    return replace(ran, results=pickle.dumps(watch.results()))
+    return _summed(_run(whole, _InArithmetic(arithmetic), *whole.version(patch, False)))
 
 
 def compare(session: None, actual: bytes, eager: Sequence[bytes | None]) -> Evidence:
@@ -92,109 +202,27 @@ def play(session: None, whole: WholeProgram, patch: Patch, name: str, earlier: P
     texts, code = whole.version(patch, after)
     for file in patch:
         code[file.name] = tapped(file, after, ast.parse(code[file.name]))
-    watch = ProgramWatch(wanted=earlier.calls if earlier else None if changes_eager_mode(patch) else ())
-    with lines_run([file.name for file in patch]) as lines:
-        _, ran = _run(whole, texts, code, [watch], eager=True)
-    if ran.error or watch.unkept:
-        raise RuntimeError(watch.unkept or f"in eager mode the program raises {ran.error}")
-    around = surroundings(whole.texts, {(site.source.file, site.source.line) for site in whole.sites})
-    played = watching.play(name, Side(patch, watch.specimens, set(lines), around), earlier)
-    return played._replace(said=ran.said)
+    ran = _run(whole, _Playing(whole, patch, name, earlier), texts, code)
+    played: Played | None = ran.parts[0].value.extra
+    if ran.error or played is None:
+        raise RuntimeError(f"in eager mode the program raises {ran.error}" if ran.error else "it compiles nothing")
+    return played._replace(said=_said(ran))
 
 
-def _run(
-    whole: WholeProgram, texts: Mapping[str, str], code: Code, watchers: Sequence[Watcher], eager: bool
-) -> tuple[Run, Rerun]:
-    os.chdir(whole.folder)
-    os.environ[WITHIN] = "1"
-    used = _serve(texts, code, whole.data)
-    # Each run draws the same numbers, compiled or not. A GPU that is not yet in use takes its seed from torch alone.
-    torch._inductor.config.fallback_random = True
-    torch.manual_seed(0)
-    samples.seed()
-    if eager:
-        torch.compiler.set_stance("force_eager")
-    recorder, status = Recorder(watchers=watchers), 0
-    with (
-        open(serving.folder() / "printed", "w+", errors="replace") as output,
-        contextlib.redirect_stdout(output),
-        eager_cond() if eager else contextlib.nullcontext(),
-    ):
-        written = WrittenText() if eager else None
-        if whole.script is not None:
-            recorder.start()
-            used.add(path := os.path.realpath(whole.script.target))
-            own = next((name for name in code if os.path.realpath(name) == path), None)
-            status = run_as_main(replace(whole.script, target=own or whole.script.target), code.get(own or ""))
-            errors = [error for error in [getattr(sys, "last_value", None)] if error is not None]
-        else:
-            used.update(whole.cells)
-            errors = list(_run_cells(whole, code, recorder))
-        # The program may have closed it.
-        with contextlib.suppress(ValueError):
-            output.flush()
-    with open(output.name, errors="replace") as output:
-        said = Said(output.read(MAX_PRINTED), written.end() if written else {})
-    for error in errors:
-        recorder.error_escaped(error)
-    ended = errors and (confinement.obstacle(chain_of(errors[-1]).errors) or describe(errors[-1]))
-    return diagnose(recorder.stop()), Rerun(ended or None, status, said, frozenset(used))
+def _run(whole: WholeProgram, role: Role, texts: Mapping[str, str], code: Code) -> Ran:
+    return run_again(whole.command, role, texts, code, whole.data)
 
 
-def _serve(texts: Mapping[str, str], code: Code, data: Collection[str]) -> set[str]:
-    """Gives the set that gathers which of these files, and which of `data`, the program reads."""
-    used: set[str] = set()
-    names = {os.path.realpath(name): name for name in code}
-    loader: Any = importlib.machinery.SourceFileLoader
-    from_disk = loader.get_code
-
-    def get_code(self: Any, module: str) -> Any:
-        if (name := names.get(os.path.realpath(self.get_filename(module)))) is None:
-            return from_disk(self, module)
-        used.add(os.path.realpath(name))
-        return compile(code[name], name, "exec", dont_inherit=True)
-
-    class Missing:
-        """Finds the modules that only one side of the patch has."""
-
-        @staticmethod
-        def find_spec(module: str, folders: Sequence[str] | None = None, target: Any = None) -> Any:
-            stems = (os.path.join(os.path.realpath(it), module.rpartition(".")[2]) for it in folders or sys.path)
-            paths = (path for stem in stems for path in (f"{stem}.py", os.path.join(stem, "__init__.py")))
-            path = next((path for path in paths if texts.get(names.get(path, ""))), None)
-            return path and importlib.util.spec_from_file_location(module, path)
-
-    def note_opened(event: str, given: tuple[Any, ...]) -> None:
-        if event == "open" and isinstance(given[0], str | os.PathLike) and os.path.realpath(given[0]) in data:
-            used.add(os.path.realpath(given[0]))
-
-    loader.get_code = get_code
-    sys.meta_path.append(Missing)
-    if data:
-        sys.addaudithook(note_opened)
-    for file, text in texts.items():
-        show_as(file, text)
-    return used
+def _said(ran: Ran) -> Said:
+    written = {path: file for part in ran.parts for path, file in part.value.written.items()}
+    return Said("\n".join(part.printed for part in ran.parts if part.printed), written)
 
 
-def _run_cells(whole: WholeProgram, code: Code, recorder: Recorder) -> Iterator[BaseException]:
-    """As in the notebook, a cell that fails does not stop the next. Gives the error of the last one."""
-    from IPython.core.interactiveshell import InteractiveShell
-    from traitlets.config import Config
-
-    main = sys.modules["__main__"]
-    shell: Any = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}), user_module=main)
-    shell.extension_manager.loaded.add("compdbg")
-    shell.register_magic_function(lambda line: None, "line", "compdbg")
-    for label in whole.cells:
-        serving.tell(None)
-        if label == whole.recorded_from:
-            recorder.start()
-        try:
-            cell = compile(code[label], label, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
-            if inspect.iscoroutine(started := eval(cell, vars(main))):  # The user's own cell.
-                asyncio.run(started)
-        except SystemExit:
-            continue
-        except Exception as error:
-            yield from [error] if label == whole.cells[-1] else []
+def _summed(ran: Ran) -> Rerun:
+    results = CallResults()
+    for part, suffix in zip(ran.busy, ran.suffixes, strict=True):
+        own: CallResults = part.value.results
+        results.values |= {name + suffix: value for name, value in own.values.items()}
+        results.optional |= {name + suffix for name in own.optional}
+        results.functions |= {name + suffix: function + suffix for name, function in own.functions.items()}
+    return Rerun(ran.error, ran.status, _said(ran), ran.used, results=pickle.dumps(results))

@@ -2,13 +2,11 @@
 
 import ast
 import os
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from compdbg.compilers.pytorch.facts import stacks
-from compdbg.compilers.pytorch.facts.sources import running_shell
 from compdbg.compilers.pytorch.judge.evidence import Evidence, OtherInputs
 from compdbg.compilers.pytorch.judge.patch import Patch, PatchedFile
 from compdbg.compilers.pytorch.judge.printed import (
@@ -19,49 +17,44 @@ from compdbg.compilers.pytorch.judge.printed import (
     quoted,
     reworded_file,
 )
+from compdbg.compilers.pytorch.judge.reach import only_sets_options
 from compdbg.compilers.pytorch.judge.trials import units
 from compdbg.compilers.pytorch.judge.trials.eager_run import EagerRun
 from compdbg.compilers.pytorch.judge.trials.trials import OwnMistakeError, Played, Trials, UntriableError, sentence
 from compdbg.compilers.pytorch.runner import pool
+from compdbg.compilers.pytorch.runner.command.command import Command
 from compdbg.compilers.pytorch.runner.copy.program import About, Program
-from compdbg.compilers.pytorch.runner.launch import Launch
-from compdbg.errors import CompdbgError
+from compdbg.compilers.pytorch.runner.launch import ProcessName
 from compdbg.model import Run
 from compdbg.model.options import ReplayOptions
 from compdbg.model.results.fix import Counterexample
 from compdbg.model.site import Site
 
-WITHIN = "COMPDBG_RERUN"
-"""Set while a program runs again. One that asks for advice on itself ends there."""
 ARITHMETICS = 3
 """How many more eager runs may be spent on telling rounding from error."""
 
 _JOBS = "compdbg.compilers.pytorch.judge.trials.rerun_jobs"
-_NO_SOURCE = "a rerun needs the script or the notebook itself, which a saved recording does not hold"
 
 
 @dataclass(frozen=True)
 class WholeProgram:
-    """A script, or the cells that a notebook has run, and the text that its files had then."""
+    """A command, with what trials have to know of it."""
 
-    folder: str
-    texts: Mapping[str, str]
-    script: Launch | None = None
-    cells: tuple[str, ...] = ()
-    """Their labels, in order."""
-    recorded_from: str | None = None
-    """The first cell that the recording covers."""
+    command: Command
     data: frozenset[str] = frozenset()
     """Files that an edit changes, and that are no Python."""
     sites: tuple[Site, ...] = ()
     """Where it calls compiled code."""
 
+    def with_texts(self, texts: Mapping[str, str]) -> "WholeProgram":
+        return replace(self, command=replace(self.command, texts=texts))
+
     def version(self, patch: Patch, after: bool) -> tuple[dict[str, str], dict[str, Any]]:
         """The text of each file on one side of a patch, and the code to run for it, in which the units are marked."""
-        files = {name: PatchedFile(name, text, text, {}) for name, text in self.texts.items()}
+        files = {name: PatchedFile(name, text, text, {}) for name, text in self.command.texts.items()}
         files |= {file.name: file for file in patch}
         texts = {name: file.new if after else file.old for name, file in files.items()}
-        calling = {site.source.file for site in self.sites}.intersection(self.texts)
+        calling = {site.source.file for site in self.sites}.intersection(self.command.texts)
         return texts, texts | {name: units.marked(files[name], self.sites, after) for name in calling}
 
 
@@ -80,6 +73,7 @@ class Rerun:
     surveys: Mapping[str, EagerRun] = field(default_factory=dict)
     sites: tuple[Site, ...] = ()
     files: Mapping[str, str] = field(default_factory=dict)
+    lead: ProcessName | None = None
 
 
 class Reruns(Trials):
@@ -87,11 +81,12 @@ class Reruns(Trials):
     extent = "the whole program, which ran again for it"
 
     def __init__(
-        self, run: Run, texts: Mapping[str, str], options: ReplayOptions, whole: WholeProgram, check: bool
+        self, run: Run, texts: Mapping[str, str], options: ReplayOptions, command: Command, check: bool
     ) -> None:
         super().__init__(run, texts, options)
         self._used: set[str] = set()
-        self._whole, self._check = whole, check
+        sites = tuple(dict.fromkeys(caller.site for caller in run.callers if caller.site))
+        self._whole, self._check = WholeProgram(command, sites=sites), check
         self._eager: dict[tuple[object, ...], pool.Result] = {}
         self._said: list[Said] = []
         """By the unpatched program, in eager mode and then compiled."""
@@ -100,7 +95,7 @@ class Reruns(Trials):
     def admit(self, patch: Patch, data: Sequence[str]) -> None:
         """The unpatched program has the patch's old texts, whatever its files hold."""
         texts, watched = {file.name: file.old for file in patch}, frozenset(map(os.path.realpath, data))
-        self._whole = replace(self._whole, texts={**self._whole.texts, **texts}, data=watched)
+        self._whole = replace(self._whole.with_texts({**self._whole.command.texts, **texts}), data=watched)
 
     def has_read(self, file: str) -> bool:
         return file in self._used or os.path.realpath(file) in self._used
@@ -114,14 +109,16 @@ class Reruns(Trials):
         self._surveyed: Rerun = eager.value
         if error := self._surveyed.error:
             raise OwnMistakeError(f"In a scratch copy the program fails in eager mode too, with {error}.")
+        self._eager[self._key((), 0)] = eager
+        own = {name: text for name, text in self._surveyed.files.items() if not stacks.is_installed(name)}
+        command = replace(self._whole.command, texts={**own, **self._whole.command.texts}, lead=self._surveyed.lead)
+        self._whole = replace(self._whole, command=command, sites=self._surveyed.sites)
         self.options.tell("Running the program as it is")
         result = self._execute("compiled", self._whole, (), self._check)
         self._control = (
             result.value.seen if result.ending == "done" else Evidence(result.message, crashed=result.ending == "crash")
         )
         self._said = [self._surveyed.said, *([result.value.said] if result.ending == "done" else [])]
-        own = {name: text for name, text in self._surveyed.files.items() if not stacks.is_installed(name)}
-        self._whole = replace(self._whole, texts={**own, **self._whole.texts}, sites=self._surveyed.sites)
         return self._control.run or self.run
 
     def survey(self, function: str) -> EagerRun:
@@ -133,7 +130,7 @@ class Reruns(Trials):
         return self._control
 
     def trial(self, patch: Patch, quick: bool = False, cold: bool = True) -> Evidence:
-        result = self._execute("compiled", self._whole, patch, True)
+        result = self._execute("compiled", self._whole, patch, self._check)
         if result.ending != "done":
             return Evidence(result.message)
         ran: Rerun = result.value
@@ -163,6 +160,8 @@ class Reruns(Trials):
 
     def _other_inputs(self, patch: Patch) -> OtherInputs:
         """What the program prints and writes is the only result of the code that runs after its last call."""
+        if only_sets_options(patch):
+            return OtherInputs()
         found, before, after = super()._other_inputs(patch), self._said, self._said_after
         if found.counterexample or after is None:
             return found
@@ -188,11 +187,13 @@ class Reruns(Trials):
 
     def _eagerly(self, patch: Patch, arithmetic: int = 0) -> pool.Result:
         """Patches that leave the same units share these runs."""
-        code = self._whole.version(patch, False)[1]
-        key = (arithmetic, *(ast.dump(tree) for tree in code.values() if isinstance(tree, ast.AST)))
-        if key not in self._eager:
+        if (key := self._key(patch, arithmetic)) not in self._eager:
             self._eager[key] = self._execute("eager", self._whole, patch, arithmetic)
         return self._eager[key]
+
+    def _key(self, patch: Patch, arithmetic: int) -> tuple[object, ...]:
+        code = self._whole.version(patch, False)[1]
+        return arithmetic, *sorted(ast.dump(tree) for tree in code.values() if isinstance(tree, ast.AST))
 
     def _execute(self, job: str, *arguments: Any) -> pool.Result:
         self.unless_cancelled()
@@ -204,20 +205,3 @@ class Reruns(Trials):
         if isinstance(result.value, Rerun):
             self._used |= result.value.used
         return result
-
-
-def whole_program(program: Program, texts: Mapping[str, str]) -> WholeProgram:
-    """The script or the cells that a recording was made of."""
-    own = {name: text for name, text in texts.items() if not stacks.is_installed(name)}
-    if program.script is not None:
-        return WholeProgram(os.getcwd(), own, program.script)
-    if program.home != os.getpid():
-        raise CompdbgError(_NO_SOURCE)
-    if program.cells and (shell := running_shell()):
-        typed = shell.history_manager.input_hist_parsed[: max(program.cells) + 1]
-        cells = {f"In[{number}]": text for number, text in enumerate(typed) if text.strip()}
-        return WholeProgram(os.getcwd(), cells | own, None, tuple(cells), f"In[{min(program.cells)}]")
-    main = getattr(sys.modules["__main__"], "__file__", None)
-    if main is None or stacks.is_installed(main) or not stacks.is_users(main):
-        raise CompdbgError("a rerun needs a script or a notebook of yours, and this process was started by neither")
-    return WholeProgram(os.getcwd(), own, Launch(main, tuple(sys.argv[1:])))

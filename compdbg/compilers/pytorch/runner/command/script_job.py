@@ -3,7 +3,6 @@
 A Python that is shutting down may neither fork nor start a thread, so the script cannot be its main program here.
 """
 
-import ast
 import builtins
 import concurrent.futures.process
 import concurrent.futures.thread
@@ -39,23 +38,28 @@ def _run_to_end(script: Launch, watch: Watch) -> int:
     try:
         status = run_as_main(script)
         if serving.is_worker():
-            _wait_for_threads()
+            wait_for_threads()
     finally:
         watch.end()
     return status
 
 
-def _wait_for_threads() -> None:
-    """As Python does before it exits. The executors' modules are then opened again, since Inductor needs them."""
+def wait_for_threads() -> None:
+    """As Python does before it exits."""
     concurrent.futures.thread._python_exit()
     concurrent.futures.process._python_exit()
     while others := [each for each in threading.enumerate() if not each.daemon and each is not threading.main_thread()]:
         others[0].join()
+    reopen_executors()
+
+
+def reopen_executors() -> None:
+    """Inductor needs them, also after the program has ended."""
     concurrent.futures.thread._shutdown = concurrent.futures.process._global_shutdown = False
 
 
-def run_as_main(script: Launch, text: str | ast.Module | None = None) -> int:
-    """Returns the exit status. `text` takes the place of what the script's file holds."""
+def run_as_main(script: Launch, is_served: bool = False) -> int:
+    """Returns the exit status. The code of a script that `is_served` comes from its loader, as a module's does."""
     sys.argv = [script.target, *script.arguments]
     try:
         if script.kind == "module":
@@ -63,7 +67,7 @@ def run_as_main(script: Launch, text: str | ast.Module | None = None) -> int:
             runpy._run_module_as_main(script.target)  # type: ignore[attr-defined]
         else:
             sys.path.insert(0, os.path.dirname(os.path.realpath(script.target)))
-            _run_file(os.path.join(os.getcwd(), script.target), text)
+            _run_file(os.path.join(os.getcwd(), script.target), is_served)
     except SystemExit as stop:
         if stop.code is None or isinstance(stop.code, int):
             return stop.code or 0
@@ -78,8 +82,9 @@ def run_as_main(script: Launch, text: str | ast.Module | None = None) -> int:
     return 0
 
 
-def _run_file(path: str, text: str | ast.Module | None) -> None:
+def _run_file(path: str, is_served: bool) -> None:
     loader = importlib.machinery.SourceFileLoader("__main__", path)
     scope = vars(sys.modules["__main__"])
     scope.update(__file__=path, __loader__=loader, __builtins__=builtins, __cached__=None)
-    exec(compile(text or loader.get_data(path), path, "exec", dont_inherit=True), scope)
+    code = loader.get_code("__main__") if is_served else None
+    exec(code or compile(loader.get_data(path), path, "exec", dont_inherit=True), scope)

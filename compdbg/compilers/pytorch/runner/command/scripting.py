@@ -94,5 +94,5 @@ def _record_in(process: Process, journals: Journals, script: Launch, cold: bool,
 def _recorded(journals: Journals, script: Launch, pid: int, status: int | None) -> tuple[Journalled, int]:
     recorded = journals.of_ended(pid, status)
     if recorded.program is not None:
-        recorded.program.script = script
+        recorded.program.script, recorded.program.folder = script, os.getcwd()
     return recorded, 1 if status is None else status if status >= 0 else 128 - status

@@ -5,6 +5,7 @@ import itertools
 import sys
 import threading
 import types
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -22,11 +23,19 @@ from compdbg.compilers.pytorch.runner.copy.pickling import Writer
 from compdbg.compilers.pytorch.runner.copy.program import Program
 from compdbg.compilers.pytorch.runner.copy.saved_call import SavedCall
 
+on_start: list[Callable[[int], None]] = []
+"""Each is told the position of every recording that begins in this process."""
+_positions = itertools.count(1)
+
 
 class Keeper(Watcher):
     def __init__(self, check: bool = False, after_the_fact: bool = False) -> None:
         self._after_the_fact = after_the_fact
         self.program = Program.new(check)
+        if not after_the_fact:
+            self.program.position = next(_positions)
+            for listener in on_start:
+                listener(self.program.position)
         self._writer: Writer | None = Writer(self.program)
         self._lock = threading.RLock()
         self._template: int | None = None
@@ -97,7 +106,7 @@ class Keeper(Watcher):
         if self._writer is None:
             return
         try:
-            saved = _saved(call, made_up)
+            saved = saved_call(call, made_up)
             owner = call.target.__self__ if type(call.target) is types.MethodType else call.target
             owners = [saved.options["backend"], owner]
             self._writer.write_call(kept.number, saved, owners)
@@ -119,7 +128,7 @@ def checkers(check: bool) -> list[Watcher]:
     return [Checker()]
 
 
-def _saved(call: LiveCall, made_up: dict[str, Any] | None) -> SavedCall:
+def saved_call(call: LiveCall, made_up: dict[str, Any] | None) -> SavedCall:
     entry = call.entry
     if made_up is None:
         bound, positional = entry.bind(call.args, call.kwargs), len(call.args)

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from compdbg.compilers.pytorch.runner.launch import MAIN_PROCESS, Launch, ProcessName
 from compdbg.errors import CompdbgError
 from compdbg.formats.privacy.homes import without_home
+from compdbg.model import Run
 from compdbg.model.codec import from_json, to_json
 from compdbg.model.holdings import Datum, Holdings, Plain, Reach, Redactor, Spot, read_data, write_data
 from compdbg.model.tie import Tie
@@ -69,6 +70,10 @@ class Program:
         self.identity = uuid.uuid4().hex
         self.script: Launch | None = None
         """The command that ran it, where compdbg started that."""
+        self.folder = ""
+        """Where that ran."""
+        self.position = 0
+        """Which of its process's recordings it belongs to, counted from 1; 0 if it was kept after the fact."""
         self.process: ProcessName = MAIN_PROCESS
         """The one of the command's processes that it was kept in."""
         self.is_alone = True
@@ -163,6 +168,9 @@ class Program:
 
     def has_call(self, number: int) -> bool:
         return f"call/{number}" in self._parts
+
+    def has_calls_of(self, run: Run, function: str) -> bool:
+        return any(self.has_call(call.number) for call in run.calls if call.function == function)
 
     def part(self, name: str) -> tuple[bytes, list[Plain], bytes | None]:
         """A pickle, its strings and numbers, and the values of its tensors if they were kept."""

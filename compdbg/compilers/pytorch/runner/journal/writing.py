@@ -163,8 +163,8 @@ class Journal(Watcher):
         return program.parts()
 
     def _author(self, finished: bool) -> Author:
-        self._rank = _rank(self._rank)
-        return Author(_process_name(), self._rank, finished)
+        self._rank = rank_now(self._rank)
+        return Author(process_name(), self._rank, finished)
 
     def _open(self) -> bool:
         """Whether this process is to write, and still can."""
@@ -260,7 +260,7 @@ class _Descriptor:
         return os.path.samestat(os.fstat(self.number), self._file)
 
 
-def _rank(known: int | None) -> int | None:
+def rank_now(known: int | None) -> int | None:
     """A process keeps its rank after it has left its group."""
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         return int(torch.distributed.get_rank())
@@ -268,7 +268,7 @@ def _rank(known: int | None) -> int | None:
     return int(rank) if known is None and rank.isdecimal() and "WORLD_SIZE" in os.environ else known
 
 
-def _process_name() -> str:
+def process_name() -> str:
     if multiprocessing.parent_process() is not None:
         return multiprocessing.current_process().name
     return os.path.basename(sys.argv[0]) if sys.argv and not sys.argv[0].startswith("-") else "python"

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from compdbg.compilers.pytorch.runner.command.process_recording import ProcessRecording
+    from compdbg.compilers.pytorch.runner.command.startup.compdbg_served import Served
 
     Wrapping = Callable[[Any], Callable[..., Any]]
 
@@ -60,7 +61,7 @@ class Watch:
         self.folder, self.spare, self.cold, self.check, self.notes_stops = folder, spare, cold, check, notes_stops
         self._recording: ProcessRecording | None = None
         self._start_here: Callable[[], None] | None = None
-        self._active = self._waiting = False
+        self._active = self._waiting = self._is_rerun = False
         self._lock = _thread.RLock()
         self._on_import: dict[str, Callable[[ModuleType], None]] = {}
         self._wrapped: list[tuple[Any, str, Any, Any]] = []
@@ -76,9 +77,11 @@ class Watch:
         )
         return {**plain, "PYTHONPATH": os.pathsep.join(path), VARIABLE: settings}
 
-    def set(self, children_only: bool = False, start_here: Callable[[], None] | None = None) -> None:
+    def set(
+        self, children_only: bool = False, start_here: Callable[[], None] | None = None, served: Served | None = None
+    ) -> None:
         """`children_only` is for a process that has a recording of its own going on, and `start_here` for one that
-        wants to start its own when it first compiles."""
+        wants to start its own when it first compiles. One that is `served` its files takes part in a rerun."""
         self._active, self._waiting, self._start_here = True, not children_only, start_here
         if not children_only:
             sys.meta_path.insert(0, self)
@@ -95,6 +98,13 @@ class Watch:
             self._listen_for_stops()
         self._export()
         os.register_at_fork(after_in_child=self._forked)
+        if served is not None:
+            self._is_rerun = True
+            served.install(self._when_imported)
+            self._when_imported("torch", self._take_part)
+
+    def _take_part(self, torch: ModuleType) -> None:
+        self._start()
 
     def end(self) -> None:
         """Saves this process's recording, and leaves no trace in it."""
@@ -175,7 +185,8 @@ class Watch:
                 if self._start_here is not None:
                     self._start_here()
                     return True
-                self._recording = _recording_class()(self.folder, self.spare, self.cold, self.check, inherited)
+                kind = _recording_class(self._is_rerun)
+                self._recording = kind(self.folder, self.spare, self.cold, self.check, inherited)
             except Exception as error:
                 self._say_why_not(f"A process that compiles was not recorded, in {sys.executable}: {error}")
             except BaseException:
@@ -356,6 +367,10 @@ def _drop_our_frames(error: BaseException) -> None:
 
 def watch_from_start() -> None:
     """Sets the watch that the environment describes, and leaves `os.environ` as it was given."""
+    folder, served = os.environ.get(VARIABLE, "").partition("\n")[0], None
+    if os.path.exists(os.path.join(folder, "served.marshal")):
+        served = __import__("compdbg_served").Served(folder)
+        served.take_over_script()
     path = [each for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each != _FOLDER]
     if os.environ.get("PYTHONPATH", _FOLDER) == _FOLDER:
         os.environ.pop("PYTHONPATH", None)
@@ -364,7 +379,7 @@ def watch_from_start() -> None:
     settings = os.environ.pop(VARIABLE, "").split("\n")
     if len(settings) == 5 and os.path.isdir(settings[0]):
         watch = Watch(settings[0], settings[1], *(flag == "1" for flag in settings[2:]))
-        watch.set()
+        watch.set(served=served)
         # The first to be registered runs last, after the program's threads and its own exit handlers.
         atexit.register(watch.end)
 
@@ -427,7 +442,7 @@ def _is_for_a_tool(frame: FrameType | None) -> bool:
     return False
 
 
-def _recording_class() -> type[ProcessRecording]:
+def _recording_class(is_rerun: bool) -> Any:
     """From this copy of compdbg, which the program's `sys.path` need not lead to."""
     if "compdbg" not in sys.modules:
         import importlib.util
@@ -441,6 +456,10 @@ def _recording_class() -> type[ProcessRecording]:
     from compdbg.compilers.pytorch.record.support import require_torch
 
     require_torch()
+    if is_rerun:
+        from compdbg.compilers.pytorch.runner.command.participant import Participant
+
+        return Participant
     from compdbg.compilers.pytorch.runner.command.process_recording import ProcessRecording
 
     return ProcessRecording

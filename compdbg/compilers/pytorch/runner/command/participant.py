@@ -1,0 +1,178 @@
+"""What each process of a program does while the program runs again."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import sys
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from compdbg.analysis.diagnose.processes import ProcessRun
+from compdbg.compilers.pytorch.facts.error_chains import chain_of
+from compdbg.compilers.pytorch.record.access.hooks import describe
+from compdbg.compilers.pytorch.record.calls.observer import LiveCall
+from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
+from compdbg.compilers.pytorch.runner.command.command import Command
+from compdbg.compilers.pytorch.runner.command.journals import name_of
+from compdbg.compilers.pytorch.runner.command.process_recording import LastCaches
+from compdbg.compilers.pytorch.runner.command.script_job import reopen_executors
+from compdbg.compilers.pytorch.runner.command.stopping import stoppers
+from compdbg.compilers.pytorch.runner.copy import keeper, samples
+from compdbg.compilers.pytorch.runner.journal.writing import process_name, rank_now
+from compdbg.compilers.pytorch.runner.worker import isolation
+from compdbg.model import Run
+from compdbg.process import confinement, serving
+
+ORDERS, PRINTED, NOTES = "orders.pickle", "printed", "notes"
+BUSY, PART = ".busy", ".part"
+"""After a process's id: a file that says it has made a compiled call, and one with what it gave."""
+MAX_PRINTED = 1 << 20
+
+current: Participant | None = None
+
+
+class Role(ABC):
+    """The work that a rerun is for. Each process of the program gets a copy of it."""
+
+    waits_for_recording = False
+    """It counts calls as the recording did, so in a script that records itself it starts where that does."""
+
+    def prepare(self, is_fork: bool) -> None:  # noqa: B027 (not every role needs it)
+        """Before any of the program that needs torch."""
+
+    @abstractmethod
+    def record(self, participant: Participant, first: Sequence[Watcher]) -> Recorder:
+        """Starts a recorder, whose watchers begin with `first`."""
+
+    @abstractmethod
+    def end(self, participant: Participant, error: str | None) -> Any:
+        """After the recorder has stopped. What it returns goes into the process's `Part`."""
+
+
+@dataclass(frozen=True)
+class Orders:
+    command: Command
+    role: Role
+    main: int
+    """The id of the program's first process."""
+    way: str | None
+    """How it is confined."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """What one process gave."""
+
+    process: ProcessRun
+    began: int
+    error: str | None
+    """What ended it."""
+    printed: str
+    value: Any = None
+    failure: str | None = None
+    """How its role failed."""
+
+
+class Participant(Watcher):
+    """The watch starts it as soon as a process has torch."""
+
+    def __init__(self, folder: str, spare: str, cold: bool, check: bool, inherited: Participant | None) -> None:
+        global current
+        current, self.folder = self, Path(folder)
+        self._orders: Orders = pickle.loads((self.folder / ORDERS).read_bytes())
+        self._began, self._pid, self._rank = time.time_ns(), os.getpid(), rank_now(None)
+        self._recorder: Recorder | None = None
+        self._last_caches, self._is_busy = LastCaches(), False
+        self.errors: list[BaseException] = []
+        """Those that ended a cell."""
+        if inherited is not None:
+            inherited._retire()
+        self._settle_in(is_fork=inherited is not None)
+        command, role = self._orders.command, self._orders.role
+        role.prepare(inherited is not None)
+        if role.waits_for_recording and command.recording:
+            keeper.on_start.append(lambda position: self.record() if position == command.recording else None)
+        elif not command.cells or (inherited is not None and inherited._recorder is not None):
+            self.record()
+
+    @property
+    def is_lead(self) -> bool:
+        lead = self._orders.command.lead
+        return lead == name_of(self._process(Run("recording"))) if lead else self._is_busy
+
+    @property
+    def is_main(self) -> bool:
+        return self._pid == self._orders.main
+
+    def record(self) -> None:
+        script = self._orders.command.script
+        first = [*stoppers(script and script.stop_after, self.folder), self, self._last_caches]
+        self._recorder = self._orders.role.record(self, first)
+
+    def call_started(self, number: int, call: LiveCall) -> None:
+        serving.tell(None)
+        if not self._is_busy:
+            self._is_busy, self._rank = True, rank_now(self._rank)
+            (self.folder / f"{self._pid}{BUSY}").touch()
+
+    def finish(self) -> None:
+        run, errors = Run("recording"), self.errors or [*filter(None, [getattr(sys, "last_value", None)])]
+        if self._recorder is not None:
+            for error in errors:
+                self._recorder.error_escaped(error)
+            run = self._last_caches.put_in(self._recorder.stop())
+        if not (self.is_main or run.calls or run.compiles or self._is_busy):
+            return
+        ended = errors and (confinement.obstacle(chain_of(errors[-1]).errors) or describe(errors[-1]))
+        part = Part(self._process(run), self._began, ended or None, self._printed())
+        reopen_executors()
+        try:
+            part = replace(part, value=self._orders.role.end(self, part.error))
+        except (Exception, SystemExit) as error:
+            part = replace(part, failure=describe(error))
+        (scratch := self.folder / f"{self._pid}.new").write_bytes(pickle.dumps(part))
+        scratch.replace(self.folder / f"{self._pid}{PART}")
+
+    def _process(self, run: Run) -> ProcessRun:
+        return ProcessRun(run, process_name(), self._rank, self.is_main)
+
+    def _settle_in(self, is_fork: bool) -> None:
+        (own := self.folder / str(self._pid)).mkdir(exist_ok=True)
+        serving.join(own, self.folder / NOTES)
+        confinement.inherit(self._orders.way)
+        self._output = self.folder / PRINTED
+        # Ranks print in any order, so each gets a file of its own.
+        with contextlib.suppress(OSError):
+            if not self.is_main and os.path.samestat(os.fstat(1), self._output.stat()):
+                self._output = own / PRINTED
+                os.dup2(os.open(self._output, os.O_WRONLY | os.O_CREAT | os.O_APPEND), 1)
+        if not is_fork:
+            isolation.isolate()
+            # Each run draws the same numbers, compiled or not. A GPU that is not yet in use takes its seed from torch.
+            torch._inductor.config.fallback_random = True
+            torch.manual_seed(0)
+            samples.seed()
+
+    def _retire(self) -> None:
+        """A fork has a participant of its own."""
+        self._last_caches.stopped()
+        if self._recorder is not None and (observer := self._recorder.observer) is not None:
+            self._recorder.hooks.remove()
+            observer.listeners = [each for each in observer.listeners if each is not self._recorder]
+
+    def _printed(self) -> str:
+        # The program may have closed it.
+        with contextlib.suppress(ValueError, OSError, AttributeError):
+            sys.stdout.flush()
+        if not self.is_main and self._output.parent == self.folder:
+            return ""
+        with self._output.open(errors="replace") as file:
+            return file.read(MAX_PRINTED)
