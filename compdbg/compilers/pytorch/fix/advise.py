@@ -18,7 +18,7 @@ from compdbg.compilers.pytorch.judge.trials.trials import (
     Trials,
     UntriableError,
 )
-from compdbg.compilers.pytorch.runner.command.command import WITHIN, command_of, is_what_reruns, runs_again_unasked
+from compdbg.compilers.pytorch.runner.command.command import WITHIN, command_of, is_what_reruns
 from compdbg.compilers.pytorch.runner.copy.program import Program
 from compdbg.errors import CompdbgError
 from compdbg.model import Finding, Run
@@ -44,8 +44,8 @@ def advise(run: Run, program: Program, options: ReplayOptions) -> Fixes:
         if run.ending or not run.compiles:
             return Fixes(message=f"No fix could be tried. {what_happened(run)}".strip(), why_none="not_tried")
         return Fixes(message=_not_needed(run, options), why_none="not_needed")
-    may_rerun = runs_again_unasked(program)
-    if may_rerun and not (program.is_alone and all(program.has_calls_of(run, name) for name in findings)):
+    may_rerun = program.runs_again
+    if may_rerun and (program.elsewhere or not all(program.has_calls_of(run, name) for name in findings)):
         options = replace(options, rerun=True)
     trials = trials_for(run, program, options)
     fixes, lacks = _answer(Search(trials, candidates), trials, findings, options.all)

@@ -56,7 +56,7 @@ def _warm_up(session: Session, step: Step, code: str) -> None:
     exec(code, names)
     session.record()
     with modes.entered(replace(call.modes, grad_enabled=True, inference=False, autocast={})):
-        names["warm_up"](session.compiled(call))
+        names["warm_up"](session.function(call, eager=False))
 
 
 class _Follower:

@@ -1,7 +1,11 @@
 """A command line that starts a program, with all that it takes to start it alike once more."""
 
+import os
+import sys
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
+
+from compdbg.compilers.pytorch.facts import stacks
 
 
 class ProcessName(NamedTuple):
@@ -32,3 +36,17 @@ class Launch:
     @property
     def words(self) -> list[str]:
         return [*(["-m"] if self.kind == "module" else []), self.target, *self.arguments]
+
+
+def own_launch() -> Launch | None:
+    """The command that started this process, if that was a script of the user's. A rank cannot run by itself."""
+    main = sys.modules["__main__"]
+    file, spec = getattr(main, "__file__", None), getattr(main, "__spec__", None)
+    if (
+        file is None
+        or stacks.is_installed(file)
+        or not stacks.is_users(file)
+        or os.environ.get("WORLD_SIZE", "1") != "1"
+    ):
+        return None
+    return Launch(spec.name, tuple(sys.argv[1:]), "module") if spec else Launch(file, tuple(sys.argv[1:]))

@@ -16,10 +16,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from compdbg.compilers.pytorch.runner.command.command import WITHIN, command_of
 from compdbg.compilers.pytorch.runner.copy.program import Program, why_not_here
 from compdbg.compilers.pytorch.runner.journal import crashes
 from compdbg.compilers.pytorch.runner.tasks import history
 from compdbg.compilers.pytorch.runner.tasks.history import Step
+from compdbg.compilers.pytorch.runner.tasks.question import Question
 from compdbg.errors import CompdbgError
 from compdbg.model import Run
 from compdbg.process import confinement, serving
@@ -32,6 +34,7 @@ MAX_WARM = 2
 JOBS = f"{__package__}.worker.jobs"
 """Jobs go by name, so that this process need not import torch."""
 _FORKING = f"{__package__}.worker.isolation:forking"
+_ASK = f"{__package__}.command.live:ask"
 _START_SECONDS = 600
 
 Heard = Callable[[Any], None]
@@ -49,6 +52,8 @@ class Task:
     replayed: bool = True
     """The job starts where the recorded calls ended, not with an empty cache."""
     timeout: float = 600
+    needs_copy: bool = False
+    """The job works on the copy itself, so the real program cannot stand in."""
     label: str = ""
     """Sets it apart from an equal task, whose result or failure an executor such as Dask's would hand out again."""
 
@@ -147,24 +152,62 @@ def _confined(process: Process) -> Process:
 _WARM_UP = (serving.set_up, f"{JOBS}:warm_up")
 _clean = _State(_spawn, *_WARM_UP)
 _benches: dict[tuple[object, ...], _Bench] = {}
+_reruns_work: dict[tuple[object, ...], bool] = {}
+"""Where a copy has fallen short, whether the real program could be asked."""
 _lock = threading.RLock()
 
 
 def execute(task: Task, heard: Heard | None = None, cancel: threading.Event | None = None) -> Result:
-    """`heard` gets a short text about each wait, and whatever the job tells."""
+    """Runs a job on the copy if that reproduces the recording, and otherwise within the real program.
+
+    `heard` gets a short text about each wait, and whatever the job tells.
+    """
     if why := why_not_here(task.program):
         raise CompdbgError(why)
-    listener = heard or (lambda note: None)
+    if WITHIN in os.environ:
+        return Result(ending="failed", message="no worker is started while the program runs again")
+    listener, key = heard or (lambda note: None), _key(task)
+    may_rerun = task.program.runs_again and not task.needs_copy and _reruns_work.get(key, True)
+    if not (may_rerun and (task.program.elsewhere or key in _reruns_work)):
+        result = _on_copy(task, listener, cancel, even_in_doubt=not may_rerun)
+        if not (may_rerun and result.doubt):
+            return result
+    result = _in_program(task, listener, cancel)
+    if result.ending == "failed" and not (task.program.elsewhere or key in _reruns_work):
+        _reruns_work[key] = False
+        return _on_copy(task, listener, cancel, even_in_doubt=True)
+    if result.ending == "done":
+        _reruns_work[key] = True
+        _close_bench(key)
+    return result
+
+
+def _on_copy(task: Task, heard: Heard, cancel: threading.Event | None, even_in_doubt: bool) -> Result:
     try:
-        bench = _bench(task, listener, cancel)
+        bench = _bench(task, heard, cancel)
         try:
-            result = _run(bench.states[-1 if task.replayed else -2], task, listener, cancel)
+            if bench.doubt and not even_in_doubt:
+                return Result(doubt=bench.doubt)
+            result = _run(bench.states[-1 if task.replayed else -2], task, heard, cancel)
         finally:
             with _lock:
                 bench.users -= 1
     except (EndedError, JobError) as error:
         return _not_started(error)
     result.doubt, result.torch, result.room = bench.doubt, bench.torch, bench.room
+    return result
+
+
+def _in_program(task: Task, heard: Heard, cancel: threading.Event | None) -> Result:
+    program = task.program
+    heard(f"Running the program again, up to call {task.steps[-1].number}")
+    question = Question(task.steps, task.job, task.arguments, task.replayed, program.about.check)
+    asking = Task(program, (), _ASK, (command_of(program, program.about.texts), question), timeout=task.timeout)
+    result = execute_apart(asking, heard, cancel)
+    if result.ending == "done":
+        result.value, result.doubt, result.torch = result.value
+    elif result.ending == "failed":
+        result.doubt = result.message
     return result
 
 
@@ -247,11 +290,19 @@ def _trouble(error: Exception) -> str:
     return f"the worker could not run the program: {error}"
 
 
+def _key(task: Task) -> tuple[object, ...]:
+    steps = ((step.number, step.backward, step.expected and step.expected.fault) for step in task.steps)
+    return task.program.identity, *steps
+
+
+def _close_bench(key: tuple[object, ...]) -> None:
+    with _lock:
+        if key in _benches and not _benches[key].users:
+            _benches.pop(key).close()
+
+
 def _bench(task: Task, heard: Heard, cancel: threading.Event | None) -> _Bench:
-    key = (
-        task.program.identity,
-        *((step.number, step.backward, step.expected and step.expected.fault) for step in task.steps),
-    )
+    key = _key(task)
     with _lock:
         bench = _benches.pop(key, None) or _best_bench(task, heard, cancel)
         _benches[key] = bench

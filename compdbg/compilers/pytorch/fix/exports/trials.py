@@ -69,7 +69,7 @@ class Exports(Trials):
 
     def _execute(self, job: str, *arguments: Any) -> pool.Result:
         given, time_limit = (self._compile.call, *arguments), self.options.time_limit(self.run)
-        task = pool.Task(self._program, (), f"{_JOBS}:{job}", given, False, time_limit)
+        task = pool.Task(self._program, (), f"{_JOBS}:{job}", given, False, time_limit, needs_copy=True)
         result = pool.execute(task, self.options.tell, self.options.cancel)
         self.unless_cancelled(result)
         return result

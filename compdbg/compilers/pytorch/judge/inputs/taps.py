@@ -53,10 +53,14 @@ def watched(forced: Mapping[str, bool]) -> Iterator[set[tuple[str, bool]]]:
         _taps.is_on = False
 
 
+def offer_taps() -> None:
+    """Lets this process run tapped code. Of the builtins, Dynamo follows only those that can be called."""
+    vars(builtins).update(_compdbg_test=_taps.test, _compdbg_value=_taps.value)
+
+
 def tapped(file: PatchedFile, after: bool, tree: ast.Module | None = None) -> ast.Module:
     """The text on one side of the patch, with taps in its functions. `tree` is that text, if it is to be reused."""
-    # Of the things among the builtins, Dynamo follows only those that can be called.
-    vars(builtins).update(_compdbg_test=_taps.test, _compdbg_value=_taps.value)
+    offer_taps()
     aligned = file.alignment
     own = aligned.new if after else aligned.old
     known = {text for statement in aligned.changed[0] for text in _conditions(statement)}

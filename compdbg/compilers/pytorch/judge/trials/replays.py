@@ -120,7 +120,7 @@ class Replays(Trials):
     def _execute(self, job: str, *arguments: Any) -> pool.Result:
         self.unless_cancelled()
         time_limit = self.options.time_limit(self.run)
-        task = pool.Task(self._program, self._replayed, f"{_JOBS}:{job}", arguments, True, time_limit)
+        task = pool.Task(self._program, self._replayed, f"{_JOBS}:{job}", arguments, True, time_limit, needs_copy=True)
         result = pool.execute(task, self.options.tell, self.options.cancel)
         self.unless_cancelled(result)
         return result

@@ -14,7 +14,7 @@ from compdbg.compilers.pytorch.check.arithmetic import Arithmetic, Noisy, Wide
 from compdbg.compilers.pytorch.judge.eager_cond import eager_cond
 from compdbg.compilers.pytorch.judge.evidence import Evidence
 from compdbg.compilers.pytorch.judge.inputs.side import Side
-from compdbg.compilers.pytorch.judge.inputs.taps import tapped
+from compdbg.compilers.pytorch.judge.inputs.taps import offer_taps, tapped
 from compdbg.compilers.pytorch.judge.observed import observed
 from compdbg.compilers.pytorch.judge.patch import Patch
 from compdbg.compilers.pytorch.judge.printed import Said, WrittenFile
@@ -129,6 +129,7 @@ class _Playing(_Watching):
 
     def prepare(self, is_fork: bool) -> None:
         super().prepare(is_fork)
+        offer_taps()
         self._lines = self._within.enter_context(lines_run([file.name for file in self.patch], running_too=True))
 
     def _new_watch(self) -> ProgramWatch:

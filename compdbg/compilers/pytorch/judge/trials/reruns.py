@@ -78,7 +78,7 @@ class Rerun:
 
 class Reruns(Trials):
     tried = "rerun"
-    extent = "the whole program, which ran again for it"
+    extent = "a whole new run"
 
     def __init__(
         self, run: Run, texts: Mapping[str, str], options: ReplayOptions, command: Command, check: bool

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.facts.sources import running_shell
 from compdbg.compilers.pytorch.runner.copy.program import Program
-from compdbg.compilers.pytorch.runner.launch import Launch, ProcessName
+from compdbg.compilers.pytorch.runner.launch import Launch, ProcessName, own_launch
 from compdbg.errors import CompdbgError
 
 WITHIN = "COMPDBG_RERUN"
@@ -42,32 +42,11 @@ def command_of(program: Program, texts: Mapping[str, str]) -> Command:
         typed = shell.history_manager.input_hist_parsed[: max(program.cells) + 1]
         cells = {f"In[{number}]": text for number, text in enumerate(typed) if text.strip()}
         return Command(os.getcwd(), cells | own, None, tuple(cells), f"In[{min(program.cells)}]")
-    if (script := _own_launch()) is None:
+    if (script := own_launch()) is None:
         raise CompdbgError("a rerun needs a script or a notebook of yours, and this process was started by neither")
     return Command(os.getcwd(), own, script, recording=program.position)
-
-
-def runs_again_unasked(program: Program) -> bool:
-    """A notebook's cells may take hours, so they run again only if the user says so."""
-    if program.script is not None:
-        return True
-    return program.home == os.getpid() and bool(program.position) and not program.cells and _own_launch() is not None
 
 
 def is_what_reruns(program: Program) -> bool:
     """Whether this process is a rerun, and has come past the recording that it is for."""
     return WITHIN in os.environ and (program.position or sys.maxsize) >= int(os.environ[WITHIN])
-
-
-def _own_launch() -> Launch | None:
-    """One rank of several cannot run again by itself."""
-    main = sys.modules["__main__"]
-    file, spec = getattr(main, "__file__", None), getattr(main, "__spec__", None)
-    if (
-        file is None
-        or stacks.is_installed(file)
-        or not stacks.is_users(file)
-        or os.environ.get("WORLD_SIZE", "1") != "1"
-    ):
-        return None
-    return Launch(spec.name, tuple(sys.argv[1:]), "module") if spec else Launch(file, tuple(sys.argv[1:]))

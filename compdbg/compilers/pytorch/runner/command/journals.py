@@ -149,9 +149,10 @@ def _recorded(found: Sequence[tuple[ProcessRun, Path | None]], own: Program | No
     program = Program.from_parts(parts) if parts else None if folder else own
     run = combined(ordered).with_notes(lacks)
     if program is not None:
-        program.process, program.is_alone = name_of(ordered[0]), len(ordered) == 1
+        program.process = name_of(ordered[0])
         first = {call.function for call in ordered[0].run.calls}
-        for function in {call.function for call in run.calls} - first:
+        program.elsewhere = {call.function for call in run.calls} - first
+        for function in program.elsewhere:
             program.note_problem(function, "only the code of the process with the worst finding is kept")
     return Journalled(run, program, bool(ordered) and ordered[0].is_main, tuple(lacks))
 

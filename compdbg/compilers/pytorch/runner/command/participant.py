@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
@@ -31,7 +31,7 @@ from compdbg.compilers.pytorch.runner.worker import isolation
 from compdbg.model import Run
 from compdbg.process import confinement, serving
 
-ORDERS, PRINTED, NOTES = "orders.pickle", "printed", "notes"
+ORDERS, PRINTED, NOTES, ANSWERED = "orders.pickle", "printed", "notes", "answered"
 BUSY, PART = ".busy", ".part"
 """After a process's id: a file that says it has made a compiled call, and one with what it gave."""
 MAX_PRINTED = 1 << 20
@@ -90,7 +90,7 @@ class Participant(Watcher):
         self._orders: Orders = pickle.loads((self.folder / ORDERS).read_bytes())
         self._began, self._pid, self._rank = time.time_ns(), os.getpid(), rank_now(None)
         self._recorder: Recorder | None = None
-        self._last_caches, self._is_busy = LastCaches(), False
+        self._last_caches, self._is_busy, self._ends_all = LastCaches(), False, False
         self.errors: list[BaseException] = []
         """Those that ended a cell."""
         if inherited is not None:
@@ -123,6 +123,11 @@ class Participant(Watcher):
             self._is_busy, self._rank = True, rank_now(self._rank)
             (self.folder / f"{self._pid}{BUSY}").touch()
 
+    def end_program(self) -> NoReturn:
+        """Where the rest of the program is of no use to the role. The watch has `finish` called on the way out."""
+        self._ends_all = True
+        os._exit(0)
+
     def finish(self) -> None:
         run, errors = Run("recording"), self.errors or [*filter(None, [getattr(sys, "last_value", None)])]
         if self._recorder is not None:
@@ -140,6 +145,8 @@ class Participant(Watcher):
             part = replace(part, failure=describe(error))
         (scratch := self.folder / f"{self._pid}.new").write_bytes(pickle.dumps(part))
         scratch.replace(self.folder / f"{self._pid}{PART}")
+        if self._ends_all:
+            (self.folder / ANSWERED).write_bytes(b"")
 
     def _process(self, run: Run) -> ProcessRun:
         return ProcessRun(run, process_name(), self._rank, self.is_main)

@@ -18,7 +18,17 @@ from compdbg.compilers.pytorch.runner.command import participant
 from compdbg.compilers.pytorch.runner.command.cells import run_cells
 from compdbg.compilers.pytorch.runner.command.command import WITHIN, Command
 from compdbg.compilers.pytorch.runner.command.journals import name_of
-from compdbg.compilers.pytorch.runner.command.participant import BUSY, NOTES, ORDERS, PART, PRINTED, Orders, Part, Role
+from compdbg.compilers.pytorch.runner.command.participant import (
+    ANSWERED,
+    BUSY,
+    NOTES,
+    ORDERS,
+    PART,
+    PRINTED,
+    Orders,
+    Part,
+    Role,
+)
 from compdbg.compilers.pytorch.runner.command.script_job import run_as_main, wait_for_threads
 from compdbg.compilers.pytorch.runner.command.startup.compdbg_served import SERVED, USED, Served
 from compdbg.compilers.pytorch.runner.command.startup.compdbg_watch import Watch
@@ -29,8 +39,6 @@ from compdbg.model import Run
 from compdbg.process import confinement, serving
 from compdbg.process.confinement.mirror import mirrored
 
-ANSWERED = "answered"
-"""A role leaves this file where the rest of the program is of no use."""
 _POLL_SECONDS = 0.02
 _WITHOUT_A_NETWORK = {
     "HF_HUB_OFFLINE": "1",

@@ -2,6 +2,7 @@
 
 import ast
 import operator
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -73,6 +74,8 @@ def _dtype(name: object) -> Any:
 def _tensor(name: str, old: Any, values: Mapping[str, Any], given: Mapping[str, Any], factory: Factory | None) -> Any:
     form, before = form_in(values, name), form_of(old)
     assert form is not None
+    if isinstance(old, getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ())):
+        return _distributed(old, factory(form.shape) if factory else samples.tiled(old.to_local().detach(), form.shape))
     form = form._replace(
         dtype=_dtype(form.dtype), device=torch.device(form.device), is_leaf=old.is_leaf, inference=before.inference
     )
@@ -104,6 +107,14 @@ def _tensor(name: str, old: Any, values: Mapping[str, Any], given: Mapping[str, 
             strictness = {"strict": True} if kind == "strict_unbacked" else {}
             operator.attrgetter(MARKERS[kind])(torch._dynamo)(tensor, dim, **strictness)
     return tensor
+
+
+def _distributed(old: Any, whole: Any) -> Any:
+    """Each rank takes its own part of the whole, so that none has to be asked."""
+    from torch.distributed.tensor import distribute_tensor
+
+    tensor = distribute_tensor(whole.contiguous(), old.device_mesh, old.placements, src_data_rank=None)
+    return tensor.detach().requires_grad_(old.requires_grad)
 
 
 def made_up(leaves: Sequence[Leaf]) -> dict[str, Any]:

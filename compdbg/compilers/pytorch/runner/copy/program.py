@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from compdbg.compilers.pytorch.runner.launch import MAIN_PROCESS, Launch, ProcessName
+from compdbg.compilers.pytorch.runner.launch import MAIN_PROCESS, Launch, ProcessName, own_launch
 from compdbg.errors import CompdbgError
 from compdbg.formats.privacy.homes import without_home
 from compdbg.model import Run
@@ -76,8 +76,8 @@ class Program:
         """Which of its process's recordings it belongs to, counted from 1; 0 if it was kept after the fact."""
         self.process: ProcessName = MAIN_PROCESS
         """The one of the command's processes that it was kept in."""
-        self.is_alone = True
-        """No other of them compiled."""
+        self.elsewhere: set[str] = set()
+        """The functions that the others called."""
         self.cells: set[int] = set()
         """The numbers of the notebook's cells that made its calls."""
         self.ties: list[Tie] = []
@@ -168,6 +168,13 @@ class Program:
 
     def has_call(self, number: int) -> bool:
         return f"call/{number}" in self._parts
+
+    @property
+    def runs_again(self) -> bool:
+        """Whether the real program may stand in for this copy. A notebook's cells may take hours, so they do not."""
+        if self.script is not None:
+            return True
+        return self.home == os.getpid() and bool(self.position) and not self.cells and own_launch() is not None
 
     def has_calls_of(self, run: Run, function: str) -> bool:
         return any(self.has_call(call.number) for call in run.calls if call.function == function)

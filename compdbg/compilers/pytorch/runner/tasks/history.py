@@ -89,13 +89,14 @@ def _traced(compile: Compile) -> Traced:
 
 def steps_for(run: Run, program: Program, base: Call) -> tuple[Step, ...]:
     """The calls that filled the caches which `base` meets, those that failed, and `base` itself."""
-    if not any(program.has_call(call.number) for call in run.calls if call.function == base.function):
+    is_copied = program.has_calls_of(run, base.function)
+    if not (is_copied or (program.runs_again and base.function not in program.elsewhere)):
         why = program.about.problems.get(base.function, "none of its calls was copied")
         raise CompdbgError(f"{base.function} cannot be probed: {why}")
     frames = {visit.frame for call in run.calls if call.function == base.function for visit in call.visits}
     sharing = {call.function for call in run.calls if frames.intersection(visit.frame for visit in call.visits)}
     calls = [call for call in run.calls if call.function in {base.function, *sharing}]
-    copied = [call for call in calls if program.has_call(call.number)]
+    copied = [call for call in calls if program.has_call(call.number) or not is_copied]
     trained = {call.function for call in calls if _ran_backward(run, program, call)}
     earlier: list[Step] = []
     steps: list[Step] = []

@@ -16,7 +16,6 @@ from compdbg.compilers.pytorch.record.access.tensors import strip_marks
 from compdbg.compilers.pytorch.runner.copy import arguments
 from compdbg.compilers.pytorch.runner.copy.keeper import can_fork
 from compdbg.compilers.pytorch.runner.copy.program import Program
-from compdbg.compilers.pytorch.runner.tasks import history
 from compdbg.compilers.pytorch.runner.tasks.history import Step
 from compdbg.compilers.pytorch.runner.tasks.outcomes import REUSED, outcome_of
 from compdbg.compilers.pytorch.runner.worker import isolation
@@ -57,20 +56,11 @@ def replay(left_out: Collection[int] = ()) -> tuple[bool, tuple[str | None, str,
     assert _session is not None
     isolation.isolate()
     steps = [step for step in _session.steps if not step.crashed and step.number not in left_out]
-    made, obstacles = [], []
-    for count, step in enumerate(steps, 1):
-        serving.tell(f"Replaying call {count} of {len(steps)}")
-        made.append(_session.make(step))
-        obstacles.append(_session.obstacle)
-    run, doubts = _session.record().snapshot(), []
-    for step, number, obstacle in zip(steps, made, obstacles, strict=True):
-        doubt, renamed = history.compare(step, history.seen(run, run.call_by_number[number]))
-        _session.renamed.update(renamed)
-        doubts.append(doubt and (obstacle or doubt))
+    doubt = _session.replay(steps)
     room = None
     with contextlib.suppress(RuntimeError):
         room = devices.room_for_others()
-    return can_fork(), (next(filter(None, doubts), None), str(torch.__version__), room)
+    return can_fork(), (doubt, str(torch.__version__), room)
 
 
 def run_job(job: str | Callable[..., Any], *given: Any) -> Any:

@@ -1,7 +1,7 @@
 """The recorded program within a worker: makes its calls again, at any sizes, under a recorder."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
@@ -26,10 +26,11 @@ from compdbg.compilers.pytorch.runner.copy.program import Program
 from compdbg.compilers.pytorch.runner.copy.saved_call import SavedCall, as_passed
 from compdbg.compilers.pytorch.runner.copy.saved_names import NAMES
 from compdbg.compilers.pytorch.runner.journal.writing import Journal
+from compdbg.compilers.pytorch.runner.tasks import history
 from compdbg.compilers.pytorch.runner.tasks.history import Step
 from compdbg.compilers.pytorch.runner.worker.node_probes import Slicer
 from compdbg.model import Failure, Run
-from compdbg.process import confinement
+from compdbg.process import confinement, serving
 
 NO_MEMORY = re.compile(r"MemoryError|can't allocate memory|out of memory|bad_alloc|size calculation overflow")
 
@@ -48,11 +49,12 @@ class _Checker(Checker):
 
 
 class Session(Watcher):
-    def __init__(self, program: Program, steps: Sequence[Step]) -> None:
+    def __init__(self, program: Program, steps: Sequence[Step], loader: Any = None) -> None:
+        """`loader` gives the calls in the place of the program's copy."""
         self.program = program
         self.steps = steps
         """The recorded calls that matter, in order."""
-        self.loader = Loader(program, NAMES)
+        self.loader: Loader = loader or Loader(program, NAMES)
         self.recorder: Recorder | None = None
         self.latest: KeptCall | None = None
         self.compiled_last = False
@@ -92,16 +94,23 @@ class Session(Watcher):
         self._compiled.append((call.target, dict(call.options), made))
         return made
 
+    def function(self, call: SavedCall, eager: bool) -> Callable[..., Any]:
+        """Every pass goes through this or the next, so that other ranks can be told of it."""
+        return call.target if eager else self.compiled(call)  # type: ignore[no-any-return]
+
+    def backward(self, outputs: Sequence[Any], gradients: Sequence[Any], retain: bool = False) -> None:
+        torch.autograd.backward(outputs, gradients, retain_graph=retain)
+
     def invoke(self, call: SavedCall, backward: bool = False, eager: bool = False, retain: bool = False) -> Any:
         """Makes the call, and returns or raises what it does."""
         positional, keywords = as_passed(call.arguments, call.positional)
         torch.manual_seed(0)
         with modes.entered(replace(call.modes, stance="force_eager") if eager else call.modes):
-            result = (call.target if eager else self.compiled(call))(*positional, **keywords)
+            result = self.function(call, eager)(*positional, **keywords)
         if backward and (outputs := samples.differentiable(tensors_in(result))):
             gradients = samples.gradients_for(outputs)
             with modes.entered(replace(call.modes, autocast={})):
-                torch.autograd.backward(outputs, gradients, retain_graph=retain)
+                self.backward(outputs, gradients, retain)
         return result
 
     def rejection(self, step: Step, factories: Mapping[str, arguments.Factory] | None = None) -> Exception | None:
@@ -159,6 +168,28 @@ class Session(Watcher):
             self.latest.failure = Failure(message=str(late), exception=type(late).__name__, stage="runtime")
             recorder.changes += 1
         return self.latest.number
+
+    def replay(self, steps: Sequence[Step]) -> str | None:
+        """Makes recorded calls, and says how they differ from the recording."""
+        made, obstacles = [], []
+        for count, step in enumerate(steps, 1):
+            serving.tell(f"Replaying call {count} of {len(steps)}")
+            made.append(self.make(step))
+            obstacles.append(self.obstacle)
+        doubts = zip(self.doubts_about(steps, made), obstacles, strict=True)
+        return next((obstacle or doubt for doubt, obstacle in doubts if doubt), None)
+
+    def doubts_about(self, steps: Sequence[Step], numbers: Sequence[int]) -> list[str | None]:
+        """How each recorded call differs from the one that has been made here under that number."""
+        run, doubts = self.record().snapshot(), list[str | None]()
+        for step, number in zip(steps, numbers, strict=True):
+            call = run.call_by_number.get(number)
+            doubt, renamed = (
+                history.compare(step, history.seen(run, call)) if call else (f"call {number} is missing", {})
+            )
+            self.renamed.update(renamed)
+            doubts.append(doubt)
+        return doubts
 
     def run(self) -> Run:
         """All that the recorder has seen, with its findings."""

@@ -66,7 +66,7 @@ class Runner:
 
     def _once(self, call: SavedCall, around: Around) -> float:
         positional, keywords = as_passed(call.arguments, call.positional)
-        function = call.target if self._eager else self._session.compiled(call)
+        function = self._session.function(call, self._eager)
         with around(False):
             started = clock()
             result = function(*positional, **keywords)
@@ -76,7 +76,7 @@ class Runner:
                 self._gradients = samples.gradients_for(outputs)
             with _like_a_training_step(call), around(True):
                 started = clock()
-                torch.autograd.backward(outputs, self._gradients)
+                self._session.backward(outputs, self._gradients)
                 spent += clock() - started
         return spent
 

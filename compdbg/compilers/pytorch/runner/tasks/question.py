@@ -1,0 +1,22 @@
+"""A job that is to be done within the real program, and what comes of it."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from compdbg.compilers.pytorch.runner.tasks.history import Step
+from compdbg.process.workers import Job
+
+
+class Question(NamedTuple):
+    steps: Sequence[Step]
+    job: Job
+    arguments: tuple[Any, ...]
+    replayed: bool
+    check: bool
+
+
+class Answer(NamedTuple):
+    value: Any
+    doubt: str | None
+    """How the program differed from the recording."""
+    torch: str
