@@ -1,6 +1,7 @@
 """Looks for changes that cure a recording's findings, and words what came of it."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import replace
 
 from compdbg.analysis.diagnose import diagnose
@@ -45,7 +46,7 @@ def advise(run: Run, program: Program, options: ReplayOptions) -> Fixes:
             return Fixes(message=f"No fix could be tried. {what_happened(run)}".strip(), why_none="not_tried")
         return Fixes(message=_not_needed(run, options), why_none="not_needed")
     may_rerun = program.runs_again
-    if may_rerun and (program.elsewhere or not all(program.has_calls_of(run, name) for name in findings)):
+    if may_rerun and not _suits_a_copy(run, program, findings):
         options = replace(options, rerun=True)
     trials = trials_for(run, program, options)
     fixes, lacks = _answer(Search(trials, candidates), trials, findings, options.all)
@@ -54,6 +55,12 @@ def advise(run: Run, program: Program, options: ReplayOptions) -> Fixes:
     trials = trials_for(run, program, replace(options, rerun=True))
     again = _answer(Search(trials, candidates), trials, findings, options.all)[0]
     return again if any(fix.verified for fix in again) or not fixes else fixes
+
+
+def _suits_a_copy(run: Run, program: Program, functions: Iterable[str]) -> bool:
+    """A copy has one process, and cannot tell when a library that compiles for the user reads a setting."""
+    is_handed_over = any(caller.compiled_at and caller.compiled_at.source.package for caller in run.callers)
+    return not (program.elsewhere or is_handed_over) and all(program.has_calls_of(run, name) for name in functions)
 
 
 def trials_for(run: Run, program: Program, options: ReplayOptions) -> Trials:

@@ -12,6 +12,7 @@ from compdbg.compilers.pytorch.facts import causes, stacks
 from compdbg.compilers.pytorch.fix.callees import may_call_others
 from compdbg.compilers.pytorch.fix.change import Change
 from compdbg.compilers.pytorch.fix.comments import indented
+from compdbg.compilers.pytorch.fix.handed_on import SETTINGS_FOR, with_option
 from compdbg.compilers.pytorch.fix.origins import Located, before_call, locate, parsed, users_files
 from compdbg.compilers.pytorch.fix.source import SourceFile
 from compdbg.compilers.pytorch.judge.sites import bound_count
@@ -192,6 +193,8 @@ class Case:
     def with_options(self, **options: object) -> Change:
         """Changes keywords of `torch.compile`. None takes one away."""
         change = Change()
+        if any(each.compiled_at and each.compiled_at.source.package for each in self._callers(own=True)):
+            return sum((self._through_library(*option) for option in options.items()), change)
         for site in dict.fromkeys(each.compile for each in self.located):
             if site is None or any(each.arg is None for each in getattr(site[1], "keywords", ())):
                 return Change(whole=False)
@@ -199,6 +202,13 @@ class Case:
         guessed = any(each.compile_is_guessed for each in self.located)
         doubt = "`torch.compile` ran before the recording, so the line that it changes may not be the one that did."
         return change + Change(doubt=doubt if guessed else None) + self._if_shared(lambda each: each.compiled_at)
+
+    def _through_library(self, name: str, value: object) -> Change:
+        seen = (self.original or self).survey.options.get(name)
+        if change := with_option(self.files.values(), name, seen, value):
+            return change
+        setting = SETTINGS_FOR.get((name, value)) if seen is None and isinstance(value, bool) else None
+        return self.with_setup("import torch._dynamo.config", setting) if setting else Change(whole=False)
 
     def with_caller(self, name: str, names: list[str], body: list[str], end: str = "return {}") -> Change | None:
         """Has calls go through a helper, which runs `body` on the arguments that hold `names`, outside the graph.

@@ -2,7 +2,7 @@
 
 import itertools
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.facts.error_chains import chain_of
 from compdbg.compilers.pytorch.facts.guard_text import ReadGuard
 from compdbg.compilers.pytorch.facts.sources import frames_above, place_of
+from compdbg.compilers.pytorch.facts.stacks import Place
 from compdbg.compilers.pytorch.facts.variables import values_of
 from compdbg.compilers.pytorch.record.access.hooks import After
 from compdbg.compilers.pytorch.record.access.leaves import find_leaves, members_of
@@ -49,7 +50,9 @@ class ExportHooks:
         named = dict(zip(given, shapes, strict=False)) if isinstance(shapes, tuple | list) else shapes or {}
         dims = [pair for name in named for pair in _dims_in(name, named[name])]
         log.declared = {dim.__name__: size for size, dim in reversed(dims) if hasattr(dim, "__name__")}
-        log.extras["stack"] = self._observer.cache.sources.along(map(place_of, frames_above(sys._getframe())))
+        places = [place_of(frame) for frame in frames_above(sys._getframe())]
+        log.extras["stack"] = self._observer.cache.sources.along(places)
+        how = {"strict": options.get("strict", False), "direct": _is_called_directly(places)}
 
         def after(result: Any, error: BaseException | None) -> None:
             try:
@@ -63,7 +66,7 @@ class ExportHooks:
                     [size, *(getattr(dim, key, None) for key in ("__name__", "min", "max"))] for size, dim in dims
                 ]
                 plain = [[each if type(each) in (str, int) else None for each in row] for row in ranges]
-                log.exported = Exported(mod, given, len(args), {"strict": options.get("strict", False), "dims": plain})
+                log.exported = Exported(mod, given, len(args), {**how, "dims": plain})
                 self._end(log, error)
                 log.exported = None
 
@@ -103,6 +106,13 @@ class ExportHooks:
         log.copier.release()
         for listener in self._observer.listeners:
             listener.compile_finished(log)
+
+
+def _is_called_directly(places: Sequence[Place]) -> bool:
+    """Whether the user's line calls `torch.export.export`, as opposed to a library that does so for them."""
+    own = [at for at, place in enumerate(places) if stacks.is_users(place.file) and not stacks.is_installed(place.file)]
+    callee = places[own[-1] + 1] if own else None
+    return callee is None or (stacks.in_torch(callee.file), callee.function) == ("export/__init__.py", "export")
 
 
 def _traced_before(error: BaseException) -> Any:

@@ -95,6 +95,8 @@ def _files_shown(cache: LiveCache, compiles: Sequence[Compile], calls: Sequence[
             *(each.source for each in compile.guards),
             *(each.source for each in compile.breaks),
         ]
+        # Where a library compiles, this is the only line that is the user's to change.
+        sources += [each for each in compile.stack[:1] if not each.package]
         sources += [node.source for stage in compile.stages[:1] if stage.graph for node in stage.graph.all_nodes()]
         sources += [compile.failure.source, compile.failure.compiler_source] if compile.failure else []
     shown = {source.file for source in sources if source}

@@ -174,8 +174,11 @@ def execute(task: Task, heard: Heard | None = None, cancel: threading.Event | No
             return result
     result = _in_program(task, listener, cancel)
     if result.ending == "failed" and not (task.program.elsewhere or key in _reruns_work):
-        _reruns_work[key] = False
-        return _on_copy(task, listener, cancel, even_in_doubt=True)
+        _reruns_work[key], why = False, result.message
+        result = _on_copy(task, listener, cancel, even_in_doubt=True)
+        result.doubt = result.doubt and f"{result.doubt}; and the real program could not be asked: {why}"
+        result.message = result.doubt if result.ending == "failed" and result.doubt else result.message
+        return result
     if result.ending == "done":
         _reruns_work[key] = True
         _close_bench(key)

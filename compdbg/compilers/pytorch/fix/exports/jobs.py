@@ -51,7 +51,12 @@ def specifications(session: Session, number: int) -> list[tuple[Specification, l
     return found
 
 
-def trial(session: Session, number: int, text: str, name: str, specification: Specification) -> Evidence:
+def is_direct(session: Session, number: int) -> bool:
+    """Whether the program calls `torch.export.export` itself."""
+    return bool(FailedExport(session, number).call.options.get("direct", True))
+
+
+def trial(session: Session, number: int, text: str | None, name: str, specification: Specification) -> Evidence:
     """Runs a patch's helper, and holds what it exports against eager mode at the edges of its ranges."""
     export = FailedExport(session, number)
     try:

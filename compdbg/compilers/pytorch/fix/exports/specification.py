@@ -42,12 +42,19 @@ class Specification:
     """The sizes at which the example inputs have to differ from the program's."""
 
     def helper(self, name: str) -> str:
-        lines = [
+        lines = [*self._dims(), *self._resizing(), f"shapes = {self._spelt(self.layout)}"]
+        return _HELPER.format(name=name, body=textwrap.indent("\n".join(lines), "    "))
+
+    def maker(self, name: str) -> str:
+        """A function that only gives the `dynamic_shapes`, for a library that exports by itself."""
+        lines = [*self._dims(), f"return {self._spelt(self.layout)}"]
+        return f"def {name}():\n" + textwrap.indent("\n".join(lines), "    ")
+
+    def _dims(self) -> list[str]:
+        return [
             f'{root} = torch.export.Dim("{root}", min={least}{"" if most is None else f", max={most}"})'
             for root, (least, most, _) in self.roots.items()
         ]
-        lines += [*self._resizing(), f"shapes = {self._spelt(self.layout)}"]
-        return _HELPER.format(name=name, body=textwrap.indent("\n".join(lines), "    "))
 
     def _spelt(self, part: Any) -> str:
         if isinstance(part, Slot):

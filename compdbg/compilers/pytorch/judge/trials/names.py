@@ -20,6 +20,7 @@ _LEVELS = ("debug", "info", "warning", "warn", "error", "critical", "exception",
 """`transformers` adds the last two to `logging.Logger`."""
 _LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.LayerNorm, nn.GroupNorm, nn.RMSNorm, nn.Softmax)
 _ACTIVATIONS = (nn.ReLU, nn.LeakyReLU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid)
+_FUNCTIONS = (FunctionType, BuiltinFunctionType, type, type(functools.cache(int)))
 _MISSING = object()
 
 
@@ -79,7 +80,7 @@ def held(value: Any) -> Held:
         return Held("other", forward.__qualname__ if forward and is_torchs else "", needs_grad=needs_grad)
     if issubclass(kind, type) and issubclass(value, torch.autograd.Function) and not _asks_identity(value.forward):
         return Held("autograd")
-    if kind in (FunctionType, BuiltinFunctionType, type) and value in _functions():
+    if kind in _FUNCTIONS and value in _functions():
         return _functions()[value]
     return Held("unknown" if value is _MISSING else "other")
 
@@ -87,7 +88,7 @@ def held(value: Any) -> Held:
 @functools.cache
 def _functions() -> dict[Any, Held]:
     def of(owner: Any) -> list[tuple[str, Any]]:
-        return [item for item in vars(owner).items() if type(item[1]) in (FunctionType, BuiltinFunctionType, type)]
+        return [item for item in vars(owner).items() if type(item[1]) in _FUNCTIONS]
 
     known = {function: Held("builtin", name) for name, function in of(builtins)}
     known |= {function: Held("op", name) for name, function in [*of(torch), *of(nn.functional)]}

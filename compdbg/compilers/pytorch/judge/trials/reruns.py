@@ -152,6 +152,16 @@ class Reruns(Trials):
             held = Evidence(uncompared="the unpatched program gives other results each time it runs")
         return ran.seen.with_comparison(held)
 
+    def fault_with(self, patch: Patch) -> str | None:
+        """How the program goes wrong with a patch, where it has no run without the patch to be compared with."""
+        result = self._execute("compiled", self._whole, patch, False)
+        if result.ending != "done":
+            return f"the program could not be run with it: {result.message.rstrip('.')}"
+        ran: Rerun = result.value
+        if ran.error or ran.status:
+            return f"with it, the program {f'raises {ran.error}' if ran.error else f'exits with {ran.status}'}"
+        return f"with it, the program has this fault: {ran.seen.faults[0].title}" if ran.seen.faults else None
+
     def _is_unsteady(self, patch: Patch) -> bool:
         """As is one that seeds itself from the clock."""
         first, second = self._eagerly(patch), self._execute("eager", self._whole, patch, 0)

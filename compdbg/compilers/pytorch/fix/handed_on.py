@@ -1,0 +1,35 @@
+"""Finds the keyword by which a program gives a library an option that the library hands on to `torch.compile`."""
+
+import ast
+from collections.abc import Iterable
+
+from compdbg.compilers.pytorch.fix.change import Change
+from compdbg.compilers.pytorch.fix.source import SourceFile
+
+SETTINGS_FOR = {
+    ("dynamic", True): "torch._dynamo.config.assume_static_by_default = False",
+    ("dynamic", False): "torch._dynamo.config.automatic_dynamic_shapes = False",
+}
+"""What torch itself does for an option. It serves where the library leaves that option out."""
+
+
+def with_option(files: Iterable[SourceFile], name: str, seen: object, value: object) -> Change | None:
+    """It is the one keyword that has the option's name as a word, and the value that torch was `seen` to get."""
+    found = [
+        (file, call, keyword.arg)
+        for file in files
+        for call in ast.walk(file.tree)
+        if isinstance(call, ast.Call)
+        for keyword in call.keywords
+        if keyword.arg and name in keyword.arg.split("_") and _is_literally(keyword.value, seen)
+    ]
+    if len(found) != 1:
+        return None
+    file, call, keyword = found[0]
+    # Left out, it would have the library's default, which need not be torch's.
+    spelt = value if value is not None else "None" if name == "dynamic" else "False"
+    return file.with_keywords(call, {keyword: spelt}) + Change(needs_rerun=True)
+
+
+def _is_literally(node: ast.expr, value: object) -> bool:
+    return isinstance(node, ast.Constant) and type(node.value) is type(value) and node.value == value
