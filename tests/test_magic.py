@@ -295,3 +295,13 @@ def test_an_older_recording_is_not_passed_off_as_the_explanation_of_another_erro
     notice = "the last error, a KeyError, did not come from torch.compile. This is the latest recording."
     assert notice in run("%compdbg").text
     assert notice not in run("%compdbg").text
+
+
+def test_a_cell_writes_its_traffic_or_does_not_run(run, tmp_path):
+    body = "print('ran')\ntorch.compile(lambda x: x - 1, backend='eager')(torch.ones(7))"
+    assert run(f"%%compdbg --traffic {tmp_path}/sizes.csv\n{body}").error is None
+    assert ",7," in (tmp_path / "sizes.csv").read_text()
+
+    refused = run(f"%%compdbg --traffic {tmp_path}/none/sizes.csv\n{body}")
+    assert "cannot write" in refused.text
+    assert "ran" not in refused.text.split()

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from compdbg.analysis.diagnose import diagnose
+from compdbg.analysis.failing import for_this_rank
 from compdbg.api.cells import note_identities
 from compdbg.api.compilers import compiler_for, compiler_of
 from compdbg.api.loading import read
@@ -18,6 +20,7 @@ from compdbg.compilers.pytorch.compiler import KeptPython
 from compdbg.compilers.pytorch.record.support import require_torch
 from compdbg.errors import CompdbgError
 from compdbg.formats.archive import Bundle
+from compdbg.formats.traffic.writing import check_traffic_destination
 from compdbg.model import Run
 from compdbg.model.ending import Ending
 from compdbg.model.options import RecordOptions
@@ -33,28 +36,46 @@ class Ran(NamedTuple):
     """Why compiles may be missing from the recording."""
 
 
-def start_recording(cold: bool = False, check: bool = False, watchers: Sequence[Watcher] = ()) -> Recording:
+def traffic_path(name: str | os.PathLike[str], others: Mapping[str, str | None]) -> Path:
+    """Where this process writes its traffic, if it can. `others` are the files to spare, by what they are."""
+    if not isinstance(name, str | os.PathLike) or not Path(name).name:
+        raise CompdbgError(f"the traffic needs the name of a file, not {name!r}")
+    path = Path(for_this_rank(os.fspath(name))).expanduser().absolute()
+    check_traffic_destination(path, others)
+    return path
+
+
+def start_recording(
+    cold: bool = False, check: bool = False, watchers: Sequence[Watcher] = (), traffic: Path | None = None
+) -> Recording:
     """A recording that goes on until its `stop` is called."""
     require_torch()
     from compdbg.compilers.pytorch.record.recorder import Recorder
+    from compdbg.compilers.pytorch.record.traffic import TrafficFile
     from compdbg.compilers.pytorch.runner.copy.keeper import Keeper, checkers
     from compdbg.compilers.pytorch.runner.journal.kernel_journal import kernel_journals
 
     note_identities()
     keeper = Keeper(check)
+    if traffic is not None:
+        watchers = [*watchers, TrafficFile(traffic, keeper.program.holdings)]
     recorder = Recorder(cold, [keeper, *kernel_journals(keeper.program), *watchers, *checkers(check)])
     recorder.start()
     return Recording(Run("recording"), KeptPython(keeper.program), recorder)
 
 
 @contextmanager
-def record(*, check: bool = False, cold: bool = False) -> Iterator[Recording]:
+def record(
+    *, check: bool = False, cold: bool = False, traffic: str | os.PathLike[str] | None = None
+) -> Iterator[Recording]:
     """Records the compiled functions that run within the `with` block. Exceptions pass through.
 
     `check` also runs each call eagerly, on copies, and reports results and gradients that differ.
     `cold` empties Dynamo's cache and bypasses the disk caches, so that every stage runs again.
+    `traffic` is a file for the sizes of every call, which `forecast` reads. It is written as the block ends.
     """
-    recording = start_recording(cold, check)
+    script = {"the script itself": getattr(sys.modules.get("__main__"), "__file__", None)}
+    recording = start_recording(cold, check, traffic=None if traffic is None else traffic_path(traffic, script))
     try:
         yield recording
     except BaseException as error:

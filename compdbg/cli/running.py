@@ -96,7 +96,7 @@ def run(
     The report goes to standard error, and the exit status is the script's. Its child processes are recorded too.
     """
     from compdbg.api.compilers import is_source_file
-    from compdbg.api.opening import record_program
+    from compdbg.api.opening import record_program, traffic_path
     from compdbg.cli.gating import Gate
     from compdbg.process.signals import signals_held
 
@@ -106,6 +106,9 @@ def run(
     words = [*(["-m"] if is_module else []), script, *arguments]
     name = for_this_rank(output or f"{_stem(words)}.compdbg")
     destination = _destination(name, script)
+    if traffic is not None:
+        others = {"the script itself": script, "where the recording goes": name, "the baseline": baseline}
+        traffic = str(traffic_path(traffic, others))
     # The script decides what a signal means, and what it recorded is saved whatever comes.
     with ExitStack() as stack:
         signals = stack.enter_context(signals_held()) if not is_source_file(words[0]) else []

@@ -12,7 +12,7 @@ from IPython.core.magic_arguments import MagicArgumentParser
 from IPython.display import display
 
 from compdbg.api.cells import MAGIC, without_magic
-from compdbg.api.opening import start_recording
+from compdbg.api.opening import start_recording, traffic_path
 from compdbg.api.recording import Recording
 from compdbg.compilers.pytorch.record.support import require_torch
 from compdbg.errors import CompdbgError
@@ -24,6 +24,7 @@ _parser.add_argument("name", nargs="?", type=functools.partial(unicodedata.norma
 _parser.add_argument("--check", action="store_true")
 _parser.add_argument("--cold", action="store_true")
 _parser.add_argument("--break", dest="op")
+_parser.add_argument("--traffic")
 
 
 class RecordedCells:
@@ -77,7 +78,7 @@ class _RecordedCell:
             from compdbg.compilers.pytorch.record.debugging import Breakpoint
 
             self._stops.append(Breakpoint(options.op, shell.InteractiveTB.debugger_cls))
-        self._recording = start_recording(options.cold, options.check, self._stops)
+        self._recording = start_recording(options.cold, options.check, self._stops, options.traffic)
         if options.name:
             shell.user_ns[options.name] = self._recording
 
@@ -107,6 +108,7 @@ def _options(shell: Any, line: str, body: str) -> Namespace:
         check_name(options.name, shell, body, [flag for flag in ("check", "cold") if not getattr(options, flag)])
     try:
         require_torch()
+        options.traffic = None if options.traffic is None else traffic_path(options.traffic, {})
     except CompdbgError as error:
         raise UsageError(str(error)) from None
     return options

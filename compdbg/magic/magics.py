@@ -49,12 +49,13 @@ class CompdbgMagics(Magics):
         %compdbg on         record every later cell, until `%compdbg off`
         %compdbg --cell N   show the finding of the notice under cell N
 
-        %%compdbg [NAME] [--check] [--cold] [--break OP]
+        %%compdbg [NAME] [--check] [--cold] [--break OP] [--traffic FILE]
                             record this cell, show the panel, and bind the recording to NAME,
                             which must be free or hold an earlier recording
             --check         compare results and gradients with eager mode
             --cold          compile again what a cache would have served
             --break OP      stop in the debugger before Inductor lowers that op
+            --traffic FILE  write the sizes of every call there, for `forecast`
 
         The line forms return the recording, so `rec = %compdbg` keeps it, and `rec` then shows it.
         """

@@ -82,3 +82,5 @@ class Call:
     """The compile whose code is at fault, if that is not the last one that the call ran."""
     dispatch: Dispatch = "guards"
     """How a next call of its function picks its code."""
+    structure: str | None = None
+    """Equal for calls that differ only in sizes and plain values, and not in modes or in the kinds of their inputs."""

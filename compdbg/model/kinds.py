@@ -69,6 +69,7 @@ FailureCause = Literal[
     "control_flow",
     "device_assert",
     "double_backward",
+    "refused_compile",
     "dropped_casts",
     "unused_result",
     "unguarded_hook",

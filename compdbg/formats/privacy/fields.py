@@ -48,7 +48,7 @@ FIELDS: dict[type, dict[str, Treatment]] = {
     Ending: _listed(keep="status exception", parts="source"),
     model.Source: _listed(keep="file line text function package"),
     model.Call: _listed(
-        keep="number function outcome compile count last seconds rebuilt failed_in dispatch",
+        keep="number function outcome compile count last seconds rebuilt failed_in dispatch structure",
         parts="inputs visits source failure",
         values="values",
         expr="follows",

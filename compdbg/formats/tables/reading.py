@@ -17,39 +17,38 @@ _MAX_TITLE_LINES = 1000
 _MAX_WRAPS = 20
 
 
+def lines_in(path: Path) -> Lines:
+    """It may be compressed, or a pipe."""
+    try:
+        with path.open("rb") as file:
+            stream = Stream(file, path.name)
+            if not stream.head and not stream.cut_short:
+                raise CompdbgError(f"{path.name} is empty")
+            if not stream.is_text:
+                raise CompdbgError(f"{path.name} is no text; save it as CSV or JSON")
+            yield from enumerate(map(without_escapes, stream.lines()), 1)
+            if stream.cut_short:
+                raise CompdbgError(f"{path.name} is damaged or cut short")
+    except OSError as error:
+        raise CompdbgError(f"cannot read {path}: {error.strerror or error}") from None
+
+
 class Table:
-    def __init__(self, path: Path, headings: Headings, known: str) -> None:
+    def __init__(self, name: str, headings: Headings, known: str) -> None:
         """`known` lists some of the sizes, for an error."""
-        self._path, self._headings, self._known = path, headings, known
+        self._name, self._headings, self._known = name, headings, known
         self._left_out = PassedOver()
         self._sieve = Sieve(self._left_out)
         self.numerals = Numerals()
 
-    def calls(self) -> Iterator[TableRow]:
-        name = self._path.name
-        try:
-            with self._path.open("rb") as file:
-                stream = Stream(file, name)
-                if not stream.head and not stream.cut_short:
-                    raise CompdbgError(f"{name} is empty")
-                if not stream.is_text:
-                    raise CompdbgError(f"{name} is no text; save it as CSV or JSON")
-                yield from self._sieve.calls(self._rows(self._lines(stream)))
-                self.numerals.check()
-        except OSError as error:
-            raise CompdbgError(f"cannot read {self._path}: {error.strerror or error}") from None
-        except LineError as error:
-            raise CompdbgError(f"line {error.line} of {name} {error.problem}") from None
+    def calls(self, lines: Lines) -> Iterator[TableRow]:
+        yield from self._sieve.calls(self._rows(lines))
+        self.numerals.check()
 
     @property
     def notes(self) -> list[str]:
         """Sentences that name whatever was read and not used."""
         return [*self._left_out.sentences(), *self._sieve.sentences()]
-
-    def _lines(self, stream: Stream) -> Lines:
-        yield from enumerate(map(without_escapes, stream.lines()), 1)
-        if stream.cut_short:
-            raise CompdbgError(f"{stream.label} is damaged or cut short")
 
     def _rows(self, lines: Lines) -> Iterator[TableRow]:
         top: list[tuple[int, str]] = []
@@ -101,4 +100,4 @@ class Table:
         extent = f" in its first {_MAX_TITLE_LINES:,} lines" if len(top) == _MAX_TITLE_LINES else ""
         words = ((number, word) for number, line in top for word in delimited.words_of(line))
         near = next((f" (line {number} has {word!r})" for number, word in words if self._headings.size_meant(word)), "")
-        return f"{self._path.name} has no column that names a size{extent}{near}; {self._known}"
+        return f"{self._name} has no column that names a size{extent}{near}; {self._known}"

@@ -78,6 +78,7 @@ export interface Call {
   failure?: Failure;
   failed_in?: string;
   dispatch: "guards" | "eager" | "unknown";
+  structure?: string;
 }
 
 export function readCall(json: Json): Call {
@@ -98,6 +99,7 @@ export function readCall(json: Json): Call {
     failure: json.failure ? readFailure(json.failure) : undefined,
     failed_in: json.failed_in,
     dispatch: json.dispatch ?? "guards",
+    structure: json.structure,
   };
 }
 
@@ -188,7 +190,7 @@ export interface Failure {
   related: Source[];
   compiler_source?: Source;
   expressions: ReadonlyMap<string, Expr>;
-  cause?: "undecided" | "not_concrete" | "data_dependent" | "constraint" | "guard_raised" | "guard_false" | "assertion" | "bad_code" | "overwritten_output" | "wrong_strides" | "out_of_resources" | "out_of_bounds" | "result_written" | "donated_buffer" | "no_fake_kernel" | "control_flow" | "device_assert" | "double_backward" | "dropped_casts" | "unused_result" | "unguarded_hook" | "branch_on_tensor" | "number_from_tensor" | "size_from_data" | "causal_probe" | "print_call" | "warning_call" | "logger_call" | "duplicate_input";
+  cause?: "undecided" | "not_concrete" | "data_dependent" | "constraint" | "guard_raised" | "guard_false" | "assertion" | "bad_code" | "overwritten_output" | "wrong_strides" | "out_of_resources" | "out_of_bounds" | "result_written" | "donated_buffer" | "no_fake_kernel" | "control_flow" | "device_assert" | "double_backward" | "refused_compile" | "dropped_casts" | "unused_result" | "unguarded_hook" | "branch_on_tensor" | "number_from_tensor" | "size_from_data" | "causal_probe" | "print_call" | "warning_call" | "logger_call" | "duplicate_input";
   detail?: string;
   sizes?: string[];
   hints?: string[];
@@ -549,7 +551,7 @@ export interface GraphBreak {
   compiler_source?: Source;
   wrapper?: "DDP" | "FSDP";
   type?: string;
-  cause?: "undecided" | "not_concrete" | "data_dependent" | "constraint" | "guard_raised" | "guard_false" | "assertion" | "bad_code" | "overwritten_output" | "wrong_strides" | "out_of_resources" | "out_of_bounds" | "result_written" | "donated_buffer" | "no_fake_kernel" | "control_flow" | "device_assert" | "double_backward" | "dropped_casts" | "unused_result" | "unguarded_hook" | "branch_on_tensor" | "number_from_tensor" | "size_from_data" | "causal_probe" | "print_call" | "warning_call" | "logger_call" | "duplicate_input";
+  cause?: "undecided" | "not_concrete" | "data_dependent" | "constraint" | "guard_raised" | "guard_false" | "assertion" | "bad_code" | "overwritten_output" | "wrong_strides" | "out_of_resources" | "out_of_bounds" | "result_written" | "donated_buffer" | "no_fake_kernel" | "control_flow" | "device_assert" | "double_backward" | "refused_compile" | "dropped_casts" | "unused_result" | "unguarded_hook" | "branch_on_tensor" | "number_from_tensor" | "size_from_data" | "causal_probe" | "print_call" | "warning_call" | "logger_call" | "duplicate_input";
 }
 
 export function readGraphBreak(json: Json): GraphBreak {
@@ -613,7 +615,7 @@ export interface Finding {
   outdated: boolean;
   scope?: string;
   subject?: string;
-  cause?: "undecided" | "not_concrete" | "data_dependent" | "constraint" | "guard_raised" | "guard_false" | "assertion" | "bad_code" | "overwritten_output" | "wrong_strides" | "out_of_resources" | "out_of_bounds" | "result_written" | "donated_buffer" | "no_fake_kernel" | "control_flow" | "device_assert" | "double_backward" | "dropped_casts" | "unused_result" | "unguarded_hook" | "branch_on_tensor" | "number_from_tensor" | "size_from_data" | "causal_probe" | "print_call" | "warning_call" | "logger_call" | "duplicate_input" | "static" | "zero_one" | "duck" | "layout" | "marked" | "decision" | "required" | "cache" | "parameter_size" | "mode";
+  cause?: "undecided" | "not_concrete" | "data_dependent" | "constraint" | "guard_raised" | "guard_false" | "assertion" | "bad_code" | "overwritten_output" | "wrong_strides" | "out_of_resources" | "out_of_bounds" | "result_written" | "donated_buffer" | "no_fake_kernel" | "control_flow" | "device_assert" | "double_backward" | "refused_compile" | "dropped_casts" | "unused_result" | "unguarded_hook" | "branch_on_tensor" | "number_from_tensor" | "size_from_data" | "causal_probe" | "print_call" | "warning_call" | "logger_call" | "duplicate_input" | "static" | "zero_one" | "duck" | "layout" | "marked" | "decision" | "required" | "cache" | "parameter_size" | "mode";
   said?: string;
 }
 

@@ -11,21 +11,24 @@ from typing import Any
 
 from compdbg.analysis.predict import walk
 from compdbg.analysis.sizes import last_call
-from compdbg.compilers.pytorch.forecast.orders import Course, Effect, Stretch
+from compdbg.compilers.pytorch.forecast.orders import Course, Effect, Manner, Stretch
 from compdbg.compilers.pytorch.record.access import modes
 from compdbg.compilers.pytorch.record.access.hooks import describe
+from compdbg.compilers.pytorch.record.access.leaves import tensors_in
 from compdbg.compilers.pytorch.record.access.options import without_backend
 from compdbg.compilers.pytorch.record.access.uncompiled import never_compiled
 from compdbg.compilers.pytorch.record.calls.call_log import KeptCall
 from compdbg.compilers.pytorch.record.calls.dispatch import frames_put_off, holds_back
+from compdbg.compilers.pytorch.runner.copy.saved_call import SavedCall
 from compdbg.compilers.pytorch.runner.tasks.history import Step
 from compdbg.compilers.pytorch.runner.tasks.outcomes import outcome_of, tried
 from compdbg.compilers.pytorch.runner.worker.session import Session
 from compdbg.model import Run
 from compdbg.process import serving
-from compdbg.search.traffic import positions_in
+from compdbg.search.traffic import PASSED_OVER, positions_in
 
 _REUSE = Effect()
+_INFERENCE = "torch.inference_mode()"
 
 
 def follow(session: Session, course: Course) -> bool:
@@ -42,13 +45,18 @@ def reject(session: Session, steps: Sequence[Step]) -> None:
         serving.tell(session.rejection(step) is not None)
 
 
-def manner(session: Session, step: Step) -> tuple[list[str], int, list[str]]:
-    """How the call is made: the names of its arguments, how many of them go by position, and within which `with`."""
-    call = session.prepare(step)
-    contexts = [f'torch.autocast("{device}", {dtype})' for device, dtype in call.modes.autocast.items()]
+def manners(session: Session, steps: Sequence[Step]) -> list[Manner]:
+    return [_manner(session.prepare(step)) for step in steps]
+
+
+def _manner(call: SavedCall) -> Manner:
+    calling = tuple(f'torch.autocast("{device}", {dtype})' for device, dtype in call.modes.autocast.items())
     if not call.modes.grad_enabled:
-        contexts.insert(0, "torch.inference_mode()" if call.modes.inference else "torch.no_grad()")
-    return list(call.arguments), call.positional, contexts
+        calling = (_INFERENCE if call.modes.inference else "torch.no_grad()", *calling)
+    # Guards tell a tensor that was made in inference mode from one that was only passed in it.
+    is_inference = any(tensor.is_inference() for tensor in tensors_in(call.arguments))
+    making = calling if is_inference == call.modes.inference else (_INFERENCE,) if is_inference else ()
+    return Manner(list(call.arguments), call.positional, making, calling)
 
 
 def _warm_up(session: Session, step: Step, code: str) -> None:
@@ -64,7 +72,8 @@ class _Follower:
         self._session, self._course = session, course
         self._known: dict[int, Effect] = {}
         """What each point does, for as long as torch's caches stay as they are."""
-        self._run: Run | None = None
+        self._runs: dict[int, Run] = {}
+        """By the base of a point: the run as it was after a call with that base, since the caches last changed."""
         self._limited: set[CodeType] = set()
         self._failure: Effect | None = None
         self._attempts, self._spent = 0, 0.0
@@ -75,6 +84,8 @@ class _Follower:
     def go(self) -> bool:
         calls = self._course.calls
         for row, point in enumerate(positions_in(calls) if isinstance(calls, str) else calls, 1):
+            if point == PASSED_OVER:
+                continue
             effect = self._known.get(point) or self._predicted(point)
             if effect is None:
                 self._tell(row, point)
@@ -100,8 +111,7 @@ class _Follower:
         return {column.index(pick(column)) for column in columns for pick in (min, max)}
 
     def _step(self, point: int) -> Step:
-        own = self._course.points[point]
-        return replace(self._course.step, values=own.values, state=tuple(own.state))
+        return self._course.step_at(self._course.points[point])
 
     def _rejection(self, point: int) -> Effect | None:
         serving.tell(None)
@@ -116,7 +126,7 @@ class _Follower:
         return Effect(cause=f"Eager mode rejects it too, with {type(error).__name__}.", outcome="invalid")
 
     def _predicted(self, point: int) -> Effect | None:
-        run, latest = self._run, self._session.latest
+        run, latest = self._runs.get(self._course.points[point].base.number), self._session.latest
         if run is None or latest is None:
             return None
         if len(self._known) % 1024 == 0:
@@ -148,9 +158,12 @@ class _Follower:
         prepares = frames_put_off() > put_off
         is_eager = session.latest.outcome == "eager" or _was_held_back(session.latest)
         effect = Effect(falls_back=True) if stopped or entered or is_eager else _REUSE
-        if session.compiled_last or session.latest.outcome == "error" or self._run is None:
-            self._run = session.record().snapshot()
-            effect = self._judged(self._run, number, point, effect)
+        base = self._course.points[point].base.number
+        if session.compiled_last or session.latest.outcome == "error" or base not in self._runs:
+            if session.compiled_last:
+                self._runs.clear()
+            run = self._runs[base] = session.record().snapshot()
+            effect = self._judged(run, number, point, effect)
         else:
             self._spent += time.perf_counter() - started
         effect = effect._replace(prepares=True) if prepares else effect

@@ -2,16 +2,16 @@
 
 import heapq
 import tempfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from compdbg.analysis.predict import shaky_guards
-from compdbg.analysis.sizes import Point, last_call, tied_point
+from compdbg.analysis.sizes import Point, last_call, point_at, tied_point
 from compdbg.analysis.ties import free_sizes, ties_at
 from compdbg.compilers.pytorch.forecast.orders import Course, Effect, Stretch
 from compdbg.compilers.pytorch.forecast.padding import Padding
+from compdbg.compilers.pytorch.forecast.unfollowed import assumptions
 from compdbg.compilers.pytorch.forecast.warmup import warmup_code
 from compdbg.compilers.pytorch.runner import asking, pool
 from compdbg.compilers.pytorch.runner.copy.program import Program
@@ -20,6 +20,7 @@ from compdbg.errors import CompdbgError
 from compdbg.model import Run
 from compdbg.model.options import Calls, ReplayOptions
 from compdbg.model.results.forecast import Buckets, CompilingRow, Demand, FailingRows, Forecast
+from compdbg.model.text import counted
 from compdbg.search.traffic import Traffic, read_traffic
 
 MAX_DRAWN = 2000
@@ -61,7 +62,8 @@ def forecast(run: Run, program: Program, calls: Calls, options: ReplayOptions) -
         raise CompdbgError("the mode of a forecast is fresh or replay; its buckets are for static shapes")
     base = last_call(run, options.function)
     with tempfile.NamedTemporaryFile(prefix="compdbg-") as order:
-        traffic = read_traffic(run, base, calls, order)
+        own = (call for call in run.calls if call.function == base.function and program.has_call(call.number))
+        traffic = read_traffic(run, base, calls, order, sorted(own, key=lambda call: -(call.last or call.number)))
         named = dict.fromkeys(name for sizes in traffic.distinct for name in sizes)
         run = asking.with_ties_of(run, program, list(named), options)
         return _Forecaster(run, program, traffic, options).forecast(order.name)
@@ -71,10 +73,14 @@ class _Forecaster:
     def __init__(self, run: Run, program: Program, traffic: Traffic, options: ReplayOptions) -> None:
         self._run, self._traffic, self._options = run, traffic, options
         self._base = base = last_call(run, options.function)
-        self._points = [tied_point(ties_at(run, base), base, each) for each in traffic.distinct]
+        ties = {call.number: ties_at(run, call) for call in {call.number: call for call in traffic.bases}.values()}
+        self._points = [
+            tied_point(ties[call.number], call, sizes)
+            for call, sizes in zip(traffic.bases, traffic.distinct, strict=True)
+        ]
         steps = history.steps_for(run, program, base)
-        step = history.step_at(run, steps, self._points[0])
-        self._course = Course(step, self._points, range(len(self._points)), options.limit)
+        step = history.step_at(run, steps, self._points[0] if not traffic.is_recorded else point_at(base, {}))
+        self._course = Course(step, base.number, self._points, range(len(self._points)), options.limit)
         self._task = pool.Task(program, steps, "", (), options.mode == "replay", options.time_limit(run))
 
     def forecast(self, order: str) -> Forecast:
@@ -86,9 +92,9 @@ class _Forecaster:
             sum(counts),
             self._options.mode,
             traffic=tuple(Demand(self._points[at].settings, counts[at]) for at in most),
-            complete=found.is_whole,
+            complete=found.is_whole and self._traffic.is_whole,
         )
-        doubts = [*self._trouble(found)]
+        doubts = [*self._trouble(found), *self._traffic.doubts]
         if found.result.doubt and not asking.distrust(found.result, self._run)[1]:
             return replace(
                 answer, complete=False, message=" ".join([*doubts, "So nothing that it finds could be trusted."])
@@ -105,7 +111,7 @@ class _Forecaster:
             warmup, code, doubt = self._warm_up(found)
             answer = replace(answer, warmup=tuple(sizes[at] for at in warmup), warmup_code=code)
             doubts += filter(None, [doubt])
-        doubts += self._assumptions()
+        doubts += assumptions(self._run, self._base.function, self._points[0].state, self._traffic.is_recorded)
         remarks = filter(None, [*doubts, shortfall, *self._traffic.notes])
         return replace(answer, verified=not doubts, message=" ".join(remarks))
 
@@ -159,11 +165,10 @@ class _Forecaster:
         own = [at for _, at in found.shaping if at not in found.failing]
         if not own:
             return [], None, None
-        manner = self._execute("", "manner", self._course.step).value
         shorter = self._shorter(own) if found.is_smooth else own
         warmups = [shorter, own] if shorter != own else [own]
         for tries, warmup in enumerate(warmups, 1):
-            code = manner and warmup_code([self._points[at] for at in warmup], *manner)
+            code = self._code([self._points[at] for at in warmup])
             for text in [code, None] if code else [None]:
                 first = [] if text else warmup
                 calls = [*first, *range(len(self._points))]
@@ -180,6 +185,11 @@ class _Forecaster:
             if late and tries == len(warmups) < MAX_WARMUPS and any(effect.prepares for effect in found.rows):
                 warmups.append([*warmup, *late])
         return own, None, "The warm-up could not be verified: the traffic may still compile after it."
+
+    def _code(self, points: Sequence[Point]) -> str | None:
+        manners = self._execute("", "manners", list(map(self._course.step_at, points))).value
+        switches = any(point.values.get("training") != self._base.values.get("training") for point in points)
+        return warmup_code(points, manners, switches) if manners else None
 
     def _shorter(self, own: list[int]) -> list[int]:
         """Sizes that change together turn symbolic in one compile, and one call may serve where the first was odd."""
@@ -205,25 +215,20 @@ class _Forecaster:
     def _buckets(self, found: _Followed) -> tuple[tuple[Buckets, ...], str]:
         if self._options.is_cancelled:
             return (), ""
-        padding = Padding(ties_at(self._run, self._base), self._points, self._traffic.counts, self._rejections)
-        return padding.buckets(found.failing, self._options.buckets)
+        rows: Counter[int] = Counter()
+        for point, count in zip(self._points, self._traffic.counts, strict=True):
+            rows[point.base.number] += count
+        usual, count = rows.most_common(1)[0]
+        own = [at for at, point in enumerate(self._points) if point.base.number == usual]
+        points, counts = [self._points[at] for at in own], [self._traffic.counts[at] for at in own]
+        padding = Padding(ties_at(self._run, points[0].base), points, counts, self._rejections)
+        failing = {position for position, at in enumerate(own) if at in found.failing}
+        buckets, shortfall = padding.buckets(failing, self._options.buckets)
+        if buckets and len(rows) > 1:
+            shortfall = f"The buckets are for the {counted(count, 'row')} of the most frequent structure."
+        return buckets, shortfall
 
     def _rejections(self, points: Sequence[Point]) -> list[bool]:
         """Whether eager mode rejects each call. The list ends where the worker did."""
-        steps = [replace(self._course.step, values=point.values, state=tuple(point.state)) for point in points]
+        steps = list(map(self._course.step_at, points))
         return [note for note in self._execute("", "reject", steps).notes if isinstance(note, bool)]
-
-    def _assumptions(self) -> Iterator[str]:
-        """A row has only sizes, so what else has decided the recorded compiles is not followed."""
-        compiles = [
-            each
-            for call in self._run.calls
-            if call.function == self._base.function
-            for each in self._run.compiles_of(call)
-        ]
-        named = self._points[0].state
-        shaky = (text for each in compiles for text in shaky_guards(self._run, each) if not any(map(text.count, named)))
-        if text := min(shaky, key=lambda each: "==" not in each, default=None):
-            yield f"It assumes that `{text}` stays true, although that changed between the recorded calls."
-        if any(each.branches for each in compiles):
-            yield "The function branches on the values in a tensor, so other values may compile more."

@@ -1,7 +1,7 @@
 """What a worker is asked about some traffic, and what it tells as it goes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from compdbg.analysis.sizes import Point
@@ -14,6 +14,8 @@ class Course:
     """Calls for a worker to follow, each as its position in `points`."""
 
     step: Step
+    base: int
+    """The number of the recorded call for which `step` stands. A point may have another as its base."""
     points: Sequence[Point]
     calls: Sequence[int] | str
     """The positions, or the file that holds them."""
@@ -25,6 +27,21 @@ class Course:
     """The backend is left out."""
     seconds: float = 0
     """For so long, calls are made even where the guards say what they do."""
+
+    def step_at(self, point: Point) -> Step:
+        template = self.step.template if point.base.number == self.base else point.base.number
+        return replace(self.step, template=template, values=point.values, state=tuple(point.state))
+
+
+class Manner(NamedTuple):
+    """How the program makes a call."""
+
+    given: list[str]
+    """The names of the arguments that it passes."""
+    positional: int
+    making: tuple[str, ...]
+    """The contexts to make its tensors in."""
+    calling: tuple[str, ...]
 
 
 class Effect(NamedTuple):

@@ -1,34 +1,56 @@
 """Writes the calls that warm a compiled function up as code."""
 
+import itertools
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from compdbg.analysis.sizes import Point
 from compdbg.compilers.pytorch.facts.invocations import invocation
 from compdbg.compilers.pytorch.facts.spelling import UnwritableError
+from compdbg.compilers.pytorch.forecast.orders import Manner
+
+_Line = tuple[tuple[str, ...], str]
+"""A statement, after the contexts that it runs in."""
 
 
-def warmup_code(points: Sequence[Point], given: Sequence[str], positional: int, contexts: Sequence[str]) -> str | None:
-    """`given` are the arguments that the program passes. None if they are more than tensors in lists and dicts."""
-    lines: list[str] = []
-    for point in points:
-        inputs = [each for each in point.base.inputs if _root(each.name) in given or each.name in given]
-        if point.state or any("." in re.sub(r"\[.*?\]", "", each.name) for each in inputs):
-            return None
-        values: Any = point.values
-        own = tuple(each if each.kind == "tensor" else replace(each, value=values[each.name]) for each in inputs)
+def warmup_code(points: Sequence[Point], manners: Sequence[Manner], switches_training: bool) -> str | None:
+    """None if the arguments are more than tensors and plain values, in lists and dicts."""
+    lines: list[_Line] = []
+    training = None
+    for point, manner in zip(points, manners, strict=True):
+        if switches_training and training != point.values["training"]:
+            training = point.values["training"]
+            lines.append(((), f"compiled.train({training})"))
         try:
-            made = invocation(replace(point.base, inputs=own, values=values), given[:positional], frozenset())
+            lines += _call(point, manner)
         except UnwritableError:
             return None
-        lines += [*made.setup, f"compiled({made.arguments})"]
-    body = "\n".join(lines)
-    if contexts:
-        body = f"with {', '.join(contexts)}:\n{textwrap.indent(body, '    ')}"
-    return f"import torch\n\n\ndef warm_up(compiled):\n{textwrap.indent(body, '    ')}\n"
+    if switches_training:
+        lines = [((), "was_training = compiled.training"), *lines, ((), "compiled.train(was_training)")]
+    blocks = []
+    for contexts, group in itertools.groupby(lines, key=lambda line: line[0]):
+        block = "\n".join(statement for _, statement in group)
+        blocks.append(f"with {', '.join(contexts)}:\n{_indented(block)}" if contexts else block)
+    body = _indented("\n".join(blocks))
+    return f"import torch\n\n\ndef warm_up(compiled):\n{body}\n"
+
+
+def _call(point: Point, manner: Manner) -> Iterator[_Line]:
+    inputs = [each for each in point.base.inputs if _root(each.name) in manner.given or each.name in manner.given]
+    if point.state or any("." in re.sub(r"\[.*?\]", "", each.name) for each in inputs):
+        raise UnwritableError("the call needs an object of the program's")
+    values: Any = point.values
+    own = tuple(each if each.kind == "tensor" else replace(each, value=values[each.name]) for each in inputs)
+    made = invocation(replace(point.base, inputs=own, values=values), manner.given[: manner.positional], frozenset())
+    yield from ((manner.making, statement) for statement in made.setup)
+    yield manner.calling, f"compiled({made.arguments})"
+
+
+def _indented(code: str) -> str:
+    return textwrap.indent(code, "    ")
 
 
 def _root(name: str) -> str:

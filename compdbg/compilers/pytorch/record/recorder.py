@@ -29,6 +29,7 @@ from compdbg.compilers.pytorch.record.calls.call_log import (
     signature_of,
 )
 from compdbg.compilers.pytorch.record.calls.observer import LiveCall, Observer, Route
+from compdbg.compilers.pytorch.record.calls.structure import structure_of
 from compdbg.compilers.pytorch.record.compile_hooks import CompileHooks
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
 from compdbg.compilers.pytorch.record.device_hooks import DeviceHooks
@@ -282,7 +283,7 @@ class Recorder:
             name = running.function.name
             running.kept = KeptCall(running.number, name, call.entry, call.leaves, call.ambient, call.steps, source)
             running.kept.compiles, running.kept.options = call.compiles, call.options
-            running.kept.modes = global_state()
+            running.kept.modes, running.kept.structure = global_state(), structure_of(call)
             self.calls.kept.append(running.kept)
             self._note_caller(running.number, running.kept, call)
             self.changes += 1

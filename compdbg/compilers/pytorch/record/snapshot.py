@@ -83,6 +83,7 @@ def _call(call: KeptCall, builder: RunBuilder, all_visits: Visits) -> Call:
         failure=call.failure,
         failed_in=builder.ids.get(call.failed_in) if call.failed_in else None,
         dispatch=all_visits.dispatch(call),
+        structure=call.structure,
     )
 
 

@@ -48,6 +48,7 @@ class KeptCall:
     settings: Settings = field(default_factory=settings_now)
     modes: dict[Question, str] = field(default_factory=dict)
     """The global state in which it was made."""
+    structure: str | None = None
 
 
 @dataclass

@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from compdbg.compilers.pytorch.record.support import require_installed_torch
 from compdbg.compilers.pytorch.runner.command.journals import Journalled, Journals, Wishes
@@ -14,7 +15,8 @@ from compdbg.compilers.pytorch.runner.command.script_finding import launch_of
 from compdbg.compilers.pytorch.runner.command.startup.compdbg_watch import Watch, why_unwatched
 from compdbg.compilers.pytorch.runner.launch import Launch
 from compdbg.errors import CompdbgError
-from compdbg.formats.traffic import save_traffic
+from compdbg.formats.traffic.writing import save_traffic
+from compdbg.model.holdings import Holdings
 from compdbg.model.options import RecordOptions
 from compdbg.process import standard_input
 from compdbg.process.signals import signals_relayed
@@ -37,7 +39,9 @@ def record_script(words: Sequence[str], options: RecordOptions) -> tuple[Journal
         with standard_input.kept() if options.to_probe else contextlib.nullcontext() as stdin:
             recorded, status = _record(replace(script, stdin=stdin), journals, options)
         if options.traffic is not None:
-            recorded = replace(recorded, run=recorded.run.with_notes(save_traffic(journals.traffic, options.traffic)))
+            holdings = recorded.program.holdings if recorded.program else Holdings
+            notes = save_traffic(journals.traffic, Path(options.traffic), recorded.run, holdings)
+            recorded = replace(recorded, run=recorded.run.with_notes(notes))
         return recorded, status
     finally:
         journals.remove()
