@@ -56,6 +56,13 @@ class Failed:
 
 RULES = (
     Rule(
+        "a compile that the stance forbids",
+        lambda it: it.cause == "refused_compile",
+        "the warm-up lacks this call",
+        hint="Make a call like this one before you set the stance. `forecast` writes a warm-up for all the calls that "
+        "`--traffic` has recorded.",
+    ),
+    Rule(
         "a condition on one expression",
         lambda it: it.cause == "undecided" and it.question and it.count == 1,
         says="{it.who} needs a yes or no for `{it.question}`{it.where}, but {it.names} depends on symbolic sizes.",

@@ -28,7 +28,8 @@ def failures(run: Run) -> Iterator[Finding]:
             failure.source,
             failure.exception,
             failure.compiler_source,
-            failure.detail,
+            # The same guards refuse many calls, each with its own values.
+            (failure.sizes or failure.detail) if failure.cause == "refused_compile" else failure.detail,
         )
         first = found.setdefault(key, finding)
         found[key] = replace(first, compiles=tuple(dict.fromkeys((*first.compiles, *finding.compiles))))
@@ -84,7 +85,7 @@ def _finding(
         backward=failure.backward,
         op=failure.op,
         node=failure.node,
-        source=failure.source,
+        source=failure.source or (call.source if call and failure.cause == "refused_compile" else None),
         related=failure.related,
         compiler_source=failure.compiler_source,
         exception=failure.exception,

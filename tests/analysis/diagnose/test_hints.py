@@ -346,6 +346,14 @@ def _(followed, record):
     eager(lambda x: x + 1 if len(x) < 9 else x)(marked(3, min=2, max=8 if followed else 99))
 
 
+@failure("a compile that the stance forbids")
+def _(followed, record):
+    compiled = eager(lambda x: x + 1)
+    calls(compiled, [ones(4), ones(5), *([ones(1)] if followed else [])])
+    with torch.compiler.set_stance("fail_on_recompile"):
+        compiled(ones(1))
+
+
 @failure("a result changed in place")
 def _(followed, record):
     result = aot(lambda x: (x * 2).unsqueeze_(0))(ones(2, requires_grad=True))

@@ -13,7 +13,10 @@ from compdbg.model.kinds import FailureCause
 
 CompilerPart = Literal["layouts", "patterns", "constant_folding", "vectors", "ddp_splitter"]
 
+_REFUSED: tuple[FailureCause, str] = ("refused_compile", r"Detected\s+recompile\s+when\s+torch\.compile\s+stance")
+"""It goes first, since its error quotes the user's lines."""
 AT_RUN_TIME: tuple[tuple[FailureCause, str], ...] = (
+    _REFUSED,
     ("overwritten_output", r"accessing (?:gradient )?tensor output of CUDAGraphs"),
     ("device_assert", r"CUDA error: device-side assert triggered"),
     ("wrong_strides", r"expected size (?P<size>\d+)==(?P=size), stride \d+==\d+ at dim"),
@@ -23,6 +26,7 @@ AT_RUN_TIME: tuple[tuple[FailureCause, str], ...] = (
     ("double_backward", r"does not currently support double backward"),
 )
 _CAUSES: tuple[tuple[FailureCause, str], ...] = (
+    _REFUSED,
     ("constraint", r"^ConstraintViolationError"),
     ("branch_on_tensor", r"Data-dependent branching(?! with non-constant)"),
     ("print_call", r"trace builtin operator `print`"),

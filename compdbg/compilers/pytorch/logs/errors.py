@@ -7,7 +7,9 @@ from dataclasses import replace
 
 from compdbg.compilers.pytorch.facts import messages, stacks
 from compdbg.compilers.pytorch.facts.blame.failures import GUARD_CHECK, bare_failure, classified, stage_in_words
+from compdbg.compilers.pytorch.facts.blame.refusals import with_refusal
 from compdbg.compilers.pytorch.facts.messages import loose
+from compdbg.compilers.pytorch.facts.naming import Naming
 from compdbg.compilers.pytorch.logs import frames
 from compdbg.compilers.pytorch.logs.tracebacks import EXCEPTION, Raised, frames_in
 from compdbg.compilers.pytorch.logs.wrapping import expression_at
@@ -78,6 +80,9 @@ def failure_of(chain: Sequence[Raised], exact: bool) -> Failure:
     asked = frames.compilers_frame(inner) if cause not in ("bad_code", "guard_raised", "constraint") else None
     whole = "\n".join(each.text for each in chain)
     target, executing = _TARGET.search(whole) or _RUNNING.search(whole), _EXECUTING.search(whole)
+    if cause == "refused_compile":
+        refused = replace(failure, stage="runtime", source=frames.users_frame(stack))
+        return with_refusal(refused, text, Naming(), None if "torch_dynamo_resume_in" in text else {})
     return replace(
         failure,
         stage=stage,

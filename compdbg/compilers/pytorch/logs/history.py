@@ -3,13 +3,14 @@
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from compdbg.compilers.pytorch.facts.blame.reasons import Reason, read_reason
 from compdbg.compilers.pytorch.facts.builder import MAX_RIVALS, RunBuilder
 from compdbg.compilers.pytorch.facts.guard_text import ReadGuard, split_comment
 from compdbg.compilers.pytorch.facts.rejections import guards_named
 from compdbg.compilers.pytorch.facts.variables import call_of, leaves_of
 from compdbg.compilers.pytorch.logs import frames
 from compdbg.compilers.pytorch.logs.draft import NO_FRAME, Draft, ProcessLog
-from compdbg.compilers.pytorch.logs.reasons import Reason, line_in, read_reason
+from compdbg.compilers.pytorch.logs.reasons import line_in
 from compdbg.model import Cache, Call, Input, Visit
 from compdbg.model.kinds import CallOutcome, OnMiss
 

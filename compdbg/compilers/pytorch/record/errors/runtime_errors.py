@@ -8,14 +8,19 @@ from dataclasses import replace
 
 from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.facts.blame.failures import stage_in_words
+from compdbg.compilers.pytorch.facts.blame.refusals import with_refusal
 from compdbg.compilers.pytorch.facts.causes import cause_of
 from compdbg.compilers.pytorch.facts.error_chains import Chain
+from compdbg.compilers.pytorch.facts.naming import Naming
 from compdbg.compilers.pytorch.facts.sources import Sources
 from compdbg.compilers.pytorch.facts.stacks import Place
+from compdbg.compilers.pytorch.facts.variables import values_of
+from compdbg.compilers.pytorch.record.calls.observer import describe_call
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
 from compdbg.compilers.pytorch.record.errors.backward_errors import explain_refusal, in_compiled_backward
 from compdbg.compilers.pytorch.record.errors.compile_errors import failure_in
 from compdbg.model import Failure, Kernel, Listing, Node, Stage
+from compdbg.shapes import Scalar
 
 
 def ran_compiled_code(chain: Chain) -> bool:
@@ -34,6 +39,9 @@ def runtime_failure(chain: Chain, logs: Sequence[CompileLog], sources: Sources) 
     # A Triton kernel is loaded, and may be found too large, only when it first runs.
     if stage_in_words([failure.message]) in ("runtime", "codegen"):
         failure = replace(failure, cause=cause_of(failure.message))
+    if failure.cause == "refused_compile":
+        failure = replace(failure, source=sources.at(stacks.users_place(places)))
+        return with_refusal(failure, str(chain.root), *_refused_frame(chain))
     if failure.cause == "overwritten_output":
         read, made = sources.at(stacks.users_place(chain.places)), sources.in_trace(str(chain.root))
         return replace(failure, source=read or made, related=(made,) if read and made else ())
@@ -62,6 +70,17 @@ def runtime_failure(chain: Chain, logs: Sequence[CompileLog], sources: Sources) 
         ):
             return blame_among(failure, nodes, next(stage for stage in reversed(stages) if stage.graph))
     return failure
+
+
+def _refused_frame(chain: Chain) -> tuple[Naming, dict[str, Scalar] | None]:
+    """Its names and its variables. They are the call's if no code but torch's ran before the error."""
+    wrappers = [at for at, place in enumerate(chain.places) if place.function == "compile_wrapper"]
+    if not wrappers or not all(stacks.in_torch(place.file) for place in chain.places[wrappers[-1] :]):
+        return Naming(), None
+    call = describe_call(chain.frames[wrappers[-1]])
+    if not call.entry.direct or f"function name: {call.entry.code.co_name!r}" not in str(chain.root):
+        return Naming(), None
+    return Naming(call.entry.code, call.entry.renames), values_of(call.leaves)
 
 
 def _assertion(failure: Failure, quoted: str, logs: Sequence[CompileLog]) -> Failure | None:
