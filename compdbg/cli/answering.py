@@ -4,14 +4,14 @@ import click
 
 from compdbg.cli.options import check_option, function_option, input_command, json_option, parse_settings, set_option
 from compdbg.cli.output import answer
-from compdbg.cli.programs import Input, open_input
+from compdbg.cli.programs import GivenInput, open_input
 from compdbg.errors import CompdbgError
 
 
 @input_command
 @check_option
 @json_option
-def report(source: Input, check: bool, as_json: bool) -> None:
+def report(source: GivenInput, check: bool, as_json: bool) -> None:
     """Print the findings, worst first."""
     recording = open_input(source, check=check)
     answer(recording.run if as_json else recording, as_json)
@@ -21,7 +21,7 @@ def report(source: Input, check: bool, as_json: bool) -> None:
 @set_option
 @function_option
 @json_option
-def whatif(source: Input, settings: tuple[str, ...], function: str | None, as_json: bool) -> None:
+def whatif(source: GivenInput, settings: tuple[str, ...], function: str | None, as_json: bool) -> None:
     """Predict from the guards what a call at other sizes would do."""
     sizes = parse_settings(settings)
     answer(open_input(source).whatif(sizes, function=function), as_json)

@@ -6,7 +6,7 @@ import click
 
 from compdbg.cli.options import check_option, input_command, no_source_option, trust_option, values_option
 from compdbg.cli.output import answer, status_line
-from compdbg.cli.programs import Input, open_input
+from compdbg.cli.programs import GivenInput, open_input
 from compdbg.errors import CompdbgError
 
 
@@ -16,7 +16,7 @@ from compdbg.errors import CompdbgError
 @values_option
 @no_source_option
 @trust_option
-def export(source: Input, output: str, check: bool, values: bool, no_source: bool, trust: bool) -> None:
+def export(source: GivenInput, output: str, check: bool, values: bool, no_source: bool, trust: bool) -> None:
     """Save a recording in another form.
 
     OUT is a bundle (.compdbg), a page (.html), a reproducer (.py, .ipynb), a bug report (.md) or a graph (.dot, .svg).

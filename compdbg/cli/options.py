@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from compdbg.cli.programs import Input
+from compdbg.cli.programs import GivenInput
 from compdbg.errors import CompdbgError
 from compdbg.shapes.syntax import value_in
 
@@ -39,14 +39,14 @@ class _TakingInput(click.Command):
 
 
 def input_command(function: Callable[..., Any]) -> click.Command:
-    """A command whose first parameter is its `Input`: the words that it does not know, and all that follows `--`."""
+    """A command whose first parameter takes the words that it does not know, and all that follows `--`."""
 
     @functools.wraps(function)
     def with_input(words: tuple[str, ...], stop_after: int | None, **options: Any) -> Any:
         after = click.get_current_context().meta["after"]
         if not (words or after):
             raise click.UsageError("Missing argument 'INPUT'.")
-        return function(Input(words, after, stop_after), **options)
+        return function(GivenInput(words, after, stop_after), **options)
 
     words = click.argument("words", metavar="INPUT [-- ARGS...]", nargs=-1, type=click.UNPROCESSED)
     command = click.command(cls=_TakingInput, context_settings={"ignore_unknown_options": True})

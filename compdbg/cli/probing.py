@@ -20,7 +20,7 @@ from compdbg.cli.options import (
     trust_option,
 )
 from compdbg.cli.output import answer, status_line
-from compdbg.cli.programs import Input, open_input
+from compdbg.cli.programs import GivenInput, open_input
 from compdbg.errors import CompdbgError
 from compdbg.formats.patches import write_rewrites
 from compdbg.model.kinds import Depth, Mode
@@ -48,7 +48,7 @@ from compdbg.model.text import printable
 @trust_option
 @json_option
 def probe(
-    source: Input,
+    source: GivenInput,
     settings: tuple[str, ...],
     mode: Mode,
     depth: Depth,
@@ -82,7 +82,7 @@ def probe(
 @trust_option
 @json_option
 def explore(
-    source: Input,
+    source: GivenInput,
     spans: tuple[str, ...],
     settings: tuple[str, ...],
     function: str | None,
@@ -155,7 +155,7 @@ def _executor(scheduler: str | None) -> Iterator[Executor | None]:
 @timeout_option
 @trust_option
 @json_option
-def forecast(source: Input, calls: str, trust: bool, as_json: bool, **options: Any) -> None:
+def forecast(source: GivenInput, calls: str, trust: bool, as_json: bool, **options: Any) -> None:
     """Say at which of some calls torch would compile, and how to warm it up."""
     recording = open_input(source, trust, to_probe=True)
     with status_line() as show:
@@ -169,7 +169,7 @@ def forecast(source: Input, calls: str, trust: bool, as_json: bool, **options: A
 @timeout_option
 @trust_option
 @json_option
-def profile(source: Input, settings: tuple[str, ...], trust: bool, as_json: bool, **options: Any) -> None:
+def profile(source: GivenInput, settings: tuple[str, ...], trust: bool, as_json: bool, **options: Any) -> None:
     """Time a call eagerly and compiled, and show its slowest lines and kernels."""
     sizes = parse_settings(settings)
     recording = open_input(source, trust, to_probe=True)
@@ -188,7 +188,7 @@ def profile(source: Input, settings: tuple[str, ...], trust: bool, as_json: bool
 @trust_option
 @json_option
 def advise(
-    source: Input,
+    source: GivenInput,
     finding: int | None,
     whole: bool,
     rerun: bool,

@@ -18,7 +18,7 @@ _OPTIONS_OF_RUN = ("--fail-on", "--cold", "-o", "--output", "--baseline", "--upd
 
 
 @dataclass(frozen=True)
-class Input:
+class GivenInput:
     """The words of a command that are not compdbg's own."""
 
     before: tuple[str, ...]
@@ -55,11 +55,13 @@ class Input:
             raise CompdbgError(f"Got an unexpected extra argument ({strays[0]}); {advice}")
 
 
-def open_input(given: Input | str, trust: bool = False, check: bool = False, to_probe: bool = False) -> "Recording":
+def open_input(
+    given: GivenInput | str, trust: bool = False, check: bool = False, to_probe: bool = False
+) -> "Recording":
     from compdbg.api.compilers import is_source_file
     from compdbg.api.opening import load, record_program
 
-    given = Input((given,)) if isinstance(given, str) else given
+    given = GivenInput((given,)) if isinstance(given, str) else given
     options = RecordOptions(check=check, to_probe=to_probe, stop_after=given.stop_after)
     if is_source_file(given.source):
         given.refuse_options(_OPTIONS_OF_RUN)

@@ -9,7 +9,7 @@ import click
 
 from compdbg.cli.options import function_option, input_command, json_option, trust_option
 from compdbg.cli.output import answer, status_line
-from compdbg.cli.programs import Input, open_input, output_to_stderr
+from compdbg.cli.programs import GivenInput, open_input, output_to_stderr
 from compdbg.errors import CompdbgError
 from compdbg.model.options import ReplayOptions
 from compdbg.model.results.fix import Fix
@@ -23,7 +23,7 @@ from compdbg.model.results.fix import Fix
 @trust_option
 @json_option
 def verify(
-    given: Input,
+    given: GivenInput,
     patch: str | None,
     rerun: bool,
     timeout: float | None,
@@ -59,7 +59,7 @@ def _faults_of_ours() -> Iterator[None]:
         ) from None
 
 
-def _of_program(given: Input, patch: str | None, options: ReplayOptions) -> Fix:
+def _of_program(given: GivenInput, patch: str | None, options: ReplayOptions) -> Fix:
     from compdbg.api.compilers import DEFAULT
     from compdbg.api.edits import edits_of_command
 
@@ -71,7 +71,7 @@ def _of_program(given: Input, patch: str | None, options: ReplayOptions) -> Fix:
     return DEFAULT.verify(words, given.stop_after, edits_of_command(words, patch), options)
 
 
-def _of_bundle(given: Input, trust: bool, patch: str | None, options: ReplayOptions) -> Fix:
+def _of_bundle(given: GivenInput, trust: bool, patch: str | None, options: ReplayOptions) -> Fix:
     from compdbg.api.compilers import is_source_file
     from compdbg.api.edits import RecordedTexts
     from compdbg.formats.edits.uncommitted import uncommitted

@@ -5,6 +5,7 @@ import sys
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from compdbg.analysis.diagnose.processes import ProcessRun
 from compdbg.compilers.pytorch.facts import stacks
 
 
@@ -17,6 +18,12 @@ class ProcessName(NamedTuple):
 
 
 MAIN_PROCESS = ProcessName(True, None, "")
+
+
+def name_of(process: ProcessRun) -> ProcessName:
+    if process.is_main:
+        return MAIN_PROCESS
+    return ProcessName(False, process.rank, process.name if process.rank is None else "")
 
 
 @dataclass(frozen=True)

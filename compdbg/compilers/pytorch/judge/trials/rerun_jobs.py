@@ -28,10 +28,10 @@ from compdbg.compilers.pytorch.judge.trials.reruns import Rerun, WholeProgram
 from compdbg.compilers.pytorch.judge.trials.trials import Played
 from compdbg.compilers.pytorch.judge.trials.written import WrittenText
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
-from compdbg.compilers.pytorch.runner.command.journals import name_of
 from compdbg.compilers.pytorch.runner.command.participant import Participant, Role
 from compdbg.compilers.pytorch.runner.command.rerunning import Code, Ran, run_again
 from compdbg.compilers.pytorch.runner.copy.keeper import checkers
+from compdbg.compilers.pytorch.runner.launch import name_of
 from compdbg.model.results.fix import Totals
 
 

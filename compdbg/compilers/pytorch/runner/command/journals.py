@@ -1,19 +1,17 @@
 """The folder in which the processes of one program keep their journals, and the one recording that those make."""
 
 import contextlib
-import json
 import shutil
 import signal
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from compdbg.analysis.diagnose.processes import ProcessRun, combined, worst_first
 from compdbg.compilers.pytorch.runner.command.startup.compdbg_watch import HEARD, SENT, UNRECORDED, stop_signals
 from compdbg.compilers.pytorch.runner.copy.program import Program
 from compdbg.compilers.pytorch.runner.journal import crashes
-from compdbg.compilers.pytorch.runner.launch import MAIN_PROCESS, ProcessName
+from compdbg.compilers.pytorch.runner.launch import name_of
 from compdbg.errors import CompdbgError
 from compdbg.model import Run
 from compdbg.process.endings import signal_name
@@ -21,20 +19,6 @@ from compdbg.process.scratch import Scratch, usual_places
 from compdbg.process.workers import is_running
 
 _ENOUGH_ROOM, _LEAST_ROOM = 256 << 20, 32 << 20
-
-
-WISHES, TRAFFIC = "wishes.json", "traffic.jsonl"
-
-
-class Wishes(NamedTuple):
-    """What each process of a program is to do besides keeping its journal."""
-
-    stop_after: int | None = None
-    logs_traffic: bool = False
-
-    @classmethod
-    def left_in(cls, folder: Path) -> "Wishes":
-        return cls(*json.loads((folder / WISHES).read_text())) if (folder / WISHES).exists() else cls()
 
 
 @dataclass(frozen=True)
@@ -68,14 +52,6 @@ class Journals:
                 self.folder, self.spare = self._scratch.folder, self._scratch.spare
                 return
         raise CompdbgError(f"cannot record: neither {' nor '.join(map(str, places))} can be written")
-
-    def ask_for(self, wishes: Wishes) -> None:
-        if wishes != Wishes():
-            (self.folder / WISHES).write_text(json.dumps(wishes))
-
-    @property
-    def traffic(self) -> Path:
-        return self.folder / TRAFFIC
 
     def remove(self) -> None:
         self._scratch.remove()
@@ -155,12 +131,6 @@ def _recorded(found: Sequence[tuple[ProcessRun, Path | None]], own: Program | No
         for function in program.elsewhere:
             program.note_problem(function, "only the code of the process with the worst finding is kept")
     return Journalled(run, program, bool(ordered) and ordered[0].is_main, tuple(lacks))
-
-
-def name_of(process: ProcessRun) -> ProcessName:
-    if process.is_main:
-        return MAIN_PROCESS
-    return ProcessName(False, process.rank, process.name if process.rank is None else "")
 
 
 def _room(place: Path) -> int:

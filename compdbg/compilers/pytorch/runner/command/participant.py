@@ -21,15 +21,15 @@ from compdbg.compilers.pytorch.record.access.hooks import describe
 from compdbg.compilers.pytorch.record.calls.observer import LiveCall
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
 from compdbg.compilers.pytorch.runner.command.command import Command
-from compdbg.compilers.pytorch.runner.command.journals import name_of
 from compdbg.compilers.pytorch.runner.command.process_recording import LastCaches
-from compdbg.compilers.pytorch.runner.command.script_job import reopen_executors
 from compdbg.compilers.pytorch.runner.command.stopping import stoppers
 from compdbg.compilers.pytorch.runner.copy import keeper, samples
 from compdbg.compilers.pytorch.runner.journal.writing import process_name, rank_now
+from compdbg.compilers.pytorch.runner.launch import name_of
 from compdbg.compilers.pytorch.runner.worker import isolation
 from compdbg.model import Run
 from compdbg.process import confinement, serving
+from compdbg.process.threads import reopen_executors
 
 ORDERS, PRINTED, NOTES, ANSWERED = "orders.pickle", "printed", "notes", "answered"
 BUSY, PART = ".busy", ".part"
@@ -114,7 +114,7 @@ class Participant(Watcher):
 
     def record(self) -> None:
         script = self._orders.command.script
-        first = [*stoppers(script and script.stop_after, self.folder), self, self._last_caches]
+        first = [*stoppers(script.stop_after if script else None, self.folder), self, self._last_caches]
         self._recorder = self._orders.role.record(self, first)
 
     def call_started(self, number: int, call: LiveCall) -> None:
@@ -142,7 +142,7 @@ class Participant(Watcher):
         try:
             part = replace(part, value=self._orders.role.end(self, part.error))
         except (Exception, SystemExit) as error:
-            part = replace(part, failure=describe(error))
+            part = replace(part, failure=str(error) if type(error) is RuntimeError else describe(error))
         (scratch := self.folder / f"{self._pid}.new").write_bytes(pickle.dumps(part))
         scratch.replace(self.folder / f"{self._pid}{PART}")
         if self._ends_all:

@@ -19,8 +19,8 @@ from compdbg.compilers.pytorch.record.access.hooks import After
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
 from compdbg.compilers.pytorch.record.traffic import TrafficLog
-from compdbg.compilers.pytorch.runner.command.journals import TRAFFIC, Wishes
 from compdbg.compilers.pytorch.runner.command.stopping import stoppers
+from compdbg.compilers.pytorch.runner.command.wishes import TRAFFIC, Wishes
 from compdbg.compilers.pytorch.runner.copy.keeper import Keeper, checkers
 from compdbg.compilers.pytorch.runner.journal.writing import Journal
 from compdbg.model import Cache, Run

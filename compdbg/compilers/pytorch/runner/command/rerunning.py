@@ -17,7 +17,6 @@ from compdbg.analysis.diagnose.processes import combined, suffixes_of
 from compdbg.compilers.pytorch.runner.command import participant
 from compdbg.compilers.pytorch.runner.command.cells import run_cells
 from compdbg.compilers.pytorch.runner.command.command import WITHIN, Command
-from compdbg.compilers.pytorch.runner.command.journals import name_of
 from compdbg.compilers.pytorch.runner.command.participant import (
     ANSWERED,
     BUSY,
@@ -29,15 +28,16 @@ from compdbg.compilers.pytorch.runner.command.participant import (
     Part,
     Role,
 )
-from compdbg.compilers.pytorch.runner.command.script_job import run_as_main, wait_for_threads
+from compdbg.compilers.pytorch.runner.command.script_job import run_as_main
 from compdbg.compilers.pytorch.runner.command.startup.compdbg_served import SERVED, USED, Served
 from compdbg.compilers.pytorch.runner.command.startup.compdbg_watch import Watch
 from compdbg.compilers.pytorch.runner.copy.local_code import show_as
-from compdbg.compilers.pytorch.runner.launch import Launch
+from compdbg.compilers.pytorch.runner.launch import Launch, name_of
 from compdbg.compilers.pytorch.runner.worker import isolation
 from compdbg.model import Run
 from compdbg.process import confinement, serving
 from compdbg.process.confinement.mirror import mirrored
+from compdbg.process.threads import wait_for_threads
 
 _POLL_SECONDS = 0.02
 _WITHOUT_A_NETWORK = {
@@ -105,7 +105,7 @@ def _placed(command: Command) -> tuple[Command, tuple[str, str] | None]:
     if confinement.way() != "landlock":
         return command, None
     script, real = command.script, os.path.realpath(command.folder)
-    mirror = str(mirrored(Path(real), serving.folder().resolve() / "mirror", script and script.began))
+    mirror = str(mirrored(Path(real), serving.folder().resolve() / "mirror", script.began if script else None))
 
     def moved(word: str) -> str:
         return word.replace(real + os.sep, mirror + os.sep) if real != os.sep else word
@@ -126,7 +126,7 @@ def _be_program(command: Command, role: Role, folder: Path, texts: Mapping[str, 
         serving.die_with_parent()
         (folder / ORDERS).write_bytes(pickle.dumps(Orders(command, role, own, confinement.way())))
         os.chdir(command.folder)
-        _connect_streams(folder, command.script and command.script.stdin)
+        _connect_streams(folder, command.script.stdin if command.script else None)
         watch = Watch(str(folder), str(folder))
         if command.script is not None and command.script.kind == "executable":
             os.execve(command.script.target, command.script.words, watch.environment(os.environ))

@@ -4,19 +4,17 @@ A Python that is shutting down may neither fork nor start a thread, so the scrip
 """
 
 import builtins
-import concurrent.futures.process
-import concurrent.futures.thread
 import contextlib
 import contextvars
 import importlib.machinery
 import os
 import runpy
 import sys
-import threading
 
 from compdbg.compilers.pytorch.runner.command.startup.compdbg_watch import Watch
 from compdbg.compilers.pytorch.runner.launch import Launch
 from compdbg.process import serving
+from compdbg.process.threads import wait_for_threads
 
 
 def run_script(script: Launch, *settings: str | bool) -> tuple[int, bool]:
@@ -42,20 +40,6 @@ def _run_to_end(script: Launch, watch: Watch) -> int:
     finally:
         watch.end()
     return status
-
-
-def wait_for_threads() -> None:
-    """As Python does before it exits."""
-    concurrent.futures.thread._python_exit()
-    concurrent.futures.process._python_exit()
-    while others := [each for each in threading.enumerate() if not each.daemon and each is not threading.main_thread()]:
-        others[0].join()
-    reopen_executors()
-
-
-def reopen_executors() -> None:
-    """Inductor needs them, also after the program has ended."""
-    concurrent.futures.thread._shutdown = concurrent.futures.process._global_shutdown = False
 
 
 def run_as_main(script: Launch, is_served: bool = False) -> int:

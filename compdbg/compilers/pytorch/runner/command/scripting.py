@@ -10,9 +10,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from compdbg.compilers.pytorch.record.support import require_installed_torch
-from compdbg.compilers.pytorch.runner.command.journals import Journalled, Journals, Wishes
+from compdbg.compilers.pytorch.runner.command.journals import Journalled, Journals
 from compdbg.compilers.pytorch.runner.command.script_finding import launch_of
 from compdbg.compilers.pytorch.runner.command.startup.compdbg_watch import Watch, why_unwatched
+from compdbg.compilers.pytorch.runner.command.wishes import TRAFFIC, Wishes
 from compdbg.compilers.pytorch.runner.launch import Launch
 from compdbg.errors import CompdbgError
 from compdbg.formats.traffic.writing import save_traffic
@@ -35,12 +36,12 @@ def record_script(words: Sequence[str], options: RecordOptions) -> tuple[Journal
     sys.stderr.flush()
     journals = Journals()
     try:
-        journals.ask_for(Wishes(options.stop_after, options.traffic is not None))
+        Wishes(options.stop_after, options.traffic is not None).leave_in(journals.folder)
         with standard_input.kept() if options.to_probe else contextlib.nullcontext() as stdin:
             recorded, status = _record(replace(script, stdin=stdin), journals, options)
         if options.traffic is not None:
             holdings = recorded.program.holdings if recorded.program else Holdings
-            notes = save_traffic(journals.traffic, Path(options.traffic), recorded.run, holdings)
+            notes = save_traffic(journals.folder / TRAFFIC, Path(options.traffic), recorded.run, holdings)
             recorded = replace(recorded, run=recorded.run.with_notes(notes))
         return recorded, status
     finally:

@@ -2,7 +2,6 @@
 
 import ast
 import operator
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -74,7 +73,7 @@ def _dtype(name: object) -> Any:
 def _tensor(name: str, old: Any, values: Mapping[str, Any], given: Mapping[str, Any], factory: Factory | None) -> Any:
     form, before = form_in(values, name), form_of(old)
     assert form is not None
-    if isinstance(old, getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ())):
+    if samples.is_distributed(old):
         return _distributed(old, factory(form.shape) if factory else samples.tiled(old.to_local().detach(), form.shape))
     form = form._replace(
         dtype=_dtype(form.dtype), device=torch.device(form.device), is_leaf=old.is_leaf, inference=before.inference

@@ -107,7 +107,14 @@ def differentiable(results: Iterable[Any]) -> list[Any]:
 
 
 def gradients_for(outputs: Sequence[Any]) -> list[Any]:
-    return [stand_in(output.shape, output.dtype).to(output.device) for output in outputs]
+    return [
+        torch.ones_like(output) if is_distributed(output) else stand_in(output.shape, output.dtype).to(output.device)
+        for output in outputs
+    ]
+
+
+def is_distributed(tensor: Any) -> bool:
+    return isinstance(tensor, getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ()))
 
 
 def seed() -> None:

@@ -26,7 +26,8 @@ class Served:
         self._folder = folder
         with open(os.path.join(folder, SERVED), "rb") as file:
             is_readable = marshal.load(file) == sys.version
-            self._files, self._data, self._mirror = marshal.load(file) if is_readable else ({}, (), None)
+            loaded: Any = marshal.load(file) if is_readable else ({}, (), None)
+        self._files, self._data, self._mirror = loaded
 
     def take_over_script(self) -> None:
         """Python reads its script without a loader, so one of ours is started in its place."""

@@ -1,0 +1,248 @@
+"""The user's own command is the program: it runs again wherever a copy cannot stand for it."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+from compdbg.process import confinement
+from tests.cli.support import PYTHON, launch
+
+BRANCH = """\
+def clip(x):
+    if x.sum() > 0:
+        x = x + 1
+    else:
+        x = x - 1
+    return x
+"""
+SAVES = f"""\
+import fcntl, os, pathlib, sys, torch
+
+{BRANCH}
+result = torch.compile(clip, backend="eager")(torch.ones(int(input())))
+os.makedirs("out", exist_ok=True)
+torch.save(result, pathlib.Path(__file__).resolve().parent / "out" / "last.pt")
+with open("out/lock", "a") as lock:
+    fcntl.flock(lock, fcntl.LOCK_EX)
+    lock.write("run\\n")
+os.rename("out", "moved"), os.rename("moved", "out")
+pathlib.Path("done").touch(), os.remove("done")
+"""
+RANKS = """\
+import os, sys, torch, torch.distributed as dist
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
+
+
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(4, 4)
+
+    def forward(self, x):
+        if x.size(0) == 11:
+            raise ValueError("eleven")
+        y = self.layer(x)
+        self.top = y.max().item()
+        return y
+
+
+def scaled(x):
+    if x.size(0) == 11:
+        raise ValueError("eleven")
+    print("scaling")
+    return x.sin() * 2
+
+
+dist.init_process_group("gloo")
+mesh, given = init_device_mesh("cpu", (2,)), lambda x: x
+if sys.argv[1] == "ddp":
+    model = torch.nn.parallel.DistributedDataParallel(Net())
+elif sys.argv[1] == "fsdp":
+    model = fully_shard(Net(), mesh=mesh)
+else:
+    model, given = scaled, lambda x: distribute_tensor(x, mesh, [Shard(0)]).requires_grad_()
+compiled = torch.compile(model, backend="eager")
+for rows in (4, 6, 8):
+    compiled(given(torch.randn(rows, 4))).sum().backward()
+dist.destroy_process_group()
+"""
+SPAWNS = f"""\
+import torch
+
+{BRANCH}
+def work(rank):
+    print(torch.compile(clip, backend="eager")(torch.ones(2 + rank)))
+
+
+if __name__ == "__main__":
+    torch.multiprocessing.spawn(work, nprocs=2)
+"""
+LIBRARY = """\
+import torch
+
+
+def fit(model, batches, compile_dynamic=False):
+    compiled = torch.compile(model, backend="eager", dynamic=compile_dynamic)
+    return [float(compiled(batch).sum()) for batch in batches]
+
+
+def convert(model, example, dynamic_shapes=None):
+    return torch.export.export(model, example, dynamic_shapes=dynamic_shapes).module()
+"""
+CONTEXT = """\
+import contextvars, torch
+
+SCALE = contextvars.ContextVar("scale")
+SCALE.set(3)
+
+
+@torch.compiler.disable
+def scale():
+    return SCALE.get()
+
+
+def step(x):
+    return (x * scale()).view(2, -1)
+
+
+torch.compile(step, backend="eager")(torch.ones(4))
+"""
+
+
+def answer(folder, *words, **options):
+    done = launch([*PYTHON, "-m", "compdbg", words[0], "--json", *words[1:]], folder, **options)
+    assert done.returncode == 0, done.stderr[-3000:]
+    return json.loads(done.stdout)
+
+
+def breaks_under_plain_python(folder, *command, **options):
+    options["env"] = {**options.get("env", os.environ), "TORCH_LOGS": "graph_breaks,recompiles"}
+    done = launch(command, folder, **options)
+    assert done.returncode == 0, done.stderr[-3000:]
+    return done.stderr
+
+
+def confined_by(way, folder):
+    environment = {**os.environ, confinement.SETTING: way}
+    command = confinement.confined([sys.executable, "-c", ""], str(folder))
+    if subprocess.run(command, env=environment, capture_output=True, check=False).returncode:
+        pytest.skip(f"this system has no {way}")
+    return environment
+
+
+@pytest.fixture
+def installed(tmp_path):
+    """The environment in which a library of ours is installed."""
+    (site := tmp_path / "site").mkdir()
+    (site / "fitter-1.dist-info").mkdir()
+    (site / "fitter.py").write_text(LIBRARY)
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))}
+
+
+@pytest.fixture
+def torchrun(tmp_path):
+    (tmp_path / "ranks.py").write_text(RANKS)
+    confined_by("overlay", tmp_path)
+    return ["torchrun", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", "2", "ranks.py"]
+
+
+@pytest.fixture(autouse=True)
+def on_the_loopback(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+
+
+@pytest.mark.parametrize("way", ["landlock", pytest.param("overlay", marks=pytest.mark.slow)])
+def test_a_rerun_reads_its_input_saves_renames_and_locks_and_leaves_no_trace(way, tmp_path):
+    (tmp_path / "job.py").write_text(SAVES)
+    found = answer(tmp_path, "advise", "--all", "--rerun", "job.py", input="3\n", env=confined_by(way, tmp_path))
+    assert [(fix["verified"], fix["tried"]) for fix in found["fixes"]] == [(True, "rerun")], found["message"]
+    assert (tmp_path / "out" / "lock").read_text() == "run\n"
+    assert sorted(os.listdir(tmp_path)) == ["job.py", "out"]
+
+
+@pytest.mark.parametrize(("rows", "outcome"), [(6, "ok"), pytest.param(5, "invalid", marks=pytest.mark.slow)])
+def test_a_probe_falls_through_to_the_program_where_the_copy_lacks_something(rows, outcome, tmp_path):
+    (tmp_path / "job.py").write_text(CONTEXT)
+    found = answer(tmp_path, "probe", "--set", f"x.size(0)={rows}", "job.py")
+    assert (found["outcome"], found["verified"]) == (outcome, True), found["message"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("kind", "size"), [("ddp", "args[0]"), ("fsdp", "x"), ("dtensor", "x")])
+@pytest.mark.parametrize(("rows", "outcome"), [(10, "ok"), (11, "invalid")])
+def test_ranks_make_a_probe_together(kind, size, rows, outcome, torchrun, tmp_path):
+    found = answer(tmp_path, "probe", "--set", f"{size}.size(0)={rows}", "--", *torchrun, kind)
+    assert (found["outcome"], found["verified"]) == (outcome, True), found["message"]
+
+
+@pytest.mark.slow
+def test_ranks_are_mapped_and_timed_together(torchrun, tmp_path):
+    found = answer(tmp_path, "explore", "--range", "args[0].size(0)=9..12", "--", *torchrun, "ddp")
+    assert sorted((region["outcome"], region["count"]) for region in found["regions"]) == [("invalid", 1), ("ok", 3)]
+    assert answer(tmp_path, "profile", "--", *torchrun, "ddp")["verified"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["ddp", "fsdp", "dtensor"])
+def test_ranks_are_cured_together(kind, torchrun, tmp_path):
+    found = answer(tmp_path, "advise", "--all", "--apply", "--stop-after", "2", "--", *torchrun, kind)
+    assert found["fixes"][0]["verified"]
+    log = breaks_under_plain_python(tmp_path, *PYTHON, "-m", "torch.distributed.run", *torchrun[1:], kind)
+    assert "in user code at " + str(tmp_path / "ranks.py") not in log
+
+
+@pytest.mark.slow
+def test_spawned_processes_run_the_patched_script_behind_a_shell(tmp_path):
+    (tmp_path / "job.py").write_text(SPAWNS)
+    found = answer(tmp_path, "advise", "--all", "--apply", "--", "sh", "-c", f"{sys.executable} job.py")
+    assert found["fixes"][0]["other_inputs"] > 0
+    assert "Graph break" not in breaks_under_plain_python(tmp_path, *PYTHON, "job.py")
+
+
+@pytest.mark.slow
+def test_an_edit_that_is_wrong_on_the_second_rank_alone_is_refused(torchrun, tmp_path):
+    new = RANKS.replace("return y\n", "return y * (1 + dist.get_rank())\n")
+    (tmp_path / "new.py").write_text(new)
+    diff = launch(["diff", "-u", "--label", "ranks.py", "--label", "ranks.py", "ranks.py", "new.py"], tmp_path).stdout
+    done = launch([*PYTHON, "-m", "compdbg", "verify", "--patch", "-", "--", *torchrun, "ddp"], tmp_path, input=diff)
+    assert (done.returncode, "(rank 1)" in done.stdout) == (1, True), done.stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("body", "call", "cure"),
+    [
+        ("return x * x.max().item()", "fitter.fit(step, [torch.ones(3)])", "capture_scalar_outputs"),
+        ("return x * 2", "fitter.fit(step, map(torch.ones, range(2, 7)), compile_dynamic=False)", "dynamic=None"),
+    ],
+)
+def test_where_a_library_compiles_the_patch_goes_in_the_users_file(body, call, cure, installed, tmp_path):
+    (tmp_path / "job.py").write_text(f"import fitter\nimport torch\n\n\ndef step(x):\n    {body}\n\n\nprint({call})\n")
+    found = answer(tmp_path, "advise", "--all", "--apply", "job.py", env=installed)
+    assert (found["fixes"][0]["verified"], cure in (tmp_path / "job.py").read_text()) == (True, True)
+    log = breaks_under_plain_python(tmp_path, *PYTHON, "job.py", env=installed)
+    assert ("Graph break" in log, log.count("Recompiling function") <= 1) == (False, True)
+
+
+@pytest.mark.slow
+def test_where_a_library_exports_it_is_given_other_shapes(installed, tmp_path):
+    script = """\
+        import fitter
+        import torch
+
+        class Placed(torch.nn.Module):
+            def forward(self, x):
+                return x + torch.ones(16)[: x.size(0)]
+
+        shapes = {"x": {0: torch.export.Dim("length")}}
+        print(fitter.convert(Placed(), (torch.ones(4),), dynamic_shapes=shapes)(torch.ones(9)))
+    """
+    (tmp_path / "job.py").write_text(textwrap.dedent(script))
+    assert answer(tmp_path, "advise", "--apply", "job.py", env=installed)["fixes"][0]["verified"]
+    assert "fitter.convert(" in (tmp_path / "job.py").read_text()
+    assert launch([*PYTHON, "job.py"], tmp_path, env=installed).returncode == 0
