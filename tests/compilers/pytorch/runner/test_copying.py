@@ -105,3 +105,19 @@ def test_a_saved_program_names_no_private_module(values, tmp_path):
     strings = {given for each in pickles for _, given, _ in pickletools.genops(each) if type(given) is str}
     assert "SavedCall" in strings
     assert [each for each in strings if each.startswith("compdbg.")] == []
+
+
+class Eager(torch.nn.Linear):
+    def forward(self, x):
+        return super().forward(x).sin() if self.weight.grad is None else super().forward(x)
+
+
+def test_a_replayed_step_starts_without_gradients_where_the_program_had_cleared_them():
+    model = Eager(4, 4)
+    compiled = torch.compile(model, backend="eager")
+    with compdbg.record() as recording:
+        for rows in (2, 3):
+            compiled(torch.ones(rows, 4)).sum().backward()
+            model.zero_grad()
+    outcome = recording.probe({"x.size(0)": 5})
+    assert (outcome.outcome, outcome.verified, outcome.compiles) == ("ok", True, 0)

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import io
 import signal
+import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -276,6 +277,9 @@ def _limited(seconds: float) -> Iterator[None]:
     def stop(*_: object) -> None:
         raise UnfinishedError
 
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
     previous = signal.signal(signal.SIGPROF, stop)
     signal.setitimer(signal.ITIMER_PROF, seconds, seconds)
     try:

@@ -1,7 +1,7 @@
 """Asks a worker's job within the real program, which runs again up to the last recorded call that the job needs.
 
-There the program's own thread stays, and another makes the calls, with the real model. The other ranks make each call
-along with the one that was asked, since a collective needs them all.
+The program never gets to make that call. The job's calls are made in its place, in its thread and with the real model.
+The other ranks make each call along with the one that was asked, since a collective needs them all.
 """
 
 import contextlib
@@ -59,6 +59,9 @@ class _RealCalls:
 
     def call(self, number: int) -> SavedCall:
         return _fresh(self._saved.get(number) or self._saved[max(self._saved)])
+
+    def holders(self) -> list[Any]:
+        return []
 
 
 def _fresh(call: SavedCall) -> SavedCall:
@@ -130,8 +133,7 @@ class _Asking(Role, Watcher):
             self._calls.keep(number, call)
         if number == steps[-1].number and (self._participant.is_lead or _other_ranks()):
             self._has_arrived = True
-            threading.Thread(target=self._take_over).start()
-            threading.Event().wait()
+            self._take_over()
 
     def end(self, participant: Participant, error: str | None) -> Answer | None:
         if isinstance(self._answer, Exception):
@@ -146,10 +148,10 @@ class _Asking(Role, Watcher):
         recorder.calls.count -= 1
         # A script that records itself need not hear of these calls.
         assert recorder.observer is not None
-        recorder.observer.listeners = [recorder]
+        recorder.observer.listeners, recorder.observer.thread.call = [recorder], None
         if not self._participant.is_lead:
             _follow(self._session, folder / f"{os.getpid()}{_FOLLOWS}")
-            return
+            threading.Event().wait()
         try:
             self._answer = self._answered(list(_followers(folder)))
         except Exception as error:

@@ -42,7 +42,7 @@ class Stopper(Watcher):
         self._context: contextvars.Context | None = None
         self._count = self._busy = 0
         self._moved, self._patience = time.monotonic(), PATIENCE_SECONDS
-        self._is_held, self._is_over = False, False
+        self._is_held, self._is_over, self._may_end = False, False, threading.Semaphore(0)
 
     def started(self, recorder: Recorder) -> None:
         self._recorder = recorder
@@ -61,7 +61,8 @@ class Stopper(Watcher):
             self._patience = max(self._patience, 2 * (time.monotonic() - self._moved))
         if number > self._limit:
             self._is_held = True
-            threading.Event().wait()
+            self._may_end.acquire()
+            self._end()
         self._count = max(self._count, number)
         self._work(+1)
 
@@ -85,6 +86,10 @@ class Stopper(Watcher):
         self._word(_GOING).unlink(missing_ok=True)
         while self._others(_GOING):
             time.sleep(_POLL_SECONDS)
+        # What a rerun does at the end may need the program's own thread.
+        self._may_end.release() if self._is_held else self._end()
+
+    def _end(self) -> None:
         self._recorder.calls.count = self._count
         self._recorder.note(f"The program was stopped after {counted(self._count, 'compiled call')}.")
         _flush_files()

@@ -5,7 +5,7 @@ import itertools
 import sys
 import threading
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -18,10 +18,10 @@ from compdbg.compilers.pytorch.record.calls.call_log import CallLog, KeptCall
 from compdbg.compilers.pytorch.record.calls.observer import LiveCall
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
-from compdbg.compilers.pytorch.runner.copy import arguments
+from compdbg.compilers.pytorch.runner.copy import arguments, samples
 from compdbg.compilers.pytorch.runner.copy.pickling import Writer
 from compdbg.compilers.pytorch.runner.copy.program import Program
-from compdbg.compilers.pytorch.runner.copy.saved_call import SavedCall
+from compdbg.compilers.pytorch.runner.copy.saved_call import SavedCall, weights_in
 
 on_start: list[Callable[[int], None]] = []
 """Each is told the position of every recording that begins in this process."""
@@ -106,7 +106,7 @@ class Keeper(Watcher):
         if self._writer is None:
             return
         try:
-            saved = saved_call(call, made_up)
+            saved = saved_call(call, made_up, self._writer.holders())
             owner = call.target.__self__ if type(call.target) is types.MethodType else call.target
             owners = [saved.options["backend"], owner]
             self._writer.write_call(kept.number, saved, owners)
@@ -128,7 +128,8 @@ def checkers(check: bool) -> list[Watcher]:
     return [Checker()]
 
 
-def saved_call(call: LiveCall, made_up: dict[str, Any] | None) -> SavedCall:
+def saved_call(call: LiveCall, made_up: dict[str, Any] | None, holders: Iterable[Any] = ()) -> SavedCall:
+    """`holders` are the other objects whose weights count."""
     entry = call.entry
     if made_up is None:
         bound, positional = entry.bind(call.args, call.kwargs), len(call.args)
@@ -142,4 +143,6 @@ def saved_call(call: LiveCall, made_up: dict[str, Any] | None) -> SavedCall:
     own = vars(call.target).get("_compiled_call_impl") if issubclass(type(call.target), torch.nn.Module) else None
     in_place = own is not None and any(cell.cell_contents is call.context for cell in own.__closure__ or ())
     options, now = compile_keywords(call.context), modes.modes_within(call.context)
-    return SavedCall(call.target, options, given, positional, defaults, now, in_place)
+    with samples.unobserved():
+        has_none = [weight.grad is None for weight in weights_in([call.target, *holders])]
+    return SavedCall(call.target, options, given, positional, defaults, now, in_place, bool(has_none) and all(has_none))

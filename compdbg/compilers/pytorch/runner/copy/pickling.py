@@ -104,6 +104,10 @@ class Writer:
             pickler.dump([(*where, pickler.contents.of(value, _use(where[1]))) for *where, value in changes])
         self._store(f"call/{number}", pickler)
 
+    def holders(self) -> list[Any]:
+        """The models and other objects that have been kept so far, and are still alive."""
+        return [watch.holder() for chunk in self._chunks for watch in chunk.watches]
+
     def place_of(self, value: Any) -> tuple[int, int] | None:
         known = self._places.get(id(value))
         return known[1] if known and known[0]() is value else None

@@ -1,8 +1,10 @@
 """One call as a worker makes it again."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
+
+import torch
 
 from compdbg.compilers.pytorch.record.access import modes
 
@@ -21,6 +23,20 @@ class SavedCall:
     modes: modes.Modes
     in_place: bool = False
     """`Module.compile` compiled it."""
+    cleared: bool = False
+    """No weight had a gradient as it began, as after `zero_grad`."""
+
+
+def weights_in(holders: Iterable[Any]) -> Iterator[Any]:
+    """Those of the modules among some objects. No method of the user's runs."""
+    modules = [each for each in holders if issubclass(type(each), torch.nn.Module)]
+    seen = set(map(id, modules))
+    for module in modules:
+        own = object.__getattribute__(module, "__dict__")
+        yield from (weight for weight in own.get("_parameters", {}).values() if weight is not None and weight.is_leaf)
+        inner = [each for each in own.get("_modules", {}).values() if each is not None and id(each) not in seen]
+        seen.update(map(id, inner))
+        modules += inner
 
 
 def as_passed(arguments: Mapping[str, Any], positional: int) -> tuple[list[Any], dict[str, Any]]:

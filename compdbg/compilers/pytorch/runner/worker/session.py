@@ -23,7 +23,7 @@ from compdbg.compilers.pytorch.runner.copy.attributes import set_state
 from compdbg.compilers.pytorch.runner.copy.left_out import LeftOutError, refused_stand_in
 from compdbg.compilers.pytorch.runner.copy.loading import Loader
 from compdbg.compilers.pytorch.runner.copy.program import Program
-from compdbg.compilers.pytorch.runner.copy.saved_call import SavedCall, as_passed
+from compdbg.compilers.pytorch.runner.copy.saved_call import SavedCall, as_passed, weights_in
 from compdbg.compilers.pytorch.runner.copy.saved_names import NAMES
 from compdbg.compilers.pytorch.runner.journal.writing import Journal
 from compdbg.compilers.pytorch.runner.tasks import history
@@ -76,6 +76,8 @@ class Session(Watcher):
             call: SavedCall = self.loader.call(step.template)
             changed = {name: value for name, value in call.defaults.items() if step.values.get(name, value) != value}
             call.arguments = arguments.resized(call.arguments | changed, step.values, factories or {})
+            for weight in weights_in([call.target, *self.loader.holders()]) if call.cleared else ():
+                weight.grad = None
         call.modes.grad_enabled = bool(step.values.get("grad_enabled", call.modes.grad_enabled))
         call.modes.inference &= not call.modes.grad_enabled
         training = step.values.get("training")

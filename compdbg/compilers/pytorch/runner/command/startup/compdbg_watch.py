@@ -104,7 +104,16 @@ class Watch:
             self._when_imported("torch", self._take_part)
 
     def _take_part(self, torch: ModuleType) -> None:
-        self._start()
+        """The collector would take a third of the time to import the compiler."""
+        import gc
+
+        was_on = gc.isenabled()
+        gc.disable()
+        try:
+            self._start()
+        finally:
+            gc.freeze()
+            gc.enable() if was_on else None
 
     def end(self) -> None:
         """Saves this process's recording, and leaves no trace in it."""
