@@ -27,6 +27,7 @@ _PR_SET_PDEATHSIG = 1
 _connection: Connection | None = None
 _folder = Path()
 _pid: int | None = None
+_is_limited = False
 
 
 def is_worker() -> bool:
@@ -142,6 +143,7 @@ def reap(pid: int) -> int:
 
 def limit_memory() -> None:
     """Sizes that are too large must cost a probe its life, and not the user's process."""
+    global _is_limited  # noqa: PLW0603 (the limit is the whole process's)
     import resource
 
     import psutil
@@ -151,3 +153,14 @@ def limit_memory() -> None:
     with contextlib.suppress(OSError, ValueError, AttributeError):
         limit = psutil.Process().memory_info().data + psutil.virtual_memory().available
         resource.setrlimit(resource.RLIMIT_DATA, (limit, resource.getrlimit(resource.RLIMIT_DATA)[1]))
+        _is_limited = True
+
+
+def exempt_memory(size: int) -> None:
+    """Moves the limit by the size of a mapping that takes no memory, but counts against it all the same."""
+    import resource
+
+    if _is_limited:
+        limit, most = resource.getrlimit(resource.RLIMIT_DATA)
+        with contextlib.suppress(OSError, ValueError):
+            resource.setrlimit(resource.RLIMIT_DATA, (limit + size, most))

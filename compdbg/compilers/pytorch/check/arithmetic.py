@@ -9,6 +9,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from compdbg.compilers.pytorch.record.access import kernel_flags
+from compdbg.compilers.pytorch.record.access.leaves import tensors_in
+from compdbg.compilers.pytorch.record.access.tensors import storage_id
 
 _aten = torch.ops.aten
 _UNINITIALIZED = (_aten.empty, _aten.empty_like, _aten.empty_strided, _aten.new_empty, _aten.new_empty_strided)
@@ -19,6 +21,8 @@ _NOISE = {
     torch.float64: (torch.int64, 24),
 }
 """For each type, the integer of its width, and how many of its last bits count as noise."""
+_AT_ONCE = 1 << 20
+"""So many elements get their noise together, which takes ten times their memory."""
 _PRODUCT = re.compile(
     r"_?(?:(?:add|addb|b|badd)?mm_?$|addmm_activation|grouped_mm|matmul|linear|bilinear|trilinear|einsum|tensordot"
     r"|euclidean_dist|cdist|scaled_dot_product|native_multi_head_attention|transformer_encoder_layer)"
@@ -37,6 +41,24 @@ class Arithmetic(TorchDispatchMode):  # type: ignore[misc]
 
     supports_higher_order_operators = True
 
+    def __init__(self) -> None:
+        super().__init__()
+        self.may_defer = True
+        self.deferred: set[int] = set()
+        """The storages of the inputs that are converted anew for each op that reads them."""
+
+    def defer(self, tensor: Any) -> Any:
+        """In the place of `convert`, for weights that would take too much memory if all were converted at once."""
+        self.deferred.add(storage_id(tensor))
+        return tensor
+
+    def _refuse_deferred_writes(self, op: Any, args: Any, kwargs: Any) -> None:
+        """Such a write would go to a copy, and be lost."""
+        if self.deferred and hasattr(op, "_schema"):
+            written = tensors_in(written_by(op, args, kwargs or {}))
+            if not self.deferred.isdisjoint(map(storage_id, written)):
+                raise RuntimeError(f"{op} writes to an input that was not converted")
+
     def convert(self, tensor: Any) -> Any:
         """A copy of an input, as this arithmetic holds it."""
         raise NotImplementedError
@@ -51,6 +73,7 @@ class Wide(Arithmetic):
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if _is_view(op) and op is not _aten.lift_fresh.default:
             return op(*args, **(kwargs or {}))
+        self._refuse_deferred_writes(op, args, kwargs)
         args, kwargs = tree_map_only((torch.Tensor, torch.dtype), _widened, (args, kwargs or {}))
         return tree_map_only(torch.Tensor, _widened, op(*args, **kwargs))
 
@@ -79,8 +102,18 @@ class Noisy(Arithmetic):
             return tensor.clone()
         return self._scrambled(tensor, _NOISE[tensor.dtype][1], 0.125 / torch.finfo(tensor.dtype).eps)
 
+    def _as_read(self, tensor: Any) -> Any:
+        return self.convert(tensor) if storage_id(tensor) in self.deferred else tensor
+
     def _scrambled(self, tensor: Any, bits: int, exact_below: float, biased: bool = False) -> Any:
         """Whole numbers below `exact_below` stay as they are. If `biased`, all others move the same way."""
+        if tensor.numel() > _AT_ONCE:
+            whole = torch.empty_like(tensor)
+            dim = max((dim for dim, size in enumerate(tensor.shape) if size > 1), key=tensor.stride)
+            step = max(1, _AT_ONCE * tensor.size(dim) // tensor.numel())
+            for part, place in zip(tensor.split(step, dim), whole.split(step, dim), strict=True):
+                place.copy_(self._scrambled(part, bits, exact_below, biased))
+            return whole
         integer, mask = _NOISE[tensor.dtype][0], (1 << bits) - 1
         kept = tensor.view(integer).long() >> bits
         mixed = (kept + self._seed // 2 * 0x632BE5AB) * 0x2545F4914F6CDD1D
@@ -103,6 +136,9 @@ class Noisy(Arithmetic):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = op.__name__.partition(".")[0]
+        if self.deferred and not _is_view(op):
+            self._refuse_deferred_writes(op, args, kwargs)
+            args, kwargs = tree_map_only(torch.Tensor, self._as_read, (args, kwargs))
         if (convolution := bool(_CONVOLUTION.match(name))) or _PRODUCT.match(name):
             first = int(name.endswith("_"))
             rounded = tree_map_only(torch.Tensor, functools.partial(self._as_operand, convolution), args[first:])
@@ -117,6 +153,13 @@ class Noisy(Arithmetic):
             tree_map_only(torch.Tensor, lambda tensor: tensor.copy_(self.convert(tensor)), written)
             return result
         return tree_map_only(torch.Tensor, self.convert, result)
+
+
+def written_by(op: Any, args: Any, kwargs: dict[str, Any]) -> list[Any]:
+    """The arguments that an op changes. Batch norm's schema does not own up to its running statistics."""
+    parameters = op._schema.arguments
+    given = dict(zip((parameter.name for parameter in parameters), args, strict=False)) | kwargs
+    return [given.get(each.name) for each in parameters if each.is_write or each.name.startswith("running_")]
 
 
 def _is_view(op: Any) -> bool:

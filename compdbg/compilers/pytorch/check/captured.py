@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import re
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,19 +11,26 @@ from types import FrameType
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
+from compdbg.compilers.pytorch.check.arithmetic import written_by
 from compdbg.compilers.pytorch.check.copies import Uncomparable
 from compdbg.compilers.pytorch.check.graph_runs import NAME, Inputs, placeholders, plain_copy
+from compdbg.compilers.pytorch.check.loans import Lender
 from compdbg.compilers.pytorch.check.private_compiles import LazyCompile, Piece
 from compdbg.compilers.pytorch.check.tracing_faults import LinesRun, note_line
 from compdbg.compilers.pytorch.record.access.hooks import Hooks
 from compdbg.compilers.pytorch.record.access.leaves import tensors_in
 from compdbg.compilers.pytorch.record.access.options import innermost_backend
+from compdbg.compilers.pytorch.record.access.tensors import is_strided, storage_id
 from compdbg.compilers.pytorch.record.calls.live_cache import cache_entries, graph_module
 from compdbg.compilers.pytorch.record.calls.observer import LiveCall, Observer
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
 
 _OUTSIDE_EFFECTS = ("c10d", "with_effects", "_print", "higher_order.print", "streams", "leaf_function")
+_IN_PLACE = re.compile(
+    r"(?!and_|or_|not_)\w*[^_]_|setitem|i(?:add|sub|mul|truediv|floordiv|mod|pow|and|or|xor|[lr]shift)"
+)
 
 
 @dataclass(frozen=True)
@@ -92,7 +100,7 @@ class Graphs:
         logs = (step.log for step in reversed(call.steps) if step.log and step.log.code)
         return next((log for log in logs if log.code and log.code() is caller.f_code), None)
 
-    def run_of(self, call: LiveCall, log: CompileLog, frame: FrameType) -> GraphRun:
+    def run_of(self, call: LiveCall, log: CompileLog, frame: FrameType, lender: Lender | None) -> GraphRun:
         code = log.code() if log.code else None
         entry = next(each for each in cache_entries(log.frame.code) if each.code is code)
         if log not in self._modules:
@@ -103,7 +111,9 @@ class Graphs:
         backend = getattr(entry, "backend", None) or innermost_backend(call.context.callback)
         _check_repeatable(module)
         differentiable = any(each.requires_grad for each in tensors_in(args)) and torch.is_grad_enabled()
-        piece = Piece(module, Inputs(args))
+        piece = Piece(module, Inputs(args, lender=lender))
+        if lender is not None:
+            lender.expect_writes({storage_id(args[at]) for at in _written_inputs(module)})
         originals = {at: weakref.ref(each) for at, each in enumerate(args) if isinstance(each, torch.Tensor)}
         sequence = torch.autograd._get_sequence_nr()
         compiled = frame.f_locals["fn"]
@@ -132,6 +142,23 @@ def _check_repeatable(module: Any) -> None:
     )
     if any(effect in target for target in targets for effect in _OUTSIDE_EFFECTS):
         raise Uncomparable("it prints or talks to other processes, which must not happen twice")
+
+
+def _written_inputs(module: Any) -> list[int]:
+    """The positions of the inputs that the graph plainly changes in place, also through views."""
+
+    def storages(nodes: Any) -> set[int]:
+        examples = [node.meta.get("example_value") for node in tree_leaves(nodes) if isinstance(node, torch.fx.Node)]
+        return {storage_id(example) for example in tensors_in(examples) if is_strided(example)}
+
+    written: set[int] = set()
+    for node in (node for node in module.graph.nodes if node.op.startswith("call")):
+        if hasattr(node.target, "_schema"):
+            written |= storages(written_by(node.target, node.args, dict(node.kwargs)))
+        elif _IN_PLACE.fullmatch(_name(node.target) or str(node.target)) or node.kwargs.get("inplace"):
+            written |= storages(node.args[:1])
+        written |= storages(node.kwargs.get("out"))
+    return [at for at, node in enumerate(placeholders(module)) if storages(node) & written]
 
 
 def _is_replayed(backend: Any, args: Sequence[Any]) -> bool:

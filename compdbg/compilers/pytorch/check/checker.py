@@ -19,11 +19,12 @@ from compdbg.compilers.pytorch.check.captured import GraphRun, Graphs
 from compdbg.compilers.pytorch.check.copies import Uncomparable
 from compdbg.compilers.pytorch.check.failures import graph_failure, refusal_failure, tracing_failure
 from compdbg.compilers.pytorch.check.graph_runs import Comparison, compare
+from compdbg.compilers.pytorch.check.loans import Lender
 from compdbg.compilers.pytorch.check.locating import Location, first_guess, locate
 from compdbg.compilers.pytorch.check.private_compiles import Piece
 from compdbg.compilers.pytorch.check.refusals import Refusal, find_refusal
 from compdbg.compilers.pytorch.check.rules import RULES, Blamer, GraphCase
-from compdbg.compilers.pytorch.check.sandbox import COMPILING_SECONDS, Sandbox, owns_process, reason_of
+from compdbg.compilers.pytorch.check.sandbox import COMPILING_SECONDS, Sandbox, no_clone, owns_process, reason_of
 from compdbg.compilers.pytorch.check.sharing import check_shareable
 from compdbg.compilers.pytorch.check.tolerance import Difference
 from compdbg.compilers.pytorch.check.tracing_faults import Parting, find_parting
@@ -64,7 +65,7 @@ class Checker(Watcher):
         self.gaps: list[str] = []
         """What was not compared, and why."""
         self._locate, self._sandbox = locate, Sandbox(disposable)
-        self._graphs = Graphs()
+        self._graphs, self._lender = Graphs(), Lender()
         self._pending: weakref.WeakKeyDictionary[LiveCall, _Pending] = weakref.WeakKeyDictionary()
         self._rules = [rule(self) for rule in RULES]
         self._seen: Counter[Hashable] = Counter()
@@ -77,7 +78,17 @@ class Checker(Watcher):
         self._recorder, self._observer = recorder, recorder.observer
         self._graphs.watch(recorder.hooks, self._observer)
         self._sandbox.hooks = [recorder.hooks, self._observer.hooks]
+        recorder.hooks.observe("torch.autograd:_engine_run_backward", "the check of training", self._backward_starts)
         recorder.compared = 0
+
+    def _backward_starts(self, *args: Any, **kwargs: Any) -> None:
+        """An optimizer's step is likely to follow, and a comparison that is still to come needs the old weights."""
+        with self.noting("Gradients may not be compared with eager mode"), torch._C.DisableTorchFunction():
+            self._lender.expect_writes()
+
+    def _lender_now(self) -> Lender | None:
+        """Only a clone can be lent the program's memory."""
+        return None if self._sandbox.disposable or no_clone() else self._lender
 
     def call_started(self, number: int, call: LiveCall) -> None:
         self._catch_up()
@@ -92,7 +103,7 @@ class Checker(Watcher):
         call.on_graph = functools.partial(self._graph_starts, weakref.ref(call), pending)
         with self.noting(_WHOLE.format(function)), torch._C.DisableTorchFunction():
             self._sandbox.require_own_process()
-            pending.whole = WholeCall(call)
+            pending.whole = WholeCall(call, self._lender_now())
 
     def _graph_starts(self, alive: weakref.ref[LiveCall], pending: _Pending, frame: FrameType) -> None:
         complete, pending.all_graphs = pending.all_graphs, False
@@ -100,7 +111,7 @@ class Checker(Watcher):
             if (call := alive()) is not None and (log := self._graphs.log_of(call, frame)) is not None:
                 if len(pending.runs) >= MAX_GRAPH_RUNS:
                     raise Uncomparable(f"the call ran more than {MAX_GRAPH_RUNS} graphs")
-                pending.runs.append(self._graphs.run_of(call, log, frame))
+                pending.runs.append(self._graphs.run_of(call, log, frame, self._lender_now()))
             pending.all_graphs = complete
 
     def call_finished(self, number: int, kept: KeptCall | None, call: LiveCall) -> None:

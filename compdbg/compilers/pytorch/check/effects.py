@@ -25,6 +25,8 @@ _ONLY_LOOK = (
 )
 _WRITERS = frozenset({"tofile", "dump", "serialize_file"})
 _LOADERS = ("importlib", "_frozen_importlib", "linecache")
+_GAUGES = (f"{__package__}.room",)
+"""It reads how much memory is free."""
 _BUILDERS = ("torch._inductor", "torch.utils._filelock", "triton")
 """These write to their own caches, also through other packages."""
 
@@ -86,7 +88,7 @@ def _users_caller(frame: FrameType | None) -> str:
     place = ""
     while frame is not None:
         module, file = str(frame.f_globals.get("__name__")), frame.f_code.co_filename
-        if module.startswith(_LOADERS + _BUILDERS):
+        if module.startswith(_LOADERS + _GAUGES + _BUILDERS):
             return ""
         if stacks.is_users(file):
             place = f"at {file}:{frame.f_lineno}"

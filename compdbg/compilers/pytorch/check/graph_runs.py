@@ -15,6 +15,8 @@ from torch.utils._pytree import tree_leaves
 from compdbg.compilers.pytorch.check.ambient import Ambient, Generators
 from compdbg.compilers.pytorch.check.arithmetic import Arithmetic
 from compdbg.compilers.pytorch.check.copies import Frozen, Thawed, Uncomparable
+from compdbg.compilers.pytorch.check.loans import Lender
+from compdbg.compilers.pytorch.check.room import require_room
 from compdbg.compilers.pytorch.check.sandbox import owns_process
 from compdbg.compilers.pytorch.check.tolerance import GRADIENT, Difference, Results, Undecided, differences, in_doubt
 from compdbg.compilers.pytorch.record.access.leaves import tensors_in
@@ -36,15 +38,15 @@ class NotYet(Exception):  # noqa: N818 (it is an answer, not a fault)
 class Inputs:
     """What a graph was called with."""
 
-    def __init__(self, values: Sequence[Any], ambient: Ambient | None = None) -> None:
+    def __init__(self, values: Sequence[Any], ambient: Ambient | None = None, lender: Lender | None = None) -> None:
         if not all(isinstance(each, torch.Tensor | int | float) for each in values):
             raise Uncomparable("its graph takes an object that cannot be copied, such as a hook")
         self.ambient = ambient or Ambient()
-        self.frozen = Frozen(tensors_in(values))
+        self.frozen = Frozen(tensors_in(values), lender)
         self._values = [(id(each), None) if isinstance(each, torch.Tensor) else (None, each) for each in values]
 
-    def thaw(self, arithmetic: Arithmetic | None = None) -> list[Thawed]:
-        copies = self.frozen.thaw(arithmetic.convert if arithmetic else torch.clone)
+    def thaw(self, arithmetic: Arithmetic | None = None, gradients: bool = True) -> list[Thawed]:
+        copies = self.frozen.thaw(arithmetic, gradients)
         return [Thawed(value, None) if key is None else copies[key] for key, value in self._values]
 
     def values(self) -> list[Any]:
@@ -143,7 +145,7 @@ def run(
     """`function` is `module`, or a compiled form of it. The outputs at the `unused` positions get no cotangent, and the
     input at `cleared` is zeroed before the backward pass."""
     with inputs.ambient.again():
-        thawed = inputs.thaw(arithmetic)
+        thawed = inputs.thaw(arithmetic, gradients)
         with arithmetic or contextlib.nullcontext():
             outputs = tree_leaves(function(*(each.tensor for each in thawed)))
         values = [*outputs, *(each.tensor for each in thawed)]
@@ -178,6 +180,8 @@ def _gradients(outputs: Sequence[Any], wanted: dict[str, Any], arithmetic: Arith
     roots = {i: each for i, each in enumerate(outputs) if isinstance(each, torch.Tensor) and each.requires_grad}
     if not roots or not wanted:
         return {name: torch.zeros_like(leaf) for name, leaf in wanted.items()}
+    for device in {leaf.device for leaf in wanted.values()}:
+        require_room("its gradients", sum(leaf.nbytes for leaf in wanted.values() if leaf.device == device), device)
     cotangents = [_cotangent(root, seed) for seed, root in roots.items()]
     with torch._C._DisableAutocast(), arithmetic or contextlib.nullcontext():
         found = torch.autograd.grad([*roots.values()], [*wanted.values()], cotangents, materialize_grads=True)

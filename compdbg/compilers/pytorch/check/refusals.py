@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from compdbg.compilers.pytorch.check.graph_runs import GraphSpot, walk
+from compdbg.compilers.pytorch.check.images import is_about_resizing
 from compdbg.compilers.pytorch.check.private_compiles import Piece
 from compdbg.compilers.pytorch.record.access.hooks import describe
 from compdbg.process import confinement
@@ -22,7 +23,7 @@ class Refusal:
 
 def find_refusal(error: BaseException | None, pieces: Sequence[Piece]) -> Refusal | None:
     """Eager mode's error counts only if an op of a graph raises the same, and not for being confined."""
-    if error is not None and confinement.obstacle([error]):
+    if error is not None and (confinement.obstacle([error]) or is_about_resizing(error)):
         return None
     reached: list[Any] = []
 

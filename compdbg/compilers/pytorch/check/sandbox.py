@@ -23,6 +23,7 @@ import torch
 from torch._dynamo import convert_frame
 from torch._inductor.runtime import cache_dir_utils
 
+from compdbg.compilers.pytorch.check import loans
 from compdbg.compilers.pytorch.check.copies import Uncomparable
 from compdbg.compilers.pytorch.record.access.hooks import Hooks, describe
 from compdbg.process import clones, confinement
@@ -34,6 +35,8 @@ _MAX_FAILURES = 2
 _ours = contextvars.ContextVar("the process is the check's own", default=False)
 
 T = TypeVar("T")
+_Answer = tuple[str | None, Any, list[int]]
+"""Why the work failed, what it returned, and the loans that did not hold."""
 
 
 def owns_process() -> bool:
@@ -74,20 +77,27 @@ class Sandbox:
         self.require_own_process()
         if self._failures[task] >= _MAX_FAILURES:
             raise Uncomparable("the copies of the process in which that was tried before gave no answer")
+        reason, answer, broken = self._cloned(work, task, seconds)
+        while broken:
+            loans.rescue(broken)
+            reason, answer, broken = self._cloned(work, task, seconds)
+        if reason is not None:
+            raise Uncomparable(reason)
+        return answer  # type: ignore[no-any-return]
+
+    def _cloned(self, work: Callable[[], Any], task: Hashable, seconds: float) -> _Answer:
         try:
             # A thread that is drawing random numbers holds the generator's lock, for which reading it waits.
-            reason, answer = clones.run_in_clone(
+            answer = clones.run_in_clone(
                 partial(self._in_clone, work), seconds, _between_compiles, [torch.default_generator.get_state]
             )
         except clones.CloneError as error:
             self._failures[task] += 1
             raise Uncomparable(f"the copy of the process in which that was tried {error}") from None
         del self._failures[task]
-        if reason is not None:
-            raise Uncomparable(reason)
-        return answer  # type: ignore[no-any-return]
+        return answer
 
-    def _in_clone(self, work: Callable[[], Any]) -> tuple[str | None, Any]:
+    def _in_clone(self, work: Callable[[], Any]) -> _Answer:
         for hooks in self.hooks:
             hooks.active = False
         torch._inductor.config.compile_threads = 1
@@ -100,10 +110,12 @@ class Sandbox:
             # torch hears nothing of a clone, and would go on using the parent's driver.
             torch.cuda.is_available = lambda: False
             torch.cuda._is_in_bad_fork = lambda: True
-        try:
-            return None, _owning(work)
-        except Exception as error:
-            return reason_of(error), None
+        with loans.in_clone() as broken:
+            try:
+                reason, answer = None, _owning(work)
+            except Exception as error:
+                reason, answer = reason_of(error), None
+        return reason, answer, broken
 
 
 def _caches() -> list[str]:

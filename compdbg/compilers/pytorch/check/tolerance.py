@@ -203,7 +203,7 @@ def differences(
         if not doubts:
             break
         try:
-            others = rerun(arithmetic)
+            others = _results_in(arithmetic, rerun)
         except Exception as error:
             # Not every op has a float64 kernel, and noise can break an assertion of the user's.
             raised.setdefault(type(arithmetic), type(error).__name__)
@@ -223,6 +223,17 @@ def differences(
         # The text becomes a note, which is saved, so it holds none of the values.
         raise Undecided(f"{difference.subject} differs, but {reservation}, so it is not known whether that is a fault")
     return sure
+
+
+def _results_in(arithmetic: Arithmetic, rerun: Callable[[Arithmetic], Results]) -> Results:
+    """Code that writes to a weight, or asks for its type, needs it converted from the start."""
+    try:
+        return rerun(arithmetic)
+    except Exception:
+        if not arithmetic.deferred:
+            raise
+    arithmetic.may_defer, arithmetic.deferred = False, set()
+    return rerun(arithmetic)
 
 
 def _doubts(compiled: Results, eager: Results, subjects: Collection[str]) -> list[_Doubt]:

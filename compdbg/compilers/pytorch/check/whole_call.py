@@ -12,9 +12,10 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from compdbg.compilers.pytorch.check.ambient import Ambient
-from compdbg.compilers.pytorch.check.arithmetic import Arithmetic
+from compdbg.compilers.pytorch.check.arithmetic import Arithmetic, written_by
 from compdbg.compilers.pytorch.check.copies import Frozen, Uncomparable, is_copyable
 from compdbg.compilers.pytorch.check.effects import no_effects
+from compdbg.compilers.pytorch.check.loans import Lender
 from compdbg.compilers.pytorch.check.state import State, swapped
 from compdbg.compilers.pytorch.check.tolerance import GRADIENT, Difference, differences, in_doubt
 from compdbg.compilers.pytorch.record.access.leaves import MAX_DEPTH, ends_of, members_of, tensors_in
@@ -38,7 +39,7 @@ class EagerRaises(Uncomparable):
 class WholeCall:
     """Made before a call runs. It holds the user's objects, so it must not outlive the call."""
 
-    def __init__(self, call: LiveCall) -> None:
+    def __init__(self, call: LiveCall, lender: Lender | None) -> None:
         self._function, self._arguments = call.target, (call.args, dict(call.kwargs))
         self._context, self._uncompiled = call.context, call.wrapper and call.wrapper.f_locals["fn"]
         module = isinstance(call.target, torch.nn.Module) or hasattr(call.target, "__self__")
@@ -46,7 +47,7 @@ class WholeCall:
         self._state = State(roots)
         tensors = [tensor for _, tensor in self._state.tensors.values()]
         self._gradients = {id(each): each.grad for each in tensors if each.is_leaf and each.grad is not None}
-        self._frozen = Frozen([*tensors, *self._gradients.values()])
+        self._frozen = Frozen([*tensors, *self._gradients.values()], lender, lasting=True)
         self._ambient = Ambient()
 
     def check_repeatable(self, steps: Sequence[LiveVisit]) -> None:
@@ -117,7 +118,7 @@ class WholeCall:
     ) -> tuple[dict[str, Any], bool]:
         """What eager mode gives, and whether it drew random numbers."""
         with self._ambient.again():
-            thawed = self._frozen.thaw(arithmetic.convert if arithmetic else torch.clone)
+            thawed = self._frozen.thaw(arithmetic, gradients=torch.is_grad_enabled())
             copies = {key: each.tensor for key, each in thawed.items()}
             for key, (_, tensor) in self._state.tensors.items():
                 vars(copies[key]).update(vars(tensor))
@@ -183,12 +184,7 @@ class _Fence(TorchDispatchMode):  # type: ignore[misc]
         self.random |= kwargs.get("generator") is not None
         foreign = [each for each in tensors_in((args, kwargs)) if storage_id(each) not in self._own]
         if foreign and op is not torch.ops.aten.lift_fresh.default:
-            given = dict(zip((each.name for each in schema.arguments), args, strict=False)) | kwargs if schema else {}
-            written = [
-                given.get(each.name)
-                for each in (schema.arguments if schema else ())
-                if each.is_write or each.name.startswith("running_")
-            ]
+            written = written_by(op, args, kwargs) if schema else []
             if any(each.requires_grad or any(each is w for w in tensors_in(written)) for each in foreign):
                 raise Uncomparable("it uses a tensor of which no copy could be put in its place")
         else:

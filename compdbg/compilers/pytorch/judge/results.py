@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from compdbg.compilers.pytorch.check.arithmetic import Arithmetic
+from compdbg.compilers.pytorch.check.copies import copy_of
 from compdbg.compilers.pytorch.check.state import State
 from compdbg.compilers.pytorch.check.tolerance import GRADIENT, Undecided, differences
 from compdbg.compilers.pytorch.check.whole_call import numbers_in
@@ -44,7 +45,7 @@ class CallResults:
 
     def _add(self, function: str, name: str, value: Any, optional: bool = False) -> None:
         is_tensor = isinstance(value, torch.Tensor)
-        self.values[name], self.functions[name] = value.detach().clone() if is_tensor else value, function
+        self.values[name], self.functions[name] = copy_of(value) if is_tensor else value, function
         self.size += value.numel() * value.element_size() if is_tensor else 0
         if optional:
             self.optional.add(name)

@@ -136,7 +136,7 @@ class Specimen:
     ) -> Observation:
         """Raises `UnfinishedError` after so many `seconds` of the processor's time, unless those are 0."""
         serving.tell(None)
-        thawed, numbers = self._prepared(variation, arithmetic.convert if arithmetic else torch.clone)
+        thawed, numbers = self._prepared(variation, arithmetic)
         copies, seen, printed = {key: it.tensor for key, it in thawed.items()}, Observation(), io.StringIO()
         with contextlib.ExitStack() as stack:
             stack.enter_context(self._state.as_it_was(copies))
@@ -194,10 +194,11 @@ class Specimen:
         return result
 
     def _prepared(
-        self, variation: Variation, convert: Callable[[Any], Any]
+        self, variation: Variation, arithmetic: Arithmetic | None
     ) -> tuple[dict[int, Thawed], dict[str, Any]]:
         """Copies of the tensors, by the ids of their originals, and the numbers that the variation changes."""
-        thawed, numbers = self._frozen.thaw(convert), {}
+        thawed, numbers = self._frozen.thaw(arithmetic, gradients=self.backward or self._modes.grad_enabled), {}
+        convert = arithmetic.convert if arithmetic else torch.clone
         names = {name for step in variation.steps for name in step.names}
         inputs, names = self.inputs(variation) if names else {}, names | self.followers
         for leaf in (leaf for leaf in self._leaves if leaf.name in names and leaf.name in inputs):
@@ -259,8 +260,10 @@ def _reduced(value: Any, most: int) -> Any:
     value = value.detach().dequantize() if value.is_quantized else value.detach().to_dense()
     if value.numel() <= most:
         return value.as_subclass(torch.Tensor).to("cpu", copy=True)
-    flat = torch.nn.functional.pad(value.reshape(-1), (0, -value.numel() % PARTS))
-    return flat.view(-1, PARTS).sum(0).as_subclass(torch.Tensor).cpu()
+    flat, whole = value.reshape(-1), value.numel() - value.numel() % PARTS
+    sums = flat[:whole].view(-1, PARTS).sum(0)
+    sums[: len(flat) - whole] += flat[whole:]
+    return sums.as_subclass(torch.Tensor).cpu()
 
 
 def _same(one: Any, other: Any) -> bool:

@@ -66,7 +66,7 @@ def replayed(session: Session) -> Evidence:
     """The calls as the worker made them before any job."""
     seen = observed(session.run(), ())
     session.record().stop()
-    return watching.timed(seen, (timing.Runner(session, step, False) for step in _last_of_each(session.steps)))
+    return watching.timed(seen, (_FrugalRunner(session, step, False) for step in _last_of_each(session.steps)))
 
 
 def _last_of_each(steps: Sequence[Step]) -> Collection[Step]:
@@ -275,7 +275,13 @@ class _Replay(Session):
         return made
 
 
-class _Runner(timing.Runner):
+class _FrugalRunner(timing.Runner):
+    """A trial can do without a time."""
+
+    max_weight_bytes = 256 << 20
+
+
+class _Runner(_FrugalRunner):
     """It times the compiled call alone. A replay takes far longer over the user's line than their program does."""
 
     _session: _Replay

@@ -15,12 +15,16 @@ from typing import Any
 
 import torch
 
+from compdbg.compilers.pytorch.check.copies import is_copyable
+from compdbg.compilers.pytorch.check.images import Shelf
 from compdbg.compilers.pytorch.facts.forms import Form
-from compdbg.compilers.pytorch.runner.copy import local_code, samples, state
+from compdbg.compilers.pytorch.runner.copy import local_code, samples, state, weights
 from compdbg.compilers.pytorch.runner.copy.program import Program
 
 LOADER = "loader"
 """A pickle's name for the loader that reads it."""
+_GRADIENT_SETS = 3
+"""Those of the replay, and those of a probe in eager mode and compiled."""
 
 
 class Loader:
@@ -32,6 +36,7 @@ class Loader:
         self._original: list[tuple[Any, state.Slot, Any]] = []
         self._codes: dict[tuple[str, types.CodeType], types.CodeType] = {}
         self._values: bytes | None = None
+        self._reading, self._shelf = "", Shelf()
         local_code.install(self._about.modules, self._about.texts)
         sys.path[:0] = [folder for folder in self._about.path if folder not in sys.path]
 
@@ -48,6 +53,13 @@ class Loader:
         """The models, functions and classes that have been loaded."""
         return [each for chunk in self._chunks.values() for each in chunk]
 
+    def require_room_to_train(self) -> None:
+        """Weights are shared, but each copy of the program has gradients of its own."""
+        modules = (holder for holder in self.holders() if issubclass(type(holder), torch.nn.Module))
+        held = {id(weight): weight for module in modules for weight in vars(module).get("_parameters", {}).values()}
+        trained = [weight for weight in held.values() if is_copyable(weight) and weight.requires_grad and weight.is_cpu]
+        weights.require_room("the gradients", _GRADIENT_SETS * sum(weight.nbytes for weight in trained))
+
     def shared(self, chunk: int, index: int) -> Any:
         if chunk not in self._chunks:
             held = self._chunks[chunk] = self._read(f"state/{chunk}")[1]
@@ -60,18 +72,27 @@ class Loader:
         return self._codes.setdefault((file, code), code.replace(co_filename=file))
 
     def tensor(self, form: Form, corner: samples.Corner, base: Any, kind: Any, storage: Any = None) -> Any:
-        tensor = samples.build(form, samples.corner_values(corner, form.dtype, self._values), base, storage=storage)
-        return as_kind(tensor, kind)
+        values = samples.corner_values(corner, form.dtype, self._values)
+        is_weight = self._reading.startswith("state/") or issubclass(kind, torch.nn.Parameter)
+        if is_weight and base is None:
+            storage = samples.new_storage(form.device) if storage is None else storage
+            if weights.fill(storage, form, values, self._shelf):
+                return as_kind(samples.build(form, storage=storage), kind)
+            if str(form.device) == "cpu":
+                weights.require_room("one of its weights", form.extent * form.dtype.itemsize - storage.nbytes())
+        return as_kind(samples.build(form, values, base, storage=storage), kind)
 
     def _read(self, name: str) -> tuple[Any, Any]:
         content, data, values = self._program.part(name)
-        outer, self._values = self._values, values
+        outer = self._reading, self._values, self._shelf
+        self._reading, self._values, self._shelf = name, values, Shelf()
         try:
             unpickler = _Unpickler(io.BytesIO(content))
             unpickler.data, unpickler.names = [*data, self], {**self._names, LOADER: self}
-            return unpickler.load(), unpickler.load()
+            with self._shelf:
+                return unpickler.load(), unpickler.load()
         finally:
-            self._values = outer
+            self._reading, self._values, self._shelf = outer
 
 
 def _with_defaults(saved: Any) -> Any:

@@ -183,6 +183,8 @@ def _require(device: Any) -> None:
 def _make_room(storage: Any, needed: int) -> None:
     """Doubling keeps the cost linear where many weights lie one after another in a flat buffer."""
     if (had := storage.nbytes()) < needed:
+        if not storage.resizable():
+            storage._swap_data_ptr_(storage.clone())
         storage.resize_(max(needed, 2 * had))
         torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)[had:].zero_()
 

@@ -49,6 +49,8 @@ def load(program: Program, steps: tuple[Step, ...]) -> tuple[bool, None]:
     _session = Session(program, steps)
     for template in {step.template for step in steps}:
         _session.loader.call(template)
+    if any(step.backward for step in steps):
+        _session.loader.require_room_to_train()
     return can_fork(), None
 
 

@@ -1,6 +1,7 @@
 """Times calls in a worker whose recorder has stopped."""
 
 import contextlib
+import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -9,10 +10,14 @@ from typing import Any
 import torch
 from torch.utils import benchmark
 
+from compdbg.compilers.pytorch.check.copies import is_copyable
+from compdbg.compilers.pytorch.check.images import give_own_pages, repeats_pages
+from compdbg.compilers.pytorch.check.state import State
 from compdbg.compilers.pytorch.facts.variables import values_of
 from compdbg.compilers.pytorch.record.access import modes
 from compdbg.compilers.pytorch.record.access.leaves import find_leaves, tensors_in
-from compdbg.compilers.pytorch.runner.copy import samples
+from compdbg.compilers.pytorch.record.access.tensors import storage_id
+from compdbg.compilers.pytorch.runner.copy import samples, weights
 from compdbg.compilers.pytorch.runner.copy.arguments import Factory
 from compdbg.compilers.pytorch.runner.copy.saved_call import SavedCall, as_passed
 from compdbg.compilers.pytorch.runner.tasks.history import Step
@@ -34,11 +39,15 @@ Around = Callable[[bool], contextlib.AbstractContextManager[Any]]
 class Runner:
     """Makes one step's call again and again."""
 
+    max_weight_bytes = math.inf
+    """With more, the time is not worth the memory."""
+
     def __init__(
         self, session: Session, step: Step, eager: bool, factories: Mapping[str, Factory] | None = None
     ) -> None:
         self._session, self._step, self._eager, self._factories = session, step, eager, factories
         self._call = session.prepare(step, factories)
+        self._unshare()
         self._gradients: list[Any] = []
         self._is_stateful = False
         before = values_of(find_leaves(self._call.arguments))
@@ -50,6 +59,17 @@ class Runner:
         except RuntimeError:
             self._is_stateful = True
         self.seconds(WARM_UP_CALLS - 2)
+
+    def _unshare(self) -> None:
+        """Weights that repeat their pages fit in the processor's caches, and would make the call seem faster."""
+        reached = State({"self": self._call.target, **self._call.arguments}, strict=False).tensors.values()
+        shared = {storage_id(tensor): tensor for _, tensor in reached if is_copyable(tensor) and repeats_pages(tensor)}
+        size = sum(tensor.untyped_storage().nbytes() for tensor in shared.values())
+        if size > self.max_weight_bytes:
+            raise RuntimeError("the weights are too large to time the call")
+        weights.require_room("the weights, which timing cannot share,", size)
+        for tensor in shared.values():
+            give_own_pages(tensor)
 
     def seconds(self, calls: int, around: Around = contextlib.nullcontext, stance: str | None = None) -> float:
         """The mean of some calls."""
