@@ -113,7 +113,7 @@ class Graphs:
         differentiable = any(each.requires_grad for each in tensors_in(args)) and torch.is_grad_enabled()
         piece = Piece(module, Inputs(args, lender=lender))
         if lender is not None:
-            lender.expect_writes({storage_id(args[at]) for at in _written_inputs(module)})
+            lender.expect_writes({*map(storage_id, tensors_in([args[at] for at in _written_inputs(module)]))})
         originals = {at: weakref.ref(each) for at, each in enumerate(args) if isinstance(each, torch.Tensor)}
         sequence = torch.autograd._get_sequence_nr()
         compiled = frame.f_locals["fn"]
@@ -149,7 +149,8 @@ def _written_inputs(module: Any) -> list[int]:
 
     def storages(nodes: Any) -> set[int]:
         examples = [node.meta.get("example_value") for node in tree_leaves(nodes) if isinstance(node, torch.fx.Node)]
-        return {storage_id(example) for example in tensors_in(examples) if is_strided(example)}
+        tensors = (example for example in tree_leaves(examples) if isinstance(example, torch.Tensor))
+        return {storage_id(tensor) for tensor in tensors if is_strided(tensor)}
 
     written: set[int] = set()
     for node in (node for node in module.graph.nodes if node.op.startswith("call")):

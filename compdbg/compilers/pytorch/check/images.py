@@ -38,6 +38,10 @@ def is_worthwhile(device: Any, size: int) -> bool:
     return size >= LEAST_BYTES and str(device) == "cpu" and sys.platform == "linux" and hasattr(os, "memfd_create")
 
 
+def are_in_use() -> bool:
+    return bool(_mappings)
+
+
 def is_about_resizing(error: BaseException | None) -> bool:
     """Whether torch refused something that it may well allow for the tensor which one of ours stands for."""
     return isinstance(error, RuntimeError) and "storage that is not resizable" in str(error)

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from compdbg.analysis.diagnose import diagnose
+from compdbg.compilers.pytorch.check import images
 from compdbg.compilers.pytorch.check.checker import Checker
-from compdbg.compilers.pytorch.check.images import is_about_resizing
 from compdbg.compilers.pytorch.facts.error_chains import chain_of
 from compdbg.compilers.pytorch.record.access import modes
 from compdbg.compilers.pytorch.record.access.hooks import describe
@@ -178,7 +178,7 @@ def obstacle_in(error: BaseException) -> str | None:
     errors = chain_of(error).errors
     if any(isinstance(each, torch.OutOfMemoryError) for each in errors):
         return "the device ran out of memory, which a worker shares with your process"
-    if any(map(is_about_resizing, errors)):
+    if images.are_in_use() and any(map(images.is_about_resizing, errors)):
         return "the call resizes a large weight or buffer, whose memory a worker shares"
     if left_out := next((error for error in errors if isinstance(error, LeftOutError)), None):
         return str(left_out)
