@@ -69,7 +69,7 @@ lint: setup
 
 bench: browser
 	$(BIN)/pip install --quiet --editable '.[dev,bench]'
-	for name in recording viewer probes files answers; do $(BIN)/python -m benchmarks.$$name || exit 1; done
+	for name in recording viewer probes files answers memory; do $(BIN)/python -m benchmarks.$$name || exit 1; done
 
 JULIAS := .julia/1.6.5/bin/julia .julia/1.12/bin/julia
 

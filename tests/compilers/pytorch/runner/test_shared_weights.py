@@ -13,6 +13,7 @@ from compdbg.compilers.pytorch.runner.copy.pickling import Writer
 from compdbg.compilers.pytorch.runner.copy.program import Program
 from compdbg.compilers.pytorch.runner.copy.saved_names import NAMES
 from compdbg.errors import CompdbgError
+from tests.compilers.pytorch.judge.support import other_inputs
 from tests.support import needs_all_hooks
 
 pytestmark = [needs_all_hooks, pytest.mark.skipif(sys.platform != "linux", reason="only Linux shares them")]
@@ -104,3 +105,17 @@ def test_a_probe_compares_a_call_that_writes_its_shared_weight():
     outcome = recording.probe({"x.size(0)": 5})
     assert (outcome.outcome, outcome.verified) == ("ok", True)
     assert "match eager mode's" in outcome.message
+
+
+@pytest.mark.parametrize(("new", "is_wrong"), [("table[-1] += x", False), ("table[-1] += x.abs()", True)])
+def test_the_judge_sees_what_an_edit_writes_to_a_large_tensor(new, is_wrong):
+    text = "import torch\ntable = torch.zeros(600, 512)\nexample = lambda: (torch.rand(512),)\n"
+    text += "def f(x):\n    {}\n    return x + 1\n"
+    found = other_inputs(text.format("table[-1].add_(x)"), text.format(new))
+    assert (found.counterexample is not None) is is_wrong
+
+
+def test_a_call_with_shared_weights_is_profiled():
+    with compdbg.record() as recording, torch.no_grad():
+        torch.compile(nn.Linear(1024, 1024), backend="aot_eager")(torch.ones(2, 1024))
+    assert recording.profile().compiled_seconds
