@@ -10,7 +10,7 @@ FRONT_END := $(shell find extension -type f -not -path '*/node_modules/*' -not -
 # Node comes from a wheel in the virtual environment, so none has to be installed.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup lab browser test test-slow test-cuda test-julia generate lint bench cases cases-fixes mutants whole traffic predictions reproducers models survey matrix
+.PHONY: setup lab browser test test-slow test-cuda test-julia generate lint bench cases cases-fixes jobs mutants whole traffic predictions reproducers models survey matrix
 
 # An editable install leaves out the bytecode that pip writes otherwise, and $PYTHONDONTWRITEBYTECODE would keep it so.
 setup: .venv/.installed
@@ -69,7 +69,7 @@ lint: setup
 
 bench: browser
 	$(BIN)/pip install --quiet --editable '.[dev,bench]'
-	for name in recording viewer probes files answers; do $(BIN)/python -m benchmarks.$$name || exit 1; done
+	for name in recording viewer probes files answers memory; do $(BIN)/python -m benchmarks.$$name || exit 1; done
 
 JULIAS := .julia/1.6.5/bin/julia .julia/1.12/bin/julia
 
@@ -84,6 +84,11 @@ cases: setup
 
 cases-fixes: setup
 	$(BIN)/python -m benchmarks.fixes $(addprefix tests/programs/,. reported dynamic stateful explained unseen ordinary)
+
+# $COMPDBG_SHARED names the folder that holds `jobs`.
+jobs: setup
+	$(BIN)/pip install --quiet --editable '.[dev,jobs]'
+	$(BIN)/pytest -rs -m slow --durations 0 tests/jobs
 
 mutants: setup
 	$(BIN)/python -m benchmarks.mutants

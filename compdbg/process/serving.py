@@ -29,6 +29,7 @@ _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _connection: Connection | None = None
 _folder = Path()
 _pid: int | None = None
+_is_limited = False
 _notes: Path | None = None
 _told = 0.0
 
@@ -180,6 +181,7 @@ def reap(pid: int) -> int:
 
 def limit_memory() -> None:
     """Sizes that are too large must cost a probe its life, and not the user's process."""
+    global _is_limited  # noqa: PLW0603 (the limit is the whole process's)
     import resource
 
     import psutil
@@ -189,3 +191,14 @@ def limit_memory() -> None:
     with contextlib.suppress(OSError, ValueError, AttributeError):
         limit = psutil.Process().memory_info().data + psutil.virtual_memory().available
         resource.setrlimit(resource.RLIMIT_DATA, (limit, resource.getrlimit(resource.RLIMIT_DATA)[1]))
+        _is_limited = True
+
+
+def exempt_memory(size: int) -> None:
+    """Moves the limit by the size of a mapping that takes no memory, but counts against it all the same."""
+    import resource
+
+    if _is_limited:
+        limit, most = resource.getrlimit(resource.RLIMIT_DATA)
+        with contextlib.suppress(OSError, ValueError):
+            resource.setrlimit(resource.RLIMIT_DATA, (limit + size, most))
