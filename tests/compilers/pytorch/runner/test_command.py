@@ -152,7 +152,9 @@ def torchrun(tmp_path):
 
 
 @pytest.fixture(autouse=True)
-def on_the_loopback(monkeypatch):
+def on_the_loopback(monkeypatch, confinable):
+    if not confinable:
+        pytest.skip("a program runs again unasked only where it can be confined")
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
 
 
@@ -170,6 +172,13 @@ def test_a_probe_falls_through_to_the_program_where_the_copy_lacks_something(row
     (tmp_path / "job.py").write_text(CONTEXT)
     found = answer(tmp_path, "probe", "--set", f"x.size(0)={rows}", "job.py")
     assert (found["outcome"], found["verified"]) == (outcome, True), found["message"]
+
+
+@pytest.mark.slow
+def test_without_confinement_the_program_runs_only_once(tmp_path):
+    (tmp_path / "job.py").write_text(CONTEXT + "open('runs', 'a').write('run')\n")
+    found = answer(tmp_path, "probe", "job.py", env={**os.environ, confinement.SETTING: "none"})
+    assert (found["outcome"], (tmp_path / "runs").read_text()) == ("unknown", "run")
 
 
 @pytest.mark.slow

@@ -18,6 +18,7 @@ from compdbg.model import Run
 from compdbg.model.codec import from_json, to_json
 from compdbg.model.holdings import Datum, Holdings, Plain, Reach, Redactor, Spot, read_data, write_data
 from compdbg.model.tie import Tie
+from compdbg.process import confinement
 
 if TYPE_CHECKING:
     from compdbg.process.workers import Process
@@ -171,7 +172,12 @@ class Program:
 
     @property
     def runs_again(self) -> bool:
-        """Whether the real program may stand in for this copy. A notebook's cells may take hours, so they do not."""
+        """Whether the real program may stand in for this copy unasked.
+
+        A notebook's cells may take hours, and a program that is not confined would write its files again.
+        """
+        if confinement.wanted() == ("none",):
+            return False
         if self.script is not None:
             return True
         return self.home == os.getpid() and bool(self.position) and not self.cells and own_launch() is not None
