@@ -161,7 +161,7 @@ def exposed_by(old: str, new: str) -> str | None:
 def verified(old: str, new: str) -> Fix:
     with tempfile.TemporaryDirectory() as folder:
         (script := Path(os.path.realpath(folder), "model.py")).write_text(old)
-        return Torch().verify(str(script), (), [Rewrite(str(script), old, new)], ReplayOptions())
+        return Torch().verify([str(script)], None, [Rewrite(str(script), old, new)], ReplayOptions())
 
 
 def score(edits: Mapping[str, str], count: int) -> bool:

@@ -51,7 +51,8 @@ class GivenInput:
     def refuse_strays(self) -> None:
         self.refuse_options()
         if strays := self.before[1:] if self.is_program else self.arguments:
-            advice = "a size goes after --set or --range" if "=" in strays[0] else "a program's own go after `--`"
+            whose = "a program's own go after `--`" if self.is_program else "only a script takes arguments"
+            advice = "a size goes after --set or --range" if "=" in strays[0] else whose
             raise CompdbgError(f"Got an unexpected extra argument ({strays[0]}); {advice}")
 
 

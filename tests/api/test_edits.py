@@ -11,7 +11,7 @@ from traitlets.config import Config
 import compdbg
 from compdbg import CompdbgError
 from compdbg.api.cells import CellText
-from compdbg.api.edits import RecordedTexts, edits_of_script
+from compdbg.api.edits import RecordedTexts, edits_of_command
 from tests.formats.edits.support import by_name, commit, diff_of, write
 
 SETUP = "%load_ext compdbg\nimport torch\n"
@@ -135,6 +135,6 @@ def test_a_script_that_was_never_committed_runs_on_both_sides(root):
     commit({"model.py": MODEL})
     write({"try.py": "import model, helper\n", "helper.py": "a = 1\n"})
     with pytest.raises(CompdbgError, match=r"try\.py is not committed"):
-        edits_of_script("try.py", None)
+        edits_of_command(["try.py"], None)
     Path("model.py").write_text(EDITED)
-    assert by_name(edits_of_script("try.py", None), root) == {"model.py": (MODEL, EDITED)}
+    assert by_name(edits_of_command(["try.py"], None), root) == {"model.py": (MODEL, EDITED)}

@@ -21,7 +21,7 @@ from compdbg.compilers.pytorch.runner.copy.program import Program, why_not_here
 from compdbg.compilers.pytorch.runner.journal import crashes
 from compdbg.compilers.pytorch.runner.tasks import history
 from compdbg.compilers.pytorch.runner.tasks.history import Step
-from compdbg.compilers.pytorch.runner.tasks.question import Question
+from compdbg.compilers.pytorch.runner.tasks.question import LiveJob
 from compdbg.errors import CompdbgError
 from compdbg.model import Run
 from compdbg.process import confinement, serving
@@ -204,7 +204,7 @@ def _on_copy(task: Task, heard: Heard, cancel: threading.Event | None, even_in_d
 def _in_program(task: Task, heard: Heard, cancel: threading.Event | None) -> Result:
     program = task.program
     heard(f"Running the program again, up to call {task.steps[-1].number}")
-    question = Question(task.steps, task.job, task.arguments, task.replayed, program.about.check)
+    question = LiveJob(task.steps, task.job, task.arguments, task.replayed, program.about.check)
     asking = Task(program, (), _ASK, (command_of(program, program.about.texts), question), timeout=task.timeout)
     result = execute_apart(asking, heard, cancel)
     if result.ending == "done":

@@ -56,3 +56,11 @@ def test_a_write_is_seen_whoever_makes_it_and_under_whatever_name():
         if any(held.is_written for held in seen)
     }
     assert written == {(2, "x"), (2, "rows")}
+
+
+def test_a_module_that_is_still_being_made_is_not_asked_for_its_hash():
+    class Metric(torch.nn.Module):
+        def __hash__(self):
+            return hash(self.defaults)
+
+    assert held_by("self", {"self": Metric()}).kind == "other"

@@ -23,7 +23,7 @@ def script(tmp_path, monkeypatch):
 def verify(script, text, *others):
     old, new = versions(text, calls="")
     script.write_text(old)
-    fix = Torch().verify(str(script), (), [Rewrite(str(script), old, new), *others], ReplayOptions())
+    fix = Torch().verify([str(script)], None, [Rewrite(str(script), old, new), *others], ReplayOptions())
     assert script.read_text() == old
     return fix
 

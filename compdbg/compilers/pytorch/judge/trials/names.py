@@ -15,6 +15,7 @@ import torch
 from torch import nn
 
 from compdbg.compilers.pytorch.judge.trials.eager_run import Held
+from compdbg.compilers.pytorch.runner.copy.saved_call import weights_in
 
 _LEVELS = ("debug", "info", "warning", "warn", "error", "critical", "exception", "log", "warning_once", "info_once")
 """`transformers` adds the last two to `logging.Logger`."""
@@ -72,7 +73,7 @@ def held(value: Any) -> Held:
     if kind in (bool, int, float, str, type(None), torch.dtype, torch.device):
         return Held("value", kind.__name__)
     if issubclass(kind, nn.Module) and "_parameters" in vars(value):
-        needs_grad = torch.is_grad_enabled() and any(weight.requires_grad for weight in nn.Module.parameters(value))
+        needs_grad = torch.is_grad_enabled() and any(weight.requires_grad for weight in weights_in([value]))
         if _only_computes(value):
             return Held("layer", needs_grad=needs_grad)
         forward = inspect.getattr_static(value, "forward", None)

@@ -29,7 +29,7 @@ from compdbg.compilers.pytorch.judge.trials.trials import Played
 from compdbg.compilers.pytorch.judge.trials.written import WrittenText
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
 from compdbg.compilers.pytorch.runner.command.participant import Participant, Role
-from compdbg.compilers.pytorch.runner.command.rerunning import Code, Ran, run_again
+from compdbg.compilers.pytorch.runner.command.rerunning import Code, Gathered, run_again
 from compdbg.compilers.pytorch.runner.copy.keeper import checkers
 from compdbg.compilers.pytorch.runner.launch import name_of
 from compdbg.model.results.fix import Totals
@@ -210,16 +210,16 @@ def play(session: None, whole: WholeProgram, patch: Patch, name: str, earlier: P
     return played._replace(said=_said(ran))
 
 
-def _run(whole: WholeProgram, role: Role, texts: Mapping[str, str], code: Code) -> Ran:
+def _run(whole: WholeProgram, role: Role, texts: Mapping[str, str], code: Code) -> Gathered:
     return run_again(whole.command, role, texts, code, whole.data)
 
 
-def _said(ran: Ran) -> Said:
+def _said(ran: Gathered) -> Said:
     written = {path: file for part in ran.parts for path, file in part.value.written.items()}
     return Said("\n".join(part.printed for part in ran.parts if part.printed), written)
 
 
-def _summed(ran: Ran) -> Rerun:
+def _summed(ran: Gathered) -> Rerun:
     results = CallResults()
     for part, suffix in zip(ran.busy, ran.suffixes, strict=True):
         own: CallResults = part.value.results

@@ -30,7 +30,7 @@ from compdbg.compilers.pytorch.runner.copy.keeper import saved_call
 from compdbg.compilers.pytorch.runner.copy.program import About, Program
 from compdbg.compilers.pytorch.runner.copy.saved_call import SavedCall
 from compdbg.compilers.pytorch.runner.tasks.history import Step
-from compdbg.compilers.pytorch.runner.tasks.question import Answer, Question
+from compdbg.compilers.pytorch.runner.tasks.question import Answer, LiveJob
 from compdbg.compilers.pytorch.runner.worker import isolation
 from compdbg.compilers.pytorch.runner.worker.session import Session
 from compdbg.process import serving
@@ -39,7 +39,7 @@ _FOLLOWS = ".follows"
 _POLL_SECONDS = 0.05
 
 
-def ask(session: None, command: Command, question: Question) -> Answer:
+def ask(session: None, command: Command, question: LiveJob) -> Answer:
     """A job."""
     ran = run_again(command, _Asking(question), command.texts, command.texts)
     if answer := next(filter(None, (part.value for part in ran.parts)), None):
@@ -116,7 +116,7 @@ class _Leading(Session):
 class _Asking(Role, Watcher):
     waits_for_recording = True
 
-    def __init__(self, question: Question) -> None:
+    def __init__(self, question: LiveJob) -> None:
         self._question = question
         self._answer: Answer | Exception | None = None
 

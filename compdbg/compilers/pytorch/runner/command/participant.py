@@ -54,7 +54,7 @@ class Role(ABC):
 
     @abstractmethod
     def end(self, participant: Participant, error: str | None) -> Any:
-        """After the recorder has stopped. What it returns goes into the process's `Part`."""
+        """After the recorder has stopped. What it returns goes into the process's `Share`."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Orders:
 
 
 @dataclass(frozen=True)
-class Part:
+class Share:
     """What one process gave."""
 
     process: ProcessRun
@@ -137,7 +137,7 @@ class Participant(Watcher):
         if not (self.is_main or run.calls or run.compiles or self._is_busy):
             return
         ended = errors and (confinement.obstacle(chain_of(errors[-1]).errors) or describe(errors[-1]))
-        part = Part(self._process(run), self._began, ended or None, self._printed())
+        part = Share(self._process(run), self._began, ended or None, self._printed())
         reopen_executors()
         try:
             part = replace(part, value=self._orders.role.end(self, part.error))

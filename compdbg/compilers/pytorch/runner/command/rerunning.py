@@ -25,8 +25,8 @@ from compdbg.compilers.pytorch.runner.command.participant import (
     PART,
     PRINTED,
     Orders,
-    Part,
     Role,
+    Share,
 )
 from compdbg.compilers.pytorch.runner.command.script_job import run_as_main
 from compdbg.compilers.pytorch.runner.command.startup.compdbg_served import SERVED, USED, Served
@@ -53,15 +53,15 @@ Code = Mapping[str, ast.Module | str]
 
 
 @dataclass(frozen=True)
-class Ran:
-    parts: tuple[Part, ...]
+class Gathered:
+    parts: tuple[Share, ...]
     """Those of the processes that compiled, with the lead's first. Then that of a launcher."""
     status: int
     used: frozenset[str]
     """The files of the program's that it read."""
 
     @property
-    def busy(self) -> Sequence[Part]:
+    def busy(self) -> Sequence[Share]:
         return [part for part in self.parts if _is_busy(part)] or self.parts[:1]
 
     @property
@@ -78,8 +78,10 @@ class Ran:
         return combined([part.process for part in self.busy])
 
 
-def run_again(command: Command, role: Role, texts: Mapping[str, str], code: Code, data: Collection[str] = ()) -> Ran:
-    """A part of a job. Files have these `texts`, and run this `code`. `Ran.used` also tells of the files in `data`."""
+def run_again(
+    command: Command, role: Role, texts: Mapping[str, str], code: Code, data: Collection[str] = ()
+) -> Gathered:
+    """A part of a job. Files have these `texts`, and run this `code`. `Gathered.used` also tells of the files in `data`."""
     (folder := serving.folder() / "rerun").mkdir()
     (folder / NOTES).write_bytes(b"")
     command, mirror = _placed(command)
@@ -166,8 +168,8 @@ def _awaited(pid: int, folder: Path) -> int:
             time.sleep(_POLL_SECONDS)
 
 
-def _gathered(command: Command, folder: Path, status: int) -> Ran:
-    parts: list[Part] = [pickle.loads(path.read_bytes()) for path in folder.glob(f"*{PART}")]
+def _gathered(command: Command, folder: Path, status: int) -> Gathered:
+    parts: list[Share] = [pickle.loads(path.read_bytes()) for path in folder.glob(f"*{PART}")]
     is_lost = any(not path.with_suffix(PART).exists() for path in folder.glob(f"*{BUSY}"))
     if status < 0 or (status and is_lost and not any(part.error for part in parts if _is_busy(part))):
         raise serving.DiedError(status if status < 0 else None)
@@ -177,15 +179,15 @@ def _gathered(command: Command, folder: Path, status: int) -> Ran:
         output = (serving.folder() / serving.OUTPUT).read_text(errors="replace").strip()
         raise RuntimeError(f"no Python with torch ran to its end: {output.rpartition(os.linesep)[2] or status}")
 
-    def place(part: Part) -> tuple[object, ...]:
+    def place(part: Share) -> tuple[object, ...]:
         name = name_of(part.process)
         return not _is_busy(part), name != command.lead, not name.is_main, name.rank is None, name[1:], part.began
 
     used = {*command.cells}
     with contextlib.suppress(OSError):
         used.update(os.fsdecode((folder / USED).read_bytes()).split("\0"))
-    return Ran(tuple(sorted(parts, key=place)), status, frozenset(used))
+    return Gathered(tuple(sorted(parts, key=place)), status, frozenset(used))
 
 
-def _is_busy(part: Part) -> bool:
+def _is_busy(part: Share) -> bool:
     return bool(part.process.run.calls or part.process.run.compiles)

@@ -7,7 +7,7 @@ from compdbg.compilers.pytorch.runner.tasks.history import Step
 from compdbg.process.workers import Job
 
 
-class Question(NamedTuple):
+class LiveJob(NamedTuple):
     steps: Sequence[Step]
     job: Job
     arguments: tuple[Any, ...]
