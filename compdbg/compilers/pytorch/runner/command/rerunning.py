@@ -81,7 +81,7 @@ class Gathered:
 def run_again(
     command: Command, role: Role, texts: Mapping[str, str], code: Code, data: Collection[str] = ()
 ) -> Gathered:
-    """A part of a job. Files have these `texts`, and run this `code`. `Gathered.used` also tells of the files in `data`."""
+    """A part of a job. Files have these `texts`, and run this `code`. It notes which of `data` are read."""
     (folder := serving.folder() / "rerun").mkdir()
     (folder / NOTES).write_bytes(b"")
     command, mirror = _placed(command)
