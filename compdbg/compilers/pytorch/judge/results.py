@@ -12,6 +12,7 @@ from compdbg.compilers.pytorch.check.state import State
 from compdbg.compilers.pytorch.check.tolerance import GRADIENT, Undecided, differences
 from compdbg.compilers.pytorch.check.whole_call import numbers_in
 from compdbg.compilers.pytorch.judge.evidence import Evidence
+from compdbg.compilers.pytorch.runner.copy import samples
 from compdbg.model.results.fix import Counterexample
 
 UNPATCHED = "without the change"
@@ -45,6 +46,12 @@ class CallResults:
 
     def _add(self, function: str, name: str, value: Any, optional: bool = False) -> None:
         is_tensor = isinstance(value, torch.Tensor)
+        if samples.is_distributed(value):
+            # Each rank's own part is compared, which needs no process group.
+            self._add(function, name, value.detach().to_local(), optional)
+            if optional and value.is_leaf and value.grad is not None:
+                self._add(function, GRADIENT + name, value.grad)
+            return
         self.values[name], self.functions[name] = copy_of(value) if is_tensor else value, function
         self.size += value.numel() * value.element_size() if is_tensor else 0
         if optional:

@@ -255,3 +255,26 @@ def test_where_a_library_exports_it_is_given_other_shapes(installed, tmp_path):
     assert answer(tmp_path, "advise", "--apply", "job.py", env=installed)["fixes"][0]["verified"]
     assert "fitter.convert(" in (tmp_path / "job.py").read_text()
     assert launch([*PYTHON, "job.py"], tmp_path, env=installed).returncode == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("runner", "said"), [([], "ok"), ([os.path.join(os.path.dirname(sys.executable), "pytest"), "-s"], "unknown")]
+)
+def test_a_script_that_records_itself_runs_again_but_a_test_session_does_not(runner, said, tmp_path):
+    body = CONTEXT.rpartition("torch.compile(")[0] + textwrap.dedent("""\
+        def test_it():
+            import compdbg
+
+            for rows in (2, 4):
+                torch._dynamo.reset()
+                with compdbg.record() as recording:
+                    torch.compile(step, backend="eager")(torch.ones(rows))
+            print("the probe is", recording.probe({"x.size(0)": 6}).outcome)
+
+
+        if __name__ == "__main__":
+            test_it()
+    """)
+    (tmp_path / "test_job.py").write_text(body)
+    assert f"the probe is {said}" in launch([*PYTHON, *runner, "test_job.py"], tmp_path).stdout

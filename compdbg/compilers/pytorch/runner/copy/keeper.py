@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from compdbg.compilers.pytorch.facts import roots
 from compdbg.compilers.pytorch.facts.sources import cell_of, frames_above
 from compdbg.compilers.pytorch.record.access import modes
 from compdbg.compilers.pytorch.record.access.hooks import After, describe
@@ -34,6 +35,7 @@ class Keeper(Watcher):
         self.program = Program.new(check)
         if not after_the_fact:
             self.program.position = next(_positions)
+            self.program.is_own_scripts = not _is_called_by_a_library()
             for listener in on_start:
                 listener(self.program.position)
         self._writer: Writer | None = Writer(self.program)
@@ -112,6 +114,12 @@ class Keeper(Watcher):
             self._writer.write_call(kept.number, saved, owners)
         except Exception as error:
             self.program.note_problem(kept.function, describe(error))
+
+
+def _is_called_by_a_library() -> bool:
+    """As under a test runner, whose whole session would be the program."""
+    files = (frame.f_code.co_filename for frame in frames_above(sys._getframe()))
+    return any(not (roots.installed_path(file) or "compdbg/").startswith("compdbg/") for file in files)
 
 
 def can_fork() -> bool:

@@ -75,6 +75,8 @@ class Program:
         """Where that ran."""
         self.position = 0
         """Which of its process's recordings it belongs to, counted from 1; 0 if it was kept after the fact."""
+        self.is_own_scripts = False
+        """The user's own code began its recording, with no library in between."""
         self.process: ProcessName = MAIN_PROCESS
         """The one of the command's processes that it was kept in."""
         self.elsewhere: set[str] = set()
@@ -180,7 +182,7 @@ class Program:
             return False
         if self.script is not None:
             return True
-        return self.home == os.getpid() and bool(self.position) and not self.cells and own_launch() is not None
+        return self.home == os.getpid() and self.is_own_scripts and not self.cells and own_launch() is not None
 
     def has_calls_of(self, run: Run, function: str) -> bool:
         return any(self.has_call(call.number) for call in run.calls if call.function == function)
