@@ -262,10 +262,11 @@ def test_where_a_library_exports_it_is_given_other_shapes(installed, tmp_path):
     ("runner", "said"), [([], "ok"), ([os.path.join(os.path.dirname(sys.executable), "pytest"), "-s"], "unknown")]
 )
 def test_a_script_that_records_itself_runs_again_but_a_test_session_does_not(runner, said, tmp_path):
-    body = CONTEXT.rpartition("torch.compile(")[0] + textwrap.dedent("""\
+    body = CONTEXT.replace("SCALE.set(3)", "").rpartition("torch.compile(")[0] + textwrap.dedent("""\
         def test_it():
             import compdbg
 
+            SCALE.set(3)
             for rows in (2, 4):
                 torch._dynamo.reset()
                 with compdbg.record() as recording:
