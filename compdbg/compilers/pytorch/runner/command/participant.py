@@ -6,6 +6,7 @@ import contextlib
 import os
 import pickle
 import sys
+import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -21,7 +22,6 @@ from compdbg.compilers.pytorch.record.access.hooks import describe
 from compdbg.compilers.pytorch.record.calls.observer import LiveCall
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
 from compdbg.compilers.pytorch.runner.command.command import Command
-from compdbg.compilers.pytorch.runner.command.process_recording import LastCaches
 from compdbg.compilers.pytorch.runner.command.stopping import stoppers
 from compdbg.compilers.pytorch.runner.copy import keeper, samples
 from compdbg.compilers.pytorch.runner.journal.writing import process_name, rank_now
@@ -29,7 +29,7 @@ from compdbg.compilers.pytorch.runner.launch import name_of
 from compdbg.compilers.pytorch.runner.worker import isolation
 from compdbg.model import Run
 from compdbg.process import confinement, serving
-from compdbg.process.threads import reopen_executors
+from compdbg.process.threads import reopen_executors, wait_for_threads
 
 ORDERS, PRINTED, NOTES, ANSWERED = "orders.pickle", "printed", "notes", "answered"
 BUSY, PART = ".busy", ".part"
@@ -90,7 +90,7 @@ class Participant(Watcher):
         self._orders: Orders = pickle.loads((self.folder / ORDERS).read_bytes())
         self._began, self._pid, self._rank = time.time_ns(), os.getpid(), rank_now(None)
         self._recorder: Recorder | None = None
-        self._last_caches, self._is_busy, self._ends_all = LastCaches(), False, False
+        self._is_busy = self._ends_all = self._has_finished = False
         self.errors: list[BaseException] = []
         """Those that ended a cell."""
         if inherited is not None:
@@ -114,7 +114,7 @@ class Participant(Watcher):
 
     def record(self) -> None:
         script = self._orders.command.script
-        first = [*stoppers(script.stop_after if script else None, self.folder), self, self._last_caches]
+        first = [*stoppers(script.stop_after if script else None, self.folder), self]
         self._recorder = self._orders.role.record(self, first)
 
     def call_started(self, number: int, call: LiveCall) -> None:
@@ -129,11 +129,14 @@ class Participant(Watcher):
         os._exit(0)
 
     def finish(self) -> None:
+        if self._has_finished:
+            return
+        self._has_finished = True
         run, errors = Run("recording"), self.errors or [*filter(None, [getattr(sys, "last_value", None)])]
         if self._recorder is not None:
             for error in errors:
                 self._recorder.error_escaped(error)
-            run = self._last_caches.put_in(self._recorder.stop())
+            run = self._recorder.stop()
         if not (self.is_main or run.calls or run.compiles or self._is_busy):
             return
         ended = errors and (confinement.obstacle(chain_of(errors[-1]).errors) or describe(errors[-1]))
@@ -148,6 +151,12 @@ class Participant(Watcher):
         if self._ends_all:
             (self.folder / ANSWERED).write_bytes(b"")
 
+    def _finish_early(self) -> None:
+        """Before Python's exit handlers, by which torch takes its own operators apart."""
+        if self._pid == os.getpid():
+            wait_for_threads()
+            self.finish()
+
     def _process(self, run: Run) -> ProcessRun:
         return ProcessRun(run, process_name(), self._rank, self.is_main)
 
@@ -155,6 +164,7 @@ class Participant(Watcher):
         (own := self.folder / str(self._pid)).mkdir(exist_ok=True)
         serving.join(own, self.folder / NOTES)
         confinement.inherit(self._orders.way)
+        threading._register_atexit(self._finish_early)  # type: ignore[attr-defined]
         self._output = self.folder / PRINTED
         # Ranks print in any order, so each gets a file of its own.
         with contextlib.suppress(OSError):
@@ -170,7 +180,6 @@ class Participant(Watcher):
 
     def _retire(self) -> None:
         """A fork has a participant of its own."""
-        self._last_caches.stopped()
         if self._recorder is not None and (observer := self._recorder.observer) is not None:
             self._recorder.hooks.remove()
             observer.listeners = [each for each in observer.listeners if each is not self._recorder]

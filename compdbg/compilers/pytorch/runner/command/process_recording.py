@@ -39,7 +39,7 @@ class ProcessRecording:
         self._spare = Path(spare, name)
         keeper = Keeper(check)
         self._journal = Journal(Path(folder, name), keeper.program)
-        self._last_caches = LastCaches()
+        self._last_caches = _LastCaches()
         wishes = Wishes.left_in(Path(folder))
         watchers = stoppers(wishes.stop_after, Path(folder))
         watchers += [TrafficLog(Path(folder, TRAFFIC))] if wishes.logs_traffic else []
@@ -84,7 +84,7 @@ class ProcessRecording:
         return after
 
 
-class LastCaches(Watcher):
+class _LastCaches(Watcher):
     """Dynamo's caches as the program left them.
 
     As Python exits it calls the finalizers, by which torch drops every compile that guards the identity of an object.
@@ -95,7 +95,7 @@ class LastCaches(Watcher):
 
     def __init__(self) -> None:
         self._caches: tuple[Cache, ...] | None = None
-        self._finalizer: weakref.finalize[[], LastCaches] | None = None
+        self._finalizer: weakref.finalize[[], _LastCaches] | None = None
 
     def started(self, recorder: Recorder) -> None:
         self._recorder = recorder
