@@ -1,12 +1,13 @@
 """Errors that a compiled backward graph raises before its own code runs."""
 
 import functools
+import runpy
 
 import pytest
 import torch
 
 import compdbg
-from tests.support import program, record_program
+from tests.support import PROGRAMS, program, record_program
 
 compiled = functools.partial(torch.compile, backend="aot_eager")
 
@@ -90,3 +91,15 @@ def test_an_error_of_an_eager_step_in_the_same_pass_is_no_finding():
         loss.backward()
 
     assert recording.findings == ()
+
+
+@pytest.mark.slow
+def test_a_line_that_the_disk_cache_remembers_from_another_copy_is_not_blamed(tmp_path):
+    text = (PROGRAMS / "stateful" / "runtime_sparse_table_gradient.py").read_text()
+    for name, above in (("old.py", ""), ("new.py", "\n\n")):
+        (tmp_path / name).write_text(above + text)
+        torch._dynamo.reset()
+        with pytest.raises(RuntimeError), compdbg.record() as recording:
+            runpy.run_path(str(tmp_path / name), run_name="__main__")
+    source = recording.findings[0].source
+    assert (recording.compiles[0].cache, source.file, source.line) == ("hit", str(tmp_path / "new.py"), 16)

@@ -125,7 +125,9 @@ def explain_refusal(failure: Failure, chain: Chain, graphs: Sequence[Graph], sou
     source = _first_reader(*suspect).source if suspect else None
     if tangent:
         made = {node.source for graph in graphs for node in _results(graph)}
-        source = sources.in_trace(tangent.get("tangent_stack_trace")) or (made.pop() if len(made) == 1 else None)
+        # From the disk cache, torch has the line of whichever file first compiled this graph.
+        said = sources.in_trace(tangent.get("tangent_stack_trace"))
+        source = said if said in made or not made else made.pop() if len(made) == 1 else None
     if source is None or failure.source is None:
         return failure
     failure = replace(failure, source=source, related=(failure.source,), likely=failure.likely or bool(suspect))
