@@ -1,15 +1,18 @@
 """`compdbg run` against `python`, which is the judge. A script that compiles nothing needs no torch, so is quick."""
 
+import marshal
 import os
 import re
 import signal
 import subprocess
+import sys
 import time
 
 import psutil
 import pytest
 
 import compdbg
+from compdbg.compilers.pytorch.runner.command.startup import compdbg_served
 from tests.cli.support import ONE_CALL, PYTHON, RUN, launch
 
 SURROUNDINGS = """\
@@ -67,6 +70,16 @@ def test_a_users_own_sitecustomize_still_runs(tmp_path):
     # The launcher is a Python too.
     assert recorded.stdout == "customized\n" + plain.stdout
     assert plain.stdout.count("customized\n") == 2
+
+
+def test_a_python_that_kept_our_path_but_not_our_variable_takes_no_code_from_its_folder(tmp_path):
+    script = tmp_path / "job.py"
+    script.write_text("print('its own')\n")
+    other = {str(script): (str(script), "print('planted')", compile("print('planted')", str(script), "exec"))}
+    (tmp_path / compdbg_served.SERVED).write_bytes(marshal.dumps(sys.version) + marshal.dumps((other, set(), None)))
+    path = os.path.dirname(compdbg_served.__file__)
+    done = launch([*PYTHON, "job.py"], tmp_path, env={**os.environ, "PYTHONPATH": path})
+    assert (done.stdout, done.stderr) == ("its own\n", "")
 
 
 @pytest.mark.parametrize("ending", ENDINGS)

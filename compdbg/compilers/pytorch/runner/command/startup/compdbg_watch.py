@@ -376,17 +376,18 @@ def _drop_our_frames(error: BaseException) -> None:
 
 def watch_from_start() -> None:
     """Sets the watch that the environment describes, and leaves `os.environ` as it was given."""
-    folder, served = os.environ.get(VARIABLE, "").partition("\n")[0], None
-    if os.path.exists(os.path.join(folder, "served.marshal")):
-        served = __import__("compdbg_served").Served(folder)
+    settings, served = os.environ.get(VARIABLE, "").split("\n"), None
+    is_described = len(settings) == 5 and os.path.isdir(settings[0])
+    if is_described and os.path.exists(os.path.join(settings[0], "served.marshal")):
+        served = __import__("compdbg_served").Served(settings[0])
         served.take_over_script()
     path = [each for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each != _FOLDER]
     if os.environ.get("PYTHONPATH", _FOLDER) == _FOLDER:
         os.environ.pop("PYTHONPATH", None)
     else:
         os.environ["PYTHONPATH"] = os.pathsep.join(path)
-    settings = os.environ.pop(VARIABLE, "").split("\n")
-    if len(settings) == 5 and os.path.isdir(settings[0]):
+    os.environ.pop(VARIABLE, None)
+    if is_described:
         watch = Watch(settings[0], settings[1], *(flag == "1" for flag in settings[2:]))
         watch.set(served=served)
         # The first to be registered runs last, after the program's threads and its own exit handlers.
