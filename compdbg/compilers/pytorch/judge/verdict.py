@@ -87,8 +87,8 @@ def fix_from(draft: Fix, judged: Verdict, control: Evidence, trial: Evidence, re
 
 
 def _is_known(old: Finding, found: Finding) -> bool:
-    """The one healthy recompile that is left of many counts as new, so that the user hears of it."""
-    return old.identity.is_like(found.identity) and (old.expected or not found.expected)
+    """The one healthy recompile that is left of many counts as new, and so do many where there was one."""
+    return old.identity.is_like(found.identity) and old.expected == found.expected
 
 
 def _brief(finding: Finding) -> NewFinding:
@@ -143,11 +143,20 @@ def _shortfall(control: Evidence, trial: Evidence, aim: Aim) -> str | None:
         excused = set()
     if {call.number for call in aim.calls}.intersection(trial.eager) - excused:
         return "it leaves nothing compiled, or runs the entry point eagerly"
+    if old.kind == "graph_break" and _only_moves(old, control, trial):
+        return "it only moves the graph break"
     if old.kind != "recompile":
         return None
     if aim.recompiling_calls.intersection(trial.compiled_at) and not _only_first_recompile(control, trial, aim):
         return "the finding remains"
     return None if set(control.compiled_at).issuperset(trial.compiled_at) else "other calls recompile instead"
+
+
+def _only_moves(old: Finding, control: Evidence, trial: Evidence) -> bool:
+    """Whether a break with the same cause takes the place of one that is gone, and nothing is gained."""
+    new = (found for found in trial.findings if not any(_is_known(known, found) for known in control.findings))
+    is_replaced = any(found.kind == old.kind and found.cause == old.cause for found in new)
+    return is_replaced and not any(gains(control, trial).get(it) for it in ("compiles", "graph_breaks", "operations"))
 
 
 def _only_first_recompile(control: Evidence, trial: Evidence, aim: Aim) -> bool:

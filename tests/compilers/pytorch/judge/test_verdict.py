@@ -51,6 +51,26 @@ def test_a_control_without_the_finding_verifies_nothing():
     assert verdict(replace(CONTROL, run=Run("recording")), COMPLETE, AIM).objection == "the finding does not occur"
 
 
+def test_a_break_that_only_moves_is_not_cured():
+    old, new = (
+        Finding("graph_break", "", cause="print_call", function=name, source=Source("model.py", line, f"{name}()"))
+        for name, line in (("step", 3), ("helper", 9))
+    )
+    control, moved = (replace(COMPLETE, run=Run("", findings=(it,)), totals=Totals(2, 1, 0, 5)) for it in (old, new))
+    aim = Aim(control.run, old, ())
+
+    assert verdict(control, moved, aim).objection == "it only moves the graph break"
+    assert verdict(replace(control, totals=Totals(3, 1, 0, 5)), moved, aim).verified
+
+
+def test_many_recompiles_in_place_of_the_healthy_one_are_a_new_finding():
+    one, many = (Finding("recompile", "", title=title, expected=title == "one") for title in ("one", "many"))
+    before, after = (replace(COMPLETE, run=Run("recording", findings=(it,))) for it in (one, many))
+    fix = fix_from(Fix("print later", "", "", False), verdict(before, after), before, after, before.run)
+
+    assert [finding.title for finding in fix.new_findings] == ["many"]
+
+
 def test_a_line_that_only_other_inputs_reach_has_run():
     assert verdict(CONTROL, replace(COMPLETE, not_run=(LINE,)), AIM).verified
 
