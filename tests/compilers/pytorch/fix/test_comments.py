@@ -104,7 +104,7 @@ BODIES = {
     "inplace": Body(rewrites.out_of_place, "HERE return F.relu(\n    x\n    * 1e-3,\n    inplace=True,\n)"),
     "one tensor twice": Body(rewrites.distinct_inputs, "HERE return Pair.apply(\n    x,\n    (\n    x\n    ),\n)"),
     "a copied argument": Body(inputs.contiguous, SCALED),
-    "a leaf": Body(inputs.requiring_grad, SCALED, {"sizes": {"x.requires_grad": True}}),
+    "a leaf": Body(inputs.requiring_grad, SCALED.replace("rate", "w"), {"sizes": {"x.requires_grad": True}}),
     "a number": Body(inputs.as_tensors, SCALED, {"sizes": {"rate": 0.5}}),
     "a rate": Body(
         inputs.tensor_rate, "HERE return Adam(\n    x,\n    lr=\n    1e-3,\n)", {"sizes": {"param_groups[0]['lr']": 1}}
@@ -144,7 +144,10 @@ def commented(text, words):
 
 
 def new_texts(cure, text, facts=None):
-    names, given = generated.surroundings(trains=False), {"x": torch.ones(3, 4).t(), "rate": 0.5}
+    names, given = (
+        generated.surroundings(trains=cure is inputs.requiring_grad),
+        {"x": torch.ones(3, 4).t(), "rate": 0.5},
+    )
     case = made_up.blaming(text, names, given, **facts or {})
     changes = list(cure(case))
     assert changes

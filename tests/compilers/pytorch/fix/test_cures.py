@@ -92,6 +92,7 @@ PROGRAMS = {
     effects.logging: [
         program("y = x.sin()\nlog.info('rows: %d', len(y))\nreturn y.cos()", above=LOGGER),
         program("y = x + 1\nprint('sum', y.sum())\nreturn y * 2"),
+        program("y = x + 1\nprint('sum', y.sum(), sep='=', file=sys.stderr)\nreturn y * 2", above="import sys"),
     ],
     effects.without_test: [
         program("if x.max() > 9:\n    print('large', x.shape)\nreturn x + 1"),
@@ -228,6 +229,34 @@ def test_torch_confirms_that_a_cure_ends_its_finding(cure, text, script):
         # An optimizer breaks the graph on purpose, on the way to its update.
         breaks = 0 if cure is inputs.tensor_rate else sum(counters["graph_break"].values())
         assert (counters["stats"]["unique_graphs"], breaks) == (1, 0)
+
+
+@pytest.mark.parametrize("line", ["print('y', y, sep='=', end=';')", "print(y.shape)", "print(y.size(), 2, end='')"])
+def test_a_print_that_is_moved_prints_the_same(line, script, capsys):
+    _, (case,) = cases(script, program(f"y = x + 1\n{line}\nreturn y * 2"))
+    capsys.readouterr()
+    with torch.compiler.set_stance("force_eager"):
+        run(script)
+    expected = capsys.readouterr().out
+    script.write_text(made_up.text_with(case, list(effects.logging(case))[-1]))
+    torch._dynamo.reset()
+    (counters := torch._dynamo.utils.counters).clear()
+    run(script)
+
+    assert (capsys.readouterr().out, dict(counters["graph_break"])) == (expected, {})
+
+
+def test_a_shape_that_changes_is_not_made_static_to_print_it(script):
+    _, found = cases(script, program("print(x.shape)\nreturn x * 2", "torch.ones(3)\ntorch.ones(4)"))
+    changes = [change for case in found for change in effects.logging(case)]
+
+    assert [change.summary for change in changes] == ["let Dynamo move `print` to the end of the graph"]
+
+
+def test_no_result_starts_to_require_a_gradient_to_spare_a_compile(script):
+    _, (case,) = cases(script, program("return x * 2", f"torch.ones(3)\n{LEAF}"))
+
+    assert not list(inputs.requiring_grad(case))
 
 
 def test_every_rewrite_in_the_table_has_its_tests():

@@ -1,7 +1,9 @@
 """Changes to what a function does besides computing: its logging, and what it hands to other code."""
 
 import ast
-from collections.abc import Iterator
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 
 from compdbg.compilers.pytorch.fix.case import Case, Line
 from compdbg.compilers.pytorch.fix.change import Change, Loss
@@ -12,6 +14,9 @@ from compdbg.compilers.pytorch.judge.statements import Function
 from compdbg.model import Source
 
 _HELPERS_NAMES = {"compiled", "args", "kwargs"}
+_LISTING = "torch._dynamo.config.{}_logging_functions.add({})"
+_SHAPE = re.compile(r"[\w.]+\.(shape|size\(\))")
+_LATER = "it prints later, and shows a tensor as the graph has left it"
 
 
 def logging(case: Case) -> Iterator[Change]:
@@ -24,47 +29,96 @@ def logging(case: Case) -> Iterator[Change]:
     terms = Terms(case, Line(file, statement))
     callees = (terms.one(node.func) for node in ast.walk(statement) if isinstance(node, ast.Call))
     for name in dict.fromkeys(callee.name for callee in callees if callee.kind == "logging"):
-        calls = _calls_of(case, name)
-        # Dynamo drops the keywords of a call that it moves.
-        if name in ("print", "warnings.warn") and all(word.arg == "flush" for it in calls for word in it.keywords):
-            yield _listed(case, "reorderable", name).described(
-                f"let Dynamo move `{name}` to the end of the graph",
-                "it prints later, and shows a tensor as the graph has left it",
-                Loss.NOTHING,
+        if name == "print":
+            for change in _printed_later(case):
+                as_text = [change + texts] if (texts := _shapes_as_text(case)).edits else []
+                yield from (change, *as_text)
+        elif name == "warnings.warn":
+            if _lack_keywords(_calls_of(case, name, case.texts)):
+                yield _moved(case, name)
+            yield _listed(case, "ignore", name).described(
+                f"leave `{name}` out of compiled code",
+                f"what any compiled code prints with it, as at {source}, no longer prints",
+                Loss.WASTED_WORK,
             )
-        if name.startswith("logging.Logger."):
+        elif name.startswith("logging.Logger."):
             method = name.rpartition(".")[2]
             yield _listed(case, "ignore", name).described(
                 f"leave the calls of a logger's `{method}` out of compiled code",
                 f"what any compiled code logs with `{method}`, as at {source}, no longer prints",
                 Loss.AN_OPTIMIZATION,
             )
-        elif name in ("print", "warnings.warn") and not any(map(_writes_a_file, calls)):
-            yield _listed(case, "ignore", name).described(
-                f"leave `{name}` out of compiled code",
-                f"what any compiled code prints with it, as at {source}, no longer prints",
-                Loss.WASTED_WORK,
-            )
 
 
-def _calls_of(case: Case, function: str) -> list[ast.Call]:
+def _lack_keywords(calls: list[ast.Call]) -> bool:
+    """Dynamo drops the keywords of a call that it moves."""
+    return all(word.arg == "flush" for call in calls for word in call.keywords)
+
+
+def _moved(case: Case, function: str) -> Change:
+    summary = f"let Dynamo move `{function}` to the end of the graph"
+    return _listed(case, "reorderable", function).described(summary, _LATER, Loss.NOTHING)
+
+
+def _printed_later(case: Case) -> Iterator[Change]:
+    """If any `print` has keywords, a helper holds them, for every call in the file that has the same ones."""
+    if _lack_keywords(_calls_of(case, "print", case.texts)):
+        yield _moved(case, "print")
+    elif line := case.line_at(case.finding.source):
+        file, alike = line.file, defaultdict(list)
+        for call in _calls_of(case, "print", [file.name]):
+            if isinstance(call.func, ast.Name) and all(map(_is_fixed, call.keywords)):
+                alike["".join(f", {file.on_one_line(word)}" for word in call.keywords)].append(call)
+        for at, (keywords, calls) in enumerate(alike.items()):
+            if set(calls).isdisjoint(ast.walk(line.statement)):
+                continue
+            name = file.fresh_name(f"print_later{at + 1 if at else ''}")
+            helper = f"@torch.compiler.disable\ndef {name}(*values):\n    print(*values{keywords})"
+            helper += f"\n\n\n{_LISTING.format('reorderable', name)}"
+            change = file.with_imports("import torch._dynamo") + file.with_helper(min(calls, key=file.span), helper)
+            for call in calls:
+                change += file.with_keywords(call, {word.arg or "": None for word in call.keywords}, name)
+            summary = f"let Dynamo move the `print` at {line} to the end of the graph"
+            yield change.described(summary, _LATER, Loss.NOTHING)
+
+
+def _shapes_as_text(case: Case) -> Change:
+    """Dynamo moves only tensors, constants and formatted strings. It formats a shape by making it static."""
+    line, change = case.line_at(case.finding.source), Change()
+    call = line.statement.value if line and isinstance(line.statement, ast.Expr) else None
+    is_steady = all(finding.kind != "recompile" for finding in case.run.findings)
+    for value in call.args if isinstance(call, ast.Call) and is_steady else ():
+        if line and _SHAPE.fullmatch(text := line.file.on_one_line(value)):
+            change += line.file.replace(value, f'f"{{{text}}}"')
+    return change.described("format its shapes as text", "each new shape that it prints compiles again", Loss.NOTHING)
+
+
+def _is_fixed(word: ast.keyword) -> bool:
+    is_stream = word.arg == "file" and ast.unparse(word.value) in ("sys.stdout", "sys.stderr")
+    return is_stream or (word.arg is not None and isinstance(word.value, ast.Constant))
+
+
+def _calls_of(case: Case, function: str, among: Collection[str]) -> list[ast.Call]:
     """Those in every function that the compiled calls reach, whether or not their lines ran."""
-    files = {name: case.file_at(Source(name, 1)) for name, _ in case.survey.variables if name in case.texts}
+    files = {name: case.file_at(Source(name, 1)) for name, _ in case.survey.variables if name in among}
     calls = []
     for name, file in files.items():
         for reached in file.functions() if file else ():
             if any((name, step.lineno) in case.survey.variables for step in reached.body):
                 calls += [node for node in ast.walk(reached) if isinstance(node, ast.Call)]
-    return [call for call in calls if ast.unparse(call.func).rpartition(".")[2] == function.rpartition(".")[2]]
+    return [
+        call
+        for call in dict.fromkeys(calls)
+        if ast.unparse(call.func).rpartition(".")[2] == function.rpartition(".")[2]
+    ]
 
 
 def _writes_a_file(call: ast.Call) -> bool:
-    targets = (word.value for word in call.keywords if word.arg in ("file", None))
-    return any(ast.unparse(target) not in ("sys.stdout", "sys.stderr") for target in targets)
+    return any(word.arg in ("file", None) and not _is_fixed(word) for word in call.keywords)
 
 
 def _listed(case: Case, kind: str, function: str) -> Change:
-    change = case.with_setup("import torch._dynamo", f"torch._dynamo.config.{kind}_logging_functions.add({function})")
+    change = case.with_setup("import torch._dynamo", _LISTING.format(kind, function))
     if "." not in function or not change.edits:
         return change
     return case.files[change.edits[-1].file].with_imports(f"import {function.partition('.')[0]}") + change

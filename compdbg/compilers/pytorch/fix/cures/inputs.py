@@ -15,9 +15,14 @@ _ONLY_ARITHMETIC = "code that is added later and branches on it, or uses it as a
 
 
 def requiring_grad(case: Case) -> Iterator[Change]:
-    """A recurrent state starts as a constant, and is the result of the model from then on. It is made a leaf."""
+    """A recurrent state starts as a constant, and is the result of the model from then on. It is made a leaf.
+
+    Without weights that are trained, the results would start to require a gradient, which the caller may not expect.
+    """
     changed = [name.removesuffix(".requires_grad") for name in case.finding.sizes if name.endswith(".requires_grad")]
-    tensors = [name for name in changed if _may_be_replaced(case, name, "requires_grad")]
+    seen = (pair for names in case.survey.variables.values() for pair in names.items() if pair[0] not in changed)
+    is_trained = any(held.needs_grad and not held.has_history for _, kinds in seen for held in kinds)
+    tensors = [name for name in changed if is_trained and _may_be_replaced(case, name, "requires_grad")]
     body = []
     for name in tensors:
         body += [
@@ -27,7 +32,7 @@ def requiring_grad(case: Case) -> Iterator[Change]:
     if tensors and (change := case.with_caller("call_with_grad", tensors, body)):
         yield change.described(
             f"let {listed(tensors)} require a gradient in every call",
-            "where it did not, a gradient is computed and thrown away, and the results require one too",
+            "where it did not, a gradient is computed and thrown away",
             Loss.A_COPY,
         )
 
