@@ -1,5 +1,6 @@
 """Compares what two runs print or write. A line that changes from run to run, as a time does, tells nothing."""
 
+import itertools
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -23,15 +24,16 @@ class Said(NamedTuple):
 
     printed: str
     written: Mapping[str, WrittenFile]
-    """By their paths."""
+    """By their paths, in the order in which they were opened."""
 
 
 def changed_output(before: Sequence[Said], after: Said) -> tuple[str, tuple[str, str]] | None:
     """How `after` puts out other numbers than the runs of the unpatched program, and such a line in both versions."""
     if lines := changed_line([run.printed for run in before], after.printed):
         return OTHER_NUMBERS, lines
-    for path, file in after.written.items():
-        olds = [run.written[path] for run in before if path in run.written]
+    *known, written = _files(before, after)
+    for path, file in written.items():
+        olds = [files[path] for files in known if path in files]
         if len(olds) > 1 and (lines := changed_line([old.text for old in olds], file.text)):
             return f"it writes other numbers to {olds[0].words}", lines
     return None
@@ -39,12 +41,23 @@ def changed_output(before: Sequence[Said], after: Said) -> tuple[str, tuple[str,
 
 def reworded_file(before: Sequence[Said], after: Said) -> str | None:
     """Says which file lacks a line that each run of the unpatched program writes."""
-    for path, file in before[0].written.items():
-        texts = (run.written.get(path, WrittenFile("", "")).text for run in (*before, after))
+    runs = _files(before, after)
+    for path, file in runs[0].items():
+        texts = (files.get(path, WrittenFile("", "")).text for files in runs)
         *is_unsteady, is_lost = (prints_less(file.text, text) for text in texts)
         if is_lost and not any(is_unsteady):
-            return f"a line that the program wrote to {file.words} is gone, or reads otherwise"
+            return f"some of what the program wrote to {file.words} is gone, or reads otherwise"
     return None
+
+
+def _files(before: Sequence[Said], after: Said) -> list[dict[str | int, WrittenFile]]:
+    """Those of each run. One whose path changes from run to run, as with a time in it, goes by its turn."""
+    paths = [set(run.written) for run in before if run.written]
+    steady, runs = set.intersection(*paths) if paths else set(), []
+    for run in (*before, after):
+        turns = itertools.count()
+        runs.append({path if path in steady else next(turns): file for path, file in run.written.items()})
+    return runs
 
 
 def changed_line(before: Sequence[str], after: str) -> tuple[str, str] | None:

@@ -293,6 +293,39 @@ def test_the_text_that_a_program_writes_to_its_files_is_a_result(script, written
     assert [path.name for path in script.parent.iterdir()] == ["model.py"]
 
 
+SAVING = """
+    import numpy, os, pickle, time
+    scores = torch.compile(torch.sin, backend="eager")(torch.arange(40.0))
+    def report(scores):
+        <<<
+        kept = scores / 3
+        ===
+        kept = {}
+        >>>
+        {}
+    report(scores)
+"""
+CHECKPOINT = "torch.save({'kept': kept, 'at': time.time()}, name := f'{time.time_ns()}.tmp'); os.replace(name, 'a.pt')"
+
+
+@pytest.mark.parametrize(
+    ("kept", "saving", "doubt"),
+    [
+        ("scores.flip(0) / 3", CHECKPOINT, "it writes other numbers to the file that model.py:"),
+        pytest.param("scores * (1 / 3)", CHECKPOINT, None, marks=slow),
+        pytest.param("(scores / 3).double()", CHECKPOINT, "is gone, or reads otherwise", marks=slow),
+        pytest.param("scores / 3.01", "numpy.save('kept', kept.numpy())", "it writes other numbers", marks=slow),
+        pytest.param("scores * (1 / 3)", "numpy.savez('kept', a=kept.numpy())", None, marks=slow),
+        pytest.param("scores / 2", "pickle.dump(kept.tolist(), open('a', 'wb'))", "it writes other", marks=slow),
+        pytest.param("scores / 2", "open('a', 'wb').write(kept.numpy().tobytes())", "reads otherwise", marks=slow),
+        pytest.param("scores.div(3)", "open('a', 'wb').write(kept.numpy().tobytes())", None, marks=slow),
+    ],
+)
+def test_what_a_program_saves_in_a_binary_file_is_a_result(script, kept, saving, doubt):
+    fix = verify(script, SAVING.format(kept, saving))
+    assert fix.verified if doubt is None else doubt in (fix.doubt or "")
+
+
 @slow
 @pytest.mark.parametrize(("limit", "is_same"), [("> 60", False), ("> 100 / 2", True)])
 def test_an_edit_of_when_the_loop_skips_a_step_is_judged(script, limit, is_same):

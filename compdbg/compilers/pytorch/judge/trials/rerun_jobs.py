@@ -26,7 +26,7 @@ from compdbg.compilers.pytorch.judge.trials import surveys, watching
 from compdbg.compilers.pytorch.judge.trials.program_watch import ProgramWatch, SurveyWatch
 from compdbg.compilers.pytorch.judge.trials.reruns import Rerun, WholeProgram
 from compdbg.compilers.pytorch.judge.trials.trials import Played
-from compdbg.compilers.pytorch.judge.trials.written import WrittenText
+from compdbg.compilers.pytorch.judge.trials.written import WrittenFiles
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
 from compdbg.compilers.pytorch.runner.command.participant import Participant, Role
 from compdbg.compilers.pytorch.runner.command.rerunning import Code, Gathered, run_again
@@ -44,13 +44,13 @@ class _Gave(NamedTuple):
 
 
 class _Watching(Role):
-    """Keeps the results of the compiled calls, and in eager mode the text that is written to files."""
+    """Keeps the results of the compiled calls, and in eager mode what is written to files."""
 
     is_eager = True
 
     def prepare(self, is_fork: bool) -> None:
         self._within, self._watch = contextlib.ExitStack(), self._new_watch()
-        self._written = WrittenText() if self.is_eager and not is_fork else None
+        self._written = WrittenFiles() if self.is_eager and not is_fork else None
         if self.is_eager and not is_fork:
             torch.compiler.set_stance("force_eager")
             self._within.enter_context(eager_cond())

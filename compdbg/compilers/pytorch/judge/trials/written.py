@@ -1,38 +1,55 @@
-"""Keeps the text that a program writes to its files, which is as much a result as what it prints."""
+"""Keeps what a program writes to its files, which is as much a result as what it prints."""
 
 import builtins
+import functools
 import io
 import os
+import pickle
 import sys
 import traceback
-from typing import Any
+from collections.abc import Callable
+from typing import Any, BinaryIO
+
+import torch
 
 from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.judge.printed import WrittenFile
+from compdbg.compilers.pytorch.judge.trials.saved import bytes_as_text, values_as_text
 from compdbg.model import Source
 
 MAX_CHARACTERS = 1 << 20
+MAX_BINARY_FILES, MAX_BYTES = 64, 64 << 20
 
 
-class WrittenText:
+class WrittenFiles:
     """It is for a worker's run in eager mode, and lasts as long as the worker. Dynamo would trace into it."""
 
     def __init__(self) -> None:
         self._files: dict[str, tuple[str, io.StringIO]] = {}
+        self._binary: dict[str, BinaryIO] = {}
+        """Each is read at the end, since C code writes past a file's `write`. By then it may have another name."""
         self._has_ended = False
         self._open = io.open
         builtins.open = io.open = self._opened
+        torch.save, pickle.dump = self._saving(torch.save), self._saving(pickle.dump)
 
     def end(self) -> dict[str, WrittenFile]:
         """Gives each file's text. A call that is made again afterwards prints what it writes, even to a closed file."""
         self._has_ended = True
+        for path, reader in self._binary.items():
+            with reader:
+                self._text_of(path).write(bytes_as_text(reader.read(MAX_BYTES)))
         return {path: WrittenFile(words, text.getvalue()) for path, (words, text) in self._files.items()}
 
     def _opened(self, *args: Any, **kwargs: Any) -> Any:
         file: Any = self._open(*args, **kwargs)
-        if not (isinstance(file, io.TextIOWrapper) and file.writable() and isinstance(file.name, str)):
+        if not (file.writable() and (path := _path_of(file))):
             return file
-        _, copy = self._files.setdefault(os.path.abspath(file.name), (_where_opened(), io.StringIO()))
+        if not isinstance(file, io.TextIOWrapper):
+            if not (self._has_ended or path in self._files) and len(self._binary) < MAX_BINARY_FILES:
+                self._keep_binary(path)
+            return file
+        copy = self._text_of(path)
 
         def write(text: str) -> int:
             if self._has_ended:
@@ -46,6 +63,34 @@ class WrittenText:
 
         vars(file)["write"] = write
         return file
+
+    def _keep_binary(self, path: str) -> None:
+        if os.path.isfile(path) and os.access(path, os.R_OK):
+            self._text_of(path)
+            self._binary[path] = self._open(path, "rb")
+
+    def _saving(self, save: Callable[..., None]) -> Callable[..., None]:
+        """These files are compared by their values, as their bytes differ by rounding and by addresses."""
+
+        @functools.wraps(save)
+        def saving(*args: Any, **kwargs: Any) -> None:
+            save(*args, **kwargs)
+            value, target = (*args, *(kwargs[name] for name in ("obj", "f", "file") if name in kwargs))[:2]
+            if not self._has_ended and (path := _path_of(target)):
+                if reader := self._binary.pop(path, None):
+                    reader.close()
+                if (copy := self._text_of(path)).tell() < MAX_CHARACTERS:
+                    copy.write(values_as_text(value))
+
+        return saving
+
+    def _text_of(self, path: str) -> io.StringIO:
+        return self._files.setdefault(path, (_where_opened(), io.StringIO()))[1]
+
+
+def _path_of(target: Any) -> str | None:
+    name = target if isinstance(target, str | os.PathLike) else getattr(target, "name", None)
+    return os.path.abspath(name) if isinstance(name, str | os.PathLike) else None
 
 
 def _where_opened() -> str:
