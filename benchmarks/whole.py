@@ -30,13 +30,29 @@ TRAINING = {
     **dict.fromkeys(("hubert", "wav2vec2", "wavlm"), SOUND),
 }
 """docs/benchmarks.md says how these were chosen."""
+SMALLER = {
+    "num_decoder_layers": 2,
+    "num_sparse_encoder_layers": 1,
+    "num_sparse_decoder_layers": 1,
+    "speech_decoder_postnet_layers": 2,
+    "pitch_predictor_layers": 2,
+    "num_quantizers": 2,
+    "conv_dim": [32] * 7,
+    "duration_predictor_num_flows": 2,
+    "prior_encoder_num_flows": 2,
+    "prior_encoder_num_wavenet_layers": 2,
+    "resblock_kernel_sizes": [3],
+    "resblock_dilation_sizes": [[1, 3]],
+    "upsample_initial_channel": 32,
+}
+"""The other stacks of like layers that some of them have, which `build` leaves at their full size."""
 
 SCRIPT = """import numpy
 import torch
 from architectures import batch, build
 
 numpy.random.seed(0)
-model = build({name!r}).train({training})
+model = build({name!r}, **{sizes}).train({training})
 compiled = torch.compile(model, backend="eager")
 with torch.set_grad_enabled({training}):
     for size in (11, 19):
@@ -64,7 +80,9 @@ def measure(name: str, folder: Path) -> list[plain_run.PlainRun]:
     """The program as it is, with the patch of its own file, and with that of the library too."""
     script = folder / "job.py"
     shutil.copy(ARCHITECTURES, folder)
-    script.write_text(SCRIPT.format(name=name, training=name in TRAINING, inputs=(INFERENCE | TRAINING)[name]))
+    script.write_text(
+        SCRIPT.format(name=name, sizes=SMALLER, training=name in TRAINING, inputs=(INFERENCE | TRAINING)[name])
+    )
     recording = record_program(str(script), (), RecordOptions(to_probe=True)).recording
     # Where sizes or branches depend on values or on chance, a replay differs, and `advise` asks for `--rerun`.
     fixes = recording.advise(all=True, rerun=not recording.probe().verified)
