@@ -10,11 +10,11 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from compdbg.process.confinement.libc import call
+from compdbg.process.confinement.libc import MAP_FIXED, MAP_NORESERVE, call
 
 MAX_COPIED = 64 << 20
 """A larger file that is open for writing is not copied. Writes to it are dropped, or fail if it is read as well."""
-_FIXED, _NO_RESERVE, _MOVE_TO = 0x10, 0x4000, 0x3
+_MOVE_TO = 0x3
 
 
 def unshare_memory() -> None:
@@ -34,12 +34,12 @@ def unshare_memory() -> None:
 def _map_privately(start: int, size: int, path: str, offset: int) -> None:
     """This copies only the pages that are written."""
     with open(path, "rb") as file:
-        flags = mmap.MAP_PRIVATE | _FIXED | _NO_RESERVE
+        flags = mmap.MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE
         call("mmap", start, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, file.fileno(), offset)
 
 
 def _copy_in_place(start: int, size: int) -> None:
-    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | MAP_NORESERVE
     copy = call("mmap", None, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, -1, 0)
     ctypes.memmove(copy, start, size)
     call("mremap", copy, size, size, _MOVE_TO, start)

@@ -3,6 +3,9 @@
 import ctypes
 import os
 
+MAP_FIXED, MAP_NORESERVE = 0x10, 0x4000
+"""Linux's flags, which Python's `mmap` lacks."""
+
 
 def call(name: str, *arguments: object) -> int:
     """Raises `OSError` if the function fails. Numbers are passed at full width, since some functions are variadic."""

@@ -18,13 +18,12 @@ from typing import Any
 import torch
 
 from compdbg.process import serving
-from compdbg.process.confinement.libc import call
+from compdbg.process.confinement.libc import MAP_FIXED, MAP_NORESERVE, call
 
 LEAST_BYTES = 1 << 20
 """A smaller tensor is simply copied."""
 MAX_MAPPINGS = 30_000
 """Linux allows a process 65,530, and `malloc` needs some."""
-_FIXED, _NO_RESERVE = 0x10, 0x4000
 
 _likely: weakref.WeakValueDictionary[int, Image] = weakref.WeakValueDictionary()
 """By an address, the image that the memory there once equalled."""
@@ -72,14 +71,14 @@ class Image:
         if sum([*_mappings.values()]) + len(self.spans) > MAX_MAPPINGS:
             return self._read().view(dtype)
         serving.exempt_memory(size)
-        memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE | _NO_RESERVE)
+        memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE | MAP_NORESERVE)
         flat = torch.frombuffer(memory, dtype=dtype)
         start = address = flat.data_ptr()
         _likely[start], _mappings[start] = self, len(self.spans)
         if self.repeats:
             _repeating.add(start)
         weakref.finalize(memory, _unmapped, start, self).atexit = False
-        access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | _FIXED | _NO_RESERVE
+        access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE
         for offset, length in self.spans:
             call("mmap", address, length, access, flags, self.shelf.reader, offset)
             address += length

@@ -74,17 +74,16 @@ def _answer(search: Search, trials: Trials, findings: dict[str, Finding], whole:
     """Also whether a replay fell short of what the real program could tell."""
     function, finding = next(iter(findings.items()))
     subject, message = "the whole program" if whole else finding.title, None
-    may_rerun, lacks = isinstance(trials, Replays), False
-    is_cancelled = False
+    may_rerun, is_untriable = isinstance(trials, Replays), False
     try:
         search.run(findings if whole else {function: finding}, whole)
     except (SearchCancelledError, KeyboardInterrupt):
-        message, is_cancelled = f"Cancelled while looking for a fix for: {subject}", True
+        message, may_rerun = f"Cancelled while looking for a fix for: {subject}", False
     except UneditableError as error:
         message = f"No fix could be written for: {subject}\n{error}."
     except UntriableError as error:
         message = f"No fix could be tried for: {subject}\n{error}"
-        if lacks := may_rerun and not isinstance(error, OwnMistakeError):
+        if is_untriable := may_rerun and not isinstance(error, OwnMistakeError):
             message += f" {RERUN} tries the real program."
     fixes = search.fixes()
     why_none: WhyNone | None = None
@@ -105,11 +104,9 @@ def _answer(search: Search, trials: Trials, findings: dict[str, Finding], whole:
         message += f"\nThe worker's copy differs from the program, so only {RERUN} can verify a fix."
     rejected = [Rejected(summary, why.rstrip(".")) for summary, why in search.rejected.items()]
     is_open = not any(fix.verified for fix in fixes)
-    is_short = bool(search.left_for_rerun and (is_open or whole)) or (
-        is_open and bool(trials.distrust or search.troubles)
-    )
-    lacks = lacks or (may_rerun and is_short and not is_cancelled)
-    return Fixes(fixes, message, rejected, None if whole else finding, why_none), lacks
+    is_short = (search.left_for_rerun and (is_open or whole)) or (is_open and (trials.distrust or search.troubles))
+    answer = Fixes(fixes, message, rejected, None if whole else finding, why_none)
+    return answer, may_rerun and bool(is_untriable or is_short)
 
 
 def _heading(subject: str, trials: Trials, whole: bool, in_library: bool) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from compdbg.compilers.pytorch.facts import causes, stacks
@@ -22,7 +22,6 @@ from compdbg.model import FAULTS, Call, Compile, Failure, Finding, Guard, Node, 
 from compdbg.model.kinds import Cause
 from compdbg.model.site import Caller, Site
 
-_TORCH = "import torch"
 _MAX_LINES = 3
 _MAX_SITES = 3
 """With more calls than this, one helper reads better than the same lines before each."""
@@ -173,17 +172,9 @@ class Case:
         source = next((each for each in sources if each and each.file in self.files), None)
         if source is None:
             return Change(setup=(imports, statement), whole=False)
-        file = self.files[source.file]
-        placed = file.with_setting(source.line, statement)
-        if imports.startswith(f"{_TORCH}."):
-            # That binds the name of torch too.
-            setup, edits = (it for it in placed.setup if it != _TORCH), (it for it in placed.edits if it.code != _TORCH)
-            placed = replace(placed, setup=tuple(setup), edits=tuple(edits))
-        change = file.with_imports(imports) + placed
         in_thread = any(each.in_thread for each in self._callers(own=True))
-        return change + Change(
-            doubt="torch may not apply the main thread's settings in another." if in_thread else None
-        )
+        doubt = "torch may not apply the main thread's settings in another." if in_thread else None
+        return self.files[source.file].with_setting(source.line, statement, imports) + Change(doubt=doubt)
 
     def _callers(self, own: bool) -> list[Caller]:
         case = self.original or self

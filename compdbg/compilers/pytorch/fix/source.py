@@ -192,7 +192,7 @@ class SourceFile:
         used = any(isinstance(node, ast.Name) and node.id == "torch" for node in ast.walk(self.tree))
         return Change() if imported or (used and self.name.startswith("In[")) else self.with_imports("import torch")
 
-    def with_setting(self, line: int, code: str) -> Change:
+    def with_setting(self, line: int, code: str, *imports: str) -> Change:
         """Puts a statement beside `torch.compile` or after the imports, where it runs before a line does.
 
         It comes after whatever the file does to the compiler, which could undo it.
@@ -206,9 +206,11 @@ class SourceFile:
         last = max((at for at in range(end) if _is_preliminary(body[at]) or self._may_undo(body[at])), default=-1)
         later = [body[at] for at in running if last < at <= end]
         compiling = [top for top in later if not hasattr(top, "body") and any(map(is_compile, ast.walk(top)))]
+        binds_torch = any(each.startswith("import torch") for each in imports)
+        change = self.with_imports(*imports) + (Change() if binds_torch else self.with_torch())
         if compiling or last < 0 or (later and not _is_preliminary(body[last])):
-            return self.with_helper((compiling or (later if last >= 0 else body))[0], code)
-        return self.with_torch() + Change(setup=(code,)) + self._edit("below", body[last], code)
+            return change + self._above((compiling or (later if last >= 0 else body))[0], code)
+        return change + Change(setup=(code,)) + self._edit("below", body[last], code)
 
     def _may_undo(self, top: ast.stmt) -> bool:
         """Whether a top-level statement reaches into the compiler, or is a call that is made only for its effect."""
@@ -228,12 +230,15 @@ class SourceFile:
         return isinstance(top, ast.Expr) and isinstance(top.value, ast.Call) and not used & {"torch", "print"}
 
     def with_helper(self, user: ast.AST, code: str) -> Change:
+        return self.with_torch() + self._above(user, code)
+
+    def _above(self, user: ast.AST, code: str) -> Change:
         """Puts code before the top-level statement that uses it, but not before torch is imported."""
         top = next(each for each in (user, *self.ancestors(user)) if each in self.tree.body)
         assert isinstance(top, ast.stmt)
         if (head := self._head()) and top.lineno < head[-1].lineno:
-            return self.with_torch() + Change(setup=(code,)) + self._edit("after", head[-1], code)
-        return self.with_torch() + Change(setup=(code,)) + self._edit("above", top, code)
+            return Change(setup=(code,)) + self._edit("after", head[-1], code)
+        return Change(setup=(code,)) + self._edit("above", top, code)
 
     def fresh_name(self, wanted: str) -> str:
         taken = set(re.findall(r"\w+", self.text))

@@ -31,23 +31,15 @@ def logging(case: Case) -> Iterator[Change]:
     for name in dict.fromkeys(callee.name for callee in callees if callee.kind == "logging"):
         if name == "print":
             for change in _printed_later(case):
-                as_text = [change + texts] if (texts := _shapes_as_text(case)).edits else []
-                yield from (change, *as_text)
-        elif name == "warnings.warn":
-            if _lack_keywords(_calls_of(case, name, case.texts)):
-                yield _moved(case, name)
-            yield _listed(case, "ignore", name).described(
-                f"leave `{name}` out of compiled code",
-                f"what any compiled code prints with it, as at {source}, no longer prints",
-                Loss.WASTED_WORK,
-            )
-        elif name.startswith("logging.Logger."):
+                yield from dict.fromkeys((change, change + _shapes_as_text(case)))
+        if name == "warnings.warn" and _lack_keywords(_calls_of(case, name, case.texts)):
+            yield _moved(case, name)
+        if name == "warnings.warn" or name.startswith("logging.Logger."):
             method = name.rpartition(".")[2]
-            yield _listed(case, "ignore", name).described(
-                f"leave the calls of a logger's `{method}` out of compiled code",
-                f"what any compiled code logs with `{method}`, as at {source}, no longer prints",
-                Loss.AN_OPTIMIZATION,
-            )
+            what = f"`{name}`" if name == "warnings.warn" else f"the calls of a logger's `{method}`"
+            cost = f"what any compiled code logs with `{method}`, as at {source}, no longer prints"
+            summary = f"leave {what} out of compiled code"
+            yield _listed(case, "ignore", name).described(summary, cost, Loss.AN_OPTIMIZATION)
 
 
 def _lack_keywords(calls: list[ast.Call]) -> bool:
@@ -90,7 +82,8 @@ def _shapes_as_text(case: Case) -> Change:
     for value in call.args if isinstance(call, ast.Call) and is_steady else ():
         if line and _SHAPE.fullmatch(text := line.file.on_one_line(value)):
             change += line.file.replace(value, f'f"{{{text}}}"')
-    return change.described("format its shapes as text", "each new shape that it prints compiles again", Loss.NOTHING)
+    cost = "each new shape that it prints compiles again"
+    return change.described("format its shapes as text", cost, Loss.NOTHING) if change.edits else change
 
 
 def _is_fixed(word: ast.keyword) -> bool:

@@ -96,11 +96,9 @@ def _export_at(file: SourceFile, line: int, is_direct: bool) -> ast.Call:
     """Only a call that passes `dynamic_shapes` by its name can do without it. torch's own need not pass it at all."""
     calls = [it for it in ast.walk(file.tree) if isinstance(it, ast.Call) and it.lineno <= line <= (it.end_lineno or 0)]
     named = [call for call in calls if any(keyword.arg == "dynamic_shapes" for keyword in call.keywords)]
+    if not is_direct and len(named) != 1:
+        raise UntriableError("A library exports for the program, and its line passes no `dynamic_shapes` to change.")
     if not is_direct:
-        if len(named) != 1:
-            raise UntriableError(
-                "A library exports for the program, and its line passes no `dynamic_shapes` to change."
-            )
         return named[0]
     exports = named or [call for call in calls if ast.unparse(call.func).rpartition(".")[2] == "export"]
     if len(exports) != 1 or len(exports[0].args) > 3 or not all(keyword.arg for keyword in exports[0].keywords):

@@ -84,7 +84,7 @@ class Share:
 class Participant(Watcher):
     """The watch starts it as soon as a process has torch."""
 
-    def __init__(self, folder: str, spare: str, cold: bool, check: bool, inherited: Participant | None) -> None:
+    def __init__(self, folder: str, inherited: Participant | None) -> None:
         global current
         current, self.folder = self, Path(folder)
         self._orders: Orders = pickle.loads((self.folder / ORDERS).read_bytes())

@@ -194,8 +194,8 @@ class Watch:
                 if self._start_here is not None:
                     self._start_here()
                     return True
-                kind = _recording_class(self._is_rerun)
-                self._recording = kind(self.folder, self.spare, self.cold, self.check, inherited)
+                options = () if self._is_rerun else (self.spare, self.cold, self.check)
+                self._recording = _recording_class(self._is_rerun)(self.folder, *options, inherited)
             except Exception as error:
                 self._say_why_not(f"A process that compiles was not recorded, in {sys.executable}: {error}")
             except BaseException:
