@@ -21,7 +21,7 @@ from compdbg.formats.patches import lines_of, unified
 from compdbg.model import Run
 from compdbg.model.options import ReplayOptions
 from compdbg.model.results.fix import Fix, Rewrite
-from compdbg.model.text import listed
+from compdbg.model.text import counted, listed
 from compdbg.process import standard_input
 
 _BETTER = {
@@ -50,7 +50,9 @@ def verify_script(
     words: Sequence[str], stop_after: int | None, edits: Sequence[Rewrite], options: ReplayOptions
 ) -> Fix:
     script = replace(launch_of(words), stop_after=stop_after, stdin=standard_input.read_ahead())
-    return _judged(Reruns(Run("program"), {}, options, Command(os.getcwd(), {}, script), False), edits)
+    fix = _judged(Reruns(Run("program"), {}, options, Command(os.getcwd(), {}, script), False), edits)
+    extent = f"; judged on the first {counted(stop_after, 'compiled call')} alone" if stop_after else ""
+    return replace(fix, summary=fix.summary + extent)
 
 
 def _judged(trials: Trials, edits: Sequence[Rewrite]) -> Fix:

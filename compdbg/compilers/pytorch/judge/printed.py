@@ -3,12 +3,19 @@
 import itertools
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
+
+from compdbg.model.text import counted
 
 OTHER_NUMBERS, PRINTS_LESS = "it prints other numbers", "a line that the program printed is gone, or reads otherwise"
 _NUMBER = re.compile(r"(?<![\w.])-?(?:\d+(?:\.(\d*))?(?:e([-+]?\d+))?|nan|inf)", re.IGNORECASE)
 _LAYOUT = re.compile(r",\s*grad_fn=<\w+>|\s+")
+_PLACE = re.compile(r"(?<=\.py)(?::|\", line )\d+")
+"""An edit moves the lines that a log names."""
+_WRAPPING = re.compile(r"\b(?:tensor|array|np\.\w+)\(|\b(?:dtype|device|grad_fn|requires_grad)=[^,)]*")
+"""What tells a printed tensor from a printed number."""
 _UNSTEADY = 0.05
 """A number that moves by more than this share between runs of one program is no result."""
 
@@ -48,6 +55,34 @@ def reworded_file(before: Sequence[Said], after: Said) -> str | None:
         if is_lost and not any(is_unsteady):
             return f"some of what the program wrote to {file.words} is gone, or reads otherwise"
     return None
+
+
+def reworded_output(before: Sequence[Said], after: Said, edits_output: bool) -> str | None:
+    """Says how the words of the printed lines differ, such as a predicted label, or how many of them there are.
+
+    A patch that `edits_output` may add lines or take some out, but not both. Lines that vary by themselves are left
+    out, and so is their order if that varies.
+    """
+    *olds, new = ([*filter(None, map(_words, run.printed.splitlines()))] for run in (*before, after))
+    counts = [Counter(lines) for lines in olds]
+    unsteady = {line for lines in olds for line in lines if len({count[line] for count in counts}) > 1}
+    olds, new = [[it for it in lines if it not in unsteady] for lines in olds], [it for it in new if it not in unsteady]
+    # Such a line reads otherwise in the patched run too.
+    new = [line for line in new if line in counts[0]] if unsteady else new
+    old, new = (olds[0], new) if all(lines == olds[0] for lines in olds) else (sorted(olds[0]), sorted(new))
+    if old == new or (edits_output and (_is_within(old, new) or _is_within(new, old))):
+        return None
+    is_count = _is_within(old, new) or _is_within(new, old)
+    return f"it prints {counted(len(new), 'line')} in place of {len(old)}" if is_count else "it prints other words"
+
+
+def _words(line: str) -> str:
+    return " ".join(re.findall(r"[^\W\d]+", _NUMBER.sub(" ", _WRAPPING.sub(" ", line))))
+
+
+def _is_within(some: Sequence[str], lines: Sequence[str]) -> bool:
+    rest = iter(lines)
+    return all(line in rest for line in some)
 
 
 def _files(before: Sequence[Said], after: Said) -> list[dict[str | int, WrittenFile]]:
@@ -90,7 +125,7 @@ def quoted(said: Mapping[str, tuple[str | None, str | None]]) -> dict[str, str]:
 
 def _by_wording(text: str) -> dict[str, list[str]]:
     lines: dict[str, list[str]] = {}
-    for line in filter(None, map(str.strip, text.splitlines())):
+    for line in filter(None, map(str.strip, _PLACE.sub("", text).splitlines())):
         lines.setdefault(_LAYOUT.sub("", _NUMBER.sub("#", line)), []).append(line)
     return lines
 

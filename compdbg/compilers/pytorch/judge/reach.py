@@ -11,6 +11,7 @@ from compdbg.model import Source
 
 _SETTINGS_NEED = ("torch", "logging", "warnings")
 """The modules that a setting may name. torch has imported them all."""
+_OUTPUT = ("print", "pprint", "write", "log", "debug", "info", "warn", "warning", "error", "exception", "critical")
 
 
 def changes_eager_mode(patch: Patch) -> bool:
@@ -24,6 +25,13 @@ def only_sets_options(patch: Patch) -> bool:
         not (aligned.removed or aligned.modified) and all(it in aligned.new.body for it in aligned.added)
         for aligned in (file.alignment for file in patch)
     )
+
+
+def edits_output(patch: Patch) -> bool:
+    """Whether a statement that it changes, or one within that, prints or logs."""
+    changed = (statement for file in patch for side in file.alignment.changed for statement in side)
+    callees = (node.func for statement in changed for node in ast.walk(statement) if isinstance(node, ast.Call))
+    return any(ast.unparse(callee).rpartition(".")[2] in _OUTPUT for callee in callees)
 
 
 def _for_eager_mode(aligned: Alignment) -> Iterator[ast.stmt]:

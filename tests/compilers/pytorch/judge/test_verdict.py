@@ -1,12 +1,14 @@
 """No gap in the evidence may end in `verified`."""
 
+import ast
 from dataclasses import replace
 
 import pytest
 
 from compdbg.compilers.pytorch.judge.evidence import Evidence, OtherInputs
-from compdbg.compilers.pytorch.judge.printed import changed_line
+from compdbg.compilers.pytorch.judge.printed import Said, changed_line, reworded_output
 from compdbg.compilers.pytorch.judge.reach import changes_eager_mode, written_by_hand
+from compdbg.compilers.pytorch.judge.trials.turns import count_turns, one_sided, with_turns
 from compdbg.compilers.pytorch.judge.verdict import Aim, fix_from, gains, verdict
 from compdbg.model import Finding, Run, Source
 from compdbg.model.results.fix import Counterexample, Fix, Totals
@@ -114,3 +116,27 @@ def test_only_the_compilers_own_settings_spare_a_patch_the_other_inputs(new, cha
 )
 def test_a_printed_number_counts_where_it_is_steady(runs, after, differs):
     assert (changed_line(runs, after) is not None) is differs
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "edits_output", "doubt"),
+    [
+        (["spam\nham"], "ham\nspam", True, "it prints other words"),
+        (["spam 1\nham 2"], "spam 1", False, "it prints 1 line in place of 2"),
+        (["spam 1\nham 2"], "spam 1", True, None),
+        (["loss tensor(1.5, grad_fn=<MeanBackward0>)"], "loss: 1.5", True, None),
+        (["in /tmp/ab\nspam", "in /tmp/cd\nspam"], "in /tmp/ef\nspam", False, None),
+        (["in /tmp/ab\nspam", "in /tmp/cd\nspam"], "in /tmp/ef\nham", False, "it prints 0 lines in place of 1"),
+        (["one\ntwo", "two\none"], "two\none", False, None),
+    ],
+)
+def test_the_words_that_a_program_prints_are_results(before, after, edits_output, doubt):
+    assert reworded_output([Said(text, {}) for text in before], Said(after, {}), edits_output) == doubt
+
+
+def test_a_new_test_that_goes_both_ways_or_runs_once_leaves_nothing_untried():
+    file = written_by_hand("job.py", "for n in ns:\n    f(n)\n", "for n in ns:\n    f(n if n < 3 else 3)\n")
+    for numbers, untried in (([1, 5], 0), ([1], 0), ([1, 2], 1), ([4, 5], 1)):
+        turns = count_turns()
+        exec(compile(with_turns(file, ast.parse(file.new)), "job.py", "exec"), {"ns": numbers, "f": abs})
+        assert len(list(one_sided((file,), turns))) == untried

@@ -332,3 +332,71 @@ def test_an_edit_of_when_the_loop_skips_a_step_is_judged(script, limit, is_same)
     call = "loss = step(torch.randn(5, 4))\nif loss {}:\n    continue"
     fix = verify(script, training(call=(call.format("> 50"), call.format(limit))))
     assert fix.same_results is is_same
+
+
+LOGGED_LOOP = """
+    import copy, logging
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(filename)s:%(lineno)d %(message)s")
+    layer, best = torch.nn.Linear(2, 1), 9.0
+    optimizer = torch.optim.SGD(layer.parameters(), 0.1)
+    step = torch.compile(lambda x: layer(x).square().mean(), backend="eager")
+    for count in range(4):
+        x = torch.randn(3, 2)
+        <<<
+        loss = step(x)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        if loss.item() < best:
+            best, kept = loss.item(), copy.deepcopy(layer.state_dict())
+        ===
+{}
+        >>>
+    torch.save(kept, "best.pt")
+    <<<
+    logging.info("spread %.4f", layer.weight.std())
+    print(["low", "high"][layer.weight.argmax()])
+    ===
+    logging.info("spread %.4f", layer.weight.{}())
+    print(["low", "high"][layer.weight.{}()])
+    >>>
+"""
+LOOP = """\
+optimizer.zero_grad()
+loss = step(x)
+loss.backward()
+optimizer.step()
+value = loss.item()
+if value < best:
+    best = value
+    kept = copy.deepcopy(layer.state_dict())"""
+
+
+@pytest.mark.parametrize(
+    ("spread", "label", "doubt"),
+    [
+        ("std", "argmax", None),
+        ("var", "argmax", "it prints other numbers"),
+        pytest.param("std", "argmin", "it prints other words", marks=slow),
+    ],
+)
+def test_an_edit_of_the_loop_is_judged_by_all_that_the_program_says(script, spread, label, doubt):
+    """The right edit clears the gradients sooner, names a value, and moves the line that a log names."""
+    fix = verify(script, LOGGED_LOOP.format(textwrap.indent(LOOP, " " * 8), spread, label))
+    assert fix.doubt is None if doubt is None else doubt in str(fix)
+
+
+@slow
+def test_a_branch_that_waits_for_a_later_step_is_untried(script):
+    text = """
+        total = 0
+        for count in range(4):
+            torch.compile(torch.sin, backend="eager")(torch.ones(2))
+            <<<
+            total += 1
+            ===
+            total += 1 if count < 50 else 2
+            >>>
+        print(total)
+    """
+    assert "`count < 50`, at model.py:7, was always true" in verify(script, text).doubt

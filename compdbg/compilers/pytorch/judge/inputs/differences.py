@@ -8,7 +8,7 @@ import torch
 
 from compdbg.compilers.pytorch.check.arithmetic import Arithmetic, Noisy, Wide
 from compdbg.compilers.pytorch.check.tolerance import GRADIENT, Undecided, differences, in_doubt
-from compdbg.compilers.pytorch.judge.inputs.specimens import Observation
+from compdbg.compilers.pytorch.judge.inputs.specimens import Observation, is_same
 from compdbg.compilers.pytorch.judge.printed import OTHER_NUMBERS, changed_line, quoted
 from compdbg.compilers.pytorch.judge.results import UNPATCHED, alike
 
@@ -45,11 +45,15 @@ class Pair:
         return named | {
             f"{GRADIENT}`{path}`": value
             for path, value in seen.gradients.items()
-            if self._is_shared(path) and path not in idle
+            if self._starts_alike(path) and path not in idle
         }
 
     def _is_shared(self, path: str) -> bool:
         return (path in self.initial[0]) == (path in self.initial[1])
+
+    def _starts_alike(self, path: str) -> bool:
+        """A gradient that the two sides found otherwise may be one that they are yet to clear. The later steps tell."""
+        return self._is_shared(path) and is_same(*(start.get(GRADIENT + path) for start in self.initial))
 
     def _excused(self, name: str, got: Any, expected: Any) -> Any:
         both = all(isinstance(it, torch.Tensor) and it.is_floating_point() for it in (got, expected))
@@ -62,7 +66,7 @@ class Pair:
         """The tensors that have a gradient of zeros on one side, and none on the other."""
         gradients = self.before.gradients | self.after.gradients
         lone = self.before.gradients.keys() ^ self.after.gradients.keys()
-        return sorted(path for path in lone if self._is_shared(path) and not gradients[path].any())
+        return sorted(path for path in lone if self._starts_alike(path) and not gradients[path].any())
 
     def plainly_agree(self) -> bool:
         if self.before.error or self.after.error:

@@ -15,6 +15,7 @@ import torch
 from compdbg.compilers.pytorch.check.arithmetic import Arithmetic
 from compdbg.compilers.pytorch.check.copies import Frozen, Thawed, is_copyable
 from compdbg.compilers.pytorch.check.state import State, swapped
+from compdbg.compilers.pytorch.check.tolerance import GRADIENT
 from compdbg.compilers.pytorch.check.whole_call import numbers_in
 from compdbg.compilers.pytorch.judge.eager_cond import eager_cond
 from compdbg.compilers.pytorch.judge.inputs import taps
@@ -106,6 +107,8 @@ class Specimen:
         self.weights = {uncompiled(path) for path, it in self._tensors.values() if isinstance(it, torch.nn.Parameter)}
         with torch.no_grad():
             self.initial = self._state_now({})
+            for key, gradient in self._gradients.items():
+                self.initial[GRADIENT + uncompiled(self._tensors[key][0])] = _reduced(gradient, WHOLE_STATE)
 
     @functools.cached_property
     def _inputs(self) -> dict[str, Any]:
@@ -225,7 +228,7 @@ class Specimen:
         given = {uncompiled(path): thawed[key].tensor for key, (path, _) in self._tensors.items()}
         seen.sharing = frozenset(_sharing(result, given))
         now = self._state_now({key: it.tensor for key, it in thawed.items()})
-        seen.state = {path: value for path, value in now.items() if not _same(value, self.initial.get(path))}
+        seen.state = {path: value for path, value in now.items() if not is_same(value, self.initial.get(path))}
         for key, (path, _) in self._tensors.items():
             if thawed[key].leaf.is_leaf and (gradient := thawed[key].leaf.grad) is not None:
                 seen.gradients[uncompiled(path)] = _reduced(gradient, WHOLE_STATE)
@@ -267,7 +270,7 @@ def _reduced(value: Any, most: int) -> Any:
     return sums.as_subclass(torch.Tensor).cpu()
 
 
-def _same(one: Any, other: Any) -> bool:
+def is_same(one: Any, other: Any) -> bool:
     if isinstance(one, torch.Tensor) and isinstance(other, torch.Tensor):
         return bool(one.dtype == other.dtype and torch.equal(one, other))
     return type(one) is type(other) and one == other

@@ -53,6 +53,10 @@ def watched(forced: Mapping[str, bool]) -> Iterator[set[tuple[str, bool]]]:
         _taps.is_on = False
 
 
+def is_watching() -> bool:
+    return _taps.is_on
+
+
 def offer_taps() -> None:
     """Lets this process run tapped code. Of the builtins, Dynamo follows only those that can be called."""
     vars(builtins).update(_compdbg_test=_taps.test, _compdbg_value=_taps.value)

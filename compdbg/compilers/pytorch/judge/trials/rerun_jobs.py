@@ -17,7 +17,7 @@ from compdbg.compilers.pytorch.judge.inputs.side import Side
 from compdbg.compilers.pytorch.judge.inputs.taps import offer_taps, tapped
 from compdbg.compilers.pytorch.judge.observed import observed
 from compdbg.compilers.pytorch.judge.patch import Patch
-from compdbg.compilers.pytorch.judge.printed import Said, WrittenFile
+from compdbg.compilers.pytorch.judge.printed import Said
 from compdbg.compilers.pytorch.judge.reach import changes_eager_mode
 from compdbg.compilers.pytorch.judge.results import CallResults
 from compdbg.compilers.pytorch.judge.surroundings import surroundings
@@ -26,6 +26,7 @@ from compdbg.compilers.pytorch.judge.trials import surveys, watching
 from compdbg.compilers.pytorch.judge.trials.program_watch import ProgramWatch, SurveyWatch
 from compdbg.compilers.pytorch.judge.trials.reruns import Rerun, WholeProgram
 from compdbg.compilers.pytorch.judge.trials.trials import Played
+from compdbg.compilers.pytorch.judge.trials.turns import Turns, count_turns, one_sided, with_turns
 from compdbg.compilers.pytorch.judge.trials.written import WrittenFiles
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
 from compdbg.compilers.pytorch.runner.command.participant import Participant, Role
@@ -38,7 +39,8 @@ from compdbg.model.results.fix import Totals
 class _Gave(NamedTuple):
     """What one process hands back."""
 
-    written: Mapping[str, WrittenFile]
+    said: Said
+    """Besides its standard output."""
     results: CallResults
     extra: Any
 
@@ -62,8 +64,8 @@ class _Watching(Role):
 
     def end(self, participant: Participant, error: str | None) -> _Gave:
         self._within.close()
-        written, results = self._written.end() if self._written else {}, self._results()
-        return _Gave(written, results, self._extra(participant, error))
+        said, results = self._written.end() if self._written else Said("", {}), self._results()
+        return _Gave(said, results, self._extra(participant, error))
 
     def _new_watch(self) -> ProgramWatch:
         return ProgramWatch()
@@ -130,6 +132,7 @@ class _Playing(_Watching):
     def prepare(self, is_fork: bool) -> None:
         super().prepare(is_fork)
         offer_taps()
+        self._turns = count_turns()
         self._lines = self._within.enter_context(lines_run([file.name for file in self.patch], running_too=True))
 
     def _new_watch(self) -> ProgramWatch:
@@ -139,9 +142,10 @@ class _Playing(_Watching):
     def _results(self) -> CallResults:
         return CallResults()
 
-    def _extra(self, participant: Participant, error: str | None) -> Played | None:
-        if error or not participant.is_lead:
-            return None
+    def _extra(self, participant: Participant, error: str | None) -> tuple[Played | None, Turns]:
+        return None if error or not participant.is_lead else self._played(), self._turns
+
+    def _played(self) -> Played:
         if self._watch.unkept:
             raise RuntimeError(self._watch.unkept)
         if torch.distributed.is_available():
@@ -202,12 +206,14 @@ def play(session: None, whole: WholeProgram, patch: Patch, name: str, earlier: P
     after = name == "contrast"
     texts, code = whole.version(patch, after)
     for file in patch:
-        code[file.name] = tapped(file, after, ast.parse(code[file.name]))
+        tree = tapped(file, after, ast.parse(code[file.name]))
+        code[file.name] = with_turns(file, tree) if after else tree
     ran = _run(whole, _Playing(whole, patch, name, earlier), texts, code)
-    played: Played | None = ran.parts[0].value.extra
+    played: Played | None = ran.parts[0].value.extra[0]
     if ran.error or played is None:
         raise RuntimeError(f"in eager mode the program raises {ran.error}" if ran.error else "it compiles nothing")
-    return played._replace(said=_said(ran))
+    turns = sum((part.value.extra[1] for part in ran.parts), Turns())
+    return played._replace(said=_said(ran), untried=next(one_sided(patch, turns), None))
 
 
 def _run(whole: WholeProgram, role: Role, texts: Mapping[str, str], code: Code) -> Gathered:
@@ -215,8 +221,9 @@ def _run(whole: WholeProgram, role: Role, texts: Mapping[str, str], code: Code) 
 
 
 def _said(ran: Gathered) -> Said:
-    written = {path: file for part in ran.parts for path, file in part.value.written.items()}
-    return Said("\n".join(part.printed for part in ran.parts if part.printed), written)
+    written = {path: file for part in ran.parts for path, file in part.value.said.written.items()}
+    streams = (text for part in ran.parts for text in (part.printed, part.value.said.printed))
+    return Said("\n".join(filter(None, streams)), written)
 
 
 def _summed(ran: Gathered) -> Rerun:

@@ -16,8 +16,9 @@ from compdbg.compilers.pytorch.judge.printed import (
     prints_less,
     quoted,
     reworded_file,
+    reworded_output,
 )
-from compdbg.compilers.pytorch.judge.reach import only_sets_options
+from compdbg.compilers.pytorch.judge.reach import edits_output, only_sets_options
 from compdbg.compilers.pytorch.judge.trials import units
 from compdbg.compilers.pytorch.judge.trials.eager_run import EagerRun
 from compdbg.compilers.pytorch.judge.trials.trials import OwnMistakeError, Played, Trials, UntriableError, sentence
@@ -90,7 +91,7 @@ class Reruns(Trials):
         self._eager: dict[tuple[object, ...], pool.Result] = {}
         self._said: list[Said] = []
         """By the unpatched program, in eager mode and then compiled."""
-        self._said_after: Said | None = None
+        self._contrasted: Played | None = None
 
     def admit(self, patch: Patch, data: Sequence[str]) -> None:
         """The unpatched program has the patch's old texts, whatever its files hold."""
@@ -172,8 +173,8 @@ class Reruns(Trials):
         """What the program prints and writes is the only result of the code that runs after its last call."""
         if only_sets_options(patch):
             return OtherInputs()
-        found, before, after = super()._other_inputs(patch), self._said, self._said_after
-        if found.counterexample or after is None:
+        found, before, contrasted = super()._other_inputs(patch), self._said, self._contrasted
+        if found.counterexample or contrasted is None or (after := contrasted.said) is None:
             return found
         # A run after the patched one shows what moves with the clock.
         runs = [self._execute("eager", self._whole, patch, 0)] if before[0] != after else []
@@ -185,14 +186,16 @@ class Reruns(Trials):
             difference, lines = changed
             own_run = Counterexample("the program", "the program's own run", difference, quoted({"line": lines}))
             return replace(found, counterexample=own_run)
-        found = replace(found, doubt=found.doubt or reworded_file([before[0], *before[len(self._said) :]], after))
+        eager = [before[0], *before[len(self._said) :]]
+        reworded = reworded_file(eager, after) or reworded_output(eager, after, edits_output(patch))
+        found = replace(found, doubt=found.doubt or reworded or contrasted.untried)
         lost = (PRINTS_LESS,) if prints_less(before[0].printed, after.printed) else ()
         return replace(found, costs=tuple(dict.fromkeys((*found.costs, *lost))))
 
     def _play(self, name: str, patch: Patch, earlier: Played | None) -> pool.Result:
         result = self._execute("play", self._whole, patch, name, earlier)
         if name != "settle":
-            self._said_after = result.value.said if name == "contrast" and result.value else None
+            self._contrasted = result.value if name == "contrast" else None
         return result
 
     def _eagerly(self, patch: Patch, arithmetic: int = 0) -> pool.Result:

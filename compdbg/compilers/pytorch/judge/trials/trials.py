@@ -49,6 +49,8 @@ class Played(NamedTuple):
     """The words for the recorded calls that it started from."""
     said: Said | None = None
     """By a whole program that ran for it."""
+    untried: str | None = None
+    """What that program left untried of the patch."""
 
 
 class Trials(ABC):

@@ -139,6 +139,10 @@ def _region(aligned: Alignment, blocks: Versions, site: ast.stmt, call: ast.Call
         is_code = not isinstance(statement, DEFINITIONS | ast.Import | ast.ImportFrom)
         return statement in own or (is_code and not shared.isdisjoint(_names(_nodes(statement))))
 
+    # A variable that only one version has, such as a new name for a value, ties in the statements that read it.
+    lone = _names(_nodes(blocks[0]), ast.Store) ^ _names(_nodes(blocks[1]), ast.Store)
+    for statement in (blocks[at][n] for gap in gaps for at in (0, 1) for n in gap[at]):
+        shared |= _names(_nodes(statement), ast.Store) & lone if belongs(statement) else set()
     gaps = [gap for gap in gaps if any(belongs(blocks[at][n]) for at in (0, 1) for n in gap[at])]
     found = []
     for side, block in enumerate(blocks):

@@ -1,4 +1,4 @@
-"""Keeps what a program writes to its files, which is as much a result as what it prints."""
+"""Keeps what a program writes to its files and to standard error, which is as much a result as what it prints."""
 
 import builtins
 import functools
@@ -8,12 +8,13 @@ import pickle
 import sys
 import traceback
 from collections.abc import Callable
+from types import FrameType
 from typing import Any, BinaryIO
 
 import torch
 
 from compdbg.compilers.pytorch.facts import stacks
-from compdbg.compilers.pytorch.judge.printed import WrittenFile
+from compdbg.compilers.pytorch.judge.printed import Said, WrittenFile
 from compdbg.compilers.pytorch.judge.trials.saved import bytes_as_text, values_as_text
 from compdbg.model import Source
 
@@ -32,18 +33,28 @@ class WrittenFiles:
         self._open = io.open
         builtins.open = io.open = self._opened
         torch.save, pickle.dump = self._saving(torch.save), self._saving(pickle.dump)
+        self._logged, self._log = io.StringIO(), sys.stderr.write
+        vars(sys.stderr)["write"] = self._logging
 
-    def end(self) -> dict[str, WrittenFile]:
-        """Gives each file's text. A call that is made again afterwards prints what it writes, even to a closed file."""
+    def end(self) -> Said:
+        """A call that is made again afterwards prints what it writes, even to a closed file."""
         self._has_ended = True
         for path, reader in self._binary.items():
             with reader:
                 self._text_of(path).write(bytes_as_text(reader.read(MAX_BYTES)))
-        return {path: WrittenFile(words, text.getvalue()) for path, (words, text) in self._files.items()}
+        files = {path: WrittenFile(words, text.getvalue()) for path, (words, text) in self._files.items()}
+        return Said(self._logged.getvalue(), files)
+
+    def _logging(self, text: str) -> int:
+        """Python's warnings and progress bars are about the code and the clock, and no results."""
+        is_no_result = sys._getframe(1).f_globals.get("__name__") in ("warnings", "_py_warnings") or "\r" in text
+        if not (is_no_result or self._has_ended) and self._logged.tell() < MAX_CHARACTERS:
+            self._logged.write(text)
+        return self._log(text)
 
     def _opened(self, *args: Any, **kwargs: Any) -> Any:
         file: Any = self._open(*args, **kwargs)
-        if not (file.writable() and (path := _path_of(file))):
+        if not (file.writable() and (path := _path_of(file))) or _is_aside(sys._getframe(1)):
             return file
         if not isinstance(file, io.TextIOWrapper):
             if not (self._has_ended or path in self._files) and len(self._binary) < MAX_BINARY_FILES:
@@ -93,8 +104,22 @@ def _path_of(target: Any) -> str | None:
     return os.path.abspath(name) if isinstance(name, str | os.PathLike) else None
 
 
+def _is_aside(opener: FrameType) -> bool:
+    """Whether a file is compdbg's own, or one that a library writes as it is imported."""
+    for frame, _ in traceback.walk_stack(opener):
+        if _is_own(frame.f_code.co_filename):
+            return False
+        if str(frame.f_globals.get("__name__")).startswith(("compdbg.", "importlib.")):
+            return True
+    return False
+
+
+def _is_own(file: str) -> bool:
+    return stacks.is_users(file) and not stacks.is_installed(file)
+
+
 def _where_opened() -> str:
     for frame, line in traceback.walk_stack(None):
-        if stacks.is_users(name := frame.f_code.co_filename) and not stacks.is_installed(name):
+        if _is_own(name := frame.f_code.co_filename):
             return f"the file that {Source(name, line)} opens"
     return "a file"
