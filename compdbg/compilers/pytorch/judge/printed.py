@@ -10,11 +10,11 @@ from typing import NamedTuple
 from compdbg.model.text import counted
 
 OTHER_NUMBERS, PRINTS_LESS = "it prints other numbers", "a line that the program printed is gone, or reads otherwise"
-_NUMBER = re.compile(r"(?<![\w.])-?(?:\d+(?:\.(\d*))?(?:e([-+]?\d+))?|nan|inf)", re.IGNORECASE)
+_NUMBER = re.compile(r"(?<![\w.])-?(?:\d+(?:\.(\d*))?(?:e([-+]?\d+))?|nan\b|inf\b)", re.IGNORECASE)
 _LAYOUT = re.compile(r",\s*grad_fn=<\w+>|\s+")
-_PLACE = re.compile(r"(?<=\.py)(?::|\", line )\d+")
-"""An edit moves the lines that a log names."""
-_WRAPPING = re.compile(r"\b(?:tensor|array|np\.\w+)\(|\b(?:dtype|device|grad_fn|requires_grad)=[^,)]*")
+_PLACE = re.compile(r"(?<=\.py)(?::|\", line )\d+|(?<= at )0x[0-9a-f]+")
+"""An edit moves the lines that a log names, and each run moves its objects."""
+_WRAPPING = re.compile(r"\b(?:tensor|array|np\.\w+)(?=\()|\b(?:dtype|device|grad_fn|requires_grad)=[^,)]*")
 """What tells a printed tensor from a printed number."""
 _UNSTEADY = 0.05
 """A number that moves by more than this share between runs of one program is no result."""
@@ -46,38 +46,46 @@ def changed_output(before: Sequence[Said], after: Said) -> tuple[str, tuple[str,
     return None
 
 
-def reworded_file(before: Sequence[Said], after: Said) -> str | None:
-    """Says which file lacks a line that each run of the unpatched program writes."""
+def reworded_output(before: Sequence[Said], after: Said, edits_output: bool) -> str | None:
+    """How a run's files or printed lines differ from those of the unpatched program, other than in their numbers."""
     runs = _files(before, after)
     for path, file in runs[0].items():
-        texts = (files.get(path, WrittenFile("", "")).text for files in runs)
-        *is_unsteady, is_lost = (prints_less(file.text, text) for text in texts)
-        if is_lost and not any(is_unsteady):
+        *olds, new = (files.get(path, WrittenFile("", "")).text for files in runs)
+        if prints_less(file.text, new) and not any(prints_less(file.text, old) for old in olds):
             return f"some of what the program wrote to {file.words} is gone, or reads otherwise"
-    return None
+        if all(path in files for files in runs) and (other := other_words(olds, new, edits_output)):
+            return f"it writes {other} to {file.words}"
+    other = other_words([run.printed for run in before], after.printed, edits_output)
+    return other and f"it prints {other}"
 
 
-def reworded_output(before: Sequence[Said], after: Said, edits_output: bool) -> str | None:
-    """Says how the words of the printed lines differ, such as a predicted label, or how many of them there are.
+def other_words(before: Sequence[str], after: str, edits_output: bool) -> str | None:
+    """Says what a text has in place of the unpatched program's lines, such as another label or more rows.
 
-    A patch that `edits_output` may add lines or take some out, but not both. Lines that vary by themselves are left
-    out, and so is their order if that varies.
+    A patch that `edits_output` may take lines out, or add a new kind of line, but not both. Lines that vary by
+    themselves are left out, and so is their order if that varies.
     """
-    *olds, new = ([*filter(None, map(_words, run.printed.splitlines()))] for run in (*before, after))
+    *olds, new = ([*map(_words, _lines(text))] for text in (*before, after))
     counts = [Counter(lines) for lines in olds]
     unsteady = {line for lines in olds for line in lines if len({count[line] for count in counts}) > 1}
     olds, new = [[it for it in lines if it not in unsteady] for lines in olds], [it for it in new if it not in unsteady]
-    # Such a line reads otherwise in the patched run too.
-    new = [line for line in new if line in counts[0]] if unsteady else new
     old, new = (olds[0], new) if all(lines == olds[0] for lines in olds) else (sorted(olds[0]), sorted(new))
-    if old == new or (edits_output and (_is_within(old, new) or _is_within(new, old))):
+    known = [line for line in new if line in counts[0]]
+    # A line that varies reads otherwise in the patched run too.
+    new = known if unsteady else new
+    if old == new or (edits_output and (old == known or _is_within(new, old))):
         return None
     is_count = _is_within(old, new) or _is_within(new, old)
-    return f"it prints {counted(len(new), 'line')} in place of {len(old)}" if is_count else "it prints other words"
+    return f"{counted(len(new), 'line')} in place of {len(old)}" if is_count else "other words"
+
+
+def _lines(text: str) -> Iterator[str]:
+    return filter(None, map(str.strip, _PLACE.sub("", text).splitlines()))
 
 
 def _words(line: str) -> str:
-    return " ".join(re.findall(r"[^\W\d]+", _NUMBER.sub(" ", _WRAPPING.sub(" ", line))))
+    """With a sign for each number."""
+    return " ".join(re.findall(r"\w+|#", _NUMBER.sub("#", _WRAPPING.sub("", line))))
 
 
 def _is_within(some: Sequence[str], lines: Sequence[str]) -> bool:
@@ -97,8 +105,8 @@ def _files(before: Sequence[Said], after: Said) -> list[dict[str | int, WrittenF
 
 def changed_line(before: Sequence[str], after: str) -> tuple[str, str] | None:
     """A line that `after` prints with other numbers, in both versions. `before` has runs of the unpatched program."""
-    old, *others = map(_by_wording, before)
-    for wording, lines in _by_wording(after).items():
+    old, *others = map(_by_words, before)
+    for wording, lines in _by_words(after).items():
         if len(lines) != len(old.get(wording, ())):
             continue
         for at, line in enumerate(lines):
@@ -109,8 +117,8 @@ def changed_line(before: Sequence[str], after: str) -> tuple[str, str] | None:
 
 
 def prints_less(before: str, after: str) -> bool:
-    new = _by_wording(after)
-    return any(len(new.get(wording, ())) < len(lines) for wording, lines in _by_wording(before).items())
+    old, new = (Counter(_LAYOUT.sub("", _NUMBER.sub("#", line)) for line in _lines(text)) for text in (before, after))
+    return bool(old - new)
 
 
 def quoted(said: Mapping[str, tuple[str | None, str | None]]) -> dict[str, str]:
@@ -123,10 +131,10 @@ def quoted(said: Mapping[str, tuple[str | None, str | None]]) -> dict[str, str]:
     return {name: text[:300] for name, text in sides if text}
 
 
-def _by_wording(text: str) -> dict[str, list[str]]:
+def _by_words(text: str) -> dict[str, list[str]]:
     lines: dict[str, list[str]] = {}
-    for line in filter(None, map(str.strip, _PLACE.sub("", text).splitlines())):
-        lines.setdefault(_LAYOUT.sub("", _NUMBER.sub("#", line)), []).append(line)
+    for line in _lines(text):
+        lines.setdefault(_words(line), []).append(line)
     return lines
 
 
@@ -143,7 +151,7 @@ def _differs(old: str, again: Sequence[str], new: str) -> bool:
 
 def _numbers(line: str) -> Iterator[tuple[float, float]]:
     """Each with the value of its last digit, or 0 if it is exact. torch writes a whole float as `2.`."""
-    for found in _NUMBER.finditer(line):
+    for found in _NUMBER.finditer(_WRAPPING.sub("", line)):
         digits, exponent = found[1], int(found[2] or 0)
         is_exact = not digits and found[2] is None
         yield float(found[0]), 0 if is_exact else 10.0 ** min(exponent - len(digits or ""), 300)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from compdbg.compilers.pytorch.judge.evidence import Evidence, OtherInputs
-from compdbg.compilers.pytorch.judge.printed import Said, changed_line, reworded_output
+from compdbg.compilers.pytorch.judge.printed import Said, WrittenFile, changed_line, reworded_output
 from compdbg.compilers.pytorch.judge.reach import changes_eager_mode, written_by_hand
 from compdbg.compilers.pytorch.judge.trials.turns import count_turns, one_sided, with_turns
 from compdbg.compilers.pytorch.judge.verdict import Aim, fix_from, gains, verdict
@@ -127,11 +127,24 @@ def test_a_printed_number_counts_where_it_is_steady(runs, after, differs):
         (["loss tensor(1.5, grad_fn=<MeanBackward0>)"], "loss: 1.5", True, None),
         (["in /tmp/ab\nspam", "in /tmp/cd\nspam"], "in /tmp/ef\nspam", False, None),
         (["in /tmp/ab\nspam", "in /tmp/cd\nspam"], "in /tmp/ef\nham", False, "it prints 0 lines in place of 1"),
+        (["1.5\n2.5"], "1.5\n2.5\n0.0", True, "it prints 3 lines in place of 2"),
+        (["[1.5, 2.5]"], "[1.5, 2.5, 0.0]", True, "it prints other words"),
+        (["loss 1.5"], "compiling\nloss 1.5", True, None),
         (["one\ntwo", "two\none"], "two\none", False, None),
     ],
 )
 def test_the_words_that_a_program_prints_are_results(before, after, edits_output, doubt):
     assert reworded_output([Said(text, {}) for text in before], Said(after, {}), edits_output) == doubt
+
+
+def test_a_file_with_more_rows_is_another_result():
+    before, after = (Said("", {"a.csv": WrittenFile("a file", text)}) for text in ("1,2\n", "1,2\n0,0\n"))
+    assert reworded_output([before], after, True) == "it writes 2 lines in place of 1 to a file"
+
+
+def test_a_number_is_compared_with_the_tensor_that_was_printed_in_its_place():
+    assert changed_line(["loss tensor(1.5000, device='cuda:0')"], "loss 1.5") is None
+    assert changed_line(["loss tensor(1.5000, device='cuda:0')"], "loss 1.7500")
 
 
 def test_a_new_test_that_goes_both_ways_or_runs_once_leaves_nothing_untried():

@@ -400,3 +400,16 @@ def test_a_branch_that_waits_for_a_later_step_is_untried(script):
         print(total)
     """
     assert "`count < 50`, at model.py:7, was always true" in verify(script, text).doubt
+
+
+@slow
+def test_a_setting_that_silences_a_print_has_that_as_its_cost(script):
+    text = """
+        import torch._dynamo
+        <<<
+        ===
+        torch._dynamo.config.ignore_logging_functions.add(print)
+        >>>
+        torch.compile(lambda x: print("seen") or x.sin(), backend="eager")(torch.ones(2))
+    """
+    assert "is gone" in verify(script, text).cost

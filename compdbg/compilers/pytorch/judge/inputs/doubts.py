@@ -5,14 +5,15 @@ from collections.abc import Iterator, Mapping
 from compdbg.compilers.pytorch.judge.inputs.differences import Pair
 from compdbg.compilers.pytorch.judge.inputs.side import Side
 from compdbg.compilers.pytorch.judge.inputs.variations import Variation
-from compdbg.compilers.pytorch.judge.printed import PRINTS_LESS, prints_less
+from compdbg.compilers.pytorch.judge.printed import PRINTS_LESS, other_words, prints_less
+from compdbg.compilers.pytorch.judge.reach import edits_output
 from compdbg.compilers.pytorch.judge.results import UNPATCHED
 from compdbg.compilers.pytorch.judge.surroundings import caught_in
 
 
 def doubts_in(side: Side, pairs: Mapping[Variation, Pair]) -> Iterator[str]:
     yield from _unfit(pairs)
-    for rule in (_uncaught, _shared_otherwise, _idle_weights):
+    for rule in (_uncaught, _shared_otherwise, _idle_weights, _reworded):
         yield from rule(side, pairs)
 
 
@@ -44,6 +45,14 @@ def _idle_weights(side: Side, pairs: Mapping[Variation, Pair]) -> Iterator[str]:
                     f"in {variation}, the gradient of `{path}` is {has}, but {had} {UNPATCHED}. "
                     "An optimizer with momentum or weight decay passes over a weight only if it has none"
                 )
+
+
+def _reworded(side: Side, pairs: Mapping[Variation, Pair]) -> Iterator[str]:
+    for variation, pair in pairs.items():
+        before, after = pair.before, pair.after
+        is_changed = before.printed != after.printed and not (before.error or after.error)
+        if is_changed and (other := other_words([before.printed], after.printed, edits_output(side.patch))):
+            yield f"in {variation}, it prints {other}"
 
 
 def costs_in(side: Side, pairs: Mapping[Variation, Pair]) -> Iterator[str]:

@@ -15,7 +15,6 @@ from compdbg.compilers.pytorch.judge.printed import (
     changed_output,
     prints_less,
     quoted,
-    reworded_file,
     reworded_output,
 )
 from compdbg.compilers.pytorch.judge.reach import edits_output, only_sets_options
@@ -151,7 +150,9 @@ class Reruns(Trials):
                 break
         if held.counterexample and self._is_unsteady(patch):
             held = Evidence(uncompared="the unpatched program gives other results each time it runs")
-        return ran.seen.with_comparison(held)
+        is_quieter = all(prints_less(said.printed, ran.said.printed) for said in self._said)
+        others = OtherInputs(costs=(PRINTS_LESS,) * is_quieter) if only_sets_options(patch) else None
+        return replace(ran.seen.with_comparison(held), others=others)
 
     def fault_with(self, patch: Patch) -> str | None:
         """How the program goes wrong with a patch, where it has no run without the patch to be compared with."""
@@ -187,7 +188,7 @@ class Reruns(Trials):
             own_run = Counterexample("the program", "the program's own run", difference, quoted({"line": lines}))
             return replace(found, counterexample=own_run)
         eager = [before[0], *before[len(self._said) :]]
-        reworded = reworded_file(eager, after) or reworded_output(eager, after, edits_output(patch))
+        reworded = reworded_output(eager, after, edits_output(patch))
         found = replace(found, doubt=found.doubt or reworded or contrasted.untried)
         lost = (PRINTS_LESS,) if prints_less(before[0].printed, after.printed) else ()
         return replace(found, costs=tuple(dict.fromkeys((*found.costs, *lost))))

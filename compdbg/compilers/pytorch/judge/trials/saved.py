@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from compdbg.compilers.pytorch.check.whole_call import numbers_in
+from compdbg.compilers.pytorch.record.access.leaves import ends_of
 from compdbg.compilers.pytorch.record.access.tensors import is_strided
 from compdbg.compilers.pytorch.runner.copy import samples
 
@@ -22,7 +23,9 @@ _LETTERS = str.maketrans(string.digits, "ghijklmnop")
 
 def values_as_text(saved: Any) -> str:
     saved = saved.state_dict() if isinstance(saved, torch.nn.Module) else saved
-    return "".join(f"{path or 'value'}: {' '.join(_figures(value))}\n" for path, value in numbers_in(saved))
+    lines = [(path, " ".join(_figures(value))) for path, value in numbers_in(saved)]
+    lines += [(path, repr(end)) for path, end, *_ in ends_of(saved) if type(end) is str]
+    return "".join(f"{path or 'value'}: {text}\n" for path, text in lines)
 
 
 def bytes_as_text(content: bytes) -> str:
