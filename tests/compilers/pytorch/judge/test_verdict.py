@@ -4,10 +4,12 @@ import ast
 from dataclasses import replace
 
 import pytest
+import torch
 
 from compdbg.compilers.pytorch.judge.evidence import Evidence, OtherInputs
 from compdbg.compilers.pytorch.judge.printed import Said, WrittenFile, changed_line, reworded_output
 from compdbg.compilers.pytorch.judge.reach import changes_eager_mode, written_by_hand
+from compdbg.compilers.pytorch.judge.trials.saved import values_as_text
 from compdbg.compilers.pytorch.judge.trials.turns import count_turns, one_sided, with_turns
 from compdbg.compilers.pytorch.judge.verdict import Aim, fix_from, gains, verdict
 from compdbg.model import Finding, Run, Source
@@ -145,6 +147,11 @@ def test_a_file_with_more_rows_is_another_result():
 def test_a_number_is_compared_with_the_tensor_that_was_printed_in_its_place():
     assert changed_line(["loss tensor(1.5000, device='cuda:0')"], "loss 1.5") is None
     assert changed_line(["loss tensor(1.5000, device='cuda:0')"], "loss 1.7500")
+
+
+def test_a_saved_number_may_become_a_tensor_but_a_tensor_keeps_its_dtype():
+    assert values_as_text({"lr": 0.5}) == values_as_text({"lr": torch.tensor(0.5)})
+    assert values_as_text(torch.ones(2)) != values_as_text(torch.ones(2).half())
 
 
 def test_a_new_test_that_goes_both_ways_or_runs_once_leaves_nothing_untried():

@@ -42,6 +42,9 @@ def bytes_as_text(content: bytes) -> str:
 
 
 def _figures(value: Any) -> Iterator[str]:
+    """A tensor of no dimensions counts as its number, as a learning rate may be either."""
+    if type(value) is torch.Tensor and value.dim() == 0 and not (value.is_meta or value.is_complex()):
+        value = value.item()
     if not isinstance(value, torch.Tensor):
         yield f"{value:.4e}" if isinstance(value, float) else str(int(value))
         return
