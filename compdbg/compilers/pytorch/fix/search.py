@@ -354,6 +354,7 @@ def _is_workaround(state: _State) -> bool:
 def _is_outdone(candidate: Candidate, found: Change) -> bool:
     """Whether a change that is verified makes it pointless to try another."""
     gives_up_more = candidate.loss >= Loss.ALL_SIZES and found.loss is Loss.SOME_SIZES
+    gives_up_more |= candidate.loss is Loss.WASTED_WORK and found.loss is Loss.NOTHING
     does_more = candidate.change is not None and candidate.change.includes(found)
     return gives_up_more or does_more or (candidate.in_library and found.loss <= candidate.loss)
 

@@ -1,7 +1,9 @@
 """What running a program has shown, with a patch or without one. Calls and lines have their recorded numbers."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
+from compdbg.compilers.pytorch.judge.printed import PRINTS_LESS
 from compdbg.model import FAULTS, Finding, Run, Source
 from compdbg.model.results.fix import Counterexample, EagerWork, Totals
 
@@ -46,6 +48,8 @@ class Evidence:
     """Why some results are not known to agree."""
     not_run: tuple[Source, ...] | None = None
     """The changed statements that the recorded calls never reach. None if that was not watched."""
+    costs: tuple[str, ...] = ()
+    """What differs on the recorded calls besides the results."""
     others: OtherInputs | None = None
     """None until they have been tried."""
 
@@ -68,6 +72,15 @@ class Evidence:
         """With what came of holding its results against the unpatched program's."""
         uncompared = held.uncompared or self.uncompared
         return replace(self, compared=held.compared, counterexample=held.counterexample, uncompared=uncompared)
+
+    def with_lost_output(self, settings: Collection[str]) -> "Evidence":
+        """Where compiled code prints less. torch loses a call that it was to move, if that is inlined."""
+        if "ignore_logging_functions" in settings:
+            return replace(self, costs=(PRINTS_LESS,))
+        if "reorderable_logging_functions" not in settings or self.counterexample:
+            return self
+        lost = "a line is no longer printed, since torch can move only a call in the outermost compiled function"
+        return replace(self, counterexample=Counterexample("the program", "the recorded calls", lost))
 
     def count(self, kind: str) -> int:
         return sum(finding.kind == kind for finding in self.findings)

@@ -34,6 +34,12 @@ def edits_output(patch: Patch) -> bool:
     return any(ast.unparse(callee).rpartition(".")[2] in _OUTPUT for callee in callees)
 
 
+def settings_in(patch: Patch) -> set[str]:
+    """The last names of the attributes in the statements that it adds or edits, among them the settings."""
+    new = (statement for file in patch for statement in file.alignment.changed[1])
+    return {node.attr for statement in new for node in nodes_of(statement) if isinstance(node, ast.Attribute)}
+
+
 def _for_eager_mode(aligned: Alignment) -> Iterator[ast.stmt]:
     """The changed statements that may alter what eager mode does."""
     yield from (it for it in (*aligned.removed, *aligned.added) if not _only_for_compiler(it))

@@ -65,7 +65,7 @@ def fix_from(draft: Fix, judged: Verdict, control: Evidence, trial: Evidence, re
     warned = [
         f'torch warns: "{text}"' for text in dict.fromkeys(trial.warnings) if eager and text not in control.warnings
     ]
-    costs = [*(trial.others.costs if trial.others else ()), *warned[:2]]
+    costs = dict.fromkeys([*trial.costs, *(trial.others.costs if trial.others else ()), *warned[:2]])
     moved, doubt = gains(control, trial) if trial.totals else {}, judged.objection or judged.doubt
     return replace(
         draft,

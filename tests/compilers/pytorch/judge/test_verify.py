@@ -10,6 +10,7 @@ from compdbg.model.options import ReplayOptions
 from compdbg.model.results.fix import Rewrite
 from tests.compilers.pytorch.fix.support import recorded
 from tests.compilers.pytorch.judge.edits import RIGHT, versions
+from tests.support import only_on
 
 slow = pytest.mark.slow
 
@@ -413,3 +414,29 @@ def test_a_setting_that_silences_a_print_has_that_as_its_cost(script):
         torch.compile(lambda x: print("seen") or x.sin(), backend="eager")(torch.ones(2))
     """
     assert "is gone" in verify(script, text).cost
+
+
+INNER_PRINT = """
+    import torch._dynamo
+    <<<
+    ===
+    torch._dynamo.config.reorderable_logging_functions.add(print)
+    >>>
+    def inner(x):
+        {}
+        return x.sin()
+    def outer(x):
+        {}
+        return inner(x).cos()
+    torch.compile(outer, backend="eager")(torch.ones(2))
+"""
+
+
+@only_on("2.13", because="it loses a moved call within a function that it inlines")
+@pytest.mark.parametrize("way", ["replay", pytest.param("rerun", marks=slow)])
+def test_a_print_that_is_to_move_must_not_vanish(script, way):
+    def judge(script, text):
+        return verify(script, text) if way == "rerun" else verify_on_recording(script, *versions(text, calls=""))
+
+    assert "no longer printed" in judge(script, INNER_PRINT.format("print('seen')", "pass")).doubt
+    assert judge(script, INNER_PRINT.format("pass", "print('seen')")).verified

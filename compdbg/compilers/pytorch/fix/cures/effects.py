@@ -32,34 +32,28 @@ def logging(case: Case) -> Iterator[Change]:
         if name == "print":
             for change in _printed_later(case):
                 yield from dict.fromkeys((change, change + _shapes_as_text(case)))
-        if name == "warnings.warn" and _lack_keywords(_calls_of(case, name, case.texts)):
-            yield _moved(case, name)
-        if name == "warnings.warn" or name.startswith("logging.Logger."):
-            method = name.rpartition(".")[2]
-            what = f"`{name}`" if name == "warnings.warn" else f"the calls of a logger's `{method}`"
+        method, is_loggers = name.rpartition(".")[2], name.startswith("logging.Logger.")
+        is_plain = name in ("print", "warnings.warn") and not any(
+            map(_writes_a_file, _calls_of(case, name, case.texts))
+        )
+        if is_loggers or is_plain:
+            what = f"the calls of a logger's `{method}`" if is_loggers else f"`{name}`"
             cost = f"what any compiled code logs with `{method}`, as at {source}, no longer prints"
-            summary = f"leave {what} out of compiled code"
-            yield _listed(case, "ignore", name).described(summary, cost, Loss.AN_OPTIMIZATION)
-
-
-def _lack_keywords(calls: list[ast.Call]) -> bool:
-    """Dynamo drops the keywords of a call that it moves."""
-    return all(word.arg == "flush" for call in calls for word in call.keywords)
-
-
-def _moved(case: Case, function: str) -> Change:
-    summary = f"let Dynamo move `{function}` to the end of the graph"
-    return _listed(case, "reorderable", function).described(summary, _LATER, Loss.NOTHING)
+            loss = Loss.AN_OPTIMIZATION if is_loggers else Loss.WASTED_WORK
+            yield _listed(case, "ignore", name).described(f"leave {what} out of compiled code", cost, loss)
 
 
 def _printed_later(case: Case) -> Iterator[Change]:
-    """If any `print` has keywords, a helper holds them, for every call in the file that has the same ones."""
-    if _lack_keywords(_calls_of(case, "print", case.texts)):
-        yield _moved(case, "print")
+    """Dynamo drops the keywords of a call that it moves. So a helper holds them, for all calls that have the same."""
+    if all(word.arg == "flush" for call in _calls_of(case, "print", case.texts) for word in call.keywords):
+        summary = "let Dynamo move `print` to the end of the graph"
+        yield _listed(case, "reorderable", "print").described(summary, _LATER, Loss.NOTHING)
     elif line := case.line_at(case.finding.source):
         file, alike = line.file, defaultdict(list)
         for call in _calls_of(case, "print", [file.name]):
-            if isinstance(call.func, ast.Name) and all(map(_is_fixed, call.keywords)):
+            if isinstance(call.func, ast.Name) and all(
+                it.arg and type(it.value) is ast.Constant for it in call.keywords
+            ):
                 alike["".join(f", {file.on_one_line(word)}" for word in call.keywords)].append(call)
         for at, (keywords, calls) in enumerate(alike.items()):
             if set(calls).isdisjoint(ast.walk(line.statement)):
@@ -86,11 +80,6 @@ def _shapes_as_text(case: Case) -> Change:
     return change.described("format its shapes as text", cost, Loss.NOTHING) if change.edits else change
 
 
-def _is_fixed(word: ast.keyword) -> bool:
-    is_stream = word.arg == "file" and ast.unparse(word.value) in ("sys.stdout", "sys.stderr")
-    return is_stream or (word.arg is not None and isinstance(word.value, ast.Constant))
-
-
 def _calls_of(case: Case, function: str, among: Collection[str]) -> list[ast.Call]:
     """Those in every function that the compiled calls reach, whether or not their lines ran."""
     files = {name: case.file_at(Source(name, 1)) for name, _ in case.survey.variables if name in among}
@@ -107,7 +96,8 @@ def _calls_of(case: Case, function: str, among: Collection[str]) -> list[ast.Cal
 
 
 def _writes_a_file(call: ast.Call) -> bool:
-    return any(word.arg in ("file", None) and not _is_fixed(word) for word in call.keywords)
+    targets = (word.value for word in call.keywords if word.arg in ("file", None))
+    return any(ast.unparse(target) not in ("sys.stdout", "sys.stderr") for target in targets)
 
 
 def _listed(case: Case, kind: str, function: str) -> Change:

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import io
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -21,6 +22,8 @@ from compdbg.compilers.pytorch.judge.inputs.specimens import Specimen
 from compdbg.compilers.pytorch.judge.inputs.taps import tapped
 from compdbg.compilers.pytorch.judge.observed import observed
 from compdbg.compilers.pytorch.judge.patch import Patch, as_it_was, not_run
+from compdbg.compilers.pytorch.judge.printed import prints_less
+from compdbg.compilers.pytorch.judge.reach import settings_in
 from compdbg.compilers.pytorch.judge.results import CallResults
 from compdbg.compilers.pytorch.judge.sites import CallSites, Passing
 from compdbg.compilers.pytorch.judge.surroundings import surroundings
@@ -100,7 +103,7 @@ def trial(
         FxGraphCache.clear()
         AOTAutogradCache.clear()
     script = _Script(session.program, steps, origins, patch)
-    actual, numbers, last = CallResults(), {}, {}
+    actual, numbers, last, printed = CallResults(), {}, {}, io.StringIO()
     with script.loaded() as replay, watching.eager_warnings() as warned:
         if lacking := replay.patched.lacking:
             return Evidence(distrust=f"the worker's copy of the program has no `{lacking[0]}`")
@@ -110,7 +113,8 @@ def trial(
         for step, call in replay.calls():
             call.options = without_backend(call.options) if quick else call.options
             try:
-                numbers[replay.make(step, call)] = step.number
+                with contextlib.redirect_stdout(printed):
+                    numbers[replay.make(step, call)] = step.number
             except RuntimeError as error:
                 return Evidence(str(error))
             if replay.obstacle:
@@ -129,7 +133,8 @@ def trial(
         return seen
     compared = {numbers[number]: how for number, how in replay.checker.compared.items() if number in numbers}
     unchecked = next(iter(replay.checker.gaps), "its graphs could not be compared")
-    return _compared(seen, script, actual, None if compared.keys() >= set(numbers.values()) else unchecked)
+    is_checked = compared.keys() >= set(numbers.values())
+    return _compared(seen, script, actual, printed.getvalue(), None if is_checked else unchecked)
 
 
 def _add_states(results: CallResults, targets: Mapping[str, Any]) -> None:
@@ -138,7 +143,7 @@ def _add_states(results: CallResults, targets: Mapping[str, Any]) -> None:
         results.add_state(function, {"self": target}, when)
 
 
-def _compared(seen: Evidence, script: "_Script", actual: CallResults, unchecked: str | None) -> Evidence:
+def _compared(seen: Evidence, script: "_Script", actual: CallResults, printed: str, unchecked: str | None) -> Evidence:
     """Holds the results against those of the unpatched program in eager mode."""
     original, files = replace(script, patch=()), [file.name for file in script.patch]
     try:
@@ -146,13 +151,14 @@ def _compared(seen: Evidence, script: "_Script", actual: CallResults, unchecked:
             patched = script.eagerly()
     except Exception as error:
         return Evidence(f"with it, eager mode raises {describe(error)}")
-    with lines_run(files) as old_lines:
+    with lines_run(files) as old_lines, contextlib.redirect_stdout(io.StringIO()) as output:
         expected = original.eagerly()
     seen = replace(seen, not_run=not_run(script.patch, old_lines, new_lines), uncompared=expected.new_surprise(patched))
     if expected.random and in_doubt(actual.values, expected.values):
         # Compiled code draws other random numbers. The check has tied it to the patched program in eager mode.
         actual, seen = patched, replace(seen, uncompared=unchecked or seen.uncompared)
-    return seen.with_comparison(expected.compare(actual, original.eagerly))
+    seen = seen.with_comparison(expected.compare(actual, original.eagerly))
+    return seen.with_lost_output(settings_in(script.patch)) if prints_less(output.getvalue(), printed) else seen
 
 
 def play(

@@ -17,7 +17,7 @@ from compdbg.compilers.pytorch.judge.printed import (
     quoted,
     reworded_output,
 )
-from compdbg.compilers.pytorch.judge.reach import edits_output, only_sets_options
+from compdbg.compilers.pytorch.judge.reach import edits_output, only_sets_options, settings_in
 from compdbg.compilers.pytorch.judge.trials import units
 from compdbg.compilers.pytorch.judge.trials.eager_run import EagerRun
 from compdbg.compilers.pytorch.judge.trials.trials import OwnMistakeError, Played, Trials, UntriableError, sentence
@@ -151,8 +151,8 @@ class Reruns(Trials):
         if held.counterexample and self._is_unsteady(patch):
             held = Evidence(uncompared="the unpatched program gives other results each time it runs")
         is_quieter = all(prints_less(said.printed, ran.said.printed) for said in self._said)
-        others = OtherInputs(costs=(PRINTS_LESS,) * is_quieter) if only_sets_options(patch) else None
-        return replace(ran.seen.with_comparison(held), others=others)
+        seen = ran.seen.with_comparison(held)
+        return seen.with_lost_output(settings_in(patch)) if is_quieter else seen
 
     def fault_with(self, patch: Patch) -> str | None:
         """How the program goes wrong with a patch, where it has no run without the patch to be compared with."""
