@@ -434,9 +434,8 @@ INNER_PRINT = """
 
 @only_on("2.13", because="it loses a moved call within a function that it inlines")
 @pytest.mark.parametrize("way", ["replay", pytest.param("rerun", marks=slow)])
-def test_a_print_that_is_to_move_must_not_vanish(script, way):
-    def judge(script, text):
-        return verify(script, text) if way == "rerun" else verify_on_recording(script, *versions(text, calls=""))
-
-    assert "no longer printed" in judge(script, INNER_PRINT.format("print('seen')", "pass")).doubt
-    assert judge(script, INNER_PRINT.format("pass", "print('seen')")).verified
+@pytest.mark.parametrize("is_inner", [True, pytest.param(False, marks=slow)])
+def test_a_print_that_is_to_move_must_not_vanish(script, way, is_inner):
+    text = INNER_PRINT.format(*(("print('seen')", "pass") if is_inner else ("pass", "print('seen')")))
+    fix = verify(script, text) if way == "rerun" else verify_on_recording(script, *versions(text, calls=""))
+    assert "no longer printed" in fix.doubt if is_inner else fix.verified
