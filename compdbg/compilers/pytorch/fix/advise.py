@@ -9,8 +9,9 @@ from compdbg.analysis.outcome import what_happened
 from compdbg.analysis.sizes import last_call
 from compdbg.compilers.pytorch.fix.cures.candidates import candidates
 from compdbg.compilers.pytorch.fix.edits import UneditableError
-from compdbg.compilers.pytorch.fix.exports.trials import Exports
+from compdbg.compilers.pytorch.fix.exports.candidates import ExportCures
 from compdbg.compilers.pytorch.fix.search import Search, function_with
+from compdbg.compilers.pytorch.judge.exports.trials import Exports
 from compdbg.compilers.pytorch.judge.trials.replays import Replays
 from compdbg.compilers.pytorch.judge.trials.reruns import Reruns
 from compdbg.compilers.pytorch.judge.trials.trials import (
@@ -40,7 +41,7 @@ def advise(run: Run, program: Program, options: ReplayOptions) -> Fixes:
     compile = run.compile_by_id.get(first.compile or "") if first else None
     if first and compile and compile.backend == "export":
         exports = Exports(run, program, compile, options)
-        return _answer(Search(exports, exports.candidates), exports, {compile.function: first}, False)[0]
+        return _answer(Search(exports, ExportCures(exports)), exports, {compile.function: first}, False)[0]
     if not (findings := _by_function(run, options)):
         if run.ending or not run.compiles:
             return Fixes(message=f"No fix could be tried. {what_happened(run)}".strip(), why_none="not_tried")

@@ -24,6 +24,7 @@ class Loss(enum.IntEnum):
     SOME_SIZES = enum.auto()
     ONE_KERNEL = enum.auto()
     WASTED_WORK = enum.auto()
+    ALL_BUT_THE_MODEL = enum.auto()
     ONE_LINE = enum.auto()
     ONE_GRAPH = enum.auto()
     ONE_FUNCTION = enum.auto()
@@ -33,7 +34,7 @@ class Loss(enum.IntEnum):
     @property
     def is_workaround(self) -> bool:
         """Whether a change that gives this up only compiles less, or raises a limit."""
-        return self in (Loss.ONE_KERNEL, Loss.ONE_LINE, Loss.ONE_GRAPH, Loss.ONE_FUNCTION, Loss.A_HIGHER_LIMIT)
+        return Loss.ALL_BUT_THE_MODEL <= self <= Loss.ONE_FUNCTION or self in (Loss.ONE_KERNEL, Loss.A_HIGHER_LIMIT)
 
 
 @dataclass(frozen=True)

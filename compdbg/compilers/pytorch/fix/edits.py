@@ -20,7 +20,17 @@ from compdbg.compilers.pytorch.judge.patch import PatchedFile, Position
 from compdbg.errors import CompdbgError
 
 EditKind = Literal[
-    "replace", "through", "keyword", "decorate", "overwrite", "within", "before", "after", "above", "below"
+    "replace",
+    "through",
+    "keyword",
+    "decorate",
+    "undecorate",
+    "overwrite",
+    "within",
+    "before",
+    "after",
+    "above",
+    "below",
 ]
 _ON_STATEMENTS = ("decorate", "overwrite", "within", "before", "after", "above", "below")
 _NOTHING, _SPACE, _LINE_END = cst.SimpleWhitespace(""), cst.SimpleWhitespace(" "), cst.ParenthesizedWhitespace
@@ -41,6 +51,7 @@ class Edit:
     | `through` | names a function that a call goes through: `f(x)` becomes `code(f, x)` |
     | `keyword` | is `name=value` for a call, or `name=` to take that keyword away |
     | `decorate` | becomes a function's outermost decorator |
+    | `undecorate` | is empty: the decorator goes |
     | `overwrite` | takes the place of a statement with all its blocks |
     | `within` | is the `with` line of a block round a statement |
     | `before`, `after` | stands next to a statement |
@@ -127,9 +138,11 @@ class _Editor(cst.CSTTransformer):
             new = _statements(updated_node, edits) if edits else [updated_node]
             new = self._with_lost_comments(original_node, new) if self._lost else new
             return new[0] if len(new) == 1 else cst.FlattenSentinel(new)
-        for edit in edits:
+        for edit in (edit for edit in edits if edit.kind != "undecorate"):
             updated_node = _expression(updated_node, edit)
         if isinstance(original_node, cst.Decorator):
+            if any(edit.kind == "undecorate" for edit in self._edits.get(original_node.decorator, ())):
+                return cst.RemoveFromParent()
             self.became[original_node.decorator] = updated_node.decorator
         elif isinstance(original_node, cst.Call):
             self.became[original_node] = updated_node

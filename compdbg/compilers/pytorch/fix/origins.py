@@ -122,15 +122,7 @@ def before_call(file: SourceFile, call: ast.Call, passing: Passing, lines: Seque
     statement = next(node for node in file.ancestors(call) if isinstance(node, ast.stmt))
     if hasattr(statement, "body") or not all(isinstance(node, _UNCONDITIONAL) for node in around):
         return None
-    plain = itertools.takewhile(lambda node: not isinstance(node, ast.Starred), call.args)
-    given = dict(zip(passing.positional[bound_count(call, passing) :], plain, strict=False))
-    given |= {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
-    # An item of a tensor, or a property, would be another object each time that it is read.
-    variables = {name: value.id for name, value in given.items() if isinstance(value, ast.Name)}
-    match [keyword.value for keyword in call.keywords if keyword.arg is None]:
-        case [ast.Name(unpacked)]:
-            variables |= {name: f'{unpacked}["{name}"]' for name in passing.keywords if name not in given}
-    spelt = []
+    variables, spelt = variables_given(call, passing), []
     for line in lines:
         parameter = re.search(r"\((\w+)", line)
         if parameter is None or parameter[1] not in variables:
@@ -139,6 +131,19 @@ def before_call(file: SourceFile, call: ast.Call, passing: Passing, lines: Seque
     inserted = file.insert_before(statement, spelt)
     where = Change(shown=(f"# before {Source(file.name, statement.lineno)}:",))
     return inserted and file.with_torch() + where + inserted
+
+
+def variables_given(call: ast.Call, passing: Passing) -> dict[str, str]:
+    """The caller's own names for the parameters."""
+    plain = itertools.takewhile(lambda node: not isinstance(node, ast.Starred), call.args)
+    given = dict(zip(passing.positional[bound_count(call, passing) :], plain, strict=False))
+    given |= {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
+    # An item of a tensor, or a property, would be another object each time that it is read.
+    variables = {name: value.id for name, value in given.items() if isinstance(value, ast.Name)}
+    match [keyword.value for keyword in call.keywords if keyword.arg is None]:
+        case [ast.Name(unpacked)]:
+            variables |= {name: f'{unpacked}["{name}"]' for name in passing.keywords if name not in given}
+    return variables
 
 
 def _call_at(

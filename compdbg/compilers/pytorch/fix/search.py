@@ -50,14 +50,26 @@ class _State:
     def change(self) -> Change:
         return sum(self.parts, Change())
 
+    @property
+    def is_narrowed(self) -> bool:
+        return any(part.loss is Loss.ALL_BUT_THE_MODEL for part in self.parts)
+
     def is_better_than(self, other: "_State") -> bool:
-        """To run more of the program eagerly is no gain, unless it ends a fault."""
+        """To run more eagerly is no gain, unless it ends a fault, or the breaks in the code round a model."""
         mine, theirs = self.seen, other.seen
         if mine.faults or theirs.faults:
             return len(mine.faults) < len(theirs.faults)
+        if self.is_narrowed != other.is_narrowed:
+            return _is_worth_narrowing(mine, theirs) if self.is_narrowed else not _is_worth_narrowing(theirs, mine)
         if compiles_as_much(mine, theirs) != compiles_as_much(theirs, mine):
             return compiles_as_much(mine, theirs)
         return _burden(mine) < _burden(theirs)
+
+
+def _is_worth_narrowing(narrow: Evidence, wide: Evidence) -> bool:
+    """Most of the work has to stay compiled, which it does not where the rest is an optimizer's step."""
+    new, old = narrow.totals or Totals(), wide.totals or Totals()
+    return new.graph_breaks < old.graph_breaks and new.compiles < old.compiles and 2 * new.operations > old.operations
 
 
 def _burden(seen: Evidence) -> tuple[int, ...]:
@@ -323,7 +335,9 @@ class Search:
                 self._trials.texts[source.file] = "".join(linecache.getlines(source.file))
         for finding in state.seen.faults[:1] or known:
             name = function_with(run, finding)
-            if original := next((case for case in self._cases if case.calls[0].function == name), None):
+            # A patch may compile a function that the program did not. Its breaks are cured at their own lines.
+            stand_in = self._cases[0] if name and state.is_narrowed and finding.kind == "graph_break" else None
+            if original := next((case for case in self._cases if case.calls[0].function == name), stand_in):
                 calls = tuple(call for call in run.calls if call.function == name)
                 yield Case(run, finding, calls, self._trials.texts, original.survey, original)
 

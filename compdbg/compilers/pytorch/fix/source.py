@@ -165,6 +165,13 @@ class SourceFile:
     def decorated(self, function: Function, decorator: str) -> Change:
         return Change(shown=(f"@{decorator}\ndef {function.name}(...):",)) + self._edit("decorate", function, decorator)
 
+    def undecorated(self, decorator: ast.expr) -> Change:
+        shown = Change(shown=(f"# delete {Source(self.name, decorator.lineno)}",))
+        return shown + self._edit("undecorate", decorator, "")
+
+    def insert_after(self, statement: ast.stmt, lines: list[str]) -> Change:
+        return Change(shown=tuple(lines)) + self._edit("after", statement, "\n".join(lines))
+
     def within(self, statement: ast.stmt, header: str) -> Change | None:
         """Puts a statement into a `with` block."""
         if self.indent_of(statement) is None or hasattr(statement, "body"):

@@ -46,6 +46,8 @@ class Evidence:
     """A recorded call whose results differ."""
     uncompared: str | None = None
     """Why some results are not known to agree."""
+    uncompiled: tuple[str, ...] = ()
+    """The functions that have results only without the patch, since it compiles something else."""
     not_run: tuple[Source, ...] | None = None
     """The changed statements that the recorded calls never reach. None if that was not watched."""
     costs: tuple[str, ...] = ()

@@ -70,6 +70,11 @@ def _owned(text: str) -> list[tuple[str, str]]:
 Patch = tuple[PatchedFile, ...]
 
 
+def texts_of(patch: Patch) -> tuple[str, ...]:
+    """What tells one patch from another."""
+    return tuple(file.new for file in patch)
+
+
 def unpatched(patch: Patch, source: Source) -> Source:
     """The same place in the text that the user has."""
     file = next((each for each in patch if each.name == source.file), None)

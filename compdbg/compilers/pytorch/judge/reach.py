@@ -15,14 +15,15 @@ _OUTPUT = ("print", "pprint", "write", "log", "debug", "info", "warn", "warning"
 
 
 def changes_eager_mode(patch: Patch) -> bool:
-    """False only if all that it touches is the compiler's settings, its marks and the keywords of `torch.compile`."""
-    return any(next(_for_eager_mode(file.alignment), None) is not None for file in patch)
+    """False only if all that it touches is the compiler's settings, its marks and the uses of `torch.compile`."""
+    return any(next(_for_eager_mode(Alignment(_uncompiled(it.old), _uncompiled(it.new))), None) for it in patch)
 
 
 def only_sets_options(patch: Patch) -> bool:
     """Whether it adds nothing but settings and their imports, at a file's top level, where they are sure to run."""
-    return not changes_eager_mode(patch) and all(
-        not (aligned.removed or aligned.modified) and all(it in aligned.new.body for it in aligned.added)
+    return all(
+        not (aligned.removed or aligned.modified)
+        and all(it in aligned.new.body and _only_for_compiler(it) for it in aligned.added)
         for aligned in (file.alignment for file in patch)
     )
 
@@ -61,6 +62,27 @@ def _only_for_compiler(statement: ast.stmt) -> bool:
         case ast.Expr(value):
             return is_mark(value)
     return False
+
+
+def _uncompiled(text: str) -> str:
+    """The same program without `torch.compile`."""
+
+    class Stripping(ast.NodeTransformer):
+        def visit(self, node: ast.AST) -> ast.AST | None:
+            match node := self.generic_visit(node):
+                case ast.Call(_, [compiled]) if is_compile(node):
+                    return compiled
+                case ast.Expr(ast.Call(_, []) as call) if is_compile(call):
+                    return None
+                case ast.Assign([ast.Name(name)], ast.Name(same)) if name == same:
+                    return None
+                case ast.FunctionDef():
+                    node.decorator_list = [it for it in node.decorator_list if not is_compile(it)]
+            if getattr(node, "body", None) == [] and isinstance(node, ast.stmt | ast.ExceptHandler | ast.match_case):
+                vars(node)["body"] = [ast.Pass()]
+            return node
+
+    return ast.unparse(Stripping().generic_visit(ast.parse(text)))
 
 
 def _without_options(statement: ast.stmt) -> list[str]:

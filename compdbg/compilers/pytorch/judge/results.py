@@ -78,7 +78,7 @@ class CallResults:
             return Evidence(counterexample=Counterexample(own[found[0].subject], "the recorded calls", found[0].text))
         lost = sorted(set(self.functions.values()) - called)
         why = f"with it, the program has no results of `{lost[0]}` to compare" if lost else None
-        return Evidence(compared=len(subjects), uncompared=why)
+        return Evidence(compared=len(subjects), uncompared=why, uncompiled=tuple(lost))
 
     def new_surprise(self, patched: "CallResults") -> str | None:
         """How a result that has the same values may still fail the code after its call, as in `.numpy()`."""

@@ -85,6 +85,7 @@ def value(rng, depth=2):
 
 def condition(rng):
     plain = ["x.sum() > 0", "x.isfinite().all()", "not h.isnan().any()", "(x < 0).any()", "x.max() > 1", "ids.sum()"]
+    plain += [rng.choice(["x.max().item() > 1", "(x < 0).any().item()", "x.min().item() <= 0.5", "x.item() > 0"])]
     joined = ["{} and {}", "{} or {}", "not ({} and {})", "flag and {}", "{} or flag", "rate and {}", "not flag or {}"]
     joined += ["(ids < 4).all() and (table[ids] > 0).all()", "x.numel() > 0 and x.min() < 0", "{} and note(x).any()"]
     joined += ["{} and torch.rand(()) > 0.5", "(x[None, :1] > 0)", "rate != 0 and x.sum() > 1 / rate"]
@@ -94,11 +95,13 @@ def condition(rng):
 def branch(rng):
     test, yes, no = condition(rng), value(rng), value(rng)
     changed = rng.choice(["z * 2", "z * w", "torch.zeros_like(z)"])
+    said = either(rng, ["print('odd', x.shape)", "log.debug('odd')"], ["print(z)", "backoff.info(1)", "print(bump(x))"])
     forms = [
         f"HERE if {test}:\n    z = {yes}\nelse:\n    z = {no}",
         f"z = {rng.choice(['x', 'h'])}\nHERE if {test}:\n    z = {changed}",
         f"HERE z = ({yes}) if {test} else ({no})",
         f"HERE if {test}:\n    return {yes}\nreturn {no}",
+        f"z = x\nHERE if {test}:\n    {said}\n    z = z.nan_to_num()\n    {rng.choice(['log.info(1)', said])}",
     ]
     longer = [
         f"HERE if {test}:\n    z = {yes}\n    z = z + 1\nelse:\n    z = {no}",

@@ -55,6 +55,9 @@ BODIES = {
     "assignments": Body(
         branches.with_where, "HERE if x.sum() > 1e-3:\n    y = x * 0x10\nelse:\n    y = x - 2.50\nreturn y"
     ),
+    "a side that logs": Body(
+        branches.with_where, "HERE if x.sum() > 0:\n    print(\n        0x10,\n    )\n    x = x * 2.50\nreturn x"
+    ),
     "one side": Body(branches.with_where, "HERE if not(x.sum() > 1e-3):\n    x = (x *\n         1_000)\nreturn x"),
     **{
         f"an early return, {cure.__name__}": Body(

@@ -72,6 +72,12 @@ PROGRAMS = {
     branches.with_where: [
         program("if x.max() > 0 and x.min() < 5:\n    return x * 2\nreturn x - 1", "torch.ones(3)\n-torch.ones(3)"),
         program("y = layer(x)\nif y.norm() > 0.9:\n    y = y / 2\nreturn y + x", above=LAYER),
+        program(
+            "if x.isnan().any():\n    log.debug('gaps')\n    x = torch.nan_to_num(x, nan=0.5)\nreturn x + 1",
+            "torch.ones(3)\ntorch.full((3,), torch.nan)",
+            above=LOGGER,
+        ),
+        program("y = x * 3\nif y.max().item() > 2:\n    y = y - 2\nreturn y", "torch.ones(3)\n-torch.ones(3)"),
     ],
     branches.with_cond: [
         program("if x.max() > 1:\n    y = x.sin()\n    y = y * 2\nelse:\n    y = x.exp()\nreturn y", LEAF),
@@ -84,6 +90,7 @@ PROGRAMS = {
     checks.in_graph: [
         program("if (x < 0).any():\n    raise ValueError('negative')\nreturn x.sqrt()"),
         program("y = layer(x)\nif not y.isfinite().all():\n    raise RuntimeError\nreturn y", above=LAYER),
+        program("y = x + 1\nif (y == 0).any().item():\n    raise ValueError('zero')\nreturn 1 / y"),
     ],
     checks.split_assert: [
         program("assert x.min() > 0 and x.max() < 9, 'out of range'\nreturn x.log()"),
@@ -176,19 +183,23 @@ def run(script):
 
 def surveyed(script):
     """The results in eager mode, and what the survey sees on the way."""
-    passing, variables, options = {}, {}, {}
+    passing, variables, options, places = {}, {}, {}, []
 
-    def compile_nothing(function, **given):
+    def compile_nothing(function=None, **given):
+        if function is None:
+            return lambda decorated: compile_nothing(decorated, **given)
+
         def call(*args):
             passing[len(passing) + 1] = Passing(tuple(inspect.signature(function).parameters)[: len(args)], ())
             with surveys.variables_seen([str(script)], variables):
                 return function(*args)
 
         options.update(surveys.plain_options(given))
+        places.append(surveys.defined_at(function))
         return call
 
     with mock.patch.object(torch, "compile", compile_nothing):
-        return run(script), EagerRun(passing, options, variables)
+        return run(script), EagerRun(passing, options, variables, defined_at=places[-1])
 
 
 def cases(script, text):

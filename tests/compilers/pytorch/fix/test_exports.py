@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.compilers.pytorch.fix.support import apply, recorded
+from tests.compilers.pytorch.fix.support import answer_of, apply, recorded
 from tests.support import PROGRAMS, only_on
 
 pytestmark = only_on("2.13", because="the programs show its faults")
@@ -47,6 +47,45 @@ def test_a_failed_export_gets_a_specification_that_exports(name, script):
     assert fixes[0].verified
     apply(fixes[0].patch, script.parent)
     subprocess.run([sys.executable, script], check=True)
+
+
+EDITS = {
+    "a branch on data": (
+        "if x.max() > 1:\n            x = x / 2\n        return x + y",
+        "torch.where(x.max() > 1, x / 2, x)",
+    ),
+    "a check and a length": (
+        "if x.isnan().any():\n            raise ValueError('NaN')\n        return x.reshape(len(x), 2, 2).sum(1)",
+        "x.reshape(x.size(0), 2, 2)",
+    ),
+    "a size made a number": ("rows = int(x.shape[0])\n        return x.view(rows, -1) + y", "rows = x.shape[0]"),
+    "a branch and a table that bounds a length": (
+        "z = x.sin() if y.sum().item() > 0 else x.cos()\n        return z + self.table[: x.size(0)]",
+        "max=32",
+    ),
+}
+CHECKS = """
+for rows, scale in ((2, 0.1), (7, 9.0), (5, -9.0)):
+    given = torch.rand(rows, 4) * scale, torch.rand(4) * scale
+    print((exported.module()(*given) - model(*given)).abs().max().item(), model(*given).sum().item())
+"""
+
+
+@pytest.mark.parametrize(
+    "name", [name if at < 2 else pytest.param(name, marks=pytest.mark.slow) for at, name in enumerate(EDITS)]
+)
+def test_the_lines_that_stop_an_export_are_edited(name, script):
+    body, expected = EDITS[name]
+    text = PROGRAM.format(body, "(3, 4), (4,)", "{0: a}, None").replace("(Model(),", "(model := Model(),")
+    script.write_text(f"import torch\ntorch.manual_seed(0)\n{text}{CHECKS}")
+    (fix, *_) = answer_of("advise", script)["fixes"]
+    assert fix["verified"], fix["doubt"]
+    apply(fix["patch"], script.parent)
+
+    assert expected in script.read_text()
+    assert ("export_dynamic" in script.read_text()) == ("max=" in expected)
+    printed = subprocess.run([sys.executable, script], check=True, capture_output=True, text=True).stdout
+    assert [float(line.split()[0]) for line in printed.splitlines()] == pytest.approx([0, 0, 0], abs=1e-5)
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ import torch.fx.experimental._config
 
 from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import Change, FixResult, Loss
-from compdbg.compilers.pytorch.fix.cures import arguments, candidates, settings, sizes, structure
+from compdbg.compilers.pytorch.fix.cures import arguments, candidates, narrowing, settings, sizes, structure
 from compdbg.compilers.pytorch.judge.trials import surveys
 from compdbg.model import Failure
 from tests.compilers.pytorch.fix import made_up, test_cures
@@ -120,6 +120,15 @@ compiled = torch.compile(net, backend="eager")
 results = [compiled(torch.ones(3, requires_grad=True))]
 """
 BLOCK = "class Block(torch.nn.Linear):\n    def forward(self, x):\n        return super().forward(x).relu()\n"
+NET = f"import gc\n{BLOCK}net = Block(3, 3)\n"
+STEP = f"""{NET}{{}}def step(model, x):
+    loss = model(x).sum()
+    loss.backward()
+    return loss.detach()
+{{}}results = []
+for x in torch.ones(2, 3):
+    results.append(step(net, x))
+"""
 HOOKED = "compiled(torch.ones(3))\nlayer.register_{}\nresults = [compiled(torch.ones(3))]\n"
 TWICE = "results[0].sum().backward()\ny = compiled(x)\ny.sum().backward(retain_graph=True)\ny.sum().backward()\n"
 SECOND = "slope, = torch.autograd.grad(results[0].sum(), x, create_graph=True)\nslope.{}.backward()\nresults = x.grad\n"
@@ -292,6 +301,16 @@ PROGRAMS = {
             ("steps", "Sequential(Block(3, 3), Block(3, 3), Block(3, 3))", "if x.sum() > 99: break"),
         )
     ],
+    narrowing.inner_models: [
+        Program(STEP.format("@torch.compile(backend='eager')\n", ""), "net.compile(backend='eager')\nfor"),
+        Program(STEP.format("", "step = torch.compile(step, backend='eager')\n"), "]\nnet.compile(backend='eager')"),
+        Program(
+            f"{NET}class Task(torch.nn.Module):\n    def forward(self, x):\n        y = self.net(x)\n"
+            "        gc.collect(0)\n        return y\ntask = Task()\ntask.net = net\n"
+            "compiled = torch.compile(task, backend='eager')\nresults = [compiled(torch.ones(3))]\n",
+            "compiled = task\ncompiled.net.compile(backend='eager')",
+        ),
+    ],
     structure.same_mode: [
         Program(
             program("return layer(x)", above=LAYER).replace(
@@ -407,7 +426,7 @@ OF_INDUCTOR = {
 }
 """These take seconds to compile."""
 ASSUMING = (candidates.stated_conditions, arguments.causal_hints, arguments.stated_sizes, arguments.detached_result)
-COMMENT = re.compile(r"  # note \d+")
+COMMENT = re.compile(r" *(# note \d+)")
 
 
 @pytest.fixture(autouse=True)

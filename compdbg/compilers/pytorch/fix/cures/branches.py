@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from compdbg.compilers.pytorch.fix.case import Case, Line
 from compdbg.compilers.pytorch.fix.change import Change, Loss
 from compdbg.compilers.pytorch.fix.comments import Comments, indented
+from compdbg.compilers.pytorch.fix.cures.effects import WHEN_EAGER, is_logging
 from compdbg.compilers.pytorch.fix.cures.sharing import declared_outside, nodes_from, reads_its_frame, tells_a_copy
 from compdbg.compilers.pytorch.fix.cures.terms import Term, Terms, paths_in
 from compdbg.compilers.pytorch.fix.source import SourceFile
@@ -26,6 +27,8 @@ class _Choice:
     results: tuple[ast.expr, ast.expr]
     absorbed: Sequence[ast.stmt] = ()
     """The statements after the `if`, where those are its other side."""
+    logs: Sequence[ast.stmt] = ()
+    """Those of its first side that only log. Eager mode keeps them, under a test of their own."""
 
     @property
     def comments(self) -> Comments:
@@ -41,6 +44,9 @@ class _Choice:
         file = self.line.file
         if isinstance(self.branch, ast.IfExp):
             return file.with_torch() + file.replace(self.branch, text)
+        if self.logs:
+            logs = (indented(self.comments.around(statement, file.segment(statement))) for statement in self.logs)
+            text = "\n".join([f"if {WHEN_EAGER} and ({file.on_one_line(self.branch.test)}):", *logs, text])
         return file.with_torch() + file.overwrite(self.branch, text, self.absorbed)
 
 
@@ -53,7 +59,8 @@ def with_where(case: Case) -> Iterator[Change]:
     if (choice := _choice(case)) is None or any(choice.bodies):
         return
     file, test, terms = choice.line.file, choice.branch.test, Terms(case, choice.line)
-    first, (yes, no), text = terms.of(_parts(test)[0]), choice.terms(case), as_tensor(file, terms, test)
+    first = terms.of(_without_item(terms, _parts(test)[0]))
+    (yes, no), text = choice.terms(case), as_tensor(file, terms, test)
     if not (text and first and yes and no) or first.shape or not (yes.is_tensor and no.is_tensor and yes.dtype):
         return
     if (yes.dtype, yes.shape) != (no.dtype, no.shape) or not (yes.risks | no.risks) <= first.risks:
@@ -99,9 +106,9 @@ def _what_changes(case: Case, choice: _Choice) -> str | None:
     starving = [held for path in starved for held in terms.held(path)]
     if any(held.has_history for held in starving):
         return None
-    costs = ""
+    costs = "; compiled code prints nothing there" if choice.logs else ""
     if any(held.kind == "layer" or (held.kind == "tensor" and "float" in held.name) for held in starving):
-        costs = "; in training, what only the other side uses gets a gradient of zeros, not None"
+        costs += "; in training, what only the other side uses gets a gradient of zeros, not None"
     values = [value for result in choice.results for value in getattr(result, "elts", [result])]
     shared = set(paths_in(*(value for value in values if isinstance(value, ast.Name))))
     if yes and no:
@@ -125,6 +132,7 @@ def as_tensor(file: SourceFile, terms: Terms, test: ast.expr, negated: bool = Fa
     """A test as one boolean tensor. None if it has a flag of Python's, or a part that an earlier one may protect."""
     if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
         return as_tensor(file, terms, test.operand, not negated)
+    test = _without_item(terms, test)
     text = _joined(file, terms, test) if isinstance(test, ast.BoolOp) else file.segment(test)
     term = terms.of(test)
     if text is None or (term and not term.is_tensor):
@@ -132,6 +140,18 @@ def as_tensor(file: SourceFile, terms: Terms, test: ast.expr, negated: bool = Fa
     if negated:
         return f"torch.logical_not({text})"
     return f"{file.bracketed(test)} != 0" if term and term.dtype != "bool" else text
+
+
+def _without_item(terms: Terms, test: ast.expr) -> ast.expr:
+    """`x.item()` and `x.item() > 1` without their `.item()`, where a tensor compares just as its number does."""
+    match test:
+        case ast.Call(ast.Attribute(value, "item"), [], []) if (term := terms.of(value)) and term.is_tensor:
+            return test if term.shape else value
+        case ast.Compare(left, [_] as operators, [ast.Constant(int() | float() as bound) as right]):
+            # Such a number is exact even in `bfloat16` and `int8`, to which torch would round it.
+            if bound in (0.5, *range(128)) and (value := _without_item(terms, left)) is not left:
+                return ast.copy_location(ast.Compare(value, operators, [right]), test)
+    return test
 
 
 def _joined(file: SourceFile, terms: Terms, test: ast.BoolOp) -> str | None:
@@ -211,24 +231,35 @@ def _choice(case: Case) -> _Choice | None:
     inline = [node for node in ast.walk(statement) if isinstance(node, ast.IfExp)]
     choice = None
     if isinstance(statement, ast.If):
-        choice = _of_statement(line, statement)
+        choice = _of_statement(line, statement, _logs_in(Terms(case, line), statement))
     elif len(inline) == 1 and not hasattr(statement, "body"):
         is_nested = any(isinstance(outer, _INNER_SCOPES) for outer in line.file.ancestors(inline[0]))
         choice = None if is_nested else _Choice(line, inline[0], "", ((), ()), (inline[0].body, inline[0].orelse))
     return None if choice is None or any(map(reads_its_frame, (statement, *choice.absorbed))) else choice
 
 
-def _of_statement(line: Line, statement: ast.If) -> _Choice | None:
+def _logs_in(terms: Terms, statement: ast.If) -> list[ast.stmt]:
+    """They will run before the rest of their side, so they may read nothing that it has assigned."""
+    assigned: set[str] = set()
+    logs = []
+    for step in statement.body if terms.is_inert(statement.test) else ():
+        logs += [step] if is_logging(terms, step) and assigned.isdisjoint(paths_in(step)) else []
+        assigned.update(paths_in(*getattr(step, "targets", ())))
+    return logs
+
+
+def _of_statement(line: Line, statement: ast.If, logs: Sequence[ast.stmt]) -> _Choice | None:
     """Only where each side assigns to the function's own variables, and both return a value or neither does."""
+    first_side = [step for step in statement.body if step not in logs]
     siblings = getattr(next(line.file.ancestors(statement)), "body", [])
     returns = isinstance(statement.body[-1], ast.Return)
     is_early_return = returns and not statement.orelse and statement in siblings
     absorbed = siblings[siblings.index(statement) + 1 :] if is_early_return else []
-    yes, no = (_side(body, returns) for body in (statement.body, statement.orelse or absorbed))
+    yes, no = (_side(body, returns) for body in (first_side, statement.orelse or absorbed))
     if yes is None or no is None or declared_outside(line).intersection(_assigned([*yes[0], *no[0]])):
         return None
     if yes[1] and no[1]:
-        return _Choice(line, statement, "return", (yes[0], no[0]), (yes[1], no[1]), absorbed)
+        return _Choice(line, statement, "return", (yes[0], no[0]), (yes[1], no[1]), absorbed, logs)
     inside, scope = set(ast.walk(statement)), line.file.scope_of(statement)
     outside = {
         getattr(node, "id", None) or getattr(node, "arg", None) for node in ast.walk(scope) if node not in inside
@@ -238,8 +269,8 @@ def _of_statement(line: Line, statement: ast.If) -> _Choice | None:
     result = ast.parse(", ".join(kept), mode="eval").body
     if len(kept) == 1 and all(len(body) <= 1 and _assigned(body) in ([], kept) for body in (yes[0], no[0])):
         first, second = (body[0].value if body else result for body in (yes[0], no[0]))
-        return _Choice(line, statement, f"{kept[0]} =", ((), ()), (first, second))
-    return _Choice(line, statement, f"{', '.join(kept)} =", (yes[0], no[0]), (result, result))
+        return _Choice(line, statement, f"{kept[0]} =", ((), ()), (first, second), logs=logs)
+    return _Choice(line, statement, f"{', '.join(kept)} =", (yes[0], no[0]), (result, result), logs=logs)
 
 
 def _side(body: Sequence[ast.stmt], returns: bool) -> tuple[list[ast.Assign], ast.expr | None] | None:

@@ -15,6 +15,7 @@ from compdbg.compilers.pytorch.fix.cures import (
     effects,
     inputs,
     lines,
+    narrowing,
     rewrites,
     settings,
     sizes,
@@ -106,19 +107,15 @@ def _fewest_pins(case: Case, works: Works) -> Change | None:
     return None
 
 
+FOR_BRANCHES = (checks.in_graph, checks.split_assert, effects.without_test, branches.with_where, branches.with_cond)
 BY_CAUSE: Mapping[Cause, tuple[Cure, ...]] = {
-    "branch_on_tensor": (
-        checks.in_graph,
-        checks.split_assert,
-        effects.without_test,
-        branches.with_where,
-        branches.with_cond,
-    ),
+    "branch_on_tensor": FOR_BRANCHES,
+    "number_from_tensor": FOR_BRANCHES,
     "print_call": (effects.logging,),
     "warning_call": (effects.logging,),
     "logger_call": (effects.logging,),
     "duplicate_input": (rewrites.distinct_inputs,),
-    "data_dependent": (arguments.stated_sizes, stated_conditions),
+    "data_dependent": (arguments.stated_sizes, stated_conditions, *FOR_BRANCHES),
     "size_from_data": (arguments.stated_sizes,),
     "causal_probe": (arguments.causal_hints,),
     "unused_result": (arguments.detached_result,),
@@ -148,6 +145,7 @@ _FOR_FAULTS: tuple[Cure, ...] = (
     pins,
     sizes.all_static,
     lines.fallbacks,
+    narrowing.inner_models,
     settings.without_fullgraph,
     *_EAGER,
 )
@@ -170,6 +168,6 @@ BY_KIND: Mapping[Kind, tuple[Cure, ...]] = {
     "recompile": _FOR_RECOMPILES,
     "recompile_limit": (*_FOR_RECOMPILES, settings.higher_limit),
     "specialized": (inputs.as_tensors, *_EAGER),
-    "graph_break": (settings.named_by_torch, effects.moved_out, structure.blocks),
+    "graph_break": (settings.named_by_torch, effects.moved_out, narrowing.inner_models, structure.blocks),
 }
 """The cures for a kind of finding, whatever its cause."""

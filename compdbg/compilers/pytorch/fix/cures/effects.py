@@ -13,6 +13,8 @@ from compdbg.compilers.pytorch.judge.sites import is_compile
 from compdbg.compilers.pytorch.judge.statements import Function
 from compdbg.model import Source
 
+WHEN_EAGER = "not torch.compiler.is_compiling()"
+
 _HELPERS_NAMES = {"compiled", "args", "kwargs"}
 _LISTING = "torch._dynamo.config.{}_logging_functions.add({})"
 _SHAPE = re.compile(r"[\w.]+\.(shape|size\(\))")
@@ -107,6 +109,15 @@ def _listed(case: Case, kind: str, function: str) -> Change:
     return case.files[change.edits[-1].file].with_imports(f"import {function.partition('.')[0]}") + change
 
 
+def is_logging(terms: Terms, statement: ast.stmt) -> bool:
+    match statement:
+        case ast.Expr(ast.Call(callee, args, keywords) as call) if terms.one(callee).kind == "logging":
+            given = [*args, *(word.value for word in keywords)]
+            is_read = all(terms.is_inert(it) or terms.one(it).kind != "unknown" for it in given)
+            return is_read and not _writes_a_file(call)
+    return False
+
+
 def without_test(case: Case) -> Iterator[Change]:
     """`if test: log(...)` becomes `if not torch.compiler.is_compiling() and (test): log(...)`."""
     line = case.line_at(case.finding.source)
@@ -118,25 +129,18 @@ def without_test(case: Case) -> Iterator[Change]:
         return
     elsewhere = {getattr(node, "id", None) or getattr(node, "arg", None) for node in outside}
 
-    def is_inert(node: ast.expr) -> bool:
-        return all(map(is_inert, node.values)) if isinstance(node, ast.BoolOp) else terms.of(node) is not None
-
     def only_logs(statement: ast.stmt) -> bool:
         match statement:
-            case ast.Expr(ast.Call(callee, args, keywords) as call):
-                given = [*args, *(word.value for word in keywords)]
-                is_logging = terms.one(callee).kind == "logging" and not _writes_a_file(call)
-                return is_logging and all(is_inert(it) or terms.one(it).kind != "unknown" for it in given)
             case ast.Assign([ast.Name(name)], value) if name not in elsewhere:
                 return terms.assign(name, value) is not None
             case ast.AugAssign(ast.Name(name) as target, ast.Add(), value) if name not in elsewhere:
-                return (term := terms.of(target)) is not None and not term.is_tensor and is_inert(value)
+                return (term := terms.of(target)) is not None and not term.is_tensor and terms.is_inert(value)
             case ast.If(test, yes, no):
-                return is_inert(test) and all(map(only_logs, (*yes, *no)))
-        return False
+                return terms.is_inert(test) and all(map(only_logs, (*yes, *no)))
+        return is_logging(terms, statement)
 
     if only_logs(branch):
-        guarded = f"not torch.compiler.is_compiling() and {file.bracketed(branch.test)}"
+        guarded = f"{WHEN_EAGER} and {file.bracketed(branch.test)}"
         yield (file.with_torch() + file.replace(branch.test, guarded)).described(
             f"skip the test at {line}, which only leads to logging, in compiled code",
             "compiled code no longer makes that test, and prints nothing there",

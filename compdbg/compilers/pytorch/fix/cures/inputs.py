@@ -109,7 +109,7 @@ def tensor_rate(case: Case) -> Iterator[Change]:
     # What reads the rate from its group would get one tensor that changes, in place of a number.
     is_read = any(isinstance(node, ast.Constant) and node.value == "lr" for _, node in case.all_nodes())
     match given:
-        case [(file, ast.Constant(float()) as rate)] if not is_read:
+        case [(file, ast.Constant(float()) | ast.Name() | ast.Attribute() | ast.Subscript() as rate)] if not is_read:
             change = file.with_torch() + file.replace(rate, f"torch.tensor({file.segment(rate)})")
             yield (change + Change(needs_rerun=True)).described(
                 "give the optimizer its learning rate as a tensor",

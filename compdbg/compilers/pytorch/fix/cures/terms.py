@@ -13,6 +13,7 @@ from compdbg.compilers.pytorch.judge.trials.eager_run import Held
 
 _LINEAR = {"abs", "clamp", "clamp_max", "clamp_min", "clip", "clone", "maximum", "minimum", "neg", "relu", "add", "sub"}
 """Their derivatives are finite even at NaN, so a gradient of zero stays zero."""
+_LINEAR |= {"nan_to_num"}
 _SMOOTH = {"cos", "div", "exp", "expm1", "log", "log1p", "rsqrt", "sigmoid", "sin", "sqrt", "tanh", "gelu", "silu"}
 _TESTS = {"isfinite", "isinf", "isnan", "eq", "ge", "gt", "le", "lt", "ne", "logical_and", "logical_not", "logical_or"}
 _FILLED = {"zeros_like", "ones_like"}
@@ -85,6 +86,10 @@ class Terms:
 
     def needs_grad(self, *code: ast.AST) -> bool:
         return any(held.needs_grad for path in paths_in(*code) for held in self.held(path))
+
+    def is_inert(self, node: ast.expr) -> bool:
+        """Whether it may be left out, or computed twice."""
+        return all(map(self.is_inert, node.values)) if isinstance(node, ast.BoolOp) else self.of(node) is not None
 
     def assign(self, name: str, value: ast.expr) -> Term | None:
         """Later expressions see the new value."""

@@ -1,1 +1,1 @@
-"""Finds the `dynamic_shapes` with which a failed `torch.export` works."""
+"""Finds the edits and the `dynamic_shapes` with which a failed `torch.export` works."""

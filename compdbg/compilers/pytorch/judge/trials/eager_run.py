@@ -26,6 +26,8 @@ class Held(NamedTuple):
     """A gradient flows on from it to other tensors."""
     is_written: bool = False
     """Its memory was written to before the function's next line, by any code and under any name."""
+    weights: int = 0
+    """How many numbers a module's weights hold."""
 
 
 Variables = dict[tuple[str, int], dict[str, set[Held]]]
@@ -47,3 +49,5 @@ class EagerRun:
     """The path of the list of like layers that holds most of the compiled module's weights."""
     decomposable: frozenset[str] = frozenset()
     """The ops of the findings for which torch has a decomposition."""
+    defined_at: tuple[str, int] | None = None
+    """The file and the first line of the compiled function."""

@@ -73,12 +73,14 @@ def held(value: Any) -> Held:
     if kind in (bool, int, float, str, type(None), torch.dtype, torch.device):
         return Held("value", kind.__name__)
     if issubclass(kind, nn.Module) and "_parameters" in vars(value):
-        needs_grad = torch.is_grad_enabled() and any(weight.requires_grad for weight in weights_in([value]))
+        weights = list(weights_in([value]))
+        needs_grad = torch.is_grad_enabled() and any(weight.requires_grad for weight in weights)
+        module = Held("other", needs_grad=needs_grad, weights=sum(it.numel() for it in weights if is_plain(it)))
         if _only_computes(value):
-            return Held("layer", needs_grad=needs_grad)
+            return module._replace(kind="layer")
         forward = inspect.getattr_static(value, "forward", None)
         is_torchs = type(forward) is FunctionType and forward.__module__.startswith("torch.nn.")
-        return Held("other", forward.__qualname__ if forward and is_torchs else "", needs_grad=needs_grad)
+        return module._replace(name=forward.__qualname__ if forward and is_torchs else "")
     if issubclass(kind, type) and issubclass(value, torch.autograd.Function) and not _asks_identity(value.forward):
         return Held("autograd")
     if kind in _FUNCTIONS and value in _functions():
@@ -91,8 +93,9 @@ def _functions() -> dict[Any, Held]:
     def of(owner: Any) -> list[tuple[str, Any]]:
         return [item for item in vars(owner).items() if type(item[1]) in _FUNCTIONS]
 
-    known = {function: Held("builtin", name) for name, function in of(builtins)}
-    known |= {function: Held("op", name) for name, function in [*of(torch), *of(nn.functional)]}
+    # The builtins go last, since torch has other names for some of them, such as `DType` for `int`.
+    known = {function: Held("op", name) for name, function in [*of(torch), *of(nn.functional)]}
+    known |= {function: Held("builtin", name) for name, function in of(builtins)}
     for prefix, owner in (("logging", logging), ("logging.Logger", logging.Logger), ("adapter", logging.LoggerAdapter)):
         known |= {function: Held("logging", f"{prefix}.{name}") for name, function in of(owner) if name in _LEVELS}
     return known | {print: Held("logging", "print"), warnings.warn: Held("logging", "warnings.warn")}

@@ -22,6 +22,7 @@ from compdbg.compilers.pytorch.record.access import modes
 from compdbg.compilers.pytorch.record.access.leaves import ends_of
 from compdbg.compilers.pytorch.record.access.options import compile_keywords
 from compdbg.compilers.pytorch.record.calls.call_log import KeptCall
+from compdbg.compilers.pytorch.record.calls.entries import Entry, entry_of
 from compdbg.compilers.pytorch.record.calls.observer import LiveCall
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
 from compdbg.compilers.pytorch.runner.copy.saved_call import as_passed
@@ -33,6 +34,8 @@ MAX_BYTES = 256 << 20
 MAX_SPECIMENS = 8
 
 Call = Callable[[dict[str, Any]], Any]
+Finish = Callable[[Any], None]
+"""Takes the result of a call."""
 
 
 class ProgramWatch(Watcher):
@@ -50,7 +53,7 @@ class ProgramWatch(Watcher):
         self._counts: Counter[str] = Counter()
         self._modes: set[tuple[str, bool]] = set()
         self._last: dict[str, tuple[Any, dict[str, Any]]] = {}
-        self._open: list[Callable[[Any], None]] = []
+        self._open: list[Finish] = []
         self._in_unit, self._is_on = False, False
         self._returned: list[Any] = []
         self._within = contextlib.ExitStack()
@@ -65,13 +68,7 @@ class ProgramWatch(Watcher):
     def call_started(self, number: int, call: LiveCall) -> None:
         if call.wrapper and not self._in_unit:
             name, compiled = self._calls.function_of(call).name, call.context(call.wrapper.f_locals["fn"])
-            given = dict(list(call.entry.bind(call.args, call.kwargs).items())[: len(call.args) + len(call.kwargs)])
-            count = len(call.args)
-
-            def make(arguments: dict[str, Any]) -> Any:
-                positional, keywords = as_passed(arguments, count)
-                return compiled(*positional, **keywords)
-
+            make, given = _called_with(compiled, call.entry, call.args, call.kwargs)
             self._open.append(self._begin(name, f"of `{name}`", make, call.target, given))
         if self._arithmetic:
             self._within.enter_context(self._arithmetic)
@@ -86,7 +83,7 @@ class ProgramWatch(Watcher):
     def expression(self, label: str, function: Callable[..., Any], given: dict[str, Any], extras: Sequence[str]) -> Any:
         if torch.compiler.is_dynamo_compiling() or self._in_unit or not self._is_on:
             return function(*given.values())
-        with self._unit(label, function, given, extras) as results:
+        with self._unit(self._begin_at(label, function, given, extras)) as results:
             results.append(function(*given.values()))
         return results[0]
 
@@ -100,10 +97,30 @@ class ProgramWatch(Watcher):
         self, frame: Any, label: str, function: Any, inputs: Sequence[str], outputs: Sequence[str]
     ) -> Iterator[None]:
         scope, self._returned = {**vars(builtins), **frame.f_globals, **frame.f_locals}, []
-        with self._unit(label, function, {name: scope.get(name) for name in inputs}, inputs) as results:
+        given = {name: scope.get(name) for name in inputs}
+        with self._unit(self._begin_at(label, function, given, inputs)) as results:
             yield
             results.append(self._returned[0] if self._returned else self.kept(frame.f_locals, outputs))
         self._can_repeat = False
+
+    def function(self, name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+        """Decorates a function that a patch leaves to eager mode. Its calls count as when it was compiled."""
+
+        def decorated(plain: Any) -> Callable[..., Any]:
+            @functools.wraps(plain)
+            def watched(*args: Any, **kwargs: Any) -> Any:
+                if torch.compiler.is_dynamo_compiling() or self._in_unit or self._open or not self._is_on:
+                    return plain(*args, **kwargs)
+                is_method = "." in name
+                target, own = (plain.__get__(args[0]), args[1:]) if is_method else (plain, args)
+                make, given = _called_with(target, entry_of(target), own, kwargs)
+                with self._unit(self._begin(name, f"of `{name}`", make, target, given)) as results:
+                    results.append(plain(*args, **kwargs))
+                return results[0]
+
+            return watched
+
+        return decorated
 
     def returned(self, value: Any) -> Any:
         if not torch.compiler.is_dynamo_compiling():
@@ -114,11 +131,13 @@ class ProgramWatch(Watcher):
     def kept(variables: Mapping[str, Any], outputs: Sequence[str]) -> dict[str, Any]:
         return {name: variables[name] for name in outputs if name in variables}
 
-    @contextlib.contextmanager
-    def _unit(self, label: str, function: Any, given: dict[str, Any], bystanders: Sequence[str]) -> Iterator[list[Any]]:
-        finish = self._begin(
+    def _begin_at(self, label: str, function: Any, given: dict[str, Any], bystanders: Sequence[str]) -> Finish:
+        return self._begin(
             label, f"at {label}", lambda arguments: function(*arguments.values()), function, given, bystanders
         )
+
+    @contextlib.contextmanager
+    def _unit(self, finish: Finish) -> Iterator[list[Any]]:
         results: list[Any] = []
         self._in_unit = True
         try:
@@ -129,8 +148,7 @@ class ProgramWatch(Watcher):
 
     def _begin(
         self, name: str, where: str, call: Call, target: Any, given: dict[str, Any], bystanders: Sequence[str] = ()
-    ) -> Callable[[Any], None]:
-        """Gives the function that takes the result."""
+    ) -> Finish:
         count = self._counts[name] = self._counts[name] + 1
         words, ambient = f"call {count} {where}", modes.current_modes()
         is_new = count <= 2 or (name, ambient.grad_enabled) not in self._modes
@@ -167,6 +185,19 @@ class ProgramWatch(Watcher):
         for name, (target, arguments) in self._last.items():
             self._results.add_state(name, {"self": target, **arguments}, "at the end")
         return self._results
+
+
+def _called_with(
+    callee: Callable[..., Any], entry: Entry, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+) -> tuple[Call, dict[str, Any]]:
+    """A way to make a call again with other arguments, and its own by their names."""
+    count = len(args)
+
+    def make(arguments: dict[str, Any]) -> Any:
+        positional, keywords = as_passed(arguments, count)
+        return callee(*positional, **keywords)
+
+    return make, dict(list(entry.bind(args, kwargs).items())[: count + len(kwargs)])
 
 
 def _watch_backward(specimen: Specimen, result: Any) -> None:
@@ -219,7 +250,8 @@ class SurveyWatch(Watcher):
         self._counts[name] += 1
         if name not in self.surveys:
             options, blocks = surveys.plain_options(compile_keywords(call.context)), surveys.blocks_in(call.target)
-            self.surveys[name] = EagerRun({}, options, self._variables, None, blocks, self._decomposable)
+            defined_at = surveys.defined_at(call.target)
+            self.surveys[name] = EagerRun({}, options, self._variables, None, blocks, self._decomposable, defined_at)
         if kept is not None and kept.number == number:
             names, survey = tuple(given)[: len(call.args) + len(call.kwargs)], self.surveys[name]
             passing = Passing(names[: len(call.args)], names[len(call.args) :])

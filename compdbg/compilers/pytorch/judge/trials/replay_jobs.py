@@ -62,7 +62,9 @@ def survey(
         except Exception as error:
             return EagerRun(rejection=(step.number, describe(error)))
     options, blocks = surveys.plain_options(call.options), surveys.blocks_in(call.target)
-    return EagerRun(passing, options, variables, None, blocks, surveys.decomposable(ops))
+    return EagerRun(
+        passing, options, variables, None, blocks, surveys.decomposable(ops), surveys.defined_at(call.target)
+    )
 
 
 def replayed(session: Session) -> Evidence:

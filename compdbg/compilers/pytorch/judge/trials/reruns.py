@@ -8,7 +8,7 @@ from typing import Any
 
 from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.judge.evidence import Evidence, OtherInputs
-from compdbg.compilers.pytorch.judge.patch import Patch, PatchedFile
+from compdbg.compilers.pytorch.judge.patch import Patch, PatchedFile, texts_of
 from compdbg.compilers.pytorch.judge.printed import (
     PRINTS_LESS,
     Said,
@@ -45,6 +45,8 @@ class WholeProgram:
     """Files that an edit changes, and that are no Python."""
     sites: tuple[Site, ...] = ()
     """Where it calls compiled code."""
+    uncompiled: Mapping[tuple[str, int], str] = field(default_factory=dict)
+    """The functions that a patch leaves to eager mode, by their files and first lines."""
 
     def with_texts(self, texts: Mapping[str, str]) -> "WholeProgram":
         return replace(self, command=replace(self.command, texts=texts))
@@ -54,8 +56,11 @@ class WholeProgram:
         files = {name: PatchedFile(name, text, text, {}) for name, text in self.command.texts.items()}
         files |= {file.name: file for file in patch}
         texts = {name: file.new if after else file.old for name, file in files.items()}
-        calling = {site.source.file for site in self.sites}.intersection(self.command.texts)
-        return texts, texts | {name: units.marked(files[name], self.sites, after) for name in calling}
+        code: dict[str, Any] = dict(texts)
+        for name in {*(site.source.file for site in self.sites), *(file for file, _ in self.uncompiled)}:
+            own = {line: function for (file, line), function in self.uncompiled.items() if file == name}
+            code |= {name: units.marked(files[name], self.sites, after, own)} if name in self.command.texts else {}
+        return texts, code
 
 
 @dataclass(frozen=True)
@@ -91,6 +96,8 @@ class Reruns(Trials):
         self._said: list[Said] = []
         """By the unpatched program, in eager mode and then compiled."""
         self._contrasted: Played | None = None
+        self._uncompiled: dict[tuple[str, ...], dict[tuple[str, int], str]] = {}
+        """For each patch that has been seen to compile other functions."""
 
     def admit(self, patch: Patch, data: Sequence[str]) -> None:
         """The unpatched program has the patch's old texts, whatever its files hold."""
@@ -130,7 +137,7 @@ class Reruns(Trials):
         return self._control
 
     def trial(self, patch: Patch, quick: bool = False, cold: bool = True) -> Evidence:
-        result = self._execute("compiled", self._whole, patch, self._check)
+        result = self._execute("compiled", self._with(patch), patch, self._check)
         if result.ending != "done":
             return Evidence(result.message)
         ran: Rerun = result.value
@@ -146,6 +153,8 @@ class Reruns(Trials):
                 return replace(ran.seen, uncompared="the unpatched program failed when it ran once more")
             answer = self._execute("compare", ran.results, expected)
             held = answer.value if answer.ending == "done" else Evidence(uncompared=answer.message)
+            if self._learns_of_uncompiled(patch, held):
+                return self.trial(patch)
             if not (held.counterexample or held.uncompared):
                 break
         if held.counterexample and self._is_unsteady(patch):
@@ -153,6 +162,16 @@ class Reruns(Trials):
         is_quieter = all(prints_less(said.printed, ran.said.printed) for said in self._said)
         seen = ran.seen.with_comparison(held)
         return seen.with_lost_output(settings_in(patch)) if is_quieter else seen
+
+    def _with(self, patch: Patch) -> WholeProgram:
+        return replace(self._whole, uncompiled=self._uncompiled.get(texts_of(patch), {}))
+
+    def _learns_of_uncompiled(self, patch: Patch, held: Evidence) -> bool:
+        """Where a library calls a function, nothing of the user's lies round it. So it is watched itself."""
+        surveys = self._surveyed.surveys
+        places = {surveys[name].defined_at: name for name in held.uncompiled if name in surveys}
+        own = {place: name for place, name in places.items() if place and place[0] in self._whole.command.texts}
+        return bool(own) and self._uncompiled.setdefault(texts_of(patch), own) is own
 
     def fault_with(self, patch: Patch) -> str | None:
         """How the program goes wrong with a patch, where it has no run without the patch to be compared with."""
@@ -194,7 +213,7 @@ class Reruns(Trials):
         return replace(found, costs=tuple(dict.fromkeys((*found.costs, *lost))))
 
     def _play(self, name: str, patch: Patch, earlier: Played | None) -> pool.Result:
-        result = self._execute("play", self._whole, patch, name, earlier)
+        result = self._execute("play", self._with(patch), patch, name, earlier)
         if name != "settle":
             self._contrasted = result.value if name == "contrast" else None
         return result

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 from collections import ChainMap, Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from types import CodeType, FrameType
@@ -36,6 +37,11 @@ def blocks_in(target: Any) -> str | None:
         if isinstance(each, torch.nn.ModuleList | torch.nn.Sequential) and len(each) > 1 == len(set(map(type, each)))
     }
     return max(lists, key=lists.__getitem__, default=None)
+
+
+def defined_at(target: Any) -> tuple[str, int] | None:
+    code = getattr(inspect.unwrap(target.forward if isinstance(target, torch.nn.Module) else target), "__code__", None)
+    return (code.co_filename, code.co_firstlineno) if code else None
 
 
 def decomposable(ops: Iterable[str | None]) -> frozenset[str]:

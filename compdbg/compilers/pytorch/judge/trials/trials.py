@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from compdbg.compilers.pytorch.judge.evidence import Evidence, OtherInputs
-from compdbg.compilers.pytorch.judge.patch import Patch
+from compdbg.compilers.pytorch.judge.patch import Patch, texts_of
 from compdbg.compilers.pytorch.judge.printed import Said
 from compdbg.compilers.pytorch.judge.reach import only_sets_options
 from compdbg.compilers.pytorch.judge.sites import CallSites
@@ -100,7 +100,7 @@ class Trials(ABC):
     def with_other_inputs(self, patch: Patch, evidence: Evidence) -> Evidence:
         # A setting that is added in another file changes nothing in eager mode, so the search need not be repeated.
         edited = [file for file in patch if not only_sets_options((file,))] or patch
-        if (key := tuple(file.new for file in edited)) not in self._others:
+        if (key := texts_of(tuple(edited))) not in self._others:
             self.options.tell("Looking for an input on which it changes the results")
             self._others[key] = evidence.others or self._other_inputs(patch)
         return replace(evidence, others=self._others[key])

@@ -8,6 +8,7 @@ to stay the same is the user's code round the call:
 |---|---|---|---|
 | An expression | The rest of the statement is unchanged | The arguments that both versions have | Its value |
 | A region | Statements on the call's variables changed too | The variables that it reads | Those that it sets |
+| A function | It was compiled, and no longer is | Its arguments | Its result |
 """
 
 from __future__ import annotations
@@ -15,17 +16,25 @@ from __future__ import annotations
 import ast
 import copy
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from compdbg.compilers.pytorch.judge.patch import PatchedFile
 from compdbg.compilers.pytorch.judge.sites import at_site, end_of, is_compile, parts_of
-from compdbg.compilers.pytorch.judge.statements import DEFINITIONS, Alignment, Block, blocks_of, counterpart, nodes_of
+from compdbg.compilers.pytorch.judge.statements import (
+    DEFINITIONS,
+    Alignment,
+    Block,
+    blocks_of,
+    counterpart,
+    first_line,
+    nodes_of,
+)
 from compdbg.model import Source
 from compdbg.model.site import Site
 
-PREFIX, MARKS = "_compdbg_", ("expression", "region", "returned", "kept")
+PREFIX, MARKS = "_compdbg_", ("expression", "region", "function", "returned", "kept")
 """The names of the builtins that the marks call."""
 Versions = tuple[Block, Block]
 """Some statements before a patch, and after it."""
@@ -61,8 +70,11 @@ class _Region:
     """Its block has more statements, which a `continue` or a `break` would skip."""
 
 
-def marked(file: PatchedFile, sites: Iterable[Site], after: bool) -> ast.Module:
-    """The text on one side of a patch, in which the units round these calls call the `MARKS`."""
+def marked(file: PatchedFile, sites: Iterable[Site], after: bool, uncompiled: Mapping[int, str]) -> ast.Module:
+    """The text on one side of a patch, in which the units round these calls call the `MARKS`.
+
+    `uncompiled` has the names of the functions that only the old text compiles, by their first lines there.
+    """
     aligned = Alignment(file.old, file.new)
     units: list[_Expression | _Region] = []
     taken: set[ast.AST] = set()
@@ -75,9 +87,14 @@ def marked(file: PatchedFile, sites: Iterable[Site], after: bool) -> ast.Module:
         if unit and taken.isdisjoint(nodes) and not any(map(_is_unmovable, nodes)):
             units.append(unit)
             taken |= nodes
+    functions = (node for node in ast.walk(aligned.old) if after and isinstance(node, ast.FunctionDef))
+    plain = {aligned.partner(old): uncompiled[first_line(old)] for old in functions if first_line(old) in uncompiled}
     tree = aligned.new if after else aligned.old
     for unit in units:
         (_mark_expression if isinstance(unit, _Expression) else _mark_region)(tree, unit, after)  # type: ignore[arg-type]
+    for new, name in plain.items():
+        if isinstance(new, ast.FunctionDef):
+            new.decorator_list.append(ast.copy_location(_call("function", ast.Constant(name)), new))
     return ast.fix_missing_locations(tree)
 
 

@@ -1,6 +1,7 @@
 """A failed export within a worker: exports it again with other shapes, and runs it at other sizes."""
 
 import ast
+import contextlib
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -8,15 +9,22 @@ from typing import Any
 import torch
 from torch.utils import _pytree
 
-from compdbg.compilers.pytorch.fix.exports.specification import Slot, Specification
+from compdbg.analysis.diagnose import diagnose
+from compdbg.compilers.pytorch.judge.eager_cond import eager_cond
 from compdbg.compilers.pytorch.judge.evidence import Evidence
+from compdbg.compilers.pytorch.judge.exports.specification import Slot, Specification
+from compdbg.compilers.pytorch.judge.inputs.specimens import Specimen
+from compdbg.compilers.pytorch.judge.observed import observed
+from compdbg.compilers.pytorch.judge.patch import Patch
 from compdbg.compilers.pytorch.judge.results import CallResults
 from compdbg.compilers.pytorch.record.access import modes
 from compdbg.compilers.pytorch.record.access.hooks import describe
 from compdbg.compilers.pytorch.record.access.leaves import find_leaves
+from compdbg.compilers.pytorch.record.recorder import Recorder
 from compdbg.compilers.pytorch.runner.copy import samples
 from compdbg.compilers.pytorch.runner.copy.saved_call import SavedCall, as_passed
 from compdbg.compilers.pytorch.runner.worker.session import Session
+from compdbg.model import Run
 from compdbg.model.results.fix import Counterexample
 from compdbg.process import serving
 from compdbg.shapes import names
@@ -61,6 +69,26 @@ class FailedExport:
         self.seconds = time.perf_counter() - started
         return exported
 
+    def recorded(self, specification: Specification, code: Patch) -> tuple[Any, Run]:
+        """The exported program or the error, and its recording, with the lines as they are without `code`."""
+        recorder = Recorder()
+        recorder.start()
+        try:
+            exported = self.export(specification)
+        except Exception as error:
+            exported = error
+        run = observed(diagnose(recorder.stop()), code).run
+        assert run is not None
+        return exported, run
+
+    def specimen(self) -> Specimen:
+        def make(arguments: dict[str, Any]) -> Any:
+            positional, keywords = as_passed(arguments, call.positional)
+            return call.target(*positional, **keywords)
+
+        call = self.call
+        return Specimen(f"{type(call.target).__name__}.forward", make, call.target, call.arguments, call.modes)
+
     def rejects(self, sizes: Mapping[str, int]) -> bool:
         """Whether eager mode fails at these sizes."""
         try:
@@ -102,7 +130,7 @@ class FailedExport:
     def _results(self, function: Any, sizes: Mapping[str, int]) -> CallResults:
         results, (args, kwargs) = CallResults(), self._inputs(sizes)
         torch.manual_seed(0)
-        with modes.entered(self.call.modes):
+        with modes.entered(self.call.modes), eager_cond() if function is self.call.target else contextlib.nullcontext():
             results.add_call("export", "the call", {}, _pytree.tree_leaves(function(*args, **kwargs)))
         return results
 

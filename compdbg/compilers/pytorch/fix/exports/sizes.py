@@ -1,10 +1,10 @@
-"""The jobs that find and try specifications. torch is first left to choose, and what it chose is then spelt out."""
+"""The job that finds specifications. torch is first left to choose, and what it chose is then spelt out."""
 
 import contextlib
 import itertools
 import keyword
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,71 +13,52 @@ import torch
 from torch.export.dynamic_shapes import refine_dynamic_shapes_from_suggested_fixes
 from torch.export.graph_signature import InputKind
 
-from compdbg.compilers.pytorch.fix.exports.exporting import FailedExport
-from compdbg.compilers.pytorch.fix.exports.specification import Follower, Root, Slot, Specification
-from compdbg.compilers.pytorch.judge.evidence import Evidence, OtherInputs
+from compdbg.compilers.pytorch.judge.exports.exporting import FailedExport
+from compdbg.compilers.pytorch.judge.exports.specification import Follower, Root, Slot, Specification
+from compdbg.compilers.pytorch.judge.patch import Patch
+from compdbg.compilers.pytorch.judge.trials.patching import Patched
 from compdbg.compilers.pytorch.record.access.hooks import describe
 from compdbg.compilers.pytorch.runner.worker.session import Session
-from compdbg.model.results.fix import Totals
-from compdbg.model.text import listed
+from compdbg.model import Finding
 from compdbg.process import serving
 from compdbg.search.minimizing import bisect
+from compdbg.shapes import variables
 
 MAX_REFINEMENTS = 6
 _TAKEN = ("mod", "args", "kwargs", "options", "shapes", "torch")
 
 
-def specifications(session: Session, number: int) -> list[tuple[Specification, list[str]]] | str:
+class Found(NamedTuple):
+    specifications: Sequence[tuple[Specification, list[str]]] = ()
     """The widest for the sizes that the program declares, and then for all. Each comes with the declared sizes that
-    it leaves static. If there is none, it says why."""
+    it leaves static."""
+    why_none: str = ""
+    obstacles: Sequence[Finding] = ()
+    """The line at which every export fails, or else those that make a declared size static."""
+
+
+def specifications(session: Session, number: int, code: Patch) -> Found:
     export = FailedExport(session, number)
     if unknown := export.declared.keys() - export.sizes.keys():
-        return f"compdbg can vary only the sizes of dense tensors, and `{min(unknown)}` is none."
-    examples = _examples(export)
-    if examples is None:
-        return "The module fails in eager mode too, or at every example that a dynamic size allows."
+        return Found(why_none=f"compdbg can vary only the sizes of dense tensors, and `{min(unknown)}` is none.")
+    if (examples := _examples(export)) is None:
+        return Found(why_none="The module fails in eager mode too, or at every example that a dynamic size allows.")
     serving.tell("Exporting with every size left to torch")
     known = {**export.sizes, **examples}
     free = Specification({}, dict.fromkeys(size for size in known if known[size] > 1), export.layout, examples)
-    try:
-        symbols = _symbols(export, export.export(free))
-    except Exception as error:
-        return f"No choice of sizes can cure it: with each one left to torch, it fails with {describe(error)}."
-    found: list[tuple[Specification, list[str]]] = []
-    for wanted in (export.declared, symbols.exprs):
-        specification = _widest(export, _refined(export, _spelt_out(export, symbols, wanted, examples)))
-        if not found or specification.sizes.keys() - found[0][0].sizes.keys():
-            found.append((specification, [size for size in export.declared if size not in specification.sizes]))
-    return found
-
-
-def is_direct(session: Session, number: int) -> bool:
-    """Whether the program calls `torch.export.export` itself."""
-    return bool(FailedExport(session, number).call.options.get("direct", True))
-
-
-def trial(session: Session, number: int, text: str | None, name: str, specification: Specification) -> Evidence:
-    """Runs a patch's helper, and holds what it exports against eager mode at the edges of its ranges."""
-    export = FailedExport(session, number)
-    try:
-        exported = export.export(specification, text, name)
-    except Exception as error:
-        return Evidence(f"it raises {describe(error)}")
-    edges = dict(export.edges(specification))
-    invalid = [edge for edge, sizes in edges.items() if export.rejects(sizes)]
-    held = {edge: export.compare(exported, sizes) for edge, sizes in edges.items() if edge not in invalid}
-    for edge, seen in held.items():
-        if seen.counterexample:
-            return Evidence(counterexample=replace(seen.counterexample, input=f"a call at `{edge}`"))
-    said = [f"it matches eager mode at {listed(held, quoted=False, most=12)}"]
-    said += [f"eager mode itself rejects {listed(invalid, quoted=False)}"] if invalid else []
-    operations = sum(node.op == "call_function" for node in exported.graph.nodes)
-    return Evidence(
-        totals=Totals(1, 0, round(export.seconds, 2), operations),
-        compared=sum(seen.compared for seen in held.values()),
-        uncompared=next(filter(None, (seen.uncompared for seen in held.values())), None),
-        others=OtherInputs(len(held) - 1, costs=tuple(said)),
-    )
+    with Patched(code):
+        exported, run = export.recorded(free, code)
+        if isinstance(exported, Exception):
+            why = f"No choice of sizes can cure it: with each one left to torch, it fails with {describe(exported)}."
+            return Found(why_none=why, obstacles=run.findings[:1])
+        symbols, found = _symbols(export, exported), list[tuple[Specification, list[str]]]()
+        for wanted in (export.declared, symbols.exprs):
+            specification = _widest(export, _refined(export, _spelt_out(export, symbols, wanted, examples)))
+            if not found or specification.sizes.keys() - found[0][0].sizes.keys():
+                found.append((specification, [size for size in export.declared if size not in specification.sizes]))
+    guards = (guard for compile in run.compiles for guard in compile.guards if guard.expr is not None)
+    pins = (guard for guard in guards if set(variables(guard.expr)).intersection(found[0][1]))
+    return Found(found, obstacles=[Finding("error", "", source=guard.source, cause="constraint") for guard in pins])
 
 
 def _examples(export: FailedExport) -> dict[str, int] | None:

@@ -1,0 +1,110 @@
+"""Cures the lines that stop an export, one after the other, and then writes the shapes into the user's text."""
+
+import ast
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from compdbg.compilers.pytorch.fix.case import Case
+from compdbg.compilers.pytorch.fix.change import Change, Loss
+from compdbg.compilers.pytorch.fix.cures import rewrites
+from compdbg.compilers.pytorch.fix.cures.candidates import FOR_BRANCHES, Candidate
+from compdbg.compilers.pytorch.fix.edits import patched
+from compdbg.compilers.pytorch.fix.source import SourceFile
+from compdbg.compilers.pytorch.judge.exports.specification import Specification
+from compdbg.compilers.pytorch.judge.exports.trials import Exports, Halves
+from compdbg.compilers.pytorch.judge.trials.trials import UntriableError
+from compdbg.model.text import listed
+
+if TYPE_CHECKING:
+    from compdbg.compilers.pytorch.fix.exports.sizes import Found
+
+MAX_EDITS = 8
+
+_JOB = "compdbg.compilers.pytorch.fix.exports.sizes:specifications"
+
+
+class ExportCures:
+    def __init__(self, exports: Exports) -> None:
+        self._exports = exports
+        self._candidates: list[Candidate] = []
+
+    def __call__(self, case: Case) -> list[Candidate]:
+        if not self._candidates:
+            code, found = self._edited(case)
+            self._candidates = [Candidate.of(change) for change in self._changes(case, code, found)]
+        return self._candidates
+
+    def _edited(self, case: Case) -> tuple[Change, "Found"]:
+        """An edit stays if it takes the export past its line."""
+        code, found = Change(), self._exports.ask(_JOB, ())
+        for _ in range(MAX_EDITS):
+            for source, change in _edits(case, found):
+                if set(change.edits) <= set(code.edits):
+                    continue
+                self._exports.options.tell(f"Exporting with this edit: {change.summary}")
+                after: Found = self._exports.ask(_JOB, patched(case.texts, (code + change).edits))
+                if all(obstacle.source != source for obstacle in after.obstacles):
+                    code, found = code + change, after
+                    break
+            else:
+                break
+        return code, found
+
+    def _changes(self, case: Case, code: Change, found: "Found") -> Iterator[Change]:
+        exports, edited = self._exports, patched(case.texts, code.edits)
+        if not found.specifications:
+            raise UntriableError(found.why_none)
+        if edited and exports.runs_again:
+            exports.expect(edited, Halves(edited, found.specifications[0][0], None))
+            yield code
+        place = next(iter(exports.compile.stack), None)
+        file = SourceFile(place.file, case.texts.get(place.file, "")) if place else SourceFile("", "")
+        call = _export_at(file, place.line if place else 0, exports.is_direct)
+        if isinstance(call, str):
+            if not (edited and exports.runs_again):
+                raise UntriableError(call)
+            return
+        name = file.fresh_name("export_dynamic" if exports.is_direct else "dynamic_sizes")
+        for specification, pinned in found.specifications:
+            # A library takes the program's own example.
+            if exports.is_direct or not specification.examples:
+                change = code + self._with_shapes(file, call, name, specification, pinned)
+                exports.expect(patched(case.texts, change.edits), Halves(edited, specification, (file.name, name)))
+                yield change
+
+    def _with_shapes(
+        self, file: SourceFile, call: ast.Call, name: str, specification: Specification, pinned: list[str]
+    ) -> Change:
+        if self._exports.is_direct:
+            change = file.with_helper(call, specification.helper(name))
+            change += file.with_keywords(call, {"dynamic_shapes": None}, name)
+        else:
+            change = file.with_helper(call, specification.maker(name))
+            change += file.with_keywords(call, {"dynamic_shapes": f"{name}()"})
+        static = f"{listed(pinned)} cannot be dynamic, and " if pinned else ""
+        return change.described(str(specification), f"{static}any other size is an error", Loss.NOTHING)
+
+
+def _edits(case: Case, found: "Found") -> Iterator[tuple[object, Change]]:
+    for obstacle in found.obstacles:
+        cures = (rewrites.symbolic_sizes,) if obstacle.cause == "constraint" else FOR_BRANCHES
+        for cure in cures:
+            yield from ((obstacle.source, change) for change in cure(replace(case, finding=obstacle)))
+
+
+def _export_at(file: SourceFile, line: int, is_direct: bool) -> ast.Call | str:
+    """Only a call that passes `dynamic_shapes` by its name can do without it. torch's own need not pass it at all.
+
+    If there is none, it says why.
+    """
+    calls = [it for it in ast.walk(file.tree) if isinstance(it, ast.Call) and it.lineno <= line <= (it.end_lineno or 0)]
+    named = [call for call in calls if any(keyword.arg == "dynamic_shapes" for keyword in call.keywords)]
+    if not is_direct and len(named) != 1:
+        return "A library exports for the program, and its line passes no `dynamic_shapes` to change."
+    if not is_direct:
+        return named[0]
+    exports = named or [call for call in calls if ast.unparse(call.func).rpartition(".")[2] == "export"]
+    if len(exports) != 1 or len(exports[0].args) > 3 or not all(keyword.arg for keyword in exports[0].keywords):
+        return "Its line is no call of `export` in a file of yours."
+    return exports[0]

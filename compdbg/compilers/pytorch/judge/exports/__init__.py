@@ -1,0 +1,1 @@
+"""Tries a failed `torch.export` again, with other shapes and other code."""

@@ -1,0 +1,84 @@
+"""A step that a library calls, and that logs in a way which cannot be compiled, ends with only its model compiled."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.compilers.pytorch.fix.support import answer_of, apply
+from tests.support import cli, only_on
+
+pytestmark = only_on("2.13", because="the programs show its faults")
+
+LIBRARY = """import gc
+import torch
+
+def log(value):
+    gc.collect(0)
+
+def fit(task, batches):
+    step = task.step
+    if hasattr(task, "_orig_mod"):
+        step = task.dynamo_ctx(task._orig_mod.step)
+    optimizer = torch.optim.SGD(task.parameters(), 0.1)
+    for batch in batches:
+        optimizer.zero_grad()
+        step(batch).backward()
+        optimizer.step()
+"""
+JOB = """import torch
+import fitting
+
+class Task(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.last = torch.nn.Linear(3, 8), torch.nn.Linear(8, 1)
+
+    def forward(self, x):
+        return self.last(self.first(x).relu().softmax(-1) * 2).tanh()
+
+    def step(self, x):
+        loss = self(x).sum()
+        fitting.log(loss)
+        return loss * 2
+
+torch.manual_seed(0)
+task = torch.compile(Task(), backend="eager")
+fitting.fit(task, torch.randn(3, 4, 3))
+"""
+
+
+@pytest.fixture
+def job(script, monkeypatch):
+    (packages := script.parent / "site-packages").mkdir()
+    (packages / "fitting-1.0.dist-info").mkdir()
+    (packages / "fitting.py").write_text(LIBRARY)
+    monkeypatch.setenv("PYTHONPATH", str(packages), prepend=os.pathsep)
+    script.write_text(JOB)
+    return script
+
+
+def test_only_the_model_is_compiled_and_the_steps_are_still_compared(job):
+    (fix, *_) = answer_of("advise", job, "--all")["fixes"]
+    assert (fix["verified"], fix["workaround"], fix["after"]["graph_breaks"]) == (True, True, 0), fix["doubt"]
+    assert fix["compared"] >= 3
+    apply(fix["patch"], job.parent)
+
+    assert 'task = Task()\ntask.compile(backend="eager")\n' in job.read_text()
+    logs = {**os.environ, "TORCH_LOGS": "graph_breaks,graph_code"}
+    said = subprocess.run([sys.executable, job], env=logs, check=True, capture_output=True, text=True).stderr
+    assert ("TRACED GRAPH" in said, "Graph break" in said) == (True, False)
+
+
+@pytest.mark.slow
+def test_a_slip_in_a_step_that_is_no_longer_compiled_is_found(job):
+    edited = JOB.replace('torch.compile(Task(), backend="eager")', 'Task()\ntask.compile(backend="eager")')
+    job.with_name("new.py").write_text(edited.replace("loss * 2", "loss * 3"))
+    labels = ("--label", f"a/{job.name}", "--label", f"b/{job.name}")
+    diff = subprocess.run(["diff", "-u", *labels, job, job.with_name("new.py")], capture_output=True, check=False)
+    job.with_name("edit.diff").write_bytes(diff.stdout)
+    done = cli("verify", job.name, "--patch", "edit.diff", cwd=job.parent)
+
+    assert done.returncode == 1
+    assert "the result of call 1 of `Task.step`" in " ".join(done.stdout.split())
