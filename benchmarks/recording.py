@@ -33,7 +33,7 @@ def timing_the_hooks(spent: dict[str, float]) -> Iterator[None]:
     A full garbage collection walks all of torch's objects, and falls on whoever allocates next. One that falls on a
     hook is counted against it, and also on its own.
     """
-    from compdbg.compilers.pytorch.record.access.hooks import Hooks
+    from compdbg.compilers.pytorch.internals.hooks import Hooks
 
     original, depth = Hooks.safely, [0]
     spent.update(hooks=0.0, collecting=0.0)

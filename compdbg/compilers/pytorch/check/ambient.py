@@ -12,7 +12,7 @@ import torch
 from compdbg.compilers.pytorch.check.effects import no_effects
 from compdbg.compilers.pytorch.check.sandbox import owns_process
 from compdbg.compilers.pytorch.check.sharing import shared
-from compdbg.compilers.pytorch.record.access.modes import Modes, current_modes, entered
+from compdbg.compilers.pytorch.internals.modes import Modes, current_modes, entered
 
 
 @dataclass(frozen=True, eq=False)

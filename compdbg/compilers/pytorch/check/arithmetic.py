@@ -5,12 +5,12 @@ import re
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_map_only
 
-from compdbg.compilers.pytorch.record.access import kernel_flags
-from compdbg.compilers.pytorch.record.access.leaves import tensors_in
-from compdbg.compilers.pytorch.record.access.tensors import storage_id
+from compdbg.compilers.pytorch.internals import kernel_flags
+from compdbg.compilers.pytorch.internals.dispatcher import TorchDispatchMode
+from compdbg.compilers.pytorch.internals.leaves import tensors_in
+from compdbg.compilers.pytorch.internals.tensors import storage_id
+from compdbg.compilers.pytorch.internals.trees import tree_map_only
 
 _aten = torch.ops.aten
 _UNINITIALIZED = (_aten.empty, _aten.empty_like, _aten.empty_strided, _aten.new_empty, _aten.new_empty_strided)

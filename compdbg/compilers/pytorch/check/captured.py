@@ -11,7 +11,6 @@ from types import FrameType
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from compdbg.compilers.pytorch.check.arithmetic import written_by
 from compdbg.compilers.pytorch.check.copies import Uncomparable
@@ -19,10 +18,14 @@ from compdbg.compilers.pytorch.check.graph_runs import NAME, Inputs, placeholder
 from compdbg.compilers.pytorch.check.loans import Lender
 from compdbg.compilers.pytorch.check.private_compiles import LazyCompile, Piece
 from compdbg.compilers.pytorch.check.tracing_faults import LinesRun, note_line
-from compdbg.compilers.pytorch.record.access.hooks import Hooks
-from compdbg.compilers.pytorch.record.access.leaves import tensors_in
-from compdbg.compilers.pytorch.record.access.options import innermost_backend
-from compdbg.compilers.pytorch.record.access.tensors import is_strided, storage_id
+from compdbg.compilers.pytorch.internals import targets
+from compdbg.compilers.pytorch.internals.backend import InductorWrapper, asks_for_cuda_graphs
+from compdbg.compilers.pytorch.internals.dispatcher import next_autograd_number
+from compdbg.compilers.pytorch.internals.hooks import Hooks
+from compdbg.compilers.pytorch.internals.leaves import tensors_in
+from compdbg.compilers.pytorch.internals.options import innermost_backend
+from compdbg.compilers.pytorch.internals.tensors import is_strided, storage_id
+from compdbg.compilers.pytorch.internals.trees import tree_leaves
 from compdbg.compilers.pytorch.record.calls.live_cache import cache_entries, graph_module
 from compdbg.compilers.pytorch.record.calls.observer import LiveCall, Observer
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
@@ -80,8 +83,8 @@ class Graphs:
                 note_line(self._paths.setdefault(log, {}), translator, number)
 
         observe = hooks.observe
-        observe("torch._dynamo.output_graph:OutputGraph.call_user_compiler", "the check of graphs", backend)
-        observe("torch._dynamo.symbolic_convert:InstructionTranslatorBase.starts_line", "the check of branches", line)
+        observe(targets.BACKEND, "the check of graphs", backend)
+        observe(targets.TRACED_LINE, "the check of branches", line)
 
     def path_of(self, logs: Sequence[CompileLog]) -> LinesRun | None:
         if not all(log in self._paths for log in logs):
@@ -115,7 +118,7 @@ class Graphs:
         if lender is not None:
             lender.expect_writes({*map(storage_id, tensors_in([args[at] for at in _written_inputs(module)]))})
         originals = {at: weakref.ref(each) for at, each in enumerate(args) if isinstance(each, torch.Tensor)}
-        sequence = torch.autograd._get_sequence_nr()
+        sequence = next_autograd_number()
         compiled = frame.f_locals["fn"]
         if _is_replayed(backend, args):
             # Another run of the program's own CUDA graph would write over the results that the program holds.
@@ -164,7 +167,7 @@ def _written_inputs(module: Any) -> list[int]:
 
 def _is_replayed(backend: Any, args: Sequence[Any]) -> bool:
     """Whether the graph runs as a CUDA graph."""
-    asked = getattr(backend, "config", {}).get("triton.cudagraphs") or torch._inductor.config.triton.cudagraphs
+    asked = getattr(backend, "config", {}).get("triton.cudagraphs") or asks_for_cuda_graphs()
     return bool(asked or getattr(backend, "compiler_name", "") == "cudagraphs") and any(
         t.is_cuda for t in tensors_in(args)
     )
@@ -172,7 +175,7 @@ def _is_replayed(backend: Any, args: Sequence[Any]) -> bool:
 
 def _unreplayed(backend: Any) -> Any:
     """The same backend without CUDA graphs."""
-    if not isinstance(backend, torch._TorchCompileInductorWrapper):
+    if not isinstance(backend, InductorWrapper):
         raise Uncomparable("another run of a CUDA graph would write over the results of this one")
     plain = copy.copy(backend)
     plain.config = {**backend.config, "triton.cudagraphs": False}

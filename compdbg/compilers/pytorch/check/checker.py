@@ -13,8 +13,6 @@ from dataclasses import dataclass, field, replace
 from types import FrameType
 from typing import Any, TypeVar
 
-import torch
-
 from compdbg.compilers.pytorch.check.captured import GraphRun, Graphs
 from compdbg.compilers.pytorch.check.copies import Uncomparable
 from compdbg.compilers.pytorch.check.failures import graph_failure, refusal_failure, tracing_failure
@@ -29,9 +27,11 @@ from compdbg.compilers.pytorch.check.sharing import check_shareable
 from compdbg.compilers.pytorch.check.tolerance import Difference
 from compdbg.compilers.pytorch.check.tracing_faults import Parting, find_parting
 from compdbg.compilers.pytorch.check.whole_call import EagerRaises, WholeCall
-from compdbg.compilers.pytorch.record.access.hooks import describe
-from compdbg.compilers.pytorch.record.access.interrupts import is_interruption
-from compdbg.compilers.pytorch.record.access.leaves import tensors_in
+from compdbg.compilers.pytorch.internals import targets
+from compdbg.compilers.pytorch.internals.dispatcher import without_torch_functions
+from compdbg.compilers.pytorch.internals.hooks import describe
+from compdbg.compilers.pytorch.internals.interrupts import is_interruption
+from compdbg.compilers.pytorch.internals.leaves import tensors_in
 from compdbg.compilers.pytorch.record.calls.call_log import KeptCall, signature_of
 from compdbg.compilers.pytorch.record.calls.entries import entry_of
 from compdbg.compilers.pytorch.record.calls.observer import LiveCall
@@ -78,12 +78,12 @@ class Checker(Watcher):
         self._recorder, self._observer = recorder, recorder.observer
         self._graphs.watch(recorder.hooks, self._observer)
         self._sandbox.hooks = [recorder.hooks, self._observer.hooks]
-        recorder.hooks.observe("torch.autograd:_engine_run_backward", "the check of training", self._backward_starts)
+        recorder.hooks.observe(targets.BACKWARD_PASS, "the check of training", self._backward_starts)
         recorder.compared = 0
 
     def _backward_starts(self, *args: Any, **kwargs: Any) -> None:
         """An optimizer's step is likely to follow, and a comparison that is still to come needs the old weights."""
-        with self.noting("Gradients may not be compared with eager mode"), torch._C.DisableTorchFunction():
+        with self.noting("Gradients may not be compared with eager mode"), without_torch_functions():
             self._lender.expect_writes()
 
     def _lender_now(self) -> Lender | None:
@@ -101,13 +101,13 @@ class Checker(Watcher):
             return
         pending = self._pending[call] = _Pending(function)
         call.on_graph = functools.partial(self._graph_starts, weakref.ref(call), pending)
-        with self.noting(_WHOLE.format(function)), torch._C.DisableTorchFunction():
+        with self.noting(_WHOLE.format(function)), without_torch_functions():
             self._sandbox.require_own_process()
             pending.whole = WholeCall(call, self._lender_now())
 
     def _graph_starts(self, alive: weakref.ref[LiveCall], pending: _Pending, frame: FrameType) -> None:
         complete, pending.all_graphs = pending.all_graphs, False
-        with self.noting(_GRAPH.format(pending.function)), torch._C.DisableTorchFunction():
+        with self.noting(_GRAPH.format(pending.function)), without_torch_functions():
             if (call := alive()) is not None and (log := self._graphs.log_of(call, frame)) is not None:
                 if len(pending.runs) >= MAX_GRAPH_RUNS:
                     raise Uncomparable(f"the call ran more than {MAX_GRAPH_RUNS} graphs")

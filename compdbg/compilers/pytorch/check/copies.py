@@ -16,7 +16,14 @@ from compdbg.compilers.pytorch.check.loans import COPIES_IF_WRITTEN, Lender, Loa
 from compdbg.compilers.pytorch.check.room import TRIFLE_BYTES, require_room
 from compdbg.compilers.pytorch.check.room import Uncomparable as Uncomparable
 from compdbg.compilers.pytorch.facts.forms import Form
-from compdbg.compilers.pytorch.record.access.tensors import form_of, is_plain, storage_id, with_history
+from compdbg.compilers.pytorch.internals.tensors import (
+    form_of,
+    has_own_storage,
+    is_copied_on_write,
+    is_plain,
+    storage_id,
+    with_history,
+)
 
 WHOLE_STORAGE_BYTES = 1 << 26
 """Of a larger storage, such as a data set that a batch is a view of, only the part in use is copied."""
@@ -128,7 +135,7 @@ def _kept(
 
 def _is_large(tensor: Any) -> bool:
     """To ask for the address of a lazy clone would give it another."""
-    return images.is_worthwhile(tensor.device, tensor.nbytes) and not torch._C._is_cow_tensor(tensor)
+    return images.is_worthwhile(tensor.device, tensor.nbytes) and not is_copied_on_write(tensor)
 
 
 def copy_of(tensor: Any) -> Any:
@@ -145,8 +152,7 @@ def is_copyable(tensor: Any) -> bool:
         type(tensor) in (torch.Tensor, torch.nn.Parameter)
         and is_plain(tensor)
         and not (tensor.is_meta or tensor.is_conj() or tensor.is_neg())
-        and torch._C._has_storage(tensor)
-        and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+        and has_own_storage(tensor)
     )
 
 

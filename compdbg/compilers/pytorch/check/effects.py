@@ -12,7 +12,7 @@ from typing import Any
 
 from compdbg.compilers.pytorch.check.copies import Uncomparable
 from compdbg.compilers.pytorch.facts import stacks
-from compdbg.compilers.pytorch.record.access.uncompiled import never_compiled
+from compdbg.compilers.pytorch.internals.uncompiled import never_compiled
 from compdbg.process import confinement
 
 _DOORS = frozenset(

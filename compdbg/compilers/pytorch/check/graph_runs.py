@@ -9,8 +9,6 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils._pytree import tree_leaves
 
 from compdbg.compilers.pytorch.check.ambient import Ambient, Generators
 from compdbg.compilers.pytorch.check.arithmetic import Arithmetic
@@ -19,8 +17,10 @@ from compdbg.compilers.pytorch.check.loans import Lender
 from compdbg.compilers.pytorch.check.room import require_room
 from compdbg.compilers.pytorch.check.sandbox import owns_process
 from compdbg.compilers.pytorch.check.tolerance import GRADIENT, Difference, Results, Undecided, differences, in_doubt
-from compdbg.compilers.pytorch.record.access.leaves import tensors_in
-from compdbg.compilers.pytorch.record.access.tensors import storage_id
+from compdbg.compilers.pytorch.internals.dispatcher import without_autocast, without_dispatch_modes
+from compdbg.compilers.pytorch.internals.leaves import tensors_in
+from compdbg.compilers.pytorch.internals.tensors import storage_id
+from compdbg.compilers.pytorch.internals.trees import tree_leaves
 from compdbg.compilers.pytorch.record.compiles.graphs import op_name
 
 NAME = "compdbg_name"
@@ -183,7 +183,7 @@ def _gradients(outputs: Sequence[Any], wanted: dict[str, Any], arithmetic: Arith
     for device in {leaf.device for leaf in wanted.values()}:
         require_room("its gradients", sum(leaf.nbytes for leaf in wanted.values() if leaf.device == device), device)
     cotangents = [_cotangent(root, seed) for seed, root in roots.items()]
-    with torch._C._DisableAutocast(), arithmetic or contextlib.nullcontext():
+    with without_autocast(), arithmetic or contextlib.nullcontext():
         found = torch.autograd.grad([*roots.values()], [*wanted.values()], cotangents, materialize_grads=True)
     return dict(zip(wanted, found, strict=True))
 
@@ -191,7 +191,7 @@ def _gradients(outputs: Sequence[Any], wanted: dict[str, Any], arithmetic: Arith
 def _cotangent(output: Any, seed: int) -> Any:
     """Exact in every floating type, so that all runs get the same one."""
     generator = torch.Generator().manual_seed(seed)
-    with _disable_current_modes():
+    with without_dispatch_modes():
         values = torch.randn(output.shape, generator=generator, device="cpu", dtype=torch.float32)
     return values.bfloat16().to(output.device, output.dtype)
 

@@ -17,7 +17,7 @@ import torch
 
 from compdbg.compilers.pytorch.check.images import Image, Shelf, bytes_of
 from compdbg.compilers.pytorch.check.room import TRIFLE_BYTES, Uncomparable, require_room
-from compdbg.compilers.pytorch.record.access.tensors import storage_id
+from compdbg.compilers.pytorch.internals.tensors import storage_id
 
 WRITTEN = "a large tensor, of which no copy had been made, was changed in place"
 COPIES_IF_WRITTEN = 3

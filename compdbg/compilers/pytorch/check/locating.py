@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch._dynamo.backends.registry import lookup_backend
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from compdbg.compilers.pytorch.check.graph_runs import GraphSpot, subjects, walk
 from compdbg.compilers.pytorch.check.private_compiles import Piece, prefix, without
 from compdbg.compilers.pytorch.check.tolerance import Difference
-from compdbg.compilers.pytorch.record.access.leaves import tensors_in
+from compdbg.compilers.pytorch.internals.dispatcher import TorchDispatchMode
+from compdbg.compilers.pytorch.internals.dynamo import lookup_backend
+from compdbg.compilers.pytorch.internals.leaves import tensors_in
 from compdbg.compilers.pytorch.record.compiles.compile_log import backend_name
 from compdbg.compilers.pytorch.record.compiles.graphs import op_name
 from compdbg.model.kinds import FailureCause

@@ -12,8 +12,6 @@ from typing import Any
 from unittest import mock
 
 import torch
-from torch._dynamo.source import ConstantSource
-from torch._dynamo.utils import counters
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 
 from compdbg.compilers.pytorch.check.copies import Uncomparable
@@ -21,17 +19,12 @@ from compdbg.compilers.pytorch.check.effects import unwatched
 from compdbg.compilers.pytorch.check.graph_runs import NAME, Comparison, Inputs, compare, placeholders, plain_copy, walk
 from compdbg.compilers.pytorch.check.sandbox import owns_process
 from compdbg.compilers.pytorch.check.sharing import TORCHS_BACKENDS, refusal
-from compdbg.compilers.pytorch.record.access.hooks import locate
-from compdbg.compilers.pytorch.record.access.leaves import tensors_in
+from compdbg.compilers.pytorch.internals import targets
+from compdbg.compilers.pytorch.internals.backend import without_disk_caches
+from compdbg.compilers.pytorch.internals.dynamo import ConstantSource, FakeTensorMode, counters, tracing_under
+from compdbg.compilers.pytorch.internals.hooks import locate
+from compdbg.compilers.pytorch.internals.leaves import tensors_in
 from compdbg.compilers.pytorch.record.compiles.compile_log import backend_name
-
-_NUMBERINGS = (
-    "torch._functorch.aot_autograd:AOT_COUNTER",
-    "torch._inductor.compile_fx:_graph_counter",
-    "torch._inductor.graph:_post_grad_graph_counter",
-    "torch._inductor.scheduler:_post_grad_graph_counter",
-)
-"""Their numbers appear in generated code."""
 
 
 @dataclass(frozen=True)
@@ -200,7 +193,7 @@ def _lift(node: Any, value: Any, changed: str | None, values: list[Any]) -> None
 
 
 def _compile(backend: Callable[..., Any], module: Any, values: list[Any]) -> Any:
-    mode = torch._subclasses.FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True)
+    mode = FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True)
     sizes = _Sizes(mode.shape_env)
     fakes = []
     for node, value in zip(placeholders(module), values, strict=True):
@@ -209,7 +202,7 @@ def _compile(backend: Callable[..., Any], module: Any, values: list[Any]) -> Any
             fakes.append(
                 sizes.tensor(example, value) if isinstance(value, torch.Tensor) else sizes.size(example, value)
             )
-    with torch._guards.tracing(torch._guards.TracingContext(mode)):
+    with tracing_under(mode):
         return backend(plain_copy(module), fakes)
 
 
@@ -252,9 +245,8 @@ def _privately() -> Iterator[None]:
         raise refusal("it has to be compiled a second time")
     saved = {group: counts.copy() for group, counts in counters.items()}
     with contextlib.ExitStack() as stack:
-        stack.enter_context(torch._inductor.config.patch(fx_graph_cache=False, fx_graph_remote_cache=False))
-        stack.enter_context(torch._functorch.config.patch(enable_autograd_cache=False))
-        for found in filter(None, map(locate, _NUMBERINGS)):
+        stack.enter_context(without_disk_caches())
+        for found in filter(None, map(locate, targets.NUMBERINGS)):
             stack.enter_context(mock.patch.object(*found, itertools.count()))
         try:
             yield

@@ -9,7 +9,7 @@ import torch
 from compdbg.compilers.pytorch.check.graph_runs import GraphSpot, walk
 from compdbg.compilers.pytorch.check.images import is_about_resizing
 from compdbg.compilers.pytorch.check.private_compiles import Piece
-from compdbg.compilers.pytorch.record.access.hooks import describe
+from compdbg.compilers.pytorch.internals.hooks import describe
 from compdbg.process import confinement
 
 

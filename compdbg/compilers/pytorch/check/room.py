@@ -4,7 +4,7 @@ from typing import Any
 
 import psutil
 
-from compdbg.compilers.pytorch.record.access import devices
+from compdbg.compilers.pytorch.internals import devices
 
 TRIFLE_BYTES = 1 << 26
 """So much is taken to fit, and to be worth no saving."""

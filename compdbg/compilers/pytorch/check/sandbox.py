@@ -20,12 +20,12 @@ from functools import partial
 from typing import Any, TypeVar
 
 import torch
-from torch._dynamo import convert_frame
-from torch._inductor.runtime import cache_dir_utils
 
 from compdbg.compilers.pytorch.check import loans
 from compdbg.compilers.pytorch.check.copies import Uncomparable
-from compdbg.compilers.pytorch.record.access.hooks import Hooks, describe
+from compdbg.compilers.pytorch.internals import backend, devices
+from compdbg.compilers.pytorch.internals.dynamo import convert_frame
+from compdbg.compilers.pytorch.internals.hooks import Hooks, describe
 from compdbg.process import clones, confinement
 
 COMPILING_SECONDS = 1200.0
@@ -100,16 +100,13 @@ class Sandbox:
     def _in_clone(self, work: Callable[[], Any]) -> _Answer:
         for hooks in self.hooks:
             hooks.active = False
-        torch._inductor.config.compile_threads = 1
+        backend.build_without_a_pool()
         # `effects.py` sees only Python. This also stops an op in C++ that opens a file by itself.
         confinement.refuse_writes(but=_caches())
         with contextlib.suppress(KeyError, AttributeError):
             # A thread lets go of this lock only once it has the GIL again.
             sys.modules["numpy.random"].mtrand._rand._bit_generator.lock._at_fork_reinit()
-        if torch.cuda.is_available():
-            # torch hears nothing of a clone, and would go on using the parent's driver.
-            torch.cuda.is_available = lambda: False
-            torch.cuda._is_in_bad_fork = lambda: True
+        devices.disown_cuda()
         with loans.in_clone() as broken:
             try:
                 reason, answer = None, _owning(work)
@@ -120,7 +117,7 @@ class Sandbox:
 
 def _caches() -> list[str]:
     """Inductor keeps its precompiled headers in the default folder, whichever it is given."""
-    folders = [cache_dir_utils.cache_dir(), cache_dir_utils.default_cache_dir()]
+    folders = backend.cache_folders()
     for folder in folders:
         os.makedirs(folder, exist_ok=True)
     return folders

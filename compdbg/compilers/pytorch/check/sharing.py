@@ -11,12 +11,12 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from compdbg.compilers.pytorch.check.copies import Uncomparable
 from compdbg.compilers.pytorch.check.sandbox import no_clone
-from compdbg.compilers.pytorch.record.access.modes import Modes, current_modes
+from compdbg.compilers.pytorch.internals.dispatcher import TorchDispatchMode
+from compdbg.compilers.pytorch.internals.modes import Modes, current_modes
+from compdbg.compilers.pytorch.internals.trees import tree_leaves
 
 TORCHS_BACKENDS = ("inductor", "aot_eager", "aot_eager_decomp_partition")
 _PURE_MODULES = frozenset({"torch", "operator", "_operator", "math", "builtins"})

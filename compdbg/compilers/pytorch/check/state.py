@@ -22,7 +22,7 @@ import torch
 from compdbg.compilers.pytorch.check.copies import Uncomparable
 from compdbg.compilers.pytorch.check.sandbox import owns_process
 from compdbg.compilers.pytorch.facts import stacks
-from compdbg.compilers.pytorch.record.access.leaves import attributes, ends_of
+from compdbg.compilers.pytorch.internals.leaves import attributes, ends_of
 
 MAX_OBJECTS = 200_000
 MAX_ARRAY_BYTES = 1 << 26

@@ -14,7 +14,6 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
 from compdbg.compilers.pytorch.check.graph_runs import GraphSpot, walk
 from compdbg.compilers.pytorch.check.private_compiles import Piece
@@ -22,7 +21,8 @@ from compdbg.compilers.pytorch.check.whole_call import WholeCall
 from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.facts.sources import frames_above, place_of, plain_name
 from compdbg.compilers.pytorch.facts.stacks import Place
-from compdbg.compilers.pytorch.record.access.leaves import tensors_in
+from compdbg.compilers.pytorch.internals.leaves import tensors_in
+from compdbg.compilers.pytorch.internals.trees import tree_leaves
 
 LineKey = tuple[str, int]
 Digest = tuple[tuple[int, ...], float]

@@ -10,14 +10,14 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from compdbg.compilers.pytorch.check.captured import GraphRun, is_compiled_step
 from compdbg.compilers.pytorch.check.graph_runs import Comparison, GraphSpot, compare, descendants, run, walk
 from compdbg.compilers.pytorch.check.locating import Fault, Location
 from compdbg.compilers.pytorch.check.private_compiles import Piece
 from compdbg.compilers.pytorch.check.tolerance import GRADIENT
-from compdbg.compilers.pytorch.record.access.leaves import tensors_in
+from compdbg.compilers.pytorch.internals.leaves import tensors_in
+from compdbg.compilers.pytorch.internals.trees import tree_leaves
 from compdbg.compilers.pytorch.record.compiles.graphs import op_name
 
 _CAUSE = (

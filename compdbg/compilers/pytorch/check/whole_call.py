@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from compdbg.compilers.pytorch.check.ambient import Ambient
 from compdbg.compilers.pytorch.check.arithmetic import Arithmetic, written_by
@@ -18,9 +17,10 @@ from compdbg.compilers.pytorch.check.effects import no_effects
 from compdbg.compilers.pytorch.check.loans import Lender
 from compdbg.compilers.pytorch.check.state import State, swapped
 from compdbg.compilers.pytorch.check.tolerance import GRADIENT, Difference, differences, in_doubt
-from compdbg.compilers.pytorch.record.access.leaves import MAX_DEPTH, ends_of, members_of, tensors_in
-from compdbg.compilers.pytorch.record.access.modes import current_modes, entered
-from compdbg.compilers.pytorch.record.access.tensors import storage_id
+from compdbg.compilers.pytorch.internals.dispatcher import TorchDispatchMode
+from compdbg.compilers.pytorch.internals.leaves import MAX_DEPTH, ends_of, members_of, tensors_in
+from compdbg.compilers.pytorch.internals.modes import current_modes, entered
+from compdbg.compilers.pytorch.internals.tensors import storage_id
 from compdbg.compilers.pytorch.record.calls.bindings import LiveVisit
 from compdbg.compilers.pytorch.record.calls.observer import LiveCall
 

@@ -12,11 +12,11 @@ from typing import Any
 from compdbg.analysis.predict import walk
 from compdbg.analysis.sizes import last_call
 from compdbg.compilers.pytorch.forecast.orders import Course, Effect, Manner, Stretch
-from compdbg.compilers.pytorch.record.access import modes
-from compdbg.compilers.pytorch.record.access.hooks import describe
-from compdbg.compilers.pytorch.record.access.leaves import tensors_in
-from compdbg.compilers.pytorch.record.access.options import without_backend
-from compdbg.compilers.pytorch.record.access.uncompiled import never_compiled
+from compdbg.compilers.pytorch.internals import modes
+from compdbg.compilers.pytorch.internals.hooks import describe
+from compdbg.compilers.pytorch.internals.leaves import tensors_in
+from compdbg.compilers.pytorch.internals.options import without_backend
+from compdbg.compilers.pytorch.internals.uncompiled import never_compiled
 from compdbg.compilers.pytorch.record.calls.call_log import KeptCall
 from compdbg.compilers.pytorch.record.calls.dispatch import frames_put_off, holds_back
 from compdbg.compilers.pytorch.runner.copy.saved_call import SavedCall

@@ -6,18 +6,19 @@ which can turn into NaN on its way back.
 """
 
 import contextlib
-import importlib
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from unittest import mock
 
 import torch
-from torch.utils import _pytree
+
+from compdbg.compilers.pytorch.internals import targets, trees
+from compdbg.compilers.pytorch.internals.hooks import locate
 
 
 def eager_cond() -> contextlib.AbstractContextManager[object]:
-    return mock.patch.object(importlib.import_module("torch._higher_order_ops.cond"), "cond_op", _cond)
+    return mock.patch.object(*found, _cond) if (found := locate(targets.COND)) else contextlib.nullcontext()
 
 
 def _cond(test: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], operands: Sequence[Any]) -> Any:
@@ -32,7 +33,7 @@ def _cond(test: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], 
     def joined(value: Any) -> Any:
         return _WithZeros.apply(value, *idle) if idle and value.is_floating_point() else value
 
-    return _pytree.tree_map_only(torch.Tensor, joined, result)
+    return trees.tree_map_only(torch.Tensor, joined, result)
 
 
 @contextlib.contextmanager
@@ -56,11 +57,11 @@ class _Reads(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self._made: dict[int, Any] = {}
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        for value in _pytree.tree_leaves((args, kwargs)):
+        for value in trees.tree_leaves((args, kwargs)):
             if isinstance(value, torch.Tensor) and value.requires_grad and id(value) not in self._made:
                 self.outer[id(value)] = value
         result = function(*args, **(kwargs or {}))
-        self._made |= {id(value): value for value in _pytree.tree_leaves(result)}
+        self._made |= {id(value): value for value in trees.tree_leaves(result)}
         return result
 
 

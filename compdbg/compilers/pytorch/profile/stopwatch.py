@@ -13,7 +13,7 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from compdbg.compilers.pytorch.facts import stacks
-from compdbg.compilers.pytorch.record.access.uncompiled import never_compiled
+from compdbg.compilers.pytorch.internals.uncompiled import never_compiled
 from compdbg.compilers.pytorch.runner.worker.timing import clock
 
 _MACHINERY = ("_dynamo/", "_functorch/", "_inductor/")

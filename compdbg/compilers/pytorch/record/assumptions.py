@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from compdbg.compilers.pytorch.facts.claims import Question
-from compdbg.compilers.pytorch.record.access.scopes import Roots, Scope
+from compdbg.compilers.pytorch.internals.scopes import Roots, Scope
 from compdbg.compilers.pytorch.record.calls.bindings import LiveVisit
 from compdbg.compilers.pytorch.record.compiles.compile_log import SHARED_REGION, CompileLog
 from compdbg.shapes import Scalar, truth, value_or_none, variables

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from compdbg.compilers.pytorch.facts.variables import Leaf, leaves_of
-from compdbg.compilers.pytorch.record.access.leaves import attributes
-from compdbg.compilers.pytorch.record.access.options import compile_options
+from compdbg.compilers.pytorch.internals.leaves import attributes
+from compdbg.compilers.pytorch.internals.options import compile_options
 from compdbg.compilers.pytorch.record.calls.bindings import LiveVisit
 from compdbg.compilers.pytorch.record.calls.call_log import KeptCall
 from compdbg.compilers.pytorch.record.calls.entries import entry_of, target_of

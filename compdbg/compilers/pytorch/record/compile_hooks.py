@@ -7,15 +7,24 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch._dynamo import cache_size, convert_frame, exc
-from torch._dynamo.utils import counters
 
 from compdbg.compilers.pytorch.facts.sources import frames_above, frames_of_compile, place_of
 from compdbg.compilers.pytorch.facts.stage_log import BACKWARD, JOINT
 from compdbg.compilers.pytorch.facts.variables import values_of
-from compdbg.compilers.pytorch.record.access.hooks import After, locate
-from compdbg.compilers.pytorch.record.access.options import compile_options, innermost_backend
-from compdbg.compilers.pytorch.record.access.scopes import Scope
+from compdbg.compilers.pytorch.internals import targets
+from compdbg.compilers.pytorch.internals.dynamo import (
+    CompileContext,
+    TracingContext,
+    cache_size,
+    config,
+    convert_frame,
+    counters,
+    exc,
+    native,
+)
+from compdbg.compilers.pytorch.internals.hooks import After, locate
+from compdbg.compilers.pytorch.internals.options import compile_options, innermost_backend
+from compdbg.compilers.pytorch.internals.scopes import Scope
 from compdbg.compilers.pytorch.record.calls.observer import Observer
 from compdbg.compilers.pytorch.record.compiles.blame import running_derivative
 from compdbg.compilers.pytorch.record.compiles.break_outputs import read_exits
@@ -25,9 +34,7 @@ from compdbg.compilers.pytorch.record.compiles.guard_origins import note_decisio
 from compdbg.compilers.pytorch.record.errors.compile_errors import compile_failure
 from compdbg.model.kinds import CacheResult, TorchStage
 
-_OLD_BREAK = "torch._dynamo.symbolic_convert:log_graph_break"
 _NO_GUARD_FAILS = "Unexpected recompilation"
-_AOT = "torch._functorch._aot_autograd.graph_compile"
 
 
 class CompileHooks:
@@ -38,23 +45,21 @@ class CompileHooks:
 
     def install(self) -> None:
         observe = self._observer.hooks.observe
-        observe("torch._dynamo.convert_frame:_compile", "compiles", self._compile)
-        observe("torch._dynamo.convert_frame:get_and_maybe_log_recompilation_reasons", "recompiles", self._reasons)
-        observe("torch._dynamo.symbolic_convert:InstructionTranslator.run", "Dynamo's graph", self._trace)
-        if locate(_OLD_BREAK):
-            observe(_OLD_BREAK, "graph breaks", self._break_at)
+        observe(targets.COMPILE, "compiles", self._compile)
+        observe(targets.REJECTIONS, "recompiles", self._reasons)
+        observe(targets.TRACE, "Dynamo's graph", self._trace)
+        if locate(targets.OLD_BREAK):
+            observe(targets.OLD_BREAK, "graph breaks", self._break_at)
         else:
-            observe(
-                "torch._dynamo.symbolic_convert:InstructionTranslatorBase.log_graph_break", "graph breaks", self._break
-            )
-        observe("torch._dynamo.output_graph:OutputGraph.compile_subgraph", "graph breaks", self._subgraph)
-        observe("torch._dynamo.output_graph:OutputGraph.call_user_compiler", "Dynamo's graph", self._backend)
-        observe("torch._dynamo.guards:CheckFunctionManager.__init__", "times", self._guards)
-        observe("torch.fx.experimental.symbolic_shapes:ShapeEnv._log_guard", "the origins of guards", self._decision)
+            observe(targets.BREAK, "graph breaks", self._break)
+        observe(targets.SUBGRAPH, "graph breaks", self._subgraph)
+        observe(targets.BACKEND, "Dynamo's graph", self._backend)
+        observe(targets.GUARDS, "times", self._guards)
+        observe(targets.DECISION, "the origins of guards", self._decision)
         observe("torch.fx.traceback:set_grad_fn_seq_nr", "the lines of derivatives", self._derivative)
-        observe(f"{_AOT}:_aot_stage2a_partition", "AOTAutograd's graphs", self._joint)
-        observe(f"{_AOT}:_aot_stage2b_compile_forward_or_inference", "AOTAutograd's graphs", self._forward)
-        observe(f"{_AOT}:_aot_stage2b_bw_compile", "AOTAutograd's graphs", self._backward)
+        observe(targets.JOINT_GRAPH, "AOTAutograd's graphs", self._joint)
+        observe(targets.FORWARD_GRAPH, "AOTAutograd's graphs", self._forward)
+        observe(targets.BACKWARD_GRAPH, "AOTAutograd's graphs", self._backward)
 
     @property
     def current(self) -> CompileLog | None:
@@ -62,7 +67,7 @@ class CompileHooks:
         running = self._observer.thread.compiling
         if running is not None:
             return running
-        return self.with_id(torch._guards.CompileContext.current_compile_id())
+        return self.with_id(CompileContext.current_compile_id())
 
     def with_id(self, compile_id: object) -> CompileLog | None:
         return self._lazy.get(str(compile_id))
@@ -83,14 +88,14 @@ class CompileHooks:
         log.callers = [place_of(caller) for caller in above]
         log.extras["stack"] = observer.cache.sources.along(log.callers)[: -1 if frame.resumes else None]
         log.parent = observer.cache.broken_among(above)
-        log.dynamic = not torch._dynamo.config.assume_static_by_default
+        log.dynamic = not config.assume_static_by_default
         log.example = values_of(frame.leaves(given["locals"])) | {"grad_enabled": torch.is_grad_enabled()}
         if call is not None and not call.steps and frame.code is call.entry.code and call.entry.direct:
             log.example |= call.ambient
         met = frame.other_values(log.example, Scope(given["locals"], given["globals"]))
         log.state = {name: value for name, value in met.items() if frame.naming.is_state(name)}
-        frame.limit = torch._dynamo.config.recompile_limit
-        log.region = getattr(torch._C._dynamo.eval_frame, "get_eval_frame_isolate_recompiles_id", lambda: log.region)()
+        frame.limit = config.recompile_limit
+        log.region = getattr(native, "get_eval_frame_isolate_recompiles_id", lambda: log.region)()
         if cache_size.exceeds_recompile_limit(given["cache_size"], given["compile_id"])[0]:
             log.skipped = "recompile_limit"
         for listener in observer.listeners:
@@ -134,7 +139,7 @@ class CompileHooks:
         elif isinstance(error, Exception):
             log.outcome = "error"
             log.take_symbols()
-            suppressed = bool(torch._dynamo.config.suppress_errors) and not strict
+            suppressed = bool(config.suppress_errors) and not strict
             log.take_failure(replace(compile_failure(error, log), suppressed=suppressed))
         log.take_dicts(scope)
 
@@ -176,7 +181,7 @@ class CompileHooks:
     def _break_at(self, code_options: Any, reason: str = "", exc_info: Any = None, user_stack: Any = None) -> None:
         log = self._observer.thread.compiling
         if log is not None and log.skipped is None:
-            log.take_break(reason, user_stack or torch._guards.TracingContext.extract_stack())
+            log.take_break(reason, user_stack or TracingContext.extract_stack())
 
     def _subgraph(self, output: Any, translator: Any, reason: Any = None, stack_pops: int = 0, **kwargs: Any) -> None:
         log = self._observer.thread.compiling
@@ -235,7 +240,6 @@ def timed(log: CompileLog, stage: TorchStage, backward: bool = False) -> After:
 
 def _compiles_left(size: Any, compile_id: Any) -> int:
     """After the compile that began with a cache of this size. Both of torch's limits count."""
-    config = torch._dynamo.config
     in_all = max(getattr(size, "total_cache_entries_all_regions", 0), compile_id.frame_compile_id or 0)
     alike = size.num_cache_entries_with_same_id_matched_objs
     return max(0, int(min(config.recompile_limit - alike, config.accumulated_recompile_limit - in_all)) - 1)

@@ -7,6 +7,7 @@ from typing import Any
 
 from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.facts.error_chains import chain_of
+from compdbg.compilers.pytorch.internals import targets
 from compdbg.compilers.pytorch.record.compiles.graphs import target_name
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
 
@@ -42,7 +43,7 @@ class Breakpoint(Watcher):
 
             return call_function
 
-        recorder.hooks.replace("torch._inductor.graph:GraphLowering.call_function", "breakpoints", make)
+        recorder.hooks.replace(f"{targets.LOWERING}.call_function", "breakpoints", make)
 
     def _stop_in(self, function: Callable[..., Any], *args: Any) -> Any:
         self.hits += 1

@@ -6,19 +6,11 @@ from typing import Any
 
 from compdbg.compilers.pytorch.facts.messages import MAX_MESSAGE
 from compdbg.compilers.pytorch.facts.stage_log import spelt_config
-from compdbg.compilers.pytorch.record.access.hooks import After, locate
+from compdbg.compilers.pytorch.internals import targets
+from compdbg.compilers.pytorch.internals.hooks import After, locate
 from compdbg.compilers.pytorch.record.calls.observer import Observer
 from compdbg.compilers.pytorch.record.compile_hooks import CompileHooks
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
-
-_SKIPPING = (
-    "_inductor.compile_fx",
-    "_inductor.output_code",
-    "_inductor.cudagraph_trees",
-    "_dynamo.backends.cudagraphs",
-)
-"""Each has imported the function that tells of a skip under its own name."""
-_TUNER = "torch._inductor.runtime.triton_heuristics:CachingAutotuner"
 
 
 class DeviceHooks:
@@ -28,14 +20,14 @@ class DeviceHooks:
 
     def install(self) -> None:
         observe = self._observer.hooks.observe
-        for target in filter(locate, (f"torch.{each}:log_cudagraph_skip_and_bump_counter" for each in _SKIPPING)):
+        for target in filter(locate, targets.CUDA_GRAPH_SKIPS):
             observe(target, "CUDA graphs", self._skipped)
-        observe("torch._inductor.cudagraph_trees:cudagraphify", "CUDA graphs", self._recorded)
+        observe(targets.CUDA_GRAPH, "CUDA graphs", self._recorded)
         for target, before in (
-            ("torch._inductor.async_compile:_add_triton_kernel_info", self._built),
-            (f"{_TUNER}.benchmark_all_configs", self._benchmarked),
-            (f"{_TUNER}.autotune_to_one_config", self._tuned),
-            (f"{_TUNER}.coordinate_descent_tuning", self._tuned),
+            (targets.TRITON_KERNEL, self._built),
+            (f"{targets.TRITON_TUNER}.benchmark_all_configs", self._benchmarked),
+            (f"{targets.TRITON_TUNER}.autotune_to_one_config", self._tuned),
+            (f"{targets.TRITON_TUNER}.coordinate_descent_tuning", self._tuned),
         ):
             if locate(target):
                 observe(target, "the tuning of kernels", before)

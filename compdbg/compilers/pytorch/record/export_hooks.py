@@ -14,8 +14,9 @@ from compdbg.compilers.pytorch.facts.guard_text import ReadGuard
 from compdbg.compilers.pytorch.facts.sources import frames_above, place_of
 from compdbg.compilers.pytorch.facts.stacks import Place
 from compdbg.compilers.pytorch.facts.variables import values_of
-from compdbg.compilers.pytorch.record.access.hooks import After
-from compdbg.compilers.pytorch.record.access.leaves import find_leaves, members_of
+from compdbg.compilers.pytorch.internals import targets
+from compdbg.compilers.pytorch.internals.hooks import After
+from compdbg.compilers.pytorch.internals.leaves import find_leaves, members_of
 from compdbg.compilers.pytorch.record.calls.entries import entry_of
 from compdbg.compilers.pytorch.record.calls.live_cache import shape_env_of
 from compdbg.compilers.pytorch.record.calls.observer import Observer
@@ -31,8 +32,8 @@ class ExportHooks:
 
     def install(self) -> None:
         observe = self._observer.hooks.observe
-        observe("torch.export._trace:_export", "torch.export", self._export)
-        observe("torch._inductor.compile_fx:compile_fx_aot", "AOTInductor", self._ahead_of_time)
+        observe(targets.EXPORT, "torch.export", self._export)
+        observe(targets.AHEAD_OF_TIME, "AOTInductor", self._ahead_of_time)
 
     def _export(self, mod: Any, args: tuple[Any, ...], kwargs: Any = None, *rest: Any, **options: Any) -> After | None:
         if self._observer.thread.compiling is not None:

@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 from compdbg.compilers.pytorch.facts.cache_keys import key_parts
 from compdbg.compilers.pytorch.facts.listings import listing_of, read_listing
 from compdbg.compilers.pytorch.facts.stage_log import BACKWARD, LOWERED, Lowered
-from compdbg.compilers.pytorch.record.access.hooks import After, describe, locate
+from compdbg.compilers.pytorch.internals import targets
+from compdbg.compilers.pytorch.internals.backend import graph_being_lowered
+from compdbg.compilers.pytorch.internals.hooks import After, describe, locate
 from compdbg.compilers.pytorch.record.calls.observer import Observer
 from compdbg.compilers.pytorch.record.compile_hooks import CompileHooks, timed
 from compdbg.compilers.pytorch.record.compiles import lowerings
@@ -21,16 +23,7 @@ from compdbg.compilers.pytorch.record.errors.compile_errors import compile_failu
 from compdbg.model import Lowering
 from compdbg.model.compile import AUTOTUNING
 
-_GRAPH = "torch._inductor.graph:GraphLowering"
 _PASS = "torch.fx.passes.graph_transform_observer:GraphTransformObserver"
-_UNNAMED_PASSES = (
-    "compile_fx:view_to_reshape",
-    "fx_passes.joint_graph:canonicalize_aten_ir_passes",
-    "fx_passes.joint_graph:replace_random_passes",
-    "fx_passes.joint_graph:stable_topological_sort",
-)
-"""Those that torch runs without announcing them."""
-_PROVENANCE = "set_kernel_post_grad_provenance_tracing"
 
 
 class _Watched(NamedTuple):
@@ -50,22 +43,21 @@ class InductorHooks:
 
     def install(self) -> None:
         observe = self._observer.hooks.observe
-        observe("torch._inductor.compile_fx:_compile_fx_inner", "Inductor's stages", self._inductor)
+        observe(targets.INDUCTOR, "Inductor's stages", self._inductor)
         observe(f"{_PASS}.__enter__", "Inductor's passes", self._observer_enters)
         observe(f"{_PASS}.__exit__", "Inductor's passes", lambda observer, *error: self._pass_ends(observer.gm))
-        for target in filter(locate, (f"torch._inductor.{each}" for each in _UNNAMED_PASSES)):
+        for target in filter(locate, targets.UNNAMED_PASSES):
             observe(target, "Inductor's passes", functools.partial(self._unnamed_pass, target.partition(":")[2]))
-        observe(f"{_GRAPH}.run", "Inductor's graph", self._graph)
-        observe(f"{_GRAPH}.run_node", "the lowerings", self._node)
-        observe("torch._inductor.ir:Pointwise.make_loader", "the nodes of kernels", self._inlining)
-        observe(f"{_GRAPH}.compile_to_module", "times", self._module)
-        observe(f"{_GRAPH}.codegen", "the generated code", self._codegen)
-        observe("torch._inductor.output_code:CompiledFxGraph.after_deserialization", "cached code", self._cached)
-        observe("torch._inductor.codecache:compiled_fx_graph_hash", "the keys of the cache", self._key)
-        observe("torch._inductor.select_algorithm:AlgorithmSelectorCache.__call__", "autotuning", self._autotuning)
-        # Each code generator has imported the function under its own name.
-        for module in ("debug", "codegen.cpp", "codegen.triton"):
-            observe(f"torch._inductor.{module}:{_PROVENANCE}", "the nodes of kernels", self._kernel)
+        observe(f"{targets.LOWERING}.run", "Inductor's graph", self._graph)
+        observe(f"{targets.LOWERING}.run_node", "the lowerings", self._node)
+        observe(targets.INLINING, "the nodes of kernels", self._inlining)
+        observe(f"{targets.LOWERING}.compile_to_module", "times", self._module)
+        observe(f"{targets.LOWERING}.codegen", "the generated code", self._codegen)
+        observe(targets.CACHED_CODE, "cached code", self._cached)
+        observe(targets.CACHE_KEY, "the keys of the cache", self._key)
+        observe(targets.AUTOTUNING, "autotuning", self._autotuning)
+        for target in targets.KERNEL_CALLS:
+            observe(target, "the nodes of kernels", self._kernel)
 
     def _inductor(self, module: Any, *args: Any, **kwargs: Any) -> After | None:
         log = self._compiles.current
@@ -166,15 +158,11 @@ class InductorHooks:
         return None if log is None else timed(log, "codegen")
 
     def _inlining(self, loops: Any) -> None:
-        from torch._inductor.virtualized import V
-
-        if watched := self._graphs.get(V.graph):
-            watched.work.take_inlinable(V.graph, loops)
+        if watched := self._graphs.get(graph := graph_being_lowered()):
+            watched.work.take_inlinable(graph, loops)
 
     def _kernel(self, scheduled: Any, name: str, *args: Any, **kwargs: Any) -> None:
-        from torch._inductor.virtualized import V
-
-        if watched := self._graphs.get(V.graph):
+        if watched := self._graphs.get(graph_being_lowered()):
             watched.work.take_call(name, scheduled)
 
     def _codegen(self, graph: Any) -> After | None:

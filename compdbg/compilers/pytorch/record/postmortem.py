@@ -6,13 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from types import CodeType, FrameType
 
-from torch._dynamo import convert_frame
-
 from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.facts.error_chains import Chain, chain_of
 from compdbg.compilers.pytorch.facts.sources import place_of
 from compdbg.compilers.pytorch.facts.stacks import Place
-from compdbg.compilers.pytorch.record.access.hooks import Hooks
+from compdbg.compilers.pytorch.internals.dynamo import convert_frame
+from compdbg.compilers.pytorch.internals.hooks import Hooks
 from compdbg.compilers.pytorch.record.cached_calls import describe_compiled, rebuild_calls
 from compdbg.compilers.pytorch.record.calls.call_log import KeptCall
 from compdbg.compilers.pytorch.record.calls.dispatch import options_of

@@ -16,9 +16,10 @@ from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.facts.builder import Identifiers
 from compdbg.compilers.pytorch.facts.error_chains import chain_of
 from compdbg.compilers.pytorch.facts.sources import frames_above, place_of
-from compdbg.compilers.pytorch.record.access.hooks import Hooks
-from compdbg.compilers.pytorch.record.access.interrupts import is_interruption
-from compdbg.compilers.pytorch.record.access.scopes import global_state
+from compdbg.compilers.pytorch.internals.backend import without_disk_caches
+from compdbg.compilers.pytorch.internals.hooks import Hooks
+from compdbg.compilers.pytorch.internals.interrupts import is_interruption
+from compdbg.compilers.pytorch.internals.scopes import global_state
 from compdbg.compilers.pytorch.record.callers import Callers
 from compdbg.compilers.pytorch.record.calls.call_log import (
     MAX_DISTINCT_CALLS,
@@ -107,13 +108,12 @@ class Recorder:
         try:
             self._attach()
             if self._cold:
-                torch._dynamo.reset()
+                torch.compiler.reset()
                 patches = contextlib.ExitStack()
                 self.hooks.on_removal(patches.close)
                 # torch keeps a patch in the context that made it. That of a cell with `await` ends before we stop.
                 patches.enter_context(contextlib.suppress(AssertionError))
-                patches.enter_context(torch._inductor.config.patch(fx_graph_cache=False, fx_graph_remote_cache=False))
-                patches.enter_context(torch._functorch.config.patch(enable_autograd_cache=False))
+                patches.enter_context(without_disk_caches())
             self._tell("started", self)
         except BaseException:
             self._detach()

@@ -8,8 +8,8 @@ from typing import Any
 import sympy
 
 from compdbg.compilers.pytorch.facts.sources import frames_of_compile
-from compdbg.compilers.pytorch.record.access import hooks
-from compdbg.compilers.pytorch.record.access.hooks import After
+from compdbg.compilers.pytorch.internals import hooks, targets
+from compdbg.compilers.pytorch.internals.hooks import After
 from compdbg.compilers.pytorch.record.calls.observer import Observer
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
 from compdbg.compilers.pytorch.record.compiles.guard_origins import note_decision
@@ -24,8 +24,8 @@ class SizeHooks:
 
     def install(self) -> None:
         self._observer.hooks.replace(f"{_SHAPES}:uninteresting_files", _VIEW, _with_our_wrappers)
-        self._observer.hooks.observe(f"{_SHAPES}:ShapeEnv._update_var_to_range", _VIEW, self._range)
-        self._observer.hooks.observe(f"{_SHAPES}:ShapeEnv._set_replacement", _VIEW, self._replacement)
+        self._observer.hooks.observe(targets.RANGE, _VIEW, self._range)
+        self._observer.hooks.observe(targets.REPLACEMENT, _VIEW, self._replacement)
 
     def _log_of(self, shape_env: Any, symbol: Any) -> CompileLog | None:
         """The compile whose inputs have this size. One from data gets no guard, and a mark comes before any source."""

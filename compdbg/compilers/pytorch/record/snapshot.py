@@ -10,7 +10,7 @@ import torch
 
 from compdbg.compilers.pytorch.facts.builder import Identifiers, RunBuilder
 from compdbg.compilers.pytorch.facts.variables import call_of
-from compdbg.compilers.pytorch.record.access.options import changed_options
+from compdbg.compilers.pytorch.internals.options import changed_options
 from compdbg.compilers.pytorch.record.calls.call_log import KeptCall
 from compdbg.compilers.pytorch.record.calls.live_cache import LiveCache
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog

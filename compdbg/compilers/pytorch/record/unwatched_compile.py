@@ -4,14 +4,14 @@ from types import CodeType
 from typing import Any
 
 import torch
-from torch._dynamo import convert_frame
 
 from compdbg.compilers.pytorch.facts.error_chains import Chain
 from compdbg.compilers.pytorch.facts.stage_log import LOWERED, Lowered
 from compdbg.compilers.pytorch.facts.variables import values_of
-from compdbg.compilers.pytorch.record.access.leaves import attributes
-from compdbg.compilers.pytorch.record.access.options import compile_options, innermost_backend
-from compdbg.compilers.pytorch.record.access.scopes import Scope
+from compdbg.compilers.pytorch.internals.dynamo import convert_frame
+from compdbg.compilers.pytorch.internals.leaves import attributes
+from compdbg.compilers.pytorch.internals.options import compile_options, innermost_backend
+from compdbg.compilers.pytorch.internals.scopes import Scope
 from compdbg.compilers.pytorch.record.calls.live_cache import LiveCache, past_reasons
 from compdbg.compilers.pytorch.record.calls.observer import LiveCall
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog, backend_name

@@ -4,10 +4,9 @@ import sys
 import traceback
 from typing import Any
 
-import torch
-from torch._inductor.graph import GraphLowering
-
 from compdbg.compilers.pytorch.facts.sources import frames_above
+from compdbg.compilers.pytorch.internals.backend import InductorWrapper
+from compdbg.compilers.pytorch.internals.inductor import GraphLowering
 from compdbg.compilers.pytorch.runner.copy.local_code import show_as
 from compdbg.process.children import Ended
 
@@ -20,13 +19,13 @@ def run_candidate(text: str, eager_before: int, skip_codegen: bool) -> Ended:
     Most of a compile's time goes into building C++. So calls above the line `eager_before` stop after Dynamo, and
     `skip_codegen` ends the run where code would be generated.
     """
-    inductor = torch._TorchCompileInductorWrapper.__call__
+    inductor = InductorWrapper.__call__
 
     def backend(wrapper: Any, graph: Any, *args: Any, **kwargs: Any) -> Any:
         line = next(frame.f_lineno for frame in frames_above(sys._getframe()) if frame.f_code.co_filename == _FILE)
         return graph.forward if line < eager_before else inductor(wrapper, graph, *args, **kwargs)
 
-    torch._TorchCompileInductorWrapper.__call__ = backend
+    InductorWrapper.__call__ = backend
     if skip_codegen:
         GraphLowering.compile_to_module = lambda graph: sys.exit()
     show_as(_FILE, text)

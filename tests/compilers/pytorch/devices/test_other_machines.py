@@ -10,7 +10,7 @@ import torch
 from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 
 import compdbg
-from compdbg.compilers.pytorch.record.access import devices
+from compdbg.compilers.pytorch.internals import devices
 from compdbg.compilers.pytorch.runner.copy import samples
 from tests.compilers.pytorch.fix.support import recorded
 from tests.support import needs_all_hooks

@@ -5,6 +5,7 @@ import io
 
 import torch
 
+from compdbg.compilers.pytorch.internals.modes import current_modes
 from compdbg.compilers.pytorch.judge.inputs.side import Side
 from compdbg.compilers.pytorch.judge.inputs.specimens import Specimen
 from compdbg.compilers.pytorch.judge.inputs.taps import tapped
@@ -12,7 +13,6 @@ from compdbg.compilers.pytorch.judge.reach import written_by_hand
 from compdbg.compilers.pytorch.judge.surroundings import surroundings
 from compdbg.compilers.pytorch.judge.trials import watching
 from compdbg.compilers.pytorch.judge.trials.trials import ROUNDS
-from compdbg.compilers.pytorch.record.access.modes import current_modes
 
 FILE = "/nowhere/model.py"
 

@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import compdbg
-from compdbg.compilers.pytorch.record.access import kernel_flags
+from compdbg.compilers.pytorch.internals import kernel_flags
 
 ROWS = "x.size(0)"
 

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import compdbg
-from compdbg.compilers.pytorch.record.access.tensors import form_of
+from compdbg.compilers.pytorch.internals.tensors import form_of
 from compdbg.compilers.pytorch.runner.copy import pickling, samples
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import compdbg
-from compdbg.compilers.pytorch.record.access.tensors import form_of
+from compdbg.compilers.pytorch.internals.tensors import form_of
 from compdbg.compilers.pytorch.runner.copy.loading import Loader
 from compdbg.compilers.pytorch.runner.copy.pickling import Writer
 from compdbg.compilers.pytorch.runner.copy.program import Program

@@ -25,8 +25,9 @@ def inner_models(case: Case) -> Iterator[Change]:
     file, site = sites[0]
     options = ", ".join(map(file.on_one_line, getattr(site, "keywords", ())))
     if change := (_of_a_method if is_method else _of_a_function)(case, step, file, site, models, options):
+        names = listed("forward" if is_method and "." not in path else path for path in models)
         yield (change + Change(needs_rerun=True)).described(
-            f"compile only {listed(models)}, and not all of `{step.name}`",
+            f"compile only {names}, and not all of `{step.name}`",
             f"the rest of `{step.name}` runs in eager mode, unfused",
             Loss.ALL_BUT_THE_MODEL,
         )

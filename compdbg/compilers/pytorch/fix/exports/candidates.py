@@ -17,7 +17,7 @@ from compdbg.compilers.pytorch.judge.trials.trials import UntriableError
 from compdbg.model.text import listed
 
 if TYPE_CHECKING:
-    from compdbg.compilers.pytorch.fix.exports.sizes import Found
+    from compdbg.compilers.pytorch.fix.exports.sizes import Exportable
 
 MAX_EDITS = 8
 
@@ -35,7 +35,7 @@ class ExportCures:
             self._candidates = [Candidate.of(change) for change in self._changes(case, code, found)]
         return self._candidates
 
-    def _edited(self, case: Case) -> tuple[Change, "Found"]:
+    def _edited(self, case: Case) -> tuple[Change, "Exportable"]:
         """An edit stays if it takes the export past its line."""
         code, found = Change(), self._exports.ask(_JOB, ())
         for _ in range(MAX_EDITS):
@@ -43,7 +43,7 @@ class ExportCures:
                 if set(change.edits) <= set(code.edits):
                     continue
                 self._exports.options.tell(f"Exporting with this edit: {change.summary}")
-                after: Found = self._exports.ask(_JOB, patched(case.texts, (code + change).edits))
+                after: Exportable = self._exports.ask(_JOB, patched(case.texts, (code + change).edits))
                 if all(obstacle.source != source for obstacle in after.obstacles):
                     code, found = code + change, after
                     break
@@ -51,7 +51,7 @@ class ExportCures:
                 break
         return code, found
 
-    def _changes(self, case: Case, code: Change, found: "Found") -> Iterator[Change]:
+    def _changes(self, case: Case, code: Change, found: "Exportable") -> Iterator[Change]:
         exports, edited = self._exports, patched(case.texts, code.edits)
         if not found.specifications:
             raise UntriableError(found.why_none)
@@ -86,7 +86,7 @@ class ExportCures:
         return change.described(str(specification), f"{static}any other size is an error", Loss.NOTHING)
 
 
-def _edits(case: Case, found: "Found") -> Iterator[tuple[object, Change]]:
+def _edits(case: Case, found: "Exportable") -> Iterator[tuple[object, Change]]:
     for obstacle in found.obstacles:
         cures = (rewrites.symbolic_sizes,) if obstacle.cause == "constraint" else FOR_BRANCHES
         for cure in cures:

@@ -13,11 +13,11 @@ import torch
 from torch.export.dynamic_shapes import refine_dynamic_shapes_from_suggested_fixes
 from torch.export.graph_signature import InputKind
 
+from compdbg.compilers.pytorch.internals.hooks import describe
 from compdbg.compilers.pytorch.judge.exports.exporting import FailedExport
 from compdbg.compilers.pytorch.judge.exports.specification import Follower, Root, Slot, Specification
 from compdbg.compilers.pytorch.judge.patch import Patch
 from compdbg.compilers.pytorch.judge.trials.patching import Patched
-from compdbg.compilers.pytorch.record.access.hooks import describe
 from compdbg.compilers.pytorch.runner.worker.session import Session
 from compdbg.model import Finding
 from compdbg.process import serving
@@ -28,7 +28,7 @@ MAX_REFINEMENTS = 6
 _TAKEN = ("mod", "args", "kwargs", "options", "shapes", "torch")
 
 
-class Found(NamedTuple):
+class Exportable(NamedTuple):
     specifications: Sequence[tuple[Specification, list[str]]] = ()
     """The widest for the sizes that the program declares, and then for all. Each comes with the declared sizes that
     it leaves static."""
@@ -37,12 +37,12 @@ class Found(NamedTuple):
     """The line at which every export fails, or else those that make a declared size static."""
 
 
-def specifications(session: Session, number: int, code: Patch) -> Found:
+def specifications(session: Session, number: int, code: Patch) -> Exportable:
     export = FailedExport(session, number)
     if unknown := export.declared.keys() - export.sizes.keys():
-        return Found(why_none=f"compdbg can vary only the sizes of dense tensors, and `{min(unknown)}` is none.")
+        return Exportable(why_none=f"compdbg can vary only the sizes of dense tensors, and `{min(unknown)}` is none.")
     if (examples := _examples(export)) is None:
-        return Found(why_none="The module fails in eager mode too, or at every example that a dynamic size allows.")
+        return Exportable(why_none="The module fails in eager mode too, or at each example that a dynamic size allows.")
     serving.tell("Exporting with every size left to torch")
     known = {**export.sizes, **examples}
     free = Specification({}, dict.fromkeys(size for size in known if known[size] > 1), export.layout, examples)
@@ -50,15 +50,17 @@ def specifications(session: Session, number: int, code: Patch) -> Found:
         exported, run = export.recorded(free, code)
         if isinstance(exported, Exception):
             why = f"No choice of sizes can cure it: with each one left to torch, it fails with {describe(exported)}."
-            return Found(why_none=why, obstacles=run.findings[:1])
+            return Exportable(why_none=why, obstacles=run.findings[:1])
         symbols, found = _symbols(export, exported), list[tuple[Specification, list[str]]]()
         for wanted in (export.declared, symbols.exprs):
             specification = _widest(export, _refined(export, _spelt_out(export, symbols, wanted, examples)))
             if not found or specification.sizes.keys() - found[0][0].sizes.keys():
                 found.append((specification, [size for size in export.declared if size not in specification.sizes]))
-    guards = (guard for compile in run.compiles for guard in compile.guards if guard.expr is not None)
-    pins = (guard for guard in guards if set(variables(guard.expr)).intersection(found[0][1]))
-    return Found(found, obstacles=[Finding("error", "", source=guard.source, cause="constraint") for guard in pins])
+    guards = (guard for compile in run.compiles for guard in compile.guards)
+    pins = (guard for guard in guards if set(variables(guard.expr or 0)).intersection(found[0][1]))
+    return Exportable(
+        found, obstacles=[Finding("error", "", source=guard.source, cause="constraint") for guard in pins]
+    )
 
 
 def _examples(export: FailedExport) -> dict[str, int] | None:

@@ -7,9 +7,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
-from torch.utils import _pytree
 
 from compdbg.analysis.diagnose import diagnose
+from compdbg.compilers.pytorch.internals import modes, trees
+from compdbg.compilers.pytorch.internals.hooks import describe
+from compdbg.compilers.pytorch.internals.leaves import find_leaves
 from compdbg.compilers.pytorch.judge.eager_cond import eager_cond
 from compdbg.compilers.pytorch.judge.evidence import Evidence
 from compdbg.compilers.pytorch.judge.exports.specification import Slot, Specification
@@ -17,9 +19,6 @@ from compdbg.compilers.pytorch.judge.inputs.specimens import Specimen
 from compdbg.compilers.pytorch.judge.observed import observed
 from compdbg.compilers.pytorch.judge.patch import Patch
 from compdbg.compilers.pytorch.judge.results import CallResults
-from compdbg.compilers.pytorch.record.access import modes
-from compdbg.compilers.pytorch.record.access.hooks import describe
-from compdbg.compilers.pytorch.record.access.leaves import find_leaves
 from compdbg.compilers.pytorch.record.recorder import Recorder
 from compdbg.compilers.pytorch.runner.copy import samples
 from compdbg.compilers.pytorch.runner.copy.saved_call import SavedCall, as_passed
@@ -131,7 +130,7 @@ class FailedExport:
         results, (args, kwargs) = CallResults(), self._inputs(sizes)
         torch.manual_seed(0)
         with modes.entered(self.call.modes), eager_cond() if function is self.call.target else contextlib.nullcontext():
-            results.add_call("export", "the call", {}, _pytree.tree_leaves(function(*args, **kwargs)))
+            results.add_call("export", "the call", {}, trees.tree_leaves(function(*args, **kwargs)))
         return results
 
     def _inputs(self, sizes: Mapping[str, int]) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -145,7 +144,7 @@ class FailedExport:
                     value = value.index_select(dim, torch.arange(size, device=value.device) % old)
             return value.detach().clone()
 
-        args, kwargs = as_passed(_pytree.tree_map(resized, self.call.arguments, self.layout), self.call.positional)
+        args, kwargs = as_passed(trees.tree_map(resized, self.call.arguments, self.layout), self.call.positional)
         return tuple(args), kwargs
 
 

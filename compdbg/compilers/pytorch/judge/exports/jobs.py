@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import replace
 
+from compdbg.compilers.pytorch.internals.hooks import describe
 from compdbg.compilers.pytorch.judge.evidence import Evidence, OtherInputs
 from compdbg.compilers.pytorch.judge.exports.exporting import FailedExport
 from compdbg.compilers.pytorch.judge.exports.specification import Specification
@@ -13,7 +14,6 @@ from compdbg.compilers.pytorch.judge.trials import surveys, watching
 from compdbg.compilers.pytorch.judge.trials.eager_run import EagerRun, Variables
 from compdbg.compilers.pytorch.judge.trials.patching import Patched
 from compdbg.compilers.pytorch.judge.trials.trials import Played
-from compdbg.compilers.pytorch.record.access.hooks import describe
 from compdbg.compilers.pytorch.runner.worker.session import Session
 from compdbg.model.results.fix import Totals
 from compdbg.model.text import listed

@@ -22,6 +22,7 @@ import torch
 
 from compdbg.compilers.pytorch.check.arithmetic import Arithmetic, Wide
 from compdbg.compilers.pytorch.check.tolerance import Undecided
+from compdbg.compilers.pytorch.internals.tensors import printed_briefly
 from compdbg.compilers.pytorch.judge.evidence import OtherInputs
 from compdbg.compilers.pytorch.judge.inputs import taps
 from compdbg.compilers.pytorch.judge.inputs.constants import Comparisons, constants_for
@@ -293,7 +294,7 @@ def settle(side: Side, contrasted: Contrasted) -> OtherInputs:
 
 def _counterexample(side: Side, variation: Variation, pair: Pair, difference: str) -> Counterexample:
     specimen, names = side.specimens[variation.call], {name for step in variation.steps for name in step.names}
-    with torch._tensor_str.printoptions(threshold=24, edgeitems=2, linewidth=100):
+    with printed_briefly():
         values = {
             name: str(it if it.dim() else it.item()) for name, it in specimen.inputs(variation).items() if name in names
         }

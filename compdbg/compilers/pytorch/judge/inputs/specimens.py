@@ -17,16 +17,16 @@ from compdbg.compilers.pytorch.check.copies import Frozen, Thawed, is_copyable
 from compdbg.compilers.pytorch.check.state import State, swapped
 from compdbg.compilers.pytorch.check.tolerance import GRADIENT
 from compdbg.compilers.pytorch.check.whole_call import numbers_in
+from compdbg.compilers.pytorch.internals import modes
+from compdbg.compilers.pytorch.internals.hooks import describe
+from compdbg.compilers.pytorch.internals.leaves import ends_of, find_leaves
+from compdbg.compilers.pytorch.internals.tensors import is_plain, with_history
 from compdbg.compilers.pytorch.judge.eager_cond import eager_cond
 from compdbg.compilers.pytorch.judge.inputs import taps
 from compdbg.compilers.pytorch.judge.inputs.settings import watched_settings
 from compdbg.compilers.pytorch.judge.inputs.variations import WEIGHTS, Variation
 from compdbg.compilers.pytorch.judge.results import uncompiled
 from compdbg.compilers.pytorch.judge.tracing import lines_run
-from compdbg.compilers.pytorch.record.access import modes
-from compdbg.compilers.pytorch.record.access.hooks import describe
-from compdbg.compilers.pytorch.record.access.leaves import ends_of, find_leaves
-from compdbg.compilers.pytorch.record.access.tensors import is_plain, with_history
 from compdbg.compilers.pytorch.runner.copy import samples
 from compdbg.compilers.pytorch.runner.copy.arguments import with_leaves
 from compdbg.compilers.pytorch.runner.worker.session import device_error, is_out_of_memory, obstacle_in

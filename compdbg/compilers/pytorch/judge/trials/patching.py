@@ -28,6 +28,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
+from compdbg.compilers.pytorch.internals.tensors import marks_on, strip_marks
 from compdbg.compilers.pytorch.judge.patch import Patch, PatchedFile
 from compdbg.compilers.pytorch.judge.sites import (
     At,
@@ -41,7 +42,6 @@ from compdbg.compilers.pytorch.judge.sites import (
     parts_of,
 )
 from compdbg.compilers.pytorch.judge.statements import DEFINITIONS
-from compdbg.compilers.pytorch.record.access.tensors import marks_on, strip_marks
 from compdbg.compilers.pytorch.runner.copy.local_code import show_as
 from compdbg.compilers.pytorch.runner.copy.saved_call import SavedCall
 

@@ -13,14 +13,14 @@ import torch
 
 from compdbg.compilers.pytorch.check.arithmetic import Arithmetic
 from compdbg.compilers.pytorch.check.copies import Uncomparable
+from compdbg.compilers.pytorch.internals import modes
+from compdbg.compilers.pytorch.internals.leaves import ends_of
+from compdbg.compilers.pytorch.internals.options import compile_keywords
 from compdbg.compilers.pytorch.judge.inputs.specimens import Specimen
 from compdbg.compilers.pytorch.judge.results import CallResults
 from compdbg.compilers.pytorch.judge.sites import Passing
 from compdbg.compilers.pytorch.judge.trials import surveys, units
 from compdbg.compilers.pytorch.judge.trials.eager_run import EagerRun, Variables
-from compdbg.compilers.pytorch.record.access import modes
-from compdbg.compilers.pytorch.record.access.leaves import ends_of
-from compdbg.compilers.pytorch.record.access.options import compile_keywords
 from compdbg.compilers.pytorch.record.calls.call_log import KeptCall
 from compdbg.compilers.pytorch.record.calls.entries import Entry, entry_of
 from compdbg.compilers.pytorch.record.calls.observer import LiveCall

@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from torch._functorch._aot_autograd.autograd_cache import AOTAutogradCache
-from torch._inductor import decomposition
-from torch._inductor.codecache import FxGraphCache
 
 from compdbg.analysis.diagnose import diagnose
 from compdbg.compilers.pytorch.check.arithmetic import Arithmetic
 from compdbg.compilers.pytorch.check.tolerance import in_doubt
+from compdbg.compilers.pytorch.internals import inductor
+from compdbg.compilers.pytorch.internals.hooks import describe
+from compdbg.compilers.pytorch.internals.options import without_backend
 from compdbg.compilers.pytorch.judge.eager_cond import eager_cond
 from compdbg.compilers.pytorch.judge.evidence import Evidence
 from compdbg.compilers.pytorch.judge.inputs.side import Side
@@ -32,8 +32,6 @@ from compdbg.compilers.pytorch.judge.trials import surveys, watching
 from compdbg.compilers.pytorch.judge.trials.eager_run import EagerRun, Variables
 from compdbg.compilers.pytorch.judge.trials.patching import Patched
 from compdbg.compilers.pytorch.judge.trials.trials import Played
-from compdbg.compilers.pytorch.record.access.hooks import describe
-from compdbg.compilers.pytorch.record.access.options import without_backend
 from compdbg.compilers.pytorch.runner.copy import samples
 from compdbg.compilers.pytorch.runner.copy.program import Program
 from compdbg.compilers.pytorch.runner.copy.saved_call import SavedCall, as_passed
@@ -98,12 +96,11 @@ def trial(
     giving back fewer guards than a compile adds, and can keep one, by giving back code that the patch was to replace.
     """
     session.record().stop()
-    torch._dynamo.reset()
-    # The replay has frozen the table of decompositions, to which a patch may add.
-    decomposition.fast_random_decomps.cache_clear()
+    torch.compiler.reset()
+    # A patch may add a decomposition.
+    inductor.thaw_decompositions()
     if cold:
-        FxGraphCache.clear()
-        AOTAutogradCache.clear()
+        inductor.clear_disk_caches()
     script = _Script(session.program, steps, origins, patch)
     actual, numbers, last, printed = CallResults(), {}, {}, io.StringIO()
     with script.loaded() as replay, watching.eager_warnings() as warned:
@@ -173,7 +170,7 @@ def play(
 ) -> Played:
     """One round of the search for an input."""
     session.record().stop()
-    torch._dynamo.reset()
+    torch.compiler.reset()
     after = name == "contrast"
     trees = {file.name: tapped(file, after) for file in patch}
     with _Script(session.program, steps, origins, patch if after else as_it_was(patch), trees).loaded() as replay:

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 
 from compdbg.compilers.pytorch.check.whole_call import numbers_in
-from compdbg.compilers.pytorch.record.access.leaves import ends_of
-from compdbg.compilers.pytorch.record.access.tensors import is_strided
+from compdbg.compilers.pytorch.internals.leaves import ends_of
+from compdbg.compilers.pytorch.internals.tensors import is_strided
 from compdbg.compilers.pytorch.runner.copy import samples
 
 _PARTS = 8

@@ -9,10 +9,9 @@ from types import CodeType, FrameType
 from typing import Any
 
 import torch
-from torch._decomp import decomposition_table
-from torch._inductor import decomposition
 
 from compdbg.compilers.pytorch.facts import stacks
+from compdbg.compilers.pytorch.internals import inductor
 from compdbg.compilers.pytorch.judge.tracing import tracing
 from compdbg.compilers.pytorch.judge.trials.eager_run import Held, Variables
 from compdbg.compilers.pytorch.judge.trials.names import held, held_by, is_plain, paths_by_line
@@ -23,8 +22,8 @@ _MAX_LOOKS = 16
 
 def plain_options(options: Mapping[str, Any]) -> dict[str, object]:
     backend = options["backend"] if isinstance(options["backend"], str) else None
-    # Some releases of Inductor decompose an assertion into nothing, and so may any other backend.
-    is_lowered = backend == "inductor" and torch.ops.aten._assert_async.msg not in decomposition.decompositions
+    # Any other backend may compile an assertion away.
+    is_lowered = backend == "inductor" and inductor.lowers_assertions()
     plain = {"backend": backend, "dynamic": options.get("dynamic"), "fullgraph": options.get("fullgraph")}
     return plain | {"keeps_assertions": is_lowered or backend in ("eager", "aot_eager")}
 
@@ -45,7 +44,7 @@ def defined_at(target: Any) -> tuple[str, int] | None:
 
 
 def decomposable(ops: Iterable[str | None]) -> frozenset[str]:
-    return frozenset(map(str, decomposition_table)).intersection(filter(None, ops))
+    return frozenset(map(str, inductor.decomposition_table)).intersection(filter(None, ops))
 
 
 class _WithLibraries:

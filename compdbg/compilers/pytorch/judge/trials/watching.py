@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-import torch
-
 from compdbg.compilers.pytorch.check.sandbox import Sandbox
+from compdbg.compilers.pytorch.internals.dynamo import CompileContext
 from compdbg.compilers.pytorch.judge.evidence import Evidence
 from compdbg.compilers.pytorch.judge.inputs import search
 from compdbg.compilers.pytorch.judge.inputs.side import Side
@@ -42,7 +41,7 @@ def eager_warnings() -> Iterator[list[str]]:
     found: list[str] = []
 
     def note(message: Any, category: type, *_: Any) -> None:
-        if category is UserWarning and torch._guards.CompileContext.try_get() is None:
+        if category is UserWarning and CompileContext.try_get() is None:
             found.append(str(message).strip().partition("\n")[0][:240])
 
     with warnings.catch_warnings():

@@ -14,7 +14,7 @@ import torch
 
 from compdbg.compilers.pytorch.facts.claims import Question
 from compdbg.compilers.pytorch.facts.variables import Leaf, values_of
-from compdbg.compilers.pytorch.record.access.scopes import Roots, Scope
+from compdbg.compilers.pytorch.internals.scopes import Roots, Scope
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog, FrameLog
 from compdbg.shapes import Expr, Scalar, literal, names, substitute, unknown, value_or_none, variables
 

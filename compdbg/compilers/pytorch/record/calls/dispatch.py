@@ -3,11 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import torch
-from torch._C._dynamo.eval_frame import _debug_get_cache_entry_list
-from torch._dynamo import eval_frame
-
-from compdbg.compilers.pytorch.record.access.options import compile_keywords
+from compdbg.compilers.pytorch.internals.dynamo import all_cache_entries, config, convert_frame, eval_frame
+from compdbg.compilers.pytorch.internals.options import compile_keywords
 from compdbg.compilers.pytorch.record.compiles.compile_log import SHARED_REGION, FrameLog
 from compdbg.model.kinds import Dispatch, OnMiss
 
@@ -44,7 +41,7 @@ class Options(NamedTuple):
 
 
 def settings_now() -> Settings:
-    stance, config = eval_frame._stance, torch._dynamo.config
+    stance = eval_frame._stance
     return Settings(
         stance.stance,
         stance.backend,
@@ -98,12 +95,12 @@ def is_skipped(frame: FrameLog) -> bool:
     gave_up = last is not None and (
         last.skipped in ("graph_break", "empty") or bool(last.failure and last.failure.suppressed)
     )
-    return gave_up and frame.code in torch._dynamo.convert_frame.input_codes
+    return gave_up and frame.code in convert_frame.input_codes
 
 
 def regions_at_limit(frame: FrameLog) -> set[int]:
     """Where a frame has reached a limit, it and all that it calls only reuse compiles, even if the limit is raised."""
-    if not _debug_get_cache_entry_list(frame.code):
+    if not all_cache_entries(frame.code):
         return set()
     last = {log.region: log for log in frame.kin}
     return {region for region, log in last.items() if log.skipped == "recompile_limit" and log.failure is None}
@@ -120,7 +117,7 @@ def on_miss(frame: FrameLog, settings: Settings, options: Options) -> tuple[OnMi
     own_options = options if settings.backend is None else Options(options.region)
     limit = settings.limit if own_options.limit is None else own_options.limit
     # An entry whose guarded object has died still counts.
-    entries = _debug_get_cache_entry_list(frame.code)
+    entries = all_cache_entries(frame.code)
     own = [each for each in entries if getattr(each, "isolate_recompiles_id", SHARED_REGION) == options.region]
     alike = sum(_has_objects_of(each, own[0]) for each in own)
     if stopped:

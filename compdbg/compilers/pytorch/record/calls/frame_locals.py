@@ -8,12 +8,11 @@ from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any
 
-from torch._dynamo.utils import orig_code_map
-
 from compdbg.compilers.pytorch.facts import bytecode, stacks
-from compdbg.compilers.pytorch.record.access.hooks import Hooks
-from compdbg.compilers.pytorch.record.access.scopes import Scope
-from compdbg.compilers.pytorch.record.access.uncompiled import never_compiled
+from compdbg.compilers.pytorch.internals.dynamo import orig_code_map
+from compdbg.compilers.pytorch.internals.hooks import Hooks
+from compdbg.compilers.pytorch.internals.scopes import Scope
+from compdbg.compilers.pytorch.internals.uncompiled import never_compiled
 from compdbg.compilers.pytorch.record.calls.bindings import Linker, LiveVisit
 from compdbg.compilers.pytorch.record.calls.unguarded import Unguarded
 

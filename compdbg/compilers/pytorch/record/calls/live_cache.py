@@ -8,15 +8,19 @@ from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any
 
 import torch
-from torch._C._dynamo.eval_frame import _debug_get_cache_entry_list
-from torch._dynamo.eval_frame import innermost_fn
-from torch._dynamo.utils import guard_failures, orig_code_map
 
 from compdbg.compilers.pytorch.facts import messages, stacks
 from compdbg.compilers.pytorch.facts.naming import Naming
 from compdbg.compilers.pytorch.facts.sources import Sources, places_in, plain_name
 from compdbg.compilers.pytorch.facts.stacks import Place
-from compdbg.compilers.pytorch.record.access.leaves import attributes
+from compdbg.compilers.pytorch.internals.dynamo import (
+    all_cache_entries,
+    convert_frame,
+    eval_frame,
+    guard_failures,
+    orig_code_map,
+)
+from compdbg.compilers.pytorch.internals.leaves import attributes
 from compdbg.compilers.pytorch.record.calls.dispatch import is_skipped
 from compdbg.compilers.pytorch.record.calls.entries import Entry, wrapper_entry
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog, FrameLog
@@ -69,7 +73,7 @@ class LiveCache:
         if is_skipped(frame):
             return []
         alive = self.adopt(frame)
-        listed = {str(entry.compile_id) for entry in _debug_get_cache_entry_list(frame.code)}
+        listed = {str(entry.compile_id) for entry in all_cache_entries(frame.code)}
         dead = [
             log
             for log in frame.alive
@@ -139,7 +143,7 @@ class LiveCache:
 
 def cache_entries(code: CodeType) -> list[Any]:
     """The entries of a code object that can still match. One whose guarded object has died stays, without code."""
-    return [entry for entry in _debug_get_cache_entry_list(code) if isinstance(entry.code, CodeType)]
+    return [entry for entry in all_cache_entries(code) if isinstance(entry.code, CodeType)]
 
 
 def resumed_codes(log: CompileLog) -> list[CodeType]:
@@ -175,7 +179,7 @@ def graph_module(entry: Any) -> Any:
     scope = _globals(entry)
     for name in entry.code.co_names:
         if name.startswith("__compiled_fn") and name in scope:
-            function = innermost_fn(scope[name])
+            function = eval_frame.innermost_fn(scope[name])
             for each in itertools.chain([function], attributes(scope[name]).values(), _captured(function)):
                 owner = each.__self__ if isinstance(each, MethodType) else each
                 if isinstance(owner, torch.fx.GraphModule) and hasattr(owner, "compile_subgraph_reason"):
@@ -207,6 +211,6 @@ def past_reasons(code: CodeType, torch_id: str) -> list[str]:
         if (entry := reason.partition(":")[0].removeprefix(f"{frame}/")).isdigit():
             by_entry.setdefault(int(entry), []).append(reason)
     # Only where an entry has a reason for every later compile is it sure which is whose.
-    count = torch._dynamo.convert_frame.FRAME_COMPILE_COUNTER.get(int(frame), 0)
+    count = convert_frame.FRAME_COMPILE_COUNTER.get(int(frame), 0)
     whole = {entry: each for entry, each in by_entry.items() if len(each) == count - entry - 1 and int(number) < count}
     return [each[int(number) - entry - 1] for entry, each in whole.items() if entry < int(number)][::-1]

@@ -11,14 +11,15 @@ from types import CodeType, FrameType
 from typing import Any, Protocol
 
 import torch
-from torch._C._dynamo import eval_frame as native
 
 from compdbg.compilers.pytorch.facts.sources import frames_above
 from compdbg.compilers.pytorch.facts.variables import Leaf
-from compdbg.compilers.pytorch.record.access.hooks import Hooks, is_observing
-from compdbg.compilers.pytorch.record.access.interrupts import Arrivals, Unraising
-from compdbg.compilers.pytorch.record.access.leaves import find_leaves
-from compdbg.compilers.pytorch.record.access.uncompiled import never_compiled
+from compdbg.compilers.pytorch.internals import targets
+from compdbg.compilers.pytorch.internals.dynamo import native
+from compdbg.compilers.pytorch.internals.hooks import Hooks, is_observing
+from compdbg.compilers.pytorch.internals.interrupts import Arrivals, Unraising
+from compdbg.compilers.pytorch.internals.leaves import find_leaves
+from compdbg.compilers.pytorch.internals.uncompiled import never_compiled
 from compdbg.compilers.pytorch.record.calls.bindings import Linker, LiveVisit
 from compdbg.compilers.pytorch.record.calls.dispatch import Options, is_skipped, options_of
 from compdbg.compilers.pytorch.record.calls.entries import Entries, Entry
@@ -154,8 +155,8 @@ class Observer:
     def watch_calls(self) -> None:
         self.hooks.on_removal(self.arrivals.close)
         self.arrivals.listen()
-        self.hooks.replace("torch._dynamo.eval_frame:_callback_from_stance", "calls", self._on_start)
-        self.hooks.replace("torch._dynamo.eval_frame:_maybe_set_eval_frame", "calls", self._on_switch)
+        self.hooks.replace(targets.CALL_STARTS, "calls", self._on_start)
+        self.hooks.replace(targets.CALLBACK_IS_SET, "calls", self._on_switch)
         self.hooks.on_removal(stop_peeking)
         if not hasattr(native, "set_bytecode_debugger_callback"):
             self._spots = True

@@ -12,14 +12,13 @@ from types import CodeType, FrameType
 from typing import Any
 
 import torch
-from torch._C._dynamo import eval_frame as native
-from torch._dynamo.utils import orig_code_map
 
 from compdbg.compilers.pytorch.facts import bytecode, stacks
 from compdbg.compilers.pytorch.facts.sources import plain_name
-from compdbg.compilers.pytorch.record.access.hooks import Hooks
-from compdbg.compilers.pytorch.record.access.leaves import find_leaves
-from compdbg.compilers.pytorch.record.access.uncompiled import never_compiled
+from compdbg.compilers.pytorch.internals.dynamo import native, orig_code_map
+from compdbg.compilers.pytorch.internals.hooks import Hooks
+from compdbg.compilers.pytorch.internals.leaves import find_leaves
+from compdbg.compilers.pytorch.internals.uncompiled import never_compiled
 from compdbg.compilers.pytorch.record.calls.bindings import LiveVisit
 from compdbg.compilers.pytorch.record.calls.live_cache import LiveCache
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog

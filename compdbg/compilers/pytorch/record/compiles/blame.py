@@ -12,7 +12,8 @@ import torch
 from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.facts.blame.code_errors import is_named_by
 from compdbg.compilers.pytorch.facts.sources import Sources
-from compdbg.compilers.pytorch.record.access.leaves import attributes
+from compdbg.compilers.pytorch.internals import dispatcher
+from compdbg.compilers.pytorch.internals.leaves import attributes
 from compdbg.compilers.pytorch.record.compiles.graphs import op_name
 from compdbg.model import Source
 
@@ -93,14 +94,14 @@ def origins_of(operation: Any) -> list[Any]:
 
 def running_derivative() -> tuple[str, str] | None:
     """The name of the derivative that autograd is tracing now, and the stack of its forward op."""
-    node = torch._C._current_autograd_node()
+    node = dispatcher.running_autograd_node()
     return None if node is None else (node.name(), "".join(node.metadata.get("traceback_", ())))
 
 
 @functools.cache
 def _aten_names() -> dict[str, str]:
     """By their spelling in a derivative's name, which drops underscores. A public name wins over a private one."""
-    names = {name[6:].partition(".")[0] for name in torch._C._dispatch_get_all_op_names() if name.startswith("aten::")}
+    names = dispatcher.aten_names()
     return {name.replace("_", ""): name for name in sorted(names, key=lambda name: (-len(name), name))}
 
 

@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from compdbg.compilers.pytorch.record.access.leaves import MAX_DEPTH, attributes
+from compdbg.compilers.pytorch.internals.dispatcher import without_torch_functions
+from compdbg.compilers.pytorch.internals.leaves import MAX_DEPTH, attributes
 from compdbg.compilers.pytorch.record.compiles.graphs import Copier, value_of
 from compdbg.shapes import Expr, literal, names
 
@@ -73,7 +74,7 @@ def read_outputs(graph: Any, copier: Copier) -> list[dict[str, Expr]]:
     output = next((node for node in reversed(graph.nodes) if node.op == "output"), None)
     results = output.args[0] if output is not None and isinstance(output.args[0], tuple | list) else ()
     layouts = []
-    with torch._C.DisableTorchFunction():
+    with without_torch_functions():
         for node in results:
             tensor = value_of(node) if isinstance(node, torch.fx.Node) else None
             layout = _layout("", tensor, copier)

@@ -23,8 +23,8 @@ from compdbg.compilers.pytorch.facts.naming import Naming
 from compdbg.compilers.pytorch.facts.rejections import guards_named, split_reason
 from compdbg.compilers.pytorch.facts.sources import places_in
 from compdbg.compilers.pytorch.facts.variables import Leaf, values_of
-from compdbg.compilers.pytorch.record.access.leaves import MAX_LEAVES, find_leaves
-from compdbg.compilers.pytorch.record.access.scopes import Scope
+from compdbg.compilers.pytorch.internals.leaves import MAX_LEAVES, find_leaves
+from compdbg.compilers.pytorch.internals.scopes import Scope
 from compdbg.compilers.pytorch.record.compiles.break_outputs import Exits, read_outputs
 from compdbg.compilers.pytorch.record.compiles.followed import Followed
 from compdbg.compilers.pytorch.record.compiles.graphs import Copier

@@ -9,6 +9,7 @@ import torch
 
 from compdbg.compilers.pytorch.facts.naming import Naming
 from compdbg.compilers.pytorch.facts.sources import Sources
+from compdbg.compilers.pytorch.internals.dispatcher import OPERATORS, without_torch_functions
 from compdbg.compilers.pytorch.record.compiles.expressions import SYMBOLIC_TYPES, from_sympy, unwrap
 from compdbg.compilers.pytorch.record.compiles.graph_recipes import Skeleton
 from compdbg.model import Graph, Node, Source, Value, live
@@ -81,7 +82,7 @@ class Copier:
             return (Value(expr=self.expr(result)),)
         if not isinstance(result, torch.Tensor):
             return ()
-        with torch._C.DisableTorchFunction():
+        with without_torch_functions():
             if result.is_nested:
                 return (Value(str(result.dtype)),)
             stride = tuple(map(self.expr, result.stride())) if result.layout is torch.strided else None
@@ -196,7 +197,7 @@ def op_name(node: Any) -> str:
 
 
 def target_name(target: Any) -> str:
-    if isinstance(target, str | torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+    if isinstance(target, (str, *OPERATORS)):
         return str(target)
     module = (getattr(target, "__module__", None) or "").replace("_operator", "operator")
     module = module.replace("torch._C._nn", "torch.nn.functional")

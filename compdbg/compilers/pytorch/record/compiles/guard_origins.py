@@ -9,12 +9,11 @@ from functools import lru_cache
 from types import FrameType
 from typing import Any, NamedTuple
 
-import torch
-
 from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.facts.sources import place_of
 from compdbg.compilers.pytorch.facts.stacks import Place, place_in_comment
 from compdbg.compilers.pytorch.facts.symbols import lowered_nodes
+from compdbg.compilers.pytorch.internals.dynamo import TracingContext
 from compdbg.compilers.pytorch.record.compiles.blame import Blame, blame_derivative, blame_node, running_derivative
 from compdbg.compilers.pytorch.record.compiles.graphs import Copier
 from compdbg.model import Graph, Guard
@@ -39,7 +38,7 @@ def note_decision(condition: Any, frames: Sequence[FrameType], copier: Copier) -
         return Guard(show(expr), "shape", expr, cause="cache")
     stage, sources = route.stage, copier.sources
     if stage == "trace":
-        blame = Blame(sources.users(torch._guards.TracingContext.extract_stack()))
+        blame = Blame(sources.users(TracingContext.extract_stack()))
     elif stage == "aot" and (derivative := running_derivative()):
         blame = blame_derivative(*derivative, sources)
     else:

@@ -8,7 +8,7 @@ import torch
 
 from compdbg.compilers.pytorch.facts.guard_text import RawGuard, raw_guard
 from compdbg.compilers.pytorch.facts.naming import Naming
-from compdbg.compilers.pytorch.record.access.scopes import Scope
+from compdbg.compilers.pytorch.internals.scopes import Scope
 
 
 def raw_guards(manager: Any, naming: Naming, scope: Scope | None = None) -> list[RawGuard]:

@@ -19,7 +19,7 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from compdbg.compilers.pytorch.record.access.leaves import attributes
+from compdbg.compilers.pytorch.internals.leaves import attributes
 from compdbg.compilers.pytorch.record.compiles.lowerings import LIBRARY_KINDS, classes_of, kind_of
 from compdbg.model import Kernel
 

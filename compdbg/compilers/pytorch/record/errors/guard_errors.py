@@ -4,13 +4,13 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from torch._dynamo import guards as dynamo_guards
 from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
 
 from compdbg.compilers.pytorch.facts.blame.failures import blame_guard
 from compdbg.compilers.pytorch.facts.decisions import origin_of
 from compdbg.compilers.pytorch.facts.error_chains import Chain
-from compdbg.compilers.pytorch.record.access.leaves import attributes
+from compdbg.compilers.pytorch.internals.dynamo import guards as dynamo_guards
+from compdbg.compilers.pytorch.internals.leaves import attributes
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
 from compdbg.compilers.pytorch.record.compiles.guards import raw_guards
 from compdbg.model import Failure, Guard

@@ -4,8 +4,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
-from compdbg.compilers.pytorch.record.access.leaves import tensors_in
-from compdbg.compilers.pytorch.record.access.tensors import storage_id
+from compdbg.compilers.pytorch.internals.leaves import tensors_in
+from compdbg.compilers.pytorch.internals.tensors import storage_id
 from compdbg.compilers.pytorch.record.compiles.graphs import value_of
 from compdbg.model import Failure, Graph, Node, Source, live
 

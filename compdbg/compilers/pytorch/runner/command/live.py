@@ -18,7 +18,7 @@ from typing import Any, BinaryIO
 
 import torch
 
-from compdbg.compilers.pytorch.record.access.leaves import tensors_in
+from compdbg.compilers.pytorch.internals.leaves import tensors_in
 from compdbg.compilers.pytorch.record.calls.observer import LiveCall
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
 from compdbg.compilers.pytorch.runner.command.command import Command

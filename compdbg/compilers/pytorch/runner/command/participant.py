@@ -18,7 +18,8 @@ import torch
 
 from compdbg.analysis.diagnose.processes import ProcessRun
 from compdbg.compilers.pytorch.facts.error_chains import chain_of
-from compdbg.compilers.pytorch.record.access.hooks import describe
+from compdbg.compilers.pytorch.internals import backend
+from compdbg.compilers.pytorch.internals.hooks import describe
 from compdbg.compilers.pytorch.record.calls.observer import LiveCall
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
 from compdbg.compilers.pytorch.runner.command.command import Command
@@ -174,7 +175,7 @@ class Participant(Watcher):
         if not is_fork:
             isolation.isolate()
             # Each run draws the same numbers, compiled or not. A GPU that is not yet in use takes its seed from torch.
-            torch._inductor.config.fallback_random = True
+            backend.draw_as_eager_mode()
             torch.manual_seed(0)
             samples.seed()
 

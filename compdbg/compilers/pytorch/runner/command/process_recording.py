@@ -11,11 +11,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
-import torch._functorch.config
-import torch._inductor.config
-
-from compdbg.compilers.pytorch.record.access.hooks import After
+from compdbg.compilers.pytorch.internals import targets
+from compdbg.compilers.pytorch.internals.backend import force_disk_caches_off
+from compdbg.compilers.pytorch.internals.hooks import After
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
 from compdbg.compilers.pytorch.record.traffic import TrafficLog
@@ -24,12 +22,6 @@ from compdbg.compilers.pytorch.runner.command.wishes import TRAFFIC, Wishes
 from compdbg.compilers.pytorch.runner.copy.keeper import Keeper, checkers
 from compdbg.compilers.pytorch.runner.journal.writing import Journal
 from compdbg.model import Cache, Run
-
-_DISK_CACHES = (
-    (torch._inductor.config, "fx_graph_cache"),
-    (torch._inductor.config, "fx_graph_remote_cache"),
-    (torch._functorch.config, "enable_autograd_cache"),
-)
 
 
 class ProcessRecording:
@@ -53,8 +45,8 @@ class ProcessRecording:
             observer.listeners = [each for each in observer.listeners if each is not inherited._recorder]
             inherited._journal.disown()
         if cold:
-            self._bypass_disk_caches()
-        self._recorder.hooks.observe("torch.autograd:_engine_run_backward", "backward passes", self._backward)
+            self._recorder.hooks.on_removal(force_disk_caches_off().close)
+        self._recorder.hooks.observe(targets.BACKWARD_PASS, "backward passes", self._backward)
 
     def finish(self) -> None:
         if not self._journal.is_begun:
@@ -62,13 +54,6 @@ class ProcessRecording:
         if isinstance(error := getattr(sys, "last_value", None), BaseException):
             self._recorder.error_escaped(error)
         self._journal.finish(self._last_caches.put_in(self._recorder.stop()), self._spare)
-
-    def _bypass_disk_caches(self) -> None:
-        """In every thread, which `config.patch` would not do."""
-        for config, name in _DISK_CACHES:
-            entry = config._config[name]
-            self._recorder.hooks.on_removal(lambda e=entry, v=entry.env_value_force: setattr(e, "env_value_force", v))  # type: ignore[misc]
-            entry.env_value_force = False
 
     def _backward(self, *args: Any, **kwargs: Any) -> After | None:
         """multiprocessing catches the error that ends one of its processes, so Python never keeps it as the last."""

@@ -14,8 +14,9 @@ import time
 from pathlib import Path
 from typing import Any
 
-from compdbg.compilers.pytorch.record.access.hooks import After
-from compdbg.compilers.pytorch.record.access.uncompiled import never_compiled
+from compdbg.compilers.pytorch.internals import targets
+from compdbg.compilers.pytorch.internals.hooks import After
+from compdbg.compilers.pytorch.internals.uncompiled import never_compiled
 from compdbg.compilers.pytorch.record.calls.call_log import KeptCall
 from compdbg.compilers.pytorch.record.calls.observer import LiveCall
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
@@ -46,7 +47,7 @@ class Stopper(Watcher):
 
     def started(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        recorder.hooks.observe("torch.autograd:_engine_run_backward", "backward passes", self._backward)
+        recorder.hooks.observe(targets.BACKWARD_PASS, "backward passes", self._backward)
 
     def stopped(self) -> None:
         self._is_over = True

@@ -9,8 +9,9 @@ import torch
 
 from compdbg.compilers.pytorch.facts.forms import MARKERS, Form, form_in
 from compdbg.compilers.pytorch.facts.variables import Leaf, nested, values_of
-from compdbg.compilers.pytorch.record.access.leaves import find_leaves, members_of
-from compdbg.compilers.pytorch.record.access.tensors import form_of, strip_marks
+from compdbg.compilers.pytorch.internals import dynamo
+from compdbg.compilers.pytorch.internals.leaves import find_leaves, members_of
+from compdbg.compilers.pytorch.internals.tensors import form_of, strip_marks
 from compdbg.compilers.pytorch.runner.copy import samples
 from compdbg.compilers.pytorch.runner.copy.loading import as_kind
 from compdbg.errors import CompdbgError
@@ -104,7 +105,7 @@ def _tensor(name: str, old: Any, values: Mapping[str, Any], given: Mapping[str, 
         strip_marks(tensor)
         for kind, dim in form.marked:
             strictness = {"strict": True} if kind == "strict_unbacked" else {}
-            operator.attrgetter(MARKERS[kind])(torch._dynamo)(tensor, dim, **strictness)
+            operator.attrgetter(MARKERS[kind])(dynamo.PACKAGE)(tensor, dim, **strictness)
     return tensor
 
 

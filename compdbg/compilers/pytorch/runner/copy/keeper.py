@@ -12,9 +12,10 @@ import torch
 
 from compdbg.compilers.pytorch.facts import roots
 from compdbg.compilers.pytorch.facts.sources import cell_of, frames_above
-from compdbg.compilers.pytorch.record.access import modes
-from compdbg.compilers.pytorch.record.access.hooks import After, describe
-from compdbg.compilers.pytorch.record.access.options import compile_keywords
+from compdbg.compilers.pytorch.internals import modes, targets
+from compdbg.compilers.pytorch.internals.dynamo import TracingContext
+from compdbg.compilers.pytorch.internals.hooks import After, describe
+from compdbg.compilers.pytorch.internals.options import compile_keywords
 from compdbg.compilers.pytorch.record.calls.call_log import CallLog, KeptCall
 from compdbg.compilers.pytorch.record.calls.observer import LiveCall
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
@@ -48,8 +49,8 @@ class Keeper(Watcher):
     def started(self, recorder: Recorder) -> None:
         self._calls = recorder.calls
         backward = functools.partial(self._backward, recorder)
-        recorder.hooks.observe("torch.autograd:_engine_run_backward", "backward passes", backward)
-        recorder.hooks.observe("torch._guards:TracingContext.__init__", "the code that was traced", self._tracing)
+        recorder.hooks.observe(targets.BACKWARD_PASS, "backward passes", backward)
+        recorder.hooks.observe(targets.TRACING_CONTEXT, "the code that was traced", self._tracing)
 
     def call_kept(self, kept: KeptCall, call: LiveCall) -> None:
         cells = (cell_of(frame.f_code.co_filename) for frame in frames_above(call.wrapper))
@@ -68,7 +69,7 @@ class Keeper(Watcher):
                     saved = SavedCall(module, options, given, positional, {}, modes.current_modes())
                     self._writer.write_call(self._calls.count, saved, [module])
                 self._writer.code.note_traced(itertools.chain(*self._traced))
-                self._traced = self._traced if torch._guards.TracingContext.try_get() else []
+                self._traced = self._traced if TracingContext.try_get() else []
                 self._writer.describe()
 
     def stopped(self) -> None:

@@ -18,6 +18,8 @@ import torch
 from compdbg.compilers.pytorch.check.copies import is_copyable
 from compdbg.compilers.pytorch.check.images import Shelf
 from compdbg.compilers.pytorch.facts.forms import Form
+from compdbg.compilers.pytorch.internals.dispatcher import custom_op_named
+from compdbg.compilers.pytorch.internals.tensors import as_subclass
 from compdbg.compilers.pytorch.runner.copy import local_code, samples, state, weights
 from compdbg.compilers.pytorch.runner.copy.program import Program
 
@@ -146,7 +148,7 @@ class Missing:
 
 def as_kind(tensor: Any, kind: Any) -> Any:
     if issubclass(kind, torch.nn.Parameter):
-        return torch.Tensor._make_subclass(kind, tensor, tensor.requires_grad)
+        return as_subclass(tensor, kind)
     return tensor if kind is torch.Tensor else tensor.as_subclass(kind)
 
 
@@ -169,11 +171,11 @@ def look_up(module: str, path: str) -> Any:
 
 
 def custom_op(name: str) -> Any:
-    known = torch._library.custom_ops.OPDEFS.get(name)
+    known = custom_op_named(name)
     if known is None:
         raise LookupError(f"the custom op {name} is not defined in the worker")
     return known
 
 
 def allowed_in_graph(function: Any) -> Any:
-    return torch._dynamo.allow_in_graph(function)
+    return torch.compiler.allow_in_graph(function)

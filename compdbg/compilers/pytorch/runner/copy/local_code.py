@@ -14,7 +14,7 @@ from typing import Any
 from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.facts.sources import Sources, plain_name
 from compdbg.compilers.pytorch.facts.stacks import Place
-from compdbg.compilers.pytorch.record.access.leaves import attributes
+from compdbg.compilers.pytorch.internals.leaves import attributes
 from compdbg.compilers.pytorch.runner.copy.left_out import forgiving
 from compdbg.formats.privacy.excerpts import is_excerpt
 from compdbg.model.holdings import Reach, Spot

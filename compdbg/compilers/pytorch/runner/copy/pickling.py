@@ -22,13 +22,14 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 import torch
-from torch._dynamo import eval_frame, external_utils, trace_rules
 
 from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.facts.forms import Form
-from compdbg.compilers.pytorch.record.access.leaves import attributes
-from compdbg.compilers.pytorch.record.access.options import compile_keywords, compile_with
-from compdbg.compilers.pytorch.record.access.tensors import form_of, is_plain, marks_on, storage_id
+from compdbg.compilers.pytorch.internals import dispatcher
+from compdbg.compilers.pytorch.internals.dynamo import PACKAGE, eval_frame, external_utils, trace_rules
+from compdbg.compilers.pytorch.internals.leaves import attributes
+from compdbg.compilers.pytorch.internals.options import compile_keywords, compile_with
+from compdbg.compilers.pytorch.internals.tensors import form_of, is_plain, marks_on, reduced, storage_id
 from compdbg.compilers.pytorch.record.calls.entries import is_inline_wrapper
 from compdbg.compilers.pytorch.runner.copy import (
     bytecode,
@@ -334,7 +335,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def _special_tensor(self, tensor: Any) -> Any:
         """A sparse, nested or quantized one, or a wrapper. torch describes it by plain tensors and storages."""
         try:
-            make, arguments = torch.Tensor._reduce_ex_internal(tensor, pickle.HIGHEST_PROTOCOL)
+            make, arguments = reduced(tensor, pickle.HIGHEST_PROTOCOL)
         except RuntimeError:
             return loading.Missing, (type(tensor).__name__,)
         made = rebuilding.attempt, (type(tensor).__name__, rebuilding.special_tensor, (make, arguments, type(tensor)))
@@ -405,14 +406,10 @@ def _by_name(value: Any) -> Any:
     kind = type(value)
     if value is os.environ:
         return loading.look_up, ("os", "environ")
-    if issubclass(kind, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
-        return loading.look_up, ("torch", f"ops.{value}")
-    if issubclass(kind, torch._ops.HigherOrderOperator):
-        return loading.look_up, ("torch", f"ops.higher_order.{value.name()}")
-    if issubclass(kind, torch._ops._OpNamespace | torch._ops._Ops):
-        return loading.look_up, ("torch", value.__name__.removeprefix("torch."))
-    if issubclass(kind, torch._library.custom_ops.CustomOpDef):
-        return loading.custom_op, (value._qualname,)
+    if path := dispatcher.path_within_torch(value):
+        return loading.look_up, ("torch", path)
+    if name := dispatcher.custom_op_name(value):
+        return loading.custom_op, (name,)
     if issubclass(kind, eval_frame.OptimizedModule):
         return _rewrapped(value.dynamo_ctx, value._orig_mod)
     return None
@@ -430,5 +427,5 @@ def _torch_wrapper(function: Any) -> Any:
 
 def _rewrapped(context: Any, inner: Any) -> Any:
     if isinstance(context, eval_frame.DisableContext):
-        return torch._dynamo.disable, (inner,)
+        return PACKAGE.disable, (inner,)
     return compile_with, (inner, compile_keywords(context))

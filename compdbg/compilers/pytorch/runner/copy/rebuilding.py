@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from compdbg.compilers.pytorch.internals.dynamo import wrap_step_of
 from compdbg.compilers.pytorch.runner.copy import samples
 from compdbg.compilers.pytorch.runner.copy.loading import Missing
 
@@ -43,8 +44,7 @@ def fill(target: Any, state: tuple[Any, Any, dict[str, Any]]) -> None:
         else:
             object.__getattribute__(target, "__dict__")[name] = value
     if issubclass(type(target), torch.optim.Optimizer):
-        # The constructor wraps the class's `step`, and Dynamo traces that wrapper.
-        torch.optim.Optimizer._patch_step_function(target)
+        wrap_step_of(target)
 
 
 def restore(target: Any, state: tuple[Any, Any, Any]) -> None:

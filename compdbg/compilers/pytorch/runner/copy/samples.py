@@ -9,10 +9,10 @@ from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils._python_dispatch import _disable_current_modes
 
 from compdbg.compilers.pytorch.facts.forms import Form
-from compdbg.compilers.pytorch.record.access.tensors import with_history
+from compdbg.compilers.pytorch.internals.dispatcher import without_dispatch_modes, without_torch_functions
+from compdbg.compilers.pytorch.internals.tensors import with_history
 from compdbg.compilers.pytorch.runner.copy.program import Arrival
 from compdbg.errors import CompdbgError
 
@@ -28,7 +28,7 @@ class Corner(NamedTuple):
 @contextmanager
 def unobserved() -> Iterator[None]:
     """Keeps our own work on tensors from the user's modes and tensor subclasses."""
-    with torch._C.DisableTorchFunction(), _disable_current_modes():
+    with without_torch_functions(), without_dispatch_modes():
         yield
 
 

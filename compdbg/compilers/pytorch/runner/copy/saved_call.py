@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from compdbg.compilers.pytorch.record.access import modes
+from compdbg.compilers.pytorch.internals import modes
 
 
 @dataclass

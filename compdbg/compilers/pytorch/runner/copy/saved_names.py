@@ -6,8 +6,8 @@ Files hold these names, so they never change, and neither do the parameters of w
 from typing import Any
 
 from compdbg.compilers.pytorch.facts.forms import Form
-from compdbg.compilers.pytorch.record.access import modes
-from compdbg.compilers.pytorch.record.access.options import compile_with
+from compdbg.compilers.pytorch.internals import modes
+from compdbg.compilers.pytorch.internals.options import compile_with
 from compdbg.compilers.pytorch.runner.copy import bytecode, layouts, loading, rebuilding, samples
 from compdbg.compilers.pytorch.runner.copy.saved_call import SavedCall
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from compdbg.compilers.pytorch.record.access.leaves import attributes
+from compdbg.compilers.pytorch.internals.leaves import attributes
 
 Slot = tuple[str, Any]
 """Where a holder keeps a value: in `cell`, `own` or one of a module's tables, and under which key."""

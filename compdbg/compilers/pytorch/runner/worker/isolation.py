@@ -9,11 +9,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import torch
-import torch._inductor.compile_fx
-from torch._dynamo import convert_frame
-from torch._functorch._aot_autograd.autograd_cache import AOTAutogradCache
-from torch._inductor import async_compile, codecache, cpu_vec_isa
 
+from compdbg.compilers.pytorch.internals import backend, inductor
+from compdbg.compilers.pytorch.internals.dynamo import convert_frame
 from compdbg.compilers.pytorch.record.calls.dispatch import forget_frames_put_off
 from compdbg.process import kernel_cache, serving
 from compdbg.process.thread_pools import end_own_openmp_threads
@@ -24,10 +22,7 @@ _graphs: Path | None = None
 def warm_up() -> bool:
     """Does once what every compile would otherwise begin with. Returns whether the process can be forked."""
     isolate()
-    with contextlib.suppress(Exception):
-        cpu_vec_isa.pick_vec_isa()
-    with contextlib.suppress(Exception):
-        codecache.torch_key()
+    inductor.warm_up()
     return sys.platform == "linux" and not torch.cuda.is_initialized()
 
 
@@ -40,25 +35,19 @@ def isolate() -> None:
     logging.getLogger("torch.__trace").handlers.clear()
     folder = kernel_cache.claim() / "inductor"
     os.environ.update(TORCHINDUCTOR_CACHE_DIR=str(folder), TRITON_CACHE_DIR=str(folder / "triton"))
-    if hasattr(codecache, "_HEADER_DIR"):
-        codecache._HEADER_DIR = str(folder / "precompiled_headers")
-        codecache._HEADER_LOCK_DIR = str(folder / "precompiled_headers" / "locks")
     inherited, _graphs = _graphs, serving.folder() / "graphs"
     if inherited is not None and inherited.is_dir() and inherited != _graphs:
         shutil.copytree(inherited, _graphs)
-    codecache.FxGraphCache._get_tmp_dir = staticmethod(lambda: str(serving.folder() / "graphs" / "inductor"))
-    AOTAutogradCache._get_tmp_dir = staticmethod(lambda: str(serving.folder() / "graphs" / "autograd"))
-    codecache.FxGraphCache.get_remote_cache = AOTAutogradCache.get_remote_cache = staticmethod(lambda: None)
-    torch._inductor.config.compile_threads = 1
-    # The threads of an inherited pool stayed behind in the parent.
-    async_compile.AsyncCompile.pool.cache_clear()
+    inductor.move_caches(folder, lambda: serving.folder() / "graphs")
+    backend.build_without_a_pool()
+    inductor.drop_thread_pool()
 
 
 def forget_compiles() -> None:
     """In a fork of the process that was recorded."""
-    torch._dynamo.reset()
+    torch.compiler.reset()
     forget_frames_put_off()
-    torch._inductor.utils.clear_caches()
+    inductor.clear_memory_caches()
 
 
 @contextlib.contextmanager

@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 
-from compdbg.compilers.pytorch.record.access import devices
-from compdbg.compilers.pytorch.record.access.hooks import describe
-from compdbg.compilers.pytorch.record.access.leaves import tensors_in
-from compdbg.compilers.pytorch.record.access.tensors import strip_marks
+from compdbg.compilers.pytorch.internals import devices
+from compdbg.compilers.pytorch.internals.hooks import describe
+from compdbg.compilers.pytorch.internals.leaves import tensors_in
+from compdbg.compilers.pytorch.internals.tensors import strip_marks
 from compdbg.compilers.pytorch.runner.copy import arguments
 from compdbg.compilers.pytorch.runner.copy.keeper import can_fork
 from compdbg.compilers.pytorch.runner.copy.program import Program

@@ -9,16 +9,15 @@ from typing import Any
 
 import sympy
 import torch
-from torch._inductor import config
-from torch._inductor.graph import GraphLowering
-from torch._inductor.virtualized import V
-from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 
 from compdbg.analysis.matching import frame_values
 from compdbg.analysis.predict import walk
 from compdbg.analysis.sizes import Point
-from compdbg.compilers.pytorch.record.access.hooks import After
+from compdbg.compilers.pytorch.internals import targets
+from compdbg.compilers.pytorch.internals.dynamo import FakeTensorMode
+from compdbg.compilers.pytorch.internals.hooks import After
+from compdbg.compilers.pytorch.internals.inductor import GraphLowering, V, config
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
 from compdbg.compilers.pytorch.record.errors.compile_errors import compile_failure
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
@@ -27,8 +26,6 @@ from compdbg.model import Call, Compile, Run
 from compdbg.model.fault import fault_of
 from compdbg.model.results.outcome import Outcome
 from compdbg.shapes import Scalar, truth
-
-_GRAPH = "torch._inductor.graph:GraphLowering"
 
 
 class NoSliceError(Exception):
@@ -56,8 +53,8 @@ class Slicer(Watcher):
 
     def started(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        recorder.hooks.observe(f"{_GRAPH}.run", "the failing node", self._graph)
-        recorder.hooks.observe(f"{_GRAPH}.run_node", "the failing node", self._node)
+        recorder.hooks.observe(f"{targets.LOWERING}.run", "the failing node", self._graph)
+        recorder.hooks.observe(f"{targets.LOWERING}.run_node", "the failing node", self._node)
 
     def compile_started(self, log: CompileLog) -> None:
         self._compiling = log

@@ -12,10 +12,10 @@ from compdbg.analysis.diagnose import diagnose
 from compdbg.compilers.pytorch.check import images
 from compdbg.compilers.pytorch.check.checker import Checker
 from compdbg.compilers.pytorch.facts.error_chains import chain_of
-from compdbg.compilers.pytorch.record.access import modes
-from compdbg.compilers.pytorch.record.access.hooks import describe
-from compdbg.compilers.pytorch.record.access.leaves import tensors_in
-from compdbg.compilers.pytorch.record.access.options import compile_with
+from compdbg.compilers.pytorch.internals import modes
+from compdbg.compilers.pytorch.internals.hooks import describe
+from compdbg.compilers.pytorch.internals.leaves import tensors_in
+from compdbg.compilers.pytorch.internals.options import compile_with
 from compdbg.compilers.pytorch.record.calls.call_log import KeptCall
 from compdbg.compilers.pytorch.record.calls.observer import LiveCall
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher

@@ -14,9 +14,9 @@ from compdbg.compilers.pytorch.check.copies import is_copyable
 from compdbg.compilers.pytorch.check.images import give_own_pages, repeats_pages
 from compdbg.compilers.pytorch.check.state import State
 from compdbg.compilers.pytorch.facts.variables import values_of
-from compdbg.compilers.pytorch.record.access import modes
-from compdbg.compilers.pytorch.record.access.leaves import find_leaves, tensors_in
-from compdbg.compilers.pytorch.record.access.tensors import storage_id
+from compdbg.compilers.pytorch.internals import modes
+from compdbg.compilers.pytorch.internals.leaves import find_leaves, tensors_in
+from compdbg.compilers.pytorch.internals.tensors import storage_id
 from compdbg.compilers.pytorch.runner.copy import samples, weights
 from compdbg.compilers.pytorch.runner.copy.arguments import Factory
 from compdbg.compilers.pytorch.runner.copy.saved_call import SavedCall, as_passed

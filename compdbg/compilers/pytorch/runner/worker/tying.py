@@ -14,7 +14,7 @@ import torch
 
 from compdbg.analysis.sizes import tied_point
 from compdbg.analysis.ties import followed, free_sizes, possible_ties, tie_between
-from compdbg.compilers.pytorch.record.access.leaves import tensors_in
+from compdbg.compilers.pytorch.internals.leaves import tensors_in
 from compdbg.compilers.pytorch.runner.tasks.history import Step
 from compdbg.compilers.pytorch.runner.worker.session import Session
 from compdbg.model import Call

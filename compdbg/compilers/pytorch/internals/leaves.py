@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from compdbg.compilers.pytorch.facts.variables import Leaf
-from compdbg.compilers.pytorch.record.access.tensors import form_of, is_strided
+from compdbg.compilers.pytorch.internals.tensors import form_of, is_strided
 from compdbg.model.kinds import InputKind
 
 MAX_LEAVES = 512

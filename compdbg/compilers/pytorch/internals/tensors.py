@@ -1,5 +1,6 @@
 """Reads what a real tensor is like."""
 
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -34,6 +35,29 @@ def form_of(tensor: Any) -> Form:
 
 def storage_id(tensor: Any) -> int:
     return int(tensor.untyped_storage()._cdata) if torch._C._has_storage(tensor) else id(tensor)
+
+
+def has_own_storage(tensor: Any) -> bool:
+    """Within `vmap` and its like, a tensor only wraps another."""
+    return bool(torch._C._has_storage(tensor)) and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+
+
+def is_copied_on_write(tensor: Any) -> bool:
+    return bool(torch._C._is_cow_tensor(tensor))
+
+
+def as_subclass(tensor: Any, kind: type) -> Any:
+    """Runs no code of the subclass's."""
+    return torch.Tensor._make_subclass(kind, tensor, tensor.requires_grad)
+
+
+def reduced(tensor: Any, protocol: int) -> Any:
+    """As `__reduce_ex__` does, without the tensor's attributes."""
+    return torch.Tensor._reduce_ex_internal(tensor, protocol)
+
+
+def printed_briefly() -> AbstractContextManager[object]:
+    return torch._tensor_str.printoptions(threshold=24, edgeitems=2, linewidth=100)  # type: ignore[no-any-return]
 
 
 def marks_on(tensor: Any) -> dict[str, Any]:

@@ -13,7 +13,7 @@ import torch
 
 from compdbg.compilers.pytorch.facts.claims import Question, global_answers, spell, tensor_answer
 from compdbg.compilers.pytorch.facts.naming import Naming, plain_syntax
-from compdbg.compilers.pytorch.record.access.leaves import attributes
+from compdbg.compilers.pytorch.internals.leaves import attributes
 from compdbg.shapes.syntax import Key, expression_in, keys_of
 
 _Route = tuple[Key, ...]

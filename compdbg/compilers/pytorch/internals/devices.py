@@ -25,3 +25,10 @@ def room_for_others() -> int | None:
         torch.cuda.mem_get_info(at)[0] // 2 // (torch.cuda.max_memory_reserved(at) + CONTEXT_BYTES) for at in used
     )
     return min(fitting, default=None)
+
+
+def disown_cuda() -> None:
+    """In a clone of the process, of which torch hears nothing. It would go on using the parent's driver."""
+    if torch.cuda.is_available():
+        torch.cuda.is_available = lambda: False
+        torch.cuda._is_in_bad_fork = lambda: True

@@ -10,8 +10,8 @@ import torch
 from torch._dynamo import eval_frame
 from torch.utils._device import DeviceContext
 
-from compdbg.compilers.pytorch.record.access import kernel_flags
-from compdbg.compilers.pytorch.record.access.options import changed_settings
+from compdbg.compilers.pytorch.internals import kernel_flags
+from compdbg.compilers.pytorch.internals.options import changed_settings
 
 _WRITING = ("torch._inductor.config:trace.", "torch.compiler.config:job_id", "torch._dynamo.config:caching_precompile")
 """These have torch write to the user's folders."""

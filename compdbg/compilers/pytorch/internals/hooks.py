@@ -8,8 +8,8 @@ from collections.abc import Callable
 from types import FrameType, ModuleType
 from typing import Any, TypeVar
 
-from compdbg.compilers.pytorch.record.access.interrupts import is_interruption
-from compdbg.compilers.pytorch.record.access.uncompiled import never_compiled
+from compdbg.compilers.pytorch.internals.interrupts import is_interruption
+from compdbg.compilers.pytorch.internals.uncompiled import never_compiled
 
 After = Callable[[Any, BaseException | None], None]
 """Told the result of a function, or what it raised."""

@@ -11,7 +11,7 @@ from collections.abc import Callable, Generator
 from types import CodeType, FrameType
 from typing import Any
 
-from compdbg.compilers.pytorch.record.access.uncompiled import never_compiled
+from compdbg.compilers.pytorch.internals.uncompiled import never_compiled
 
 
 def is_interruption(error: BaseException) -> bool:

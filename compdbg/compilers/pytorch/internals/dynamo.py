@@ -1,0 +1,48 @@
+"""The parts of Dynamo that compdbg reads."""
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+from torch._C._dynamo import eval_frame as native
+from torch._C._dynamo.eval_frame import _debug_get_cache_entry_list as all_cache_entries
+from torch._dynamo import cache_size, config, convert_frame, eval_frame, exc, external_utils, guards, trace_rules
+from torch._dynamo.backends.registry import lookup_backend
+from torch._dynamo.source import ConstantSource
+from torch._dynamo.utils import counters, guard_failures, orig_code_map
+from torch._guards import CompileContext, TracingContext
+from torch._subclasses import FakeTensorMode
+
+__all__ = [
+    "CompileContext",
+    "ConstantSource",
+    "FakeTensorMode",
+    "TracingContext",
+    "all_cache_entries",
+    "cache_size",
+    "config",
+    "convert_frame",
+    "counters",
+    "eval_frame",
+    "exc",
+    "external_utils",
+    "guard_failures",
+    "guards",
+    "lookup_backend",
+    "native",
+    "orig_code_map",
+    "trace_rules",
+]
+
+PACKAGE = torch._dynamo
+"""It has the functions that mark sizes, and those that saved programs refer to."""
+
+
+def tracing_under(mode: Any) -> AbstractContextManager[object]:
+    """Lets a backend be called as Dynamo calls it, with the fake tensors of `mode`."""
+    return torch._guards.tracing(TracingContext(mode))  # type: ignore[no-any-return]
+
+
+def wrap_step_of(optimizer: Any) -> None:
+    """An optimizer's constructor wraps its class's `step`, and Dynamo traces that wrapper."""
+    torch.optim.Optimizer._patch_step_function(optimizer)

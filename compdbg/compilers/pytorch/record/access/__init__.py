@@ -1,1 +1,0 @@
-"""Reaches torch's functions and settings, and the user's objects, without changing them."""
