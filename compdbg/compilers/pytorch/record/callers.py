@@ -5,12 +5,15 @@ import itertools
 import sys
 import threading
 import weakref
-from types import CodeType, FrameType
+from types import CodeType, FrameType, FunctionType
 from typing import Any
+
+import torch
 
 from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.facts.sources import Sources, place_of
-from compdbg.compilers.pytorch.record.access.hooks import After, Hooks
+from compdbg.compilers.pytorch.internals import targets
+from compdbg.compilers.pytorch.internals.hooks import After, Hooks
 from compdbg.compilers.pytorch.record.calls.call_log import KeptCall
 from compdbg.compilers.pytorch.record.calls.observer import LiveCall
 from compdbg.model.site import Caller, Site
@@ -29,7 +32,7 @@ class Callers:
         """By the identity of the code, which is held so that it stays taken. Equal code may lie in two files."""
         self._seen: set[tuple[str, int]] = set()
         self._compiled_at: weakref.WeakKeyDictionary[Any, Site | None] = weakref.WeakKeyDictionary()
-        hooks.observe("torch._dynamo.eval_frame:_optimize_catch_errors", "where functions are compiled", self._compiles)
+        hooks.observe(targets.WRAPPING, "where functions are compiled", self._compiles)
 
     def note(self, number: int, kept: KeptCall, call: LiveCall) -> None:
         site = self._site(call.wrapper.f_back if call.wrapper else None, _MODULE_CALLS)
@@ -43,7 +46,7 @@ class Callers:
         frame: FrameType | None = sys._getframe()
         while frame is not None and not stacks.in_torch(frame.f_code.co_filename):
             frame = frame.f_back
-        site = self._site(frame, _COMPILING)
+        site = self._site(_above_wrappers(frame))
 
         def after(context: Any, error: BaseException | None) -> None:
             if error is None:
@@ -51,7 +54,7 @@ class Callers:
 
         return after
 
-    def _site(self, frame: FrameType | None, passing: tuple[str, ...]) -> Site | None:
+    def _site(self, frame: FrameType | None, passing: tuple[str, ...] = ()) -> Site | None:
         while frame is not None and frame.f_code.co_name in passing and stacks.in_torch(frame.f_code.co_filename):
             frame = frame.f_back
         if frame is None or not stacks.is_users(frame.f_code.co_filename):
@@ -61,6 +64,19 @@ class Callers:
             source = self._sources.at(place_of(frame)) if _is_call(code, offset) else None
             self._sites[key] = code, Site(source, _end(frame)) if source else None
         return self._sites[key][1]
+
+
+def _above_wrappers(frame: FrameType | None) -> FrameType | None:
+    """A library may have put a function of its own in the place of `torch.compile`, as Lightning does on import."""
+    wrappers, function = set(), torch.compile
+    while type(function) is FunctionType and function.__code__ not in wrappers:
+        wrappers.add(function.__code__)
+        function = vars(function).get("__wrapped__")
+    while frame is not None and (
+        frame.f_code in wrappers or (frame.f_code.co_name in _COMPILING and stacks.in_torch(frame.f_code.co_filename))
+    ):
+        frame = frame.f_back
+    return frame
 
 
 def _is_call(code: CodeType, offset: int) -> bool:

@@ -1,3 +1,4 @@
+import functools
 import sys
 
 import pytest
@@ -36,3 +37,17 @@ def test_a_module_has_a_site_only_where_the_users_line_calls_it(nested):
         model(torch.ones(2))
     [caller] = recording.run.callers
     assert texts([caller.site, caller.compiled_at]) == [None if nested else "model(torch.ones(2))", None]
+
+
+def test_a_wrapper_in_the_place_of_torch_compile_is_not_where_it_was_called(monkeypatch):
+    original = torch.compile
+
+    @functools.wraps(original)
+    def noting(*args, **kwargs):
+        return original(*args, **kwargs)
+
+    monkeypatch.setattr(torch, "compile", noting)
+    with compdbg.record() as recording:
+        step = torch.compile(lambda x: x + 1, backend="eager")
+        step(torch.ones(2))
+    assert recording.run.callers[0].compiled_at.source.text.startswith("step = torch.compile")
