@@ -50,7 +50,7 @@ def advise(run: Run, program: Program, options: ReplayOptions) -> Fixes:
     if may_rerun and not _suits_a_copy(run, program, findings):
         options = replace(options, rerun=True)
     trials = trials_for(run, program, options)
-    fixes, lacks = _answer(Search(trials, candidates), trials, findings, options.all)
+    fixes, lacks = _answer(Search(trials, candidates, may_rerun), trials, findings, options.all)
     if not (lacks and may_rerun) or options.is_cancelled:
         return fixes
     trials = trials_for(run, program, replace(options, rerun=True))

@@ -80,7 +80,8 @@ def _burden(seen: Evidence) -> tuple[int, ...]:
 
 
 class Search:
-    def __init__(self, trials: Trials, cures: Callable[[Case], Sequence[Candidate]]) -> None:
+    def __init__(self, trials: Trials, cures: Callable[[Case], Sequence[Candidate]], hands_over: bool = False) -> None:
+        """One that `hands_over` stops climbing at a change that needs a rerun, since a search by reruns follows."""
         self.count = 0
         """Of the patches that were tried."""
         self.rejected: dict[str, str] = {}
@@ -88,7 +89,7 @@ class Search:
         self.left_for_rerun: dict[str, None] = {}
         self.troubles = 0
         """How many trials were of no use, as when the worker could not run them."""
-        self._trials, self._cures = trials, cures
+        self._trials, self._cures, self._hands_over = trials, cures, hands_over
         self._aim: Aim | None = None
         self._found: dict[object, _State] = {}
         """By candidate, or for a whole program by whether a library is changed."""
@@ -96,8 +97,9 @@ class Search:
         self._tries: Counter[str] = Counter()
         self._tried_among: set[tuple[object, ...]] = set()
         """Each change, with the breaks and faults that the program had. Another try needs others."""
-        self._for_sizes: set[Change] = set()
-        """The changes that were made for a recompile."""
+        self._made_for: dict[Change, Finding] = {}
+        self._gainless: set[Change] = set()
+        """The changes that only led past their findings."""
 
     def run(self, findings: Mapping[str, Finding], whole: bool) -> None:
         """`findings` has one for each function that is to be cured."""
@@ -179,7 +181,7 @@ class Search:
         own = self._cure(self._start, False)
         if any(candidate.in_library for case in self._cases_in(own) for candidate in self._cures(case)):
             # Symbolic sizes make every trial slow, and a break that is cured may need none, or other ones.
-            parts = [part for part in own.parts if part not in self._for_sizes]
+            parts = [part for part in own.parts if not _is_about_sizes(self._made_for[part])]
             self._cure((self._state(parts, False) if parts else None) or self._start, True)
 
     def _cure(self, start: _State, with_libraries: bool) -> _State:
@@ -209,7 +211,7 @@ class Search:
         onward: list[_State] = []
         for case in self._cases_in(state):
             for candidate in self._cures(case):
-                if self.count >= MAX_TRIALS:
+                if self.count >= MAX_TRIALS or (self._hands_over and self.left_for_rerun):
                     return None
                 may_gain = case.is_fault or not Loss.ONE_LINE <= candidate.loss <= Loss.ONE_FUNCTION
                 if candidate.in_library <= with_libraries and may_gain:
@@ -227,8 +229,7 @@ class Search:
         def works(change: Change) -> FixResult:
             if not self._is_worth_trying(state, change, quick):
                 return FixResult(False)
-            if not case.is_fault and case.finding.kind != "graph_break":
-                self._for_sizes.add(change)
+            self._made_for[change] = case.finding
             if (new := self._state((*state.parts, change), quick, case)) is None:
                 return FixResult(False)
             gained, went_on = new.is_better_than(state), _goes_on(new.seen, case.finding)
@@ -240,6 +241,7 @@ class Search:
                 better[change] = new
             else:
                 onward.extend([new] if went_on else [])
+                self._gainless.add(change)
                 self.rejected[change.summary] = _why_not(state.seen, new.seen)
             return FixResult(gained, new.seen.findings)
 
@@ -299,17 +301,27 @@ class Search:
         if best is start or len(best.parts) < 2:
             return best
         kept = [best]
+        doubtful = [part for at, part in enumerate(best.parts) if self._may_be_needless(part, best.parts[at + 1 :])]
 
-        def suffice(parts: Sequence[Change]) -> bool:
+        def suffice(some: Sequence[Change]) -> bool:
+            parts = [part for part in best.parts if part in some or part not in doubtful]
             state = self._state(parts, best.seen.without_backend) if parts else None
             if state is not None and not best.is_better_than(state):
                 kept.append(state)
             return state is kept[-1]
 
         self._trials.options.tell("Dropping what is not needed")
-        least(best.parts, suffice)
+        least(doubtful, suffice)
         self._keep(kept[-1])
         return kept[-1]
+
+    def _may_be_needless(self, part: Change, later: Sequence[Change]) -> bool:
+        """One that gained something can give way only to a later part. An edit of another line ends no break."""
+        cured = self._made_for[part]
+        if part in self._gainless or (later and (cured.kind != "graph_break" or cured.source is None)):
+            return True
+        rivals = (other for other in later if not _is_about_sizes(self._made_for[other]))
+        return any(other.setup or other.needs_rerun or _edits_line(other, cured) for other in rivals)
 
     def _keep(self, state: _State | None) -> None:
         in_library = bool(state and state.change.in_library)
@@ -359,6 +371,15 @@ def function_with(run: Run, finding: Finding) -> str | None:
         if call.number == finding.call or any(compile.id == finding.compile for compile in run.compiles_of(call)):
             return call.function
     return None
+
+
+def _is_about_sizes(finding: Finding) -> bool:
+    return finding.kind not in (*FAULTS, "graph_break")
+
+
+def _edits_line(change: Change, finding: Finding) -> bool:
+    lines = [source for source in (finding.source, *finding.callers) if source]
+    return any(it.file == at.file and it.start[0] <= at.line <= it.end[0] for it in change.edits for at in lines)
 
 
 def _is_workaround(state: _State) -> bool:
