@@ -121,6 +121,7 @@ class Recording:
         function: str | None = None,
         inputs: Factories | None = None,
         timeout: float | None = None,
+        rerun: bool = False,
         progress: Callable[[str], None] | None = None,
         cancel: threading.Event | None = None,
     ) -> Outcome:
@@ -129,8 +130,11 @@ class Recording:
         `replay` makes the recorded calls first, `fresh` starts from nothing, and `static` makes every size concrete.
         `depth="node"` lowers only the node that failed, where that is enough to tell whether it fails again.
         Tensors repeat their recorded values, unless `inputs` has a function for one, which is given the shape.
+        `rerun` lets a notebook's cells run again where the worker's copy falls short; so for every question.
         """
-        options = ReplayOptions(function, mode, depth, inputs, timeout=timeout, progress=progress, cancel=cancel)
+        options = ReplayOptions(
+            function, mode, depth, inputs, timeout=timeout, progress=progress, cancel=cancel, rerun=bool(rerun)
+        )
         try:
             outcome = self._runnable(options).probe(self.run, {} if sizes is None else sizes, options)
         except KeyboardInterrupt:
@@ -148,6 +152,7 @@ class Recording:
         inputs: Factories | None = None,
         limit: int = 100,
         timeout: float | None = None,
+        rerun: bool = False,
         progress: Callable[[SizeMap], None] | None = None,
         cancel: threading.Event | None = None,
     ) -> SizeMap:
@@ -157,7 +162,14 @@ class Recording:
         in those of `executor`. If it is cancelled or interrupted, it returns what it has found.
         """
         options = ReplayOptions(
-            function, inputs=inputs, executor=executor, limit=limit, timeout=timeout, progress=progress, cancel=cancel
+            function,
+            inputs=inputs,
+            executor=executor,
+            limit=limit,
+            timeout=timeout,
+            progress=progress,
+            cancel=cancel,
+            rerun=bool(rerun),
         )
         size_map = self._runnable(options).explore(self.run, ranges, options)
         self._add("maps", size_map)
@@ -172,6 +184,7 @@ class Recording:
         function: str | None = None,
         limit: int = 100,
         timeout: float | None = None,
+        rerun: bool = False,
         progress: Callable[[str], None] | None = None,
         cancel: threading.Event | None = None,
     ) -> Forecast:
@@ -182,7 +195,14 @@ class Recording:
         padding for.
         """
         options = ReplayOptions(
-            function, mode, limit=limit, timeout=timeout, progress=progress, cancel=cancel, buckets=buckets
+            function,
+            mode,
+            limit=limit,
+            timeout=timeout,
+            progress=progress,
+            cancel=cancel,
+            buckets=buckets,
+            rerun=bool(rerun),
         )
         forecast = self._runnable().forecast(self.run, calls, options)
         self._add("forecast", forecast)
@@ -195,11 +215,14 @@ class Recording:
         function: str | None = None,
         inputs: Factories | None = None,
         timeout: float | None = None,
+        rerun: bool = False,
         progress: Callable[[str], None] | None = None,
         cancel: threading.Event | None = None,
     ) -> Profile:
         """Times the call at these sizes in a worker, eagerly and compiled, and says which kernels and lines take it."""
-        options = ReplayOptions(function, inputs=inputs, timeout=timeout, progress=progress, cancel=cancel)
+        options = ReplayOptions(
+            function, inputs=inputs, timeout=timeout, progress=progress, cancel=cancel, rerun=bool(rerun)
+        )
         profile = self._runnable().profile(self.run, {} if sizes is None else sizes, options)
         if not options.is_cancelled:
             self._add("profiles", profile)

@@ -47,6 +47,10 @@ class KeptProgram:
         """Judges an edit of the user's. Each of `edits` has a file's full path, or a cell's label."""
         raise CompdbgError("an edit can be verified only on a recording of torch that holds its program")
 
+    def takes_wish_for_rerun(self) -> bool:
+        """Whether, since this was last called, a question had to go without an answer that `rerun` would give."""
+        return False
+
     def ties(self) -> Sequence[Tie]:
         """Those that running it has shown."""
         return ()

@@ -39,6 +39,8 @@ class Jobs:
 
     def _work(self, request: Mapping[str, Any]) -> None:
         state, text, answer = "done", "", {}
+        program = self._recording.program
+        program.takes_wish_for_rerun()
         try:
             answer = self._answer(request)
         except CompdbgError as error:
@@ -47,6 +49,8 @@ class Jobs:
             state, text = "failed", f"{type(error).__name__}: {error}"
         if self._cancel.is_set():
             state, text = "cancelled", ""
+        elif program.takes_wish_for_rerun():
+            answer["offer"] = {**request, "rerun": True}
         self._busy.release()
         run = self._shown.with_results_of(self._recording.run)
         results = {
@@ -66,7 +70,7 @@ class Jobs:
                 found = f"Compiles so far: {news.probes}"
                 self._report(kind, "running", found, map=to_json(news))
 
-        control: dict[str, Any] = {"progress": progress, "cancel": self._cancel}
+        control: dict[str, Any] = {"progress": progress, "cancel": self._cancel, "rerun": bool(request.get("rerun"))}
         sizes = from_json(request.get("sizes", {}), dict[str, Scalar])
         if kind == "probe":
             outcome = self._recording.probe(sizes, mode=request["mode"], function=function, **control)
@@ -78,7 +82,7 @@ class Jobs:
             return {}
         if kind == "verify":
             cells = from_json(request.get("cells", []), tuple[tuple[str, str], ...])
-            fix = self._recording.verify_cells(cells, rerun=bool(request.get("rerun")), **control)
+            fix = self._recording.verify_cells(cells, **control)
             return {} if self._cancel.is_set() else {"fix": to_json(fix)}
         if kind == "forecast":
             self._recording.forecast(str(request["path"]), function=function, **control)
@@ -90,7 +94,7 @@ class Jobs:
                 for name, each in from_json(request.get("lists", {}), dict[str, tuple[Scalar, ...]]).items()
             }
             return {"map": to_json(self._recording.explore({**sizes, **ranges}, function=function, **control))}
-        options: dict[str, Any] = {name: True for name in ("all", "rerun") if request.get(name)}
+        options: dict[str, Any] = {"all": True} if request.get("all") else {}
         finding = self._shown.findings[request.get("finding", 0)]
         # The first finding needs no naming, which a compiler that has only one would refuse.
         if "all" not in options and self._recording.run.position_of(finding) != 0:

@@ -5,6 +5,7 @@ from typing import Protocol
 
 from compdbg.formats.privacy.redaction import Redaction
 from compdbg.model import Run
+from compdbg.model.compiler import KeptProgram
 from compdbg.model.results.fix import Fix, Fixes
 from compdbg.model.results.forecast import Forecast
 from compdbg.model.results.outcome import Outcome
@@ -13,6 +14,9 @@ from compdbg.model.results.sizemap import SizeMap
 
 
 class Subject(Protocol):
+    @property
+    def program(self) -> KeptProgram: ...
+
     @property
     def run(self) -> Run: ...
 

@@ -13,6 +13,7 @@ import compdbg
 from compdbg import CompdbgError
 from compdbg.model import Finding, Run
 from compdbg.model.codec import from_json
+from compdbg.model.compiler import KeptProgram
 from compdbg.model.results.sizemap import SizeMap
 from compdbg.ui.jobs import Jobs
 from compdbg.ui.summary import static_html
@@ -110,6 +111,7 @@ def test_a_job_reports_progress_runs_alone_and_keeps_what_it_found_when_cancelle
             raise CompdbgError("there is nothing to fix")
 
     messages = queue.Queue()
+    Slow.program = KeptProgram()
     jobs = Jobs(Slow(), Slow.run, messages.put)
     jobs.start({"job": "explore", "ranges": {"n": [1, 9, 1]}})
     assert messages.get(timeout=30)["state"] == "running"

@@ -85,6 +85,10 @@ class KeptPython(KeptProgram):
 
         return verify(run, self.copy, edits, options)
 
+    def takes_wish_for_rerun(self) -> bool:
+        wish, self.copy.awaits_rerun = self.copy.awaits_rerun, False
+        return wish
+
     def ties(self) -> Sequence[Tie]:
         return self.copy.ties
 

@@ -97,7 +97,7 @@ export function connect(model: Model, json: string, graphviz: () => Promise<stri
 
   model.on("msg:custom", (message: Message) => {
     if (message.type !== "job") return;
-    const { kind, state, text, map, outcome, fix, results } = message;
+    const { kind, state, text, map, outcome, fix, results, offer } = message;
     const last = store.job.value?.kind === kind ? store.job.value : undefined;
     batch(() => {
       if (results) store.takeResults(readResults(results));
@@ -108,6 +108,7 @@ export function connect(model: Model, json: string, graphviz: () => Promise<stri
         text: state === "cancelled" ? whyCancelled : text,
         map: map ? readSizeMap(map) : isActive(last) ? last?.map : undefined,
         outcome: outcome ? readOutcome(outcome) : undefined,
+        offer,
       };
     });
   });

@@ -38,6 +38,8 @@ export interface Job {
   text: string;
   map?: SizeMap;
   outcome?: Outcome;
+  /** The same request, for the notebook's own cells, where the worker's copy could not answer it. */
+  offer?: Request;
 }
 
 export function isActive(job: Job | undefined): boolean {

@@ -38,7 +38,24 @@ export function JobButton({ request, atClick, onStart, children }: JobButtonProp
 
 export function JobProgress({ kind }: { kind: Job["kind"] }) {
   const job = useStore().job.value;
-  if (job?.kind !== kind || job.state === "done") return null;
+  if (job?.kind !== kind) return null;
+  return (
+    <>
+      {job.state !== "done" && <JobState job={job} />}
+      {job.offer && (
+        <div class="cd-bar cd-apply">
+          <JobButton request={job.offer}>Run the cells again</JobButton>
+          <span class="cd-muted">
+            Only your real program can answer this. The cells run from the first, in a worker. Your kernel and files
+            stay as they are.
+          </span>
+        </div>
+      )}
+    </>
+  );
+}
+
+function JobState({ job }: { job: Job }) {
   if (isActive(job)) {
     return (
       <p class="cd-progress">

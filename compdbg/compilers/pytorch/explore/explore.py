@@ -44,9 +44,8 @@ def explore(run: Run, program: Program, ranges: Mapping[str, object], options: R
     axes = axes_of(run, ranges, options.function)
     tied = asking.with_ties_of(run, program, [*axes.names, *axes.fixed], replace(options, progress=None))
     axes = axes_of(tied, ranges, options.function)
-    steps = history.steps_for(run, program, axes.base)
-    task = pool.Task(program, steps, _JOB, timeout=options.time_limit(run))
-    step = history.step_at(run, steps, axes.point(tuple(side[0] for side in axes.box)))
+    task = asking.task_at(run, program, axes.base, _JOB, options)
+    step = history.step_at(run, task.steps, axes.point(tuple(side[0] for side in axes.box)))
     survey = Survey(axes, step, [], factories=asking.pickled_factories(axes.base, options.inputs))
     sweep = _Sweep(run, task, survey, options.executor, options.limit)
     try:

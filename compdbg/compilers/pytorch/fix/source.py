@@ -147,7 +147,7 @@ class SourceFile:
         ]
         if text := "\n".join(filter(None, [text, *map(self.segment, rest)])):
             text = self.comments_of([statement]).around(statement, text)
-        where = f"{Source(self.name, statement.lineno)} to {last.end_lineno}"
+        where = f"{Source(self.name, statement.lineno)} to {last.end_lineno}".removesuffix(f" to {statement.lineno}")
         change = Change(shown=(f"# in place of {where}:\n{text}" if text else f"# delete {where}",))
         change += self._edit("overwrite", statement, text)
         return sum((self._edit("overwrite", each, "") for each in following), change)

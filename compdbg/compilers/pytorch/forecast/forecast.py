@@ -78,10 +78,11 @@ class _Forecaster:
             tied_point(ties[call.number], call, sizes)
             for call, sizes in zip(traffic.bases, traffic.distinct, strict=True)
         ]
-        steps = history.steps_for(run, program, base)
-        step = history.step_at(run, steps, self._points[0] if not traffic.is_recorded else point_at(base, {}))
+        self._task = replace(asking.task_at(run, program, base, "", options), replayed=options.mode == "replay")
+        step = history.step_at(
+            run, self._task.steps, self._points[0] if not traffic.is_recorded else point_at(base, {})
+        )
         self._course = Course(step, base.number, self._points, range(len(self._points)), options.limit)
-        self._task = pool.Task(program, steps, "", (), options.mode == "replay", options.time_limit(run))
 
     def forecast(self, order: str) -> Forecast:
         sizes, counts = self._traffic.distinct, self._traffic.counts

@@ -7,7 +7,7 @@ from dataclasses import replace
 from compdbg.analysis.sizes import Point, resolve
 from compdbg.analysis.ties import free_sizes, possible_ties, ties_at
 from compdbg.compilers.pytorch.runner import pool
-from compdbg.compilers.pytorch.runner.asking import distrust, ended, pickled_factories, with_ties_of
+from compdbg.compilers.pytorch.runner.asking import distrust, ended, pickled_factories, task_at, with_ties_of
 from compdbg.compilers.pytorch.runner.copy.program import Program
 from compdbg.compilers.pytorch.runner.tasks import history
 from compdbg.model import Call, Run
@@ -22,9 +22,9 @@ def probe(run: Run, program: Program, sizes: Mapping[str, object], options: Repl
     if _may_leave_behind(run, point):
         run = with_ties_of(run, program, list(point.settings), options)
         point = resolve(run, sizes, options.function)
-    steps = history.steps_for(run, program, point.base)
-    arguments = (history.step_at(run, steps, point), mode, options.depth, pickled_factories(point.base, options.inputs))
-    task = pool.Task(program, steps, f"{pool.JOBS}:probe", arguments, mode == "replay", options.time_limit(run))
+    task = task_at(run, program, point.base, f"{pool.JOBS}:probe", options)
+    step, factories = history.step_at(run, task.steps, point), pickled_factories(point.base, options.inputs)
+    task = replace(task, arguments=(step, mode, options.depth, factories), replayed=mode == "replay")
     result = pool.execute(task, options.tell, options.cancel)
     if result.value and result.value.outcome == "invalid":
         tied = with_ties_of(run, program, list(point.settings), options)

@@ -16,10 +16,10 @@ def profile(run: Run, program: Program, sizes: Mapping[str, object], options: Re
     point = resolve(run, sizes, options.function)
     if point.settings:
         point = resolve(asking.with_ties_of(run, program, list(point.settings), options), sizes, options.function)
-    steps = history.steps_for(run, program, point.base)
+    task = asking.task_at(run, program, point.base, f"{__package__}.measuring:measure", options)
     recorded = {each.id: each.seconds for each in run.compiles if each.seconds}
-    arguments = (history.step_at(run, steps, point), asking.pickled_factories(point.base, options.inputs), recorded)
-    task = pool.Task(program, steps, f"{__package__}.measuring:measure", arguments, timeout=options.time_limit(run))
+    step, factories = history.step_at(run, task.steps, point), asking.pickled_factories(point.base, options.inputs)
+    task = replace(task, arguments=(step, factories, recorded))
     result = pool.execute(task, options.tell, options.cancel)
     found: Profile = result.value or Profile("", message=asking.ended(result, "profile").message)
     if result.value and result.doubt:

@@ -24,6 +24,12 @@ _examined: weakref.WeakKeyDictionary[Program, set[tuple[int, str]]] = weakref.We
 """The sizes whose ties a worker has looked for, each with the number of the call that it started from."""
 
 
+def task_at(run: Run, program: Program, base: Call, job: str, options: ReplayOptions) -> pool.Task:
+    """One that starts from a recorded call. It still needs its arguments."""
+    steps = history.steps_for(run, program, base, options.rerun)
+    return pool.Task(program, steps, job, timeout=options.time_limit(run), rerun=options.rerun)
+
+
 def with_ties_of(run: Run, program: Program, sizes: Collection[str], options: ReplayOptions) -> Run:
     """With what eager mode shows has to move along with these sizes."""
     base = last_call(run, options.function)
@@ -32,9 +38,8 @@ def with_ties_of(run: Run, program: Program, sizes: Collection[str], options: Re
     sizes = [name for name in sizes if name in size_names(base) and (base.number, name) not in examined]
     if len(free_sizes(base, known)) < 2 or not sizes:
         return run.with_ties(program.ties)
-    steps = history.steps_for(run, program, base)
-    arguments = (history.step_at(run, steps, point_at(base, {})), base, known, sizes)
-    task = pool.Task(program, steps, f"{__package__}.worker.tying:learn", arguments, timeout=options.time_limit(run))
+    task = task_at(run, program, base, f"{__package__}.worker.tying:learn", options)
+    task = replace(task, arguments=(history.step_at(run, task.steps, point_at(base, {})), base, known, sizes))
     found = None
     if options.executor is None:
         found = pool.execute(task, options.tell, options.cancel).value

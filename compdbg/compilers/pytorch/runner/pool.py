@@ -54,6 +54,8 @@ class Task:
     timeout: float = 600
     needs_copy: bool = False
     """The job works on the copy itself, so the real program cannot stand in."""
+    rerun: bool = False
+    """The user lets the real program stand in, even if it is a notebook."""
     label: str = ""
     """Sets it apart from an equal task, whose result or failure an executor such as Dask's would hand out again."""
 
@@ -167,9 +169,14 @@ def execute(task: Task, heard: Heard | None = None, cancel: threading.Event | No
     if WITHIN in os.environ:
         return Result(ending="failed", message="no worker is started while the program runs again")
     listener, key = heard or (lambda note: None), _key(task)
-    may_rerun = task.program.runs_again and not task.needs_copy and _reruns_work.get(key, True)
+    is_allowed = task.rerun or task.program.runs_again
+    may_rerun = is_allowed and not task.needs_copy and _reruns_work.get(key, True)
     if not (may_rerun and (task.program.elsewhere or key in _reruns_work)):
         result = _on_copy(task, listener, cancel, even_in_doubt=not may_rerun)
+        if result.doubt and not (is_allowed or task.needs_copy):
+            asking = task.program.asking_for_rerun
+            result.message = asking(result.message) if result.ending == "failed" else result.message
+            result.doubt = asking(result.doubt)
         if not (may_rerun and result.doubt):
             return result
     result = _in_program(task, listener, cancel)

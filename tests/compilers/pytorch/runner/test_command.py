@@ -6,7 +6,9 @@ import subprocess
 import sys
 import textwrap
 
+import nbformat
 import pytest
+from nbclient import NotebookClient
 
 from compdbg.process import confinement
 from tests.cli.support import PYTHON, launch
@@ -279,3 +281,21 @@ def test_a_script_that_records_itself_runs_again_but_a_test_session_does_not(run
     """)
     (tmp_path / "test_job.py").write_text(body)
     assert f"the probe is {said}" in launch([*PYTHON, *runner, "test_job.py"], tmp_path).stdout
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        'probe({"x.size(0)": 6}, rerun=rerun).verified',
+        pytest.param('forecast([{"x.size(0)": 6}], rerun=rerun).verified', marks=pytest.mark.slow),
+        pytest.param("profile(rerun=rerun).verified", marks=pytest.mark.slow),
+        pytest.param('explore({"x.size(0)": [4, 6]}, rerun=rerun).regions[0].outcome == "ok"', marks=pytest.mark.slow),
+    ],
+)
+def test_the_cells_of_a_notebook_stand_in_for_the_copy_only_if_that_is_asked_for(question, tmp_path):
+    asked = f"[rec.{question} for rerun in (False, True)]"
+    cells = ("%load_ext compdbg", f"%%compdbg rec\n{CONTEXT}", asked)
+    notebook = nbformat.v4.new_notebook(cells=[*map(nbformat.v4.new_code_cell, cells)])
+    NotebookClient(notebook, timeout=600, resources={"metadata": {"path": str(tmp_path)}}).execute()
+
+    assert notebook.cells[-1].outputs[-1].data["text/plain"] == "[False, True]"

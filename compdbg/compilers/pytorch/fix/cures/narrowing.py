@@ -27,8 +27,8 @@ def inner_models(case: Case) -> Iterator[Change]:
     if change := (_of_a_method if is_method else _of_a_function)(case, step, file, site, models, options):
         names = listed("forward" if is_method and "." not in path else path for path in models)
         yield (change + Change(needs_rerun=True)).described(
-            f"compile only {names}, and not all of `{step.name}`",
-            f"the rest of `{step.name}` runs in eager mode, unfused",
+            f"compile only {names}, and not the code that calls it",
+            f"that code, such as the rest of `{step.name}`, runs in eager mode, unfused",
             Loss.ALL_BUT_THE_MODEL,
         )
 

@@ -83,6 +83,8 @@ class Program:
         """The functions that the others called."""
         self.cells: set[int] = set()
         """The numbers of the notebook's cells that made its calls."""
+        self.awaits_rerun = False
+        """It has fallen short of a question, which the notebook's cells could answer if the user let them run."""
         self.ties: list[Tie] = []
         """Those that workers have learned from eager mode."""
         self.home: Process | int | None = None
@@ -183,6 +185,13 @@ class Program:
         if self.script is not None:
             return True
         return self.home == os.getpid() and self.is_own_scripts and not self.cells and own_launch() is not None
+
+    def asking_for_rerun(self, why: str) -> str:
+        """Adds to the reason why this copy fell short that the cells can stand in, if they can."""
+        if not (self.cells and self.home == os.getpid()):
+            return why
+        self.awaits_rerun = True
+        return f"{why.rstrip('.')}; with `rerun=True`, your cells run again and are asked in its place"
 
     def has_calls_of(self, run: Run, function: str) -> bool:
         return any(self.has_call(call.number) for call in run.calls if call.function == function)

@@ -87,12 +87,12 @@ def _traced(compile: Compile) -> Traced:
     return Traced(compile.id, compile.function, ops if whole else None, guards if known else None, compile.example)
 
 
-def steps_for(run: Run, program: Program, base: Call) -> tuple[Step, ...]:
+def steps_for(run: Run, program: Program, base: Call, rerun: bool = False) -> tuple[Step, ...]:
     """The calls that filled the caches which `base` meets, those that failed, and `base` itself."""
     is_copied = program.has_calls_of(run, base.function)
-    if not (is_copied or (program.runs_again and base.function not in program.elsewhere)):
+    if not (is_copied or ((rerun or program.runs_again) and base.function not in program.elsewhere)):
         why = program.about.problems.get(base.function, "none of its calls was copied")
-        raise CompdbgError(f"{base.function} cannot be probed: {why}")
+        raise CompdbgError(f"{base.function} cannot be probed: {program.asking_for_rerun(why)}")
     frames = {visit.frame for call in run.calls if call.function == base.function for visit in call.visits}
     sharing = {call.function for call in run.calls if frames.intersection(visit.frame for visit in call.visits)}
     calls = [call for call in run.calls if call.function in {base.function, *sharing}]
