@@ -81,6 +81,11 @@ def settings_in(texts: Iterable[str]) -> dict[str, bool]:
     return {name: value == "True" for text in texts for name, value in _SETTING.findall(text)}
 
 
+def unknown_outputs_in(text: str) -> list[str]:
+    """The classes that an export found among its results, and cannot take apart."""
+    return re.findall(r"Found <class '(?:[^']*\.)?(\w+)'> in output", text)
+
+
 def parts_in(traceback: str) -> set[CompilerPart]:
     """The parts of the compiler that an error passed through, or whose code it quotes."""
     return {part for part, pattern in _PARTS.items() if re.search(pattern, traceback)}

@@ -263,8 +263,8 @@ def _statements(statement: Any, edits: Sequence[Edit]) -> list[Any]:
         elif edit.kind == "overwrite":
             own = _parse(edit.code)
             leading += [line for first in own[:1] for line in first.leading_lines]
-    below = of("below")
-    below[:1] = [first.with_changes(leading_lines=[cst.EmptyLine()]) for first in below[:1]]
+    below, gap = of("below"), 2 if isinstance(statement, cst.ClassDef | cst.FunctionDef) else 1
+    below[:1] = [first.with_changes(leading_lines=[cst.EmptyLine()] * gap) for first in below[:1]]
     result, above = [*of("before"), *own, *of("after"), *below], of("above")
     # An import that opens a file belongs over a helper that does.
     imports = of("before") if above else []

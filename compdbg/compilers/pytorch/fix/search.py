@@ -88,7 +88,7 @@ class Search:
         """The reason for each summary."""
         self.left_for_rerun: dict[str, None] = {}
         self.troubles = 0
-        """How many trials were of no use, as when the worker could not run them."""
+        """How many trials fell short, as when the worker could not run them, or not compare their results."""
         self._trials, self._cures, self._hands_over = trials, cures, hands_over
         self._aim: Aim | None = None
         self._found: dict[object, _State] = {}
@@ -97,7 +97,7 @@ class Search:
         self._tries: Counter[str] = Counter()
         self._tried_among: set[tuple[object, ...]] = set()
         """Each change, with the breaks and faults that the program had. Another try needs others."""
-        self._made_for: dict[Change, Finding] = {}
+        self._made_for: dict[Change, Case] = {}
         self._gainless: set[Change] = set()
         """The changes that only led past their findings."""
 
@@ -181,7 +181,7 @@ class Search:
         own = self._cure(self._start, False)
         if any(candidate.in_library for case in self._cases_in(own) for candidate in self._cures(case)):
             # Symbolic sizes make every trial slow, and a break that is cured may need none, or other ones.
-            parts = [part for part in own.parts if not _is_about_sizes(self._made_for[part])]
+            parts = [part for part in own.parts if not _is_about_sizes(self._made_for[part].finding)]
             self._cure((self._state(parts, False) if parts else None) or self._start, True)
 
     def _cure(self, start: _State, with_libraries: bool) -> _State:
@@ -229,7 +229,7 @@ class Search:
         def works(change: Change) -> FixResult:
             if not self._is_worth_trying(state, change, quick):
                 return FixResult(False)
-            self._made_for[change] = case.finding
+            self._made_for[change] = case
             if (new := self._state((*state.parts, change), quick, case)) is None:
                 return FixResult(False)
             gained, went_on = new.is_better_than(state), _goes_on(new.seen, case.finding)
@@ -264,10 +264,10 @@ class Search:
         """None if the parts cannot be tried together, or their trial is of no use."""
         if (key := (frozenset(parts), quick)) not in self._tried:
             state = self._tried[key] = self._trial(tuple(parts), quick, case or self._cases[0])
+            self.troubles += bool(state and (state.seen.trouble or state.seen.distrust or state.seen.uncompared))
             if state and (state.seen.trouble or state.seen.counterexample or state.seen.totals is None):
                 self.rejected[parts[-1].summary] = _objection(state.seen) or state.seen.distrust or ""
                 self._tried[key] = None
-                self.troubles += bool(state.seen.trouble or state.seen.distrust)
         return self._tried[key]
 
     def _trial(self, parts: tuple[Change, ...], quick: bool, case: Case) -> _State | None:
@@ -317,11 +317,10 @@ class Search:
 
     def _may_be_needless(self, part: Change, later: Sequence[Change]) -> bool:
         """One that gained something can give way only to a later part. An edit of another line ends no break."""
-        cured = self._made_for[part]
+        cured = self._made_for[part].finding
         if part in self._gainless or (later and (cured.kind != "graph_break" or cured.source is None)):
             return True
-        rivals = (other for other in later if not _is_about_sizes(self._made_for[other]))
-        return any(other.setup or other.needs_rerun or _edits_line(other, cured) for other in rivals)
+        return any(_may_end(other, self._made_for[other], cured) for other in later)
 
     def _keep(self, state: _State | None) -> None:
         in_library = bool(state and state.change.in_library)
@@ -377,9 +376,13 @@ def _is_about_sizes(finding: Finding) -> bool:
     return finding.kind not in (*FAULTS, "graph_break")
 
 
-def _edits_line(change: Change, finding: Finding) -> bool:
-    lines = [source for source in (finding.source, *finding.callers) if source]
-    return any(it.file == at.file and it.start[0] <= at.line <= it.end[0] for it in change.edits for at in lines)
+def _may_end(change: Change, made_for: Case, other_break: Finding) -> bool:
+    if (change.setup or change.needs_rerun) and not _is_about_sizes(made_for.finding):
+        return True
+    line = replace(made_for, with_libraries=True).line_at(made_for.finding.source)
+    places = ((source.file, source.line) for source in (other_break.source, *other_break.callers) if source)
+    numbers = range(line.statement.lineno, (line.statement.end_lineno or 0) + 1) if line else ()
+    return any(line and file == line.file.name and number in numbers for file, number in places)
 
 
 def _is_workaround(state: _State) -> bool:

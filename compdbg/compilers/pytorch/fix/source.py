@@ -217,7 +217,10 @@ class SourceFile:
         change = self.with_imports(*imports) + (Change() if binds_torch else self.with_torch())
         if compiling or last < 0 or (later and not _is_preliminary(body[last])):
             return change + self._above((compiling or (later if last >= 0 else body))[0], code)
-        return change + Change(setup=(code,)) + self._edit("below", body[last], code)
+        return change + self.with_statement_below(body[last], code)
+
+    def with_statement_below(self, top: ast.stmt, code: str) -> Change:
+        return Change(setup=(code,)) + self._edit("below", top, code)
 
     def _may_undo(self, top: ast.stmt) -> bool:
         """Whether a top-level statement reaches into the compiler, or is a call that is made only for its effect."""

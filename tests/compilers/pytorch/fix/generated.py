@@ -151,6 +151,7 @@ def asserting(rng):
 
 def logged(rng):
     tame = ["print('large', x.shape)", "log.warning('%s', x.sum().item())", "text = f'{rate:.2f}'\n    print(text)"]
+    tame += ["log.info('%s', x.float().sum().cpu().item())"]
     tame += ["print(len(x), file=sys.stderr)", "if flag:\n        log.info('at {}'.format(rate))"]
     hostile = [
         "backoff.error_backoff()",
@@ -177,7 +178,9 @@ def handed_on(rng):
 
 def written(rng):
     made = either(
-        rng, ["z = x * 2", "h = x + 1\nz = h.view(-1)", "z = x.clone()"], ["z = x", "z = x[:2]", "z = note(x)"]
+        rng,
+        ["z = x * 2", "h = x + 1\nz = h.view(-1)", "z = x.clone()"],
+        ["z = x", "z = x[:2]", "z = note(x)", "z = x.float()"],
     )
     between = either(
         rng, ["", "k = z.sum()\n"], ["seen.append(z)\n", "v = z.view(-1)\n", "v = [z] + [1]\n", "v = +z\n"]

@@ -102,6 +102,11 @@ PROGRAMS = {
         program("y = x + 1\nprint('sum', y.sum(), sep='=')\nreturn y * 2"),
     ],
     effects.without_test: [
+        program(
+            "if n % 2 == 0:\n    print('step', n)\nreturn x + 1",
+            "\n".join(f"torch.ones(3), {n}" for n in (1, 3, 4, 6)),
+            parameters="x, n",
+        ),
         program("if x.max() > 9:\n    print('large', x.shape)\nreturn x + 1"),
         program(
             "y = x.exp()\nif y.isnan().any():\n    say('NaN')\nreturn y * 2",

@@ -88,6 +88,34 @@ def test_the_lines_that_stop_an_export_are_edited(name, script):
     assert [float(line.split()[0]) for line in printed.splitlines()] == pytest.approx([0, 0, 0], abs=1e-5)
 
 
+BY_A_LIBRARY = """import dataclasses
+import torch
+import shipping
+
+@dataclasses.dataclass
+class Scores:
+    rows: torch.Tensor
+
+class Model(torch.nn.Module):
+    def forward(self, x):
+        return Scores(x.sum(1))
+
+exported = shipping.ship(Model(), (torch.ones(1, 4),), dynamic_shapes=({0: torch.export.Dim("batch")},))
+print(exported.module()(torch.ones(3, 4)))
+"""
+
+
+def test_a_library_gets_an_example_that_exports_and_a_dataclass_is_registered(script, install):
+    install("shipping", "import torch\ndef ship(*args, **options):\n    return torch.export.export(*args, **options)\n")
+    script.write_text(BY_A_LIBRARY)
+    (fix, *_) = answer_of("advise", script)["fixes"]
+    assert fix["verified"], fix["doubt"]
+    apply(fix["patch"], script.parent)
+
+    printed = subprocess.run([sys.executable, script], check=True, capture_output=True, text=True).stdout
+    assert printed == "Scores(rows=tensor([4., 4., 4.]))\n"
+
+
 @pytest.mark.slow
 def test_a_size_that_cannot_be_varied_is_named(script):
     fixes = recorded(script, (PROGRAMS / "unseen" / "export_sparse_rows.py").read_text()).advise()

@@ -50,11 +50,8 @@ fitting.fit(task, torch.randn(3, 4, 3))
 
 
 @pytest.fixture
-def job(script, monkeypatch):
-    (packages := script.parent / "site-packages").mkdir()
-    (packages / "fitting-1.0.dist-info").mkdir()
-    (packages / "fitting.py").write_text(LIBRARY)
-    monkeypatch.setenv("PYTHONPATH", str(packages), prepend=os.pathsep)
+def job(script, install):
+    install("fitting", LIBRARY)
     script.write_text(JOB)
     return script
 

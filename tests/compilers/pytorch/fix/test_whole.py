@@ -10,7 +10,7 @@ import pytest
 import compdbg
 from compdbg.formats.patches import write_rewrites
 from tests.compilers.pytorch.fix import plain_run
-from tests.compilers.pytorch.fix.support import apply, recorded
+from tests.compilers.pytorch.fix.support import answer_of, apply, recorded
 from tests.support import cli, only_on
 
 pytestmark = only_on("2.13", because="the programs show its faults")
@@ -128,3 +128,28 @@ def test_a_real_model_reaches_the_worker(name, script):
     text = f'from torch import nn\n{MODELS[name]}\ntorch.compile(model, backend="eager")(torch.ones(3, 4))\n'
     outcome = recorded(script, text).probe({f"{'x' if name == 'an optimizer' else 'input'}.size(0)": 5})
     assert (outcome.outcome, outcome.verified) == ("ok", True), outcome
+
+
+LATE_LOG = """import logging
+import torch
+
+log = logging.getLogger("job")
+
+@torch.compile(backend="eager")
+def step(x, number):
+    y = x.sin()
+    if number == 4:
+        log.warning("half way")
+    return y * 2
+
+for number in (1, 1, 1, 4):
+    step(torch.ones(3), number)
+"""
+
+
+@pytest.mark.slow
+def test_a_rerun_cures_a_line_that_only_a_late_call_reaches(script):
+    script.write_text(LATE_LOG)
+    (fix, *_) = answer_of("advise", script, "--rerun", "--all")["fixes"]
+    assert (fix["verified"], fix["after"]["graph_breaks"], fix["remaining"]) == (True, 0, [])
+    assert ";" not in fix["summary"]

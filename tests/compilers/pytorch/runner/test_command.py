@@ -216,12 +216,17 @@ def test_spawned_processes_run_the_patched_script_behind_a_shell(tmp_path):
 
 
 @pytest.mark.slow
-def test_an_edit_that_is_wrong_on_the_second_rank_alone_is_refused(torchrun, tmp_path):
-    new = RANKS.replace("return y\n", "return y + dist.get_rank()\n")
+@pytest.mark.parametrize(
+    ("line", "status", "said"),
+    [("y = self.layer(x) + dist.get_rank()", 1, "other results"), ("y = self.layer(x * 1)", 0, "other inputs")],
+    ids=["wrong on the second rank alone", "right"],
+)
+def test_an_edit_is_judged_on_every_rank(line, status, said, torchrun, tmp_path):
+    new = RANKS.replace("y = self.layer(x)", line)
     (tmp_path / "new.py").write_text(new)
     diff = launch(["diff", "-u", "--label", "ranks.py", "--label", "ranks.py", "ranks.py", "new.py"], tmp_path).stdout
     done = launch([*PYTHON, "-m", "compdbg", "verify", "--patch", "-", "--", *torchrun, "ddp"], tmp_path, input=diff)
-    assert (done.returncode, "other results" in done.stdout) == (1, True), done.stdout
+    assert (done.returncode, said in done.stdout) == (status, True), done.stdout
 
 
 @pytest.mark.slow

@@ -152,6 +152,7 @@ _FOR_FAULTS: tuple[Cure, ...] = (
 _FOR_RECOMPILES: tuple[Cure, ...] = (
     settings.named_by_torch,
     settings.dynamic_integers,
+    effects.without_test,
     effects.moved_out,
     dynamic_attributes,
     sizes.marks,

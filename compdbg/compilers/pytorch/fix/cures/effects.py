@@ -143,7 +143,7 @@ def without_test(case: Case) -> Iterator[Change]:
         guarded = f"{WHEN_EAGER} and {file.bracketed(branch.test)}"
         yield (file.with_torch() + file.replace(branch.test, guarded)).described(
             f"skip the test at {line}, which only leads to logging, in compiled code",
-            "compiled code no longer makes that test, and prints nothing there",
+            "compiled code no longer makes that test, and prints nothing there, nor fails there on an empty tensor",
             Loss.AN_OPTIMIZATION,
         )
 

@@ -35,6 +35,8 @@ _VIEWS = {
 }
 _OTHERS = {"bmm", "cat", "conv1d", "conv2d", "cumsum", "flip", "layer_norm", "linear", "log_softmax", "masked_fill"}
 _OTHERS |= {"matmul", "pow", "remainder", "roll", "softmax", "stack", "std", "var", "where"}
+_UNTYPED = {"count_nonzero", "cpu", "diagonal", "double", "float", "long", "prod", "to"}
+"""They have no effect either, but may give another type, or their operand's own memory."""
 _FACTORIES = {"arange", "eye", "full", "ones", "zeros", "new_zeros", "new_ones", "new_full", "tensor"}
 _QUERIES = {"dim", "item", "numel", "size", "tolist", "device", "ndim", "shape"}
 _BUILTINS = {"bool", "float", "int", "isinstance", "len", "repr", "round", "str"}
@@ -185,10 +187,10 @@ def _applied(name: str, operands: Sequence[Term], node: ast.expr) -> Term | None
         return Term("float32", is_tensor=True)
     if name == "detach":
         return replace(term, aliases=joined("aliases"))
-    if name not in {*_REDUCTIONS, *_VIEWS, *_OTHERS, *_FACTORIES}:
+    if name not in {*_REDUCTIONS, *_VIEWS, *_OTHERS, *_UNTYPED, *_FACTORIES}:
         return None
     is_tensor = is_tensor or isinstance(node, ast.Call)
-    aliases = joined("aliases") if name in _VIEWS else frozenset()
+    aliases = joined("aliases") if name in _VIEWS | _UNTYPED else frozenset()
     return replace(
         term, is_tensor=is_tensor, shape=own if is_tensor else frozenset(), aliases=aliases, risks=term.risks | own
     )
@@ -212,7 +214,12 @@ def _dtype(name: str, operands: Sequence[Term]) -> str:
     floats = {dtype for dtype in tensors if "float" in dtype}
     if name in _VIEWS and name != "view":
         return operands[0].dtype if operands[0].is_tensor else ""
-    if "" in tensors or "dtype" in numbers or any("complex" in dtype for dtype in tensors | numbers):
+    if (
+        name in _UNTYPED
+        or "" in tensors
+        or "dtype" in numbers
+        or any("complex" in dtype for dtype in tensors | numbers)
+    ):
         return ""
     if not tensors:
         return "int" if numbers == {"int"} and name in ("add", "sub", "mul", "neg") else ""

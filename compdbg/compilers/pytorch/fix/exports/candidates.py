@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from compdbg.compilers.pytorch.facts import causes
 from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import Change, Loss
 from compdbg.compilers.pytorch.fix.cures import rewrites
@@ -14,6 +15,7 @@ from compdbg.compilers.pytorch.fix.source import SourceFile
 from compdbg.compilers.pytorch.judge.exports.specification import Specification
 from compdbg.compilers.pytorch.judge.exports.trials import Exports, Halves
 from compdbg.compilers.pytorch.judge.trials.trials import UntriableError
+from compdbg.model import Finding
 from compdbg.model.text import listed
 
 if TYPE_CHECKING:
@@ -39,12 +41,12 @@ class ExportCures:
         """An edit stays if it takes the export past its line."""
         code, found = Change(), self._exports.ask(_JOB, ())
         for _ in range(MAX_EDITS):
-            for source, change in _edits(case, found):
+            for obstacle, change in _edits(case, found):
                 if set(change.edits) <= set(code.edits):
                     continue
                 self._exports.options.tell(f"Exporting with this edit: {change.summary}")
                 after: Exportable = self._exports.ask(_JOB, patched(case.texts, (code + change).edits))
-                if all(obstacle.source != source for obstacle in after.obstacles):
+                if all((it.source, it.exception) != (obstacle.source, obstacle.exception) for it in after.obstacles):
                     code, found = code + change, after
                     break
             else:
@@ -67,9 +69,7 @@ class ExportCures:
             return
         name = file.fresh_name("export_dynamic" if exports.is_direct else "dynamic_sizes")
         for specification, pinned in found.specifications:
-            # A library takes the program's own example.
-            if exports.is_direct or not specification.examples:
-                change = code + self._with_shapes(file, call, name, specification, pinned)
+            if (change := code + self._with_shapes(file, call, name, specification, pinned)).whole:
                 exports.expect(patched(case.texts, change.edits), Halves(edited, specification, (file.name, name)))
                 yield change
 
@@ -82,15 +82,37 @@ class ExportCures:
         else:
             change = file.with_helper(call, specification.maker(name))
             change += file.with_keywords(call, {"dynamic_shapes": f"{name}()"})
+            change += _with_example(file, call, specification) if specification.examples else Change()
         static = f"{listed(pinned)} cannot be dynamic, and " if pinned else ""
         return change.described(str(specification), f"{static}any other size is an error", Loss.NOTHING)
 
 
-def _edits(case: Case, found: "Exportable") -> Iterator[tuple[object, Change]]:
+def _with_example(file: SourceFile, call: ast.Call, specification: Specification) -> Change:
+    """A library is taken to be given its example as torch is: second, or as `args`. The trial shows whether it is."""
+    given = [*call.args[1:2], *(keyword.value for keyword in call.keywords if keyword.arg == "args")]
+    name = file.fresh_name("resized_example")
+    if len(given) != 1 or (helper := specification.resizer(name)) is None:
+        return Change(whole=False)
+    return file.with_helper(call, helper) + file.replace(given[0], f"{name}({file.segment(given[0])})")
+
+
+def _edits(case: Case, found: "Exportable") -> Iterator[tuple[Finding, Change]]:
     for obstacle in found.obstacles:
-        cures = (rewrites.symbolic_sizes,) if obstacle.cause == "constraint" else FOR_BRANCHES
+        cures = (rewrites.symbolic_sizes,) if obstacle.cause == "constraint" else (_registered, *FOR_BRANCHES)
         for cure in cures:
-            yield from ((obstacle.source, change) for change in cure(replace(case, finding=obstacle)))
+            yield from ((obstacle, change) for change in cure(replace(case, finding=obstacle)))
+
+
+def _registered(case: Case) -> Iterator[Change]:
+    """An export returns a dataclass only once torch has been told of it."""
+    names = causes.unknown_outputs_in(case.finding.said or case.finding.message)
+    for file in case.files.values():
+        for node in (node for node in file.tree.body if isinstance(node, ast.ClassDef) and node.name in names):
+            if any("dataclass" in ast.unparse(decorator) for decorator in node.decorator_list):
+                line = f'torch.export.register_dataclass({node.name}, serialized_type_name="{node.name}")'
+                cost = "a process that loads the exported program has to register it too"
+                change = file.with_torch() + file.with_statement_below(node, line)
+                yield change.described(f"register `{node.name}` with torch", cost, Loss.NOTHING)
 
 
 def _export_at(file: SourceFile, line: int, is_direct: bool) -> ast.Call | str:

@@ -1,5 +1,6 @@
 """The jobs by which workers try a patch on the module of a failed export."""
 
+import contextlib
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -9,7 +10,8 @@ from compdbg.compilers.pytorch.judge.exports.exporting import FailedExport
 from compdbg.compilers.pytorch.judge.exports.specification import Specification
 from compdbg.compilers.pytorch.judge.inputs.side import Side
 from compdbg.compilers.pytorch.judge.inputs.taps import tapped
-from compdbg.compilers.pytorch.judge.patch import Patch, as_it_was
+from compdbg.compilers.pytorch.judge.patch import Patch, as_it_was, not_run
+from compdbg.compilers.pytorch.judge.tracing import lines_run
 from compdbg.compilers.pytorch.judge.trials import surveys, watching
 from compdbg.compilers.pytorch.judge.trials.eager_run import EagerRun, Variables
 from compdbg.compilers.pytorch.judge.trials.patching import Patched
@@ -34,7 +36,9 @@ def trial(
     """Exports the module as `code` has it, with the helper in `text`. It must match the unpatched one at each edge."""
     export = FailedExport(session, number)
     try:
-        with Patched(code):
+        with contextlib.ExitStack() as patched:
+            with lines_run([file.name for file in code]) as top_level:
+                patched.enter_context(Patched(code))
             exported = export.export(specification, text, name)
     except Exception as error:
         return Evidence(f"it raises {describe(error)}")
@@ -51,6 +55,7 @@ def trial(
         totals=Totals(1, 0, round(export.seconds, 2), operations),
         compared=sum(seen.compared for seen in held.values()),
         uncompared=next(filter(None, (seen.uncompared for seen in held.values())), None),
+        not_run=not_run(code, (), top_level),
         others=OtherInputs(len(held) - 1, costs=tuple(said)),
     )
 

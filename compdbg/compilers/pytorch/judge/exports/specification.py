@@ -42,13 +42,22 @@ class Specification:
     """The sizes at which the example inputs have to differ from the program's."""
 
     def helper(self, name: str) -> str:
-        lines = [*self._dims(), *self._resizing(), f"shapes = {self._spelt(self.layout)}"]
+        resizing = self._resizing()
+        resizing = resizing and ["args, kwargs = list(args), dict(kwargs or {})", *resizing, "args = tuple(args)"]
+        lines = [*self._dims(), *resizing, f"shapes = {self._spelt(self.layout)}"]
         return _HELPER.format(name=name, body=textwrap.indent("\n".join(lines), "    "))
 
     def maker(self, name: str) -> str:
         """A function that only gives the `dynamic_shapes`, for a library that exports by itself."""
         lines = [*self._dims(), f"return {self._spelt(self.layout)}"]
         return f"def {name}():\n" + textwrap.indent("\n".join(lines), "    ")
+
+    def resizer(self, name: str) -> str | None:
+        """A function that gives such a library the example. None if one of its keywords would have to change."""
+        if any(line.startswith("kwargs") for line in self._resizing()):
+            return None
+        lines = ["args = [args] if torch.is_tensor(args) else list(args)", *self._resizing(), "return tuple(args)"]
+        return f"def {name}(args):\n" + textwrap.indent("\n".join(lines), "    ")
 
     def _dims(self) -> list[str]:
         return [
@@ -75,7 +84,7 @@ class Specification:
                 if (size := self.examples.get(f"{slot.name}.size({dim})")) is not None:
                     place = slot.place
                     lines.append(f"{place} = {place}.index_select({dim}, torch.arange({size}) % {place}.size({dim}))")
-        return ["args, kwargs = list(args), dict(kwargs or {})", *lines, "args = tuple(args)"] if lines else []
+        return lines
 
     def __str__(self) -> str:
         ranges = []

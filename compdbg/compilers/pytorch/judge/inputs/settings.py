@@ -9,7 +9,6 @@ a counter that is still small. So a changed function starts with a line for each
 """
 
 import ast
-import builtins
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -53,6 +52,7 @@ class _Settings:
 
 
 _settings = _Settings()
+SETTING_TAPS = {"_compdbg_parameter": _settings.parameter, "_compdbg_attribute": _settings.attribute}
 
 
 @contextlib.contextmanager
@@ -69,7 +69,6 @@ def watched_settings(given: Mapping[str, float]) -> Iterator[dict[str, Sequence[
 
 def add_settings(tree: ast.Module, aligned: Alignment, after: bool) -> None:
     """`tree` is the text on one side of a patch. Both sides get the same lines."""
-    vars(builtins).update(_compdbg_parameter=_settings.parameter, _compdbg_attribute=_settings.attribute)
     functions = {(node.name, node.lineno): node for node in ast.walk(tree) if isinstance(node, Function)}
     for old, new in aligned.paired.items():
         if isinstance(old, Function) and isinstance(new, Function):

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from compdbg.compilers.pytorch.judge.inputs.settings import add_settings
+from compdbg.compilers.pytorch.judge.inputs.settings import SETTING_TAPS, add_settings
 from compdbg.compilers.pytorch.judge.patch import Lines, Patch, PatchedFile
 from compdbg.compilers.pytorch.judge.statements import blocks_of, nodes_of, own_lines
 
@@ -59,7 +59,7 @@ def is_watching() -> bool:
 
 def offer_taps() -> None:
     """Lets this process run tapped code. Of the builtins, Dynamo follows only those that can be called."""
-    vars(builtins).update(_compdbg_test=_taps.test, _compdbg_value=_taps.value)
+    vars(builtins).update(SETTING_TAPS, _compdbg_test=_taps.test, _compdbg_value=_taps.value)
 
 
 def tapped(file: PatchedFile, after: bool, tree: ast.Module | None = None) -> ast.Module:

@@ -230,9 +230,10 @@ class _Repeat:
 class SurveyWatch(Watcher):
     """Keeps what the cures need to know of each function's calls."""
 
-    def __init__(self, decomposable: frozenset[str], files: Sequence[str]) -> None:
+    def __init__(self, decomposable: frozenset[str], files: Sequence[str], compiling: Collection[int]) -> None:
+        """It looks into each function's first two calls, and into those that compiled, which may reach other lines."""
         self.surveys: dict[str, EagerRun] = {}
-        self._decomposable, self._files = decomposable, files
+        self._decomposable, self._files, self._compiling = decomposable, files, compiling
         self._variables: Variables = {}
         self._counts: Counter[str] = Counter()
         self._within = contextlib.ExitStack()
@@ -241,7 +242,7 @@ class SurveyWatch(Watcher):
         self._calls = recorder.calls
 
     def call_started(self, number: int, call: LiveCall) -> None:
-        if self._counts[self._calls.function_of(call).name] < 2:
+        if self._counts[self._calls.function_of(call).name] < 2 or number in self._compiling:
             self._within.enter_context(surveys.variables_seen(self._files, self._variables))
 
     def call_finished(self, number: int, kept: KeptCall | None, call: LiveCall) -> None:

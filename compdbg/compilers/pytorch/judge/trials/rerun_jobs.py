@@ -4,7 +4,7 @@ import ast
 import contextlib
 import pickle
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -84,9 +84,10 @@ class _Watching(Role):
 class _Surveying(_Watching):
     ops: Sequence[str]
     files: Sequence[str]
+    compiling: Collection[int]
 
     def _watchers(self) -> list[Watcher]:
-        self._survey = SurveyWatch(surveys.decomposable(self.ops), self.files)
+        self._survey = SurveyWatch(surveys.decomposable(self.ops), self.files, self.compiling)
         return [self._survey, self._watch]
 
     def _extra(self, participant: Participant, error: str | None) -> Any:
@@ -158,9 +159,9 @@ class _Playing(_Watching):
         return watching.play(self.name, Side(self.patch, self._watch.specimens, set(self._lines), around), self.earlier)
 
 
-def survey(session: None, whole: WholeProgram, ops: Sequence[str]) -> Rerun:
+def survey(session: None, whole: WholeProgram, ops: Sequence[str], compiling: Collection[int]) -> Rerun:
     """The program as it is, in eager mode."""
-    ran = _run(whole, _Surveying(ops, list(whole.command.texts)), *whole.version((), False))
+    ran = _run(whole, _Surveying(ops, list(whole.command.texts), compiling), *whole.version((), False))
     runs = [part.process.run for part in ran.busy]
     sites = tuple(dict.fromkeys(caller.site for run in runs for caller in run.callers if caller.site))
     found = {

@@ -110,7 +110,8 @@ class Reruns(Trials):
     def start(self, functions: Sequence[str]) -> Run:
         """The program may number its calls otherwise than the recording did, so all is taken from the control run."""
         self.options.tell("Running the program in eager mode")
-        eager = self._execute("survey", self._whole, [finding.op for finding in self.run.findings])
+        compiling = {compile.call for compile in self.run.compiles if compile.call}
+        eager = self._execute("survey", self._whole, [finding.op for finding in self.run.findings], compiling)
         if eager.ending != "done":
             raise UntriableError(f"The program does not run in a scratch copy. {sentence(eager.message)}")
         self._surveyed: Rerun = eager.value
