@@ -99,19 +99,19 @@ def test_a_page_that_asks_gets_the_recording_and_no_other_file(recording):
 def test_a_job_reports_progress_runs_alone_and_keeps_what_it_found_when_cancelled():
     class Slow:
         run = Run("recording", findings=(Finding("error", "It broke."),))
+        program = KeptProgram()
 
-        def explore(self, ranges, function, progress, cancel):
+        def explore(self, ranges, function, progress, cancel, rerun):
             found = SizeMap(ranges={name: (r.start, r.stop, r.step) for name, r in ranges.items()}, complete=False)
             progress(found)
             assert cancel.wait(30)
             self.run = replace(self.run, maps=(found,))
             return found
 
-        def advise(self, progress, cancel):
+        def advise(self, progress, cancel, rerun):
             raise CompdbgError("there is nothing to fix")
 
     messages = queue.Queue()
-    Slow.program = KeptProgram()
     jobs = Jobs(Slow(), Slow.run, messages.put)
     jobs.start({"job": "explore", "ranges": {"n": [1, 9, 1]}})
     assert messages.get(timeout=30)["state"] == "running"

@@ -53,8 +53,11 @@ def advise(run: Run, program: Program, options: ReplayOptions) -> Fixes:
     fixes, lacks = _answer(Search(trials, candidates, may_rerun), trials, findings, options.all)
     if not (lacks and may_rerun) or options.is_cancelled:
         return fixes
-    trials = trials_for(run, program, replace(options, rerun=True))
-    again = _answer(Search(trials, candidates), trials, findings, options.all)[0]
+    reruns = trials_for(run, program, replace(options, rerun=True))
+    again = _answer(Search(reruns, candidates), reruns, findings, options.all)[0]
+    if options.all and again.why_none == "not_tried" and not options.is_cancelled:
+        # The first search may have stopped early, for a rerun that cannot be had.
+        fixes = _answer(Search(trials, candidates), trials, findings, True)[0]
     return again if any(fix.verified for fix in again) or not fixes else fixes
 
 

@@ -78,4 +78,29 @@ def test_a_slip_in_a_step_that_is_no_longer_compiled_is_found(job):
     done = cli("verify", job.name, "--patch", "edit.diff", cwd=job.parent)
 
     assert done.returncode == 1
-    assert "the result of call 1 of `Task.step`" in " ".join(done.stdout.split())
+    assert done.stdout.startswith("unverified edit: other results")
+
+
+RUNS_ONCE = """import gc
+import os
+import torch
+
+os.mkdir("output")
+net = torch.nn.Linear(3, 3)
+
+@torch.compile(backend="eager")
+def step(x):
+    y = net(x)
+    gc.collect(0)
+    z = y.sin()
+    return z / z.max().item()
+
+step(torch.ones(3))
+"""
+
+
+@pytest.mark.slow
+def test_a_program_that_cannot_run_twice_still_gets_what_a_replay_can_cure(script):
+    script.write_text(RUNS_ONCE)
+    (fix, *_) = answer_of("advise", script, "--all")["fixes"]
+    assert (fix["verified"], fix["tried"], "capture_scalar_outputs" in fix["patch"]) == (True, "replay", True)

@@ -12,6 +12,7 @@ from torch._inductor import codecache
 from torch._inductor.utils import run_and_get_code
 
 import compdbg
+from compdbg.compilers.pytorch.internals import targets
 from compdbg.compilers.pytorch.record import compile_hooks, inductor_hooks, recorder
 from compdbg.compilers.pytorch.record.calls import bindings, frame_locals, observer
 from tests.support import needs_all_hooks, program, torch_is
@@ -238,7 +239,8 @@ def test_a_fault_in_a_hook_leaves_the_users_error_as_it_was(owner, name, monkeyp
 
 @needs_all_hooks
 def test_a_hook_that_torch_lacks_costs_one_view(monkeypatch):
-    monkeypatch.setattr(compile_hooks, "_AOT", "torch._functorch.moved_away")
+    for name in ("JOINT_GRAPH", "FORWARD_GRAPH", "BACKWARD_GRAPH"):
+        monkeypatch.setattr(targets, name, "torch._functorch.moved_away:compile")
     with compdbg.record() as recording:
         train("aot_eager")
 
