@@ -58,7 +58,14 @@ EDITS = {
         "if x.isnan().any():\n            raise ValueError('NaN')\n        return x.reshape(len(x), 2, 2).sum(1)",
         "x.reshape(x.size(0), 2, 2)",
     ),
-    "a size made a number": ("rows = int(x.shape[0])\n        return x.view(rows, -1) + y", "rows = x.shape[0]"),
+    "a size made a number": (
+        "rows = int(x.shape[0])  # clips\n        return x.view(rows, -1) + y",
+        "rows = x.shape[0]  # clips",
+    ),
+    "a dataclass": (
+        "return Pair(x + y, x.sum())",
+        'its sum\n\n\ntorch.export.register_dataclass(Pair, serialized_type_name="Pair")',
+    ),
     "a branch and a table that bounds a length": (
         "z = x.sin() if y.sum().item() > 0 else x.cos()\n        return z + self.table[: x.size(0)]",
         "max=32",
@@ -67,17 +74,25 @@ EDITS = {
 CHECKS = """
 for rows, scale in ((2, 0.1), (7, 9.0), (5, -9.0)):
     given = torch.rand(rows, 4) * scale, torch.rand(4) * scale
-    print((exported.module()(*given) - model(*given)).abs().max().item(), model(*given).sum().item())
+    got, wanted = (getattr(result, "rows", result) for result in (exported.module()(*given), model(*given)))
+    print((got - wanted).abs().max().item())
+"""
+PAIR = """import dataclasses
+
+@dataclasses.dataclass
+class Pair:
+    rows: torch.Tensor
+    total: torch.Tensor  # its sum
 """
 
 
 @pytest.mark.parametrize(
-    "name", [name if at < 2 else pytest.param(name, marks=pytest.mark.slow) for at, name in enumerate(EDITS)]
+    "name", [name if at < 4 else pytest.param(name, marks=pytest.mark.slow) for at, name in enumerate(EDITS)]
 )
 def test_the_lines_that_stop_an_export_are_edited(name, script):
     body, expected = EDITS[name]
     text = PROGRAM.format(body, "(3, 4), (4,)", "{0: a}, None").replace("(Model(),", "(model := Model(),")
-    script.write_text(f"import torch\ntorch.manual_seed(0)\n{text}{CHECKS}")
+    script.write_text(f"import torch\ntorch.manual_seed(0)\n{PAIR}{text}{CHECKS}")
     (fix, *_) = answer_of("advise", script)["fixes"]
     assert fix["verified"], fix["doubt"]
     apply(fix["patch"], script.parent)
