@@ -11,6 +11,7 @@ from compdbg.model import Source
 
 _SETTINGS_NEED = ("torch", "logging", "warnings")
 """The modules that a setting may name. torch has imported them all."""
+_COMPILE_OPTIONS = ("fullgraph", "dynamic", "backend", "mode", "options", "disable")
 _OUTPUT = ("print", "pprint", "write", "log", "debug", "info", "warn", "warning", "error", "exception", "critical")
 
 
@@ -65,15 +66,13 @@ def _only_for_compiler(statement: ast.stmt) -> bool:
 
 
 def _uncompiled(text: str) -> str:
-    """The same program without `torch.compile`."""
+    """The same program without `torch.compile`. A method of that name stays, since it may be the user's own."""
 
     class Stripping(ast.NodeTransformer):
         def visit(self, node: ast.AST) -> ast.AST | None:
             match node := self.generic_visit(node):
                 case ast.Call(_, [compiled]) if is_compile(node):
                     return compiled
-                case ast.Expr(ast.Call(_, []) as call) if is_compile(call):
-                    return None
                 case ast.Assign([ast.Name(name)], ast.Name(same)) if name == same:
                     return None
                 case ast.FunctionDef():
@@ -89,11 +88,15 @@ def _without_options(statement: ast.stmt) -> list[str]:
     class Stripping(ast.NodeTransformer):
         def visit_Call(self, node: ast.Call) -> ast.AST:
             self.generic_visit(node)
-            if not is_compile(node):
+            if not is_compile(node) or (ast.unparse(node.func) != "torch.compile" and _has_own_keywords(node)):
                 return node
             return ast.Call(node.func, node.args, []) if node.args else node.func
 
     return [ast.dump(Stripping().visit(copy.deepcopy(part))) for part in header_of(statement)]
+
+
+def _has_own_keywords(call: ast.Call) -> bool:
+    return any(keyword.arg not in _COMPILE_OPTIONS for keyword in call.keywords)
 
 
 def written_by_hand(name: str, old: str, new: str) -> PatchedFile:

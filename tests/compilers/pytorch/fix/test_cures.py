@@ -159,7 +159,10 @@ PROGRAMS = {
         program("return x / heat", "torch.ones(3), 2\ntorch.ones(3), 3", parameters="x, heat"),
         program("return x * (1 - mix) + mix", "torch.ones(3), 0.1\ntorch.ones(3), 0.7", parameters="x, mix"),
     ],
-    inputs.tensor_rate: [OPTIMIZER.format("Adam([weight], lr=0.01)"), OPTIMIZER.format("RMSprop([weight], lr=0.25)")],
+    inputs.tensor_rate: [
+        OPTIMIZER.format("Adam([weight], lr=0.01)"),
+        OPTIMIZER.format("RMSprop([weight], lr=torch.pi)"),
+    ],
 }
 ONLY_COMPILER = (effects.logging, lines.fallbacks, lines.eager_functions, inputs.tensor_rate)
 """These leave the text of what is computed alone."""
