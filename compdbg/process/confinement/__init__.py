@@ -78,6 +78,8 @@ def inherit(way: str | None) -> None:
     """For a process that a confined one has started."""
     global _way  # noqa: PLW0603
     _way = way
+    if way == "landlock":
+        landlock.make_allowances()
 
 
 def be_localhost() -> None:

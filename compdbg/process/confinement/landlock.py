@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import errno
+import functools
 import os
 import platform
 import socket
@@ -10,6 +11,7 @@ import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from compdbg.process.confinement import allowances
 from compdbg.process.confinement.libc import call
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
@@ -47,6 +49,15 @@ def enter(ours: Sequence[str]) -> None:
     allowed = dict.fromkeys([*devices, "/proc"], _WRITE_FILE) | dict.fromkeys(ours, writes)
     _restrict(writes, _SCOPE_SIGNAL if version >= 6 else 0, allowed)
     _filter(calls)
+    make_allowances()
+
+
+@functools.cache
+def make_allowances() -> None:
+    """In each Python that runs under Landlock."""
+    allowances.lock_without_files()
+    if _version() < 2:
+        allowances.move_by_copying()
 
 
 def keep_signals_in() -> None:
