@@ -43,7 +43,11 @@ browser: setup
 test test-slow: export GLIBC_TUNABLES ?= glibc.malloc.hugetlb=1
 test test-slow: export OMP_WAIT_POLICY ?= passive
 
-test: browser
+# Triton's own code is tested on a CPU. It lies apart, since torch would import it in every process. Only Linux has it.
+.triton: | .venv/.installed
+	-$(BIN)/pip install --quiet --no-deps --target $@ triton
+
+test: browser .triton
 	npm --prefix extension test
 	$(BIN)/pytest $(PYTEST_OPTIONS)
 

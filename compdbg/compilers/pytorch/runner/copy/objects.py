@@ -34,6 +34,11 @@ _SCALARS: dict[type, Any] = {
 }
 _TABLES = ("_parameters", "_buffers", "_modules")
 _HOLDERS = (torch.nn.Module, torch.optim.Optimizer)
+_JIT_OPTIONS = (
+    *("version", "do_not_specialize", "do_not_specialize_on_alignment"),
+    *("debug", "noinline", "_repr", "launch_metadata"),
+)
+"""The attributes that hold the arguments of a `JITFunction`, in their order."""
 
 
 def reduced(value: Any, contents: Contents) -> Any:
@@ -54,6 +59,8 @@ def _reduced(value: Any, contents: Contents) -> Any:
         return rebuilding.attempt, (kind.__name__, kind, (contents.of(value.item(), use),))
     if issubclass(kind, enum.Enum) and (name := own_attributes(value).get("_name_")) in vars(kind)["_member_map_"]:
         return getattr, (kind, name)
+    if _package(kind) == "triton" and (made := _triton_function(value, contents)):
+        return made
     if kind is weakref.ref:
         return rebuilding.attempt, ("weak reference", kind, (contents.of(value(), use),))
     if kind is array.array:
@@ -62,6 +69,15 @@ def _reduced(value: Any, contents: Contents) -> Any:
         return _as_it_lies(value, contents)
     reducer = cloudpickle.Pickler.dispatch_table.get(kind)
     return _as_described(value, reducer(value) if reducer else value.__reduce_ex__(pickle.HIGHEST_PROTOCOL), contents)
+
+
+def _triton_function(value: Any, contents: Contents) -> Any:
+    """What `triton.jit` made holds a whole module's globals, and handles to built kernels, so it is made again."""
+    bases, own = {each.__name__ for each in type(value).__mro__}, own_attributes(value)
+    if bases.isdisjoint(("JITFunction", "JITCallable")):
+        return None
+    options = [contents.of(own[name], Use("setting", name)) for name in _JIT_OPTIONS if "JITFunction" in bases]
+    return rebuilding.attempt, ("Triton kernel", type(value), (contents.of(own["fn"], Use()), *options))
 
 
 def _package(kind: type) -> str:
