@@ -1,7 +1,7 @@
 """What a recording holds, as frozen dataclasses. Every source of recordings makes these, and every view reads them."""
 
 from compdbg.model.call import Call, Input, Visit
-from compdbg.model.compile import Cache, Compile, GraphBreak, Guard, Rejection, Symbol
+from compdbg.model.compile import Cache, Compile, CudaGraphGap, GraphBreak, Guard, Rejection, Symbol
 from compdbg.model.failure import Failure
 from compdbg.model.finding import Expression, Finding, Part
 from compdbg.model.graph import Graph, Kernel, Listing, Lowering, Node, Stage, Value
@@ -15,6 +15,7 @@ __all__ = [
     "Cache",
     "Call",
     "Compile",
+    "CudaGraphGap",
     "Expression",
     "Failure",
     "Finding",

@@ -112,6 +112,17 @@ class GraphBreak:
 
 
 @dataclass(frozen=True)
+class CudaGraphGap:
+    """An operation that Inductor runs outside a compile's CUDA graphs."""
+
+    reason: str | None = None
+    """Inductor's own words; None if the code came from the disk cache, or this torch has none."""
+    source: Source | None = None
+    op: str | None = None
+    backward: bool = False
+
+
+@dataclass(frozen=True)
 class Compile:
     """Its expressions use the names of its own frame; `Visit.bindings` ties those to the sizes of a call."""
 
@@ -182,6 +193,13 @@ class Compile:
     """A short hash of each part of the key under which Inductor looked for its forward graph on disk."""
     compiles_left: int | None = None
     """How many more compiles of its frame the recompile limit allowed after it, by torch's own count."""
+    cudagraph_gaps: tuple[CudaGraphGap, ...] = ()
+    cudagraph_parts: int | None = None
+    """Into how many CUDA graphs its forward code was cut, where that is known."""
+    cudagraphs_rerecorded: int = 0
+    """How many calls recorded a CUDA graph anew, at sizes that had one."""
+    cudagraphs_moved: tuple[str, ...] = ()
+    """The weights and buffers that those calls found at another address."""
 
     @property
     def values(self) -> dict[str, Scalar]:

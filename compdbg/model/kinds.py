@@ -12,6 +12,7 @@ Kind = Literal[
     "specialized",
     "cudagraphs_skipped",
     "cudagraphs_per_size",
+    "cudagraphs_rerecorded",
     "slow_compile",
     "unread_text",
 ]

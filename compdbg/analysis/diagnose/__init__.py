@@ -5,7 +5,12 @@ from dataclasses import replace
 
 from compdbg.analysis.diagnose.breaks import graph_breaks
 from compdbg.analysis.diagnose.causes import traced_to_causes
-from compdbg.analysis.diagnose.cudagraphs import cudagraphs_per_size, skipped_cudagraphs
+from compdbg.analysis.diagnose.cudagraphs import (
+    cudagraph_gaps,
+    cudagraphs_per_size,
+    rerecorded_cudagraphs,
+    skipped_cudagraphs,
+)
 from compdbg.analysis.diagnose.failures import failures
 from compdbg.analysis.diagnose.identities import identified
 from compdbg.analysis.diagnose.outlook import outlook_of
@@ -23,7 +28,9 @@ RULES: tuple[Callable[[Run], Iterable[Finding]], ...] = (
     specialized_sizes,
     diverging_ranks,
     skipped_cudagraphs,
+    cudagraph_gaps,
     cudagraphs_per_size,
+    rerecorded_cudagraphs,
     slow_compiles,
 )
 """Each rule sees the findings of those before it in `run.findings`."""

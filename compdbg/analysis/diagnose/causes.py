@@ -9,7 +9,7 @@ from compdbg.analysis.diagnose.wording import sentences
 from compdbg.model import FAULTS, KINDS, Compile, Finding, Run, Source
 
 _RECOMPILES = ("recompile", "recompile_limit")
-_COST_NO_COMPILE = ("specialized", "slow_compile", "cudagraphs_skipped")
+_COST_NO_COMPILE = ("specialized", "slow_compile", "cudagraphs_skipped", "cudagraphs_rerecorded")
 _FEW_FRAMES = 3
 
 

@@ -59,13 +59,16 @@ FIELDS: dict[type, dict[str, Treatment]] = {
     ),
     model.Compile: _listed(
         keep="id function frame outcome seconds cache call backend guards_known conflicts rivals branches skipped "
-        "reads_sizes rank collectives parent cudagraphs_recorded cache_key compiles_left",
-        parts="source stages symbols guards rejections breaks failure stack routes cudagraphs_skipped_at",
-        name="static",
+        "reads_sizes rank collectives parent cudagraphs_recorded cache_key compiles_left cudagraph_parts "
+        "cudagraphs_rerecorded",
+        parts="source stages symbols guards rejections breaks failure stack routes cudagraphs_skipped_at "
+        "cudagraph_gaps",
+        name="static cudagraphs_moved",
         values="example state",
         code="reasons options",
         text="metrics cudagraphs_skipped aliases",
     ),
+    model.CudaGraphGap: _listed(keep="op backward", parts="source", text="reason"),
     model.Cache: _listed(keep="frame compiles on_miss limit"),
     model.Symbol: _listed(
         keep="name lower upper reason op", parts="source", name="sources", values="example", expr="replacement"

@@ -179,7 +179,7 @@ export function readSource(json: Json): Source {
 
 export interface Failure {
   message: string;
-  kind: "error" | "crash" | "wrong_result" | "divergence" | "recompile_limit" | "recompile" | "graph_break" | "specialized" | "cudagraphs_skipped" | "cudagraphs_per_size" | "slow_compile" | "unread_text";
+  kind: "error" | "crash" | "wrong_result" | "divergence" | "recompile_limit" | "recompile" | "graph_break" | "specialized" | "cudagraphs_skipped" | "cudagraphs_per_size" | "cudagraphs_rerecorded" | "slow_compile" | "unread_text";
   exception?: string;
   stage?: string;
   backward: boolean;
@@ -264,6 +264,10 @@ export interface Compile {
   cudagraphs_recorded: number;
   cache_key: ReadonlyMap<string, string>;
   compiles_left?: number;
+  cudagraph_gaps: CudaGraphGap[];
+  cudagraph_parts?: number;
+  cudagraphs_rerecorded: number;
+  cudagraphs_moved: string[];
 }
 
 export function readCompile(json: Json): Compile {
@@ -306,6 +310,10 @@ export function readCompile(json: Json): Compile {
     cudagraphs_recorded: json.cudagraphs_recorded ?? 0,
     cache_key: table()(json.cache_key),
     compiles_left: json.compiles_left,
+    cudagraph_gaps: list(readCudaGraphGap)(json.cudagraph_gaps),
+    cudagraph_parts: json.cudagraph_parts,
+    cudagraphs_rerecorded: json.cudagraphs_rerecorded ?? 0,
+    cudagraphs_moved: json.cudagraphs_moved ?? NONE,
   };
 }
 
@@ -567,6 +575,22 @@ export function readGraphBreak(json: Json): GraphBreak {
   };
 }
 
+export interface CudaGraphGap {
+  reason?: string;
+  source?: Source;
+  op?: string;
+  backward: boolean;
+}
+
+export function readCudaGraphGap(json: Json): CudaGraphGap {
+  return {
+    reason: json.reason,
+    source: json.source ? readSource(json.source) : undefined,
+    op: json.op,
+    backward: json.backward ?? false,
+  };
+}
+
 export interface Cache {
   frame: string;
   compiles: string[];
@@ -584,7 +608,7 @@ export function readCache(json: Json): Cache {
 }
 
 export interface Finding {
-  kind: "error" | "crash" | "wrong_result" | "divergence" | "recompile_limit" | "recompile" | "graph_break" | "specialized" | "cudagraphs_skipped" | "cudagraphs_per_size" | "slow_compile" | "unread_text";
+  kind: "error" | "crash" | "wrong_result" | "divergence" | "recompile_limit" | "recompile" | "graph_break" | "specialized" | "cudagraphs_skipped" | "cudagraphs_per_size" | "cudagraphs_rerecorded" | "slow_compile" | "unread_text";
   message: string;
   title: string;
   explanation: string;
@@ -842,7 +866,7 @@ export function readFix(json: Json): Fix {
 }
 
 export interface NewFinding {
-  kind: "error" | "crash" | "wrong_result" | "divergence" | "recompile_limit" | "recompile" | "graph_break" | "specialized" | "cudagraphs_skipped" | "cudagraphs_per_size" | "slow_compile" | "unread_text";
+  kind: "error" | "crash" | "wrong_result" | "divergence" | "recompile_limit" | "recompile" | "graph_break" | "specialized" | "cudagraphs_skipped" | "cudagraphs_per_size" | "cudagraphs_rerecorded" | "slow_compile" | "unread_text";
   title: string;
   source?: Source;
 }

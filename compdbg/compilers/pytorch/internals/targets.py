@@ -60,6 +60,9 @@ _SKIPPING = (
 CUDA_GRAPH_SKIPS = tuple(f"torch.{module}:log_cudagraph_skip_and_bump_counter" for module in _SKIPPING)
 """Each has imported the function under its own name."""
 CUDA_GRAPH = "torch._inductor.cudagraph_trees:cudagraphify"
+CUDA_GRAPH_RECORDING = "torch._inductor.cudagraph_trees:CUDAGraphTreeManager.record_function"
+PARTITIONING = "torch._inductor.scheduler:Scheduler.graph_partition"
+PARTITIONED_CODE = "torch._inductor.output_code:cudagraph_partition_post_compile"
 TRITON_KERNEL = "torch._inductor.async_compile:_add_triton_kernel_info"
 TRITON_TUNER = "torch._inductor.runtime.triton_heuristics:CachingAutotuner"
 

@@ -138,6 +138,8 @@ def _shortfall(control: Evidence, trial: Evidence, aim: Aim) -> str | None:
         remains = old.identity.is_like(new.identity)
         if is_bad or (remains and old.kind != "recompile"):
             return "the finding remains" if remains else f"it leads to: {new.title}"
+    if not is_fault and _skips_cuda_graphs(trial) and not _skips_cuda_graphs(control):
+        return "it turns off the CUDA graphs that the program asks for"
     excused = {call.number for call in aim.calls if call.outcome != "error" and not runs_graph(aim.run, call)}
     if not is_fault or old.call in excused:
         excused = set()
@@ -150,6 +152,10 @@ def _shortfall(control: Evidence, trial: Evidence, aim: Aim) -> str | None:
     if aim.recompiling_calls.intersection(trial.compiled_at) and not _only_first_recompile(control, trial, aim):
         return "the finding remains"
     return None if set(control.compiled_at).issuperset(trial.compiled_at) else "other calls recompile instead"
+
+
+def _skips_cuda_graphs(seen: Evidence) -> bool:
+    return seen.run is not None and any(compile.cudagraphs_skipped for compile in seen.run.compiles)
 
 
 def _only_moves(old: Finding, control: Evidence, trial: Evidence) -> bool:

@@ -212,7 +212,7 @@ class ConsoleReader:
             draft.reasons = draft.reasons or re.findall(r"(?:last reason|reasons): +(.*)", text)
         elif chains := _TRACEBACK.search(text) and chains_in(text.split("\n")):
             return self._take_traceback(draft, text, chains[0], refused=match is not None)
-        elif skipped := re.search(r"skipping cudagraphs.{0,1500}", opening, re.DOTALL):
+        elif skipped := re.search(r"skipping cudagraphs? .{0,1500}", opening, re.DOTALL):
             take_skip(draft, skipped[0])
         elif recorded := re.search(r"CUDAGraph supports dynamic shapes .{0,200}observed (\d{1,9}) distinct", opening):
             draft.extras["cudagraphs_recorded"] = int(recorded[1])

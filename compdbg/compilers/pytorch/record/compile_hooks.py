@@ -69,6 +69,12 @@ class CompileHooks:
             return running
         return self.with_id(CompileContext.current_compile_id())
 
+    def running(self, compile_id: object = None) -> CompileLog | None:
+        """For what happens only when a compile's code runs, which for a backward graph is on another thread."""
+        call = self._observer.thread.call
+        latest = next((step.log for step in reversed(call.steps) if step.log), None) if call else None
+        return self.with_id(compile_id) or self.current or latest
+
     def with_id(self, compile_id: object) -> CompileLog | None:
         return self._lazy.get(str(compile_id))
 

@@ -33,13 +33,14 @@ from compdbg.compilers.pytorch.record.calls.observer import LiveCall, Observer, 
 from compdbg.compilers.pytorch.record.calls.structure import structure_of
 from compdbg.compilers.pytorch.record.compile_hooks import CompileHooks
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
-from compdbg.compilers.pytorch.record.device_hooks import DeviceHooks
+from compdbg.compilers.pytorch.record.cuda_graph_hooks import CudaGraphHooks
 from compdbg.compilers.pytorch.record.errors.backward_errors import backward_compile_id
 from compdbg.compilers.pytorch.record.errors.runtime_errors import ran_compiled_code, runtime_failure
 from compdbg.compilers.pytorch.record.export_hooks import ExportHooks
 from compdbg.compilers.pytorch.record.inductor_hooks import InductorHooks
 from compdbg.compilers.pytorch.record.size_hooks import SizeHooks
 from compdbg.compilers.pytorch.record.snapshot import snapshot
+from compdbg.compilers.pytorch.record.tuning_hooks import TuningHooks
 from compdbg.model import Run
 from compdbg.model.ending import Ending
 
@@ -137,7 +138,8 @@ class Recorder:
                 others = (
                     SizeHooks(observer),
                     InductorHooks(observer, compiles),
-                    DeviceHooks(observer, compiles),
+                    CudaGraphHooks(observer, compiles),
+                    TuningHooks(observer, compiles),
                     ExportHooks(observer),
                 )
                 for install in (observer.watch_calls, compiles.install, *(each.install for each in others)):

@@ -12,7 +12,7 @@ from compdbg.compilers.pytorch.judge.reach import changes_eager_mode, written_by
 from compdbg.compilers.pytorch.judge.trials.saved import values_as_text
 from compdbg.compilers.pytorch.judge.trials.turns import count_turns, one_sided, with_turns
 from compdbg.compilers.pytorch.judge.verdict import Aim, fix_from, gains, verdict
-from compdbg.model import Finding, Run, Source
+from compdbg.model import Compile, Finding, Run, Source
 from compdbg.model.results.fix import Counterexample, Fix, Totals
 
 ERROR = Finding("error", "it failed", title="error in trace")
@@ -85,6 +85,14 @@ def test_a_slower_fix_says_so_in_its_first_line():
     assert str(fix).startswith("verified workaround: do less (a call takes 3.0 times as long)\n")
 
 
+@pytest.mark.parametrize(("kind", "verified"), [("graph_break", False), ("error", True)])
+def test_only_a_fault_is_worth_the_cuda_graphs_of_a_program(kind, verified):
+    found = Finding(kind, "it went wrong")
+    recorded, skipped = Run("recording", findings=(found,)), Compile("0/0", "f", cudagraphs_skipped="torch.cond")
+    trial = replace(COMPLETE, run=Run("recording", compiles=(skipped,)))
+    assert verdict(Evidence(run=recorded, totals=Totals()), trial, Aim(recorded, found, ())).verified is verified
+
+
 def test_a_tenth_of_a_millisecond_between_two_processes_is_no_difference():
     before, after = (replace(COMPLETE, totals=Totals(1, 0, 0, 5, seconds, 0)) for seconds in (0.00008, 0.00018))
     assert gains(before, after) == {}
@@ -96,12 +104,20 @@ def test_a_tenth_of_a_millisecond_between_two_processes_is_no_difference():
         ("import torch._dynamo\ntorch._dynamo.config.allow_rnn = True\ng = torch.compile(f)", False),
         ("g = torch.compile(f, dynamic=True)  # one compile", False),
         ("g = torch.compile(h)", True),
+        ("g = f", False),
+        ("g = torch.compile(f)\nrules.compile()", True),
         ("torch.backends.cudnn.allow_tf32 = False\ng = torch.compile(f)", True),
         ("import fast_math as math\ng = torch.compile(f)", True),
     ],
 )
 def test_only_the_compilers_own_settings_spare_a_patch_the_other_inputs(new, changes):
     assert changes_eager_mode((written_by_hand("model.py", "g = torch.compile(f)", new),)) is changes
+
+
+@pytest.mark.parametrize(("keyword", "changes"), [("dynamic", False), ("ignore_case", True)])
+def test_a_method_named_compile_is_torchs_only_with_torchs_keywords(keyword, changes):
+    edited = written_by_hand("model.py", "it.compile()", f"it.compile({keyword}=True)")
+    assert changes_eager_mode((edited,)) is changes
 
 
 @pytest.mark.parametrize(

@@ -52,16 +52,18 @@ class Work:
         """Notes whose work a pointwise function is, as another lowering takes it."""
         function = loops.inner_fn
         is_new = type(function) is FunctionType and function not in self._makers
-        if is_new and not _only_loads(function) and (maker := _maker(loops, graph)):
+        if is_new and not _only_loads(function) and (maker := maker_of(loops, graph)):
             self._makers[function] = maker.name
 
     def take_operations(self, graph: Any) -> None:
         """Reads the lowered graph, before the scheduler fuses or replaces any of its operations."""
         self._order = {node.name: position for position, node in enumerate(graph.graph.nodes)}
-        libraries = {_maker(operation, graph) for operation in graph.operations if kind_of(operation) in LIBRARY_KINDS}
+        libraries = {
+            maker_of(operation, graph) for operation in graph.operations if kind_of(operation) in LIBRARY_KINDS
+        }
         for operation in graph.operations:
             loops = operation.data if "ComputedBuffer" in classes_of(operation) else None
-            maker = _maker(operation if loops is None else loops, graph)
+            maker = maker_of(operation if loops is None else loops, graph)
             functions = _functions_within(list(attributes(loops).values()))
             nodes = {self._makers[function] for function in functions if function in self._makers}
             # A library call or an output of the graph may need a value stored, which is still that value's work.
@@ -79,7 +81,7 @@ class Work:
     def take_call(self, name: str, scheduled: Any) -> None:
         """`scheduled` is the scheduler's nodes that were fused into a generated kernel, or one library operation."""
         if isinstance(scheduled, list | tuple):
-            self._generated.append((name, [_step(part) for part in _parts(scheduled)]))
+            self._generated.append((name, [_step(part) for part in parts_of(scheduled)]))
         elif "UserDefinedTritonKernel" in classes_of(scheduled):
             self._names[scheduled.get_operation_name()] = name
 
@@ -115,7 +117,7 @@ class Work:
         """The name, the kind and the steps of each call. A step that fills a buffer without a kernel has no name."""
         for name, steps in self._generated:
             yield name, "triton" if name.startswith("triton") else "cpp", steps
-        for part in _parts(graph.scheduler.nodes):
+        for part in parts_of(graph.scheduler.nodes):
             operation, kind = part.node, kind_of(part.node)
             if kind in ("extern", "fallback") and classes_of(operation).isdisjoint(_NO_KERNELS):
                 own = self._names.get(operation.get_operation_name())
@@ -141,7 +143,7 @@ class Work:
         return written
 
 
-def _maker(made: Any, graph: Any) -> Any:
+def maker_of(made: Any, graph: Any) -> Any:
     """The node whose lowering made a part of Inductor's IR. The other origins are its ancestors, or in outer graphs."""
     origins = attributes(made).get("origins", ())
     return max((node for node in origins if getattr(node, "graph", None) is graph.graph), default=None)
@@ -169,7 +171,7 @@ def _functions_within(pending: list[Any]) -> Iterator[FunctionType]:
                 pending += value.values() if type(value) is dict else value
 
 
-def _parts(scheduled: Sequence[Any]) -> Iterator[Any]:
+def parts_of(scheduled: Sequence[Any]) -> Iterator[Any]:
     """A schedule for Triton also has markers, which are no nodes."""
     fused = (node for node in scheduled if hasattr(node, "get_nodes"))
     return (part for node in fused for part in node.get_nodes() if part.node is not None)

@@ -1,28 +1,22 @@
-"""Watches what Inductor does only for a GPU: CUDA graphs, and the tuning of Triton kernels. It touches no tensor."""
+"""Watches the tuning of Triton kernels. It touches no tensor."""
 
 import math
 from dataclasses import replace
 from typing import Any
 
-from compdbg.compilers.pytorch.facts.messages import MAX_MESSAGE
 from compdbg.compilers.pytorch.facts.stage_log import spelt_config
 from compdbg.compilers.pytorch.internals import targets
 from compdbg.compilers.pytorch.internals.hooks import After, locate
 from compdbg.compilers.pytorch.record.calls.observer import Observer
 from compdbg.compilers.pytorch.record.compile_hooks import CompileHooks
-from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
 
 
-class DeviceHooks:
+class TuningHooks:
     def __init__(self, observer: Observer, compiles: CompileHooks) -> None:
         self._observer, self._compiles = observer, compiles
-        self._keys: dict[CompileLog, set[tuple[int, ...]]] = {}
 
     def install(self) -> None:
         observe = self._observer.hooks.observe
-        for target in filter(locate, targets.CUDA_GRAPH_SKIPS):
-            observe(target, "CUDA graphs", self._skipped)
-        observe(targets.CUDA_GRAPH, "CUDA graphs", self._recorded)
         for target, before in (
             (targets.TRITON_KERNEL, self._built),
             (f"{targets.TRITON_TUNER}.benchmark_all_configs", self._benchmarked),
@@ -32,26 +26,8 @@ class DeviceHooks:
             if locate(target):
                 observe(target, "the tuning of kernels", before)
 
-    def _log(self, compile_id: object = None) -> CompileLog | None:
-        """Much of this happens when the code first runs, which for a backward graph is on another thread."""
-        call = self._observer.thread.call
-        running = next((step.log for step in reversed(call.steps) if step.log), None) if call else None
-        return self._compiles.with_id(compile_id) or self._compiles.current or running
-
-    def _skipped(self, message: str) -> None:
-        if (log := self._log()) is not None and "cudagraphs_skipped" not in log.extras:
-            log.extras["cudagraphs_skipped"] = message[:MAX_MESSAGE].strip()
-            log.extras["cudagraphs_skipped_at"] = log.copier.sources.in_trace(message)
-
-    def _recorded(self, model: Any, inputs: list[Any], *args: Any, **kwargs: Any) -> None:
-        if not kwargs.get("is_backward") and (log := self._log(kwargs.get("compile_id"))) is not None:
-            # A graph that was cut into parts records each of them at the same sizes.
-            keys = self._keys.setdefault(log, set())
-            keys.add(tuple(each for each in inputs if type(each) is int))
-            log.extras["cudagraphs_recorded"] = len(keys)
-
     def _built(self, name: str, info: dict[str, Any]) -> None:
-        if (log := self._log()) is not None:
+        if (log := self._compiles.running()) is not None:
             log.stages.take_kernel_info(name, info)
 
     def _benchmarked(self, tuner: Any, *args: Any, **kwargs: Any) -> After:
@@ -67,7 +43,7 @@ class DeviceHooks:
         )
 
     def _note(self, tuner: Any, **facts: Any) -> None:
-        if (log := self._log(getattr(tuner, "compile_id", None))) is not None:
+        if (log := self._compiles.running(getattr(tuner, "compile_id", None))) is not None:
             name = tuner.inductor_meta.get("kernel_name", "")
             log.stages.tunings[name] = replace(log.stages.tunings[name], **facts)
 
