@@ -141,9 +141,8 @@ def _between_compiles() -> Iterator[None]:
 
 def _in_thread(work: Callable[[], T]) -> T:
     """The program's signal handlers run in its main thread, where they would be subject to our modes."""
-    if torch.cuda.is_initialized():
-        # The inputs were copied on the caller's stream, and a new thread uses the default one.
-        torch.cuda.synchronize()
+    # The inputs were copied on the caller's stream, and a new thread uses the default one.
+    devices.synchronize()
     pool = ThreadPoolExecutor(1, "compdbg-check")
     try:
         return pool.submit(contextvars.copy_context().run, work).result()

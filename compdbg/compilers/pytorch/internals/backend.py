@@ -52,6 +52,11 @@ def asks_for_cuda_graphs() -> bool:
     return bool(config.triton.cudagraphs)
 
 
+def without_replays() -> Any:
+    """Within it, code that has CUDA graphs launches the same kernels line by line, as it does to warm them up."""
+    return config.patch("triton.force_cudagraphs_warmup", True)
+
+
 def graph_being_lowered() -> Any:
     from torch._inductor.virtualized import V
 

@@ -6,11 +6,14 @@ import pickle
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from types import CodeType
 
 import torch
 
+from compdbg.compilers.pytorch.internals import backend, devices
+from compdbg.compilers.pytorch.profile import device_times
 from compdbg.compilers.pytorch.profile.attribution import lines_of, rows_of
-from compdbg.compilers.pytorch.profile.stopwatch import Stopwatch
+from compdbg.compilers.pytorch.profile.stopwatch import Owner, Stopwatch
 from compdbg.compilers.pytorch.runner.tasks.history import Step
 from compdbg.compilers.pytorch.runner.tasks.outcomes import tried
 from compdbg.compilers.pytorch.runner.worker import timing
@@ -23,6 +26,10 @@ from compdbg.process import serving
 SECONDS = 1.5
 LEAST_DIFFERENCE = 0.03
 _GUARDS = "TorchDynamo Cache Lookup"
+_ON_A_GPU = (
+    "A kernel's time is the GPU's own. While the GPU waits for the next launch, the time counts for the wrappers."
+)
+_REPLAYED = " A CUDA graph could not be taken apart, so the lines of its kernels are unknown."
 
 
 def measure(session: Session, step: Step, factories: bytes | None, recorded: Mapping[str, float]) -> Profile:
@@ -44,10 +51,9 @@ def measure(session: Session, step: Step, factories: bytes | None, recorded: Map
     times = timing.interleaved([eager, compiled], SECONDS)
     (eager_seconds, eager_spread), (seconds, spread) = map(timing.median_and_spread, times)
     serving.tell("Timing each kernel")
-    calls = max(timing.MIN_ROUNDS, min(200, int(SECONDS / 3 / seconds)))
-    stopwatch = Stopwatch(codes)
-    compiled.seconds(calls, stopwatch.running)
-    rows = rows_of(run, call, stopwatch.medians(), _guard_seconds(compiled))
+    guard_seconds = _guard_seconds(compiled)
+    by_line, method = _times_by_line(compiled, codes, seconds)
+    rows = rows_of(run, call, by_line, guard_seconds)
     verdict = _verdict(*times)
     cost = sum(recorded.get(session.renamed.get(each.id, ""), each.seconds or 0) for each in run.compiles_of(call))
     return Profile(
@@ -63,8 +69,20 @@ def measure(session: Session, step: Step, factories: bytes | None, recorded: Map
         tuple(replace(row, compile=session.renamed.get(row.compile or "")) for row, _ in rows),
         lines_of(rows),
         step.backward,
-        message="No compile fits, so the call runs eagerly." if call.outcome == "eager" else "",
+        message="No compile fits, so the call runs eagerly." if call.outcome == "eager" else method,
     )
+
+
+def _times_by_line(
+    compiled: timing.Runner, codes: Mapping[CodeType, str], seconds: float
+) -> tuple[Mapping[Owner, float], str]:
+    """With what a reader has to know of how they were taken."""
+    if devices.in_use() and (found := device_times.measured(compiled, codes, timing.MIN_ROUNDS)).kernels:
+        return found.within(seconds), _ON_A_GPU + _REPLAYED * found.has_replays
+    stopwatch = Stopwatch(codes, timing.clock)
+    with backend.without_replays():
+        compiled.seconds(max(timing.MIN_ROUNDS, min(200, int(SECONDS / 3 / seconds))), stopwatch.running)
+    return stopwatch.medians(), ""
 
 
 def _verdict(eager: Sequence[float], compiled: Sequence[float]) -> Speed:

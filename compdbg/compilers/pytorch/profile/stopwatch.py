@@ -7,14 +7,13 @@ import contextlib
 import statistics
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.internals.uncompiled import never_compiled
-from compdbg.compilers.pytorch.runner.worker.timing import clock
 
 _MACHINERY = ("_dynamo/", "_functorch/", "_inductor/")
 
@@ -30,9 +29,10 @@ class Owner(NamedTuple):
 
 
 class Stopwatch:
-    def __init__(self, codes: Mapping[CodeType, str]) -> None:
+    def __init__(self, codes: Mapping[CodeType, str], clock: Callable[[], float]) -> None:
         """`codes` has the compile of each rewritten frame."""
         self._compiles = {id(code): compile for code, compile in codes.items()}
+        self._clock = clock
         self._calls: list[dict[Owner, float]] = []
         self._stack: list[Owner] = []
         self._contexts: dict[int, str | None] = {}
@@ -45,7 +45,7 @@ class Stopwatch:
             self._calls.append(defaultdict(float))
             self._contexts.clear()
         self._stack = [Owner("autograd" if backward else "wrappers", backward)]
-        before, self._since = sys.gettrace(), clock()
+        before, self._since = sys.gettrace(), self._clock()
         sys.settrace(self._entered)
         try:
             yield
@@ -58,7 +58,7 @@ class Stopwatch:
         return {owner: statistics.median(call.get(owner, 0.0) for call in self._calls) for owner in owners}
 
     def _charge(self) -> None:
-        self._calls[-1][self._stack[-1]] += clock() - self._since
+        self._calls[-1][self._stack[-1]] += self._clock() - self._since
 
     @never_compiled
     def _entered(self, frame: FrameType, event: str, argument: Any) -> Any:
@@ -79,7 +79,7 @@ class Stopwatch:
         place = ("", 0, "") if sort == "wrappers" else (code.co_filename, frame.f_lineno, code.co_name)
         self._stack.append(Owner(sort, outer.backward, *place, compile))
         frame.f_trace_lines = sort != "wrappers"
-        self._since = clock()
+        self._since = self._clock()
         return self._moved
 
     @never_compiled
@@ -89,7 +89,7 @@ class Stopwatch:
             self._stack.pop()
         elif event == "line":
             self._stack[-1] = self._stack[-1]._replace(line=frame.f_lineno)
-        self._since = clock()
+        self._since = self._clock()
         return self._moved
 
 

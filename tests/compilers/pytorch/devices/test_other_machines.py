@@ -11,7 +11,11 @@ from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 
 import compdbg
 from compdbg.compilers.pytorch.internals import devices
+from compdbg.compilers.pytorch.profile import device_times
+from compdbg.compilers.pytorch.profile.device_times import ProfilerEvent
+from compdbg.compilers.pytorch.profile.stopwatch import Owner
 from compdbg.compilers.pytorch.runner.copy import samples
+from compdbg.compilers.pytorch.runner.worker import session, timing
 from tests.compilers.pytorch.fix.support import recorded
 from tests.support import needs_all_hooks
 
@@ -106,12 +110,46 @@ def test_a_probe_says_that_it_needs_the_recorded_gpu(monkeypatch):
         recording.probe()
 
 
-@pytest.mark.parametrize(("free", "room"), [(2, 0), (40, 5)])
-def test_workers_take_at_most_half_of_the_free_memory(free, room, monkeypatch):
-    facts = {"is_initialized": True, "device_count": 1, "max_memory_reserved": 3 << 30, "mem_get_info": (free << 30, 0)}
-    for name, value in facts.items():
+def with_gpus(monkeypatch, used, **facts):
+    monkeypatch.setattr(torch._C, "_cuda_hasPrimaryContext", lambda at: at in used, raising=False)
+    for name, value in {"is_initialized": True, "device_count": 4, **facts}.items():
         monkeypatch.setattr(torch.cuda, name, lambda *args, value=value: value)
-    assert devices.room_for_others() == room
+
+
+@pytest.mark.parametrize(("free", "room", "share"), [(2, 0, 0), (42, 5, 0.25)])
+def test_workers_take_at_most_half_of_the_free_memory(free, room, share, monkeypatch):
+    with_gpus(monkeypatch, {1}, max_memory_reserved=3 << 30, mem_get_info=(free << 30, 80 << 30))
+    assert (devices.room_for_others(), devices.halves_of_free_memory()) == (room, {1: share})
+
+
+def test_a_worker_waits_for_every_gpu_in_use_and_for_no_other(monkeypatch):
+    def synchronize(at):
+        waited.append(at)
+        if at == 2 and len(waited) > 2:
+            raise RuntimeError("CUDA error: device-side assert triggered")
+
+    waited = []
+    with_gpus(monkeypatch, {0, 2})
+    monkeypatch.setattr(torch.cuda, "synchronize", synchronize)
+    timing.clock()
+    assert waited == [0, 2]
+    assert "device-side assert" in str(session.device_error())
+
+
+def test_a_kernels_time_goes_to_the_line_that_launched_it_however_late_it_runs():
+    first, second, python = (Owner("generated", False, "code.py", line) for line in (1, 2, 3))
+    events = [
+        *(ProfilerEvent("compdbg mark", 0, False, start, 0) for start in (10, 20, 30)),
+        ProfilerEvent("cuLaunchKernel", 7, False, 2, 1),
+        ProfilerEvent("aten::cumsum", 7, False, 11, 5),
+        ProfilerEvent("cudaLaunchKernel", 8, False, 12, 1),
+        ProfilerEvent("triton_poi_fused_0", 7, True, 15, 40),
+        ProfilerEvent("scan", 8, True, 55, 4),
+    ]
+    kernels = device_times.by_owner(events, [first, second, python])
+    assert kernels == {first: 40, second: 4}
+    times = device_times.DeviceTimes(kernels, {first: 9, second: 9, python: 1}, False).within(50)
+    assert times == {first: 40, second: 4, python: 1, Owner("wrappers", False): 5}
 
 
 @pytest.mark.parametrize("moved", ["model = Net().double()", "model = Net()\nmodel.to(torch.float64)"])

@@ -12,7 +12,7 @@ from compdbg.analysis.diagnose import diagnose
 from compdbg.compilers.pytorch.check import images
 from compdbg.compilers.pytorch.check.checker import Checker
 from compdbg.compilers.pytorch.facts.error_chains import chain_of
-from compdbg.compilers.pytorch.internals import modes
+from compdbg.compilers.pytorch.internals import devices, modes
 from compdbg.compilers.pytorch.internals.hooks import describe
 from compdbg.compilers.pytorch.internals.leaves import tensors_in
 from compdbg.compilers.pytorch.internals.options import compile_with
@@ -210,7 +210,7 @@ class Session(Watcher):
 def obstacle_in(error: BaseException) -> str | None:
     errors = chain_of(error).errors
     if any(isinstance(each, torch.OutOfMemoryError) for each in errors):
-        return "the device ran out of memory, which a worker shares with your process"
+        return "the device ran out of memory, of which a worker gets half of what your own process leaves free"
     if images.are_in_use() and any(map(images.is_about_resizing, errors)):
         return "the call resizes a large weight or buffer, whose memory a worker shares"
     if left_out := next((error for error in errors if isinstance(error, LeftOutError)), None):
@@ -225,8 +225,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 def device_error() -> Exception | None:
     """A device reports an error only when it is next waited for."""
     try:
-        if torch.accelerator.is_available() and (torch.cuda.is_initialized() or not torch.cuda.is_available()):
-            torch.accelerator.synchronize()
+        devices.synchronize()
     except RuntimeError as error:
         return error
     return None

@@ -14,12 +14,12 @@ from compdbg.compilers.pytorch.check.copies import is_copyable
 from compdbg.compilers.pytorch.check.images import give_own_pages, repeats_pages
 from compdbg.compilers.pytorch.check.state import State
 from compdbg.compilers.pytorch.facts.variables import values_of
-from compdbg.compilers.pytorch.internals import modes
+from compdbg.compilers.pytorch.internals import devices, modes
 from compdbg.compilers.pytorch.internals.leaves import find_leaves, tensors_in
 from compdbg.compilers.pytorch.internals.tensors import storage_id
 from compdbg.compilers.pytorch.runner.copy import samples, weights
 from compdbg.compilers.pytorch.runner.copy.arguments import Factory
-from compdbg.compilers.pytorch.runner.copy.saved_call import SavedCall, as_passed
+from compdbg.compilers.pytorch.runner.copy.saved_call import SavedCall, as_passed, weights_in
 from compdbg.compilers.pytorch.runner.tasks.history import Step
 from compdbg.compilers.pytorch.runner.worker.session import Session
 from compdbg.process import serving
@@ -29,11 +29,14 @@ WARM_UP_CALLS = 3
 MIN_ROUNDS = 7
 BLOCK_SECONDS = 0.01
 
-clock: Callable[[], float] = benchmark.timer
-"""It waits for the GPU, where there is one."""
-
 Around = Callable[[bool], contextlib.AbstractContextManager[Any]]
 """Entered round each pass of a call, and told whether that goes backward."""
+
+
+def clock() -> float:
+    """It waits for the GPUs, where there are any."""
+    devices.synchronize()
+    return time.perf_counter()
 
 
 class Runner:
@@ -94,7 +97,7 @@ class Runner:
         if self._step.backward and (outputs := samples.differentiable(tensors_in(result))):
             if [each.shape for each in outputs] != [each.shape for each in self._gradients]:
                 self._gradients = samples.gradients_for(outputs)
-            with _like_a_training_step(call), around(True):
+            with _like_a_training_step(call, self._session.loader.holders()), around(True):
                 started = clock()
                 self._session.backward(outputs, self._gradients)
                 spent += clock() - started
@@ -102,15 +105,14 @@ class Runner:
 
 
 @contextlib.contextmanager
-def _like_a_training_step(call: SavedCall) -> Iterator[None]:
+def _like_a_training_step(call: SavedCall, holders: Sequence[Any]) -> Iterator[None]:
     """Outside autocast and on this thread, and with the gradients dropped afterwards."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(torch.autograd.set_multithreading_enabled(False))
         for device in call.modes.autocast:
             stack.enter_context(torch.autocast(device, enabled=False))
         yield
-    weights = call.target.parameters() if isinstance(call.target, torch.nn.Module) else ()
-    for tensor in (*weights, *tensors_in(call.arguments)):
+    for tensor in (*weights_in([call.target, *holders]), *tensors_in(call.arguments)):
         if tensor.is_leaf:
             tensor.grad = None
 
