@@ -30,7 +30,7 @@ def findings_of(name, *options):
     return json.loads(cli("report", PROGRAMS / f"{name}.py", "--json", *options).stdout)["findings"]
 
 
-@pytest.mark.parametrize("name", ["healthy_mlp", "healthy_amp_training", "healthy_flex"])
+@pytest.mark.parametrize("name", ["healthy_mlp", "healthy_amp_training", "healthy_flex", "healthy_own_kernel"])
 def test_a_healthy_program_gives_no_false_finding(name):
     assert [each["title"] for each in findings_of(name, "--check") if each["kind"] != "recompile"] == []
 
@@ -87,3 +87,58 @@ def test_triton_kernels_have_their_lines_their_tuning_and_their_time():
     kernels = [each for stage in recording.compiles[0].stages if stage.listing for each in stage.listing.kernels]
     assert all(each.kind == "triton" and each.nodes and each.tuning for each in kernels)
     assert recording.profile().lines[0].source.text.endswith("# slow")
+
+
+def answer_of(command, name, *options):
+    return json.loads(cli(command, PROGRAMS / f"{name}.py", "--json", *options).stdout)
+
+
+def test_each_cut_of_a_cuda_graph_has_its_reason_and_its_line():
+    found = {each["source"]["text"].split()[0]: each["message"] for each in findings_of("graphs_partitioned", "--cold")}
+    assert found == {"shifted": "cpu ops", "calibrated": "CUDAGraph-unsafe custom ops"}
+
+
+def test_weights_that_move_are_named():
+    (finding,) = findings_of("graphs_moving_weights")
+    assert (finding["kind"], "weight" in finding["explanation"]) == ("cudagraphs_rerecorded", True)
+    assert "bias" not in finding["explanation"]
+
+
+@pytest.mark.parametrize("way", ["overlay", "landlock"])
+@pytest.mark.parametrize("name", ["graphs_training", "healthy_own_kernel"])
+def test_a_bundle_is_probed_without_its_script(name, way, tmp_path, monkeypatch):
+    monkeypatch.setenv("COMPDBG_CONFINE", way)
+    cli("run", PROGRAMS / f"{name}.py", "-o", bundle := tmp_path / "job.compdbg", "--code")
+    probe = json.loads(cli("probe", bundle, "--trust", "--set", "x.size(0)=100", "--json").stdout)
+    assert (probe["outcome"], probe["verified"]) == ("ok", True), probe["message"]
+
+
+def test_a_profile_under_cuda_graphs_has_lines_in_both_directions():
+    profile = answer_of("profile", "graphs_training")
+    slowest = profile["lines"][0]
+    assert (profile["verified"], slowest["source"]["text"]) == (True, "x = self.mix(x)")
+    assert 0 < slowest["backward_seconds"] < slowest["seconds"]
+
+
+def test_no_cure_of_a_break_turns_cuda_graphs_off():
+    fixes = [each for each in answer_of("advise", "graphs_branch")["fixes"] if each["verified"]]
+    assert fixes
+    assert not any("torch.cond" in each["summary"] for each in fixes)
+
+
+def test_a_worker_leaves_half_of_the_free_memory_to_this_process():
+    with compdbg.record() as recording:
+        torch.compile(lambda x: x[:, None].repeat(1, 2**20) + 1)(torch.ones(4, dtype=torch.uint8, device="cuda"))
+    rows = int(0.3 * torch.cuda.mem_get_info()[0]) >> 20
+    probe = recording.probe({"x.size(0)": rows})
+    assert (probe.outcome, "half of" in probe.message) == ("unknown", True)
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_work_on_another_gpu_than_the_current_one_is_waited_for():
+    seconds = []
+    for device in ("cuda:0", "cuda:1"):
+        with compdbg.record() as recording:
+            torch.compile(lambda x: x @ x)(torch.ones(8192, 8192, device=device))
+        seconds.append(recording.profile().compiled_seconds)
+    assert seconds[1] > seconds[0] / 10

@@ -44,14 +44,6 @@ def read_listing(text: str) -> Listing:
     return Listing(text, "python", tuple(kernels))
 
 
-def outside_partitions(text: str) -> list[str]:
-    """What code that was cut for CUDA graphs runs between its parts, which are functions above its `call`."""
-    above, _, call = text.partition("    def call(")
-    start, body = above.count("\n"), call.partition("\nrunner = ")[0]
-    kernels = (each for each in read_listing(text).kernels if each.lines and each.lines[-1][0] > start)
-    return [each.name for each in kernels] + re.findall(r"\.(copy_|item)\(", body) if call else []
-
-
 def listing_of(text: str, kernels: Sequence[Kernel]) -> Listing:
     """The code with the lines of each call that Inductor was seen to make. Those of one name come in their order."""
     definitions, calls = _statements(text)

@@ -9,6 +9,7 @@ from compdbg.compilers.pytorch.facts.stage_log import BACKWARD, JOINT, LOWERED
 from compdbg.compilers.pytorch.logs import errors, fields, frames, guard_tree
 from compdbg.compilers.pytorch.logs.draft import Created, Decision, Draft, Printed, ProcessLog, printed_graph
 from compdbg.compilers.pytorch.logs.metrics import take_skip
+from compdbg.compilers.pytorch.logs.partitions import take_partitions
 from compdbg.compilers.pytorch.logs.reasons import line_in, take_break
 from compdbg.compilers.pytorch.logs.tracebacks import Raised, chains_in
 from compdbg.formats.prefixes import GLOG
@@ -75,6 +76,8 @@ class ConsoleReader:
         self._lines: list[str] = []
         self._pending: tuple[Source, list[str]] | None = None
         self._frames: dict[Source, list[Draft]] = {}
+        self._partitions: dict[int, list[str]] = {}
+        """By the identity of a draft. torch logs each line of them by itself."""
 
     def feed(self, header: Header, line: str) -> None:
         if header != self._header or line.startswith(("Graph break", "TRACED GRAPH", "('Recompiling", "Recompiling f")):
@@ -122,6 +125,7 @@ class ConsoleReader:
         drafts = self.process.drafts
         guarded = any(draft.raw_guards is not None for draft in drafts)
         for draft in drafts:
+            take_partitions(draft, "\n".join(self._partitions.get(id(draft), ())))
             if draft.outcome == "unfinished" and (
                 draft.raw_guards is not None or not guarded or draft is not drafts[-1]
             ):
@@ -151,7 +155,7 @@ class ConsoleReader:
             draft = known[0] if known else self._invented(source)
             draft.reasons = pending[1] if pending else draft.reasons
             self._take(draft, None, text)
-        elif ("skipping cudagraphs" in text or "CUDAGraph supports dynamic" in text) and self.process.drafts:
+        elif ("skipping cudagraph" in text or "CUDAGraph supports dynamic" in text) and self.process.drafts:
             self._take(self.process.drafts[-1], None, text)
         else:
             return False
@@ -216,6 +220,9 @@ class ConsoleReader:
             take_skip(draft, skipped[0])
         elif recorded := re.search(r"CUDAGraph supports dynamic shapes .{0,200}observed (\d{1,9}) distinct", opening):
             draft.extras["cudagraphs_recorded"] = int(recorded[1])
+        elif artifact == "cudagraphs":
+            self._partitions.setdefault(id(draft), []).append(text)
+            return False
         else:
             self._take_shapes(draft, text)
             return False

@@ -70,8 +70,8 @@ def read_pasted(lines: Sequence[str], notes: Sequence[str] = ()) -> Run | None:
         failures += _take_errors(console, chains[:MAX_ERRORS], "\n".join(_warnings(rest)))
         aborts, rest = _kernel_aborts(rest) if not chains else ([], rest)
         failures += aborts
-        understood = understood or any(draft.has_facts for draft in process.drafts)
         console.finish()
+        understood = understood or any(draft.has_facts for draft in process.drafts)
         alarms += [*console.unread(), *_alarms_beside(chains, rest)]
         assembly.add(process)
     if not (assembly and understood) and not failures:

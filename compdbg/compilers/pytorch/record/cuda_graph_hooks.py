@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from compdbg.compilers.pytorch.facts.listings import outside_partitions
 from compdbg.compilers.pytorch.facts.messages import MAX_MESSAGE
+from compdbg.compilers.pytorch.facts.partitions import causes_among, outside_partitions
 from compdbg.compilers.pytorch.internals import targets
 from compdbg.compilers.pytorch.internals.backend import asks_for_cuda_graphs, graph_being_lowered
 from compdbg.compilers.pytorch.internals.dispatcher import without_torch_functions
@@ -80,7 +80,7 @@ class CudaGraphHooks:
 
         def after(result: Any, error: BaseException | None) -> None:
             left_out = [nodes for nodes, about in zip(*result, strict=True) if about.skip_cudagraph] if result else []
-            _add_gaps(log, [gap for nodes in left_out for gap in _gaps_in(nodes, scheduler, log, backward)])
+            _add_gaps(log, [gap for it in left_out for gap in causes_among(_gaps_in(it, scheduler, log, backward))])
 
         return after
 
@@ -102,16 +102,12 @@ def _add_gaps(log: CompileLog, gaps: Sequence[CudaGraphGap]) -> None:
 
 
 def _gaps_in(nodes: Sequence[Any], scheduler: Any, log: CompileLog, backward: bool) -> Iterator[CudaGraphGap]:
-    """The first operation for each reason. One line, which may compute on the CPU and then copy, has one gap."""
-    seen: set[object] = set()
     for part in parts_of(nodes):
         said = scheduler.should_partition(part)
         node = part.node.get_origin_node() or maker_of(part.node, graph_being_lowered())
         # Older releases only answer yes or no.
-        reason, source = said if isinstance(said, str) else None, node and log.copier.source(node)
-        if reason not in seen and not (source and source in seen):
-            yield CudaGraphGap(reason, source, node and str(node.target), backward)
-        seen |= {reason, source or reason}
+        reason = said if isinstance(said, str) else None
+        yield CudaGraphGap(reason, node and log.copier.source(node), node and str(node.target), backward)
 
 
 def _moved_weights(recording: Any, inputs: Sequence[Any]) -> list[str]:

@@ -1,5 +1,9 @@
 """As much of torch's own code for CUDA graphs as runs without a GPU. tests/cuda has the real thing."""
 
+import io
+import logging
+from unittest import mock
+
 import pytest
 import torch
 from torch._dynamo.backends.common import aot_autograd
@@ -125,6 +129,27 @@ def test_a_graph_that_torch_silently_gives_up_is_a_skip():
     with torch._inductor.config.patch(force_disable_cudagraph_TESTING_ONLY=True):
         (finding,) = cut(update).findings
     assert finding.message == "skipping cudagraphs due to force_disable_cudagraph_TESTING_ONLY"
+
+
+@needs_all_hooks
+@pytest.mark.usefixtures("cpu_as_gpu")
+def test_torchs_own_log_of_the_cuts_gives_the_same_finding(tmp_path, monkeypatch):
+    def log_as_for_a_gpu(*args, log=scheduler.Scheduler._log_graph_partitions):
+        with mock.patch.object(scheduler, "is_gpu", return_value=True):
+            log(*args)
+
+    monkeypatch.setattr(scheduler.Scheduler, "_log_graph_partitions", log_as_for_a_gpu)
+    torch._logging.set_logs(cudagraphs=True)
+    handler = logging.StreamHandler(text := io.StringIO())
+    handler.setFormatter(torch._logging._internal.TorchLogsFormatter())
+    scheduler.cudagraphs_log.addHandler(handler)
+    try:
+        (live,) = cut(with_unsafe_op).findings
+    finally:
+        scheduler.cudagraphs_log.removeHandler(handler)
+        torch._logging.set_logs()
+    (logged,) = load(tmp_path, text.getvalue()).findings
+    assert (logged.explanation, logged.source.line) == (live.explanation, live.source.line)
 
 
 def test_a_program_on_the_cpu_has_no_cuts():

@@ -42,7 +42,7 @@ class ExportCures:
         code, found = Change(), self._exports.ask(_JOB, ())
         for _ in range(MAX_EDITS):
             for obstacle, change in _edits(case, found):
-                if set(change.edits) <= set(code.edits):
+                if code.includes(change):
                     continue
                 self._exports.options.tell(f"Exporting with this edit: {change.summary}")
                 after: Exportable = self._exports.ask(_JOB, patched(case.texts, (code + change).edits))

@@ -21,7 +21,7 @@ from compdbg.compilers.pytorch.judge.patch import Patch
 from compdbg.compilers.pytorch.judge.results import CallResults
 from compdbg.compilers.pytorch.record.recorder import Recorder
 from compdbg.compilers.pytorch.runner.copy import samples
-from compdbg.compilers.pytorch.runner.copy.saved_call import SavedCall, as_passed
+from compdbg.compilers.pytorch.runner.copy.saved_call import SavedCall, as_passed, by_names
 from compdbg.compilers.pytorch.runner.worker.session import Session
 from compdbg.model import Run
 from compdbg.model.results.fix import Counterexample
@@ -81,11 +81,8 @@ class FailedExport:
         return exported, run
 
     def specimen(self) -> Specimen:
-        def make(arguments: dict[str, Any]) -> Any:
-            positional, keywords = as_passed(arguments, call.positional)
-            return call.target(*positional, **keywords)
-
         call = self.call
+        make = by_names(call.target, call.positional)
         return Specimen(f"{type(call.target).__name__}.forward", make, call.target, call.arguments, call.modes)
 
     def rejects(self, sizes: Mapping[str, int]) -> bool:

@@ -25,7 +25,7 @@ from compdbg.compilers.pytorch.record.calls.call_log import KeptCall
 from compdbg.compilers.pytorch.record.calls.entries import Entry, entry_of
 from compdbg.compilers.pytorch.record.calls.observer import LiveCall
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
-from compdbg.compilers.pytorch.runner.copy.saved_call import as_passed
+from compdbg.compilers.pytorch.runner.copy.saved_call import by_names
 from compdbg.compilers.pytorch.runner.worker import timing
 
 FIRST_CALLS = 32
@@ -191,13 +191,7 @@ def _called_with(
     callee: Callable[..., Any], entry: Entry, args: tuple[Any, ...], kwargs: Mapping[str, Any]
 ) -> tuple[Call, dict[str, Any]]:
     """A way to make a call again with other arguments, and its own by their names."""
-    count = len(args)
-
-    def make(arguments: dict[str, Any]) -> Any:
-        positional, keywords = as_passed(arguments, count)
-        return callee(*positional, **keywords)
-
-    return make, dict(list(entry.bind(args, kwargs).items())[: count + len(kwargs)])
+    return by_names(callee, len(args)), dict(list(entry.bind(args, kwargs).items())[: len(args) + len(kwargs)])
 
 
 def _watch_backward(specimen: Specimen, result: Any) -> None:

@@ -34,7 +34,7 @@ from compdbg.compilers.pytorch.judge.trials.patching import Patched
 from compdbg.compilers.pytorch.judge.trials.trials import Played
 from compdbg.compilers.pytorch.runner.copy import samples
 from compdbg.compilers.pytorch.runner.copy.program import Program
-from compdbg.compilers.pytorch.runner.copy.saved_call import SavedCall, as_passed
+from compdbg.compilers.pytorch.runner.copy.saved_call import SavedCall, by_names
 from compdbg.compilers.pytorch.runner.tasks.history import Step
 from compdbg.compilers.pytorch.runner.worker import timing
 from compdbg.compilers.pytorch.runner.worker.session import Session
@@ -252,12 +252,7 @@ class _Replay(Session):
     def specimen(self, step: Step) -> Specimen:
         """A call that failed never showed whether a backward pass follows it."""
         call = self.prepare(step)
-        made = self.patched.caller(call, self._origin, super().compiled(call))
-
-        def make(arguments: dict[str, Any]) -> Any:
-            positional, keywords = as_passed(arguments, call.positional)
-            return made(*positional, **keywords)
-
+        make = by_names(self.patched.caller(call, self._origin, super().compiled(call)), call.positional)
         backward = step.backward or bool(step.expected and step.expected.fault)
         return Specimen(step.function, make, call.target, call.arguments, call.modes, backward)
 

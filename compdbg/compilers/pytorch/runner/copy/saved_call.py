@@ -1,6 +1,6 @@
 """One call as a worker makes it again."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,3 +43,13 @@ def as_passed(arguments: Mapping[str, Any], positional: int) -> tuple[list[Any],
     """The first so many arguments, which go by position, and the others by name."""
     items = list(arguments.items())
     return [value for _, value in items[:positional]], dict(items[positional:])
+
+
+def by_names(callee: Callable[..., Any], positional: int) -> Callable[[dict[str, Any]], Any]:
+    """A way to call it with all its arguments in one dict."""
+
+    def make(arguments: dict[str, Any]) -> Any:
+        args, kwargs = as_passed(arguments, positional)
+        return callee(*args, **kwargs)
+
+    return make
