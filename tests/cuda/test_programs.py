@@ -108,7 +108,7 @@ def test_weights_that_move_are_named():
 @pytest.mark.parametrize("name", ["graphs_training", "healthy_own_kernel"])
 def test_a_bundle_is_probed_without_its_script(name, way, tmp_path, monkeypatch):
     monkeypatch.setenv("COMPDBG_CONFINE", way)
-    cli("run", PROGRAMS / f"{name}.py", "-o", bundle := tmp_path / "job.compdbg", "--code")
+    cli("run", PROGRAMS / f"{name}.py", "-o", bundle := tmp_path / "job.compdbg")
     probe = json.loads(cli("probe", bundle, "--trust", "--set", "x.size(0)=100", "--json").stdout)
     assert (probe["outcome"], probe["verified"]) == ("ok", True), probe["message"]
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from compdbg.compilers.pytorch.facts.partitions import causes_among
+from compdbg.compilers.pytorch.facts.blame.partitions import causes_among
 from compdbg.compilers.pytorch.logs import frames
 from compdbg.compilers.pytorch.logs.draft import Draft
 from compdbg.model import CudaGraphGap

@@ -62,7 +62,7 @@ class _Marking(Stopwatch):
     def running(self, backward: bool) -> Iterator[None]:
         # Between two passes, such as while gradients are made up, the GPU works for no line.
         self._mark(_NOBODY)
-        with backend.without_replays(), super().running(backward):
+        with super().running(backward):
             yield
 
     def _charge(self) -> None:

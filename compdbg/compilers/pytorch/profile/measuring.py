@@ -10,7 +10,7 @@ from types import CodeType
 
 import torch
 
-from compdbg.compilers.pytorch.internals import backend, devices
+from compdbg.compilers.pytorch.internals import devices
 from compdbg.compilers.pytorch.profile import device_times
 from compdbg.compilers.pytorch.profile.attribution import lines_of, rows_of
 from compdbg.compilers.pytorch.profile.stopwatch import Owner, Stopwatch
@@ -80,8 +80,7 @@ def _times_by_line(
     if devices.in_use() and (found := device_times.measured(compiled, codes, timing.MIN_ROUNDS)).kernels:
         return found.within(seconds), _ON_A_GPU + _REPLAYED * found.has_replays
     stopwatch = Stopwatch(codes, timing.clock)
-    with backend.without_replays():
-        compiled.seconds(max(timing.MIN_ROUNDS, min(200, int(SECONDS / 3 / seconds))), stopwatch.running)
+    compiled.seconds(max(timing.MIN_ROUNDS, min(200, int(SECONDS / 3 / seconds))), stopwatch.running)
     return stopwatch.medians(), ""
 
 

@@ -13,6 +13,7 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from compdbg.compilers.pytorch.facts import stacks
+from compdbg.compilers.pytorch.internals.backend import without_replays
 from compdbg.compilers.pytorch.internals.uncompiled import never_compiled
 
 _MACHINERY = ("_dynamo/", "_functorch/", "_inductor/")
@@ -45,13 +46,14 @@ class Stopwatch:
             self._calls.append(defaultdict(float))
             self._contexts.clear()
         self._stack = [Owner("autograd" if backward else "wrappers", backward)]
-        before, self._since = sys.gettrace(), self._clock()
-        sys.settrace(self._entered)
-        try:
-            yield
-        finally:
-            sys.settrace(before)
-            self._charge()
+        with without_replays():
+            before, self._since = sys.gettrace(), self._clock()
+            sys.settrace(self._entered)
+            try:
+                yield
+            finally:
+                sys.settrace(before)
+                self._charge()
 
     def medians(self) -> dict[Owner, float]:
         owners = dict.fromkeys(owner for call in self._calls for owner in call)

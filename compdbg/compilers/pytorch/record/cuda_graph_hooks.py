@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
+from compdbg.compilers.pytorch.facts.blame.partitions import causes_among, outside_partitions
 from compdbg.compilers.pytorch.facts.messages import MAX_MESSAGE
-from compdbg.compilers.pytorch.facts.partitions import causes_among, outside_partitions
 from compdbg.compilers.pytorch.internals import targets
 from compdbg.compilers.pytorch.internals.backend import asks_for_cuda_graphs, graph_being_lowered
 from compdbg.compilers.pytorch.internals.dispatcher import without_torch_functions

@@ -36,8 +36,6 @@ JOBS = f"{__package__}.worker.jobs"
 """Jobs go by name, so that this process need not import torch."""
 _FORKING = f"{__package__}.worker.isolation:forking"
 _ASK = f"{__package__}.command.live:ask"
-_DEVICES = "compdbg.compilers.pytorch.internals.devices"
-"""A process that has recorded has imported it."""
 _START_SECONDS = 600
 
 Heard = Callable[[Any], None]
@@ -148,8 +146,11 @@ def _spawn(heard: Heard, cancel: threading.Event | None) -> Process:
 def _confined(process: Process) -> Process:
     try:
         process.call(confinement.confine, confinement.wanted(), timeout=_START_SECONDS)
-        if (devices := sys.modules.get(_DEVICES)) and (shares := devices.halves_of_free_memory()):
-            process.call(f"{_DEVICES}:take_at_most", shares, timeout=_START_SECONDS)
+        if "torch" in sys.modules:
+            from compdbg.compilers.pytorch.internals import devices
+
+            if shares := devices.halves_of_free_memory():
+                process.call(devices.take_at_most, shares, timeout=_START_SECONDS)
     except BaseException:
         process.close()
         raise
