@@ -187,7 +187,7 @@ class Search:
     def _cure(self, start: _State, with_libraries: bool) -> _State:
         """Dynamo alone decides breaks and most recompiles, so those are first tried without the slow backend."""
         is_slow = any(case.survey.options.get("backend") != "eager" for case in self._cases)
-        if is_slow and self._trials.tried == "replay" and not start.seen.faults:
+        if is_slow and not start.seen.faults:
             sketch = self._fewest(self._climb(start, with_libraries, True), start)
             real = self._state(sketch.parts, False) if sketch is not start else None
             self._found = {key: state for key, state in self._found.items() if not state.seen.without_backend}

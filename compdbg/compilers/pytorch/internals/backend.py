@@ -8,6 +8,9 @@ import torch
 from torch._functorch import config as autograd_config
 from torch._inductor import config
 
+from compdbg.compilers.pytorch.internals import targets
+from compdbg.compilers.pytorch.internals.hooks import Hooks
+
 InductorWrapper = torch._TorchCompileInductorWrapper
 
 _DISK_CACHES = (
@@ -32,6 +35,16 @@ def force_disk_caches_off() -> contextlib.ExitStack:
         undo.callback(setattr, entry, "env_value_force", entry.env_value_force)
         entry.env_value_force = False
     return undo
+
+
+def leave_out_backends() -> None:
+    """From now on each compile of this process ends with Dynamo's graph. An export needs its backend, and keeps it."""
+
+    def before(output: Any, *_: Any) -> None:
+        if not output.export:
+            output.compiler_fn = torch._dynamo.lookup_backend("eager")
+
+    Hooks(lambda note: None).observe(targets.BACKEND, "graphs", before)
 
 
 def cache_folders() -> list[str]:

@@ -54,6 +54,24 @@ def test_one_patch_cures_every_finding_that_is_not_expected_and_says_what_it_gai
     assert (run.graphs, run.breaks, run.recompiles) == (2, 0, 1)
 
 
+PICKY = """
+    def picky(graph, inputs):
+        if any("where" in str(node.target) or "cond" in str(node.target) for node in graph.graph.nodes):
+            raise NotImplementedError("no choice within a graph")
+        return graph
+"""
+
+
+def test_reruns_choose_changes_without_the_backend_and_keep_only_what_it_can_compile(script):
+    script.write_text("import torch\n" + textwrap.dedent(PICKY + TANGLED.replace('"eager"', "picky")))
+    done = cli("advise", "--all", "--rerun", "--json", script.name, cwd=script.parent)
+    (fix,) = json.loads(done.stdout)["fixes"]
+    assert "0 graph breaks" in done.stderr
+    assert (fix["verified"], fix["tried"], fix["after"]["graph_breaks"]) == (True, "rerun", 1)
+    before = plain_run.run(script)
+    assert judged(script, (fix["patch"], script.parent)).breaks < before.breaks
+
+
 def test_a_cancelled_search_keeps_its_best_patch_and_a_changed_file_is_not_written(script):
     cancel = threading.Event()
     (fix,) = recorded(script, TANGLED).advise(

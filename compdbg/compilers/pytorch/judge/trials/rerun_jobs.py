@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from compdbg.compilers.pytorch.check.arithmetic import Arithmetic, Noisy, Wide
+from compdbg.compilers.pytorch.internals.backend import leave_out_backends
 from compdbg.compilers.pytorch.judge.eager_cond import eager_cond
 from compdbg.compilers.pytorch.judge.evidence import Evidence
 from compdbg.compilers.pytorch.judge.inputs.side import Side
@@ -97,11 +98,14 @@ class _Surveying(_Watching):
 @dataclass
 class _Compiling(_Watching):
     check: bool
+    quick: bool
     is_eager = False
 
     def prepare(self, is_fork: bool) -> None:
         super().prepare(is_fork)
         self._warned = self._within.enter_context(watching.eager_warnings())
+        if self.quick and not is_fork:
+            leave_out_backends()
 
     def _watchers(self) -> list[Watcher]:
         return [self._watch, *checkers(self.check)]
@@ -109,7 +113,8 @@ class _Compiling(_Watching):
     def _extra(self, participant: Participant, error: str | None) -> Evidence:
         """A rank cannot make a call again by itself, so it has no time."""
         seen = Evidence(totals=Totals(), warnings=tuple(self._warned))
-        return watching.timed(seen, self._watch.repeats()) if participant.is_main and not error else seen
+        is_timed = participant.is_main and not (error or self.quick)
+        return watching.timed(seen, self._watch.repeats()) if is_timed else seen
 
 
 @dataclass
@@ -174,12 +179,12 @@ def survey(session: None, whole: WholeProgram, ops: Sequence[str], compiling: Co
     return replace(_summed(ran), surveys=found, sites=sites, files=files, lead=lead)
 
 
-def compiled(session: None, whole: WholeProgram, patch: Patch, check: bool) -> Rerun:
-    ran = _run(whole, _Compiling(check), *whole.version(patch, True))
+def compiled(session: None, whole: WholeProgram, patch: Patch, check: bool, quick: bool = False) -> Rerun:
+    ran = _run(whole, _Compiling(check, quick), *whole.version(patch, True))
     seen, own = observed(ran.run(), patch), ran.parts[0].value.extra
     times = {"call_seconds": own.totals.call_seconds, "call_spread": own.totals.call_spread}
     seen = replace(seen, warnings=own.warnings, totals=seen.totals and replace(seen.totals, **times))
-    return replace(_summed(ran), seen=seen)
+    return replace(_summed(ran), seen=replace(seen, without_backend=quick))
 
 
 def eager(session: None, whole: WholeProgram, patch: Patch, arithmetic: int) -> Rerun:

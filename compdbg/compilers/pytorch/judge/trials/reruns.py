@@ -138,7 +138,7 @@ class Reruns(Trials):
         return self._control
 
     def trial(self, patch: Patch, quick: bool = False, cold: bool = True) -> Evidence:
-        result = self._execute("compiled", self._with(patch), patch, self._check)
+        result = self._execute("compiled", self._with(patch), patch, self._check and not quick, quick)
         if result.ending != "done":
             return Evidence(result.message)
         ran: Rerun = result.value
@@ -155,7 +155,7 @@ class Reruns(Trials):
             answer = self._execute("compare", ran.results, expected)
             held = answer.value if answer.ending == "done" else Evidence(uncompared=answer.message)
             if self._learns_of_uncompiled(patch, held):
-                return self.trial(patch)
+                return self.trial(patch, quick)
             if not (held.counterexample or held.uncompared):
                 break
         if held.counterexample and self._is_unsteady(patch):
