@@ -21,7 +21,7 @@ def with_option(files: Iterable[SourceFile], name: str, seen: object, value: obj
         for call in ast.walk(file.tree)
         if isinstance(call, ast.Call)
         for keyword in call.keywords
-        if keyword.arg and name in keyword.arg.split("_") and _is_literally(keyword.value, seen)
+        if keyword.arg and name in keyword.arg.split("_") and ast.unparse(keyword.value) == repr(seen)
     ]
     if len(found) != 1:
         return None
@@ -29,7 +29,3 @@ def with_option(files: Iterable[SourceFile], name: str, seen: object, value: obj
     # Left out, it would have the library's default, which need not be torch's.
     spelt = value if value is not None else "None" if name == "dynamic" else "False"
     return file.with_keywords(call, {keyword: spelt}) + Change(needs_rerun=True)
-
-
-def _is_literally(node: ast.expr, value: object) -> bool:
-    return isinstance(node, ast.Constant) and type(node.value) is type(value) and node.value == value

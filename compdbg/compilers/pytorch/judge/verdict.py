@@ -92,7 +92,8 @@ def _is_known(old: Finding, found: Finding) -> bool:
 
 
 def _brief(finding: Finding) -> NewFinding:
-    return NewFinding(finding.kind, finding.title, finding.source)
+    title = f"{finding.title} (expected in a healthy program)" if finding.expected else finding.title
+    return NewFinding(finding.kind, title, finding.source)
 
 
 def _place(work: EagerWork) -> tuple[str, int, bool]:

@@ -237,7 +237,7 @@ PROGRAMS = {
         for body in ("y = x + 1\ngc.collect(0)\nreturn y * 2", "y = x.sin()\nprint(len(y))\nreturn y.softmax(0)")
     ],
     settings.dynamic_integers: [Program(text, "allow_unspec_int_on_nn_module = True", graphs=2) for text in COUNTERS],
-    candidates.dynamic_attributes: [Program(text, "dynamic_sources = ") for text in COUNTERS],
+    candidates.dynamic_sources: [Program(text, "dynamic_sources = ") for text in COUNTERS],
     candidates.stated_conditions: [
         Program(
             program("n = x.argmax().item()\nif n < 5:\n    return x + n\nreturn x", options="fullgraph=True"),

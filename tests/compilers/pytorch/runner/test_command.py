@@ -235,6 +235,7 @@ def test_an_edit_is_judged_on_every_rank(line, status, said, torchrun, tmp_path)
     [
         ("return x * x.max().item()", "fitter.fit(step, [torch.ones(3)])", "capture_scalar_outputs"),
         ("return x * 2", "fitter.fit(step, map(torch.ones, range(2, 7)), compile_dynamic=False)", "dynamic=None"),
+        ("return x * 2", "fitter.fit(step, map(torch.ones, range(2, 7)))", "dynamic_sources = \"L['x']\""),
     ],
 )
 def test_where_a_library_compiles_the_patch_goes_in_the_users_file(body, call, cure, installed, tmp_path):

@@ -77,9 +77,9 @@ def pins(case: Case) -> Iterator[Candidate]:
         yield Candidate(Loss.SOME_SIZES, functools.partial(_fewest_pins, case))
 
 
-def dynamic_attributes(case: Case) -> Iterator[Change]:
+def dynamic_sources(case: Case) -> Iterator[Change]:
     """A size may have changed in the same call as the attribute. If that is a finding too, curing both is best."""
-    for change in settings.dynamic_attributes(case):
+    for change in settings.dynamic_sources(case):
         both = [change + mark for mark in itertools.islice(sizes.marks(case), 1)]
         yield from (*both, change) if any(finding.expected for finding in case.run.findings) else (change, *both)
 
@@ -154,7 +154,7 @@ _FOR_RECOMPILES: tuple[Cure, ...] = (
     settings.dynamic_integers,
     effects.without_test,
     effects.moved_out,
-    dynamic_attributes,
+    dynamic_sources,
     sizes.marks,
     contiguous_inputs,
     inputs.requiring_grad,

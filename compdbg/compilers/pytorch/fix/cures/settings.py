@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from compdbg.compilers.pytorch.facts.causes import CompilerPart, parts_in
 from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import Change, Loss
+from compdbg.compilers.pytorch.fix.source import SourceFile
 from compdbg.model.text import listed
+from compdbg.shapes import names
 
 _DYNAMO, _INDUCTOR = "torch._dynamo.config", "torch._inductor.config"
 _NO_CURES = ("suppress_errors", "verbose", "disable")
@@ -26,8 +28,7 @@ def setting(case: Case, name: str, value: object) -> Change:
     """Changes the user's own assignments, which would override a new one. One within a block may never have run."""
     module, _, short = name.partition("config.")
     statement = f"{name} = {value!r}"
-    own = [(file, node.value) for file, node in case.all_nodes() if isinstance(node, ast.Assign) and _sets(node, short)]
-    change = Change()
+    own, change = _values_given(case, short), Change()
     for file, node in own:
         change += file.replace(node, repr(value))
     if name in case.run.options:
@@ -36,8 +37,9 @@ def setting(case: Case, name: str, value: object) -> Change:
     return change if is_certain else change + case.with_setup(f"import {module}config", statement)
 
 
-def _sets(node: ast.Assign, short: str) -> bool:
-    return len(node.targets) == 1 and ast.unparse(node.targets[0]).endswith(f"config.{short}")
+def _values_given(case: Case, short: str) -> list[tuple[SourceFile, ast.expr]]:
+    own = ((file, node) for file, node in case.all_nodes() if isinstance(node, ast.Assign) and len(node.targets) == 1)
+    return [(file, node.value) for file, node in own if ast.unparse(node.targets[0]).endswith(f"config.{short}")]
 
 
 def separate_symbols(case: Case) -> Iterator[Change]:
@@ -152,15 +154,17 @@ def named_by_torch(case: Case) -> Iterator[Change]:
             )
 
 
-def dynamic_attributes(case: Case) -> Iterator[Change]:
-    """Dynamo keeps the integers of modules static, however often they change."""
-    counters, name = _counters(case), "torch.compiler.config.dynamic_sources"
-    if counters and name not in case.run.options:
-        # torch matches these with its own names, in which a submodule is an item of `_modules`.
-        patterns = ",".join(dict.fromkeys(f".*[.]{each.rpartition('.')[2]}$" for each in counters))
-        yield setting(case, name, patterns).described(
-            f"make {listed(counters)} symbolic from the first call",
-            "it applies to every attribute of that name, and code that branches on one still recompiles",
+def dynamic_sources(case: Case) -> Iterator[Change]:
+    """For what never turns symbolic by itself: a module's integers, and sizes under a library's `dynamic=False`."""
+    # torch matches these with its own names, in which a submodule is an item of `_modules`.
+    patterns = {each: f".*[.]{each.rpartition('.')[2]}$" for each in _counters(case)}
+    if case.survey.options.get("dynamic") is False and not case.with_options(dynamic=None).whole:
+        tensors = (parts[0] for parts in map(names.split, case.finding.sizes) if parts)
+        patterns |= {each: re.sub(r"^\w+", r"L['\g<0>']", each) for each in tensors}
+    if patterns and (name := "torch.compiler.config.dynamic_sources") not in case.run.options:
+        yield setting(case, name, ",".join(dict.fromkeys(patterns.values()))).described(
+            f"make {listed(patterns)} symbolic from the first call",
+            "it applies to every value of that name, and code that branches on one still recompiles",
             Loss.NOTHING,
         )
 
@@ -183,8 +187,7 @@ def undone(case: Case) -> Iterator[Change]:
     """The switches that the program itself has turned."""
     for name, value in case.run.options.items():
         short = name.partition("config.")[2]
-        own = any(isinstance(node, ast.Assign) and _sets(node, short) for _, node in case.all_nodes())
-        if own and value in ("True", "False") and short != "suppress_errors":
+        if value in ("True", "False") and short != "suppress_errors" and _values_given(case, short):
             change = setting(case, name, value == "False").described(
                 f"leave `{short}` at its default", "whatever that option was set for", Loss.AN_OPTIMIZATION
             )
