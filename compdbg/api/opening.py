@@ -6,7 +6,6 @@ import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -22,7 +21,6 @@ from compdbg.errors import CompdbgError
 from compdbg.formats.archive import Bundle
 from compdbg.formats.traffic.writing import check_traffic_destination
 from compdbg.model import Run
-from compdbg.model.ending import Ending
 from compdbg.model.options import RecordOptions
 
 if TYPE_CHECKING:
@@ -89,9 +87,8 @@ def record_program(target: str, arguments: Sequence[str] = (), options: RecordOp
     """Runs a script or a command, or compiles a file, in a child process. A module is the argument of `-m`."""
     options = options or RecordOptions()
     recorded = compiler_for(target).record(target, arguments, options)
-    run = recorded.run
-    ending = replace(run.ending or Ending(), status=recorded.status) if recorded.status else None
-    return Ran(Recording(replace(run, ending=ending), recorded.program), recorded.status, recorded.unrecorded)
+    recording = Recording(recorded.run.with_status(recorded.status), recorded.program)
+    return Ran(recording, recorded.status, recorded.unrecorded)
 
 
 def postmortem(error: BaseException | None = None) -> Recording:

@@ -1,6 +1,7 @@
 """Opens a command's INPUT, which may be a program that has to run first."""
 
 import os
+import shlex
 import shutil
 import sys
 from collections.abc import Collection, Iterator
@@ -49,6 +50,9 @@ class GivenInput:
             raise CompdbgError(f"No such option: {unknown[0]}; {whose}")
 
     def refuse_strays(self) -> None:
+        is_launcher = self.source == "-m" or (not os.path.exists(self.source) and shutil.which(self.source))
+        if is_launcher and self.before:
+            raise CompdbgError(f"a command goes after `--`, as in: -- {shlex.join((*self.before, *self.after))}")
         self.refuse_options()
         if strays := self.before[1:] if self.is_program else self.arguments:
             whose = "a program's own go after `--`" if self.is_program else "only a script takes arguments"

@@ -58,6 +58,10 @@ class Run:
     modules: dict[str, str] = field(default_factory=dict)
     """The name under which each of `files` was imported."""
 
+    def with_status(self, status: int) -> "Run":
+        """Of a program that has exited with it."""
+        return replace(self, ending=replace(self.ending or Ending(), status=status) if status else None)
+
     def with_notes(self, notes: Iterable[str]) -> "Run":
         return replace(self, notes=tuple(dict.fromkeys((*self.notes, *notes))))
 

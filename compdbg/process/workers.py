@@ -183,6 +183,13 @@ def is_running(pid: int) -> bool:
         return False
 
 
+def kill_tree(pid: int) -> None:
+    """Each process dies before its children, so that none gets to act on their end."""
+    for each in (pid, *(process.pid for process in _descendants(pid))):
+        with contextlib.suppress(OSError):
+            os.kill(each, signal.SIGKILL)
+
+
 def _descendants(pid: int) -> list[psutil.Process]:
     with contextlib.suppress(psutil.Error):
         return psutil.Process(pid).children(recursive=True)

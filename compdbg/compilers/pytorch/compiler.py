@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 
+from compdbg.analysis.outcome import what_happened
 from compdbg.compilers.pytorch.runner.copy.program import Program, why_not_here
 from compdbg.model import Run
 from compdbg.model.compiler import Attachments, Compiler, KeptProgram, Recorded
@@ -27,7 +28,9 @@ class Torch(Compiler):
         from compdbg.compilers.pytorch.runner.command.scripting import record_script
 
         found, status = record_script([target, *arguments], options)
-        return Recorded(found.run, kept(found.program), status, found.unrecorded)
+        why = " ".join(found.unrecorded) or what_happened(found.run.with_status(status))
+        lacking = KeptProgram(refusal=f"this recording holds no code to run. {why}".strip(". "))
+        return Recorded(found.run, KeptPython(found.program) if found.program else lacking, status, found.unrecorded)
 
     def verify(
         self, words: Sequence[str], stop_after: int | None, edits: Sequence[Rewrite], options: ReplayOptions

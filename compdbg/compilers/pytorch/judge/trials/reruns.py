@@ -116,7 +116,7 @@ class Reruns(Trials):
             raise UntriableError(f"The program does not run in a scratch copy. {sentence(eager.message)}")
         self._surveyed: Rerun = eager.value
         if error := self._surveyed.error:
-            raise OwnMistakeError(f"In a scratch copy the program fails in eager mode too, with {error}.")
+            raise OwnMistakeError(f"When the program runs again, in eager mode, it fails: {error}.")
         self._eager[self._key((), 0)] = eager
         own = {name: text for name, text in self._surveyed.files.items() if not stacks.is_installed(name)}
         command = replace(self._whole.command, texts={**own, **self._whole.command.texts}, lead=self._surveyed.lead)
@@ -131,7 +131,10 @@ class Reruns(Trials):
 
     def survey(self, function: str) -> EagerRun:
         if function not in self._surveyed.surveys:
-            raise UntriableError(f"When the program runs again, it never calls `{function}`.")
+            raise UntriableError(
+                f"When the program runs again, it never calls `{function}`. It finds the files that its first run "
+                "left, so if it resumes from those, turn that off."
+            )
         return self._surveyed.surveys[function]
 
     def control(self, check: bool) -> Evidence:

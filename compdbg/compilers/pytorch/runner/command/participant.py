@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 import os
 import pickle
+import signal
 import sys
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NoReturn
@@ -20,10 +21,11 @@ from compdbg.analysis.diagnose.processes import ProcessRun
 from compdbg.compilers.pytorch.facts.error_chains import chain_of
 from compdbg.compilers.pytorch.internals import backend
 from compdbg.compilers.pytorch.internals.hooks import describe
+from compdbg.compilers.pytorch.internals.uncompiled import never_compiled
 from compdbg.compilers.pytorch.record.calls.observer import LiveCall
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
 from compdbg.compilers.pytorch.runner.command.command import Command
-from compdbg.compilers.pytorch.runner.command.stopping import stoppers
+from compdbg.compilers.pytorch.runner.command.stopping import Stopper
 from compdbg.compilers.pytorch.runner.copy import keeper, samples
 from compdbg.compilers.pytorch.runner.journal.writing import process_name, rank_now
 from compdbg.compilers.pytorch.runner.launch import name_of
@@ -31,6 +33,7 @@ from compdbg.compilers.pytorch.runner.worker import isolation
 from compdbg.model import Run
 from compdbg.process import confinement, serving
 from compdbg.process.threads import reopen_executors, wait_for_threads
+from compdbg.process.workers import is_running
 
 ORDERS, PRINTED, NOTES, ANSWERED = "orders.pickle", "printed", "notes", "answered"
 BUSY, PART = ".busy", ".part"
@@ -85,12 +88,15 @@ class Share:
 class Participant(Watcher):
     """The watch starts it as soon as a process has torch."""
 
-    def __init__(self, folder: str, inherited: Participant | None) -> None:
+    def __init__(self, folder: str, end: Callable[[], None], inherited: Participant | None) -> None:
         global current
         current, self.folder = self, Path(folder)
         self._orders: Orders = pickle.loads((self.folder / ORDERS).read_bytes())
         self._began, self._pid, self._rank = time.time_ns(), os.getpid(), rank_now(None)
         self._recorder: Recorder | None = None
+        script = self._orders.command.script
+        limit = script.stop_after if script else None
+        self.stoppers = [Stopper(limit, self.folder, end, self._orders.main)] if limit else []
         self._is_busy = self._ends_all = self._has_finished = False
         self.errors: list[BaseException] = []
         """Those that ended a cell."""
@@ -114,15 +120,15 @@ class Participant(Watcher):
         return self._pid == self._orders.main
 
     def record(self) -> None:
-        script = self._orders.command.script
-        first = [*stoppers(script.stop_after if script else None, self.folder), self]
-        self._recorder = self._orders.role.record(self, first)
+        self._recorder = self._orders.role.record(self, [*self.stoppers, self])
 
     def call_started(self, number: int, call: LiveCall) -> None:
         serving.tell(None)
         if not self._is_busy:
             self._is_busy, self._rank = True, rank_now(self._rank)
             (self.folder / f"{self._pid}{BUSY}").touch()
+            if not self.is_main:
+                threading.Thread(target=self._die_with_program, daemon=True).start()
 
     def end_program(self) -> NoReturn:
         """Where the rest of the program is of no use to the role. The watch has `finish` called on the way out."""
@@ -151,6 +157,13 @@ class Participant(Watcher):
         scratch.replace(self.folder / f"{self._pid}{PART}")
         if self._ends_all:
             (self.folder / ANSWERED).write_bytes(b"")
+
+    @never_compiled
+    def _die_with_program(self) -> None:
+        """A launcher gives each rank a session of its own, so nothing else ends it if compdbg is killed."""
+        while is_running(self._orders.main):
+            time.sleep(1)
+        os.kill(self._pid, signal.SIGKILL)
 
     def _finish_early(self) -> None:
         """Before Python's exit handlers, by which torch takes its own operators apart."""

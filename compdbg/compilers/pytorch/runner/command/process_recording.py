@@ -7,6 +7,7 @@ import os
 import sys
 import time
 import weakref
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from compdbg.compilers.pytorch.internals.hooks import After
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
 from compdbg.compilers.pytorch.record.traffic import TrafficLog
-from compdbg.compilers.pytorch.runner.command.stopping import stoppers
+from compdbg.compilers.pytorch.runner.command.stopping import Stopper
 from compdbg.compilers.pytorch.runner.command.wishes import TRAFFIC, Wishes
 from compdbg.compilers.pytorch.runner.copy.keeper import Keeper, checkers
 from compdbg.compilers.pytorch.runner.journal.writing import Journal
@@ -25,15 +26,24 @@ from compdbg.model import Cache, Run
 
 
 class ProcessRecording:
-    def __init__(self, folder: str, spare: str, cold: bool, check: bool, inherited: ProcessRecording | None) -> None:
-        """A fork takes the place of the recording that it has `inherited`."""
+    def __init__(
+        self,
+        folder: str,
+        end: Callable[[], None],
+        spare: str,
+        cold: bool,
+        check: bool,
+        inherited: ProcessRecording | None,
+    ) -> None:
+        """`end` is the watch's, and leads to `finish`. A fork replaces the recording that it has `inherited`."""
         name = f"{time.time_ns()}-{os.getpid()}"
         self._spare = Path(spare, name)
         keeper = Keeper(check)
         self._journal = Journal(Path(folder, name), keeper.program)
         self._last_caches = _LastCaches()
         wishes = Wishes.left_in(Path(folder))
-        watchers = stoppers(wishes.stop_after, Path(folder))
+        watchers: list[Watcher] = []
+        watchers += [Stopper(wishes.stop_after, Path(folder), end, wishes.overseer)] if wishes.stop_after else []
         watchers += [TrafficLog(Path(folder, TRAFFIC))] if wishes.logs_traffic else []
         watchers += [keeper, self._journal, *checkers(check), self._journal.afterword, self._last_caches]
         self._recorder = Recorder(False, watchers)

@@ -31,6 +31,7 @@ from compdbg.compilers.pytorch.runner.command.participant import (
 from compdbg.compilers.pytorch.runner.command.script_job import run_as_main
 from compdbg.compilers.pytorch.runner.command.startup.compdbg_served import SERVED, USED, Served
 from compdbg.compilers.pytorch.runner.command.startup.compdbg_watch import Watch
+from compdbg.compilers.pytorch.runner.command.stop_words import has_stopped
 from compdbg.compilers.pytorch.runner.copy.local_code import show_as
 from compdbg.compilers.pytorch.runner.launch import Launch, name_of
 from compdbg.compilers.pytorch.runner.worker import isolation
@@ -161,9 +162,10 @@ def _awaited(pid: int, folder: Path) -> int:
     """Passes on what the program's processes tell, and returns its status."""
     with (folder / NOTES).open("rb") as notes:
         while True:
-            is_answered, (ended, status) = (folder / ANSWERED).exists(), os.waitpid(pid, os.WNOHANG)
+            is_done = (folder / ANSWERED).exists() or has_stopped(folder)
+            ended, status = os.waitpid(pid, os.WNOHANG)
             serving.pass_on(notes)
-            if ended or is_answered:
+            if ended or is_done:
                 return os.waitstatus_to_exitcode(status) if ended else 0
             time.sleep(_POLL_SECONDS)
 

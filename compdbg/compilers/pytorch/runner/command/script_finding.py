@@ -19,8 +19,12 @@ def launch_of(words: Sequence[str]) -> Launch:
     if target == "-m":
         _check_module(rest[0] if rest else "")
         return Launch(rest[0], tuple(rest[1:]), "module")
+    if "=" in target and target.partition("=")[0].isidentifier() and not os.path.exists(target):
+        raise CompdbgError(f"to set a variable, write {target} before `compdbg`")
     path = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
     found = None if os.path.exists(target) and os.sep not in target else shutil.which(target, path=path)
+    if found is None and not os.path.exists(target) and not os.path.splitext(target)[1] and os.sep not in target:
+        raise CompdbgError(f"there is no command or file named {target}")
     if found is None or target.endswith((".py", ".pyc", ".pyz")):
         _check_script(found or target)
         return Launch(found or target, tuple(rest))

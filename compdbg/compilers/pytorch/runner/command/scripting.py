@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -13,6 +14,7 @@ from compdbg.compilers.pytorch.record.support import require_installed_torch
 from compdbg.compilers.pytorch.runner.command.journals import Journalled, Journals
 from compdbg.compilers.pytorch.runner.command.script_finding import launch_of
 from compdbg.compilers.pytorch.runner.command.startup.compdbg_watch import Watch, why_unwatched
+from compdbg.compilers.pytorch.runner.command.stop_words import has_stopped, killed_once_stopped
 from compdbg.compilers.pytorch.runner.command.wishes import TRAFFIC, Wishes
 from compdbg.compilers.pytorch.runner.launch import Launch
 from compdbg.errors import CompdbgError
@@ -36,7 +38,7 @@ def record_script(words: Sequence[str], options: RecordOptions) -> tuple[Journal
     sys.stderr.flush()
     journals = Journals()
     try:
-        Wishes(options.stop_after, options.traffic is not None).leave_in(journals.folder)
+        Wishes(options.stop_after, options.traffic is not None, os.getpid()).leave_in(journals.folder)
         with standard_input.kept() if options.to_probe else contextlib.nullcontext() as stdin:
             recorded, status = _record(replace(script, stdin=stdin), journals, options)
         if options.traffic is not None:
@@ -50,10 +52,19 @@ def record_script(words: Sequence[str], options: RecordOptions) -> tuple[Journal
 
 def _record(script: Launch, journals: Journals, options: RecordOptions) -> tuple[Journalled, int]:
     heard = list[int]()
-    with signals_relayed(script.words, heard) as relay_to:
+    hidden = [why] if script.kind == "executable" and (why := why_unwatched(script.words)) else []
+    if hidden and script.stop_after:
+        print(f"compdbg: --stop-after cannot stop what is not recorded. {hidden[0]}", file=sys.stderr)
+    with signals_relayed(script.words, heard) as relay_to, contextlib.ExitStack() as stack:
+
+        def oversee(pid: int) -> None:
+            relay_to(pid)
+            if script.stop_after:
+                stack.enter_context(killed_once_stopped(journals.folder, pid))
+
         if options.to_probe and script.kind != "executable":
             process = Process.spawn(for_script=True)
-            relay_to(process.pid)
+            oversee(process.pid)
             return _record_in(process, journals, script, options.cold, options.check)
         watch = Watch(str(journals.folder), str(journals.spare), options.cold, options.check, options.must_finish)
         python = [] if script.kind == "executable" else [sys.executable, *_python_options()]
@@ -61,11 +72,10 @@ def _record(script: Launch, journals: Journals, options: RecordOptions) -> tuple
             child = subprocess.Popen([*python, *script.words], env=watch.environment(os.environ), close_fds=False)
         except OSError as error:
             raise CompdbgError(f"cannot run {script.target}: {error.strerror}") from None
-        relay_to(child.pid)
+        oversee(child.pid)
         status = child.wait()
     recorded, status = _recorded(journals, script, child.pid, status)
     stops = journals.stops(child.pid, heard) if options.must_finish else []
-    hidden = [why] if script.kind == "executable" and (why := why_unwatched(script.words)) else []
     unrecorded = (*stops, *hidden, *recorded.unrecorded)
     return replace(recorded, run=recorded.run.with_notes(hidden), unrecorded=unrecorded), status
 
@@ -97,6 +107,7 @@ def _record_in(process: Process, journals: Journals, script: Launch, cold: bool,
 
 
 def _recorded(journals: Journals, script: Launch, pid: int, status: int | None) -> tuple[Journalled, int]:
+    status = 0 if status == -signal.SIGKILL and has_stopped(journals.folder) else status
     recorded = journals.of_ended(pid, status)
     if recorded.program is not None:
         recorded.program.script, recorded.program.folder = script, os.getcwd()

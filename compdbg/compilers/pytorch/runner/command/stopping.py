@@ -9,8 +9,10 @@ import contextvars
 import gc
 import io
 import os
+import signal
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +22,12 @@ from compdbg.compilers.pytorch.internals.uncompiled import never_compiled
 from compdbg.compilers.pytorch.record.calls.call_log import KeptCall
 from compdbg.compilers.pytorch.record.calls.observer import LiveCall
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
+from compdbg.compilers.pytorch.runner.command.stop_words import GOING, POLL_SECONDS, SAVED, STOPPED, words_of_running
 from compdbg.model.text import counted
 from compdbg.process.workers import is_running
 
 PATIENCE_SECONDS = 10.0
 """The last call's step gets this long to finish, or twice the longest pause between two calls."""
-_GOING, _STOPPED = ".going", ".stopped"
-_POLL_SECONDS = 0.1
 
 
 class Stopper(Watcher):
@@ -38,8 +39,9 @@ class Stopper(Watcher):
 
     _recorder: Recorder
 
-    def __init__(self, calls: int, folder: Path) -> None:
-        self._limit, self._folder = calls, folder
+    def __init__(self, calls: int, folder: Path, save: Callable[[], None], overseer: int) -> None:
+        """Once it has stopped, it calls `save`, and waits to be killed for as long as the process `overseer` lives."""
+        self._limit, self._folder, self._save, self._overseer = calls, folder, save, overseer
         self._context: contextvars.Context | None = None
         self._count = self._busy = 0
         self._moved, self._patience = time.monotonic(), PATIENCE_SECONDS
@@ -50,12 +52,19 @@ class Stopper(Watcher):
         recorder.hooks.observe(targets.BACKWARD_PASS, "backward passes", self._backward)
 
     def stopped(self) -> None:
+        if not self._is_over:
+            self._word(GOING).unlink(missing_ok=True)
         self._is_over = True
-        self._word(_GOING).unlink(missing_ok=True)
+
+    def stand_down(self) -> None:
+        """The calls that follow are compdbg's own. The other processes go on waiting for this one."""
+        self._is_over = True
 
     def call_started(self, number: int, call: LiveCall) -> None:
+        if self._is_over:
+            return
         if self._context is None:
-            self._word(_GOING).touch()
+            self._word(GOING).touch()
             self._context = contextvars.copy_context()
             threading.Thread(target=self._context.run, args=(self._watch,), daemon=True).start()
         elif not self._busy:
@@ -82,11 +91,11 @@ class Stopper(Watcher):
         while not self._is_due():
             if self._is_over:
                 return
-            time.sleep(_POLL_SECONDS)
-        self._word(_STOPPED).touch()
-        self._word(_GOING).unlink(missing_ok=True)
-        while self._others(_GOING):
-            time.sleep(_POLL_SECONDS)
+            time.sleep(POLL_SECONDS)
+        self._word(STOPPED).touch()
+        self._word(GOING).unlink(missing_ok=True)
+        while words_of_running(self._folder, GOING):
+            time.sleep(POLL_SECONDS)
         # What a rerun does at the end may need the program's own thread.
         self._may_end.release() if self._is_held else self._end()
 
@@ -94,8 +103,13 @@ class Stopper(Watcher):
         self._recorder.calls.count = self._count
         self._recorder.note(f"The program was stopped after {counted(self._count, 'compiled call')}.")
         _flush_files()
-        # The watch has wrapped this, and saves the recording.
-        os._exit(0)
+        try:
+            self._save()
+            self._word(SAVED).touch()
+            while is_running(self._overseer):
+                time.sleep(POLL_SECONDS)
+        finally:
+            os.kill(os.getpid(), signal.SIGKILL)
 
     def _is_due(self) -> bool:
         if self._is_over:
@@ -104,18 +118,11 @@ class Stopper(Watcher):
         if self._count >= self._limit and not self._busy and (self._is_held or is_quiet):
             return True
         # A rank that makes fewer calls may wait, within one, for a rank that has stopped.
-        stopped = [path.stat().st_mtime for path in self._others(_STOPPED)]
+        stopped = [path.stat().st_mtime for path in words_of_running(self._folder, STOPPED)]
         return bool(stopped) and time.time() - min(stopped) > 3 * self._patience
 
     def _word(self, suffix: str) -> Path:
         return self._folder / f"{os.getpid()}{suffix}"
-
-    def _others(self, suffix: str) -> list[Path]:
-        return [path for path in self._folder.glob(f"*{suffix}") if is_running(int(path.stem))]
-
-
-def stoppers(calls: int | None, folder: Path) -> list[Watcher]:
-    return [] if calls is None else [Stopper(calls, folder)]
 
 
 def _flush_files() -> None:

@@ -195,7 +195,7 @@ class Watch:
                     self._start_here()
                     return True
                 options = () if self._is_rerun else (self.spare, self.cold, self.check)
-                self._recording = _recording_class(self._is_rerun)(self.folder, *options, inherited)
+                self._recording = _recording_class(self._is_rerun)(self.folder, self.end, *options, inherited)
             except Exception as error:
                 self._say_why_not(f"A process that compiles was not recorded, in {sys.executable}: {error}")
             except BaseException:
@@ -395,8 +395,10 @@ def watch_from_start() -> None:
 
 
 def why_unwatched(command: Any, folder: Any = None) -> str | None:
-    obstacle = _hiding_in(_words_run_by(command, folder))
-    return obstacle and f"A child process was started with {obstacle}, so whatever it compiled was not recorded."
+    if (obstacle := _hiding_in(_words_run_by(command, folder))) is None:
+        return None
+    remedy = " Add to it, as in `PYTHONPATH=src:$PYTHONPATH`." if "PYTHONPATH" in obstacle else ""
+    return f"A child process was started with {obstacle}, so whatever it compiled was not recorded.{remedy}"
 
 
 def _words_run_by(command: Any, folder: Any) -> list[str]:
