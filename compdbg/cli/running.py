@@ -119,6 +119,8 @@ def run(
     if misplaced := [word for word in _OWN_OPTIONS if any(each.partition("=")[0] == word for each in arguments)]:
         _say(f"compdbg: {misplaced[0]} went to the script. As an option of compdbg, it goes before it.")
     if status != 0:
+        if arguments[:1] == ("--",):
+            _say("compdbg: `--` went to the script too. After `compdbg run SCRIPT`, its arguments need none.")
         if update_baseline:
             _say(f"compdbg: the script failed, so {baseline} stays as it was.")
         return status

@@ -217,6 +217,13 @@ class Compile:
         """The first, which is the nearest to the user's code. It is empty if there is none."""
         return next((stage.graph for stage in self.stages if stage.graph), Graph())
 
+    @property
+    def operations(self) -> int:
+        """How many of the operations that were traced give a tensor."""
+        graphs = [stage.graph for stage in self.stages[:1] if stage.graph and not self.skipped]
+        nodes = (node for graph in graphs for node in graph.all_nodes() if node.kind == "op")
+        return sum(any(value.shape is not None for value in node.values) for node in nodes)
+
 
 @dataclass(frozen=True)
 class Cache:

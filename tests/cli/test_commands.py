@@ -161,6 +161,12 @@ def test_an_option_after_the_script_is_pointed_out(folder):
     assert "compdbg: --fail-on went to the script" in done.stderr
 
 
+def test_dashes_that_a_script_stumbles_over_are_pointed_out(tmp_path):
+    (tmp_path / "parse.py").write_text("import argparse\nargparse.ArgumentParser().parse_args()\n")
+    done = cli("run", "parse.py", "--", "--help", cwd=tmp_path)
+    assert (done.returncode, "`--` went to the script too" in done.stderr) == (2, True)
+
+
 @pytest.mark.parametrize(
     ("words", "advice"), [(["whatif", "x.size(0)=9"], "--set"), (["report", "--fail-on=error"], "`compdbg run` has it")]
 )

@@ -17,7 +17,7 @@ _SETTING = "torch._dynamo.config."
 class _Broken:
     """What the rules ask about."""
 
-    def __init__(self, found: GraphBreak) -> None:
+    def __init__(self, found: GraphBreak, is_all_eager: bool = False) -> None:
         self.said, self.package = f"{found.reason}. {found.explanation}", found.source and found.source.package
         self.cause = found.cause
         self.builtin = next(iter(re.findall(r"trace builtin operator `(\w+)`", self.said)), None)
@@ -26,6 +26,7 @@ class _Broken:
         is_optimizers = deliberate and (within.startswith(_OPTIMIZERS) or _OPTIMIZERS in self.said)
         self.owner = "optimizer" if is_optimizers else found.wrapper
         """The part of torch that needs the break, which no user can or should remove."""
+        self.hides_all = is_all_eager and found.wrapper is not None
 
 
 _RULES = (
@@ -34,6 +35,14 @@ _RULES = (
         lambda it: it.owner == "optimizer",
         "torch's optimizer starts a graph of its own",
         "torch's optimizers and schedulers do this on purpose, and the step is still compiled.",
+    ),
+    Rule(
+        "DDP or FSDP, round a module that is never traced",
+        lambda it: it.hides_all,
+        "nothing within {it.owner} is compiled",
+        "{it.owner} calls its module from outside the graph, and Dynamo starts no graph in one of torch's own modules, "
+        "such as `nn.Sequential`. Every operation ran eagerly.",
+        hint="Compile the module before {it.owner} wraps it, or call it from the `forward` of a module of your own.",
     ),
     Rule(
         "DDP or FSDP",
@@ -93,7 +102,8 @@ def graph_breaks(run: Run) -> Iterator[Finding]:
         skipped = next((function_title(each) for _, each in group if each.skipped == "graph_break"), None)
         function = (found.source.function if found.source else None) or compile.function
         own = _holder(found, [each for _, each in group if each.function == function])
-        broken = _Broken(found)
+        broken = _Broken(found, found.wrapper is not None and _is_all_eager(run, compile))
+        is_expected = broken.owner is not None and not broken.hides_all
         words = words_for(broken, _RULES)
         yield Finding(
             kind="graph_break",
@@ -110,10 +120,24 @@ def graph_breaks(run: Run) -> Iterator[Finding]:
             source=found.source or calling_line(compile),
             compiler_source=found.compiler_source,
             compiles=tuple(dict.fromkeys(each.id for _, each in group)),
-            hints=() if broken.owner else _hints(found, words.hints),
-            expected=broken.owner is not None,
+            hints=words.hints if broken.hides_all else () if is_expected else _hints(found, words.hints),
+            expected=is_expected,
             cause=found.cause,
         )
+
+
+def _is_all_eager(run: Run, compile: Compile) -> bool:
+    """Whether every frame of the call that made a compile was seen to be traced, and to hold no operation."""
+    call = run.call_by_number.get(compile.call or 0)
+    if call is None or call.outcome != "compile" or run.origin != "recording":
+        return False
+    frames = [run.compile_by_id.get(visit.compile or "") for visit in call.visits]
+    is_own = (each and each.stages and not each.operations and _has_only_wrappers_breaks(each) for each in frames)
+    return bool(frames) and all(is_own)
+
+
+def _has_only_wrappers_breaks(compile: Compile) -> bool:
+    return compile.outcome == "ok" and all(each.wrapper for each in compile.breaks)
 
 
 def _holder(found: GraphBreak, compiles: Sequence[Compile]) -> Compile | None:

@@ -61,6 +61,17 @@ def test_a_wrappers_own_breaks_are_one_expected_finding(mesh, wrap, name):
     assert recording.outlook.state == "settled"
 
 
+@pytest.mark.parametrize("wrap", [ddp, lambda model, mesh: fully_shard(model, mesh=mesh)], ids=["DDP", "FSDP"])
+@pytest.mark.parametrize("is_compiled_first", [False, True])
+def test_a_wrapper_is_blamed_just_where_torch_compiles_nothing(mesh, wrap, is_compiled_first):
+    graphs, model = [], nn.Sequential(nn.Linear(4, 4), nn.ReLU())
+    compile = functools.partial(torch.compile, backend=lambda graph, inputs: graphs.append(graph) or graph)
+    findings = train(wrap(compile(model), mesh) if is_compiled_first else compile(wrap(model, mesh)), (3,)).findings
+
+    assert ["nothing within" in each.title for each in findings if not each.expected] == ([] if graphs else [True])
+    assert graphs or not is_compiled_first
+
+
 def clipped(x):
     return x / 2 if x.max() > 9 else x
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from compdbg.compilers.pytorch.judge.evidence import Evidence
 from compdbg.compilers.pytorch.judge.patch import Patch, unpatched
-from compdbg.model import Call, Compile, Run, Source
+from compdbg.model import Call, Run, Source
 from compdbg.model.results.fix import EagerWork, Totals
 
 
@@ -31,7 +31,7 @@ def observed(run: Run, patch: Patch, number_of: Callable[[int], int] = int) -> E
 
 
 def totals_of(run: Run) -> Totals:
-    operations = {each.id: _operations(each) for each in run.compiles}
+    operations = {each.id: each.operations for each in run.compiles}
     return Totals(
         compiles=sum(each.skipped != "empty" for each in run.compiles),
         graph_breaks=sum(each.kind == "graph_break" and not each.expected for each in run.findings),
@@ -46,13 +46,7 @@ def runs_graph(run: Run, call: Call) -> bool:
     compiles = [run.compile_by_id.get(visit.compile or "") for visit in call.visits]
     if not compiles or compiles[0] is None or compiles[0].skipped in ("graph_break", "recompile_limit"):
         return False
-    return any(_operations(each) for each in compiles if each)
-
-
-def _operations(compile: Compile) -> int:
-    graphs = [stage.graph for stage in compile.stages[:1] if stage.graph and not compile.skipped]
-    nodes = (node for graph in graphs for node in graph.all_nodes() if node.kind == "op")
-    return sum(any(value.shape is not None for value in node.values) for node in nodes)
+    return any(each.operations for each in compiles if each)
 
 
 def _in_users_text(run: Run, patch: Patch) -> Run:
