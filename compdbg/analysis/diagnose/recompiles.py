@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from compdbg.analysis.diagnose import parts
 from compdbg.analysis.diagnose.guard_rules import RULES, FailedGuard
 from compdbg.analysis.diagnose.healthy import why_healthy
-from compdbg.analysis.diagnose.misses import Miss, misses_by_cause, pinned_value, subjects_of
+from compdbg.analysis.diagnose.misses import Miss, miss_of, misses_by_cause, pinned_value, subjects_of
 from compdbg.analysis.diagnose.rules import words_for
 from compdbg.analysis.diagnose.wording import (
     calling_line,
@@ -27,6 +27,11 @@ _MAX_SIZES = 12
 def recompiles(run: Run) -> Iterator[Finding]:
     causes = misses_by_cause(run)
     return (_finding(run, *pair) for pair in zip(causes, why_healthy(causes), strict=True))
+
+
+def recompile_title(run: Run, compile: Compile) -> str:
+    """Of this one recompile, where its finding counts all that have the same cause."""
+    return _finding(run, [miss_of(run, compile)], None).title
 
 
 def _finding(run: Run, misses: list[Miss], healthy: str | None) -> Finding:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from types import CodeType, FrameType
 from typing import Any
 
+from compdbg.analysis.diagnose.recompiles import recompile_title
 from compdbg.analysis.predict import walk
 from compdbg.analysis.sizes import last_call
 from compdbg.compilers.pytorch.forecast.orders import Course, Effect, Manner, Stretch
@@ -182,9 +183,8 @@ class _Follower:
         elif outcome.outcome != "ok":
             # torch was told to swallow the error.
             effect = Effect(falls_back=True)
-        if made and effect.outcome == "ok":
-            cause = next((each.title for each in outcome.findings if each.kind == "recompile"), "")
-            effect = effect._replace(cause=cause)
+        if effect.outcome == "ok" and (again := next((each for each in made if each.rivals), None)):
+            effect = effect._replace(cause=recompile_title(run, again))
         self._attempts += bool(made) or effect.outcome == "error"
         seconds = round(sum(each.seconds or 0 for each in made), 3)
         return effect._replace(compiles=len(made), seconds=seconds) if made else effect

@@ -31,6 +31,11 @@ def test_sizes_that_change_one_after_the_other_are_warmed_up_together(recording)
     assert "row 2 compiles" in str(forecast)
 
 
+def test_a_rows_cause_does_not_count_the_recompiles_of_other_rows():
+    forecast = SMALL["static shapes"].recording().forecast([{"x.size(0)": size} for size in (3, 5, 6, 7)])
+    assert [each.cause.partition(":")[0] for each in forecast.compiles] == ["", *["recompile"] * 3]
+
+
 def test_it_can_start_after_the_recorded_calls(recording):
     rows = [{}, {"x.size(0)": 7}, {"x.size(0)": 9}]
     assert recording.forecast(rows, mode="replay").compiles_at == (2,)
