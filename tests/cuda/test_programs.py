@@ -126,6 +126,12 @@ def test_no_cure_of_a_break_turns_cuda_graphs_off():
     assert not any("torch.cond" in each["summary"] for each in fixes)
 
 
+def test_nor_does_a_patch_of_the_whole_program():
+    answer = answer_of("advise", "graphs_branch", "--all")
+    assert answer["fixes"]
+    assert not any("torch.cond" in each["summary"] for each in answer["fixes"])
+
+
 def test_a_worker_leaves_half_of_the_free_memory_to_this_process():
     with compdbg.record() as recording:
         torch.compile(lambda x: x[:, None].repeat(1, 2**20) + 1)(torch.ones(4, dtype=torch.uint8, device="cuda"))

@@ -18,12 +18,13 @@ from compdbg.compilers.pytorch.fix.diffs import rewritten
 from compdbg.compilers.pytorch.fix.edits import patched
 from compdbg.compilers.pytorch.fix.origins import cover_sites
 from compdbg.compilers.pytorch.judge.evidence import Evidence
+from compdbg.compilers.pytorch.judge.gains import MORE_EAGER, gains, is_better, why_no_better
 from compdbg.compilers.pytorch.judge.observed import observed
 from compdbg.compilers.pytorch.judge.patch import Patch
 from compdbg.compilers.pytorch.judge.trials.trials import Trials, UntriableError
-from compdbg.compilers.pytorch.judge.verdict import Aim, Verdict, compiles_as_much, fix_from, gains, lack_in, verdict
+from compdbg.compilers.pytorch.judge.verdict import Aim, Verdict, fix_from, lack_in, verdict
 from compdbg.model import FAULTS, Finding, Run
-from compdbg.model.results.fix import Fix, Totals
+from compdbg.model.results.fix import Fix
 from compdbg.model.text import counted
 from compdbg.search.minimizing import least
 
@@ -34,7 +35,6 @@ MAX_TRIALS = 40
 MAX_TRIES = 2
 """Of one change, which may fail until another has been made."""
 
-_MORE_EAGER = "it leaves more of the program to eager mode"
 _ORDER = (*FAULTS, "graph_break", "recompile_limit", "recompile", "specialized")
 
 
@@ -55,28 +55,7 @@ class _State:
         return any(part.loss is Loss.ALL_BUT_THE_MODEL for part in self.parts)
 
     def is_better_than(self, other: "_State") -> bool:
-        """To run more eagerly is no gain, unless it ends a fault, or the breaks in the code round a model."""
-        mine, theirs = self.seen, other.seen
-        if mine.faults or theirs.faults:
-            return len(mine.faults) < len(theirs.faults)
-        if self.is_narrowed != other.is_narrowed:
-            return _is_worth_narrowing(mine, theirs) if self.is_narrowed else not _is_worth_narrowing(theirs, mine)
-        if compiles_as_much(mine, theirs) != compiles_as_much(theirs, mine):
-            return compiles_as_much(mine, theirs)
-        return _burden(mine) < _burden(theirs)
-
-
-def _is_worth_narrowing(narrow: Evidence, wide: Evidence) -> bool:
-    """Most of the work has to stay compiled, which it does not where the rest is an optimizer's step."""
-    new, old = narrow.totals or Totals(), wide.totals or Totals()
-    return new.graph_breaks < old.graph_breaks and new.compiles < old.compiles and 2 * new.operations > old.operations
-
-
-def _burden(seen: Evidence) -> tuple[int, ...]:
-    """Compiles come before breaks, since one break in a loop cuts a model into more graphs than several outside it."""
-    totals = seen.totals or Totals()
-    specialized = sum(finding.kind == "specialized" and not finding.expected for finding in seen.findings)
-    return seen.count("recompile_limit"), totals.compiles, totals.graph_breaks, specialized
+        return is_better(self.seen, other.seen, narrower=self.is_narrowed - other.is_narrowed)
 
 
 class Search:
@@ -175,7 +154,7 @@ class Search:
     def _false_cure(self, state: _State) -> str | None:
         """What ends a finding by keeping its code from being compiled must not pass for more than a workaround."""
         compiles_less = gains(self._start.seen, state.seen).get("operations") is False
-        return _MORE_EAGER if compiles_less and not _is_workaround(state) else None
+        return MORE_EAGER if compiles_less and not _is_workaround(state) else None
 
     def _cure_all(self) -> None:
         own = self._cure(self._start, False)
@@ -242,7 +221,7 @@ class Search:
             else:
                 onward.extend([new] if went_on else [])
                 self._gainless.add(change)
-                self.rejected[change.summary] = _why_not(state.seen, new.seen)
+                self.rejected[change.summary] = why_no_better(state.seen, new.seen)
             return FixResult(gained, new.seen.findings)
 
         found = candidate.search(works)
@@ -414,10 +393,3 @@ def _goes_on(new: Evidence, finding: Finding) -> bool:
         return all((fault.call or 0) >= (finding.call or 0) and fault.source != finding.source for fault in new.faults)
     remains = any(finding.identity.is_like(it.identity) and it.subject == finding.subject for it in new.findings)
     return finding.kind == "graph_break" and not remains and not new.faults
-
-
-def _why_not(old: Evidence, new: Evidence) -> str:
-    if new.faults:
-        is_known = any(new.faults[0].identity.is_like(known.identity) for known in old.findings)
-        return "the fault remains" if is_known else f"it leads to: {new.faults[0].title}"
-    return "it gains nothing" if compiles_as_much(new, old) else _MORE_EAGER

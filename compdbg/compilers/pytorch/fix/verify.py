@@ -9,11 +9,12 @@ from compdbg.compilers.pytorch.facts.sources import running_shell
 from compdbg.compilers.pytorch.fix.advise import RERUN, trials_for
 from compdbg.compilers.pytorch.fix.origins import cover_sites
 from compdbg.compilers.pytorch.judge.evidence import Evidence
+from compdbg.compilers.pytorch.judge.gains import gains
 from compdbg.compilers.pytorch.judge.patch import Patch, short_path
 from compdbg.compilers.pytorch.judge.reach import written_by_hand
 from compdbg.compilers.pytorch.judge.trials.reruns import Reruns
 from compdbg.compilers.pytorch.judge.trials.trials import SearchCancelledError, Trials, UntriableError
-from compdbg.compilers.pytorch.judge.verdict import Verdict, fix_from, gains, verdict
+from compdbg.compilers.pytorch.judge.verdict import Verdict, fix_from, verdict
 from compdbg.compilers.pytorch.runner.command.command import WITHIN, Command
 from compdbg.compilers.pytorch.runner.command.script_finding import launch_of
 from compdbg.compilers.pytorch.runner.copy.program import Program

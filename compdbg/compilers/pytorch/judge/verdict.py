@@ -4,15 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from compdbg.compilers.pytorch.judge.evidence import Evidence
+from compdbg.compilers.pytorch.judge.gains import NO_CUDA_GRAPHS, gains, loses_cuda_graphs, place_of
 from compdbg.compilers.pytorch.judge.observed import runs_graph, totals_of
 from compdbg.model import FAULTS, Call, Finding, Run
-from compdbg.model.kinds import Measure
-from compdbg.model.results.fix import Counterexample, EagerWork, Fix, NewFinding, Totals
-
-SAME_WORK = 0.95
-"""Two runs compile as much if one has this share of the other's operations. A break adds a few of its own."""
-SAME_TIME, SAME_SECONDS = 0.15, 0.0002
-"""The two runs are different processes, so times closer than this share, or this long, do not count as different."""
+from compdbg.model.results.fix import Counterexample, Fix, NewFinding
 
 
 @dataclass(frozen=True)
@@ -60,8 +55,8 @@ def fix_from(draft: Fix, judged: Verdict, control: Evidence, trial: Evidence, re
     """A fix with its verdict and its evidence. The recording may go on where the control stops at a fault."""
     known = (*control.findings, *recorded.findings)
     new = [found for found in trial.findings if not any(_is_known(old, found) for old in known)]
-    was_eager = set(map(_place, control.eager_work))
-    eager = {_place(work): work for work in trial.eager_work if _place(work) not in was_eager}
+    was_eager = set(map(place_of, control.eager_work))
+    eager = {place_of(work): work for work in trial.eager_work if place_of(work) not in was_eager}
     warned = [
         f'torch warns: "{text}"' for text in dict.fromkeys(trial.warnings) if eager and text not in control.warnings
     ]
@@ -94,10 +89,6 @@ def _is_known(old: Finding, found: Finding) -> bool:
 def _brief(finding: Finding) -> NewFinding:
     title = f"{finding.title} (expected in a healthy program)" if finding.expected else finding.title
     return NewFinding(finding.kind, title, finding.source)
-
-
-def _place(work: EagerWork) -> tuple[str, int, bool]:
-    return work.source.file, work.source.line, work.whole_function
 
 
 def lack_in(control: Evidence, aim: Aim) -> str | None:
@@ -139,8 +130,8 @@ def _shortfall(control: Evidence, trial: Evidence, aim: Aim) -> str | None:
         remains = old.identity.is_like(new.identity)
         if is_bad or (remains and old.kind != "recompile"):
             return "the finding remains" if remains else f"it leads to: {new.title}"
-    if not is_fault and _skips_cuda_graphs(trial) and not _skips_cuda_graphs(control):
-        return "it turns off the CUDA graphs that the program asks for"
+    if not is_fault and loses_cuda_graphs(control, trial):
+        return NO_CUDA_GRAPHS
     excused = {call.number for call in aim.calls if call.outcome != "error" and not runs_graph(aim.run, call)}
     if not is_fault or old.call in excused:
         excused = set()
@@ -153,10 +144,6 @@ def _shortfall(control: Evidence, trial: Evidence, aim: Aim) -> str | None:
     if aim.recompiling_calls.intersection(trial.compiled_at) and not _only_first_recompile(control, trial, aim):
         return "the finding remains"
     return None if set(control.compiled_at).issuperset(trial.compiled_at) else "other calls recompile instead"
-
-
-def _skips_cuda_graphs(seen: Evidence) -> bool:
-    return seen.run is not None and any(compile.cudagraphs_skipped for compile in seen.run.compiles)
 
 
 def _only_moves(old: Finding, control: Evidence, trial: Evidence) -> bool:
@@ -187,33 +174,3 @@ def _risks(control: Evidence, trial: Evidence, aim: Aim | None) -> Iterator[str]
             yield "it still recompiles, and the calls that the error kept the program from making may reach the limit"
         if trial.room is not None and trial.room < trial.calls_left_out:
             yield f"it still recompiles, and the {trial.calls_left_out} calls that were not kept may reach the limit"
-
-
-def compiles_as_much(one: Evidence, other: Evidence) -> bool:
-    return (one.totals or Totals()).operations >= SAME_WORK * (other.totals or Totals()).operations - 1
-
-
-def gains(control: Evidence, trial: Evidence) -> dict[Measure, bool]:
-    """For each measure that a patch clearly moves, whether it gets better."""
-    before, after = control.totals or Totals(), trial.totals or Totals()
-    moved: dict[Measure, bool] = {}
-    if (had := len(control.faults) + control.crashed) != (has := len(trial.faults) + trial.crashed):
-        moved["faults"] = has < had
-    if control.faults or trial.faults or control.trouble or trial.trouble:
-        # A run ends at its fault, so its counts are those of only a part of the program.
-        return moved
-    if after.compiles != before.compiles:
-        moved["compiles"] = after.compiles < before.compiles
-    if after.graph_breaks != before.graph_breaks:
-        moved["graph_breaks"] = after.graph_breaks < before.graph_breaks
-    # An edit that computes more, or less, moves the count too. It matters where work enters or leaves the graphs.
-    was_eager, is_eager = ({*map(_place, seen.eager_work), *seen.eager} for seen in (control, trial))
-    if (is_eager - was_eager or not after.operations) and not compiles_as_much(trial, control):
-        moved["operations"] = False
-    elif was_eager - is_eager and not compiles_as_much(control, trial):
-        moved["operations"] = True
-    if before.call_seconds and after.call_seconds:
-        noise = max((before.call_spread or 0) + (after.call_spread or 0), SAME_TIME * before.call_seconds, SAME_SECONDS)
-        if abs(after.call_seconds - before.call_seconds) > noise:
-            moved["call_seconds"] = after.call_seconds < before.call_seconds
-    return moved

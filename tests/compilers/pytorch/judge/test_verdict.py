@@ -6,13 +6,15 @@ from dataclasses import replace
 import pytest
 import torch
 
+import compdbg
 from compdbg.compilers.pytorch.judge.evidence import Evidence, OtherInputs
+from compdbg.compilers.pytorch.judge.gains import gains, is_better, why_no_better
 from compdbg.compilers.pytorch.judge.printed import Said, WrittenFile, changed_line, reworded_output
 from compdbg.compilers.pytorch.judge.reach import changes_eager_mode, written_by_hand
 from compdbg.compilers.pytorch.judge.trials.saved import values_as_text
 from compdbg.compilers.pytorch.judge.trials.turns import count_turns, one_sided, with_turns
-from compdbg.compilers.pytorch.judge.verdict import Aim, fix_from, gains, verdict
-from compdbg.model import Compile, Finding, Run, Source
+from compdbg.compilers.pytorch.judge.verdict import Aim, fix_from, verdict
+from compdbg.model import Finding, Run, Source
 from compdbg.model.results.fix import Counterexample, Fix, Totals
 
 ERROR = Finding("error", "it failed", title="error in trace")
@@ -85,12 +87,25 @@ def test_a_slower_fix_says_so_in_its_first_line():
     assert str(fix).startswith("verified workaround: do less (a call takes 3.0 times as long)\n")
 
 
-@pytest.mark.parametrize(("kind", "verified"), [("graph_break", False), ("error", True)])
-def test_only_a_fault_is_worth_the_cuda_graphs_of_a_program(kind, verified):
-    found = Finding(kind, "it went wrong")
-    recorded, skipped = Run("recording", findings=(found,)), Compile("0/0", "f", cudagraphs_skipped="torch.cond")
+@pytest.fixture
+def skipped():
+    """A compile that torch keeps out of CUDA graphs, since it is on the CPU."""
+    with torch.no_grad(), compdbg.record() as recording:
+        torch.compile(lambda x: x.tanh() + 1, backend="cudagraphs")(torch.ones(3))
+    return recording.compiles[0]
+
+
+@pytest.mark.parametrize(("kind", "is_worth_it"), [("graph_break", False), ("error", True)])
+@pytest.mark.parametrize("were_skipped", [0, 1], ids=["all were CUDA graphs", "one was not"])
+def test_only_a_fault_is_worth_the_cuda_graphs_of_a_program(kind, is_worth_it, were_skipped, skipped):
+    found, kept = Finding(kind, "it went wrong"), replace(skipped, cudagraphs_skipped=None)
+    recorded = Run("recording", compiles=(kept, *[skipped] * were_skipped), findings=(found,))
+    control = Evidence(run=recorded, totals=Totals(2, 1, 0, 5))
     trial = replace(COMPLETE, run=Run("recording", compiles=(skipped,)))
-    assert verdict(Evidence(run=recorded, totals=Totals()), trial, Aim(recorded, found, ())).verified is verified
+
+    assert verdict(control, trial, Aim(recorded, found, ())).verified is is_worth_it
+    assert (is_better(trial, control), is_better(control, trial)) == (is_worth_it, not is_worth_it)
+    assert "CUDA graphs" in why_no_better(control, trial)
 
 
 def test_a_tenth_of_a_millisecond_between_two_processes_is_no_difference():
