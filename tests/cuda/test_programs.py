@@ -1,6 +1,9 @@
-"""`make test-cuda`. What each program should show is model-labelled from torch's source; none has run on a GPU."""
+"""`make test-cuda`. What each program should show is model-labelled. docs/gpu.md says where these have run."""
 
+import difflib
 import json
+import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -18,7 +21,7 @@ SHOWS = {
     "area_upsample": ("error", "self.resize(x)", "cannot determine truth value"),
     "assert_position_table": ("error", None, "device-side assert"),
     "triton_block_not_power_of_two": ("error", "tl.arange", "power of 2"),
-    "recompile_int32_index": ("recompile", None, None),
+    "recompile_int32_index": ("recompile", None, "Recompiling function"),
     "graphs_skipped_mutation": ("cudagraphs_skipped", "running.mul_", "skipping cudagraphs"),
     "graphs_output_overwritten": ("error", "torch.stack(states)", "overwritten"),
     "graphs_one_per_length": ("cudagraphs_per_size", "compiled(", "distinct sizes"),
@@ -26,8 +29,29 @@ SHOWS = {
 """The kind of the finding, a part of its line, and what plain torch prints."""
 
 
+def answer(*words, **more):
+    done = cli(*words[:1], "--json", *words[1:], **more)
+    assert done.stdout, done.stderr
+    return json.loads(done.stdout)
+
+
+def answer_of(command, name, *options):
+    return answer(command, PROGRAMS / f"{name}.py", *options)
+
+
 def findings_of(name, *options):
-    return json.loads(cli("report", PROGRAMS / f"{name}.py", "--json", *options).stdout)["findings"]
+    return answer_of("report", name, *options)["findings"]
+
+
+def plainly(script, **settings):
+    env = os.environ | {"TORCH_LOGS": "recompiles,graph_breaks"} | settings
+    return subprocess.run([sys.executable, script], capture_output=True, text=True, check=False, env=env)
+
+
+def saved(name, folder, *options):
+    done = cli("run", "-o", bundle := folder / "job.compdbg", *options, PROGRAMS / f"{name}.py")
+    assert bundle.exists(), done.stderr
+    return bundle
 
 
 @pytest.mark.parametrize("name", ["healthy_mlp", "healthy_amp_training", "healthy_flex", "healthy_own_kernel"])
@@ -38,9 +62,9 @@ def test_a_healthy_program_gives_no_false_finding(name):
 @pytest.mark.parametrize("name", SHOWS)
 def test_a_program_shows_what_plain_torch_shows(name):
     kind, line, printed = SHOWS[name]
-    plain = subprocess.run([sys.executable, PROGRAMS / f"{name}.py"], capture_output=True, text=True, check=False)
+    plain = plainly(PROGRAMS / f"{name}.py")
     found = [each for each in findings_of(name) if each["kind"] == kind]
-    assert bool(found) == (printed is None or printed in plain.stderr)
+    assert bool(found) == (printed in plain.stderr)
     assert not (found and line) or line in found[0]["source"]["text"]
 
 
@@ -60,13 +84,19 @@ def test_recording_neither_waits_for_the_gpu_nor_holds_its_memory():
     assert recording.probe({"input.size(0)": 7}).verified
 
 
+def test_a_program_that_fails_a_devices_assertion_exits_as_it_does_without_us(tmp_path):
+    script = PROGRAMS / "assert_position_table.py"
+    done = cli("run", script, cwd=tmp_path)
+    assert done.returncode == plainly(script).returncode == 1, done.stderr[-3000:]
+
+
 def test_a_devices_assertion_condemns_only_its_own_sizes():
-    done = cli("explore", PROGRAMS / "assert_position_table.py", "--range", "ids.size(1)=40,56,57,60", "--json")
-    outcomes = {each["example"]["ids.size(1)"]: each["outcome"] for each in json.loads(done.stdout)["regions"]}
-    assert outcomes == {40: "ok", 57: "invalid"}
+    size_map = answer_of("explore", "assert_position_table", "--range", "ids.size(1)=40,56,57,60")
+    outcomes = {each["example"]["ids.size(1)"]: each["outcome"] for each in size_map["regions"]}
+    assert (outcomes, size_map["verified"]) == ({40: "ok", 57: "invalid"}, True), size_map
 
 
-def test_a_small_llama_with_cuda_graphs_is_mapped_cured_and_profiled():
+def test_a_small_llama_with_cuda_graphs_is_mapped_and_profiled():
     from tests.models.architectures import batch, build
 
     model = build("llama").cuda()
@@ -77,8 +107,11 @@ def test_a_small_llama_with_cuda_graphs_is_mapped_cured_and_profiled():
     size_map = recording.explore({"input_ids.size(1)": [8, 16, 40]})
     assert (size_map.verified, {each.outcome for each in size_map.regions}) == (True, {"ok"})
     assert recording.profile().verified
-    fixes = json.loads(cli("advise", PROGRAMS / "llama_lengths.py", "--json").stdout)["fixes"]
-    assert fixes[0]["verified"]
+
+
+def test_a_small_llama_with_cuda_graphs_is_spared_its_recompile():
+    advice = answer_of("advise", "llama_lengths", "--finding", "0")
+    assert any(each["verified"] for each in advice["fixes"]), advice
 
 
 def test_triton_kernels_have_their_lines_their_tuning_and_their_time():
@@ -89,27 +122,24 @@ def test_triton_kernels_have_their_lines_their_tuning_and_their_time():
     assert recording.profile().lines[0].source.text.endswith("# slow")
 
 
-def answer_of(command, name, *options):
-    return json.loads(cli(command, PROGRAMS / f"{name}.py", "--json", *options).stdout)
-
-
-def test_each_cut_of_a_cuda_graph_has_its_reason_and_its_line():
-    found = {each["source"]["text"].split()[0]: each["message"] for each in findings_of("graphs_partitioned", "--cold")}
+def test_each_cut_of_a_cuda_graph_has_its_reason_and_its_line(tmp_path):
+    findings = answer("report", saved("graphs_partitioned", tmp_path, "--cold"))["findings"]
+    found = {each["source"]["text"].split()[0]: each["message"] for each in findings}
     assert found == {"shifted": "cpu ops", "calibrated": "CUDAGraph-unsafe custom ops"}
 
 
-def test_weights_that_move_are_named():
-    (finding,) = findings_of("graphs_moving_weights")
-    assert (finding["kind"], "weight" in finding["explanation"]) == ("cudagraphs_rerecorded", True)
-    assert "bias" not in finding["explanation"]
+def test_weights_that_move_are_named_also_in_code_from_the_disk_cache():
+    for _ in range(2):
+        (finding,) = findings_of("graphs_moving_weights")
+        assert (finding["kind"], "weight`" in finding["explanation"]) == ("cudagraphs_rerecorded", True)
+        assert "bias" not in finding["explanation"]
 
 
 @pytest.mark.parametrize("way", ["overlay", "landlock"])
 @pytest.mark.parametrize("name", ["graphs_training", "healthy_own_kernel"])
 def test_a_bundle_is_probed_without_its_script(name, way, tmp_path, monkeypatch):
     monkeypatch.setenv("COMPDBG_CONFINE", way)
-    cli("run", PROGRAMS / f"{name}.py", "-o", bundle := tmp_path / "job.compdbg")
-    probe = json.loads(cli("probe", bundle, "--trust", "--set", "x.size(0)=100", "--json").stdout)
+    probe = answer("probe", saved(name, tmp_path), "--trust", "--set", "x.size(0)=100")
     assert (probe["outcome"], probe["verified"]) == ("ok", True), probe["message"]
 
 
@@ -126,10 +156,49 @@ def test_no_cure_of_a_break_turns_cuda_graphs_off():
     assert not any("torch.cond" in each["summary"] for each in fixes)
 
 
-def test_nor_does_a_patch_of_the_whole_program():
-    answer = answer_of("advise", "graphs_branch", "--all")
-    assert answer["fixes"]
-    assert not any("torch.cond" in each["summary"] for each in answer["fixes"])
+def test_nor_does_a_patch_of_the_whole_program(tmp_path):
+    script = shutil.copy(PROGRAMS / "graphs_branch.py", tmp_path)
+    advice = answer("advise", "--all", "--apply", script)
+    plain = plainly(script)
+    assert advice["fixes"][0]["verified"], advice
+    assert (plain.returncode, "Graph break" in plain.stderr, "skipping cudagraphs" in plain.stderr) == (0, False, False)
+
+
+@pytest.mark.parametrize(("factor", "is_right"), [("0.5", True), ("0.25", False)])
+def test_an_edit_is_judged(factor, is_right, tmp_path):
+    text = (PROGRAMS / "graphs_branch.py").read_text()
+    (tmp_path / "job.py").write_text(text)
+    branch = text[text.index("    if hidden") : text.index("    return torch.relu")]
+    edited = text.replace(branch, f"    hidden = torch.where(hidden.sum() > 0, hidden * {factor}, hidden + 1)\n")
+    diff = difflib.unified_diff(text.splitlines(True), edited.splitlines(True), "a/job.py", "b/job.py")
+    (tmp_path / "edit.diff").write_text("".join(diff))
+    judged = answer("verify", "job.py", "--patch", "edit.diff", cwd=tmp_path)
+    assert (judged["verified"], judged["same_results"]) == (is_right, is_right), judged
+
+
+def test_a_job_under_torchrun_with_nccl_is_cured(tmp_path):
+    shutil.copy(PROGRAMS / "ddp_training.py", tmp_path)
+    words = ("--", "-m", "torch.distributed.run", "--standalone", "--nproc-per-node", "1", "ddp_training.py")
+    advice = answer("advise", "--all", *words, cwd=tmp_path)
+    assert [(each["verified"], each["remaining"]) for each in advice["fixes"]] == [(True, [])], advice
+
+
+def test_the_check_finds_a_kernel_that_drops_a_cast():
+    (finding,) = findings_of("dropped_cast", "--check")
+    compiled, eager = (plainly(PROGRAMS / "dropped_cast.py", TORCHDYNAMO_DISABLE=off).stdout for off in "01")
+    assert (finding["kind"], compiled != eager) == ("wrong_result", True)
+
+
+def test_a_forecast_has_the_rows_at_which_torch_compiles(tmp_path):
+    (tmp_path / "calls.csv").write_text("x.size(0)\n500\n500\n700\n900\n1\n")
+    forecast = answer_of("forecast", "healthy_own_kernel", "--calls", tmp_path / "calls.csv")
+    assert (forecast["compiles_at"], forecast["verified"]) == ([1, 3, 5], True), forecast
+
+
+def test_a_trace_shows_what_a_recording_shows(tmp_path):
+    plainly(PROGRAMS / "graphs_skipped_mutation.py", TORCH_TRACE=str(tmp_path), TORCHINDUCTOR_FORCE_DISABLE_CACHES="1")
+    (finding,) = answer("report", tmp_path)["findings"]
+    assert (finding["kind"], "mutated inputs" in finding["explanation"]) == ("cudagraphs_skipped", True)
 
 
 def test_a_worker_leaves_half_of_the_free_memory_to_this_process():

@@ -66,7 +66,7 @@ def skipped_cudagraphs(run: Run) -> Iterator[Finding]:
         if compile.cudagraphs_skipped:
             groups.setdefault((compile.function, compile.cudagraphs_skipped), []).append(compile)
     for (function, reason), compiles in groups.items():
-        first, summary = compiles[0], reason.partition("\n")[0].removesuffix("Found from :").rstrip(". ")
+        first, summary = compiles[0], reason.partition("\n")[0].partition("Found from")[0].rstrip(". ")
         yield Finding(
             kind="cudagraphs_skipped",
             message=reason,

@@ -151,8 +151,8 @@ RULES = (
         "a kernel's assertion failed",
         "A kernel on the GPU failed an assertion, most often for an index that is out of range. The GPU reports that "
         "late, so it may be a kernel of this call, of an earlier one, or of eager code.",
-        "Probe the recorded sizes, which waits after each call and also tries eager mode. Or run again with "
-        "`CUDA_LAUNCH_BLOCKING=1`, which shows the line.",
+        "Map the recorded sizes with `explore`, which waits after each call and also tries eager mode. Or run again "
+        "with `CUDA_LAUNCH_BLOCKING=1`, which shows the line.",
     ),
     Rule(
         "bad generated code",
@@ -165,8 +165,7 @@ RULES = (
         lambda it: it.cause == "overwritten_output",
         "an output of a CUDA graph was overwritten",
         "A CUDA graph writes its results into the same memory each time, and this one was read after the next run.",
-        "Clone the result outside the compiled function, or call `torch.compiler.cudagraph_mark_step_begin()` before "
-        "each call.",
+        "Clone each result that you keep, outside the compiled function and before its next call.",
     ),
     Rule(
         "a result changed in place",

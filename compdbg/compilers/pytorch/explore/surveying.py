@@ -8,7 +8,7 @@ from compdbg.compilers.pytorch.explore.surveys import Found, Retired, Survey, Tr
 from compdbg.compilers.pytorch.runner.tasks.history import Step
 from compdbg.compilers.pytorch.runner.tasks.outcomes import tried
 from compdbg.compilers.pytorch.runner.worker.jobs import attempt
-from compdbg.compilers.pytorch.runner.worker.session import Session
+from compdbg.compilers.pytorch.runner.worker.session import Session, device_error
 from compdbg.model.results.outcome import Outcome
 from compdbg.process import serving
 from compdbg.search import boxes, sampling
@@ -78,6 +78,8 @@ class _Surveyor:
     def _try(self, spot: Spot) -> tuple[Found, bool]:
         """Also says whether the call got further than eager mode."""
         session, order = self._session, self._order
+        if self._has_raised and device_error():
+            raise _SpoiltError
         serving.tell(Trying(spot))
         step = replace(order.step, values=order.axes.point(spot).values)
         outcome = attempt(session, step, pickle.loads(order.factories) if order.factories else {})

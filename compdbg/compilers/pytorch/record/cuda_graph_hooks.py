@@ -60,12 +60,14 @@ class CudaGraphHooks:
         call, log = self._observer.thread.call, self._compiles.running(manager.id_to_compile_id.get(function))
         if not earlier or call is None or log is None:
             return
+        owner = getattr(call.target, "__self__", call.target)
         if self._counted.get(log) != call.started:
             self._counted[log] = call.started
-            self._again[key := (log, id(getattr(call.target, "__self__", call.target)))] += 1
+            self._again[key := (log, id(owner))] += 1
             log.extras["cudagraphs_rerecorded"] = max(log.extras.get("cudagraphs_rerecorded", 0), self._again[key])
         names = {node.name: node.op for node in last_graph(log.stages.stages, False).nodes if node.kind == "input"}
-        moved = (names.get(name, name) for name in _moved_weights(earlier[-1], inputs))
+        found = _moved_weights(earlier[-1], inputs).items()
+        moved = (names.get(name) or _name_within(owner, weight) or name for name, weight in found)
         log.extras["cudagraphs_moved"] = tuple(dict.fromkeys([*log.extras.get("cudagraphs_moved", ()), *moved]))
 
     def _partitioning(self, scheduler: Any) -> After | None:
@@ -110,9 +112,15 @@ def _gaps_in(nodes: Sequence[Any], scheduler: Any, log: CompileLog, backward: bo
         yield CudaGraphGap(reason, node and log.copier.source(node), node and str(node.target), backward)
 
 
-def _moved_weights(recording: Any, inputs: Sequence[Any]) -> list[str]:
-    """The names in the graph of the inputs whose addresses a recording relies on, and which are elsewhere by now."""
+def _moved_weights(recording: Any, inputs: Sequence[Any]) -> dict[str, Any]:
+    """The inputs whose addresses a recording relies on, and which are elsewhere by now, by their names in the graph."""
     function, addresses = recording.wrapped_function, recording.static_input_data_ptrs
     with without_torch_functions():
         fixed = (at for at in function.static_input_idxs if isinstance(inputs[at], torch.Tensor))
-        return [function.placeholders[at].name for at in fixed if inputs[at].data_ptr() != addresses[at]]
+        return {function.placeholders[at].name: inputs[at] for at in fixed if inputs[at].data_ptr() != addresses[at]}
+
+
+def _name_within(owner: Any, weight: Any) -> str | None:
+    """For code from the disk cache, whose graph was not seen."""
+    named = (*owner.named_parameters(), *owner.named_buffers()) if isinstance(owner, torch.nn.Module) else ()
+    return next((name for name, each in named if each is weight), None)

@@ -32,7 +32,7 @@ class Arrival(NamedTuple):
 
     start: int
     fetch: Callable[[bool], bytes | None]
-    """Told whether to wait for them."""
+    """Told whether to wait for them. It gives None if they have not come."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class Program:
         self.home: Process | int | None = None
         """Where it ran, so where its patches to torch hold: a script's worker, or the id of this process."""
         self._parts = dict(parts or {})
-        self._arriving: dict[str, list[Arrival]] = {}
+        self._arriving: dict[str, tuple[bytes, list[Arrival]]] = {}
 
     @classmethod
     def new(cls, check: bool = False) -> Program:
@@ -122,20 +122,25 @@ class Program:
         return {**vars(self), "home": None, "_parts": dict(self._parts), "_arriving": {}}
 
     def add(self, name: str, content: bytes, data: bytes, values: bytes, arriving: Iterable[Arrival] = ()) -> None:
-        self._parts.update({name + _DATA: data, name + _VALUES: values, name: content})
+        self._parts.update({name + _DATA: data, name: content})
         if waiting := list(arriving):
-            self._arriving[name + _VALUES] = waiting
+            self._parts.pop(name + _VALUES, None)
+            self._arriving[name] = values, waiting
+        else:
+            self._parts[name + _VALUES] = values
 
     def receive(self, wait: bool) -> None:
-        """Puts the values that have come from a device in their places."""
-        for name, waiting in list(self._arriving.items()):
-            values = bytearray(self._parts[name])
+        """A part has no values until all of them have come from their device. One that has failed sends no more."""
+        for name, (room, waiting) in list(self._arriving.items()):
+            values = bytearray(room)
             for start, fetch in waiting:
                 if (content := fetch(wait)) is None:
-                    return
+                    break
                 values[start : start + len(content)] = content
-            self._parts[name] = bytes(values)
-            self._arriving.pop(name, None)
+            else:
+                self._parts[name + _VALUES] = bytes(values)
+            if wait or name + _VALUES in self._parts:
+                self._arriving.pop(name, None)
 
     def describe(
         self,
@@ -173,6 +178,10 @@ class Program:
 
     def has_call(self, number: int) -> bool:
         return f"call/{number}" in self._parts
+
+    def has_values_of(self, number: int) -> bool:
+        """Or will have them."""
+        return f"call/{number}{_VALUES}" in self._parts or f"call/{number}" in self._arriving
 
     @property
     def runs_again(self) -> bool:

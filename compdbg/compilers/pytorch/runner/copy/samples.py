@@ -1,11 +1,10 @@
 """Keeps a corner of a tensor, and makes tensors of any size from it."""
 
-import ctypes
 import math
 import random
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
@@ -14,6 +13,7 @@ from compdbg.compilers.pytorch.facts.forms import Form
 from compdbg.compilers.pytorch.internals.dispatcher import without_dispatch_modes, without_torch_functions
 from compdbg.compilers.pytorch.internals.tensors import with_history
 from compdbg.compilers.pytorch.runner.copy.program import Arrival
+from compdbg.compilers.pytorch.runner.copy.transfers import Transfer
 from compdbg.errors import CompdbgError
 
 
@@ -56,23 +56,7 @@ def take_corner(tensor: Any, limit: int, values: bytearray, arriving: list[Arriv
 
 
 def _sent_home(part: Any) -> Callable[[bool], bytes | None] | None:
-    """Queues a copy from a GPU to the host, behind the work that is already queued there."""
-    if not part.is_cuda:
-        return None
-    pinned, done = torch.empty(part.shape, dtype=part.dtype, device="cpu", pin_memory=True), torch.cuda.Event()
-    pinned.copy_(part, non_blocking=True)
-    done.record(torch.cuda.current_stream(part.device))
-
-    def fetch(wait: bool) -> bytes | None:
-        # After a device's assertion every question raises, but the copies that came before it are whole.
-        with suppress(RuntimeError):
-            if wait:
-                done.synchronize()
-            elif torch.cuda.is_current_stream_capturing() or not done.query():
-                return None
-        return ctypes.string_at(pinned.data_ptr(), pinned.nbytes)
-
-    return fetch
+    return Transfer(part).fetch if part.is_cuda else None
 
 
 def _kind(values: Any, is_weight: bool) -> str:

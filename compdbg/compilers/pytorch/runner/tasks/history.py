@@ -31,6 +31,8 @@ class Seen:
     compiles: tuple[Traced, ...]
     whole: bool = True
     """False for a rebuilt call, of which only the first compile is known."""
+    is_late: bool = False
+    """A device reported the fault, which may be that of an earlier call."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,8 @@ class Step:
 def seen(run: Run, call: Call) -> Seen:
     failure = run.failure_of(call)
     traced = (_traced(each) for each in run.compiles_of(call) if not each.skipped and each.outcome != "unfinished")
-    return Seen(fault_of(failure) if failure else None, tuple(traced), not call.rebuilt)
+    is_late = failure is not None and failure.cause == "device_assert" and failure.source is None
+    return Seen(fault_of(failure) if failure else None, tuple(traced), not call.rebuilt, is_late)
 
 
 def _traced(compile: Compile) -> Traced:
@@ -103,6 +106,7 @@ def steps_for(run: Run, program: Program, base: Call, rerun: bool = False) -> tu
     paths = set()
     for call in calls:
         own = [each for each in copied if each.function == call.function]
+        own = [each for each in own if program.has_values_of(each.number)] or own
         same = [each for each in own if each is call] or [each for each in own if each.values == call.values] or own
         failure = run.failure_of(call)
         path = (call.function, tuple(visit.compile for visit in call.visits), failure and fault_of(failure))
@@ -153,7 +157,7 @@ def compare(step: Step, found: Seen) -> tuple[str | None, dict[str, str]]:
             renamed[candidates[differences.index(None)].id] = old.id
         else:
             doubt = doubt or f"compile {old.id} {differences[0] if differences else 'was not made'}"
-    if expected.fault and not (found.fault and expected.fault.is_like(found.fault)):
+    if expected.fault and not (expected.fault.is_like(found.fault) if found.fault else expected.is_late):
         doubt = f"{which} gave {found.fault or 'no error'} instead of {expected.fault}"
     elif found.fault and not expected.fault and expected.whole:
         doubt = f"{which} gave {found.fault}, which the recorded one did not"

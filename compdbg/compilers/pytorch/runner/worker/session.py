@@ -11,6 +11,7 @@ import torch
 from compdbg.analysis.diagnose import diagnose
 from compdbg.compilers.pytorch.check import images
 from compdbg.compilers.pytorch.check.checker import Checker
+from compdbg.compilers.pytorch.facts.causes import cause_of
 from compdbg.compilers.pytorch.facts.error_chains import chain_of
 from compdbg.compilers.pytorch.internals import devices, modes
 from compdbg.compilers.pytorch.internals.hooks import describe
@@ -168,7 +169,8 @@ class Session(Watcher):
             raise RuntimeError("the call did not reach the compiled function")
         if self.latest.failure is None and self.latest.outcome != "error" and (late := device_error()):
             self.latest.outcome = "error"
-            self.latest.failure = Failure(message=str(late), exception=type(late).__name__, stage="runtime")
+            said, exception = str(late), type(late).__name__
+            self.latest.failure = Failure(message=said, exception=exception, stage="runtime", cause=cause_of(said))
             recorder.changes += 1
         return self.latest.number
 
