@@ -165,7 +165,8 @@ RULES = (
         lambda it: it.cause == "overwritten_output",
         "an output of a CUDA graph was overwritten",
         "A CUDA graph writes its results into the same memory each time, and this one was read after the next run.",
-        "Clone each result that you keep, outside the compiled function and before its next call.",
+        "Clone each result that you keep, outside the compiled function. If it is needed only until the end of a "
+        "step that makes several calls, call `torch.compiler.cudagraph_mark_step_begin()` once before each step.",
     ),
     Rule(
         "a result changed in place",

@@ -21,6 +21,9 @@ _NEW = re.compile(rf"{GLOG.pattern} ?{_ID}(?:\[__(?P<artifact>\w+)\] ?)?")
 _OLD = re.compile(rf"{_ID}(?P<place>torch\.[\w.]{{1,200}}?)(?:\.__(?P<artifact>\w+))?: \[(?P<level>[A-Z]{{4,8}})\] ?")
 """Before 2.3. The time in front of it has been taken off with the other prefixes."""
 
+_UNNAMED = "unnamed"
+_FIRST_WORDS = ("Graph break", "TRACED GRAPH", "('Recompiling", "Recompiling f", "skipping cudagraph")
+"""Of messages that may follow another with the same header."""
 _PLACE = r"(?P<file>[^\n\"]{1,1000}?):(?P<line>\d{1,9})"
 _FUNCTION = r"(?P<function><resume in \w+>|\S{1,200})"
 _STARTS = re.compile(rf"torchdynamo start (?:tracing|compiling) {_FUNCTION} {_PLACE}")
@@ -80,7 +83,7 @@ class ConsoleReader:
         """By the identity of a draft. torch logs each line of them by itself."""
 
     def feed(self, header: Header, line: str) -> None:
-        if header != self._header or line.startswith(("Graph break", "TRACED GRAPH", "('Recompiling", "Recompiling f")):
+        if header != self._header or line.startswith(_FIRST_WORDS):
             self.flush()
         self._header = header
         self._lines.append(line)
@@ -144,7 +147,7 @@ class ConsoleReader:
         return draft.started
 
     def _take_unnamed(self, text: str) -> bool:
-        """Before 2.3, some messages have no compile id, and name their frame instead."""
+        """Before 2.3, some messages name their frame in place of a compile id. Those of CUDA graphs name neither."""
         if match := _RECOMPILES.search(text):
             self._take_pending()
             self._pending = (_source(match), _reasons(text))
@@ -155,8 +158,12 @@ class ConsoleReader:
             draft = known[0] if known else self._invented(source)
             draft.reasons = pending[1] if pending else draft.reasons
             self._take(draft, None, text)
-        elif ("skipping cudagraph" in text or "CUDAGraph supports dynamic" in text) and self.process.drafts:
-            self._take(self.process.drafts[-1], None, text)
+        elif "skipping cudagraph" in text or "CUDAGraph supports dynamic" in text:
+            # These come as the code runs, and by default nothing else is logged.
+            named = [draft for draft in self.process.drafts if not draft.torch_id.startswith(_UNNAMED)]
+            self._take(
+                named[-1] if named else self.process.draft(f"{_UNNAMED}{len(self.process.drafts)}/0"), None, text
+            )
         else:
             return False
         return True

@@ -138,6 +138,26 @@ def test_the_warnings_about_the_recompile_limit_and_cuda_graphs_are_findings(tmp
     assert findings[-1].kind == "cudagraphs_skipped"
 
 
+@pytest.mark.parametrize(
+    ("name", "found"),
+    [
+        ("graphs_partitioned", [("cudagraphs_skipped", 18), ("cudagraphs_skipped", 19)]),
+        ("graphs_skipped_mutation", [("cudagraphs_skipped", 8)]),
+        ("graphs_one_per_length", [("cudagraphs_per_size", None)]),
+    ],
+)
+def test_what_torch_says_of_cuda_graphs_on_a_gpu_is_read_also_without_a_compile_id(name, found, tmp_path):
+    findings = load(tmp_path, sample(f"{name}.2.11.txt")).findings
+    assert [(each.kind, each.source and each.source.line) for each in findings] == found
+    assert not any("Found from" in each.explanation for each in findings)
+
+
+def test_two_skips_without_a_compile_id_are_two_findings(tmp_path):
+    first = sample("graphs_skipped_mutation.2.11.txt")
+    findings = load(tmp_path, first + "step 1\n" + first.replace("line 8", "line 30")).findings
+    assert [each.source.line for each in findings] == [8, 30]
+
+
 def test_an_error_takes_the_users_names_from_the_logs_before_it(tmp_path):
     symbols = (("s53", 15, 2), ("s0", 19, 3))
     header = "I0101 00:00:00.000000 7 torch/fx/experimental/symbolic_shapes.py:5743] [0/0]"
