@@ -14,11 +14,13 @@ import types
 
 import pytest
 import torch
+import torch.distributed as dist
 import transformers
 from torch import nn
 from torch._dynamo import config
 from torch._dynamo.utils import counters
 from torch.fx.experimental import _config as shape_config
+from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.testing._internal.two_tensor import TwoTensor
 
 import compdbg
@@ -454,6 +456,17 @@ def _(followed, record):
 
     line = torch.compiler.disable(floor) if followed else floor
     torch.compile(lambda x: line(x))(ones(0))
+
+
+@graph_break("DDP or FSDP, round a module that is never traced")
+def _(followed, record):
+    dist.init_process_group("fake", store=FakeStore(), rank=0, world_size=1)
+    try:
+        model, wrap = nn.Sequential(nn.Linear(3, 3), nn.ReLU()), nn.parallel.DistributedDataParallel
+        (wrap(eager(model)) if followed else eager(wrap(model)))(ones(2, 3))
+    finally:
+        dist.destroy_process_group()
+    assert counters["stats"]["unique_graphs"] == followed
 
 
 @backward("an input changed in place")
