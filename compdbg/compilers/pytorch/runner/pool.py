@@ -216,8 +216,8 @@ def _on_copy(task: Task, heard: Heard, cancel: threading.Event | None, even_in_d
 
 def _in_program(task: Task, heard: Heard, cancel: threading.Event | None) -> Result:
     program = task.program
-    heard(f"Running the program again, up to call {task.steps[-1].number}")
     question = LiveJob(task.steps, task.job, task.arguments, task.replayed, program.about.check)
+    heard(f"Running the program again, up to call {question.last.number}")
     asking = Task(program, (), _ASK, (command_of(program, program.about.texts), question), timeout=task.timeout)
     result = execute_apart(asking, heard, cancel)
     if result.ending == "done":

@@ -1,6 +1,6 @@
 """Tries a patch on the recorded calls, in workers that hold a copy of the program."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -53,10 +53,10 @@ class Replays(Trials):
         every = (history.steps_for(run, self._program, last_call(run, name)) for name in functions)
         # A call from before the recording has no number.
         merged = {step.number or (step.function, at): step for steps in every for at, step in enumerate(steps)}
-        self._steps = self._replayed = tuple(sorted(merged.values(), key=lambda step: step.number))
+        self._steps = self._replayed = history.in_order(run, merged.values())
         for name in functions:
             calls = [call for call in run.calls if call.function == name]
-            self._steps = _with_other_calls(self._steps, calls, self._program)
+            self._steps = history.in_order(run, (*self._steps, *_other_calls(self._steps, calls, self._program)))
         made = len({step.template for step in self._steps if step.function in functions})
         self.extent = counted(made, "recorded call")
         return run
@@ -85,7 +85,7 @@ class Replays(Trials):
 
     def cover(self, function: str, placed: Callable[[], Sequence[Placed]]) -> None:
         calls = placed()
-        self._steps = _at_every_site(self._steps, function, calls)
+        self._steps = history.in_order(self.run, (*self._steps, *_at_other_sites(self._steps, function, calls)))
         self._origins |= {call.number: call.sites for call in calls}
 
     def control(self, check: bool) -> Evidence:
@@ -126,20 +126,18 @@ class Replays(Trials):
         return result
 
 
-def _with_other_calls(steps: Sequence[Step], calls: Sequence[Call], program: Program) -> tuple[Step, ...]:
+def _other_calls(steps: Sequence[Step], calls: Sequence[Call], program: Program) -> Iterator[Step]:
     """Calls that one compile served may each need their own after a change. Of many, an even spread is taken."""
     numbers = {step.number for step in steps}
     others = [call for call in calls if call.number not in numbers and program.has_call(call.number)]
     spread = others[:: -(-len(others) // MAX_OTHER_CALLS) or 1]
-    added = []
     for call in spread:
         backward, retains = call.number in program.about.backward, call.number in program.about.retained
-        added.append(Step(call.number, call.function, call.number, call.values, backward, retains=retains))
-    return tuple(sorted((*steps, *added), key=lambda step: step.number))
+        yield Step(call.number, call.function, call.number, call.values, backward, retains=retains)
 
 
-def _at_every_site(steps: Sequence[Step], function: str, calls: Sequence[Placed]) -> tuple[Step, ...]:
-    """Adds a call for each site that the steps leave out, so that every edit of a site gets to run."""
+def _at_other_sites(steps: Sequence[Step], function: str, calls: Sequence[Placed]) -> list[Step]:
+    """A call for each site that the steps leave out, so that every edit of a site gets to run."""
     by_number = {step.number: step for step in steps}
     covered = {call.sites for call in calls if call.number in by_number}
     last = next(step for step in reversed(steps) if step.function == function)
@@ -147,5 +145,4 @@ def _at_every_site(steps: Sequence[Step], function: str, calls: Sequence[Placed]
         if call.sites not in covered:
             covered.add(call.sites)
             by_number[call.number] = replace(by_number.get(call.kept, last), number=call.number, expected=None)
-    added = [step for number, step in by_number.items() if all(number != known.number for known in steps)]
-    return tuple(sorted((*steps, *added), key=lambda step: step.number))
+    return [step for number, step in by_number.items() if all(number != known.number for known in steps)]

@@ -45,7 +45,7 @@ def ask(session: None, command: Command, question: LiveJob) -> Answer:
     if answer := next(filter(None, (part.value for part in ran.parts)), None):
         return answer  # type: ignore[no-any-return]
     ending = f"it raises {ran.error}" if ran.error else "it ends"
-    raise RuntimeError(f"when the program runs again, {ending} before call {question.steps[-1].number}")
+    raise RuntimeError(f"when the program runs again, {ending} before call {question.last.number}")
 
 
 class _RealCalls:
@@ -131,7 +131,7 @@ class _Asking(Role, Watcher):
             return
         if any(number in (step.template, step.number) for step in steps):
             self._calls.keep(number, call)
-        if number == steps[-1].number and (self._participant.is_lead or _other_ranks()):
+        if number == self._question.last.number and (self._participant.is_lead or _other_ranks()):
             self._has_arrived = True
             self._take_over()
 
@@ -162,7 +162,7 @@ class _Asking(Role, Watcher):
 
     def _answered(self, followers: Sequence[BinaryIO]) -> Answer:
         question, session = self._question, self._session
-        *earlier, last = question.steps
+        last = question.last
         session.followers = followers
 
         def start_over() -> _Leading:
@@ -174,7 +174,7 @@ class _Asking(Role, Watcher):
         if last.crashed:
             doubt: str | None = f"call {last.number}, which killed the process, was not made again"
         else:
-            made = [*(step for step in earlier if step.number), last]
+            made = [*(step for step in question.steps if 0 < step.number < last.number), last]
             doubts = session.doubts_about(made, [*(step.number for step in made[:-1]), session.make(last)])
             # A program may draw other batches each time. Its real model can still be given the recorded sizes.
             doubt = (session := start_over()).replay(question.steps) if any(doubts) else None

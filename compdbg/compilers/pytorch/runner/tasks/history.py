@@ -1,7 +1,8 @@
 """Chooses the recorded calls that a worker makes again, and tells whether they went as recorded."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import NamedTuple
 
 from compdbg.analysis.sizes import Point
@@ -118,7 +119,21 @@ def steps_for(run: Run, program: Program, base: Call, rerun: bool = False) -> tu
                 earlier += _before_recording(run, call, step)
             steps.append(step)
         paths.add(path)
-    return (*earlier, *steps)
+    return in_order(run, (*earlier, *steps))
+
+
+def in_order(run: Run, steps: Iterable[Step]) -> tuple[Step, ...]:
+    """By their numbers, unless threads overtook each other. Then a call waits for those that compiled before it."""
+    makers = [each.call or 0 for each in run.compiles]
+    latest, positions = [*accumulate(makers, max)], {each.id: at for at, each in enumerate(run.compiles)}
+
+    def turn(step: Step) -> tuple[int, int, bool]:
+        call = run.call_by_number.get(step.number)
+        if not (used := [positions[each.id] for each in run.compiles_of(call) if each.call] if call else []):
+            return step.number, -1, False
+        return max(step.number, latest[max(used)]), max(used), makers[max(used)] != step.number
+
+    return tuple(sorted(steps, key=turn))
 
 
 def _ran_backward(run: Run, program: Program, call: Call) -> bool:

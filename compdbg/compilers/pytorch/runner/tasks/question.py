@@ -14,6 +14,11 @@ class LiveJob(NamedTuple):
     replayed: bool
     check: bool
 
+    @property
+    def last(self) -> Step:
+        """The one that the program begins last."""
+        return max(self.steps, key=lambda step: step.number)
+
 
 class Answer(NamedTuple):
     value: Any

@@ -154,7 +154,9 @@ class Session(Watcher):
     def make(self, step: Step, call: SavedCall | None = None) -> int:
         """Makes a step's call under the recorder, which keeps whatever goes wrong. Returns the call's number there."""
         recorder, call = self.record(), call or self.prepare(step)
-        recorder.calls.count = max(recorder.calls.count, step.number - 1)
+        count = recorder.calls.count
+        is_free = step.number > 0 and all(each.number != step.number for each in recorder.calls.kept)
+        recorder.calls.count = step.number - 1 if is_free else count
         self.latest = self.obstacle = None
         try:
             self.invoke(call, step.backward, retain=step.retains)
@@ -164,6 +166,8 @@ class Session(Watcher):
             if self.latest is None or self.latest.outcome != "error":
                 why = self.obstacle or f"the call failed outside the compiled function: {describe(error)}"
                 raise RuntimeError(why) from error
+        finally:
+            recorder.calls.count = max(recorder.calls.count, count)
         recorder.hooks.safely("the gradients", self.checker._catch_up)
         if self.latest is None:
             raise RuntimeError("the call did not reach the compiled function")
