@@ -75,7 +75,7 @@ class Comments:
                 beside = f"  {comment.text}"
             else:
                 above.append(comment.text)
-        return "\n".join([*above, code + beside])
+        return "\n".join([*above, code + beside if code else beside.strip()])
 
     def call(self, function: str, arguments: Sequence[tuple[Part, str]]) -> str:
         """Each argument is its old node and its new text. They share a line if they can."""

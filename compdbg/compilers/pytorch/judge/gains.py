@@ -51,6 +51,8 @@ def is_better(new: Evidence, old: Evidence, narrower: int = 0) -> bool:
         return len(new.faults) < len(old.faults)
     if loses_cuda_graphs(old, new) or loses_cuda_graphs(new, old):
         return loses_cuda_graphs(new, old)
+    if _never_settles(new) and not _never_settles(old):
+        return False
     if narrower:
         return _is_worth_narrowing(new, old) if narrower > 0 else not _is_worth_narrowing(old, new)
     if _compiles_as_much(new, old) != _compiles_as_much(old, new):
@@ -64,7 +66,14 @@ def why_no_better(old: Evidence, new: Evidence) -> str:
         return "the fault remains" if is_known else f"it leads to: {new.faults[0].title}"
     if loses_cuda_graphs(old, new):
         return NO_CUDA_GRAPHS
+    if _never_settles(new) and not _never_settles(old):
+        return "with it, the program keeps recompiling"
     return "it gains nothing" if _compiles_as_much(new, old) else MORE_EAGER
+
+
+def _never_settles(seen: Evidence) -> bool:
+    """Such a function reaches the recompile limit, and runs eagerly from then on."""
+    return seen.run is not None and seen.run.outlook.state in ("growing", "limit")
 
 
 def loses_cuda_graphs(old: Evidence, new: Evidence) -> bool:

@@ -126,6 +126,41 @@ def branch(rng):
     return f"h = x * w\n{form}" + ("" if "return" in form else f"\n{after}return z")
 
 
+def guarded(rng):
+    """The recorded call has something, and most others have nothing."""
+    some = rng.choice(["mask.any()", "mask.sum() > 0", "count >= 1", "len(picked)", "picked.numel() != 0", "count"])
+    nothing = rng.choice(["not mask.any()", "count == 0", "(~mask).all()", "int(count) < 1", "not picked.numel()"])
+    tame = ["h[mask].mean()", "(h * mask).sum() / count", "F.mse_loss(h[mask], x[mask] + 1)", "(h * h).sum() / count"]
+    tame += ["w.sum() * picked.mean()", "(h.sqrt() * mask).sum() / mask.sum()", "picked.sum() / len(picked)"]
+    hostile = ["picked.max()", "picked[0]", "note(h).sum()", "h.sum() * (1 / len(picked))", "h / count", "x[ids].sum()"]
+    hostile += ["picked.view(len(picked), -1).sum()", "h.sum() + torch.rand(())", "h.sum() * int(picked.mean())"]
+    term, more = (either(rng, tame, hostile, 0.15) for _ in range(2))
+    plain = either(
+        rng, ["h.sum() * 0", "0.0", "h.new_zeros(())"], ["h.sqrt().sum()", "None", "x", "note(h).sum()"], 0.15
+    )
+    forms = [
+        f"HERE if {nothing}:\n    return {plain}\nreturn {term}",
+        f"HERE if {some}:\n    k = h * 2\n    return k.sum() / count + {term}, x\nelse:\n    return {plain}, x",
+        f"HERE if {some}:\n    k = {term}\n    z = z + k * k\nreturn z",
+        f"HERE if {some}:\n    z += {term}\n    z -= {more}\nreturn z",
+        f"HERE if {some}:\n    k = {term}\nelse:\n    k = {plain}\nreturn k, z",
+        f"for _ in range(2):\n    HERE if {nothing}:\n        continue\n    z = z * 2 + {term}\nreturn z",
+        f"k = h * 1\nHERE if {some}:\n    k[mask] = h[mask].sqrt() * {either(rng, ['2'], [term])}\nreturn k",
+    ]
+    tempting = [
+        f"HERE if {nothing}:\n    return {plain}\nh = h[mask]\nreturn h.mean()",
+        f"HERE if {some}:\n    mask = ~mask\n    z = z + {term}\nreturn z",
+        f"k = z\nHERE if {some}:\n    z = z + {term}\nbump(z)\nreturn k",
+        f"k = h * 1\nHERE if {some}:\n    k[~mask] = 0\nreturn k",
+        f"k = h * 1\nHERE if {nothing}:\n    k[mask] = 0\n    z = {plain}\nreturn k, z",
+        f"for _ in range(2):\n    if flag:\n        HERE if {nothing}:\n            continue\n    z = z + 1\nreturn z",
+        f"if flag:\n    HERE if {nothing}:\n        return {plain}\n    z = z + {term}\nreturn z",
+        f"for _ in range(2):\n    HERE if {some}:\n        z = z + {term}\n        continue\n    z = z * 3\nreturn z",
+    ]
+    start = "h = x * w\nmask = (x > 1) & flag\ncount, picked, z = mask.sum(), h[mask], h.sum()"
+    return f"{start}\n{either(rng, forms, tempting, 0.2)}"
+
+
 def _caught(rng, check):
     kind = rng.choice(["ValueError", "AssertionError", "Exception", "(OSError, RuntimeError)", "OSError"])
     inner = "\n    ".join(check.split("\n"))

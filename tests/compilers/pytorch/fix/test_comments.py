@@ -13,7 +13,17 @@ from typing import NamedTuple
 import pytest
 import torch
 
-from compdbg.compilers.pytorch.fix.cures import assertions, branches, checks, effects, inputs, lines, rewrites, settings
+from compdbg.compilers.pytorch.fix.cures import (
+    assertions,
+    branches,
+    checks,
+    effects,
+    guarded,
+    inputs,
+    lines,
+    rewrites,
+    settings,
+)
 from compdbg.compilers.pytorch.fix.diffs import rewritten
 from compdbg.compilers.pytorch.judge.patch import PatchedFile
 from tests.compilers.pytorch.fix import generated, made_up, plain_run
@@ -67,6 +77,18 @@ BODIES = {
         )
         for cure in (branches.with_where, branches.with_cond)
     },
+    "a guard that returns": Body(
+        guarded.without_guard,
+        "HERE if not (x > 1e-3).any():\n    return x.sum() * 0\ny = (\n    x\n    * 2.50\n)\nreturn y.sum() / 0x10",
+    ),
+    "a guard with two sides": Body(
+        guarded.without_guard,
+        "HERE if (x > 0).sum() > 0:\n    y = x.mean() * 2.50\nelse:\n    y = 1e-3\nreturn y",
+    ),
+    "a guard in a loop": Body(
+        guarded.without_guard,
+        "m = x > 0\nfor _ in range(2):\n    HERE if not m.any():\n        continue\n    x[m] += x[m] * 2.50\nreturn x",
+    ),
     "a flag": Body(branches.with_cond, "HERE if (\n    rate\n    and x.sum() > 1e-3\n):\n    x = x * 2.50\nreturn x"),
     "steps": Body(
         branches.with_cond,

@@ -12,7 +12,7 @@ import torch
 from torch._inductor import decomposition, lowering
 
 from compdbg.compilers.pytorch.fix.case import Case
-from compdbg.compilers.pytorch.fix.cures import branches, candidates, checks, effects, inputs, lines, rewrites
+from compdbg.compilers.pytorch.fix.cures import branches, candidates, checks, effects, guarded, inputs, lines, rewrites
 from compdbg.compilers.pytorch.judge.sites import Passing
 from compdbg.compilers.pytorch.judge.trials import surveys
 from compdbg.compilers.pytorch.judge.trials.eager_run import EagerRun
@@ -85,6 +85,18 @@ PROGRAMS = {
             "return x[ids] if ids is not None and (ids < 3).all() else ids * 0.5",
             "torch.ones(3), torch.tensor([1, 2])\ntorch.ones(3), torch.tensor([1, 9])",
             parameters="x, ids",
+        ),
+    ],
+    guarded.without_guard: [
+        program(
+            "scores = layer(x)\nif (labels < 0).all():\n    return scores.sum() * 0\nreturn criterion(scores, labels)",
+            "torch.ones(2, 3), torch.tensor([1, -100])\ntorch.ones(2, 3), torch.tensor([-100, -100])",
+            f"{LAYER}\ncriterion = torch.nn.CrossEntropyLoss()",
+            "x, labels",
+        ),
+        program(
+            "loss, n = x.sum(), (x > 0).sum()\nif n > 0:\n    loss += x.relu().sum() / n\nreturn loss",
+            f"{LEAF}\n-{LEAF}",
         ),
     ],
     checks.in_graph: [
@@ -279,7 +291,7 @@ def test_no_result_starts_to_require_a_gradient_to_spare_a_compile(script):
 
 
 def test_every_rewrite_in_the_table_has_its_tests():
-    modules = {module.__name__ for module in (branches, checks, effects, inputs, lines, rewrites)}
+    modules = {module.__name__ for module in (branches, checks, effects, guarded, inputs, lines, rewrites)}
     table = {cure for row in (*candidates.BY_CAUSE.values(), *candidates.BY_KIND.values()) for cure in row}
     cures = {cure for cure in table if cure.__module__ in modules} | {inputs.contiguous}
 

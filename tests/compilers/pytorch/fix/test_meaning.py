@@ -15,7 +15,7 @@ import pytest
 import torch
 from torch.utils import _pytree
 
-from compdbg.compilers.pytorch.fix.cures import branches, checks, effects, inputs, lines, rewrites
+from compdbg.compilers.pytorch.fix.cures import branches, checks, effects, guarded, inputs, lines, rewrites
 from tests.compilers.pytorch.fix import generated, made_up
 
 PROGRAMS = 48
@@ -23,6 +23,7 @@ PARAMETERS = "x, y, ids, rate, flag"
 REWRITES = {
     branches.with_where: (generated.branch, 3, {}),
     branches.with_cond: (generated.branch, 2, {}),
+    guarded.without_guard: (generated.guarded, 3, {}),
     checks.in_graph: (generated.raising, 1, {}),
     checks.split_assert: (generated.asserting, 1, {}),
     effects.without_test: (generated.logged, 2, {}),
@@ -140,6 +141,10 @@ def same(first, second):
     return layout == other and all(map(equal, ours, theirs))
 
 
+def widened(value):
+    return torch.as_tensor(value).double() if isinstance(value, torch.Tensor | float | int) else value
+
+
 def differences(old, new, cost):
     """The parts of two outcomes that differ, but for what the cost owns up to."""
     if old["error"] == "RuntimeError" and "where it raised an error" in cost:
@@ -150,6 +155,10 @@ def differences(old, new, cost):
     for name in ("gradient of x", "gradient of w"):
         if old[name] is None and new[name] is not None and "zeros, not None" in cost and not new[name].any():
             excused.add(name)
+        if "turns into NaN further back" in cost and not old["arguments"]["x"].isfinite().all():
+            excused.add(name)
+    if "of the wider type" in cost:
+        old, new = (it | {"result": _pytree.tree_map(widened, it["result"])} for it in (old, new))
     return [name for name in old if name not in excused and not same(old[name], new[name])]
 
 

@@ -15,6 +15,7 @@ from compdbg.compilers.pytorch.judge.trials.saved import values_as_text
 from compdbg.compilers.pytorch.judge.trials.turns import count_turns, one_sided, with_turns
 from compdbg.compilers.pytorch.judge.verdict import Aim, fix_from, verdict
 from compdbg.model import Finding, Run, Source
+from compdbg.model.finding import Outlook
 from compdbg.model.results.fix import Counterexample, Fix, Totals
 
 ERROR = Finding("error", "it failed", title="error in trace")
@@ -106,6 +107,14 @@ def test_only_a_fault_is_worth_the_cuda_graphs_of_a_program(kind, is_worth_it, w
     assert verdict(control, trial, Aim(recorded, found, ())).verified is is_worth_it
     assert (is_better(trial, control), is_better(control, trial)) == (is_worth_it, not is_worth_it)
     assert "CUDA graphs" in why_no_better(control, trial)
+
+
+def test_a_break_is_better_than_a_compile_in_every_call():
+    broken = Evidence(run=Run("recording", outlook=Outlook("settled")), totals=Totals(2, 1, 0, 24))
+    growing = Evidence(run=Run("recording", outlook=Outlook("growing")), totals=Totals(3, 0, 0, 28))
+
+    assert not is_better(growing, broken)
+    assert "keeps recompiling" in why_no_better(broken, growing)
 
 
 def test_a_tenth_of_a_millisecond_between_two_processes_is_no_difference():

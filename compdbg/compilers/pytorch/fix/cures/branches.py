@@ -193,7 +193,7 @@ def _cond(choice: _Choice, test: str) -> str:
         lambdas = [(result, f"lambda: {_fresh(file, result, body)}") for body, result in sides]
         return f"{choice.lead} {comments.call('torch.cond', [(choice.branch.test, test), *lambdas])}".lstrip()
     # A function cannot read an outer variable that it also assigns to, so those are handed in.
-    operands = ", ".join(dict.fromkeys(name for body in choice.bodies for name in _read_before_assigned(body)))
+    operands = ", ".join(dict.fromkeys(name for body in choice.bodies for name in read_before_assigned(body)))
     names = [file.fresh_name(f"{side}_{choice.branch.lineno}") for side in ("if_true", "if_false")]
     functions = []
     for name, (body, result) in zip(names, sides, strict=True):
@@ -217,7 +217,7 @@ def _assigned(body: Sequence[ast.Assign]) -> list[str]:
     return list(dict.fromkeys(ast.unparse(step.targets[0]) for step in body))
 
 
-def _read_before_assigned(body: Sequence[ast.Assign]) -> Iterator[str]:
+def read_before_assigned(body: Sequence[ast.Assign]) -> Iterator[str]:
     for at, step in enumerate(body):
         yield from (
             name for name in paths_in(step.value) if name in _assigned(body) and name not in _assigned(body[:at])
@@ -251,10 +251,8 @@ def _logs_in(terms: Terms, statement: ast.If) -> list[ast.stmt]:
 def _of_statement(line: Line, statement: ast.If, logs: Sequence[ast.stmt]) -> _Choice | None:
     """Only where each side assigns to the function's own variables, and both return a value or neither does."""
     first_side = [step for step in statement.body if step not in logs]
-    siblings = getattr(next(line.file.ancestors(statement)), "body", [])
     returns = isinstance(statement.body[-1], ast.Return)
-    is_early_return = returns and not statement.orelse and statement in siblings
-    absorbed = siblings[siblings.index(statement) + 1 :] if is_early_return else []
+    absorbed = statements_after(line) if returns and not statement.orelse else []
     yes, no = (_side(body, returns) for body in (first_side, statement.orelse or absorbed))
     if yes is None or no is None or declared_outside(line).intersection(_assigned([*yes[0], *no[0]])):
         return None
@@ -271,6 +269,11 @@ def _of_statement(line: Line, statement: ast.If, logs: Sequence[ast.stmt]) -> _C
         first, second = (body[0].value if body else result for body in (yes[0], no[0]))
         return _Choice(line, statement, f"{kept[0]} =", ((), ()), (first, second), logs=logs)
     return _Choice(line, statement, f"{', '.join(kept)} =", (yes[0], no[0]), (result, result), logs=logs)
+
+
+def statements_after(line: Line) -> list[ast.stmt]:
+    siblings = getattr(next(line.file.ancestors(line.statement)), "body", [])
+    return siblings[siblings.index(line.statement) + 1 :] if line.statement in siblings else []
 
 
 def _side(body: Sequence[ast.stmt], returns: bool) -> tuple[list[ast.Assign], ast.expr | None] | None:

@@ -13,6 +13,7 @@ from compdbg.compilers.pytorch.fix.cures import (
     branches,
     checks,
     effects,
+    guarded,
     inputs,
     lines,
     narrowing,
@@ -107,7 +108,14 @@ def _fewest_pins(case: Case, works: Works) -> Change | None:
     return None
 
 
-FOR_BRANCHES = (checks.in_graph, checks.split_assert, effects.without_test, branches.with_where, branches.with_cond)
+FOR_BRANCHES = (
+    checks.in_graph,
+    checks.split_assert,
+    effects.without_test,
+    branches.with_where,
+    guarded.without_guard,
+    branches.with_cond,
+)
 BY_CAUSE: Mapping[Cause, tuple[Cure, ...]] = {
     "branch_on_tensor": FOR_BRANCHES,
     "number_from_tensor": FOR_BRANCHES,

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from compdbg.compilers.pytorch.fix.case import Case, Line
-from compdbg.compilers.pytorch.judge.trials.eager_run import Held
+from compdbg.compilers.pytorch.judge.trials.eager_run import LOSSES, Held
 
 _LINEAR = {"abs", "clamp", "clamp_max", "clamp_min", "clip", "clone", "maximum", "minimum", "neg", "relu", "add", "sub"}
 """Their derivatives are finite even at NaN, so a gradient of zero stays zero."""
@@ -35,11 +35,13 @@ _VIEWS = {
 }
 _OTHERS = {"bmm", "cat", "conv1d", "conv2d", "cumsum", "flip", "layer_norm", "linear", "log_softmax", "masked_fill"}
 _OTHERS |= {"matmul", "pow", "remainder", "roll", "softmax", "stack", "std", "var", "where"}
-_UNTYPED = {"count_nonzero", "cpu", "diagonal", "double", "float", "long", "prod", "to"}
+_OTHERS |= {"cosine_similarity", "logsumexp", "losses", "normalize"}
+_UNTYPED = {"argmax", "count_nonzero", "cpu", "diagonal", "double", "float", "long", "prod", "to"}
 """They have no effect either, but may give another type, or their operand's own memory."""
 _FACTORIES = {"arange", "eye", "full", "ones", "zeros", "new_zeros", "new_ones", "new_full", "tensor"}
 _QUERIES = {"dim", "item", "numel", "size", "tolist", "device", "ndim", "shape"}
 _BUILTINS = {"bool", "float", "int", "isinstance", "len", "repr", "round", "str"}
+_BY_REDUCTION = {"'mean'": "loss", "'sum'": "loss", "'none'": "losses"}
 _CHANGING = {"alpha", "inplace", "out", "rounding_mode", None}
 """Keywords with which an op does something else."""
 _OPERATORS: dict[type, str] = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div", ast.USub: "neg"}
@@ -148,6 +150,9 @@ class Terms:
                 return "python", args
             case ast.Call(callee, args, keywords) if not _CHANGING & {word.arg for word in keywords}:
                 held, given = self.one(callee), [*args, *(word.value for word in keywords)]
+                if held.kind == "op" and held.name in LOSSES:
+                    said = [ast.unparse(word.value) for word in keywords if word.arg == "reduction"] or ["'mean'"]
+                    return _BY_REDUCTION.get(said[0], "") if len(args) <= 2 else "", given
                 if held.kind in ("op", "layer"):
                     return (held.name, given) if held.kind == "op" else ("linear", [callee, *given])
                 if held.kind == "builtin" and held.name in _BUILTINS:
@@ -162,10 +167,10 @@ def _applied(name: str, operands: Sequence[Term], node: ast.expr) -> Term | None
         return frozenset().union(*(getattr(operand, field) for operand in operands))
 
     is_tensor, own = any(operand.is_tensor for operand in operands), frozenset({ast.unparse(node)})
-    is_linear = all(operand.is_linear for operand in operands)
+    keeps_zero = all(operand.is_linear for operand in operands)
     term = Term(_dtype(name, operands), is_tensor, joined("shape"), frozenset(), joined("risks"), joined("flows_to"))
     if name == "sequence":
-        return replace(term, is_tensor=False, aliases=joined("aliases"), is_linear=is_linear)
+        return replace(term, is_tensor=False, aliases=joined("aliases"), is_linear=keeps_zero)
     is_in_place = name in ("relu", "silu") and len(operands) > 1
     holds_tensors = any(operand.aliases or operand.flows_to for operand in operands if not operand.is_tensor)
     if is_in_place or (holds_tensors and name not in ("python", "cat", "stack")):
@@ -173,10 +178,10 @@ def _applied(name: str, operands: Sequence[Term], node: ast.expr) -> Term | None
     if name == "python" or (name == "[" and not is_tensor):
         return Term("bool" if isinstance(node, ast.UnaryOp) else "", risks=term.risks | own)
     if name in _TESTS or name in _FILLED or name in ("all", "any", "bitwise", "detach", *_FACTORIES):
-        term, is_linear = replace(term, flows_to=frozenset()), True
-    elif name not in (*_LINEAR, "mean", "sum") and not _scales(name, node):
-        is_linear = not term.flows_to
-    term = replace(term, is_linear=is_linear)
+        term, keeps_zero = replace(term, flows_to=frozenset()), True
+    elif not is_linear(name, node):
+        keeps_zero = not term.flows_to
+    term = replace(term, is_linear=keeps_zero)
     if name in _ELEMENTWISE or name == "bitwise":
         # Python raises where torch gives an infinity.
         return replace(term, risks=term.risks | own) if name == "div" and not is_tensor else term
@@ -185,6 +190,8 @@ def _applied(name: str, operands: Sequence[Term], node: ast.expr) -> Term | None
         return replace(term, shape=frozenset(), risks=term.risks | empty)
     if name == "tensor" and operands == [Term("float")]:
         return Term("float32", is_tensor=True)
+    if name == "loss" or _makes_a_scalar(name, node):
+        return replace(term, is_tensor=True, shape=frozenset(), risks=term.risks | own)
     if name == "detach":
         return replace(term, aliases=joined("aliases"))
     if name not in {*_REDUCTIONS, *_VIEWS, *_OTHERS, *_UNTYPED, *_FACTORIES}:
@@ -196,13 +203,27 @@ def _applied(name: str, operands: Sequence[Term], node: ast.expr) -> Term | None
     )
 
 
+def _makes_a_scalar(name: str, node: ast.expr) -> bool:
+    match node:
+        case ast.Call(_, [ast.Constant(), *_]):
+            return name == "tensor"
+        case ast.Call(_, [ast.Tuple([]) | ast.List([]), *_]):
+            return name in _FACTORIES - {"tensor"}
+    return False
+
+
+def is_linear(name: str, node: ast.expr) -> bool:
+    """Whether an operation hands on a gradient of zero as zero, whatever its operands are."""
+    return name in (*_LINEAR, "mean", "sum") or _scales(name, node)
+
+
 def _scales(name: str, node: ast.expr) -> bool:
     """Whether it multiplies or divides by a number that is written out, and so is neither infinite nor NaN."""
     if not isinstance(node, ast.BinOp) or name not in ("mul", "div"):
         return False
     factors = [node.right] if name == "div" else [node.left, node.right]
     numbers = (getattr(getattr(factor, "operand", factor), "value", None) for factor in factors)
-    return any(isinstance(number, int | float) and 1e-30 < number < 1e30 for number in numbers)
+    return any(isinstance(it, int | float) and (1e-30 < it < 1e30 or (it, name) == (0, "mul")) for it in numbers)
 
 
 def _dtype(name: str, operands: Sequence[Term]) -> str:

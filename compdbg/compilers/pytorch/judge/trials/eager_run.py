@@ -6,6 +6,17 @@ from typing import Literal, NamedTuple
 
 from compdbg.compilers.pytorch.judge.sites import Passing
 
+LOSSES = {
+    "binary_cross_entropy_with_logits": "BCEWithLogitsLoss",
+    "cross_entropy": "CrossEntropyLoss",
+    "huber_loss": "HuberLoss",
+    "l1_loss": "L1Loss",
+    "mse_loss": "MSELoss",
+    "nll_loss": "NLLLoss",
+    "smooth_l1_loss": "SmoothL1Loss",
+}
+"""torch's functions, each with its module. That is the `op` named `loss`, or `losses` if it does not reduce."""
+
 
 class Held(NamedTuple):
     """What a name, or a path such as `self.scale`, held when a line began."""

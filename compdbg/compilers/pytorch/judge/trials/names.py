@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from compdbg.compilers.pytorch.judge.trials.eager_run import Held
+from compdbg.compilers.pytorch.judge.trials.eager_run import LOSSES, Held
 from compdbg.compilers.pytorch.runner.copy.saved_call import weights_in
 
 _LEVELS = ("debug", "info", "warning", "warn", "error", "critical", "exception", "log", "warning_once", "info_once")
@@ -78,6 +78,8 @@ def held(value: Any) -> Held:
         module = Held("other", needs_grad=needs_grad, weights=sum(it.numel() for it in weights if is_plain(it)))
         if _only_computes(value):
             return module._replace(kind="layer")
+        if kind in (getattr(nn, name) for name in LOSSES.values()) and _is_stock(value):
+            return Held("op", "losses" if vars(value)["reduction"] == "none" else "loss")
         forward = inspect.getattr_static(value, "forward", None)
         is_torchs = type(forward) is FunctionType and forward.__module__.startswith("torch.nn.")
         return module._replace(name=forward.__qualname__ if forward and is_torchs else "")
@@ -101,8 +103,12 @@ def _functions() -> dict[Any, Held]:
     return known | {print: Held("logging", "print"), warnings.warn: Held("logging", "warnings.warn")}
 
 
+def _is_stock(module: Any) -> bool:
+    return not (module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module))
+
+
 def _only_computes(module: Any) -> bool:
-    if module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module):
+    if not _is_stock(module):
         return False
     if type(module) is nn.Sequential:
         return len(module) > 0 and all(map(_only_computes, module))
