@@ -183,6 +183,13 @@ def is_running(pid: int) -> bool:
         return False
 
 
+def die_after(pid: int) -> None:
+    """Waits for another process to end, and then kills this one."""
+    while is_running(pid):
+        time.sleep(_POLL_SECONDS)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
 def kill_tree(pid: int) -> None:
     """Each process dies before its children, so that none gets to act on their end."""
     for each in (pid, *(process.pid for process in _descendants(pid))):

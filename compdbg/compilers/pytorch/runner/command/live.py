@@ -146,7 +146,7 @@ class _Asking(Role, Watcher):
     def _take_over(self) -> None:
         recorder, folder = self._session.record(), self._participant.folder
         recorder.calls.count -= 1
-        for stopper in self._participant.stoppers:
+        if stopper := self._participant.stopper:
             stopper.stand_down()
         # A script that records itself need not hear of these calls.
         assert recorder.observer is not None

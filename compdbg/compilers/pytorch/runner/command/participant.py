@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import pickle
-import signal
 import sys
 import threading
 import time
@@ -33,7 +32,7 @@ from compdbg.compilers.pytorch.runner.worker import isolation
 from compdbg.model import Run
 from compdbg.process import confinement, serving
 from compdbg.process.threads import reopen_executors, wait_for_threads
-from compdbg.process.workers import is_running
+from compdbg.process.workers import die_after
 
 ORDERS, PRINTED, NOTES, ANSWERED = "orders.pickle", "printed", "notes", "answered"
 BUSY, PART = ".busy", ".part"
@@ -96,7 +95,7 @@ class Participant(Watcher):
         self._recorder: Recorder | None = None
         script = self._orders.command.script
         limit = script.stop_after if script else None
-        self.stoppers = [Stopper(limit, self.folder, end, self._orders.main)] if limit else []
+        self.stopper = Stopper(limit, self.folder, end, self._orders.main) if limit else None
         self._is_busy = self._ends_all = self._has_finished = False
         self.errors: list[BaseException] = []
         """Those that ended a cell."""
@@ -120,7 +119,7 @@ class Participant(Watcher):
         return self._pid == self._orders.main
 
     def record(self) -> None:
-        self._recorder = self._orders.role.record(self, [*self.stoppers, self])
+        self._recorder = self._orders.role.record(self, [self.stopper, self] if self.stopper else [self])
 
     def call_started(self, number: int, call: LiveCall) -> None:
         serving.tell(None)
@@ -161,9 +160,7 @@ class Participant(Watcher):
     @never_compiled
     def _die_with_program(self) -> None:
         """A launcher gives each rank a session of its own, so nothing else ends it if compdbg is killed."""
-        while is_running(self._orders.main):
-            time.sleep(1)
-        os.kill(self._pid, signal.SIGKILL)
+        die_after(self._orders.main)
 
     def _finish_early(self) -> None:
         """Before Python's exit handlers, by which torch takes its own operators apart."""

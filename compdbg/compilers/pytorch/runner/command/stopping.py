@@ -24,7 +24,7 @@ from compdbg.compilers.pytorch.record.calls.observer import LiveCall
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
 from compdbg.compilers.pytorch.runner.command.stop_words import GOING, POLL_SECONDS, SAVED, STOPPED, words_of_running
 from compdbg.model.text import counted
-from compdbg.process.workers import is_running
+from compdbg.process.workers import die_after
 
 PATIENCE_SECONDS = 10.0
 """The last call's step gets this long to finish, or twice the longest pause between two calls."""
@@ -106,10 +106,9 @@ class Stopper(Watcher):
         try:
             self._save()
             self._word(SAVED).touch()
-            while is_running(self._overseer):
-                time.sleep(POLL_SECONDS)
-        finally:
+        except BaseException:
             os.kill(os.getpid(), signal.SIGKILL)
+        die_after(self._overseer)
 
     def _is_due(self) -> bool:
         if self._is_over:
