@@ -11,6 +11,7 @@ SETTINGS_FOR = {
     ("dynamic", False): "torch._dynamo.config.automatic_dynamic_shapes = False",
 }
 """What torch itself does for an option. It serves where the library leaves that option out."""
+_ASKS = {"compile", "dynamo"}
 
 
 def with_option(files: Iterable[SourceFile], name: str, seen: object, value: object) -> Change | None:
@@ -29,3 +30,18 @@ def with_option(files: Iterable[SourceFile], name: str, seen: object, value: obj
     # Left out, it would have the library's default, which need not be torch's.
     spelt = value if value is not None else "None" if name == "dynamic" else "False"
     return file.with_keywords(call, {keyword: spelt}) + Change(needs_rerun=True)
+
+
+def without_compiling(files: Iterable[SourceFile]) -> Change | None:
+    """Takes out the keywords by which one call asks a library to compile. They may choose no more than a backend."""
+    asking = [
+        (file, call, words)
+        for file in files
+        for call in ast.walk(file.tree)
+        if isinstance(call, ast.Call)
+        if (words := [it.arg for it in call.keywords if it.arg and _ASKS.intersection(it.arg.split("_"))])
+    ]
+    if len(asking) != 1 or not all(word.endswith((*_ASKS, "backend")) for word in asking[0][2]):
+        return None
+    file, call, words = asking[0]
+    return file.with_keywords(call, dict.fromkeys(words)) + Change(needs_rerun=True)

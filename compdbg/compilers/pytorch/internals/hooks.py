@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from compdbg.compilers.pytorch.internals.interrupts import is_interruption
 from compdbg.compilers.pytorch.internals.uncompiled import never_compiled
+from compdbg.formats.prefixes import without_escapes
 
 After = Callable[[Any, BaseException | None], None]
 """Told the result of a function, or what it raised."""
@@ -127,4 +128,4 @@ def _import_quietly(module: str) -> ModuleType:
 
 
 def describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {str(error).partition(chr(10))[0][:200]}"
+    return f"{type(error).__name__}: {without_escapes(str(error).partition(chr(10))[0])[:200]}"

@@ -1,6 +1,7 @@
 """Notes which expressions of the user's compile a function and call it. A patch edits only those."""
 
 import dis
+import inspect
 import itertools
 import sys
 import threading
@@ -72,11 +73,17 @@ def _above_wrappers(frame: FrameType | None) -> FrameType | None:
     while type(function) is FunctionType and function.__code__ not in wrappers:
         wrappers.add(function.__code__)
         function = vars(function).get("__wrapped__")
-    while frame is not None and (
-        frame.f_code in wrappers or (frame.f_code.co_name in _COMPILING and stacks.in_torch(frame.f_code.co_filename))
-    ):
+    while frame is not None and (frame.f_code in wrappers or _hands_on_options(frame.f_code)):
         frame = frame.f_back
     return frame
+
+
+def _hands_on_options(code: CodeType) -> bool:
+    """Besides torch's own frames, a library's `compile` that takes any keyword, as one that overrides a module's."""
+    if stacks.in_torch(code.co_filename):
+        return code.co_name in _COMPILING
+    takes_any = bool(code.co_flags & inspect.CO_VARKEYWORDS)
+    return code.co_name == "compile" and takes_any and stacks.is_installed(code.co_filename)
 
 
 def _is_call(code: CodeType, offset: int) -> bool:

@@ -110,6 +110,9 @@ def branch(rng):
         f"z = x\nfor _ in range(2):\n    HERE if {test}:\n        y = y + 1\n        z = z + y.sum()",
         f"HERE if {test}:\n    state.total = x * w\nelse:\n    state.total = state.total + 1\nz = state.total",
         f"HERE z = bump(x if {test} else x * 2)",
+        f"z = x\nHERE if {test}:\n    for n in range(len(ids)):\n        k = z * n\n        z = k + {yes}",
+        f"z = k = x\nHERE if {test}:\n    for n in range(len(ids)):\n        k = y * n\n        z = z + k\nnote(k)",
+        f"z, n = x, 7\nHERE if {test}:\n    for n in range(len(ids)):\n        z = {rng.choice('yz')} * 2\nnote(n)",
     ]
     form = either(rng, forms, longer, 0.2)
     after = either(

@@ -77,6 +77,9 @@ PROGRAMS = {
             "torch.ones(3)\ntorch.full((3,), torch.nan)",
             above=LOGGER,
         ),
+        program(
+            "if x.std() > 1e-6:\n    x = (x - x.mean()) / x.std()\nreturn x + 1", "torch.ones(3)\ntorch.arange(3.0)"
+        ),
         program("y = x * 3\nif y.max().item() > 2:\n    y = y - 2\nreturn y", "torch.ones(3)\n-torch.ones(3)"),
     ],
     branches.with_cond: [

@@ -62,9 +62,18 @@ EDITS = {
         "rows = int(x.shape[0])  # clips\n        return x.view(rows, -1) + y",
         "rows = x.shape[0]  # clips",
     ),
+    "a part of a size made a number": (
+        "part = x.repeat(4, 1)[::3]\n        return part.new_ones(int(part.shape[0])).sum() * x + y",
+        "new_ones(part.shape[0])",
+    ),
     "a dataclass": (
         "return Pair(x + y, x.sum())",
         'its sum\n\n\ntorch.export.register_dataclass(Pair, serialized_type_name="Pair")',
+    ),
+    "a loop that a number of rows guards": (
+        "rows = x[x[:, 0] > 0.05]\n        if len(rows) > 0:\n            for scale in (1, 2):\n"
+        "                x = self.layer(x) + rows.sum(0) / scale\n        return x + y",
+        "torch.cond(",
     ),
     "a branch and a table that bounds a length": (
         "z = x.sin() if y.sum().item() > 0 else x.cos()\n        return z + self.table[: x.size(0)]",
@@ -87,11 +96,11 @@ class Pair:
 
 
 @pytest.mark.parametrize(
-    "name", [name if at < 4 else pytest.param(name, marks=pytest.mark.slow) for at, name in enumerate(EDITS)]
+    "name", [name if at < 5 else pytest.param(name, marks=pytest.mark.slow) for at, name in enumerate(EDITS)]
 )
 def test_the_lines_that_stop_an_export_are_edited(name, script):
     body, expected = EDITS[name]
-    text = PROGRAM.format(body, "(3, 4), (4,)", "{0: a}, None").replace("(Model(),", "(model := Model(),")
+    text = PROGRAM.format(body, "(3, 4), (4,)", "{0: a}, None").replace("(Model(),", "(model := Model().eval(),")
     script.write_text(f"import torch\ntorch.manual_seed(0)\n{PAIR}{text}{CHECKS}")
     (fix, *_) = answer_of("advise", script)["fixes"]
     assert fix["verified"], fix["doubt"]

@@ -81,6 +81,101 @@ def test_a_slip_in_a_step_that_is_no_longer_compiled_is_found(job):
     assert done.stdout.startswith("unverified edit: other results")
 
 
+SHELL = """import gc
+import torch
+
+class Shell(torch.nn.Sequential):
+    def forward(self, x):
+        for part in self:
+            x = part(x)
+        return x
+
+    def compile(self, *args, **kwargs):
+        return super().compile(*args, **kwargs)
+
+    def encode(self, rows):
+        return [self(row) for row in rows]
+
+class Pool(torch.nn.Module):
+    def forward(self, x):
+        x = x.sum(-1)
+        gc.collect(0)
+        return x + 1
+
+def train(model, rows, use_compile=False, compile_backend=None):
+    step = torch.compile(model, backend=compile_backend) if use_compile else model
+    for row in rows:
+        step(row).sum().backward()
+"""
+ENCODER = """import gc
+import torch
+import shells
+
+class Encoder(torch.nn.Linear):
+    def forward(self, x):
+        return super().forward(x).relu().softmax(-1).cos().exp() * 2
+
+torch.manual_seed(0)
+"""
+NARROWED = {
+    "within a library's module": (
+        """model = shells.Shell(Encoder(3, 8), shells.Pool())
+model.compile(backend="eager")
+print(model.encode(torch.randn(3, 4, 3)))
+""",
+        'Pool())\nmodel[0].compile(backend="eager")\n',
+    ),
+    "where a library compiles": (
+        """class Task(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.encoder = Encoder(3, 8)
+
+    def forward(self, x):
+        y = self.encoder(x)
+        gc.collect(0)
+        return y + 1
+
+task = Task().train()
+shells.train(task, torch.randn(3, 4, 3), use_compile=True, compile_backend="eager")
+""",
+        "task.encoder.compile(backend='eager')\nshells.train(task, torch.randn(3, 4, 3))\n",
+    ),
+    "a model that is handed on": (
+        """def scores(model, x):
+    return model(x).sum()
+
+@torch.compile(backend="eager")
+def step(model, x):
+    first = scores(model, x)
+    gc.collect(0)
+    return first * 2
+
+net = Encoder(3, 8)
+for row in torch.randn(3, 4, 3):
+    step(net, row)
+""",
+        'net.compile(backend="eager")\nfor',
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] if at else []) for at, name in enumerate(NARROWED)]
+)
+def test_the_model_is_found_wherever_it_is_called(name, script, install):
+    install("shells", SHELL)
+    script.write_text(ENCODER + NARROWED[name][0])
+    (fix, *_) = answer_of("advise", script, "--all")["fixes"]
+    assert (fix["verified"], fix["compared"] >= 3) == (True, True), fix["doubt"]
+    apply(fix["patch"], script.parent)
+
+    assert NARROWED[name][1] in script.read_text()
+    logs = {**os.environ, "TORCH_LOGS": "graph_breaks,graph_code"}
+    said = subprocess.run([sys.executable, script], env=logs, check=True, capture_output=True, text=True).stderr
+    assert ("TRACED GRAPH" in said, "Graph break" in said) == (True, False)
+
+
 RUNS_ONCE = """import gc
 import os
 import torch

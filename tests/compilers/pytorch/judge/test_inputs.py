@@ -110,6 +110,12 @@ def test_a_check_that_the_backend_drops_is_found_by_running_it_compiled():
     assert "once compiled, it returns a value" in found.counterexample.difference
 
 
+def test_a_constant_that_no_integer_can_hold_is_left_out():
+    body = "return x.clamp(max=1e30) + {}"
+    found = judged(edit(body.format("x"), body.format("x * 1"), "torch.arange(2, 6)"))
+    assert (found.counterexample, found.doubt, found.tried > 0) == (None, None, True)
+
+
 def test_another_order_of_a_sum_is_no_difference():
     found = judged(edit("return sum(x[i] / 3 for i in range(len(x)))", "return x.flip(0).sum() / 3", "torch.randn(9)"))
     assert (found.counterexample, found.doubt) == (None, None)

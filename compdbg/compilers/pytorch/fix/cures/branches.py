@@ -1,6 +1,7 @@
 """Turns a branch on a tensor's value into an op, so that the graph stays whole."""
 
 import ast
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -13,6 +14,8 @@ from compdbg.compilers.pytorch.fix.cures.terms import Term, Terms, paths_in
 from compdbg.compilers.pytorch.fix.source import SourceFile
 
 _INNER_SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_Step = ast.Assign | ast.For
+"""An assignment to one variable, or a loop of those that carries a value from turn to turn."""
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,7 @@ class _Choice:
     branch: ast.If | ast.IfExp
     lead: str
     """What stands before the chosen values: `return`, `a, b =` or nothing."""
-    bodies: tuple[Sequence[ast.Assign], Sequence[ast.Assign]]
+    bodies: tuple[Sequence[_Step], Sequence[_Step]]
     results: tuple[ast.expr, ast.expr]
     absorbed: Sequence[ast.stmt] = ()
     """The statements after the `if`, where those are its other side."""
@@ -38,7 +41,9 @@ class _Choice:
         return file.comments_of([branch, *self.absorbed], [branch.test, *branch.body, *branch.orelse, *self.absorbed])
 
     def terms(self, case: Case) -> list[Term | None]:
-        return [Terms(case, self.line).after(*side) for side in zip(self.bodies, self.results, strict=True)]
+        """None for a side with a loop."""
+        sides = ((body, [*_assignments(body)], result) for body, result in zip(self.bodies, self.results, strict=True))
+        return [Terms(case, self.line).after(steps, end) if steps == [*body] else None for body, steps, end in sides]
 
     def written(self, text: str) -> Change:
         file = self.line.file
@@ -84,7 +89,11 @@ def with_cond(case: Case) -> Iterator[Change]:
     """
     if (choice := _choice(case)) is None:
         return
-    test = _with_flags(choice.line.file, Terms(case, choice.line), choice.branch.test)
+    file, terms, asked = choice.line.file, Terms(case, choice.line), choice.branch.test
+    test = _with_flags(file, terms, asked)
+    if test is None and case.cause == "data_dependent" and isinstance(asked, ast.Compare) and terms.of(asked):
+        # A size or a number that comes from data is symbolic, and so is a test of it.
+        test = re.sub(r"^len\((\w+)\)", lambda call: _as_a_size(terms, call), file.segment(asked))
     if test and (costs := _what_changes(case, choice)) is not None:
         yield choice.written(_cond(choice, test)).described(
             f"choose with `torch.cond` at {choice.line}",
@@ -92,6 +101,11 @@ def with_cond(case: Case) -> Iterator[Change]:
             f"and on a GPU Inductor turns CUDA graphs off for this graph{costs}",
             Loss.AN_OPTIMIZATION,
         )
+
+
+def _as_a_size(terms: Terms, length: re.Match[str]) -> str:
+    """In an export, `len` asks for a constant."""
+    return f"{length[1]}.size(0)" if terms.one(ast.Name(length[1])).kind == "tensor" else length[0]
 
 
 def _what_changes(case: Case, choice: _Choice) -> str | None:
@@ -205,7 +219,7 @@ def _cond(choice: _Choice, test: str) -> str:
     return "\n".join([*functions, comments.around(choice.branch.test, call)])
 
 
-def _fresh(file: SourceFile, result: ast.expr, body: Sequence[ast.Assign]) -> str:
+def _fresh(file: SourceFile, result: ast.expr, body: Sequence[_Step]) -> str:
     """Neither side of `torch.cond` may return a tensor that was made outside it."""
     if isinstance(result, ast.Tuple):
         return f"({', '.join(_fresh(file, value, body) for value in result.elts)})"
@@ -213,15 +227,24 @@ def _fresh(file: SourceFile, result: ast.expr, body: Sequence[ast.Assign]) -> st
     return f"{file.segment(result)}.clone()" if is_outer else file.segment(result)
 
 
-def _assigned(body: Sequence[ast.Assign]) -> list[str]:
-    return list(dict.fromkeys(ast.unparse(step.targets[0]) for step in body))
+def _assignments(body: Sequence[ast.stmt]) -> Iterator[ast.Assign]:
+    return (node for step in body for node in ast.walk(step) if isinstance(node, ast.Assign))
 
 
-def read_before_assigned(body: Sequence[ast.Assign]) -> Iterator[str]:
+def _assigned(body: Sequence[_Step]) -> list[str]:
+    return list(dict.fromkeys(ast.unparse(step.targets[0]) for step in _assignments(body)))
+
+
+def read_before_assigned(body: Sequence[_Step]) -> Iterator[str]:
     for at, step in enumerate(body):
-        yield from (
-            name for name in paths_in(step.value) if name in _assigned(body) and name not in _assigned(body[:at])
-        )
+        unset = set(_assigned(body)).difference(_assigned(body[:at]))
+        if isinstance(step, ast.For):
+            inner = [*_assignments(step.body)]
+            read = [*(it for it in paths_in(*inner) if it not in _assigned(inner)), *paths_in(step.iter)]
+            read += read_before_assigned(inner)
+        else:
+            read = [*paths_in(step.value)]
+        yield from (name for name in read if name in unset)
 
 
 def _choice(case: Case) -> _Choice | None:
@@ -262,11 +285,19 @@ def _of_statement(line: Line, statement: ast.If, logs: Sequence[ast.stmt]) -> _C
     outside = {
         getattr(node, "id", None) or getattr(node, "arg", None) for node in ast.walk(scope) if node not in inside
     }
-    if not (kept := [name for name in _assigned([*yes[0], *no[0]]) if name in outside]):
+    loops = [step for step in (*yes[0], *no[0]) if isinstance(step, ast.For)]
+    kept = [name for name in _assigned([*yes[0], *no[0]]) if name in outside]
+    # A loop may make no turn, so only the value that it carries can be seen after it.
+    inner = [part for loop in loops for part in (loop.target, *(it.targets[0] for it in _assignments(loop.body[:-1])))]
+    if not kept or outside.intersection(paths_in(*inner)):
         return None
     result = ast.parse(", ".join(kept), mode="eval").body
-    if len(kept) == 1 and all(len(body) <= 1 and _assigned(body) in ([], kept) for body in (yes[0], no[0])):
-        first, second = (body[0].value if body else result for body in (yes[0], no[0]))
+    if (
+        len(kept) == 1
+        and not loops
+        and all(len(body) <= 1 and _assigned(body) in ([], kept) for body in (yes[0], no[0]))
+    ):
+        first, second = (next(_assignments(body)).value if body else result for body in (yes[0], no[0]))
         return _Choice(line, statement, f"{kept[0]} =", ((), ()), (first, second), logs=logs)
     return _Choice(line, statement, f"{', '.join(kept)} =", (yes[0], no[0]), (result, result), logs=logs)
 
@@ -276,9 +307,17 @@ def statements_after(line: Line) -> list[ast.stmt]:
     return siblings[siblings.index(line.statement) + 1 :] if line.statement in siblings else []
 
 
-def _side(body: Sequence[ast.stmt], returns: bool) -> tuple[list[ast.Assign], ast.expr | None] | None:
+def _only_assigns(step: ast.stmt) -> bool:
+    match step:
+        case ast.For(_, _, [*temporaries, ast.Assign([ast.Name(carried)], value)] as body, []):
+            is_carried = carried in paths_in(value, *temporaries)
+            return is_carried and all(isinstance(inner, ast.Assign) and _only_assigns(inner) for inner in body)
+    return isinstance(step, ast.Assign) and [*map(type, step.targets)] == [ast.Name]
+
+
+def _side(body: Sequence[ast.stmt], returns: bool) -> tuple[list[_Step], ast.expr | None] | None:
     """Its assignments, and what it returns."""
     result = body[-1].value if returns and body and isinstance(body[-1], ast.Return) else None
     rest = body[:-1] if result else body
-    plain = [step for step in rest if isinstance(step, ast.Assign) and [*map(type, step.targets)] == [ast.Name]]
+    plain = [step for step in rest if isinstance(step, _Step) and _only_assigns(step)]
     return (plain, result) if len(plain) == len(rest) and returns == (result is not None) else None

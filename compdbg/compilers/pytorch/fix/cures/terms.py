@@ -19,7 +19,7 @@ _TESTS = {"isfinite", "isinf", "isnan", "eq", "ge", "gt", "le", "lt", "ne", "log
 _FILLED = {"zeros_like", "ones_like"}
 _ELEMENTWISE = {*_LINEAR, *_SMOOTH, *_TESTS, *_FILLED, "mul", "square"}
 _EXTREMES = {"amax", "amin", "max", "min"}
-_REDUCTIONS = {*_EXTREMES, "all", "any", "mean", "norm", "sum"}
+_REDUCTIONS = {*_EXTREMES, "all", "any", "mean", "norm", "std", "sum", "var"}
 _VIEWS = {
     "contiguous",
     "expand",
@@ -34,7 +34,7 @@ _VIEWS = {
     "[",
 }
 _OTHERS = {"bmm", "cat", "conv1d", "conv2d", "cumsum", "flip", "layer_norm", "linear", "log_softmax", "masked_fill"}
-_OTHERS |= {"matmul", "pow", "remainder", "roll", "softmax", "stack", "std", "var", "where"}
+_OTHERS |= {"matmul", "pow", "remainder", "roll", "softmax", "stack", "where"}
 _OTHERS |= {"cosine_similarity", "logsumexp", "losses", "normalize"}
 _UNTYPED = {"argmax", "count_nonzero", "cpu", "diagonal", "double", "float", "long", "prod", "to"}
 """They have no effect either, but may give another type, or their operand's own memory."""

@@ -56,7 +56,8 @@ class ExportCures:
     def _changes(self, case: Case, code: Change, found: "Exportable") -> Iterator[Change]:
         exports, edited = self._exports, patched(case.texts, code.edits)
         if not found.specifications:
-            raise UntriableError(found.why_none)
+            tried = f" That is after this edit, which was tried: {code.summary}." if edited else ""
+            raise UntriableError(found.why_none + tried)
         if edited and exports.runs_again:
             exports.expect(edited, Halves(edited, found.specifications[0][0], None))
             yield code
@@ -98,8 +99,8 @@ def _with_example(file: SourceFile, call: ast.Call, specification: Specification
 
 def _edits(case: Case, found: "Exportable") -> Iterator[tuple[Finding, Change]]:
     for obstacle in found.obstacles:
-        cures = (rewrites.symbolic_sizes,) if obstacle.cause == "constraint" else (_registered, *FOR_BRANCHES)
-        for cure in cures:
+        cures = () if obstacle.cause == "constraint" else (_registered, *FOR_BRANCHES)
+        for cure in (*cures, rewrites.symbolic_sizes):
             yield from ((obstacle, change) for change in cure(replace(case, finding=obstacle)))
 
 

@@ -22,7 +22,7 @@ from compdbg.compilers.pytorch.runner.worker.session import Session
 from compdbg.model import Finding
 from compdbg.process import serving
 from compdbg.search.minimizing import bisect
-from compdbg.shapes import variables
+from compdbg.shapes import Expr, variables
 
 MAX_REFINEMENTS = 6
 _TAKEN = ("mod", "args", "kwargs", "options", "shapes", "torch")
@@ -34,7 +34,7 @@ class Exportable(NamedTuple):
     it leaves static."""
     why_none: str = ""
     obstacles: Sequence[Finding] = ()
-    """The line at which every export fails, or else those that make a declared size static."""
+    """The line at which every export fails, or else those that pin a declared size."""
 
 
 def specifications(session: Session, number: int, code: Patch) -> Exportable:
@@ -57,10 +57,16 @@ def specifications(session: Session, number: int, code: Patch) -> Exportable:
             if not found or specification.sizes.keys() - found[0][0].sizes.keys():
                 found.append((specification, [size for size in export.declared if size not in specification.sizes]))
     guards = (guard for compile in run.compiles for guard in compile.guards)
-    pins = (guard for guard in guards if set(variables(guard.expr or 0)).intersection(found[0][1]))
+    pins = (guard for guard in guards if _pins(guard.expr or 0, found[0][1], export.declared))
     return Exportable(
         found, obstacles=[Finding("error", "", source=guard.source, cause="constraint") for guard in pins]
     )
+
+
+def _pins(guard: Expr, static: Collection[str], declared: Collection[str]) -> bool:
+    """A size that stays dynamic may still be held to a few values, as by a guard on a quarter of it."""
+    is_constant = isinstance(guard, tuple) and guard[0] == "eq" and any(type(side) is int for side in guard[1:])
+    return not set(variables(guard)).isdisjoint(declared if is_constant else static)
 
 
 def _examples(export: FailedExport) -> dict[str, int] | None:

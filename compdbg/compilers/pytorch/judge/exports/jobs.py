@@ -26,6 +26,10 @@ def survey(session: Session, number: int, files: Collection[str]) -> EagerRun:
     export, variables = FailedExport(session, number), Variables()
     with surveys.variables_seen(files, variables):
         export.rejects({})
+    if not export.call.target.training:
+        # It is exported for inference, whatever the mode in which torch traces it.
+        for names in variables.values():
+            names |= {name: {it._replace(needs_grad=False, has_history=False) for it in names[name]} for name in names}
     is_direct = bool(export.call.options.get("direct", True))
     return EagerRun(options={"direct": is_direct, "keeps_assertions": is_direct}, variables=variables)
 

@@ -89,7 +89,7 @@ class Alteration(NamedTuple):
             return samples.tiled(values, shape, vary=True).contiguous()
         try:
             changed = _WAYS[self.way].change(values.clone(memory_format=torch.contiguous_format), self.amount)
-        except (RuntimeError, OverflowError, IndexError):
+        except (RuntimeError, OverflowError, ValueError, IndexError):
             return values
         return torch.empty_like(values).copy_(changed)
 

@@ -41,6 +41,16 @@ class Held(NamedTuple):
     """How many numbers a module's weights hold."""
 
 
+class Core(NamedTuple):
+    """A submodule that holds most of the compiled module's weights."""
+
+    path: str
+    """What follows the compiled module's name, such as `[0].model`."""
+    file: str
+    lines: range
+    """Those of its `forward`."""
+
+
 Variables = dict[tuple[str, int], dict[str, set[Held]]]
 
 
@@ -62,3 +72,5 @@ class EagerRun:
     """The ops of the findings for which torch has a decomposition."""
     defined_at: tuple[str, int] | None = None
     """The file and the first line of the compiled function."""
+    cores: tuple[Core, ...] = ()
+    """The outermost first."""

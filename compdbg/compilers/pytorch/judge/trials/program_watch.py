@@ -244,9 +244,8 @@ class SurveyWatch(Watcher):
         name, given = self._calls.function_of(call).name, call.entry.bind(call.args, call.kwargs)
         self._counts[name] += 1
         if name not in self.surveys:
-            options, blocks = surveys.plain_options(compile_keywords(call.context)), surveys.blocks_in(call.target)
-            defined_at = surveys.defined_at(call.target)
-            self.surveys[name] = EagerRun({}, options, self._variables, None, blocks, self._decomposable, defined_at)
+            found = surveys.of_target(call.target, compile_keywords(call.context), self._variables)
+            self.surveys[name] = replace(found, decomposable=self._decomposable)
         if kept is not None and kept.number == number:
             names, survey = tuple(given)[: len(call.args) + len(call.kwargs)], self.surveys[name]
             passing = Passing(names[: len(call.args)], names[len(call.args) :])

@@ -59,10 +59,8 @@ def survey(
                 session.invoke(call, step.backward, eager=True)
         except Exception as error:
             return EagerRun(rejection=(step.number, describe(error)))
-    options, blocks = surveys.plain_options(call.options), surveys.blocks_in(call.target)
-    return EagerRun(
-        passing, options, variables, None, blocks, surveys.decomposable(ops), surveys.defined_at(call.target)
-    )
+    found = surveys.of_target(call.target, call.options, variables)
+    return replace(found, passing=passing, decomposable=surveys.decomposable(ops))
 
 
 def replayed(session: Session) -> Evidence:

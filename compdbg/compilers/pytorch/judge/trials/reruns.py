@@ -1,6 +1,7 @@
 """Tries a patch on the real script or cells, which run again from their start in a confined worker."""
 
 import ast
+import linecache
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -168,13 +169,17 @@ class Reruns(Trials):
         return seen.with_lost_output(settings_in(patch)) if is_quieter else seen
 
     def _with(self, patch: Patch) -> WholeProgram:
-        return replace(self._whole, uncompiled=self._uncompiled.get(texts_of(patch), {}))
+        """A function that is watched may be a library's, whose file then runs with that mark."""
+        uncompiled, texts = self._uncompiled.get(texts_of(patch), {}), self._whole.command.texts
+        added = {file: "".join(linecache.getlines(file)) for file, _ in uncompiled if file not in texts}
+        sites = tuple(site for site in self._whole.sites if site.source.file not in added)
+        return replace(self._whole.with_texts({**texts, **added}), sites=sites, uncompiled=uncompiled)
 
     def _learns_of_uncompiled(self, patch: Patch, held: Evidence) -> bool:
         """Where a library calls a function, nothing of the user's lies round it. So it is watched itself."""
         surveys = self._surveyed.surveys
         places = {surveys[name].defined_at: name for name in held.uncompiled if name in surveys}
-        own = {place: name for place, name in places.items() if place and place[0] in self._whole.command.texts}
+        own = {place: name for place, name in places.items() if place and stacks.is_users(place[0])}
         return bool(own) and self._uncompiled.setdefault(texts_of(patch), own) is own
 
     def fault_with(self, patch: Patch) -> str | None:

@@ -5,6 +5,7 @@ import functools
 import inspect
 from collections import ChainMap, Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
 from types import CodeType, FrameType
 from typing import Any
 
@@ -13,7 +14,7 @@ import torch
 from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.internals import inductor
 from compdbg.compilers.pytorch.judge.tracing import tracing
-from compdbg.compilers.pytorch.judge.trials.eager_run import Held, Variables
+from compdbg.compilers.pytorch.judge.trials.eager_run import Core, EagerRun, Held, Variables
 from compdbg.compilers.pytorch.judge.trials.names import held, held_by, is_plain, paths_by_line
 
 _MAX_LOOKS = 16
@@ -31,16 +32,40 @@ def plain_options(options: Mapping[str, Any]) -> dict[str, object]:
 def blocks_in(target: Any) -> str | None:
     """The path of the list of like layers that holds most of a module's weights."""
     lists = {
-        path: sum(weight.numel() for weight in each.parameters())
+        path: _weight_of(each)
         for path, each in (target.named_modules() if isinstance(target, torch.nn.Module) else ())
         if isinstance(each, torch.nn.ModuleList | torch.nn.Sequential) and len(each) > 1 == len(set(map(type, each)))
     }
     return max(lists, key=lists.__getitem__, default=None)
 
 
+def cores_of(target: Any) -> Iterator[Core]:
+    """Without torch's own modules, whose `compile` method compiles nothing."""
+    path, total = "", _weight_of(target) if isinstance(target, torch.nn.Module) else 0
+    while total and (heavy := [item for item in target.named_children() if 2 * _weight_of(item[1]) > total]):
+        name, target = heavy[0]
+        path += f"[{name}]" if name.isdecimal() else f".{name}"
+        if (code := _code_of(target)) and not stacks.in_torch(code.co_filename):
+            last = max(line or 0 for _, _, line in code.co_lines())
+            yield Core(path, code.co_filename, range(code.co_firstlineno, last + 1))
+
+
+def _weight_of(module: Any) -> int:
+    return sum(weight.numel() for weight in module.parameters() if not torch.nn.parameter.is_lazy(weight))
+
+
+def _code_of(target: Any) -> CodeType | None:
+    return getattr(inspect.unwrap(target.forward if isinstance(target, torch.nn.Module) else target), "__code__", None)
+
+
 def defined_at(target: Any) -> tuple[str, int] | None:
-    code = getattr(inspect.unwrap(target.forward if isinstance(target, torch.nn.Module) else target), "__code__", None)
-    return (code.co_filename, code.co_firstlineno) if code else None
+    return (code.co_filename, code.co_firstlineno) if (code := _code_of(target)) else None
+
+
+def of_target(target: Any, options: Mapping[str, Any], variables: Variables) -> EagerRun:
+    """What does not depend on the calls."""
+    found = EagerRun(options=plain_options(options), variables=variables, defined_at=defined_at(target))
+    return replace(found, blocks=blocks_in(target), cores=tuple(cores_of(target)))
 
 
 def decomposable(ops: Iterable[str | None]) -> frozenset[str]:

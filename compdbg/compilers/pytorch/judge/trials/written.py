@@ -105,10 +105,12 @@ def _path_of(target: Any) -> str | None:
 
 
 def _is_aside(opener: FrameType) -> bool:
-    """Whether a file is compdbg's own, or one that a library writes as it is imported."""
+    """Whether a file is compdbg's own, Inductor's, or one that a library writes as it is imported."""
     for frame, _ in traceback.walk_stack(opener):
         if _is_own(frame.f_code.co_filename):
             return False
+        if (stacks.in_torch(frame.f_code.co_filename) or "").startswith("_inductor/"):
+            return True
         if str(frame.f_globals.get("__name__")).startswith(("compdbg.", "importlib.")):
             return True
     return False
