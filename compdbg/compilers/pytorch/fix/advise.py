@@ -58,7 +58,15 @@ def advise(run: Run, program: Program, options: ReplayOptions) -> Fixes:
     if options.all and again.why_none == "not_tried" and not options.is_cancelled:
         # The first search may have stopped early, for a rerun that cannot be had.
         fixes = _answer(Search(trials, candidates), trials, findings, True)[0]
-    return again if any(fix.verified for fix in again) or not fixes else fixes
+    if any(fix.verified for fix in again) or not fixes:
+        return again
+    if again.why_none == "not_tried":
+        return fixes
+    # The rerun has been made, so the answer no longer asks for one.
+    heading = _heading(fixes.finding.title if fixes.finding else "", trials, options.all, bool(fixes[-1].library_patch))
+    rejected = {each.summary: each for each in (*fixes.rejected, *again.rejected)}
+    untaken = [each for summary, each in rejected.items() if all(summary not in fix.summary for fix in fixes)]
+    return Fixes(fixes, heading, untaken, fixes.finding)
 
 
 def _suits_a_copy(run: Run, program: Program, functions: Iterable[str]) -> bool:

@@ -17,6 +17,9 @@ from compdbg.model.results.fix import Counterexample
 
 UNPATCHED = "without the change"
 
+MAX_DRIFT = 1e-4
+"""As a share of the largest value of a tensor."""
+
 
 @dataclass
 class CallResults:
@@ -59,8 +62,13 @@ class CallResults:
         if optional and is_tensor and value.is_leaf and value.grad is not None:
             self._add(function, GRADIENT + name, value.grad)
 
-    def compare(self, actual: "CallResults", again: Callable[[Arithmetic], "CallResults"]) -> Evidence:
-        """Holds another run's results against these. `again` computes these anew, which tells rounding from error."""
+    def compare(
+        self, actual: "CallResults", again: Callable[[Arithmetic], "CallResults"], compiled: "CallResults | None" = None
+    ) -> Evidence:
+        """Holds another run's results against these. `again` computes these anew, which tells rounding from error.
+
+        `compiled` are those of the unpatched program when it is compiled.
+        """
         called = set(self.functions.values()) & set(actual.functions.values())
         own = {**actual.functions, **self.functions}
         subjects = [
@@ -70,6 +78,8 @@ class CallResults:
             or (own[name] in called and name not in self.optional | actual.optional and not self._is_idle(name, actual))
         ]
         got, expected = alike(actual.values, self.values)
+        if compiled:
+            got |= {name: _without_drift(got.get(name), expected.get(name), compiled.values.get(name)) for name in got}
         try:
             found = differences(got, expected, subjects, lambda other: again(other).values, UNPATCHED)
         except Undecided as reason:
@@ -93,6 +103,21 @@ class CallResults:
             return False
         owner, gradient = name.removeprefix(GRADIENT), (self.values if name in self.values else actual.values)[name]
         return owner not in self.values or owner not in actual.values or not gradient.any()
+
+
+def _without_drift(patched: Any, eager: Any, unpatched: Any) -> Any:
+    """A slight drift that compiling has without the patch too is not the patch's doing, and no noise may explain it.
+
+    A compiled Adam has one, since it corrects its bias in `float32` where eager mode uses Python's numbers.
+    """
+    values = (patched, eager, unpatched)
+    if not all(isinstance(it, torch.Tensor) and it.is_floating_point() for it in values):
+        return patched
+    if len({(it.shape, it.dtype, it.device) for it in values}) > 1 or not patched.numel():
+        return patched
+    is_slight = (unpatched - eager).abs() <= MAX_DRIFT * eager.abs().nan_to_num(0, 0, 0).max()
+    is_shared = (patched - unpatched).abs() < (patched - eager).abs()
+    return torch.where(is_slight & is_shared, patched - (unpatched - eager), patched)
 
 
 def _surprises(value: Any) -> Iterator[str]:

@@ -143,6 +143,7 @@ def guarded(rng):
     )
     forms = [
         f"HERE if {nothing}:\n    return {plain}\nreturn {term}",
+        f"HERE if {nothing}:\n    {either(rng, ['print(x)'], ['note(x)'])}\n    return {plain}\nreturn {term}",
         f"HERE if {some}:\n    k = h * 2\n    return k.sum() / count + {term}, x\nelse:\n    return {plain}, x",
         f"HERE if {some}:\n    k = {term}\n    z = z + k * k\nreturn z",
         f"HERE if {some}:\n    z += {term}\n    z -= {more}\nreturn z",
@@ -162,6 +163,14 @@ def guarded(rng):
     ]
     start = "h = x * w\nmask = (x > 1) & flag\ncount, picked, z = mask.sum(), h[mask], h.sum()"
     return f"{start}\n{either(rng, forms, tempting, 0.2)}"
+
+
+def totalled(rng):
+    tame = ["h.sum().item()", "h.mean().item() * len(x)", "(x * 3).sum().item() * rate"]
+    hostile = ["h[:1].item()", "h.sum().item() * x", "note(h).sum().item()", "h.sum().item() / rate"]
+    after = either(rng, ["state.loss", "f'{state.loss}'"], ["getattr(state, 'loss')", "x; state.loss = x"])
+    added = f"state.loss {rng.choice('+-')}= {either(rng, tame, hostile)}"
+    return f"h = x * w\nstate.loss = {either(rng, ['0.5'], ['0', 'x.sum()'])}\nHERE {added}\nz = {after}\nreturn z"
 
 
 def _caught(rng, check):

@@ -23,6 +23,7 @@ from compdbg.compilers.pytorch.fix.cures import (
     lines,
     rewrites,
     settings,
+    totals,
 )
 from compdbg.compilers.pytorch.fix.diffs import rewritten
 from compdbg.compilers.pytorch.judge.patch import PatchedFile
@@ -88,6 +89,13 @@ BODIES = {
     "a guard in a loop": Body(
         guarded.without_guard,
         "m = x > 0\nfor _ in range(2):\n    HERE if not m.any():\n        continue\n    x[m] += x[m] * 2.50\nreturn x",
+    ),
+    "a total": Body(
+        totals.as_tensor_total,
+        "state.loss = 2.50\nHERE state.loss += (\n    x + 0x10\n).sum().item()\nreturn state.loss",
+    ),
+    "a guard that logs": Body(
+        guarded.without_guard, "HERE if not x.any():\n    print(0x10)\n    return x.sum() * 0\nreturn x.mean() * 2.50"
     ),
     "a flag": Body(branches.with_cond, "HERE if (\n    rate\n    and x.sum() > 1e-3\n):\n    x = x * 2.50\nreturn x"),
     "steps": Body(

@@ -12,7 +12,17 @@ import torch
 from torch._inductor import decomposition, lowering
 
 from compdbg.compilers.pytorch.fix.case import Case
-from compdbg.compilers.pytorch.fix.cures import branches, candidates, checks, effects, guarded, inputs, lines, rewrites
+from compdbg.compilers.pytorch.fix.cures import (
+    branches,
+    candidates,
+    checks,
+    effects,
+    guarded,
+    inputs,
+    lines,
+    rewrites,
+    totals,
+)
 from compdbg.compilers.pytorch.judge.sites import Passing
 from compdbg.compilers.pytorch.judge.trials import surveys
 from compdbg.compilers.pytorch.judge.trials.eager_run import EagerRun
@@ -101,6 +111,14 @@ PROGRAMS = {
             "loss, n = x.sum(), (x > 0).sum()\nif n > 0:\n    loss += x.relu().sum() / n\nreturn loss",
             f"{LEAF}\n-{LEAF}",
         ),
+    ],
+    totals.as_tensor_total: [
+        program(f"y = {body}\nreturn y", above=f"{LAYER}\nclass Meter:\n    pass\nmeter = Meter()\nmeter.total = 0.0")
+        + read
+        for body, read in (
+            ("layer(x)\nmeter.total += y.mean().item() * len(x)", "results.append(meter.total / 3)\n"),
+            ("x.norm()\nmeter.total -= float(y)", "results.append(round(meter.total, 2))\n"),
+        )
     ],
     checks.in_graph: [
         program("if (x < 0).any():\n    raise ValueError('negative')\nreturn x.sqrt()"),
@@ -294,7 +312,7 @@ def test_no_result_starts_to_require_a_gradient_to_spare_a_compile(script):
 
 
 def test_every_rewrite_in_the_table_has_its_tests():
-    modules = {module.__name__ for module in (branches, checks, effects, guarded, inputs, lines, rewrites)}
+    modules = {module.__name__ for module in (branches, checks, effects, guarded, inputs, lines, rewrites, totals)}
     table = {cure for row in (*candidates.BY_CAUSE.values(), *candidates.BY_KIND.values()) for cure in row}
     cures = {cure for cure in table if cure.__module__ in modules} | {inputs.contiguous}
 

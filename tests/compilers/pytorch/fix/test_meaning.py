@@ -15,7 +15,7 @@ import pytest
 import torch
 from torch.utils import _pytree
 
-from compdbg.compilers.pytorch.fix.cures import branches, checks, effects, guarded, inputs, lines, rewrites
+from compdbg.compilers.pytorch.fix.cures import branches, checks, effects, guarded, inputs, lines, rewrites, totals
 from tests.compilers.pytorch.fix import generated, made_up
 
 PROGRAMS = 48
@@ -24,6 +24,7 @@ REWRITES = {
     branches.with_where: (generated.branch, 3, {}),
     branches.with_cond: (generated.branch, 2, {}),
     guarded.without_guard: (generated.guarded, 3, {}),
+    totals.as_tensor_total: (generated.totalled, 1, {}),
     checks.in_graph: (generated.raising, 1, {}),
     checks.split_assert: (generated.asserting, 1, {}),
     effects.without_test: (generated.logged, 2, {}),

@@ -11,6 +11,7 @@ from compdbg.compilers.pytorch.judge.evidence import Evidence, OtherInputs
 from compdbg.compilers.pytorch.judge.gains import gains, is_better, why_no_better
 from compdbg.compilers.pytorch.judge.printed import Said, WrittenFile, changed_line, reworded_output
 from compdbg.compilers.pytorch.judge.reach import changes_eager_mode, written_by_hand
+from compdbg.compilers.pytorch.judge.results import CallResults
 from compdbg.compilers.pytorch.judge.trials.saved import values_as_text
 from compdbg.compilers.pytorch.judge.trials.turns import count_turns, one_sided, with_turns
 from compdbg.compilers.pytorch.judge.verdict import Aim, fix_from, verdict
@@ -200,3 +201,21 @@ def test_a_new_test_that_goes_both_ways_or_runs_once_leaves_nothing_untried():
         turns = count_turns()
         exec(compile(with_turns(file, ast.parse(file.new)), "job.py", "exec"), {"ns": numbers, "f": abs})
         assert len(list(one_sided((file,), turns))) == untried
+
+
+@pytest.mark.parametrize(
+    ("unpatched", "patched", "is_same"),
+    [
+        (1.00005, 1.00005, True),
+        (1.00005, 1.0, True),
+        (1.0, 1.00005, False),
+        (1.00005, 1.0001, False),
+        (1.01, 1.01, False),
+    ],
+)
+def test_only_a_slight_drift_that_the_compiled_program_had_is_not_the_patchs(unpatched, patched, is_same):
+    eager, before, after = runs = CallResults(), CallResults(), CallResults()
+    for results, value in zip(runs, (1.0, unpatched, patched), strict=True):
+        results.add_call("step", "call 1", {}, torch.tensor([value, 1.0]))
+
+    assert (eager.compare(after, lambda arithmetic: eager, before).counterexample is None) is is_same

@@ -21,6 +21,7 @@ from compdbg.compilers.pytorch.fix.cures import (
     settings,
     sizes,
     structure,
+    totals,
 )
 from compdbg.model.kinds import FROM_DATA, Cause, Kind
 from compdbg.search.minimizing import least
@@ -118,7 +119,7 @@ FOR_BRANCHES = (
 )
 BY_CAUSE: Mapping[Cause, tuple[Cure, ...]] = {
     "branch_on_tensor": FOR_BRANCHES,
-    "number_from_tensor": FOR_BRANCHES,
+    "number_from_tensor": (totals.as_tensor_total, *FOR_BRANCHES),
     "print_call": (effects.logging,),
     "warning_call": (effects.logging,),
     "logger_call": (effects.logging,),

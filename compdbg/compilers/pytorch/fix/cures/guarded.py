@@ -4,17 +4,22 @@ The guarded code then runs in every call, and `torch.where` drops its result. `h
 """
 
 import ast
+import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from compdbg.compilers.pytorch.fix.case import Case, Line
 from compdbg.compilers.pytorch.fix.change import Change, Loss
+from compdbg.compilers.pytorch.fix.comments import indented
 from compdbg.compilers.pytorch.fix.cures.branches import as_tensor, read_before_assigned, statements_after
+from compdbg.compilers.pytorch.fix.cures.effects import WHEN_EAGER, is_logging
 from compdbg.compilers.pytorch.fix.cures.harmless import Harmless
 from compdbg.compilers.pytorch.fix.cures.sharing import declared_outside, nodes_from, reads_its_frame, tells_a_copy
 from compdbg.compilers.pytorch.fix.cures.terms import Term, Terms, paths_in
 
 _COST = "the guarded code runs in every call, and gives a new tensor, of the wider type of the two sides"
+_QUIET = "; compiled code prints nothing there"
 _STARVED = "; what only it uses gets a gradient of zeros, not None"
 _SPOILT = ", which turns into NaN further back if a value there is not finite"
 _MEANS_SOME: dict[tuple[type, object], bool] = {(ast.Gt, 0): True, (ast.NotEq, 0): True, (ast.GtE, 1): True}
@@ -99,6 +104,9 @@ class _Unguarding:
         sides = [first, [*branch.orelse, *later]]
         self._some, self._nothing = sides if guard.means_some != guard.is_negated else sides[::-1]
         self._comments = line.file.comments_of([branch, *later], [branch.test, *sides[0], *sides[1]])
+        self._logs = list(itertools.takewhile(functools.partial(is_logging, self._terms), self._nothing))
+        """Eager mode keeps them, under a test of their own."""
+        self._nothing = self._nothing[len(self._logs) :]
         self._inside = {node for step in (branch, *later) for node in ast.walk(step)}
         self._test = line.file.fresh_name("has_some" if guard.means_some else "has_none")
         gate = f".{'where' if guard.means_some else 'masked_fill'}({self._test}, 0)"
@@ -114,6 +122,9 @@ class _Unguarding:
             raise _UnfitError
         if tells_a_copy(case, line.file, set(nodes_from(line)) - self._inside, self._chosen):
             raise _UnfitError
+        if self._logs:
+            logs = (indented(self._comments.around(step, line.file.segment(step))) for step in self._logs)
+            lines[:0] = [f"if {WHEN_EAGER} and {'not ' * guard.means_some}{self._test}:", *logs]
         is_used = any(self._test in it for it in lines)
         heading = self._comments.around(branch.test, f"{self._test} = {guard.tensor}" if is_used else "").strip()
         moved = (self._comments.around(step, "").strip() for step in self._nothing)
@@ -121,8 +132,13 @@ class _Unguarding:
 
     @property
     def cost(self) -> str:
-        starving = [held for path in self._starved for held in self._terms.held(path)]
-        return _COST + _STARVED * bool(starving) + _SPOILT * any(held.has_history for held in starving)
+        starving = [held for path in self._starved for held in self._terms.held(path) if held.needs_grad]
+        return (
+            _COST
+            + _QUIET * bool(self._logs)
+            + _STARVED * bool(starving)
+            + _SPOILT * any(held.has_history for held in starving)
+        )
 
     def _returning(self) -> list[str]:
         match self._some, self._nothing:

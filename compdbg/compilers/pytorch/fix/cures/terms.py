@@ -15,6 +15,7 @@ _LINEAR = {"abs", "clamp", "clamp_max", "clamp_min", "clip", "clone", "maximum",
 """Their derivatives are finite even at NaN, so a gradient of zero stays zero."""
 _LINEAR |= {"nan_to_num"}
 _SMOOTH = {"cos", "div", "exp", "expm1", "log", "log1p", "rsqrt", "sigmoid", "sin", "sqrt", "tanh", "gelu", "silu"}
+_SMOOTH |= {"logsigmoid", "softplus"}
 _TESTS = {"isfinite", "isinf", "isnan", "eq", "ge", "gt", "le", "lt", "ne", "logical_and", "logical_not", "logical_or"}
 _FILLED = {"zeros_like", "ones_like"}
 _ELEMENTWISE = {*_LINEAR, *_SMOOTH, *_TESTS, *_FILLED, "mul", "square"}
@@ -35,7 +36,7 @@ _VIEWS = {
 }
 _OTHERS = {"bmm", "cat", "conv1d", "conv2d", "cumsum", "flip", "layer_norm", "linear", "log_softmax", "masked_fill"}
 _OTHERS |= {"matmul", "pow", "remainder", "roll", "softmax", "stack", "where"}
-_OTHERS |= {"cosine_similarity", "logsumexp", "losses", "normalize"}
+_OTHERS |= {"cosine_similarity", "logcumsumexp", "logsumexp", "losses", "normalize"}
 _UNTYPED = {"argmax", "count_nonzero", "cpu", "diagonal", "double", "float", "long", "prod", "to"}
 """They have no effect either, but may give another type, or their operand's own memory."""
 _FACTORIES = {"arange", "eye", "full", "ones", "zeros", "new_zeros", "new_ones", "new_full", "tensor"}

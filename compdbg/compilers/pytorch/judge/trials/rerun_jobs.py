@@ -192,7 +192,7 @@ def eager(session: None, whole: WholeProgram, patch: Patch, arithmetic: int) -> 
     return _summed(_run(whole, _InArithmetic(arithmetic), *whole.version(patch, False)))
 
 
-def compare(session: None, actual: bytes, eager: Sequence[bytes | None]) -> Evidence:
+def compare(session: None, actual: bytes, eager: Sequence[bytes | None], unpatched: bytes | None = None) -> Evidence:
     """Holds a run's results against eager mode's, of which `eager` has one set for each arithmetic."""
     expected: CallResults = pickle.loads(eager[0] or b"")
     others = iter(eager[1:])
@@ -204,7 +204,7 @@ def compare(session: None, actual: bytes, eager: Sequence[bytes | None]) -> Evid
         results: CallResults = pickle.loads(pickled)
         return results
 
-    return expected.compare(pickle.loads(actual), again)
+    return expected.compare(pickle.loads(actual), again, pickle.loads(unpatched) if unpatched else None)
 
 
 def play(session: None, whole: WholeProgram, patch: Patch, name: str, earlier: Played | None) -> Played:

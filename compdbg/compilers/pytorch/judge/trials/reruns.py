@@ -96,6 +96,8 @@ class Reruns(Trials):
         self._eager: dict[tuple[object, ...], pool.Result] = {}
         self._said: list[Said] = []
         """By the unpatched program, in eager mode and then compiled."""
+        self._compiled: bytes | None = None
+        """The results of the unpatched program, compiled."""
         self._contrasted: Played | None = None
         self._uncompiled: dict[tuple[str, ...], dict[tuple[str, int], str]] = {}
         """For each patch that has been seen to compile other functions."""
@@ -127,6 +129,7 @@ class Reruns(Trials):
         self._control = (
             result.value.seen if result.ending == "done" else Evidence(result.message, crashed=result.ending == "crash")
         )
+        self._compiled = result.value.results if result.ending == "done" else None
         self._said = [self._surveyed.said, *([result.value.said] if result.ending == "done" else [])]
         return self._control.run or self.run
 
@@ -156,7 +159,7 @@ class Reruns(Trials):
             expected = [it.value.results if it.ending == "done" and not it.value.error else None for it in runs]
             if expected[0] is None:
                 return replace(ran.seen, uncompared="the unpatched program failed when it ran once more")
-            answer = self._execute("compare", ran.results, expected)
+            answer = self._execute("compare", ran.results, expected, self._compiled)
             held = answer.value if answer.ending == "done" else Evidence(uncompared=answer.message)
             if self._learns_of_uncompiled(patch, held):
                 return self.trial(patch, quick)
