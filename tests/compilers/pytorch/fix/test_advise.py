@@ -86,13 +86,14 @@ def test_a_question_about_data_is_answered_with_a_check(script):
 
         mean_of_positive(torch.tensor([1.0, -1.0, 2.0]))
     """
-    workaround, *_, check = recorded(script, text).advise()
+    cure, *_, check = recorded(script, text).advise()
+    assert "torch.where(has_none, x.sum() * 0, kept.mean())" in cure.code
     assert check.code.endswith("torch._check(kept.size(0) != 0)")
-    assert (check.verified, check.workaround, workaround.verified, workaround.workaround) == (False, False, True, True)
+    assert (check.verified, check.workaround, cure.verified, cure.workaround) == (False, False, True, False)
     assert "without the change the program returns a value" in check.counterexample.difference
     assert (check.counterexample.values.keys(), "raises" in check.cost) == ({"x", "raised after"}, True)
     assert after(check, script, verified=False) == set()
-    assert after(workaround, script) == {"graph_break"}
+    assert after(cure, script) == set()
 
 
 @pytest.mark.slow
