@@ -183,10 +183,10 @@ def is_running(pid: int) -> bool:
         return False
 
 
-def die_after(pid: int) -> None:
+def die_after(pid: int, poll_seconds: float) -> None:
     """Waits for another process to end, and then kills this one."""
     while is_running(pid):
-        time.sleep(_POLL_SECONDS)
+        time.sleep(poll_seconds)
     os.kill(os.getpid(), signal.SIGKILL)
 
 

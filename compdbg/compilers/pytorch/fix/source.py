@@ -73,6 +73,11 @@ class SourceFile:
     def bracketed(self, node: ast.expr) -> str:
         return f"({self._text_of(node)})"
 
+    def as_owner(self, node: ast.expr) -> str:
+        """Such that a dot can follow it."""
+        is_atom = isinstance(node, ast.Name | ast.Attribute | ast.Call | ast.Subscript)
+        return self.segment(node) if is_atom else self.bracketed(node)
+
     def on_one_line(self, node: Part | ast.keyword) -> str:
         """For reading, and for a copy of code that stays where it is. Code that moves needs `segment`."""
         is_short = node in self._parents and node.lineno == node.end_lineno

@@ -100,7 +100,9 @@ class Pair:
 )
 def test_the_lines_that_stop_an_export_are_edited(name, script):
     body, expected = EDITS[name]
-    text = PROGRAM.format(body, "(3, 4), (4,)", "{0: a}, None").replace("(Model(),", "(model := Model().eval(),")
+    # A loop over weights is moved into `torch.cond` only for inference.
+    model = "Model().eval()" if "for " in body else "Model()"
+    text = PROGRAM.format(body, "(3, 4), (4,)", "{0: a}, None").replace("(Model(),", f"(model := {model},")
     script.write_text(f"import torch\ntorch.manual_seed(0)\n{PAIR}{text}{CHECKS}")
     (fix, *_) = answer_of("advise", script)["fixes"]
     assert fix["verified"], fix["doubt"]

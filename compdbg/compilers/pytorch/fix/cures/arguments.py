@@ -144,9 +144,7 @@ def detached_result(case: Case) -> Iterator[Change]:
         parts: Sequence[ast.expr | None] = getattr(value, "elts", None) or getattr(value, "values", None) or [value]
         blamed = [part for part in parts if part and op in ast.unparse(part)]
         for part in filter(None, blamed or parts):
-            is_atom = isinstance(part, ast.Call | ast.Subscript | ast.Attribute | ast.Name)
-            text = line.file.segment(part) if is_atom else line.file.bracketed(part)
-            change = line.file.replace(part, f"{text}.detach()") + Change(needs_rerun=True)
+            change = line.file.replace(part, f"{line.file.as_owner(part)}.detach()") + Change(needs_rerun=True)
             yield (change + Change(assumes=f"no loss uses what {line} computes")).described(
                 f"detach `{ast.unparse(part)}` at {line}", "a loss that uses it gets no gradient from it", Loss.NOTHING
             )

@@ -8,8 +8,14 @@ from dataclasses import dataclass
 from compdbg.compilers.pytorch.fix.case import Case, Line
 from compdbg.compilers.pytorch.fix.change import Change, Loss
 from compdbg.compilers.pytorch.fix.comments import Comments, indented
-from compdbg.compilers.pytorch.fix.cures.effects import WHEN_EAGER, is_logging
-from compdbg.compilers.pytorch.fix.cures.sharing import declared_outside, nodes_from, reads_its_frame, tells_a_copy
+from compdbg.compilers.pytorch.fix.cures.effects import is_logging, only_when_eager
+from compdbg.compilers.pytorch.fix.cures.sharing import (
+    declared_outside,
+    names_outside,
+    nodes_from,
+    reads_its_frame,
+    tells_a_copy,
+)
 from compdbg.compilers.pytorch.fix.cures.terms import Term, Terms, paths_in
 from compdbg.compilers.pytorch.fix.source import SourceFile
 
@@ -50,8 +56,8 @@ class _Choice:
         if isinstance(self.branch, ast.IfExp):
             return file.with_torch() + file.replace(self.branch, text)
         if self.logs:
-            logs = (indented(self.comments.around(statement, file.segment(statement))) for statement in self.logs)
-            text = "\n".join([f"if {WHEN_EAGER} and ({file.on_one_line(self.branch.test)}):", *logs, text])
+            logs = only_when_eager(file, f"({file.on_one_line(self.branch.test)})", self.logs, self.comments)
+            text = f"{logs}\n{text}"
         return file.with_torch() + file.overwrite(self.branch, text, self.absorbed)
 
 
@@ -281,10 +287,7 @@ def _of_statement(line: Line, statement: ast.If, logs: Sequence[ast.stmt]) -> _C
         return None
     if yes[1] and no[1]:
         return _Choice(line, statement, "return", (yes[0], no[0]), (yes[1], no[1]), absorbed, logs)
-    inside, scope = set(ast.walk(statement)), line.file.scope_of(statement)
-    outside = {
-        getattr(node, "id", None) or getattr(node, "arg", None) for node in ast.walk(scope) if node not in inside
-    }
+    outside = names_outside(line, set(ast.walk(statement)))
     loops = [step for step in (*yes[0], *no[0]) if isinstance(step, ast.For)]
     kept = [name for name in _assigned([*yes[0], *no[0]]) if name in outside]
     # A loop may make no turn, so only the value that it carries can be seen after it.

@@ -3,12 +3,14 @@
 import ast
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 from compdbg.compilers.pytorch.fix.case import Case, Line
 from compdbg.compilers.pytorch.fix.change import Change, Loss
-from compdbg.compilers.pytorch.fix.cures.sharing import reads_its_frame
+from compdbg.compilers.pytorch.fix.comments import Comments, indented
+from compdbg.compilers.pytorch.fix.cures.sharing import names_outside, reads_its_frame
 from compdbg.compilers.pytorch.fix.cures.terms import Terms, paths_in
+from compdbg.compilers.pytorch.fix.source import SourceFile
 from compdbg.compilers.pytorch.judge.sites import is_compile
 from compdbg.compilers.pytorch.judge.statements import Function
 from compdbg.model import Source
@@ -118,6 +120,12 @@ def is_logging(terms: Terms, statement: ast.stmt) -> bool:
     return False
 
 
+def only_when_eager(file: SourceFile, test: str, logs: Sequence[ast.stmt], comments: Comments) -> str:
+    """The statements that log, under a test that compiled code skips."""
+    body = (indented(comments.around(statement, file.segment(statement))) for statement in logs)
+    return "\n".join([f"if {WHEN_EAGER} and {test}:", *body])
+
+
 def without_test(case: Case) -> Iterator[Change]:
     """`if test: log(...)` becomes `if not torch.compiler.is_compiling() and (test): log(...)`."""
     line = case.line_at(case.finding.source)
@@ -127,7 +135,7 @@ def without_test(case: Case) -> Iterator[Change]:
     outside = [node for node in ast.walk(file.scope_of(branch)) if node not in inside]
     if any(isinstance(node, ast.Global | ast.Nonlocal) for node in outside):
         return
-    elsewhere = {getattr(node, "id", None) or getattr(node, "arg", None) for node in outside}
+    elsewhere = names_outside(line, inside)
 
     def only_logs(statement: ast.stmt) -> bool:
         match statement:

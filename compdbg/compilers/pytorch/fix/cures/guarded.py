@@ -11,11 +11,16 @@ from dataclasses import dataclass, replace
 
 from compdbg.compilers.pytorch.fix.case import Case, Line
 from compdbg.compilers.pytorch.fix.change import Change, Loss
-from compdbg.compilers.pytorch.fix.comments import indented
 from compdbg.compilers.pytorch.fix.cures.branches import as_tensor, read_before_assigned, statements_after
-from compdbg.compilers.pytorch.fix.cures.effects import WHEN_EAGER, is_logging
+from compdbg.compilers.pytorch.fix.cures.effects import is_logging, only_when_eager
 from compdbg.compilers.pytorch.fix.cures.harmless import Harmless
-from compdbg.compilers.pytorch.fix.cures.sharing import declared_outside, nodes_from, reads_its_frame, tells_a_copy
+from compdbg.compilers.pytorch.fix.cures.sharing import (
+    declared_outside,
+    names_outside,
+    nodes_from,
+    reads_its_frame,
+    tells_a_copy,
+)
 from compdbg.compilers.pytorch.fix.cures.terms import Term, Terms, paths_in
 
 _COST = "the guarded code runs in every call, and gives a new tensor, of the wider type of the two sides"
@@ -123,8 +128,8 @@ class _Unguarding:
         if tells_a_copy(case, line.file, set(nodes_from(line)) - self._inside, self._chosen):
             raise _UnfitError
         if self._logs:
-            logs = (indented(self._comments.around(step, line.file.segment(step))) for step in self._logs)
-            lines[:0] = [f"if {WHEN_EAGER} and {'not ' * guard.means_some}{self._test}:", *logs]
+            has_none = f"not {self._test}" if guard.means_some else self._test
+            lines.insert(0, only_when_eager(line.file, has_none, self._logs, self._comments))
         is_used = any(self._test in it for it in lines)
         heading = self._comments.around(branch.test, f"{self._test} = {guard.tensor}" if is_used else "").strip()
         moved = (self._comments.around(step, "").strip() for step in self._nothing)
@@ -152,8 +157,7 @@ class _Unguarding:
 
     def _assigning(self) -> list[str]:
         """A variable that matters afterwards, which may be in the next turn of a loop, has a value for either case."""
-        outside = (node for node in ast.walk(self._file.scope_of(self._branch)) if node not in self._inside)
-        kept = {getattr(node, "id", None) or getattr(node, "arg", None) for node in outside}
+        kept = names_outside(Line(self._file, self._branch), self._inside)
         kept.update(read_before_assigned([step for step in self._some if isinstance(step, ast.Assign)]))
         assigned = [*_stored(self._some)]
         otherwise: dict[str, ast.expr] = {name: ast.Name(name) for name in assigned if name in kept}

@@ -78,6 +78,12 @@ def is_private(case: Case, line: Line, name: str) -> bool:
     return False
 
 
+def names_outside(line: Line, inside: Collection[ast.AST]) -> set[str | None]:
+    """The variables and parameters that the rest of a line's function mentions."""
+    nodes = (node for node in ast.walk(line.file.scope_of(line.statement)) if node not in inside)
+    return {getattr(node, "id", None) or getattr(node, "arg", None) for node in nodes}
+
+
 def declared_outside(line: Line) -> set[str]:
     """The names of a line's function that other functions can read: globals, and those that it shares with closures."""
     scope, names = line.file.scope_of(line.statement), set()

@@ -35,9 +35,7 @@ def as_tensor_total(case: Case) -> Iterator[Change]:
         return
     if any(isinstance(node, ast.Constant) and node.value == name for _, node in nodes):
         return
-    is_atom = isinstance(tensor, ast.Name | ast.Attribute | ast.Call | ast.Subscript)
-    added = f"{file.segment(tensor) if is_atom else file.bracketed(tensor)}.detach().double()"
-    change = file.replace(reading, added) + Change(needs_rerun=True)
+    change = file.replace(reading, f"{file.as_owner(tensor)}.detach().double()") + Change(needs_rerun=True)
     for other, node in uses:
         change += other.replace(node, f"float({other.segment(node)})") if isinstance(node.ctx, ast.Load) else Change()
     yield change.described(

@@ -160,7 +160,7 @@ class Participant(Watcher):
     @never_compiled
     def _die_with_program(self) -> None:
         """A launcher gives each rank a session of its own, so nothing else ends it if compdbg is killed."""
-        die_after(self._orders.main)
+        die_after(self._orders.main, poll_seconds=1)
 
     def _finish_early(self) -> None:
         """Before Python's exit handlers, by which torch takes its own operators apart."""

@@ -108,7 +108,7 @@ class Stopper(Watcher):
             self._word(SAVED).touch()
         except BaseException:
             os.kill(os.getpid(), signal.SIGKILL)
-        die_after(self._overseer)
+        die_after(self._overseer, POLL_SECONDS)
 
     def _is_due(self) -> bool:
         if self._is_over:
