@@ -48,6 +48,8 @@ class Case:
     """Where `run` is that of a trial: the same function's case as the user ran it, which knows its callers."""
     with_libraries: bool = False
     """The lines of installed packages that the finding blames may be changed too."""
+    is_narrowed: bool = False
+    """The trial compiled only the model. No line of the user's own text calls that, or compiles it."""
 
     @cached_property
     def files(self) -> dict[str, SourceFile]:
@@ -161,7 +163,7 @@ class Case:
     @cached_property
     def located(self) -> list[Located]:
         if self.original is not None:
-            return self.original.located
+            return [] if self.is_narrowed else self.original.located
         return locate(self.run, self.calls, self.files, self.survey.passing)
 
     def with_setup(self, imports: str, statement: str) -> Change:
@@ -190,8 +192,9 @@ class Case:
     def with_options(self, **options: object) -> Change:
         """Changes keywords of `torch.compile`. None takes one away."""
         change = Change()
-        if any(each.compiled_at and each.compiled_at.source.package for each in self._callers(own=True)):
-            return sum((self._through_library(*option) for option in options.items()), change)
+        is_handed_on = any(each.compiled_at and each.compiled_at.source.package for each in self._callers(own=True))
+        if is_handed_on or self.is_narrowed:
+            return sum((self._from_afar(*option) for option in options.items()), change)
         for site in dict.fromkeys(each.compile for each in self.located):
             if site is None or any(each.arg is None for each in getattr(site[1], "keywords", ())):
                 return Change(whole=False)
@@ -200,9 +203,9 @@ class Case:
         doubt = "`torch.compile` ran before the recording, so the line that it changes may not be the one that did."
         return change + Change(doubt=doubt if guessed else None) + self._if_shared(lambda each: each.compiled_at)
 
-    def _through_library(self, name: str, value: object) -> Change:
+    def _from_afar(self, name: str, value: object) -> Change:
         seen = (self.original or self).survey.options.get(name)
-        if change := with_option(self.files.values(), name, seen, value):
+        if not self.is_narrowed and (change := with_option(self.files.values(), name, seen, value)):
             return change
         setting = SETTINGS_FOR.get((name, value)) if seen is None and isinstance(value, bool) else None
         return self.with_setup("import torch._dynamo.config", setting) if setting else Change(whole=False)

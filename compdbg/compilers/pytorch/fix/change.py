@@ -22,6 +22,7 @@ class Loss(enum.IntEnum):
     AN_OPTIMIZATION = enum.auto()
     SOME_VALUES = enum.auto()
     SOME_SIZES = enum.auto()
+    ONE_CALL = enum.auto()
     ONE_KERNEL = enum.auto()
     WASTED_WORK = enum.auto()
     ALL_BUT_THE_MODEL = enum.auto()

@@ -6,6 +6,7 @@ next, so each gain is followed by a new look at the patched program. A change th
 finding is followed too, and from a dead end the search goes back to the best that it has seen.
 """
 
+import itertools
 import linecache
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -18,7 +19,7 @@ from compdbg.compilers.pytorch.fix.diffs import rewritten
 from compdbg.compilers.pytorch.fix.edits import patched
 from compdbg.compilers.pytorch.fix.origins import cover_sites
 from compdbg.compilers.pytorch.judge.evidence import Evidence
-from compdbg.compilers.pytorch.judge.gains import MORE_EAGER, gains, is_better, why_no_better
+from compdbg.compilers.pytorch.judge.gains import MORE_EAGER, gains, is_better, why_no_better, with_calls_credited
 from compdbg.compilers.pytorch.judge.observed import observed
 from compdbg.compilers.pytorch.judge.patch import Patch
 from compdbg.compilers.pytorch.judge.trials.trials import Trials, UntriableError
@@ -54,8 +55,13 @@ class _State:
     def is_narrowed(self) -> bool:
         return any(part.loss is Loss.ALL_BUT_THE_MODEL for part in self.parts)
 
+    @property
+    def ranked(self) -> Evidence:
+        """A first call that is left to eager mode on purpose is no loss to a program that makes many."""
+        return with_calls_credited(self.seen, sum(part.loss is Loss.ONE_CALL for part in self.parts))
+
     def is_better_than(self, other: "_State") -> bool:
-        return is_better(self.seen, other.seen, narrower=self.is_narrowed - other.is_narrowed)
+        return is_better(self.ranked, other.ranked, narrower=self.is_narrowed - other.is_narrowed)
 
 
 class Search:
@@ -129,7 +135,8 @@ class Search:
             sure = [state.change for state in self._found.values() if self._verdict(state).verified]
             if (sure and len(self._found) >= MAX_FIXES) or later >= MAX_LATER_CANDIDATES:
                 break
-            if any(_is_outdone(candidate, change) for change in sure):
+            # A cure for one finding has to keep every call compiled.
+            if candidate.loss is Loss.ONE_CALL or any(_is_outdone(candidate, change) for change in sure):
                 continue
             later += bool(sure)
 
@@ -188,17 +195,27 @@ class Search:
     def _step(self, state: _State, with_libraries: bool, quick: bool) -> _State | None:
         """The first change that gains something; failing that, one that at least leads past its finding."""
         onward: list[_State] = []
-        for case in self._cases_in(state):
-            for candidate in self._cures(case):
-                if self.count >= MAX_TRIALS or (self._hands_over and self.left_for_rerun):
-                    return None
-                may_gain = case.is_fault or not Loss.ONE_LINE <= candidate.loss <= Loss.ONE_FUNCTION
-                if candidate.in_library <= with_libraries and may_gain:
-                    if gained := self._gain(state, case, candidate, quick, onward):
-                        return gained
-                    if onward and not case.is_fault:
-                        return onward[0]
+        for case, candidate in self._offers(state):
+            if self.count >= MAX_TRIALS or (self._hands_over and self.left_for_rerun):
+                return None
+            may_gain = case.is_fault or not Loss.ONE_LINE <= candidate.loss <= Loss.ONE_FUNCTION
+            if candidate.in_library <= with_libraries and may_gain:
+                if gained := self._gain(state, case, candidate, quick, onward):
+                    return gained
+                if onward and not case.is_fault:
+                    return onward[0]
         return next(iter(onward), None)
+
+    def _offers(self, state: _State) -> Iterator[tuple[Case, Candidate]]:
+        """Compiling only the model ends every finding round it, so the cures for all of that kind go first."""
+        for _, cases in itertools.groupby(self._cases_in(state), lambda case: case.finding.kind):
+            later: list[tuple[Case, Candidate]] = []
+            for case, candidate in ((each, offer) for each in cases for offer in self._cures(each)):
+                if candidate.loss is Loss.ALL_BUT_THE_MODEL and not case.is_fault:
+                    later.append((case, candidate))
+                else:
+                    yield case, candidate
+            yield from later
 
     def _gain(
         self, state: _State, case: Case, candidate: Candidate, quick: bool, onward: list[_State]
@@ -221,7 +238,7 @@ class Search:
             else:
                 onward.extend([new] if went_on else [])
                 self._gainless.add(change)
-                self.rejected[change.summary] = why_no_better(state.seen, new.seen)
+                self.rejected[change.summary] = why_no_better(state.ranked, new.ranked)
             return FixResult(gained, new.seen.findings)
 
         found = candidate.search(works)
@@ -325,11 +342,13 @@ class Search:
                 self._trials.texts[source.file] = "".join(linecache.getlines(source.file))
         for finding in state.seen.faults[:1] or known:
             name = function_with(run, finding)
-            # A patch may compile a function that the program did not. Its breaks are cured at their own lines.
-            stand_in = self._cases[0] if name and state.is_narrowed and finding.kind == "graph_break" else None
+            # A patch may compile a function that the program did not.
+            narrowed = (self._made_for[part] for part in state.parts if part.loss is Loss.ALL_BUT_THE_MODEL)
+            stand_in = next((case.original or case for case in narrowed if name), None)
             if original := next((case for case in self._cases if case.calls[0].function == name), stand_in):
                 calls = tuple(call for call in run.calls if call.function == name)
-                yield Case(run, finding, calls, self._trials.texts, original.survey, original)
+                is_narrowed = original is stand_in
+                yield Case(run, finding, calls, self._trials.texts, original.survey, original, False, is_narrowed)
 
 
 def _cases(trials: Trials, findings: Mapping[str, Finding]) -> list[Case]:

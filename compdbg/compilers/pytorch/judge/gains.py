@@ -1,5 +1,7 @@
 """What got better and worse from one run of a program to another, and which of the two is to be preferred."""
 
+from dataclasses import replace
+
 from compdbg.compilers.pytorch.judge.evidence import Evidence
 from compdbg.model.kinds import Measure
 from compdbg.model.results.fix import EagerWork, Totals
@@ -51,7 +53,7 @@ def is_better(new: Evidence, old: Evidence, narrower: int = 0) -> bool:
         return len(new.faults) < len(old.faults)
     if loses_cuda_graphs(old, new) or loses_cuda_graphs(new, old):
         return loses_cuda_graphs(new, old)
-    if _never_settles(new) and not _never_settles(old):
+    if _recompiles_more(new, old):
         return False
     if narrower:
         return _is_worth_narrowing(new, old) if narrower > 0 else not _is_worth_narrowing(old, new)
@@ -60,15 +62,36 @@ def is_better(new: Evidence, old: Evidence, narrower: int = 0) -> bool:
     return _burden(new) < _burden(old)
 
 
+def with_calls_credited(seen: Evidence, count: int) -> Evidence:
+    """As if so many of the calls that ran eagerly had run as many compiled operations as the others."""
+    calls = seen.run.call_count if seen.run else 0
+    if not (seen.totals and 0 < count < calls):
+        return seen
+    return replace(seen, totals=replace(seen.totals, operations=seen.totals.operations * calls // (calls - count)))
+
+
 def why_no_better(old: Evidence, new: Evidence) -> str:
     if new.faults:
         is_known = any(new.faults[0].identity.is_like(known.identity) for known in old.findings)
         return "the fault remains" if is_known else f"it leads to: {new.faults[0].title}"
     if loses_cuda_graphs(old, new):
         return NO_CUDA_GRAPHS
-    if _never_settles(new) and not _never_settles(old):
+    if _recompiles_more(new, old):
         return "with it, the program keeps recompiling"
     return "it gains nothing" if _compiles_as_much(new, old) else MORE_EAGER
+
+
+def _recompiles_more(new: Evidence, old: Evidence) -> bool:
+    """Where a break had cut off the few ops that keep recompiling, its cure has the whole model do so."""
+
+    def most(seen: Evidence) -> int:
+        return max((each.operations for each in seen.run.compiles if each.rivals), default=0) if seen.run else 0
+
+    return _never_settles(new) and (not _never_settles(old) or (most(new) > 2 * most(old) and _ends_breaks(new, old)))
+
+
+def _ends_breaks(new: Evidence, old: Evidence) -> bool:
+    return (new.totals or Totals()).graph_breaks < (old.totals or Totals()).graph_breaks
 
 
 def _never_settles(seen: Evidence) -> bool:
@@ -97,7 +120,10 @@ def _compiles_as_much(one: Evidence, other: Evidence) -> bool:
 def _is_worth_narrowing(narrow: Evidence, wide: Evidence) -> bool:
     """Most of the work has to stay compiled, which it does not where the rest is an optimizer's step."""
     new, old = narrow.totals or Totals(), wide.totals or Totals()
-    return new.graph_breaks < old.graph_breaks and new.compiles < old.compiles and 2 * new.operations > old.operations
+    gains = _ends_breaks(narrow, wide) or (_never_settles(wide) and not _never_settles(narrow))
+    if new.compiles == old.compiles:
+        return gains and _compiles_as_much(narrow, wide)
+    return gains and new.compiles < old.compiles and 2 * new.operations > old.operations
 
 
 def _burden(seen: Evidence) -> tuple[int, ...]:

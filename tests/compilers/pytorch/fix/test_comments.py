@@ -140,7 +140,7 @@ BODIES = {
     "a leaf": Body(inputs.requiring_grad, SCALED.replace("rate", "w"), {"sizes": {"x.requires_grad": True}}),
     "a number": Body(inputs.as_tensors, SCALED, {"sizes": {"rate": 0.5}}),
     "a rate": Body(
-        inputs.tensor_rate, "HERE return Adam(\n    x,\n    lr=\n    1e-3,\n)", {"sizes": {"param_groups[0]['lr']": 1}}
+        inputs.tensor_rate, "HERE y = Adam(\n    x,\n    lr=\n    1e-3,\n)", {"sizes": {"param_groups[0]['lr']": 1}}
     ),
     "keywords": Body(
         without_keyword, 'HERE return torch.compile(\n    x\n    , fullgraph=\n    True,\n    mode=(\n"a"),\n)'

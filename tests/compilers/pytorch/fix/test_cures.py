@@ -25,7 +25,6 @@ from compdbg.compilers.pytorch.fix.cures import (
 )
 from compdbg.compilers.pytorch.judge.sites import Passing
 from compdbg.compilers.pytorch.judge.trials import surveys
-from compdbg.compilers.pytorch.judge.trials.eager_run import EagerRun
 from compdbg.model import Source
 from tests.compilers.pytorch.fix import made_up
 from tests.compilers.pytorch.fix.support import recorded
@@ -224,7 +223,7 @@ def run(script):
 
 def surveyed(script):
     """The results in eager mode, and what the survey sees on the way."""
-    passing, variables, options, places = {}, {}, {}, []
+    passing, variables, found = {}, {}, []
 
     def compile_nothing(function=None, **given):
         if function is None:
@@ -235,12 +234,11 @@ def surveyed(script):
             with surveys.variables_seen([str(script)], variables):
                 return function(*args)
 
-        options.update(surveys.plain_options(given))
-        places.append(surveys.defined_at(function))
+        found.append(surveys.of_target(function, given, variables))
         return call
 
     with mock.patch.object(torch, "compile", compile_nothing):
-        return run(script), EagerRun(passing, options, variables, defined_at=places[-1])
+        return run(script), replace(found[-1], passing=passing)
 
 
 def cases(script, text):

@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-import runpy
 from dataclasses import replace
 from typing import NamedTuple
 from unittest import mock
@@ -14,8 +13,7 @@ import torch.fx.experimental._config
 
 from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import Change, FixResult, Loss
-from compdbg.compilers.pytorch.fix.cures import arguments, candidates, narrowing, settings, sizes, structure
-from compdbg.compilers.pytorch.judge.trials import surveys
+from compdbg.compilers.pytorch.fix.cures import arguments, candidates, settings, sizes, structure
 from compdbg.model import Failure
 from tests.compilers.pytorch.fix import made_up, test_cures
 from tests.compilers.pytorch.fix.support import recorded
@@ -294,14 +292,14 @@ PROGRAMS = {
             "min=4, max=32)",
         ),
     ],
-    structure.blocks: [
-        Program(BLOCK + STACK.format(name, layers, stop), f"model.get_submodule('{name}')", graphs=1)
-        for name, layers, stop in (
-            ("layers", "ModuleList([Block(3, 3), Block(3, 3)])", "torch._dynamo.graph_break()"),
-            ("steps", "Sequential(Block(3, 3), Block(3, 3), Block(3, 3))", "if x.sum() > 99: break"),
-        )
-    ],
-    narrowing.inner_models: [
+    candidates.inner_models: [
+        *(
+            Program(BLOCK + STACK.format(name, layers, stop), f"for block in compiled.{name}:", graphs=1)
+            for name, layers, stop in (
+                ("layers", "ModuleList([Block(3, 3), Block(3, 3)])", "torch._dynamo.graph_break()"),
+                ("steps", "Sequential(Block(3, 3), Block(3, 3), Block(3, 3))", "if x.sum() > 99: break"),
+            )
+        ),
         Program(STEP.format("@torch.compile(backend='eager')\n", ""), "net.compile(backend='eager')\nfor"),
         Program(STEP.format("", "step = torch.compile(step, backend='eager')\n"), "]\nnet.compile(backend='eager')"),
         Program(
@@ -458,8 +456,6 @@ def cases(script, text, check=False):
         torch.manual_seed(0)
         found = recorded(script, text, check=check).run
         eager, survey = surveyed(script)
-    if "ModuleList" in text or "Sequential(Block" in text:
-        survey = replace(survey, blocks=surveys.blocks_in(runpy.run_path(str(script))["net"]))
     texts = {**found.files, str(script): script.read_text()}
     return eager, [Case(found, finding, found.calls, texts, survey) for finding in found.findings]
 

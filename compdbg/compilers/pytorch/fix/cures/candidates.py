@@ -13,6 +13,7 @@ from compdbg.compilers.pytorch.fix.cures import (
     branches,
     checks,
     effects,
+    first_call,
     guarded,
     inputs,
     lines,
@@ -79,6 +80,22 @@ def pins(case: Case) -> Iterator[Candidate]:
         yield Candidate(Loss.SOME_SIZES, functools.partial(_fewest_pins, case))
 
 
+def inner_models(case: Case) -> Iterator[Candidate]:
+    if changes := list(narrowing.inner_models(case)):
+        yield Candidate(Loss.ALL_BUT_THE_MODEL, functools.partial(_first_without_breaks, changes), changes[0])
+
+
+def _first_without_breaks(changes: Sequence[Change], works: Works) -> Change | None:
+    """Failing that, the first that works."""
+    first = None
+    for change in changes:
+        if result := works(change):
+            if all(finding.kind != "graph_break" or finding.expected for finding in result.findings):
+                return change
+            first = first or change
+    return first
+
+
 def dynamic_sources(case: Case) -> Iterator[Change]:
     """A size may have changed in the same call as the attribute. If that is a finding too, curing both is best."""
     for change in settings.dynamic_sources(case):
@@ -143,6 +160,7 @@ BY_CAUSE: Mapping[Cause, tuple[Cure, ...]] = {
 _EAGER: tuple[Cure, ...] = (lines.eager_lines, lines.eager_functions)
 _FOR_FAULTS: tuple[Cure, ...] = (
     arguments.unasked_results,
+    first_call.eager_first_call,
     settings.named_by_torch,
     settings.without_disk_cache,
     settings.without_splitting,
@@ -154,7 +172,7 @@ _FOR_FAULTS: tuple[Cure, ...] = (
     pins,
     sizes.all_static,
     lines.fallbacks,
-    narrowing.inner_models,
+    inner_models,
     settings.without_fullgraph,
     *_EAGER,
 )
@@ -169,6 +187,8 @@ _FOR_RECOMPILES: tuple[Cure, ...] = (
     inputs.requiring_grad,
     inputs.as_tensors,
     inputs.tensor_rate,
+    first_call.eager_first_call,
+    inner_models,
     *_EAGER,
 )
 BY_KIND: Mapping[Kind, tuple[Cure, ...]] = {
@@ -178,6 +198,6 @@ BY_KIND: Mapping[Kind, tuple[Cure, ...]] = {
     "recompile": _FOR_RECOMPILES,
     "recompile_limit": (*_FOR_RECOMPILES, settings.higher_limit),
     "specialized": (inputs.as_tensors, *_EAGER),
-    "graph_break": (settings.named_by_torch, effects.moved_out, narrowing.inner_models, structure.blocks),
+    "graph_break": (settings.named_by_torch, effects.moved_out, first_call.eager_first_call, inner_models),
 }
 """The cures for a kind of finding, whatever its cause."""

@@ -100,19 +100,29 @@ def _acts_as_a_tensor(case: Case, file: SourceFile, use: ast.expr, is_float: boo
 
 
 def tensor_rate(case: Case) -> Iterator[Change]:
-    """`lr=0.1` becomes `lr=torch.tensor(0.1)`, which torch's optimizers take, and its schedulers update in place."""
+    """Each group's rate becomes a tensor, which torch's optimizers take, and its schedulers update in place."""
     if not any(name.endswith("['lr']") and "param_groups" in name for name in case.finding.sizes):
         return
-    given = [
-        (file, node.value) for file, node in case.all_nodes() if isinstance(node, ast.keyword) and node.arg == "lr"
-    ]
+    nodes = list(case.all_nodes())
+    made = [(file, node) for file, node in nodes if isinstance(node, ast.Assign) and _makes_an_optimizer(node.value)]
     # What reads the rate from its group would get one tensor that changes, in place of a number.
-    is_read = any(isinstance(node, ast.Constant) and node.value == "lr" for _, node in case.all_nodes())
-    match given:
-        case [(file, ast.Constant(float()) | ast.Name() | ast.Attribute() | ast.Subscript() as rate)] if not is_read:
-            change = file.with_torch() + file.replace(rate, f"torch.tensor({file.segment(rate)})")
-            yield (change + Change(needs_rerun=True)).described(
-                "give the optimizer its learning rate as a tensor",
-                "the rate is rounded to `float32`, and a scheduler's `get_last_lr` gives tensors",
-                Loss.SOME_VALUES,
-            )
+    is_read = any(isinstance(it, ast.Subscript) and ast.unparse(it.slice) == "'lr'" for _, it in nodes)
+    if not made or is_read:
+        return
+    change = Change(needs_rerun=True)
+    for file, statement in made:
+        group, optimizer = file.fresh_name("group"), file.on_one_line(statement.targets[0])
+        loop = f'for {group} in {optimizer}.param_groups:\n    {group}["lr"] = torch.tensor({group}["lr"])'
+        change += file.with_torch() + file.insert_after(statement, [loop])
+    yield change.described(
+        "give the optimizer its learning rate as a tensor",
+        "the rate is rounded to `float32`, and a scheduler's `get_last_lr` gives tensors",
+        Loss.SOME_VALUES,
+    )
+
+
+def _makes_an_optimizer(value: ast.expr) -> bool:
+    if not isinstance(value, ast.Call):
+        return False
+    owner = ast.unparse(value.func).split(".")[-2:-1]
+    return owner == ["optim"] or any(keyword.arg == "lr" for keyword in value.keywords)

@@ -1,89 +1,109 @@
 """Compiles the model alone, where the step that calls it holds something that cannot be compiled."""
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 
 from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import Change, Loss
+from compdbg.compilers.pytorch.fix.comments import indented
+from compdbg.compilers.pytorch.fix.cures.models import named_in, within_the_module
 from compdbg.compilers.pytorch.fix.cures.terms import paths_in
 from compdbg.compilers.pytorch.fix.handed_on import without_compiling
 from compdbg.compilers.pytorch.fix.origins import variables_given
 from compdbg.compilers.pytorch.fix.source import SourceFile
 from compdbg.compilers.pytorch.judge.statements import Function
-from compdbg.model import Finding, Source
+from compdbg.compilers.pytorch.judge.trials.eager_run import EACH, Part
+from compdbg.model import FAULTS
 from compdbg.model.text import listed
+from compdbg.shapes import names
 
-_MAX_MODELS = 2
-"""Such as an encoder and a decoder. More are a model's own layers."""
 _DEFAULTS = {"backend": "inductor", "dynamic": None, "fullgraph": False}
 
 
 def inner_models(case: Case) -> Iterator[Change]:
-    """`model = torch.compile(model)` becomes `model.net.compile()`, and so does a `torch.compile` of the step."""
+    """`model = torch.compile(model)` becomes `model.net.compile()`, and so does a `torch.compile` of the step.
+
+    Each change compiles less than the one before.
+    """
+    sites = list(dict.fromkeys(place.compile for place in case.located))
+    if len(sites) != 1 or not _may_help(case):
+        return
     name, line = case.survey.defined_at or ("", 0)
     step = case.files[name].function_around(line) if name in case.files else None
     owner = next(case.files[name].ancestors(step)) if step else None
-    models = _models(case, case.files[name], step) if step else []
-    if len(sites := list(dict.fromkeys(place.compile for place in case.located))) != 1:
-        return
-    if step and not isinstance(owner, ast.ClassDef):
-        names, change = models, _of_a_function(case, step, *sites[0], models) if models and sites[0] else None
+    is_method = case.survey.module is not None or isinstance(owner, ast.ClassDef)
+    method, rest = (step.name, f", such as the rest of `{step.name}`,") if step else (case.survey.method, "")
+    if case.survey.module:
+        choices = list(within_the_module(case, case.survey.module))
+    elif step:
+        found = named_in(case, case.files[name], step)
+        choices = [_of_self(step, found) if is_method else found]
     else:
-        own, method = ([it.arg for it in step.args.args[:1]], step.name) if step else ([], "forward")
-        is_own = all([path.partition(".")[0]] == own for path in models)
-        paths = [path.removeprefix(own[0]) for path in models if is_own] or _core(case)
-        names = [f"self{path}" if path else "forward" for path in paths]
-        change = _of_a_method(*sites[0], paths, method) if sites[0] else _under_a_library(case, owner, paths)
-    if change and names:
-        rest = f", such as the rest of `{step.name}`," if step else ""
-        yield (change + Change(needs_rerun=True)).described(
-            f"compile only {listed(names)}, and not the code that calls it",
-            f"that code{rest} runs in eager mode, unfused",
-            Loss.ALL_BUT_THE_MODEL,
-        )
+        return
+    prefix = "" if not is_method else case.survey.known_as.name if case.survey.known_as else "self"
+    for models in filter(None, choices):
+        if is_method:
+            change = _of_a_method(*sites[0], models, method) if sites[0] else _under_a_library(case, owner, models)
+        else:
+            change = _of_a_function(case, step, *sites[0], models) if step and sites[0] else None
+        if change:
+            yield (change + Change(needs_rerun=True)).described(
+                f"compile only {_spoken(models, prefix)}, and not the code that calls it",
+                f"that code{rest} runs in eager mode, unfused",
+                Loss.ALL_BUT_THE_MODEL,
+            )
 
 
-def _leading_to(finding: Finding) -> list[Source]:
-    return [source for source in (*finding.callers, finding.source) if source]
+def _may_help(case: Case) -> bool:
+    """A recompile is worth it only where it never ends, and no size is its cause, which the model would meet too."""
+    if case.finding.kind in (*FAULTS, "graph_break"):
+        return True
+    return case.run.outlook.state in ("growing", "limit") and not any(map(names.split, case.finding.sizes))
 
 
-def _models(case: Case, file: SourceFile, step: Function) -> list[str]:
-    """The modules with most weights that a step or its object's other methods call, or else hand on.
+def _of_self(method: Function, models: Sequence[Part]) -> list[Part]:
+    """With their paths from the method's object. None if one has no such path."""
+    own = method.args.args[0].arg if method.args.args else ""
+    if not all(model.path.partition(".")[0] == own for model in models):
+        return []
+    return [model._replace(path=model.path.removeprefix(own)) for model in models]
 
-    None if the finding is in one.
+
+def _spoken(models: Sequence[Part], prefix: str) -> str:
+    def words(model: Part) -> str:
+        path, is_list, within = (prefix + model.path if model.path else "forward").partition(EACH)
+        owner = f"each block of `{path}`" if is_list else f"`{path}`"
+        return f"`{within.removeprefix('.')}` in {owner}" if within else owner
+
+    return listed(map(words, models), quoted=False)
+
+
+def _compiling(file: SourceFile, models: Sequence[Part], owner: str, options: str) -> list[str]:
+    """The `compile` method of one of torch's own modules leaves out that module's `forward`.
+
+    So that is compiled as a function, and then bound. A deep copy of the module binds it anew, to its own weights.
     """
-    owner = next(file.ancestors(step))
-    calls = [
-        node for node in ast.walk(owner if isinstance(owner, ast.ClassDef) else step) if isinstance(node, ast.Call)
-    ]
-
-    def weights_of(nodes: Iterable[ast.expr]) -> dict[ast.expr, int]:
-        seen = ((node, case.survey.variables.get((file.name, node.lineno), {})) for node in nodes)
-        return {node: it.weights for node, names in seen for it in names.get(ast.unparse(node), ()) if it.weights}
-
-    weights = weights_of(call.func for call in calls) or weights_of(part for call in calls for part in call.args)
-    heavy = dict.fromkeys(ast.unparse(node) for node in weights if 4 * weights[node] >= max(weights.values()))
-    models = [path for path in heavy if not any(path.startswith(f"{other}.") for other in heavy)]
-    lines = {node.lineno for node in weights if ast.unparse(node) in models}
-    own = [source for source in _leading_to(case.finding) if source.file in case.files]
-    inner = {source.function for source in own} & {"forward"} - {step.name}
-    is_within = inner or any(source.file == file.name and source.line in lines for source in own)
-    return [] if is_within or not own or len(models) > _MAX_MODELS else models
-
-
-def _core(case: Case) -> list[str]:
-    """The outermost submodule with most of the weights that does not lead to the finding, or to any break."""
-    breaks = (it for it in case.run.findings if it.kind == "graph_break" and not it.expected)
-    leading = [source for finding in (case.finding, *breaks) for source in _leading_to(finding)]
-    inside = [any(it.file == core.file and it.line in core.lines for it in leading) for core in case.survey.cores]
-    return [core.path for at, core in enumerate(case.survey.cores) if not any(inside[at:])][:1]
+    lines = []
+    for model in models:
+        path, is_list, within = (owner + model.path).partition(EACH)
+        item = file.fresh_name("block")
+        name = item + within if is_list else path
+        given = ", ".join(filter(None, [f"type({name}).forward", options]))
+        bound = f"{name}.forward = torch.compile({given}).__get__({name})"
+        line = bound if model.is_torchs else f"{name}.compile({options})"
+        lines.append(f"for {item} in {path}:\n{indented(line)}" if is_list else line)
+    return lines
 
 
 def _options_at(file: SourceFile, site: ast.expr) -> str:
     return ", ".join(map(file.on_one_line, getattr(site, "keywords", ())))
 
 
-def _of_a_method(file: SourceFile, site: ast.expr, paths: list[str], method: str) -> Change | None:
+def _with_torch(file: SourceFile, models: Sequence[Part]) -> Change:
+    return file.with_torch() if any(model.is_torchs for model in models) else Change()
+
+
+def _of_a_method(file: SourceFile, site: ast.expr, models: Sequence[Part], method: str) -> Change | None:
     """The models are named from the object that was compiled."""
     statement = next(file.ancestors(site))
     match statement, site:
@@ -93,46 +113,68 @@ def _of_a_method(file: SourceFile, site: ast.expr, paths: list[str], method: str
             owner = compiled.value if isinstance(compiled, ast.Attribute) and compiled.attr == method else owner
         case _:
             return None
-    lines = [f"{file.on_one_line(owner)}{path}.compile({_options_at(file, site)})" for path in paths]
+    lines, imports = (
+        _compiling(file, models, file.on_one_line(owner), _options_at(file, site)),
+        _with_torch(file, models),
+    )
     if _only_compiles(statement):
-        return file.overwrite(statement, "\n".join(lines))
-    return file.replace(site, file.segment(compiled)) + file.insert_after(statement, lines)
+        return imports + file.overwrite(statement, "\n".join(lines))
+    return imports + file.replace(site, file.segment(compiled)) + file.insert_after(statement, lines)
 
 
-def _under_a_library(case: Case, owner: ast.AST | None, paths: list[str]) -> Change | None:
+def _under_a_library(case: Case, owner: ast.AST | None, models: Sequence[Part]) -> Change | None:
     """The library no longer compiles, and the models are compiled where the program makes their owner."""
-    made = [
+    made = _last_bound(case) or [
         (file, node)
         for file, node in case.all_nodes()
         if isinstance(node, ast.Assign) and isinstance(owner, ast.ClassDef)
         if any(isinstance(it, ast.Call) and owner.name in paths_in(it.func) for it in ast.walk(node.value))
     ]
-    if len(made) != 1 or not all(paths) or (change := without_compiling(case.files.values())) is None:
+    if len(made) != 1 or (change := without_compiling(case.files.values())) is None:
         return None
     (file, statement), seen = made[0], case.survey.options
     given = (f"{name}={seen[name]!r}" for name, default in _DEFAULTS.items() if seen.get(name) not in (None, default))
-    options, name = ", ".join(given), file.on_one_line(statement.targets[0])
-    return change + file.insert_after(statement, [f"{name}{path}.compile({options})" for path in paths])
+    lines = _compiling(file, models, file.on_one_line(statement.targets[0]), ", ".join(given))
+    return change + _with_torch(file, models) + file.insert_after(statement, lines)
 
 
-def _of_a_function(case: Case, step: Function, file: SourceFile, site: ast.expr, models: list[str]) -> Change | None:
+def _last_bound(case: Case) -> list[tuple[SourceFile, ast.Assign]]:
+    """The statement that last gave a value to the module's variable, and to no other, before the module was called."""
+    variable = case.survey.known_as
+    file = case.files.get(variable.file) if variable else None
+    running = file.statement_at(variable.line) if file and variable else None
+    if not (variable and file and running):
+        return []
+    scope = file.scope_of(running)
+    own = (node for node in ast.walk(scope) if isinstance(node, ast.Assign) and file.scope_of(node) is scope)
+    earlier = [it for it in own if it.lineno < variable.line and [*map(ast.unparse, it.targets)] == [variable.name]]
+    return [(file, max(earlier, key=file.span))] if earlier else []
+
+
+def _of_a_function(
+    case: Case, step: Function, file: SourceFile, site: ast.expr, models: Sequence[Part]
+) -> Change | None:
     """The models are named as the first caller has them, before its loop."""
     first, statement = case.located[0], next(file.ancestors(site))
     if first.call is None or first.kept not in (passing := (case.original or case).survey.passing):
         return None
     caller, call = first.call
     parameters = {it.arg for it in ast.walk(step.args) if isinstance(it, ast.arg)}
-    names, lines = variables_given(call, passing[first.kept]), []
-    for root, dot, rest in (path.partition(".") for path in models):
-        if root in parameters and root not in names:
+    given, lines = variables_given(call, passing[first.kept]), []
+    for model in models:
+        root, dot, rest = model.path.partition(".")
+        if root in parameters and root not in given:
             return None
-        lines.append(f"{names[root] if root in parameters else root}{dot}{rest}.compile({_options_at(file, site)})")
+        name = given[root] if root in parameters else root
+        lines += _compiling(caller, [model._replace(path=dot + rest)], name, _options_at(file, site))
     around = [it for it in caller.ancestors(call) if caller.scope_of(it) is caller.scope_of(call)]
     loops = [it for it in around if isinstance(it, ast.For | ast.While)]
     added = caller.insert_before(loops[-1] if loops else next(it for it in around if isinstance(it, ast.stmt)), lines)
+    if not (added := added and _with_torch(caller, models) + added):
+        return None
     if statement is step:
-        return added and file.undecorated(site) + added
-    if not (isinstance(statement, ast.Assign) and isinstance(site, ast.Call) and site.args and added):
+        return file.undecorated(site) + added
+    if not (isinstance(statement, ast.Assign) and isinstance(site, ast.Call) and site.args):
         return None
     if _only_compiles(statement):
         return file.overwrite(statement, "") + added

@@ -11,25 +11,6 @@ _RERUN = Change(needs_rerun=True)
 _MODES = ("inference_mode", "no_grad")
 
 
-def blocks(case: Case) -> Iterator[Change]:
-    """Where the code round a model's layers cannot be traced, the layers can, and they share one compile."""
-    path = case.survey.blocks
-    gave_up = any(each.skipped == "graph_break" for each in case.run.compiles if each.id in case.finding.compiles)
-    sites = list(dict.fromkeys(each.compile for each in case.located))
-    if path is None or not gave_up or len(sites) != 1 or sites[0] is None:
-        return
-    file, site = sites[0]
-    if isinstance(site, ast.Call) and site.args:
-        name = file.fresh_name("compile_blocks")
-        loop = f"for block in model.get_submodule({path!r}):\n        block.compile(**options)"
-        helper = f"def {name}(model, **options):\n    {loop}\n    return model"
-        yield (file.with_helper(site, helper) + file.with_keywords(site, {}, name) + _RERUN).described(
-            f"compile each block of `{path}` in place of the whole model",
-            "the code round the blocks runs in eager mode",
-            Loss.ONE_GRAPH,
-        )
-
-
 def same_mode(case: Case) -> Iterator[Change]:
     """A first call whose result is dropped is a warm-up, and is of use only in the mode of the calls that follow."""
     sites = list(dict.fromkeys(each.call for each in case.located if each.call))

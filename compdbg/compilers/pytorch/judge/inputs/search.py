@@ -63,7 +63,7 @@ class Contrasted:
     """Each with the patched side's run in float64."""
 
 
-def explore(side: Side) -> Explored:
+def explore(side: Side, in_range: bool = False) -> Explored:
     seen: dict[Variation, Observation] = {}
     ranked: dict[Variation, float] = {}
     for at, (call, specimen) in enumerate(side.specimens.items()):
@@ -71,7 +71,7 @@ def explore(side: Side) -> Explored:
         inputs = {name: values for name, values in specimen.inputs().items() if name not in specimen.followers}
         with Comparisons() as comparisons, contextlib.suppress(UnfinishedError):
             side.run(Variation(call))
-        planned = variations(call, inputs, constants_for(side.patch, comparisons.numbers), specimen.backward)
+        planned = variations(call, inputs, constants_for(side.patch, comparisons.numbers), specimen.backward, in_range)
         ranked |= {variation: rank if is_first else 4 * rank for rank, variation in enumerate(planned)}
 
     def run(variation: Variation) -> Observation | None:

@@ -141,11 +141,13 @@ class Variation:
         return all(step.way != "size" for step in self.steps) and self == Variation(self.call, self.steps)
 
 
-def variations(call: str, inputs: Mapping[str, Any], constants: Constants, trains: bool) -> list[Variation]:
-    """The most telling first. `inputs` has a tensor for each number too."""
+def variations(
+    call: str, inputs: Mapping[str, Any], constants: Constants, trains: bool, in_range: bool = False
+) -> list[Variation]:
+    """The most telling first. `inputs` has a tensor for each number too. `in_range` keeps integers valid as indices."""
     usable = {name: values for name, values in inputs.items() if values.numel()}
     floats = tuple(name for name, values in usable.items() if values.is_floating_point() or values.is_complex())
-    ladders = [list(_steps(name, usable[name], constants)) for name in list(usable)[:MAX_INPUTS]]
+    ladders = [list(_steps(name, usable[name], constants, in_range)) for name in list(usable)[:MAX_INPUTS]]
     if len(floats) > 1:
         ladders.append(list(_float_steps(floats, constants.ranked)))
     ladders.append(sizes := list(_size_steps(usable, constants.ranked)))
@@ -177,7 +179,7 @@ def _plainly(step: Alteration, inputs: Mapping[str, Any]) -> Alteration:
     return Alteration("fill", step.names, step.applied(step.names[0], value).item())
 
 
-def _steps(name: str, values: Any, constants: Constants) -> Iterator[Alteration]:
+def _steps(name: str, values: Any, constants: Constants, in_range: bool) -> Iterator[Alteration]:
     own = (name,)
     if values.is_floating_point() or values.is_complex():
         yield from _float_steps(own, constants.ranked)
@@ -199,7 +201,7 @@ def _steps(name: str, values: Any, constants: Constants) -> Iterator[Alteration]
         return
     is_mask = least >= 0 and most == 1 and (values.dim() > 1 or least == 0)
     # On a GPU a bad index spoils the process.
-    keeps_range = is_mask or values.device.type != "cpu"
+    keeps_range = in_range or is_mask or values.device.type != "cpu"
     if not values.dim() and values.device.type == "cpu":
         # A step or an epoch, which a schedule holds against a bound that no tensor is compared with.
         yield Alteration("fill", own, 100_003)

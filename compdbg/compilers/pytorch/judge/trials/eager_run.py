@@ -38,17 +38,34 @@ class Held(NamedTuple):
     is_written: bool = False
     """Its memory was written to before the function's next line, by any code and under any name."""
     weights: int = 0
-    """How many numbers a module's weights hold."""
+    """How many tensors a module's weights are. Their sizes say less of its work, since a mere table may be largest."""
 
 
-class Core(NamedTuple):
-    """A submodule that holds most of the compiled module's weights."""
+EACH = "[*]"
+"""In a path, it stands for every item of a list of like layers."""
+
+
+class Part(NamedTuple):
+    """A module, with those within it."""
 
     path: str
-    """What follows the compiled module's name, such as `[0].model`."""
+    """What follows the outermost module's name, such as `[0].model`."""
+    weights: int
+    """As in `Held`."""
+    is_torchs: bool = False
+    """Its `forward` is torch's own."""
+    file: str = ""
+    """That of its `forward`. A mere container has none."""
+    lines: range = range(0)
+    children: tuple["Part", ...] = ()
+
+
+class Variable(NamedTuple):
+    """A name of the user's, and the line that its function was running."""
+
+    name: str
     file: str
-    lines: range
-    """Those of its `forward`."""
+    line: int
 
 
 Variables = dict[tuple[str, int], dict[str, set[Held]]]
@@ -64,13 +81,17 @@ class EagerRun:
     """`backend` (as a name), `dynamic`, `fullgraph`, and `keeps_assertions`, which is about that backend."""
     variables: Variables = field(default_factory=dict)
     """For a file and a line, what the names on it held. A line that branches has all the names of its function."""
+    first_call_only: frozenset[tuple[str, int]] = frozenset()
+    """The files and lines that the first call ran, and the second did not."""
     rejection: tuple[int, str] | None = None
     """The recorded call on which eager mode fails, and its error."""
-    blocks: str | None = None
-    """The path of the list of like layers that holds most of the compiled module's weights."""
     decomposable: frozenset[str] = frozenset()
     """The ops of the findings for which torch has a decomposition."""
     defined_at: tuple[str, int] | None = None
     """The file and the first line of the compiled function."""
-    cores: tuple[Core, ...] = ()
-    """The outermost first."""
+    module: Part | None = None
+    """The one that was compiled, or whose method was."""
+    method: str = "forward"
+    """That method's name."""
+    known_as: Variable | None = None
+    """What held that module when it was first called."""

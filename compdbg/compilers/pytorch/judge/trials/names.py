@@ -75,7 +75,7 @@ def held(value: Any) -> Held:
     if issubclass(kind, nn.Module) and "_parameters" in vars(value):
         weights = list(weights_in([value]))
         needs_grad = torch.is_grad_enabled() and any(weight.requires_grad for weight in weights)
-        module = Held("other", needs_grad=needs_grad, weights=sum(it.numel() for it in weights if is_plain(it)))
+        module = Held("other", needs_grad=needs_grad, weights=len(weights))
         if _only_computes(value):
             return module._replace(kind="layer")
         if kind in (getattr(nn, name) for name in LOSSES.values()) and _is_stock(value):

@@ -17,6 +17,7 @@ from compdbg.compilers.pytorch.internals import modes
 from compdbg.compilers.pytorch.internals.leaves import ends_of
 from compdbg.compilers.pytorch.internals.options import compile_keywords
 from compdbg.compilers.pytorch.judge.inputs.specimens import Specimen
+from compdbg.compilers.pytorch.judge.patch import Lines
 from compdbg.compilers.pytorch.judge.results import CallResults
 from compdbg.compilers.pytorch.judge.sites import Passing
 from compdbg.compilers.pytorch.judge.trials import surveys, units
@@ -229,23 +230,27 @@ class SurveyWatch(Watcher):
         self.surveys: dict[str, EagerRun] = {}
         self._decomposable, self._files, self._compiling = decomposable, files, compiling
         self._variables: Variables = {}
-        self._counts: Counter[str] = Counter()
+        self._ran: dict[str, list[Lines]] = {}
+        """For each function, the lines of the calls that were looked into."""
         self._within = contextlib.ExitStack()
 
     def started(self, recorder: Recorder) -> None:
         self._calls = recorder.calls
 
     def call_started(self, number: int, call: LiveCall) -> None:
-        if self._counts[self._calls.function_of(call).name] < 2 or number in self._compiling:
-            self._within.enter_context(surveys.variables_seen(self._files, self._variables))
+        ran = self._ran.setdefault(self._calls.function_of(call).name, [])
+        if len(ran) < 2 or number in self._compiling:
+            ran.append(self._within.enter_context(surveys.variables_seen(self._files, self._variables)))
 
     def call_finished(self, number: int, kept: KeptCall | None, call: LiveCall) -> None:
         self._within.close()
         name, given = self._calls.function_of(call).name, call.entry.bind(call.args, call.kwargs)
-        self._counts[name] += 1
         if name not in self.surveys:
             found = surveys.of_target(call.target, compile_keywords(call.context), self._variables)
-            self.surveys[name] = replace(found, decomposable=self._decomposable)
+            variable = surveys.known_as(call.target, self._files)
+            self.surveys[name] = replace(found, decomposable=self._decomposable, known_as=variable)
+        elif len(ran := self._ran.get(name, ())) == 2:
+            self.surveys[name] = replace(self.surveys[name], first_call_only=surveys.first_call_only(ran))
         if kept is not None and kept.number == number:
             names, survey = tuple(given)[: len(call.args) + len(call.kwargs)], self.surveys[name]
             passing = Passing(names[: len(call.args)], names[len(call.args) :])

@@ -49,18 +49,20 @@ def survey(
 ) -> EagerRun:
     """Makes the calls eagerly."""
     variables: Variables = {}
-    passing = {}
+    passing, ran = {}, []
     for step in (each for each in steps if each.function == function):
         call = session.prepare(step)
         names = tuple(call.arguments)
         passing[step.number] = Passing(names[: call.positional], names[call.positional :])
         try:
-            with surveys.variables_seen(files, variables):
+            with surveys.variables_seen(files, variables) as lines:
+                ran.append(lines)
                 session.invoke(call, step.backward, eager=True)
         except Exception as error:
             return EagerRun(rejection=(step.number, describe(error)))
     found = surveys.of_target(call.target, call.options, variables)
-    return replace(found, passing=passing, decomposable=surveys.decomposable(ops))
+    found = replace(found, passing=passing, first_call_only=surveys.first_call_only(ran))
+    return replace(found, decomposable=surveys.decomposable(ops))
 
 
 def replayed(session: Session) -> Evidence:

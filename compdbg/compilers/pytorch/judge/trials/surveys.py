@@ -3,8 +3,11 @@
 import contextlib
 import functools
 import inspect
+import keyword
+import sys
+import traceback
 from collections import ChainMap, Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from types import CodeType, FrameType
 from typing import Any
@@ -13,8 +16,10 @@ import torch
 
 from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.internals import inductor
+from compdbg.compilers.pytorch.internals.dynamo import eval_frame
+from compdbg.compilers.pytorch.judge.patch import Lines
 from compdbg.compilers.pytorch.judge.tracing import tracing
-from compdbg.compilers.pytorch.judge.trials.eager_run import Core, EagerRun, Held, Variables
+from compdbg.compilers.pytorch.judge.trials.eager_run import EACH, EagerRun, Held, Part, Variable, Variables
 from compdbg.compilers.pytorch.judge.trials.names import held, held_by, is_plain, paths_by_line
 
 _MAX_LOOKS = 16
@@ -29,29 +34,42 @@ def plain_options(options: Mapping[str, Any]) -> dict[str, object]:
     return plain | {"keeps_assertions": is_lowered or backend in ("eager", "aot_eager")}
 
 
-def blocks_in(target: Any) -> str | None:
-    """The path of the list of like layers that holds most of a module's weights."""
-    lists = {
-        path: _weight_of(each)
-        for path, each in (target.named_modules() if isinstance(target, torch.nn.Module) else ())
-        if isinstance(each, torch.nn.ModuleList | torch.nn.Sequential) and len(each) > 1 == len(set(map(type, each)))
-    }
-    return max(lists, key=lists.__getitem__, default=None)
+def _module_of(target: Any) -> Any:
+    owner = target.__self__ if inspect.ismethod(target) else target
+    return owner if isinstance(owner, torch.nn.Module) else None
 
 
-def cores_of(target: Any) -> Iterator[Core]:
-    """Without torch's own modules, whose `compile` method compiles nothing."""
-    path, total = "", _weight_of(target) if isinstance(target, torch.nn.Module) else 0
-    while total and (heavy := [item for item in target.named_children() if 2 * _weight_of(item[1]) > total]):
-        name, target = heavy[0]
-        path += f"[{name}]" if name.isdecimal() else f".{name}"
-        if (code := _code_of(target)) and not stacks.in_torch(code.co_filename):
-            last = max(line or 0 for _, _, line in code.co_lines())
-            yield Core(path, code.co_filename, range(code.co_firstlineno, last + 1))
+def _part(module: Any, path: str = "") -> Part:
+    children = list(module.named_children())
+    is_list = isinstance(module, torch.nn.ModuleList | torch.nn.Sequential)
+    if is_list and EACH not in path and len(children) > 1 == len({type(child) for _, child in children}):
+        inner = [_part(children[0][1], path + EACH)._replace(weights=len(list(module.parameters())))]
+    else:
+        inner = [_part(child, path + _step_to(name, module)) for name, child in children]
+    part = Part(path, len(list(module.parameters())), children=tuple(inner))
+    code = _code_of(module)
+    if code is None or code is _code_of(torch.nn.Module()):
+        return part
+    lines = range(code.co_firstlineno, max(line or 0 for _, _, line in code.co_lines()) + 1)
+    return part._replace(is_torchs=stacks.in_torch(code.co_filename), file=code.co_filename, lines=lines)
 
 
-def _weight_of(module: Any) -> int:
-    return sum(weight.numel() for weight in module.parameters() if not torch.nn.parameter.is_lazy(weight))
+def _step_to(name: str, owner: Any) -> str:
+    if name.isidentifier() and not keyword.iskeyword(name):
+        return f".{name}"
+    is_item = name.isdecimal() and isinstance(owner, torch.nn.ModuleList | torch.nn.Sequential)
+    return f"[{name}]" if is_item else f".get_submodule({name!r})"
+
+
+def known_as(target: Any, files: Collection[str]) -> Variable | None:
+    """The outermost variable of the user's running functions that holds a module, compiled or not."""
+    module, found = _module_of(target), None
+    for frame, line in traceback.walk_stack(sys._getframe()) if module is not None else ():
+        for name, value in frame.f_locals.items() if frame.f_code.co_filename in files else ():
+            if (value._orig_mod if issubclass(type(value), eval_frame.OptimizedModule) else value) is module:
+                found = Variable(name, frame.f_code.co_filename, line)
+                break
+    return found
 
 
 def _code_of(target: Any) -> CodeType | None:
@@ -65,7 +83,14 @@ def defined_at(target: Any) -> tuple[str, int] | None:
 def of_target(target: Any, options: Mapping[str, Any], variables: Variables) -> EagerRun:
     """What does not depend on the calls."""
     found = EagerRun(options=plain_options(options), variables=variables, defined_at=defined_at(target))
-    return replace(found, blocks=blocks_in(target), cores=tuple(cores_of(target)))
+    if (module := _module_of(target)) is None:
+        return found
+    return replace(found, module=_part(module), method=target.__name__ if inspect.ismethod(target) else found.method)
+
+
+def first_call_only(ran: Sequence[Lines]) -> frozenset[tuple[str, int]]:
+    """`ran` has the lines of a function's first calls."""
+    return frozenset(ran[0]).difference(ran[1]) if len(ran) > 1 else frozenset()
 
 
 def decomposable(ops: Iterable[str | None]) -> frozenset[str]:
@@ -81,8 +106,11 @@ class _WithLibraries:
 
 
 @contextlib.contextmanager
-def variables_seen(files: Collection[str], found: Variables) -> Iterator[None]:
-    """Fills `found` for these files, and for libraries, which a later finding may blame. No code of theirs is run."""
+def variables_seen(files: Collection[str], found: Variables) -> Iterator[Lines]:
+    """Fills `found` for these files, and for libraries, which a later finding may blame. No code of theirs is run.
+
+    What it gives comes to hold the lines that ran.
+    """
     looks: Counter[tuple[str, int]] = Counter()
     last: dict[CodeType, tuple[dict[str, set[Held]], list[tuple[str, torch.Tensor, int]]]] = {}
 
@@ -106,6 +134,6 @@ def variables_seen(files: Collection[str], found: Variables) -> Iterator[None]:
                 names.setdefault(path, set()).add(held_by(path, scope))
 
     with tracing(_WithLibraries(files), look):
-        yield
+        yield looks
     for names, versions in last.values():
         note_writes(names, versions)

@@ -18,6 +18,8 @@ from compdbg.model.options import ReplayOptions
 
 ROUNDS = ("explore", "contrast", "settle")
 """Those of `inputs/search.py`. Only the second runs with the patch."""
+WITH_CARE = "explore in range"
+"""It takes the place of a first round that died. Some ops, such as `ctc_loss`, read memory at any index they get."""
 
 
 class SearchCancelledError(Exception):
@@ -109,6 +111,8 @@ class Trials(ABC):
         played: Played | None = None
         for name in ROUNDS:
             result = self._play(name, patch, played)
+            if name == "explore" and result.ending == "crash":
+                result = self._play(WITH_CARE, patch, played)
             if result.ending != "done":
                 side = "with it" if name == "contrast" else "without it"
                 why = f"it could not be tried on other inputs, {side}: {result.message.rstrip('.')}"

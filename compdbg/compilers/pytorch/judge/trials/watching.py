@@ -12,7 +12,7 @@ from compdbg.compilers.pytorch.internals.dynamo import CompileContext
 from compdbg.compilers.pytorch.judge.evidence import Evidence
 from compdbg.compilers.pytorch.judge.inputs import search
 from compdbg.compilers.pytorch.judge.inputs.side import Side
-from compdbg.compilers.pytorch.judge.trials.trials import Played
+from compdbg.compilers.pytorch.judge.trials.trials import WITH_CARE, Played
 from compdbg.compilers.pytorch.runner.worker import timing
 
 _SECONDS = 0.1
@@ -27,8 +27,8 @@ def play(name: str, side: Side, earlier: Played | None) -> Played:
 def _round(name: str, side: Side, earlier: Played | None) -> Played:
     calls = tuple(side.specimens)
     given: Any = pickle.loads(earlier.handed_on) if earlier and earlier.handed_on else None
-    if name == "explore":
-        return Played(None, pickle.dumps(search.explore(side)), calls)
+    if name in ("explore", WITH_CARE):
+        return Played(None, pickle.dumps(search.explore(side, in_range=name == WITH_CARE)), calls)
     if name == "settle":
         return Played(search.settle(side, given), None, calls)
     contrasted = search.contrast(side, given)

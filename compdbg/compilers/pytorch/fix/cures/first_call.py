@@ -1,0 +1,64 @@
+"""Makes the first call in eager mode, where that call sets something up: a cache, a buffer, or a library's hooks."""
+
+import ast
+from collections.abc import Iterator
+
+from compdbg.compilers.pytorch.fix.case import Case
+from compdbg.compilers.pytorch.fix.change import Change, Loss
+from compdbg.shapes import names
+
+_UNTIL_CALLED = '''def {}(module):
+    """Nothing is compiled until the module's next call has ended."""
+    waiting = contextlib.ExitStack()
+    waiting.enter_context(torch.compiler.set_stance("force_eager"))
+    waiting.enter_context(module.register_forward_hook(lambda *_: waiting.close()))'''
+
+
+def eager_first_call(case: Case) -> Iterator[Change]:
+    if _comes_of_setting_up(case) and (change := _at_the_calls(case) or _with_a_hook(case)):
+        yield (change + Change(needs_rerun=True)).described(
+            "make the first call, which sets things up, in eager mode",
+            "that call is not compiled, and the second waits for the compile",
+            Loss.ONE_CALL,
+        )
+
+
+def _comes_of_setting_up(case: Case) -> bool:
+    """Whether the finding is on a line that only the first call runs, or comes when the second finds that done."""
+    finding, once = case.finding, case.survey.first_call_only
+    if finding.kind != "recompile":
+        return any((source.file, source.line) in once for source in (*finding.callers, finding.source) if source)
+    is_second = finding.call in [call.number for call in (case.original or case).calls[1:2]]
+    return bool(once) and is_second and not any(map(names.split, finding.sizes))
+
+
+def _at_the_calls(case: Case) -> Change | None:
+    sites = [place.call for place in case.located if place.call]
+    if len({file for file, _ in sites}) != 1:
+        return None
+    file = sites[0][0]
+    called = file.fresh_name("already_called")
+    body = [
+        f"if compiled not in {called}:",
+        f"    {called}.add(compiled)",
+        '    with torch.compiler.set_stance("force_eager"):',
+        "        return compiled(*args, **kwargs)",
+    ]
+    change = case.with_caller("call_eagerly_first", [], body)
+    return change and file.with_helper(min((site for _, site in sites), key=file.span), f"{called} = set()") + change
+
+
+def _with_a_hook(case: Case) -> Change | None:
+    """For a module that a library calls. The wait begins at the user's line that leads to that call."""
+    variable = case.survey.known_as
+    file = case.files.get(variable.file) if variable else None
+    running = file.statement_at(variable.line) if file and variable else None
+    if not (variable and file and running):
+        return None
+    around = (node for node in file.ancestors(running) if file.scope_of(node) is file.scope_of(running))
+    loops = [node for node in around if isinstance(node, ast.For | ast.While)]
+    name = file.fresh_name("eager_until_called")
+    start = file.insert_before(loops[-1] if loops else running, [f"{name}({variable.name})"])
+    return (
+        start and file.with_imports("import contextlib") + file.with_helper(running, _UNTIL_CALLED.format(name)) + start
+    )

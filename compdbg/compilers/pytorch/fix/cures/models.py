@@ -1,0 +1,78 @@
+"""Finds the models that can be compiled by themselves, where the code round them cannot."""
+
+import ast
+from collections.abc import Iterable, Iterator, Sequence
+
+from compdbg.compilers.pytorch.fix.case import Case
+from compdbg.compilers.pytorch.fix.source import SourceFile
+from compdbg.compilers.pytorch.judge.statements import Function
+from compdbg.compilers.pytorch.judge.trials.eager_run import Part
+from compdbg.model import Source
+
+_MAX_MODELS = 3
+"""Such as two encoders and a decoder. More are a model's own layers."""
+_MAX_CHOICES = 3
+
+
+def within_the_module(case: Case, root: Part) -> Iterator[list[Part]]:
+    """The outermost parts that lead to no break, and then those within them. Only a trial shows which have none."""
+    avoided = _avoided(case)
+
+    def is_clear(part: Part) -> bool:
+        is_own = any(source.file == part.file and source.line in part.lines for source in avoided)
+        return not is_own and all(map(is_clear, part.children))
+
+    def chosen(parts: Iterable[Part]) -> Iterator[Part]:
+        for part in parts:
+            has_run = any((part.file, line) in case.survey.variables for line in part.lines)
+            # One of torch's layers has nothing to fuse.
+            if (bool(part.children) if part.is_torchs else has_run) and is_clear(part):
+                yield part
+            else:
+                yield from chosen(part.children)
+
+    parts = list(chosen(root.children if case.survey.method == "forward" else [root]))
+    for _ in range(_MAX_CHOICES):
+        if not 0 < len(models := _heavy(parts)) <= _MAX_MODELS:
+            return
+        yield models
+        parts = list(chosen(child for model in models for child in model.children))
+
+
+def named_in(case: Case, file: SourceFile, step: Function) -> list[Part]:
+    """The modules that a step or its object's other methods call, or else hand on. None if a break is in one."""
+    owner = next(file.ancestors(step))
+    code = ast.walk(owner if isinstance(owner, ast.ClassDef) else step)
+    calls = [node for node in code if isinstance(node, ast.Call)]
+
+    def parts_among(nodes: Iterable[ast.expr]) -> dict[ast.expr, Part]:
+        seen = ((node, case.survey.variables.get((file.name, node.lineno), {})) for node in nodes)
+        return {
+            node: Part(ast.unparse(node), held.weights, held.kind == "layer" or bool(held.name))
+            for node, names in seen
+            for held in names.get(ast.unparse(node), ())
+            if held.weights
+        }
+
+    found = parts_among(call.func for call in calls) or parts_among(it for call in calls for it in call.args)
+    heavy = _heavy(list(dict.fromkeys(found.values())))
+    models = [part for part in heavy if not any(part.path.startswith(f"{other.path}.") for other in heavy)]
+    own = [source for source in _leading_to(case) if source.file in case.files]
+    lines = {(file.name, node.lineno) for node, part in found.items() if part in models}
+    is_within = any((source.file, source.line) in lines for source in _leading_to(case)[:-1])
+    is_within |= step.name != "forward" and any(source.function == "forward" for source in own)
+    return [] if is_within or not own or len(models) > _MAX_MODELS else models
+
+
+def _heavy(parts: Sequence[Part]) -> list[Part]:
+    return [part for part in parts if part.weights and 4 * part.weights >= max(it.weights for it in parts)]
+
+
+def _leading_to(case: Case) -> list[Source]:
+    return [source for source in (*case.finding.callers, case.finding.source) if source]
+
+
+def _avoided(case: Case) -> list[Source]:
+    """The lines that lead to the finding, or to any break."""
+    breaks = (it for it in case.run.findings if it.kind == "graph_break" and not it.expected)
+    return [*_leading_to(case), *(source for it in breaks for source in (*it.callers, it.source) if source)]
