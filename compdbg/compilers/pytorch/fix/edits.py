@@ -34,6 +34,7 @@ EditKind = Literal[
 ]
 _ON_STATEMENTS = ("decorate", "overwrite", "within", "before", "after", "above", "below")
 _NOTHING, _SPACE, _LINE_END = cst.SimpleWhitespace(""), cst.SimpleWhitespace(" "), cst.ParenthesizedWhitespace
+_IMPORT = matchers.SimpleStatementLine([matchers.Import() | matchers.ImportFrom()])
 _STACK_BYTES, _MAX_DEPTH = 1 << 28, 100_000
 
 
@@ -265,10 +266,10 @@ def _statements(statement: Any, edits: Sequence[Edit]) -> list[Any]:
             leading += [line for first in own[:1] for line in first.leading_lines]
     below, gap = of("below"), 2 if isinstance(statement, cst.ClassDef | cst.FunctionDef) else 1
     below[:1] = [first.with_changes(leading_lines=[cst.EmptyLine()] * gap) for first in below[:1]]
-    result, above = [*of("before"), *own, *of("after"), *below], of("above")
+    before, above = of("before"), of("above")
     # An import that opens a file belongs over a helper that does.
-    imports = of("before") if above else []
-    result = result[len(imports) :]
+    imports = [each for each in before if above and matchers.matches(each, _IMPORT)]
+    result = [*(each for each in before if each not in imports), *own, *of("after"), *below]
     if above:
         blank = [cst.EmptyLine()] * (2 if any(isinstance(each, cst.FunctionDef) for each in above) else 1)
         split = max((index + 1 for index, line in enumerate(leading) if line.comment is None), default=0)

@@ -178,8 +178,9 @@ class Search:
             real = self._state(sketch.parts, False) if sketch is not start else None
             self._found = {key: state for key, state in self._found.items() if not state.seen.without_backend}
             self._keep(real)
-            # A fault that only the backend shows may have a cure of its own.
-            if real and (found := self._climb(real, with_libraries, False)).is_better_than(start):
+            # A finding that only the backend shows may have a cure of its own.
+            found = self._climb(real, with_libraries, False) if real and _shows_more(real.seen, sketch.seen) else real
+            if found and found.is_better_than(start):
                 return found if found is real else self._fewest(found, start)
             self._keep(start)
         return self._fewest(self._climb(start, with_libraries, False), start)
@@ -368,6 +369,11 @@ def function_with(run: Run, finding: Finding) -> str | None:
         if call.number == finding.call or any(compile.id == finding.compile for compile in run.compiles_of(call)):
             return call.function
     return None
+
+
+def _shows_more(real: Evidence, sketch: Evidence) -> bool:
+    known = {finding.identity for finding in sketch.findings}
+    return real.compiled_at != sketch.compiled_at or any(it.identity not in known for it in real.findings)
 
 
 def _is_about_sizes(finding: Finding) -> bool:

@@ -223,7 +223,7 @@ def run(script):
 
 def surveyed(script):
     """The results in eager mode, and what the survey sees on the way."""
-    passing, variables, found = {}, {}, []
+    passing, variables, found, ran = {}, {}, [], []
 
     def compile_nothing(function=None, **given):
         if function is None:
@@ -231,14 +231,16 @@ def surveyed(script):
 
         def call(*args):
             passing[len(passing) + 1] = Passing(tuple(inspect.signature(function).parameters)[: len(args)], ())
-            with surveys.variables_seen([str(script)], variables):
+            with surveys.variables_seen([str(script)], variables) as lines:
+                ran.append(lines)
                 return function(*args)
 
         found.append(surveys.of_target(function, given, variables))
         return call
 
     with mock.patch.object(torch, "compile", compile_nothing):
-        return run(script), replace(found[-1], passing=passing)
+        results = run(script)
+    return results, replace(found[-1], passing=passing, first_call_only=surveys.first_call_only(ran))
 
 
 def cases(script, text):

@@ -79,6 +79,20 @@ EDITS = {
         "z = x.sin() if y.sum().item() > 0 else x.cos()\n        return z + self.table[: x.size(0)]",
         "max=32",
     ),
+    "NumPy's root of a size": ("import numpy as np\n        return (x + y) / np.sqrt(x.size(0))", "torch.sym_sqrt("),
+    "a count from data": ("rows = int((x[:, 0] > -99).sum())\n        return x + y * rows", "torch.sym_int("),
+    "padding to a length": (
+        "if x.size(0) < 6:\n            x = torch.nn.functional.pad(x, (0, 0, 0, 6 - x.size(0)), value=1.0)\n"
+        "        return x.sum(0) + y",
+        "(0, 0, 0, torch.sym_max(6 - x.size(0), 0)), value=1.0)",
+    ),
+    "padding to a multiple": (
+        "rest = x.size(0) % 4\n        if rest:\n"
+        "            x = torch.nn.functional.pad(x, (0, 0, 0, 4 - rest), value=1.0)\n"
+        "        return x.sum(0) + y",
+        "(4 - rest) % 4",
+    ),
+    "a guard that always holds": ("return x.topk(min(3, x.size(0)), 0).values + y", "Dim.AUTO"),
 }
 CHECKS = """
 for rows, scale in ((2, 0.1), (7, 9.0), (5, -9.0)):
@@ -109,7 +123,7 @@ def test_the_lines_that_stop_an_export_are_edited(name, script):
     apply(fix["patch"], script.parent)
 
     assert expected in script.read_text()
-    assert ("export_dynamic" in script.read_text()) == ("max=" in expected)
+    assert ("export_dynamic" in script.read_text()) == ("max=" in expected or "AUTO" in expected)
     printed = subprocess.run([sys.executable, script], check=True, capture_output=True, text=True).stdout
     assert [float(line.split()[0]) for line in printed.splitlines()] == pytest.approx([0, 0, 0], abs=1e-5)
 

@@ -141,6 +141,69 @@ shells.train(task, torch.randn(3, 4, 3), use_compile=True, compile_backend="eage
 """,
         "task.encoder.compile(backend='eager')\nshells.train(task, torch.randn(3, 4, 3))\n",
     ),
+    "a library's module that a library compiles": (
+        """def main():
+    shell = shells.Shell(Encoder(3, 8), shells.Pool())
+    shells.train(shell, torch.randn(3, 4, 3), use_compile=True, compile_backend="eager")
+
+main()
+""",
+        "Pool())\n    shell[0].compile(backend='eager')\n",
+    ),
+    "a list that grows in each call": (
+        """class Task(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.encoder, self.losses = Encoder(3, 8), []
+
+    def forward(self, x):
+        loss = self.encoder(x).sum()
+        self.losses.append(loss.item())
+        return loss
+
+task = Task()
+task = torch.compile(task, backend="eager")
+for row in torch.randn(6, 4, 3):
+    task(row)
+""",
+        'task = Task()\ntask.encoder.compile(backend="eager")\nfor',
+    ),
+    "one of torch's own, which is copied later": (
+        """import copy
+
+class Task(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = torch.nn.Sequential(*(it for _ in range(3) for it in (torch.nn.Linear(3, 3), torch.nn.Tanh())))
+
+    def forward(self, x):
+        y = self.body(x)
+        gc.collect(0)
+        return y + 1
+
+task = Task()
+task = torch.compile(task, backend="eager")
+for row in torch.randn(3, 4, 3):
+    task(row)
+twin = copy.deepcopy(task.body)
+torch.nn.init.zeros_(twin[4].weight)
+assert not torch.equal(twin(row), task.body(row))
+""",
+        'task.body.forward = torch.compile(type(task.body).forward, backend="eager").__get__(task.body)',
+    ),
+    "an op that reads memory at any index": (
+        """@torch.compile(backend="eager")
+def step(x, targets):
+    scores = net(x).log_softmax(-1)
+    gc.collect(0)
+    return torch.nn.functional.ctc_loss(scores, targets, (5, 5), (2, 2))
+
+net = Encoder(3, 8)
+for row in torch.randn(3, 5, 2, 3):
+    step(row, torch.randint(1, 8, (2, 2))).backward()
+""",
+        'net.compile(backend="eager")\nfor',
+    ),
     "a model that is handed on": (
         """def scores(model, x):
     return model(x).sum()

@@ -13,7 +13,7 @@ import torch.fx.experimental._config
 
 from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import Change, FixResult, Loss
-from compdbg.compilers.pytorch.fix.cures import arguments, candidates, settings, sizes, structure
+from compdbg.compilers.pytorch.fix.cures import arguments, candidates, first_call, settings, sizes, structure
 from compdbg.model import Failure
 from tests.compilers.pytorch.fix import made_up, test_cures
 from tests.compilers.pytorch.fix.support import recorded
@@ -308,6 +308,16 @@ PROGRAMS = {
             "compiled = torch.compile(task, backend='eager')\nresults = [compiled(torch.ones(3))]\n",
             "compiled = task\ncompiled.net.compile(backend='eager')",
         ),
+    ],
+    first_call.eager_first_call: [
+        Program(
+            program(body, "torch.ones(3)\ntorch.zeros(3)", above="import threading\nkept, lock = {}, threading.Lock()"),
+            "call_eagerly_first(compiled, torch.ones(3))",
+        )
+        for body in (
+            "if 'mask' not in kept:\n    kept['mask'] = torch.arange(3)\nreturn x * kept['mask']",
+            "if not kept:\n    with lock:\n        kept['scale'] = 2\nreturn x * kept['scale']",
+        )
     ],
     structure.same_mode: [
         Program(

@@ -11,7 +11,6 @@ from compdbg.compilers.pytorch.fix.change import Change, Loss
 from compdbg.compilers.pytorch.fix.cures.sharing import is_private, nodes_from
 from compdbg.compilers.pytorch.fix.cures.terms import Terms, paths_in
 from compdbg.compilers.pytorch.fix.edits import with_keyword
-from compdbg.compilers.pytorch.judge.statements import nodes_of
 
 _MAX_CHANGES = 6
 _A_TENSOR = "one more tensor, unless Inductor fuses it"
@@ -120,24 +119,3 @@ def distinct_inputs(case: Case) -> Iterator[Change]:
                         change += line.file.replace(args[at], f"{name}.view_as({name})")
     if change.edits:
         yield change.described(f"pass a view where {line} passes one tensor twice", "none", Loss.NOTHING)
-
-
-def symbolic_sizes(case: Case) -> Iterator[Change]:
-    """`len(x)` becomes `x.size(0)`, and `int(x.size(1))` loses its `int`. An export takes either for a constant."""
-    if (line := case.line_at(case.finding.source)) is None:
-        return
-    file, change, terms = line.file, Change(), Terms(case, line)
-    for call in nodes_of(line.statement):
-        match call:
-            case ast.Call(callee, [ast.Name() | ast.Attribute() as tensor], []) if (
-                terms.one(callee)[:2] == ("builtin", "len") and terms.one(tensor).kind == "tensor"
-            ):
-                change += file.replace(call, f"{file.segment(tensor)}.size(0)")
-            case ast.Call(
-                callee,
-                [ast.Subscript(ast.Attribute(tensor, "shape")) | ast.Call(ast.Attribute(tensor, "size"), [_]) as size],
-                [],
-            ) if terms.one(callee)[:2] == ("builtin", "int") and terms.one(tensor).kind == "tensor":
-                change += file.replace(call, file.segment(size))
-    if change.edits:
-        yield change.described(f"keep the size at {line} symbolic", "", Loss.NOTHING)

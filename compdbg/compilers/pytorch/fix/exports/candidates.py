@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 from compdbg.compilers.pytorch.facts import causes
 from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import Change, Loss
-from compdbg.compilers.pytorch.fix.cures import rewrites
 from compdbg.compilers.pytorch.fix.cures.candidates import FOR_BRANCHES, Candidate
 from compdbg.compilers.pytorch.fix.edits import patched
+from compdbg.compilers.pytorch.fix.exports import rewrites
 from compdbg.compilers.pytorch.fix.source import SourceFile
 from compdbg.compilers.pytorch.judge.exports.specification import Specification
 from compdbg.compilers.pytorch.judge.exports.trials import Exports, Halves
@@ -100,7 +100,7 @@ def _with_example(file: SourceFile, call: ast.Call, specification: Specification
 def _edits(case: Case, found: "Exportable") -> Iterator[tuple[Finding, Change]]:
     for obstacle in found.obstacles:
         cures = () if obstacle.cause == "constraint" else (_registered, *FOR_BRANCHES)
-        for cure in (*cures, rewrites.symbolic_sizes):
+        for cure in (*cures, rewrites.symbolic_sizes, rewrites.padded_always):
             yield from ((obstacle, change) for change in cure(replace(case, finding=obstacle)))
 
 

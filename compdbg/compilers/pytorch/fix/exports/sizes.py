@@ -22,9 +22,10 @@ from compdbg.compilers.pytorch.runner.worker.session import Session
 from compdbg.model import Finding
 from compdbg.process import serving
 from compdbg.search.minimizing import bisect
-from compdbg.shapes import Expr, variables
+from compdbg.shapes import Expr, truth, variables
 
 MAX_REFINEMENTS = 6
+_LARGE = 1 << 16
 _TAKEN = ("mod", "args", "kwargs", "options", "shapes", "torch")
 
 
@@ -52,12 +53,14 @@ def specifications(session: Session, number: int, code: Patch) -> Exportable:
             why = f"No choice of sizes can cure it: with each one left to torch, it fails with {describe(exported)}."
             return Exportable(why_none=why, obstacles=run.findings[:1])
         symbols, found = _symbols(export, exported), list[tuple[Specification, list[str]]]()
+        guards = [guard for compile in run.compiles for guard in compile.guards]
+        narrowing = [guard for guard in guards if _narrows(guard.expr, export)]
         for wanted in (export.declared, symbols.exprs):
-            specification = _widest(export, _refined(export, _spelt_out(export, symbols, wanted, examples)))
+            holds = wanted is export.declared and not narrowing
+            specification = _widest(export, _refined(export, _spelt_out(export, symbols, wanted, examples), holds))
             if not found or specification.sizes.keys() - found[0][0].sizes.keys():
                 found.append((specification, [size for size in export.declared if size not in specification.sizes]))
-    guards = (guard for compile in run.compiles for guard in compile.guards)
-    pins = (guard for guard in guards if _pins(guard.expr or 0, found[0][1], export.declared))
+    pins = (it for it in guards if _pins(it.expr or 0, found[0][1], export.declared) or it in narrowing)
     return Exportable(
         found, obstacles=[Finding("error", "", source=guard.source, cause="constraint") for guard in pins]
     )
@@ -67,6 +70,16 @@ def _pins(guard: Expr, static: Collection[str], declared: Collection[str]) -> bo
     """A size that stays dynamic may still be held to a few values, as by a guard on a quarter of it."""
     is_constant = isinstance(guard, tuple) and guard[0] == "eq" and any(type(side) is int for side in guard[1:])
     return not set(variables(guard)).isdisjoint(declared if is_constant else static)
+
+
+def _narrows(guard: Expr | None, export: FailedExport) -> bool:
+    """Whether a guard fails at either end of a size's declared range."""
+    for size, (_, least, most) in export.declared.items():
+        first, last = max(least or 0, 2), most or _LARGE
+        values = ({**export.sizes, size: value} for value in (first, first + 1, last - 1, last))
+        if guard and size in variables(guard) and any(truth(guard, sizes) is False for sizes in values):
+            return True
+    return False
 
 
 def _examples(export: FailedExport) -> dict[str, int] | None:
@@ -138,8 +151,11 @@ def _follower(expr: Any, named: Mapping[Any, str]) -> Follower | None:
     return Follower(named[symbol], int(scale), int(offset)) if is_linear else None
 
 
-def _refined(export: FailedExport, specification: Specification) -> Specification:
-    """Follows torch's own suggestions. Where it has none, it is left to check its conditions at run time."""
+def _refined(export: FailedExport, specification: Specification, holds: bool) -> Specification:
+    """Follows torch's own suggestions. Where it has none, it is left to check its conditions at run time.
+
+    Where every guard `holds` at the ends of the ranges, torch only fails to prove that, so no range is narrowed.
+    """
     for _ in range(MAX_REFINEMENTS):
         try:
             export.export(specification)
@@ -148,7 +164,8 @@ def _refined(export: FailedExport, specification: Specification) -> Specificatio
                 blamed = re.search(r"Constraints violated \(([^)]*)\)", str(error))
                 loose = set(blamed[1].split(", ")) & specification.roots.keys() if blamed else set()
                 loose = loose or set(specification.roots)
-                suggested = _with_higher_starts(export, specification, loose) or _left_to_torch(specification, loose)
+                higher = None if holds else _with_higher_starts(export, specification, loose)
+                suggested = higher or _left_to_torch(specification, loose)
             specification = suggested
         else:
             break

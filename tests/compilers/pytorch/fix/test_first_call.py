@@ -1,0 +1,59 @@
+"""What a first call sets up is done in eager mode, so that one compile serves the others."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.compilers.pytorch.fix.support import answer_of, apply
+from tests.support import only_on
+
+pytestmark = only_on("2.13", because="the programs show its faults")
+
+LIBRARY = """import threading
+import torch
+
+LOCK = threading.Lock()
+
+class Net(torch.nn.Linear):
+    scale = None
+
+    def forward(self, x):
+        if self.scale is None:
+            with LOCK:
+                self.scale = torch.arange(8)
+        return super().forward(x).tanh() * self.scale
+
+def train(model, rows, **options):
+    step = torch.compile(model, backend="eager", **options)
+    for row in rows:
+        step(row).sum().backward()
+"""
+CALLS = {
+    "by a library": "lazy.train(net, rows)",
+    "with fullgraph": "lazy.train(net, rows, fullgraph=True)",
+    "by the program": "step = torch.compile(net, backend='eager')\nfor row in rows:\n    step(row).sum().backward()",
+}
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] if at else []) for at, name in enumerate(CALLS)]
+)
+def test_one_whole_graph_serves_every_later_call(name, script, install):
+    install("lazy", LIBRARY)
+    start = "import torch\nimport lazy\n\ntorch.manual_seed(0)\nnet, rows = lazy.Net(3, 8), torch.randn(4, 2, 3)\n"
+    script.write_text(f"{start}{CALLS[name]}\nprint(net.bias.grad)\n")
+
+    def plainly(**env):
+        return subprocess.run(
+            [sys.executable, script], env=os.environ | env, check=True, capture_output=True, text=True
+        )
+
+    expected = plainly(TORCHDYNAMO_DISABLE="1").stdout
+    (fix, *_) = answer_of("advise", script, "--all")["fixes"]
+    assert (fix["verified"], fix["workaround"]) == (True, False), fix["doubt"]
+    apply(fix["patch"], script.parent)
+
+    done = plainly(TORCH_LOGS="graph_breaks,graph_code")
+    assert (done.stdout, done.stderr.count("TRACED GRAPH"), "Graph break" in done.stderr) == (expected, 1, False)
