@@ -79,6 +79,11 @@ EDITS = {
         "z = x.sin() if y.sum().item() > 0 else x.cos()\n        return z + self.table[: x.size(0)]",
         "max=32",
     ),
+    "a branch on two parts of one tensor": (
+        "low, high = (x * 2).chunk(2, 1)\n        z = low.cos()\n        if y.sum() > 0:\n"
+        "            z = low * high\n        return z",
+        "high = high.clone()",
+    ),
     "NumPy's root of a size": ("import numpy as np\n        return (x + y) / np.sqrt(x.size(0))", "torch.sym_sqrt("),
     "a count from data": ("rows = int((x[:, 0] > -99).sum())\n        return x + y * rows", "torch.sym_int("),
     "padding to a length": (

@@ -20,6 +20,7 @@ from compdbg.compilers.pytorch.fix.cures.terms import Term, Terms, paths_in
 from compdbg.compilers.pytorch.fix.source import SourceFile
 
 _INNER_SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_VIEWS_OF_ONE = ("chunk", "nonzero", "split", "tensor_split", "unbind", "where")
 _Step = ast.Assign | ast.For
 """An assignment to one variable, or a loop of those that carries a value from turn to turn."""
 
@@ -101,12 +102,26 @@ def with_cond(case: Case) -> Iterator[Change]:
         # A size or a number that comes from data is symbolic, and so is a test of it.
         test = re.sub(r"^len\((\w+)\)", lambda call: _as_a_size(terms, call), file.segment(asked))
     if test and (costs := _what_changes(case, choice)) is not None:
-        yield choice.written(_cond(choice, test)).described(
+        copies = [f"{name} = {name}.clone()" for name in _siblings(case, choice)]
+        yield choice.written("\n".join([*copies, _cond(choice, test)])).described(
             f"choose with `torch.cond` at {choice.line}",
             "both sides must give the same shape and dtype, neither is fused with the code around it, "
             f"and on a GPU Inductor turns CUDA graphs off for this graph{costs}",
             Loss.AN_OPTIMIZATION,
         )
+
+
+def _siblings(case: Case, choice: _Choice) -> list[str]:
+    """`torch.cond` refuses tensors that share memory, as those do that one call of `chunk` or `nonzero` gives."""
+    line, terms = choice.line, Terms(case, choice.line)
+    read = set(paths_in(*choice.bodies[0], *choice.bodies[1], *choice.results))
+    found = []
+    for node in ast.walk(line.file.scope_of(line.statement)) if isinstance(choice.branch, ast.If) else ():
+        match node:
+            case ast.Assign([ast.Tuple(parts)], ast.Call(ast.Attribute(_, op))) if op in _VIEWS_OF_ONE:
+                tensors = [ast.unparse(part) for part in parts if terms.one(part).kind == "tensor"]
+                found += [name for name in tensors if name in read and name.isidentifier()][1:]
+    return [] if tells_a_copy(case, line.file, set(nodes_from(line)), set(found)) else found
 
 
 def _as_a_size(terms: Terms, length: re.Match[str]) -> str:
