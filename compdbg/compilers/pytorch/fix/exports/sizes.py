@@ -50,6 +50,11 @@ def specifications(session: Session, number: int, code: Patch) -> Exportable:
     with Patched(code):
         exported, run = export.recorded(free, code)
         if isinstance(exported, Exception):
+            # It may fail only for a size that the program never asked to vary.
+            asked = replace(free, sizes=dict.fromkeys(size for size in free.sizes if size in export.declared))
+            again = export.recorded(asked, code)
+            exported, run = (exported, run) if isinstance(again[0], Exception) else again
+        if isinstance(exported, Exception):
             why = f"No choice of sizes can cure it: with each one left to torch, it fails with {describe(exported)}."
             return Exportable(why_none=why, obstacles=run.findings[:1])
         symbols, found = _symbols(export, exported), list[tuple[Specification, list[str]]]()
