@@ -56,7 +56,7 @@ class Edit:
     | `overwrite` | takes the place of a statement with all its blocks |
     | `within` | is the `with` line of a block round a statement |
     | `before`, `after` | stands next to a statement |
-    | `above` | stands before a top-level statement and its comments, between blank lines |
+    | `above` | stands before a definition or a top-level statement and its comments, between blank lines |
     | `below` | stands after a top-level statement and all that goes `after` it, set off by a blank line |
     """
 
@@ -271,7 +271,7 @@ def _statements(statement: Any, edits: Sequence[Edit]) -> list[Any]:
     imports = [each for each in before if above and matchers.matches(each, _IMPORT)]
     result = [*(each for each in before if each not in imports), *own, *of("after"), *below]
     if above:
-        blank = [cst.EmptyLine()] * (2 if any(isinstance(each, cst.FunctionDef) for each in above) else 1)
+        blank = [cst.EmptyLine(indent=False)] * (2 if any(isinstance(each, cst.FunctionDef) for each in above) else 1)
         split = max((index + 1 for index, line in enumerate(leading) if line.comment is None), default=0)
         above = [each.with_changes(leading_lines=blank) for each in above]
         if split or not imports:

@@ -33,15 +33,20 @@ def with_option(files: Iterable[SourceFile], name: str, seen: object, value: obj
 
 
 def without_compiling(files: Iterable[SourceFile]) -> Change | None:
-    """Takes out the keywords by which one call asks a library to compile. They may choose no more than a backend."""
+    """Takes out the keywords by which one call asks a library to compile. They may choose no more than a backend.
+
+    A keyword whose value is computed may be a switch of the program's, which has to keep working.
+    """
     asking = [
         (file, call, words)
         for file in files
         for call in ast.walk(file.tree)
         if isinstance(call, ast.Call)
-        if (words := [it.arg for it in call.keywords if it.arg and _ASKS.intersection(it.arg.split("_"))])
+        if (words := [it for it in call.keywords if it.arg and _ASKS.intersection(it.arg.split("_"))])
     ]
-    if len(asking) != 1 or not all(word.endswith((*_ASKS, "backend")) for word in asking[0][2]):
+    if len(asking) != 1:
         return None
     file, call, words = asking[0]
-    return file.with_keywords(call, dict.fromkeys(words)) + Change(needs_rerun=True)
+    if not all(str(it.arg).endswith((*_ASKS, "backend")) and isinstance(it.value, ast.Constant) for it in words):
+        return None
+    return file.with_keywords(call, {str(it.arg): None for it in words}) + Change(needs_rerun=True)

@@ -229,6 +229,9 @@ class Search:
             self._made_for[change] = case
             if (new := self._state((*state.parts, change), quick, case)) is None:
                 return FixResult(False)
+            if not (new.seen.faults or (new.seen.totals and new.seen.totals.operations)):
+                self.rejected[change.summary] = "it leaves nothing compiled"
+                return FixResult(False)
             gained, went_on = new.is_better_than(state), _goes_on(new.seen, case.finding)
             # One part in doubt would leave the whole patch unverified.
             if (gained or went_on) and (flaw := _flaw(self._examined(new).seen)):

@@ -247,6 +247,10 @@ class SourceFile:
     def with_helper(self, user: ast.AST, code: str) -> Change:
         return self.with_torch() + self._above(user, code)
 
+    def with_sibling(self, function: Function, code: str) -> Change:
+        """Defines another function just before this one, in the same class or scope."""
+        return Change(setup=(code,)) + self._edit("above", function, code)
+
     def _above(self, user: ast.AST, code: str) -> Change:
         """Puts code before the top-level statement that uses it, but not before torch is imported."""
         top = next(each for each in (user, *self.ancestors(user)) if each in self.tree.body)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from compdbg.compilers.pytorch.judge.evidence import Evidence
+from compdbg.compilers.pytorch.judge.observed import optimizers_operations
 from compdbg.model.kinds import Measure
 from compdbg.model.results.fix import EagerWork, Totals
 
@@ -118,12 +119,13 @@ def _compiles_as_much(one: Evidence, other: Evidence) -> bool:
 
 
 def _is_worth_narrowing(narrow: Evidence, wide: Evidence) -> bool:
-    """Most of the work has to stay compiled, which it does not where the rest is an optimizer's step."""
+    """Most of the work has to stay compiled. An optimizer's step does not count: most programs leave it eager."""
     new, old = narrow.totals or Totals(), wide.totals or Totals()
     gains = _ends_breaks(narrow, wide) or (_never_settles(wide) and not _never_settles(narrow))
     if new.compiles == old.compiles:
         return gains and _compiles_as_much(narrow, wide)
-    return gains and new.compiles < old.compiles and 2 * new.operations > old.operations
+    work = old.operations - (optimizers_operations(wide.run) if wide.run else 0)
+    return gains and new.compiles < old.compiles and 2 * new.operations > work
 
 
 def _burden(seen: Evidence) -> tuple[int, ...]:

@@ -1,7 +1,7 @@
 """What the recording of a trial says of a patch."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -31,15 +31,21 @@ def observed(run: Run, patch: Patch, number_of: Callable[[int], int] = int) -> E
 
 
 def totals_of(run: Run) -> Totals:
-    operations = {each.id: each.operations for each in run.compiles}
     return Totals(
         compiles=sum(each.skipped != "empty" for each in run.compiles),
         graph_breaks=sum(each.kind == "graph_break" and not each.expected for each in run.findings),
         seconds=round(sum(each.seconds or 0 for each in run.compiles), 2),
-        operations=sum(
-            call.count * operations.get(each.compile or "", 0) for call in run.calls for each in call.visits
-        ),
+        operations=_in_all_calls(run, {each.id: each.operations for each in run.compiles}),
     )
+
+
+def optimizers_operations(run: Run) -> int:
+    steps = (each for each in run.compiles if each.source and "torch/optim/" in each.source.file)
+    return _in_all_calls(run, {each.id: each.operations for each in steps})
+
+
+def _in_all_calls(run: Run, by_compile: Mapping[str, int]) -> int:
+    return sum(call.count * by_compile.get(each.compile or "", 0) for call in run.calls for each in call.visits)
 
 
 def runs_graph(run: Run, call: Call) -> bool:

@@ -171,8 +171,9 @@ class Recorder:
                 log.frame for call in kept for log in call.compiles
             }
             made = {log: number for log, number in made.items() if log.frame in frames}
+        callers = tuple(self._callers.found.values()) if self._callers else ()
         if self.observer is not None:
-            collected = (self.observer.cache, kept, made, self.calls.count, names)
+            collected = (self.observer.cache, kept, made, self.calls.count, names, callers)
             run = self.hooks.safely("the summary", snapshot, "recording", *collected)
         notes = list(self._notes)
         if self.calls.dropped:
@@ -180,7 +181,6 @@ class Recorder:
                 f"{self.calls.dropped} calls were counted but not kept: they compiled nothing, "
                 f"and their function already had {MAX_DISTINCT_CALLS} distinct calls."
             )
-        callers = tuple(self._callers.found.values()) if self._callers else ()
         run = replace(run or Run("recording"), compared=self.compared, callers=callers, ending=self._ending)
         return run.with_notes(notes)
 

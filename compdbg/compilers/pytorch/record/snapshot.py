@@ -17,6 +17,7 @@ from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
 from compdbg.compilers.pytorch.record.visits import Visits
 from compdbg.model import Call, Compile, Run
 from compdbg.model.kinds import Origin
+from compdbg.model.site import Caller
 
 
 def snapshot(
@@ -26,6 +27,7 @@ def snapshot(
     made: Mapping[CompileLog, int | None],
     call_count: int,
     names: Identifiers | None = None,
+    callers: Sequence[Caller] = (),
 ) -> Run:
     """`made` has the compiles that belong to the recording even if no call ran them, with the calls that made them."""
     calls, made = sorted(kept, key=lambda call: call.number), dict(made)
@@ -53,7 +55,7 @@ def snapshot(
         f"Made before this recording began, so without times and most later stages: compile {earlier}. "
         "A recording with `--cold` compiles again and shows them."
     )
-    files = _files_shown(cache, run.compiles, calls)
+    files = _files_shown(cache, run.compiles, calls, callers)
     modules = {file: cache.sources.modules[file] for file in files if file in cache.sources.modules}
     return replace(run, files=files, modules=modules).with_notes([note] if earlier else [])
 
@@ -87,9 +89,13 @@ def _call(call: KeptCall, builder: RunBuilder, all_visits: Visits) -> Call:
     )
 
 
-def _files_shown(cache: LiveCache, compiles: Sequence[Compile], calls: Sequence[KeptCall]) -> dict[str, str]:
+def _files_shown(
+    cache: LiveCache, compiles: Sequence[Compile], calls: Sequence[KeptCall], callers: Sequence[Caller]
+) -> dict[str, str]:
     """Recordings that are open together share their sources, and each keeps only the files that it points into."""
     sources = [call.source for call in calls] + [call.failure.source for call in calls if call.failure]
+    # A fix may change the options of `torch.compile`, in a file where nothing else happens.
+    sources += [it.compiled_at.source for it in callers if it.compiled_at and not it.compiled_at.source.package]
     for compile in compiles:
         sources += [
             compile.source,

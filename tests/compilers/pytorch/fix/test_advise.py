@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import compdbg
-from tests.compilers.pytorch.fix.support import apply, recorded
+from tests.compilers.pytorch.fix.support import answer_of, apply, recorded
 from tests.support import only_on
 
 pytestmark = only_on("2.13", because="the programs show its faults")
@@ -366,3 +366,16 @@ def test_a_call_that_fails_only_in_the_worker_is_not_blamed_on_the_program(scrip
     fixes = recorded(script, text).advise()
     assert fixes == ()
     assert "copy of the program is not faithful: call 1 fails there with AssertionError" in fixes.message
+
+
+def test_an_option_is_changed_in_a_file_that_only_compiles(script):
+    script.with_name("calling.py").write_text(
+        "def double(x):\n    return x * 2\n\ndef each(function, inputs):\n    for x in inputs:\n        function(x)\n"
+    )
+    script.write_text(
+        "import torch\nimport calling\n\ncompiled = torch.compile(calling.double, backend='eager', dynamic=False)\n"
+        "calling.each(compiled, [torch.ones(size) for size in (2, 3, 4, 5)])\n"
+    )
+    (fix, *_) = answer_of("advise", script)["fixes"]
+    assert fix["verified"], fix["doubt"]
+    assert "+compiled = torch.compile(calling.double, backend='eager')" in fix["patch"]

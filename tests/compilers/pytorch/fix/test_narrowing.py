@@ -204,6 +204,43 @@ for row in torch.randn(3, 5, 2, 3):
 """,
         'net.compile(backend="eager")\nfor',
     ),
+    "a compiled module without a name": (
+        """def build():
+    return torch.compile(shells.Shell(Encoder(3, 8), shells.Pool()), backend="eager")
+
+model = build()
+for row in torch.randn(3, 4, 3):
+    model(row)
+""",
+        "def compile_parts(model, **options):\n    model[0].compile(**options)\n    return model\n",
+    ),
+    "statements without a model": (
+        """@torch.compile(backend="eager")
+def step(x, scale):
+    y = (x * scale).sin().cos()  # the features
+    y = y.exp().softmax(-1) + 1
+    top = y.amax(-1)
+    gc.collect(0)
+    return top - y.mean()
+
+for row in torch.randn(3, 4, 3):
+    step(row, 2)
+""",
+        "    top = y.amax(-1)\n    return y, top\n\n\ndef step(x, scale):\n    y, top = step_graph(x, scale)\n    gc",
+    ),
+    "a step whose optimizer has most operations": (
+        """@torch.compile(backend="eager")
+def step(model, optimizer, x):
+    model(x).sum().backward()
+    optimizer.step()
+
+net = Encoder(3, 8)
+adam = torch.optim.Adam(net.parameters(), foreach=True)
+for row in torch.randn(3, 4, 3):
+    step(net, adam, row)
+""",
+        'net.compile(backend="eager")\nfor',
+    ),
     "a model that is handed on": (
         """def scores(model, x):
     return model(x).sum()
@@ -237,6 +274,27 @@ def test_the_model_is_found_wherever_it_is_called(name, script, install):
     logs = {**os.environ, "TORCH_LOGS": "graph_breaks,graph_code"}
     said = subprocess.run([sys.executable, script], env=logs, check=True, capture_output=True, text=True).stderr
     assert ("TRACED GRAPH" in said, "Graph break" in said) == (True, False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "start",
+    [
+        "if len(sys.argv) < 2:\n    step = torch.compile(step, backend='eager')\nfor row in rows:\n    step(net, row)",
+        "task = shells.Shell(net, shells.Pool())\n"
+        "shells.train(task, rows, use_compile=len(sys.argv) < 2, compile_backend='eager')",
+    ],
+)
+def test_a_switch_of_the_programs_keeps_turning_the_compiler_off(start, script, install):
+    install("shells", SHELL)
+    step = "def step(model, x):\n    y = model(x)\n    gc.collect(0)\n    return y * 2\n"
+    script.write_text(f"import sys\n{ENCODER}{step}net, rows = Encoder(3, 8), torch.randn(3, 4, 3)\n{start}\n")
+    for fix in answer_of("advise", script, "--all")["fixes"][:1]:
+        apply(fix["patch"], script.parent)
+
+    logs = {**os.environ, "TORCH_LOGS": "graph_code"}
+    done = subprocess.run([sys.executable, script, "off"], env=logs, check=True, capture_output=True, text=True)
+    assert "TRACED GRAPH" not in done.stderr
 
 
 RUNS_ONCE = """import gc

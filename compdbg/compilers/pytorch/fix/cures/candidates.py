@@ -18,6 +18,7 @@ from compdbg.compilers.pytorch.fix.cures import (
     inputs,
     lines,
     narrowing,
+    outlining,
     rewrites,
     settings,
     sizes,
@@ -81,19 +82,21 @@ def pins(case: Case) -> Iterator[Candidate]:
 
 
 def inner_models(case: Case) -> Iterator[Candidate]:
-    if changes := list(narrowing.inner_models(case)):
-        yield Candidate(Loss.ALL_BUT_THE_MODEL, functools.partial(_first_without_breaks, changes), changes[0])
+    models, statements = list(narrowing.inner_models(case)), list(outlining.inner_statements(case))
+    if changes := models + statements:
+        yield Candidate(Loss.ALL_BUT_THE_MODEL, functools.partial(_cleanest, models, statements), changes[0])
 
 
-def _first_without_breaks(changes: Sequence[Change], works: Works) -> Change | None:
-    """Failing that, the first that works."""
-    first = None
-    for change in changes:
-        if result := works(change):
-            if all(finding.kind != "graph_break" or finding.expected for finding in result.findings):
-                return change
-            first = first or change
-    return first
+def _cleanest(models: Sequence[Change], statements: Sequence[Change], works: Works) -> Change | None:
+    """A model that is compiled itself is so for all its callers, which may cost recompiles that statements do not."""
+    left: dict[Change, tuple[int, int]] = {}
+    for change in (*models, *statements):
+        best = min(left.values(), default=None)
+        is_needed = best is None or best[0] or (best[1] and change in statements)
+        if is_needed and (result := works(change)):
+            breaks = sum(it.kind == "graph_break" and not it.expected for it in result.findings)
+            left[change] = breaks, sum(len(it.compiles) for it in result.findings if it.kind == "recompile")
+    return min(left, key=left.__getitem__, default=None)
 
 
 def dynamic_sources(case: Case) -> Iterator[Change]:

@@ -16,10 +16,10 @@ _MAX_CHOICES = 3
 
 def within_the_module(case: Case, root: Part) -> Iterator[list[Part]]:
     """The outermost parts that lead to no break, and then those within them. Only a trial shows which have none."""
-    avoided = _avoided(case)
+    stops = avoided(case)
 
     def is_clear(part: Part) -> bool:
-        is_own = any(source.file == part.file and source.line in part.lines for source in avoided)
+        is_own = any(source.file == part.file and source.line in part.lines for source in stops)
         return not is_own and all(map(is_clear, part.children))
 
     def chosen(parts: Iterable[Part]) -> Iterator[Part]:
@@ -72,7 +72,7 @@ def _leading_to(case: Case) -> list[Source]:
     return [source for source in (*case.finding.callers, case.finding.source) if source]
 
 
-def _avoided(case: Case) -> list[Source]:
+def avoided(case: Case) -> list[Source]:
     """The lines that lead to the finding, or to any break."""
     breaks = (it for it in case.run.findings if it.kind == "graph_break" and not it.expected)
     return [*_leading_to(case), *(source for it in breaks for source in (*it.callers, it.source) if source)]

@@ -26,26 +26,27 @@ def inner_models(case: Case) -> Iterator[Change]:
     Each change compiles less than the one before.
     """
     sites = list(dict.fromkeys(place.compile for place in case.located))
-    if len(sites) != 1 or not _may_help(case):
+    if len(sites) != 1 or not may_help(case):
         return
-    name, line = case.survey.defined_at or ("", 0)
-    step = case.files[name].function_around(line) if name in case.files else None
-    owner = next(case.files[name].ancestors(step)) if step else None
+    file, step = compiled_step(case) or (None, None)
+    owner = next(file.ancestors(step)) if file and step else None
     is_method = case.survey.module is not None or isinstance(owner, ast.ClassDef)
     method, rest = (step.name, f", such as the rest of `{step.name}`,") if step else (case.survey.method, "")
     if case.survey.module:
         choices = list(within_the_module(case, case.survey.module))
-    elif step:
-        found = named_in(case, case.files[name], step)
+    elif file and step:
+        found = named_in(case, file, step)
         choices = [_of_self(step, found) if is_method else found]
     else:
         return
     prefix = "" if not is_method else case.survey.known_as.name if case.survey.known_as else "self"
     for models in filter(None, choices):
         if is_method:
-            change = _of_a_method(*sites[0], models, method) if sites[0] else _under_a_library(case, owner, models)
+            change = (
+                _of_a_method(case, *sites[0], models, method) if sites[0] else _under_a_library(case, owner, models)
+            )
         else:
-            change = _of_a_function(case, step, *sites[0], models) if step and sites[0] else None
+            change = _of_a_function(case, step, models) if step else None
         if change:
             yield (change + Change(needs_rerun=True)).described(
                 f"compile only {_spoken(models, prefix)}, and not the code that calls it",
@@ -54,7 +55,47 @@ def inner_models(case: Case) -> Iterator[Change]:
             )
 
 
-def _may_help(case: Case) -> bool:
+def compiled_step(case: Case) -> tuple[SourceFile, Function] | None:
+    """The function that the program compiles, if it is the user's."""
+    name, line = case.survey.defined_at or ("", 0)
+    step = case.files[name].function_around(line) if name in case.files else None
+    return (case.files[name], step) if step else None
+
+
+def uncompiled(case: Case) -> Change | None:
+    """The step is no longer compiled. None where the program decides at run time whether it is."""
+    match list(dict.fromkeys(place.compile for place in case.located)):
+        case [None]:
+            return without_compiling(case.files.values())
+        case [(file, site)]:
+            statement = next(file.ancestors(site))
+        case _:
+            return None
+    if any(
+        isinstance(it, ast.If | ast.IfExp) and "__main__" not in ast.unparse(it.test) for it in file.ancestors(site)
+    ):
+        return None
+    match statement, site:
+        case ast.FunctionDef(), _:
+            return file.undecorated(site)
+        case (ast.Assign() | ast.Expr()) as alone, _ if _only_compiles(alone):
+            return file.overwrite(alone, "")
+        case _, ast.Call(_, [compiled]):
+            return file.replace(site, file.segment(compiled))
+    return None
+
+
+def options_of(case: Case) -> str:
+    """The keywords of the program's `torch.compile`, as it wrote them, or else as a library passed them."""
+    if site := case.located[0].compile:
+        return ", ".join(map(site[0].on_one_line, getattr(site[1], "keywords", ())))
+    seen = case.survey.options
+    return ", ".join(
+        f"{name}={seen[name]!r}" for name, usual in _DEFAULTS.items() if seen.get(name) not in (None, usual)
+    )
+
+
+def may_help(case: Case) -> bool:
     """A recompile is worth it only where it never ends, and no size is its cause, which the model would meet too."""
     if case.finding.kind in (*FAULTS, "graph_break"):
         return True
@@ -95,15 +136,11 @@ def _compiling(file: SourceFile, models: Sequence[Part], owner: str, options: st
     return lines
 
 
-def _options_at(file: SourceFile, site: ast.expr) -> str:
-    return ", ".join(map(file.on_one_line, getattr(site, "keywords", ())))
-
-
 def _with_torch(file: SourceFile, models: Sequence[Part]) -> Change:
     return file.with_torch() if any(model.is_torchs for model in models) else Change()
 
 
-def _of_a_method(file: SourceFile, site: ast.expr, models: Sequence[Part], method: str) -> Change | None:
+def _of_a_method(case: Case, file: SourceFile, site: ast.expr, models: Sequence[Part], method: str) -> Change | None:
     """The models are named from the object that was compiled."""
     statement = next(file.ancestors(site))
     match statement, site:
@@ -111,15 +148,24 @@ def _of_a_method(file: SourceFile, site: ast.expr, models: Sequence[Part], metho
             pass
         case ast.Assign([owner]), ast.Call(_, [compiled]):
             owner = compiled.value if isinstance(compiled, ast.Attribute) and compiled.attr == method else owner
+        case _, ast.Call(_, [compiled]) if getattr(compiled, "attr", None) != method:
+            return _through_a_helper(file, site, models)
         case _:
             return None
     lines, imports = (
-        _compiling(file, models, file.on_one_line(owner), _options_at(file, site)),
+        _compiling(file, models, file.on_one_line(owner), options_of(case)),
         _with_torch(file, models),
     )
     if _only_compiles(statement):
         return imports + file.overwrite(statement, "\n".join(lines))
     return imports + file.replace(site, file.segment(compiled)) + file.insert_after(statement, lines)
+
+
+def _through_a_helper(file: SourceFile, site: ast.Call, models: Sequence[Part]) -> Change:
+    """Where the compiled module gets no name, as in `return torch.compile(model)`."""
+    name, lines = file.fresh_name("compile_parts"), [*_compiling(file, models, "model", "**options"), "return model"]
+    helper = "\n".join([f"def {name}(model, **options):", *map(indented, lines)])
+    return file.with_helper(site, helper) + file.with_keywords(site, {}, name)
 
 
 def _under_a_library(case: Case, owner: ast.AST | None, models: Sequence[Part]) -> Change | None:
@@ -130,11 +176,10 @@ def _under_a_library(case: Case, owner: ast.AST | None, models: Sequence[Part]) 
         if isinstance(node, ast.Assign) and isinstance(owner, ast.ClassDef)
         if any(isinstance(it, ast.Call) and owner.name in paths_in(it.func) for it in ast.walk(node.value))
     ]
-    if len(made) != 1 or (change := without_compiling(case.files.values())) is None:
+    if len(made) != 1 or (change := uncompiled(case)) is None:
         return None
-    (file, statement), seen = made[0], case.survey.options
-    given = (f"{name}={seen[name]!r}" for name, default in _DEFAULTS.items() if seen.get(name) not in (None, default))
-    lines = _compiling(file, models, file.on_one_line(statement.targets[0]), ", ".join(given))
+    file, statement = made[0]
+    lines = _compiling(file, models, file.on_one_line(statement.targets[0]), options_of(case))
     return change + _with_torch(file, models) + file.insert_after(statement, lines)
 
 
@@ -151,11 +196,9 @@ def _last_bound(case: Case) -> list[tuple[SourceFile, ast.Assign]]:
     return [(file, max(earlier, key=file.span))] if earlier else []
 
 
-def _of_a_function(
-    case: Case, step: Function, file: SourceFile, site: ast.expr, models: Sequence[Part]
-) -> Change | None:
+def _of_a_function(case: Case, step: Function, models: Sequence[Part]) -> Change | None:
     """The models are named as the first caller has them, before its loop."""
-    first, statement = case.located[0], next(file.ancestors(site))
+    first = case.located[0]
     if first.call is None or first.kept not in (passing := (case.original or case).survey.passing):
         return None
     caller, call = first.call
@@ -166,19 +209,12 @@ def _of_a_function(
         if root in parameters and root not in given:
             return None
         name = given[root] if root in parameters else root
-        lines += _compiling(caller, [model._replace(path=dot + rest)], name, _options_at(file, site))
+        lines += _compiling(caller, [model._replace(path=dot + rest)], name, options_of(case))
     around = [it for it in caller.ancestors(call) if caller.scope_of(it) is caller.scope_of(call)]
     loops = [it for it in around if isinstance(it, ast.For | ast.While)]
     added = caller.insert_before(loops[-1] if loops else next(it for it in around if isinstance(it, ast.stmt)), lines)
-    if not (added := added and _with_torch(caller, models) + added):
-        return None
-    if statement is step:
-        return file.undecorated(site) + added
-    if not (isinstance(statement, ast.Assign) and isinstance(site, ast.Call) and site.args):
-        return None
-    if _only_compiles(statement):
-        return file.overwrite(statement, "") + added
-    return file.replace(site, file.segment(site.args[0])) + added
+    change = uncompiled(case)
+    return change and added and change + _with_torch(caller, models) + added
 
 
 def _only_compiles(statement: ast.AST) -> bool:

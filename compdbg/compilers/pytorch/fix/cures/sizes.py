@@ -200,12 +200,14 @@ def marks(case: Case) -> Iterator[Change]:
         numbers = [name for name in varying if name in sizes and name not in tensor_sizes]
         if not numbers and (change := _marked(case, "maybe_mark_dynamic", tensor_sizes)):
             yield change.described(f"mark {listed(tensor_sizes)} as dynamic from the first call", cost, Loss.NOTHING)
-        if case.survey.options.get("dynamic") is not True and sizes:
-            yield case.with_options(dynamic=True).described(
-                "make every size and number symbolic from the first call",
-                "kernels know none of the sizes",
-                Loss.WASTED_WORK,
-            )
+    # No mark reaches a float.
+    has_float = any(type(value) is float for value in case.finding.sizes.values())
+    if (cause in ("static", "layout", None) or has_float) and case.survey.options.get("dynamic") is not True and sizes:
+        yield case.with_options(dynamic=True).described(
+            "make every size and number symbolic from the first call",
+            "kernels know none of the sizes",
+            Loss.WASTED_WORK,
+        )
     unbacked = _partners(case, [name for name in tensor_sizes if name in sizes] or tensor_sizes)
     # Once other changes are made, all that is left for this mark to spare is the compile for a size of 0 or 1.
     may_gain = case.original is None or any(call.values.get(name) in (0, 1) for call in case.calls for name in unbacked)

@@ -1,0 +1,98 @@
+"""Moves the statements of a step that can be compiled into a function of their own, and compiles only that."""
+
+import ast
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+
+from compdbg.compilers.pytorch.fix.case import Case, Line
+from compdbg.compilers.pytorch.fix.change import Change, Loss
+from compdbg.compilers.pytorch.fix.comments import indented
+from compdbg.compilers.pytorch.fix.cures.models import avoided
+from compdbg.compilers.pytorch.fix.cures.narrowing import compiled_step, may_help, options_of, uncompiled
+from compdbg.compilers.pytorch.fix.cures.sharing import declared_outside, reads_its_frame
+from compdbg.compilers.pytorch.fix.cures.terms import Terms, paths_in
+from compdbg.compilers.pytorch.fix.source import SourceFile, first_statement
+from compdbg.compilers.pytorch.judge.sites import is_compile
+from compdbg.compilers.pytorch.judge.statements import DEFINITIONS, Function
+
+_STAYS = (ast.Return, ast.Delete, ast.Global, ast.Nonlocal, ast.Import, ast.ImportFrom, ast.Lambda, DEFINITIONS)
+
+
+def inner_statements(case: Case) -> Iterator[Change]:
+    found, change = compiled_step(case), uncompiled(case)
+    if not (found and change and may_help(case)) or not all(map(is_compile, found[1].decorator_list)):
+        return
+    file, step = found
+    stops = {source.line for source in avoided(case) if source.file == file.name}
+    body = step.body[step.body.index(first_statement(step)) :]
+
+    def can_move(statement: ast.stmt) -> bool:
+        is_clear = stops.isdisjoint(range(statement.lineno, (statement.end_lineno or 0) + 1))
+        stays = any(isinstance(node, _STAYS) for node in ast.walk(statement)) or reads_its_frame(statement)
+        return is_clear and not stays and file.indent_of(statement) is not None
+
+    runs = [list(run) for moves, run in itertools.groupby(body, can_move) if moves]
+    run = max(runs, key=lambda each: _work_in(case, file, each), default=None)
+    is_stopped = any(step.lineno <= line <= (step.end_lineno or 0) for line in stops)
+    if run and is_stopped and (moved := _moved(case, file, step, run)):
+        yield (change + moved + Change(needs_rerun=True)).described(
+            f"compile only {Line(file, run[0])} to {run[-1].end_lineno}, as a function of their own",
+            f"the rest of `{step.name}` runs in eager mode, unfused",
+            Loss.ALL_BUT_THE_MODEL,
+        )
+
+
+def _work_in(case: Case, file: SourceFile, run: Sequence[ast.stmt]) -> tuple[int, int]:
+    """The weights of the modules that some statements call or hand on, and then their calls and operators."""
+    weights = work = 0
+    for statement in run:
+        terms, nodes = Terms(case, Line(file, statement)), list(ast.walk(statement))
+        parts = (part for node in nodes if isinstance(node, ast.Call) for part in (node.func, *node.args))
+        weights += sum(held.weights for part in parts for held in terms.held(ast.unparse(part)))
+        work += sum(isinstance(node, ast.Call | ast.BinOp) for node in nodes)
+    return weights, work
+
+
+def _moved(case: Case, file: SourceFile, step: Function, run: Sequence[ast.stmt]) -> Change | None:
+    """None unless each variable that goes in or comes out is sure to have a value."""
+    at = step.body.index(run[0])
+    before, after = step.body[:at], step.body[at + len(run) :]
+    parameters = [node.arg for node in ast.walk(step.args) if isinstance(node, ast.arg)]
+    stored = _stored(run)
+    outputs = [name for name in stored if name in paths_in(*after)]
+    inputs = [name for name in dict.fromkeys([*parameters, *_stored(before)]) if name in paths_in(*run)]
+    is_sure = {*inputs} <= {*parameters, *_always_stored(before)} and {*outputs} <= {*inputs, *_always_stored(run)}
+    is_shared = not declared_outside(Line(file, run[0])).isdisjoint(stored)
+    if not outputs or not is_sure or is_shared:
+        return None
+    name, options = file.fresh_name(f"{step.name}_graph"), options_of(case)
+    own = parameters[:1] if isinstance(next(file.ancestors(step)), ast.ClassDef) else []
+    given, results = [each for each in inputs if each not in own], ", ".join(outputs)
+    comments = file.comments_of(run, run)
+    lines = [*(comments.around(statement, file.segment(statement)) for statement in run), f"return {results}"]
+    header = f"@torch.compile{f'({options})' if options else ''}\ndef {name}({', '.join([*own, *given])}):"
+    call = f"{results} = {'.'.join([*own, name])}({', '.join(given)})"
+    function = file.with_sibling(step, "\n".join([header, *map(indented, lines)]))
+    called = file.insert_before(run[0], [call])
+    return called and file.with_torch() + function + file.overwrite(run[0], "", run[1:]) + called
+
+
+def _stored(statements: Iterable[ast.stmt]) -> list[str]:
+    """Without the variables of comprehensions, which are their own."""
+    nodes = [node for statement in statements for node in ast.walk(statement)]
+    own = {it for node in nodes if isinstance(node, ast.comprehension) for it in ast.walk(node.target)}
+    names = (node for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
+    return list(dict.fromkeys(node.id for node in names if node not in own))
+
+
+def _always_stored(statements: Iterable[ast.stmt]) -> set[str]:
+    found: set[str] = set()
+    for statement in statements:
+        match statement:
+            case ast.Assign() | ast.AnnAssign(value=ast.expr()):
+                found.update(_stored([statement]))
+            case ast.With(body=body):
+                found |= _always_stored(body)
+            case ast.If(_, yes, no):
+                found |= _always_stored(yes) & _always_stored(no)
+    return found
