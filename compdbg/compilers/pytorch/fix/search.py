@@ -229,10 +229,9 @@ class Search:
             self._made_for[change] = case
             if (new := self._state((*state.parts, change), quick, case)) is None:
                 return FixResult(False)
-            if not (new.seen.faults or (new.seen.totals and new.seen.totals.operations)):
-                self.rejected[change.summary] = "it leaves nothing compiled"
-                return FixResult(False)
-            gained, went_on = new.is_better_than(state), _goes_on(new.seen, case.finding)
+            # What ends a fault by compiling nothing is only a way on, for when all else fails.
+            is_empty = not (new.seen.faults or (new.seen.totals and new.seen.totals.operations))
+            gained, went_on = new.is_better_than(state) and not is_empty, _goes_on(new.seen, case.finding)
             # One part in doubt would leave the whole patch unverified.
             if (gained or went_on) and (flaw := _flaw(self._examined(new).seen)):
                 self.rejected[change.summary] = flaw
@@ -393,7 +392,7 @@ def _may_end(change: Change, made_for: Case, other_break: Finding) -> bool:
 
 
 def _is_workaround(state: _State) -> bool:
-    return all(part.loss.is_workaround for part in state.parts)
+    return state.is_narrowed or all(part.loss.is_workaround for part in state.parts)
 
 
 def _is_outdone(candidate: Candidate, found: Change) -> bool:

@@ -75,6 +75,8 @@ def why_no_better(old: Evidence, new: Evidence) -> str:
     if new.faults:
         is_known = any(new.faults[0].identity.is_like(known.identity) for known in old.findings)
         return "the fault remains" if is_known else f"it leads to: {new.faults[0].title}"
+    if not (new.totals and new.totals.operations):
+        return "it leaves nothing compiled"
     if loses_cuda_graphs(old, new):
         return NO_CUDA_GRAPHS
     if _recompiles_more(new, old):

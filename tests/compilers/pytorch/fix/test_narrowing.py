@@ -241,6 +241,21 @@ for row in torch.randn(3, 4, 3):
 """,
         'net.compile(backend="eager")\nfor',
     ),
+    "within the model that a decorated method calls": (
+        """class Engine:
+    def __init__(self):
+        self.net = shells.Shell(Encoder(3, 8), shells.Pool())
+
+    @torch.compile(backend="eager")
+    def step(self, x):
+        return self.net(x) * 2
+
+engine = Engine()
+for row in torch.randn(3, 4, 3):
+    engine.step(row)
+""",
+        'engine = Engine()\nengine.net[0].compile(backend="eager")\n',
+    ),
     "a model that is handed on": (
         """def scores(model, x):
     return model(x).sum()

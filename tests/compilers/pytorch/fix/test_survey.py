@@ -6,7 +6,7 @@ import types
 import torch
 
 from compdbg.compilers.pytorch.judge.trials import surveys
-from compdbg.compilers.pytorch.judge.trials.names import held_by
+from compdbg.compilers.pytorch.judge.trials.names import held, value_of
 
 
 def test_logging_is_known_by_the_function_that_is_called():
@@ -15,7 +15,7 @@ def test_logging_is_known_by_the_function_that_is_called():
             pass
 
     scope = {"say": print, "print": len, "log": Quiet("job"), "model": types.SimpleNamespace(warning=sorted)}
-    found = {path: held_by(path, scope) for path in ("say", "print", "log.info", "log.error", "model.warning")}
+    found = {path: held(value_of(path, scope)) for path in ("say", "print", "log.info", "log.error", "model.warning")}
     assert {path: held.name for path, held in found.items() if held.kind == "logging"} == {
         "say": "print",
         "log.error": "logging.Logger.error",
@@ -36,8 +36,10 @@ def test_a_property_and_a_getattr_are_not_run():
             return super().__getattr__(name) if name != "other" else 1 / 0
 
     scope = {"self": Lazy()}
-    assert [held_by(path, scope).kind for path in ("self.ticket", "self.other.deeper", "unbound")] == ["unknown"] * 3
-    assert held_by("self.scale", scope)[:3] == ("tensor", "float64", True)
+    assert [held(value_of(path, scope)).kind for path in ("self.ticket", "self.other.deeper", "unbound")] == [
+        "unknown"
+    ] * 3
+    assert held(value_of("self.scale", scope))[:3] == ("tensor", "float64", True)
 
 
 def test_a_write_is_seen_whoever_makes_it_and_under_whatever_name():
@@ -63,4 +65,4 @@ def test_a_module_that_is_still_being_made_is_not_asked_for_its_hash():
         def __hash__(self):
             return hash(self.defaults)
 
-    assert held_by("self", {"self": Metric()}).kind == "other"
+    assert held(value_of("self", {"self": Metric()})).kind == "other"

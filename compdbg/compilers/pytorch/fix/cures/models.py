@@ -14,7 +14,7 @@ _MAX_MODELS = 3
 _MAX_CHOICES = 3
 
 
-def within_the_module(case: Case, root: Part) -> Iterator[list[Part]]:
+def choices_among(case: Case, outermost: Sequence[Part]) -> Iterator[list[Part]]:
     """The outermost parts that lead to no break, and then those within them. Only a trial shows which have none."""
     stops = avoided(case)
 
@@ -31,7 +31,7 @@ def within_the_module(case: Case, root: Part) -> Iterator[list[Part]]:
             else:
                 yield from chosen(part.children)
 
-    parts = list(chosen(root.children if case.survey.method == "forward" else [root]))
+    parts = list(chosen(outermost))
     for _ in range(_MAX_CHOICES):
         if not 0 < len(models := _heavy(parts)) <= _MAX_MODELS:
             return
@@ -40,39 +40,24 @@ def within_the_module(case: Case, root: Part) -> Iterator[list[Part]]:
 
 
 def named_in(case: Case, file: SourceFile, step: Function) -> list[Part]:
-    """The modules that a step or its object's other methods call, or else hand on. None if a break is in one."""
+    """The modules that a step or its object's other methods call, or else hand on."""
     owner = next(file.ancestors(step))
     code = ast.walk(owner if isinstance(owner, ast.ClassDef) else step)
     calls = [node for node in code if isinstance(node, ast.Call)]
 
-    def parts_among(nodes: Iterable[ast.expr]) -> dict[ast.expr, Part]:
-        seen = ((node, case.survey.variables.get((file.name, node.lineno), {})) for node in nodes)
-        return {
-            node: Part(ast.unparse(node), held.weights, held.kind == "layer" or bool(held.name))
-            for node, names in seen
-            for held in names.get(ast.unparse(node), ())
-            if held.weights
-        }
+    def parts_among(nodes: Iterable[ast.expr]) -> dict[str, Part]:
+        seen = (case.survey.variables.get((file.name, it.lineno), {}).get(ast.unparse(it), ()) for it in nodes)
+        return {held.part.path: held.part for kinds in seen for held in kinds if held.part and held.part.weights}
 
     found = parts_among(call.func for call in calls) or parts_among(it for call in calls for it in call.args)
-    heavy = _heavy(list(dict.fromkeys(found.values())))
-    models = [part for part in heavy if not any(part.path.startswith(f"{other.path}.") for other in heavy)]
-    own = [source for source in _leading_to(case) if source.file in case.files]
-    lines = {(file.name, node.lineno) for node, part in found.items() if part in models}
-    is_within = any((source.file, source.line) in lines for source in _leading_to(case)[:-1])
-    is_within |= step.name != "forward" and any(source.function == "forward" for source in own)
-    return [] if is_within or not own or len(models) > _MAX_MODELS else models
+    return [part for path, part in found.items() if not any(path.startswith(f"{other}.") for other in found)]
 
 
 def _heavy(parts: Sequence[Part]) -> list[Part]:
     return [part for part in parts if part.weights and 4 * part.weights >= max(it.weights for it in parts)]
 
 
-def _leading_to(case: Case) -> list[Source]:
-    return [source for source in (*case.finding.callers, case.finding.source) if source]
-
-
 def avoided(case: Case) -> list[Source]:
     """The lines that lead to the finding, or to any break."""
     breaks = (it for it in case.run.findings if it.kind == "graph_break" and not it.expected)
-    return [*_leading_to(case), *(source for it in breaks for source in (*it.callers, it.source) if source)]
+    return [source for it in (case.finding, *breaks) for source in (*it.callers, it.source) if source]

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import Change, Loss
 from compdbg.compilers.pytorch.fix.comments import indented
-from compdbg.compilers.pytorch.fix.cures.models import named_in, within_the_module
+from compdbg.compilers.pytorch.fix.cures.models import choices_among, named_in
 from compdbg.compilers.pytorch.fix.cures.terms import paths_in
 from compdbg.compilers.pytorch.fix.handed_on import without_compiling
 from compdbg.compilers.pytorch.fix.origins import variables_given
 from compdbg.compilers.pytorch.fix.source import SourceFile
-from compdbg.compilers.pytorch.judge.statements import Function
+from compdbg.compilers.pytorch.judge.statements import Function, first_line
 from compdbg.compilers.pytorch.judge.trials.eager_run import EACH, Part
 from compdbg.model import FAULTS
 from compdbg.model.text import listed
@@ -32,19 +32,18 @@ def inner_models(case: Case) -> Iterator[Change]:
     owner = next(file.ancestors(step)) if file and step else None
     is_method = case.survey.module is not None or isinstance(owner, ast.ClassDef)
     method, rest = (step.name, f", such as the rest of `{step.name}`,") if step else (case.survey.method, "")
-    if case.survey.module:
-        choices = list(within_the_module(case, case.survey.module))
+    if root := case.survey.module:
+        choices = list(choices_among(case, root.children if case.survey.method == "forward" else [root]))
     elif file and step:
-        found = named_in(case, file, step)
-        choices = [_of_self(step, found) if is_method else found]
+        found = choices_among(case, named_in(case, file, step))
+        choices = [_of_self(step, models) if is_method else models for models in found]
     else:
         return
     prefix = "" if not is_method else case.survey.known_as.name if case.survey.known_as else "self"
+    site = sites[0] if sites[0] and not (step and sites[0][1] in step.decorator_list) else None
     for models in filter(None, choices):
         if is_method:
-            change = (
-                _of_a_method(case, *sites[0], models, method) if sites[0] else _under_a_library(case, owner, models)
-            )
+            change = _of_a_method(case, *site, models, method) if site else _where_it_is_made(case, owner, models)
         else:
             change = _of_a_function(case, step, models) if step else None
         if change:
@@ -59,7 +58,7 @@ def compiled_step(case: Case) -> tuple[SourceFile, Function] | None:
     """The function that the program compiles, if it is the user's."""
     name, line = case.survey.defined_at or ("", 0)
     step = case.files[name].function_around(line) if name in case.files else None
-    return (case.files[name], step) if step else None
+    return (case.files[name], step) if step and first_line(step) == line else None
 
 
 def uncompiled(case: Case) -> Change | None:
@@ -105,9 +104,13 @@ def may_help(case: Case) -> bool:
 def _of_self(method: Function, models: Sequence[Part]) -> list[Part]:
     """With their paths from the method's object. None if one has no such path."""
     own = method.args.args[0].arg if method.args.args else ""
-    if not all(model.path.partition(".")[0] == own for model in models):
+    if not all(_root_of(model) == own for model in models):
         return []
     return [model._replace(path=model.path.removeprefix(own)) for model in models]
+
+
+def _root_of(model: Part) -> str:
+    return model.path.partition(".")[0].partition("[")[0]
 
 
 def _spoken(models: Sequence[Part], prefix: str) -> str:
@@ -168,8 +171,8 @@ def _through_a_helper(file: SourceFile, site: ast.Call, models: Sequence[Part]) 
     return file.with_helper(site, helper) + file.with_keywords(site, {}, name)
 
 
-def _under_a_library(case: Case, owner: ast.AST | None, models: Sequence[Part]) -> Change | None:
-    """The library no longer compiles, and the models are compiled where the program makes their owner."""
+def _where_it_is_made(case: Case, owner: ast.AST | None, models: Sequence[Part]) -> Change | None:
+    """For a library that compiles, or a decorated method. The models are compiled where their owner is made."""
     made = _last_bound(case) or [
         (file, node)
         for file, node in case.all_nodes()
@@ -205,11 +208,11 @@ def _of_a_function(case: Case, step: Function, models: Sequence[Part]) -> Change
     parameters = {it.arg for it in ast.walk(step.args) if isinstance(it, ast.arg)}
     given, lines = variables_given(call, passing[first.kept]), []
     for model in models:
-        root, dot, rest = model.path.partition(".")
+        root = _root_of(model)
         if root in parameters and root not in given:
             return None
         name = given[root] if root in parameters else root
-        lines += _compiling(caller, [model._replace(path=dot + rest)], name, options_of(case))
+        lines += _compiling(caller, [model._replace(path=model.path.removeprefix(root))], name, options_of(case))
     around = [it for it in caller.ancestors(call) if caller.scope_of(it) is caller.scope_of(call)]
     loops = [it for it in around if isinstance(it, ast.For | ast.While)]
     added = caller.insert_before(loops[-1] if loops else next(it for it in around if isinstance(it, ast.stmt)), lines)

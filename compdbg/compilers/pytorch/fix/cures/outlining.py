@@ -22,6 +22,9 @@ def inner_statements(case: Case) -> Iterator[Change]:
     found, change = compiled_step(case), uncompiled(case)
     if not (found and change and may_help(case)) or not all(map(is_compile, found[1].decorator_list)):
         return
+    # The options move to where the program's variables are out of reach.
+    if any(isinstance(node, ast.Name) for node in ast.walk(ast.parse(f"(0)({options_of(case)})"))):
+        return
     file, step = found
     stops = {source.line for source in avoided(case) if source.file == file.name}
     body = step.body[step.body.index(first_statement(step)) :]
@@ -35,8 +38,9 @@ def inner_statements(case: Case) -> Iterator[Change]:
     run = max(runs, key=lambda each: _work_in(case, file, each), default=None)
     is_stopped = any(step.lineno <= line <= (step.end_lineno or 0) for line in stops)
     if run and is_stopped and (moved := _moved(case, file, step, run)):
+        lines = f"{Line(file, run[0])} to {run[-1].end_lineno}".removesuffix(f" to {run[0].lineno}")
         yield (change + moved + Change(needs_rerun=True)).described(
-            f"compile only {Line(file, run[0])} to {run[-1].end_lineno}, as a function of their own",
+            f"compile only {lines}, in a new function",
             f"the rest of `{step.name}` runs in eager mode, unfused",
             Loss.ALL_BUT_THE_MODEL,
         )
@@ -48,7 +52,7 @@ def _work_in(case: Case, file: SourceFile, run: Sequence[ast.stmt]) -> tuple[int
     for statement in run:
         terms, nodes = Terms(case, Line(file, statement)), list(ast.walk(statement))
         parts = (part for node in nodes if isinstance(node, ast.Call) for part in (node.func, *node.args))
-        weights += sum(held.weights for part in parts for held in terms.held(ast.unparse(part)))
+        weights += sum(held.part.weights for part in parts for held in terms.held(ast.unparse(part)) if held.part)
         work += sum(isinstance(node, ast.Call | ast.BinOp) for node in nodes)
     return weights, work
 

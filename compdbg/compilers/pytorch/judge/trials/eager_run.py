@@ -16,6 +16,23 @@ LOSSES = {
     "smooth_l1_loss": "SmoothL1Loss",
 }
 """torch's functions, each with its module. That is the `op` named `loss`, or `losses` if it does not reduce."""
+EACH = "[*]"
+"""In a path, it stands for every item of a list of like layers."""
+
+
+class Part(NamedTuple):
+    """A module, with those within it."""
+
+    path: str
+    """Such as `[0].model`, for what follows the compiled module's name."""
+    weights: int
+    """How many tensors they are. Their sizes say less of its work, since a mere table may be largest."""
+    is_torchs: bool = False
+    """Its `forward` is torch's own."""
+    file: str = ""
+    """That of its `forward`. A mere container has none."""
+    lines: range = range(0)
+    children: tuple["Part", ...] = ()
 
 
 class Held(NamedTuple):
@@ -37,27 +54,8 @@ class Held(NamedTuple):
     """A gradient flows on from it to other tensors."""
     is_written: bool = False
     """Its memory was written to before the function's next line, by any code and under any name."""
-    weights: int = 0
-    """How many tensors a module's weights are. Their sizes say less of its work, since a mere table may be largest."""
-
-
-EACH = "[*]"
-"""In a path, it stands for every item of a list of like layers."""
-
-
-class Part(NamedTuple):
-    """A module, with those within it."""
-
-    path: str
-    """What follows the outermost module's name, such as `[0].model`."""
-    weights: int
-    """As in `Held`."""
-    is_torchs: bool = False
-    """Its `forward` is torch's own."""
-    file: str = ""
-    """That of its `forward`. A mere container has none."""
-    lines: range = range(0)
-    children: tuple["Part", ...] = ()
+    part: Part | None = None
+    """For a module that a line of the user's names. Its path starts with that name."""
 
 
 class Variable(NamedTuple):

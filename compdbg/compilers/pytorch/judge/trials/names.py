@@ -46,7 +46,7 @@ def paths_by_line(code: CodeType) -> dict[int, set[str]]:
     return paths | dict.fromkeys(branching, set().union(*paths.values()))
 
 
-def held_by(path: str, scope: Mapping[str, Any]) -> Held:
+def value_of(path: str, scope: Mapping[str, Any]) -> Any:
     root, *attributes = path.split(".")
     value = scope.get(root, _MISSING)
     for name in attributes:
@@ -56,7 +56,11 @@ def held_by(path: str, scope: Mapping[str, Any]) -> Held:
             value = next((store[name] for store in stores if name in store), _MISSING)
         if inspect.isdatadescriptor(value) or type(value) is functools.cached_property:
             value = _MISSING
-    return held(value)
+    return value
+
+
+def is_module(value: Any) -> bool:
+    return issubclass(type(value), nn.Module) and "_parameters" in vars(value)
 
 
 def is_plain(value: Any) -> bool:
@@ -72,10 +76,9 @@ def held(value: Any) -> Held:
         return Held("tensor", dtype, value.dim() == 0, not value.is_contiguous(), needs_grad, has_history)
     if kind in (bool, int, float, str, type(None), torch.dtype, torch.device):
         return Held("value", kind.__name__)
-    if issubclass(kind, nn.Module) and "_parameters" in vars(value):
-        weights = list(weights_in([value]))
-        needs_grad = torch.is_grad_enabled() and any(weight.requires_grad for weight in weights)
-        module = Held("other", needs_grad=needs_grad, weights=len(weights))
+    if is_module(value):
+        needs_grad = torch.is_grad_enabled() and any(weight.requires_grad for weight in weights_in([value]))
+        module = Held("other", needs_grad=needs_grad)
         if _only_computes(value):
             return module._replace(kind="layer")
         if kind in (getattr(nn, name) for name in LOSSES.values()) and _is_stock(value):

@@ -20,7 +20,8 @@ from compdbg.compilers.pytorch.internals.dynamo import eval_frame
 from compdbg.compilers.pytorch.judge.patch import Lines
 from compdbg.compilers.pytorch.judge.tracing import tracing
 from compdbg.compilers.pytorch.judge.trials.eager_run import EACH, EagerRun, Held, Part, Variable, Variables
-from compdbg.compilers.pytorch.judge.trials.names import held, held_by, is_plain, paths_by_line
+from compdbg.compilers.pytorch.judge.trials.names import held, is_module, is_plain, paths_by_line, value_of
+from compdbg.compilers.pytorch.runner.copy.saved_call import weights_in
 
 _MAX_LOOKS = 16
 """At one line in one call."""
@@ -40,15 +41,17 @@ def _module_of(target: Any) -> Any:
 
 
 def _part(module: Any, path: str = "") -> Part:
-    children = list(module.named_children())
+    """It calls none of the module's methods, which may be the user's."""
+    children = [(name, child) for name, child in vars(module)["_modules"].items() if is_module(child)]
+    weights = len(list(weights_in([module])))
     is_list = isinstance(module, torch.nn.ModuleList | torch.nn.Sequential)
     if is_list and EACH not in path and len(children) > 1 == len({type(child) for _, child in children}):
-        inner = [_part(children[0][1], path + EACH)._replace(weights=len(list(module.parameters())))]
+        inner = [_part(children[0][1], path + EACH)._replace(weights=weights)]
     else:
         inner = [_part(child, path + _step_to(name, module)) for name, child in children]
-    part = Part(path, len(list(module.parameters())), children=tuple(inner))
-    code = _code_of(module)
-    if code is None or code is _code_of(torch.nn.Module()):
+    part = Part(path, weights, children=tuple(inner))
+    code = _code_of(inspect.getattr_static(type(module), "forward"))
+    if code is None or code is _code_of(torch.nn.Module.forward):
         return part
     lines = range(code.co_firstlineno, max(line or 0 for _, _, line in code.co_lines()) + 1)
     return part._replace(is_torchs=stacks.in_torch(code.co_filename), file=code.co_filename, lines=lines)
@@ -112,6 +115,7 @@ def variables_seen(files: Collection[str], found: Variables) -> Iterator[Lines]:
     What it gives comes to hold the lines that ran.
     """
     looks: Counter[tuple[str, int]] = Counter()
+    parts: dict[tuple[int, str], Part] = {}
     last: dict[CodeType, tuple[dict[str, set[Held]], list[tuple[str, torch.Tensor, int]]]] = {}
 
     def note_writes(names: dict[str, set[Held]], versions: list[tuple[str, torch.Tensor, int]]) -> None:
@@ -131,7 +135,12 @@ def variables_seen(files: Collection[str], found: Variables) -> Iterator[Lines]:
         if looks[place] <= _MAX_LOOKS:
             scope = ChainMap(local, frame.f_globals, frame.f_builtins)
             for path in paths_by_line(code).get(frame.f_lineno, ()):
-                names.setdefault(path, set()).add(held_by(path, scope))
+                seen = held(value := value_of(path, scope))
+                if is_module(value) and not stacks.is_installed(code.co_filename):
+                    if (key := (id(value), path)) not in parts:
+                        parts[key] = _part(value, path)
+                    seen = seen._replace(part=parts[key])
+                names.setdefault(path, set()).add(seen)
 
     with tracing(_WithLibraries(files), look):
         yield looks
