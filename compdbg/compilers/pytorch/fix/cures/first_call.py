@@ -2,9 +2,11 @@
 
 import ast
 from collections.abc import Iterator
+from dataclasses import replace
 
 from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import Change, Loss
+from compdbg.compilers.pytorch.fix.cures.settings import breaks_allowed
 from compdbg.shapes import names
 
 _UNTIL_CALLED = '''def {}(module):
@@ -15,12 +17,19 @@ _UNTIL_CALLED = '''def {}(module):
 
 
 def eager_first_call(case: Case) -> Iterator[Change]:
-    if _comes_of_setting_up(case) and (change := _at_the_calls(case) or _with_a_hook(case)):
-        yield (change + Change(needs_rerun=True)).described(
-            "make the first call, which sets things up, in eager mode",
-            "that call is not compiled, and the second waits for the compile",
-            Loss.ONE_CALL,
-        )
+    if not _comes_of_setting_up(case):
+        return
+    words = Change(
+        "make the first call, which sets things up, in eager mode",
+        "that call is not compiled, and the second waits for the compile",
+        Loss.ONE_CALL,
+        needs_rerun=True,
+    )
+    if change := _at_the_calls(case):
+        yield words + change
+    elif change := _with_a_hook(case):
+        # The hook ends the wait within the call, which `fullgraph` then blames for having compiled nothing.
+        yield replace(words + change + breaks_allowed(case), loss=words.loss)
 
 
 def _comes_of_setting_up(case: Case) -> bool:

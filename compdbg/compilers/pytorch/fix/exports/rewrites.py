@@ -62,7 +62,7 @@ def padded_always(case: Case) -> Iterator[Change]:
         spelt = [_or_nothing(line, amount, tested) for amount in amounts]
         if not (is_pad and all(spelt)):
             return
-        rest = map(file.on_one_line, (*call.args[2:], *call.keywords))
+        rest = [*map(file.on_one_line, call.args[2:]), *map(file.on_one_line, call.keywords)]
         given = ", ".join([file.on_one_line(padded), f"({', '.join(map(str, spelt))})", *rest])
         lines.append(f"{file.on_one_line(target)} = {file.on_one_line(callee)}({given})")
     yield (file.with_torch() + file.overwrite(branch, "\n".join(lines))).described(

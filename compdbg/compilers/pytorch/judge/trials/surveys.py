@@ -54,7 +54,7 @@ def _part(module: Any, path: str = "") -> Part:
     if code is None or code is _code_of(torch.nn.Module.forward):
         return part
     lines = range(code.co_firstlineno, max(line or 0 for _, _, line in code.co_lines()) + 1)
-    return part._replace(is_torchs=stacks.in_torch(code.co_filename), file=code.co_filename, lines=lines)
+    return part._replace(is_torchs=bool(stacks.in_torch(code.co_filename)), file=code.co_filename, lines=lines)
 
 
 def _step_to(name: str, owner: Any) -> str:
