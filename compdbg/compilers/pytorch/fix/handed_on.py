@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from compdbg.compilers.pytorch.fix.change import Change
 from compdbg.compilers.pytorch.fix.source import SourceFile
@@ -32,21 +33,32 @@ def with_option(files: Iterable[SourceFile], name: str, seen: object, value: obj
     return file.with_keywords(call, {keyword: spelt}) + Change(needs_rerun=True)
 
 
-def without_compiling(files: Iterable[SourceFile]) -> Change | None:
-    """Takes out the keywords by which one call asks a library to compile. They may choose no more than a backend.
+class Asking(NamedTuple):
+    """The keywords by which one call asks a library to compile."""
 
-    A keyword whose value is computed may be a switch of the program's, which has to keep working.
-    """
-    asking = [
+    removed: Change
+    backend: str | None
+    """The expression that chooses it, where the program computes that."""
+    test: str | None
+    """When it compiles, where the program computes that."""
+
+
+def asking(files: Iterable[SourceFile]) -> Asking | None:
+    """None if the keywords choose more than a backend."""
+    found = [
         (file, call, words)
         for file in files
         for call in ast.walk(file.tree)
         if isinstance(call, ast.Call)
-        if (words := [it for it in call.keywords if it.arg and _ASKS.intersection(it.arg.split("_"))])
+        if (words := {it.arg: it.value for it in call.keywords if it.arg and _ASKS.intersection(it.arg.split("_"))})
     ]
-    if len(asking) != 1:
+    if len(found) != 1 or not all(word.endswith((*_ASKS, "backend")) for word in found[0][2]):
         return None
-    file, call, words = asking[0]
-    if not all(str(it.arg).endswith((*_ASKS, "backend")) and isinstance(it.value, ast.Constant) for it in words):
-        return None
-    return file.with_keywords(call, {str(it.arg): None for it in words}) + Change(needs_rerun=True)
+    file, call, words = found[0]
+    computed = {word: file.as_owner(value) for word, value in words.items() if not isinstance(value, ast.Constant)}
+    backend = next((text for word, text in computed.items() if word.endswith("backend")), None)
+    tests = [text for word, text in computed.items() if not word.endswith("backend")]
+    if backend and len(words) == 1:
+        tests.append(f'{backend} not in (None, "no")')
+    removed = file.with_keywords(call, dict.fromkeys(words)) + Change(needs_rerun=True)
+    return Asking(removed, backend, " and ".join(tests) or None)

@@ -52,8 +52,8 @@ class _State:
         return sum(self.parts, Change())
 
     @property
-    def is_narrowed(self) -> bool:
-        return any(part.loss is Loss.ALL_BUT_THE_MODEL for part in self.parts)
+    def narrowings(self) -> int:
+        return sum(part.loss is Loss.ALL_BUT_THE_MODEL for part in self.parts)
 
     @property
     def ranked(self) -> Evidence:
@@ -61,7 +61,7 @@ class _State:
         return with_calls_credited(self.seen, sum(part.loss is Loss.ONE_CALL for part in self.parts))
 
     def is_better_than(self, other: "_State") -> bool:
-        return is_better(self.ranked, other.ranked, narrower=self.is_narrowed - other.is_narrowed)
+        return is_better(self.ranked, other.ranked, narrower=self.narrowings - other.narrowings)
 
 
 class Search:
@@ -392,7 +392,7 @@ def _may_end(change: Change, made_for: Case, other_break: Finding) -> bool:
 
 
 def _is_workaround(state: _State) -> bool:
-    return state.is_narrowed or all(part.loss.is_workaround for part in state.parts)
+    return state.narrowings > 0 or all(part.loss.is_workaround for part in state.parts)
 
 
 def _is_outdone(candidate: Candidate, found: Change) -> bool:

@@ -48,7 +48,7 @@ def place_of(work: EagerWork) -> tuple[str, int, bool]:
 def is_better(new: Evidence, old: Evidence, narrower: int = 0) -> bool:
     """To give up compiled work is no gain, unless it ends a fault, or the breaks in the code round a model.
 
-    `narrower` is positive if only `new` compiles the model alone, and negative if only `old` does.
+    `narrower` is positive if `new` has more steps of which only the model is compiled, and negative if `old` has.
     """
     if new.faults or old.faults:
         return len(new.faults) < len(old.faults)

@@ -84,11 +84,13 @@ class CallResults:
             found = differences(got, expected, subjects, lambda other: again(other).values, UNPATCHED)
         except Undecided as reason:
             return Evidence(uncompared=str(reason))
+        lost = tuple(sorted(set(self.functions.values()) - called))
         if found:
-            return Evidence(counterexample=Counterexample(own[found[0].subject], "the recorded calls", found[0].text))
-        lost = sorted(set(self.functions.values()) - called)
+            # Until a lost function is watched, another one's arguments may stand under the names of its own.
+            counterexample = Counterexample(own[found[0].subject], "the recorded calls", found[0].text)
+            return Evidence(counterexample=counterexample, uncompiled=lost)
         why = f"with it, the program has no results of `{lost[0]}` to compare" if lost else None
-        return Evidence(compared=len(subjects), uncompared=why, uncompiled=tuple(lost))
+        return Evidence(compared=len(subjects), uncompared=why, uncompiled=lost)
 
     def new_surprise(self, patched: "CallResults") -> str | None:
         """How a result that has the same values may still fail the code after its call, as in `.numpy()`."""

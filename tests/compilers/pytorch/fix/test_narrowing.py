@@ -102,6 +102,13 @@ class Pool(torch.nn.Module):
         gc.collect(0)
         return x + 1
 
+class Trainer:
+    def __init__(self, model, **options):
+        self.model, self.options = model, options
+
+    def fit(self, rows):
+        train(self.model, rows, **self.options)
+
 def train(model, rows, use_compile=False, compile_backend=None):
     step = torch.compile(model, backend=compile_backend) if use_compile else model
     for row in rows:
@@ -256,6 +263,49 @@ for row in torch.randn(3, 4, 3):
 """,
         'engine = Engine()\nengine.net[0].compile(backend="eager")\n',
     ),
+    "a module that only a trainer holds, with a backend that is computed": (
+        """backend = "eager"
+trainer = shells.Trainer(shells.Shell(Encoder(3, 8), shells.Pool()), use_compile=True, compile_backend=backend)
+trainer.fit(torch.randn(3, 4, 3))
+""",
+        "Pool()))\ntrainer.model[0].compile(backend=backend)\n",
+    ),
+    "a model whose argument has the name of the step's": (
+        """class Task(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.encoder = Encoder(3, 8)
+
+    def forward(self, x):
+        y = self.encoder(x * 2)
+        gc.collect(0)
+        return y
+
+task = Task()
+shells.train(task, torch.randn(3, 4, 3), use_compile=True, compile_backend="eager")
+""",
+        "task.encoder.compile(backend='eager')",
+    ),
+    "two steps": (
+        """@torch.compile(backend="eager")
+def step(model, x):
+    y = model(x)
+    gc.collect(0)
+    return y * 2
+
+@torch.compile(backend="eager")
+def score(model, x):
+    y = model(x)
+    gc.collect(0)
+    return y.sum()
+
+net = Encoder(3, 8)
+for row in torch.randn(3, 4, 3):
+    step(net, row)
+    score(net, row)
+""",
+        "\n\ndef score(",
+    ),
     "a model that is handed on": (
         """def scores(model, x):
     return model(x).sum()
@@ -304,7 +354,9 @@ def test_a_switch_of_the_programs_keeps_turning_the_compiler_off(start, script, 
     install("shells", SHELL)
     step = "def step(model, x):\n    y = model(x)\n    gc.collect(0)\n    return y * 2\n"
     script.write_text(f"import sys\n{ENCODER}{step}net, rows = Encoder(3, 8), torch.randn(3, 4, 3)\n{start}\n")
-    for fix in answer_of("advise", script, "--all")["fixes"][:1]:
+    fixes = answer_of("advise", script, "--all")["fixes"]
+    assert bool(fixes) == ("use_compile" in start)
+    for fix in fixes[:1]:
         apply(fix["patch"], script.parent)
 
     logs = {**os.environ, "TORCH_LOGS": "graph_code"}

@@ -191,6 +191,31 @@ def test_ranks_make_a_probe_together(kind, size, rows, outcome, torchrun, tmp_pa
     assert (found["outcome"], found["verified"]) == (outcome, True), found["message"]
 
 
+GATHERS = """\
+import torch
+import torch.distributed as dist
+
+dist.init_process_group("gloo")
+
+@torch.compile(backend="eager")
+def step(x):
+    dist.all_reduce(x)
+    if x.sum() > 0:
+        x = x * 2
+    return x + 1
+
+print(step(torch.ones(3)))
+dist.destroy_process_group()
+"""
+
+
+@pytest.mark.slow
+def test_a_step_with_a_collective_is_tried_on_other_inputs(torchrun, tmp_path):
+    (tmp_path / "ranks.py").write_text(GATHERS)
+    (fix, *_) = answer(tmp_path, "advise", "--all", "--", *torchrun)["fixes"]
+    assert (fix["verified"], fix["other_inputs"] > 0) == (True, True), fix["doubt"]
+
+
 @pytest.mark.slow
 def test_ranks_are_mapped_and_timed_together(torchrun, tmp_path):
     found = answer(tmp_path, "explore", "--range", "args[0].size(0)=9..12", "--", *torchrun, "ddp")

@@ -8,7 +8,7 @@ from compdbg.compilers.pytorch.fix.change import Change, Loss
 from compdbg.compilers.pytorch.fix.comments import indented
 from compdbg.compilers.pytorch.fix.cures.models import choices_among, named_in
 from compdbg.compilers.pytorch.fix.cures.terms import paths_in
-from compdbg.compilers.pytorch.fix.handed_on import without_compiling
+from compdbg.compilers.pytorch.fix.handed_on import asking
 from compdbg.compilers.pytorch.fix.origins import variables_given
 from compdbg.compilers.pytorch.fix.source import SourceFile
 from compdbg.compilers.pytorch.judge.statements import Function, first_line
@@ -65,7 +65,8 @@ def uncompiled(case: Case) -> Change | None:
     """The step is no longer compiled. None where the program decides at run time whether it is."""
     match list(dict.fromkeys(place.compile for place in case.located)):
         case [None]:
-            return without_compiling(case.files.values())
+            asked = asking(case.files.values())
+            return asked.removed if asked and not asked.test else None
         case [(file, site)]:
             statement = next(file.ancestors(site))
         case _:
@@ -88,10 +89,10 @@ def options_of(case: Case) -> str:
     """The keywords of the program's `torch.compile`, as it wrote them, or else as a library passed them."""
     if site := case.located[0].compile:
         return ", ".join(map(site[0].on_one_line, getattr(site[1], "keywords", ())))
-    seen = case.survey.options
-    return ", ".join(
-        f"{name}={seen[name]!r}" for name, usual in _DEFAULTS.items() if seen.get(name) not in (None, usual)
-    )
+    seen, asked = case.survey.options, asking(case.files.values())
+    given = {name: repr(seen[name]) for name, default in _DEFAULTS.items() if seen.get(name) not in (None, default)}
+    given |= {"backend": asked.backend} if asked and asked.backend else {}
+    return ", ".join(f"{name}={value}" for name, value in given.items())
 
 
 def may_help(case: Case) -> bool:
@@ -174,19 +175,22 @@ def _through_a_helper(file: SourceFile, site: ast.Call, models: Sequence[Part]) 
 def _where_it_is_made(case: Case, owner: ast.AST | None, models: Sequence[Part]) -> Change | None:
     """For a library that compiles, or a decorated method. The models are compiled where their owner is made."""
     made = _last_bound(case) or [
-        (file, node)
+        (file, node, file.on_one_line(node.targets[0]))
         for file, node in case.all_nodes()
         if isinstance(node, ast.Assign) and isinstance(owner, ast.ClassDef)
-        if any(isinstance(it, ast.Call) and owner.name in paths_in(it.func) for it in ast.walk(node.value))
+        if isinstance(node.value, ast.Call) and owner.name in paths_in(node.value.func)
     ]
-    if len(made) != 1 or (change := uncompiled(case)) is None:
+    asked = None if case.located[0].compile else asking(case.files.values())
+    if len(made) != 1 or (change := asked.removed if asked else uncompiled(case)) is None:
         return None
-    file, statement = made[0]
-    lines = _compiling(file, models, file.on_one_line(statement.targets[0]), options_of(case))
+    file, statement, name = made[0]
+    lines = _compiling(file, models, name, options_of(case))
+    if asked and asked.test:
+        lines = ["\n".join([f"if {asked.test}:", *map(indented, lines)])]
     return change + _with_torch(file, models) + file.insert_after(statement, lines)
 
 
-def _last_bound(case: Case) -> list[tuple[SourceFile, ast.Assign]]:
+def _last_bound(case: Case) -> list[tuple[SourceFile, ast.Assign, str]]:
     """The statement that last gave a value to the module's variable, and to no other, before the module was called."""
     variable = case.survey.known_as
     file = case.files.get(variable.file) if variable else None
@@ -195,8 +199,9 @@ def _last_bound(case: Case) -> list[tuple[SourceFile, ast.Assign]]:
         return []
     scope = file.scope_of(running)
     own = (node for node in ast.walk(scope) if isinstance(node, ast.Assign) and file.scope_of(node) is scope)
-    earlier = [it for it in own if it.lineno < variable.line and [*map(ast.unparse, it.targets)] == [variable.name]]
-    return [(file, max(earlier, key=file.span))] if earlier else []
+    root = variable.name.partition(".")[0]
+    earlier = [it for it in own if it.lineno < variable.line and [*map(ast.unparse, it.targets)] == [root]]
+    return [(file, max(earlier, key=file.span), variable.name)] if earlier else []
 
 
 def _of_a_function(case: Case, step: Function, models: Sequence[Part]) -> Change | None:

@@ -15,7 +15,8 @@ from compdbg.compilers.pytorch.fix.source import SourceFile, first_statement
 from compdbg.compilers.pytorch.judge.sites import is_compile
 from compdbg.compilers.pytorch.judge.statements import DEFINITIONS, Function
 
-_STAYS = (ast.Return, ast.Delete, ast.Global, ast.Nonlocal, ast.Import, ast.ImportFrom, ast.Lambda, DEFINITIONS)
+_SHARES = (ast.Global, ast.Nonlocal, ast.Lambda, DEFINITIONS)
+_STAYS = (ast.Return, ast.Delete, ast.Import, ast.ImportFrom, *_SHARES)
 
 
 def inner_statements(case: Case) -> Iterator[Change]:
@@ -66,7 +67,9 @@ def _moved(case: Case, file: SourceFile, step: Function, run: Sequence[ast.stmt]
     outputs = [name for name in stored if name in paths_in(*after)]
     inputs = [name for name in dict.fromkeys([*parameters, *_stored(before)]) if name in paths_in(*run)]
     is_sure = {*inputs} <= {*parameters, *_always_stored(before)} and {*outputs} <= {*inputs, *_always_stored(run)}
-    is_shared = not declared_outside(Line(file, run[0])).isdisjoint(stored)
+    # A comprehension reads them at once, where a closure may do so at any time.
+    has_closure = any(isinstance(node, _SHARES) for statement in step.body for node in ast.walk(statement))
+    is_shared = has_closure and not declared_outside(Line(file, run[0])).isdisjoint(stored)
     if not outputs or not is_sure or is_shared:
         return None
     name, options = file.fresh_name(f"{step.name}_graph"), options_of(case)

@@ -12,6 +12,7 @@ import torch
 
 from compdbg.compilers.pytorch.check.arithmetic import Arithmetic, Noisy, Wide
 from compdbg.compilers.pytorch.internals.backend import leave_out_backends
+from compdbg.compilers.pytorch.internals.lone_rank import go_on_alone
 from compdbg.compilers.pytorch.judge.eager_cond import eager_cond
 from compdbg.compilers.pytorch.judge.evidence import Evidence
 from compdbg.compilers.pytorch.judge.inputs.side import Side
@@ -154,11 +155,7 @@ class _Playing(_Watching):
     def _played(self) -> Played:
         if self._watch.unkept:
             raise RuntimeError(self._watch.unkept)
-        if torch.distributed.is_available():
-            # The other ranks have gone. DDP only averages the gradients of the module within it, which can go on alone.
-            torch.nn.parallel.DistributedDataParallel.forward = lambda self, *args, **kwargs: self.module(
-                *args, **kwargs
-            )
+        go_on_alone()
         whole = self.whole
         around = surroundings(whole.command.texts, {(site.source.file, site.source.line) for site in whole.sites})
         return watching.play(self.name, Side(self.patch, self._watch.specimens, set(self._lines), around), self.earlier)

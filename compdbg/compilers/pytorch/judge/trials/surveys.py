@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import itertools
 import keyword
 import sys
 import traceback
@@ -17,6 +18,7 @@ import torch
 from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.internals import inductor
 from compdbg.compilers.pytorch.internals.dynamo import eval_frame
+from compdbg.compilers.pytorch.internals.leaves import attributes
 from compdbg.compilers.pytorch.judge.patch import Lines
 from compdbg.compilers.pytorch.judge.tracing import tracing
 from compdbg.compilers.pytorch.judge.trials.eager_run import EACH, EagerRun, Held, Part, Variable, Variables
@@ -65,14 +67,18 @@ def _step_to(name: str, owner: Any) -> str:
 
 
 def known_as(target: Any, files: Collection[str]) -> Variable | None:
-    """The outermost variable of the user's running functions that holds a module, compiled or not."""
-    module, found = _module_of(target), None
+    """The outermost variable of the user's running functions that holds a module, or else has it as an attribute."""
+    module, found = _module_of(target), []
     for frame, line in traceback.walk_stack(sys._getframe()) if module is not None else ():
-        for name, value in frame.f_locals.items() if frame.f_code.co_filename in files else ():
-            if (value._orig_mod if issubclass(type(value), eval_frame.OptimizedModule) else value) is module:
-                found = Variable(name, frame.f_code.co_filename, line)
-                break
-    return found
+        for name, value in dict(frame.f_locals).items() if frame.f_code.co_filename in files else ():
+            within = ((f"{name}.{key}", inner) for key, inner in attributes(value).items())
+            paths = (path for path, held in ((name, value), *within) if _unwrapped(held) is module)
+            found += [Variable(path, frame.f_code.co_filename, line) for path in itertools.islice(paths, 1)]
+    return min(reversed(found), key=lambda variable: variable.name.count("."), default=None)
+
+
+def _unwrapped(value: Any) -> Any:
+    return value._orig_mod if issubclass(type(value), eval_frame.OptimizedModule) else value
 
 
 def _code_of(target: Any) -> CodeType | None:
