@@ -270,7 +270,7 @@ trainer.fit(torch.randn(3, 4, 3))
 """,
         "Pool()))\ntrainer.model[0].compile(backend=backend)\n",
     ),
-    "a model whose argument has the name of the step's": (
+    "a step that is also called uncompiled, with an argument named as the model's": (
         """class Task(torch.nn.Module):
     def __init__(self):
         super().__init__()
@@ -282,9 +282,11 @@ trainer.fit(torch.randn(3, 4, 3))
         return y
 
 task = Task()
+task(torch.ones(4, 3))
 shells.train(task, torch.randn(3, 4, 3), use_compile=True, compile_backend="eager")
+task(torch.ones(4, 3))
 """,
-        "task.encoder.compile(backend='eager')",
+        "compile(backend='eager')",
     ),
     "two steps": (
         """@torch.compile(backend="eager")

@@ -197,7 +197,7 @@ class Reruns(Trials):
 
     def _is_unsteady(self, patch: Patch) -> bool:
         """As is one that seeds itself from the clock."""
-        first, second = self._eagerly(patch), self._execute("eager", self._whole, patch, 0)
+        first, second = self._eagerly(patch), self._execute("eager", self._with(patch), patch, 0)
         answer = self._execute("compare", second.value.results, [first.value.results]) if second.value else None
         return not (answer and answer.value) or bool(answer.value.counterexample or answer.value.uncompared)
 
@@ -233,11 +233,11 @@ class Reruns(Trials):
     def _eagerly(self, patch: Patch, arithmetic: int = 0) -> pool.Result:
         """Patches that leave the same units share these runs."""
         if (key := self._key(patch, arithmetic)) not in self._eager:
-            self._eager[key] = self._execute("eager", self._whole, patch, arithmetic)
+            self._eager[key] = self._execute("eager", self._with(patch), patch, arithmetic)
         return self._eager[key]
 
     def _key(self, patch: Patch, arithmetic: int) -> tuple[object, ...]:
-        code = self._whole.version(patch, False)[1]
+        code = self._with(patch).version(patch, False)[1]
         return arithmetic, *sorted(ast.dump(tree) for tree in code.values() if isinstance(tree, ast.AST))
 
     def _execute(self, job: str, *arguments: Any) -> pool.Result:

@@ -73,7 +73,8 @@ class _Region:
 def marked(file: PatchedFile, sites: Iterable[Site], after: bool, uncompiled: Mapping[int, str]) -> ast.Module:
     """The text on one side of a patch, in which the units round these calls call the `MARKS`.
 
-    `uncompiled` has the names of the functions that only the old text compiles, by their first lines there.
+    `uncompiled` has the names of the functions that only the old text compiles, by their first lines there. They are
+    marked on both sides, since the old program may call them uncompiled too, as a trainer does to evaluate.
     """
     aligned = Alignment(file.old, file.new)
     units: list[_Expression | _Region] = []
@@ -87,8 +88,9 @@ def marked(file: PatchedFile, sites: Iterable[Site], after: bool, uncompiled: Ma
         if unit and taken.isdisjoint(nodes) and not any(map(_is_unmovable, nodes)):
             units.append(unit)
             taken |= nodes
-    functions = (node for node in ast.walk(aligned.old) if after and isinstance(node, ast.FunctionDef))
-    plain = {aligned.partner(old): uncompiled[first_line(old)] for old in functions if first_line(old) in uncompiled}
+    functions = (node for node in ast.walk(aligned.old) if isinstance(node, ast.FunctionDef))
+    watched = {old: uncompiled[first_line(old)] for old in functions if first_line(old) in uncompiled}
+    plain = {aligned.partner(old) if after else old: name for old, name in watched.items()}
     tree = aligned.new if after else aligned.old
     for unit in units:
         (_mark_expression if isinstance(unit, _Expression) else _mark_region)(tree, unit, after)  # type: ignore[arg-type]
