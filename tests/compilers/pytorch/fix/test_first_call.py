@@ -3,10 +3,13 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
+from compdbg.compilers.pytorch.fix.cures.first_call import eager_first_call
 from tests.compilers.pytorch.fix.support import answer_of, apply
+from tests.compilers.pytorch.fix.test_cures import cases, program
 from tests.support import only_on
 
 pytestmark = only_on("2.13", because="the programs show its faults")
@@ -57,3 +60,11 @@ def test_one_whole_graph_serves_every_later_call(name, script, install):
 
     done = plainly(TORCH_LOGS="graph_breaks,graph_code")
     assert (done.stdout, done.stderr.count("TRACED GRAPH"), "Graph break" in done.stderr) == (expected, 1, False)
+
+
+def test_the_stance_is_left_alone_where_threads_make_the_calls(script):
+    body = "if not kept:\n    kept['mask'] = torch.arange(3)\nreturn x * kept['mask']"
+    _, (case,) = cases(script, program(body, "torch.ones(3)\ntorch.zeros(3)", above="kept = {}"))
+    threaded = replace(case.run, callers=tuple(replace(caller, in_thread=True) for caller in case.run.callers))
+
+    assert [len([*eager_first_call(replace(case, run=run))]) for run in (case.run, threaded)] == [1, 0]

@@ -17,7 +17,8 @@ _UNTIL_CALLED = '''def {}(module):
 
 
 def eager_first_call(case: Case) -> Iterator[Change]:
-    if not _comes_of_setting_up(case):
+    # All threads share one stance, so two that each put back what they found could leave it eager for good.
+    if not _comes_of_setting_up(case) or any(caller.in_thread for caller in (case.original or case).run.callers):
         return
     words = Change(
         "make the first call, which sets things up, in eager mode",
