@@ -1,8 +1,8 @@
 """Large weights are lent to the check, not copied. Whoever writes to one, no answer is wrong."""
 
-import gc
 import os
 import threading
+from collections import Counter
 
 import pytest
 import torch
@@ -143,14 +143,17 @@ def test_a_model_that_fills_the_memory_is_compared_unless_it_has_to_be_copied(mo
 
 
 def test_each_thaw_is_private_and_no_file_stays_open():
-    gc.collect()
-    weight, files = torch.randn(WIDTH, WIDTH + 1), len(os.listdir("/proc/self/fd"))
+    def open_files():
+        return Counter(os.path.realpath(entry) for entry in os.scandir("/proc/self/fd"))
+
+    # A file that an earlier test left may be closed meanwhile.
+    weight, files = torch.randn(WIDTH, WIDTH + 1), open_files()
     before, frozen = weight.clone(), copies.Frozen([weight])
     weight.zero_()
     frozen.thaw()[id(weight)].tensor.add_(1)
     assert torch.equal(frozen.thaw()[id(weight)].tensor, before)
     del frozen
-    assert len(os.listdir("/proc/self/fd")) == files
+    assert not open_files() - files
 
 
 @pytest.mark.parametrize("make", [Wide, lambda: Noisy(3)])

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.source import SourceFile
 from compdbg.compilers.pytorch.judge.statements import Function
-from compdbg.compilers.pytorch.judge.trials.eager_run import Part
+from compdbg.compilers.pytorch.judge.trials.eager_run import ModulePart
 from compdbg.model import Source
 
 _MAX_MODELS = 3
@@ -14,15 +14,15 @@ _MAX_MODELS = 3
 _MAX_CHOICES = 3
 
 
-def choices_among(case: Case, outermost: Sequence[Part]) -> Iterator[list[Part]]:
+def choices_among(case: Case, outermost: Sequence[ModulePart]) -> Iterator[list[ModulePart]]:
     """The outermost parts that lead to no break, and then those within them. Only a trial shows which have none."""
     stops = avoided(case)
 
-    def is_clear(part: Part) -> bool:
+    def is_clear(part: ModulePart) -> bool:
         is_own = any(source.file == part.file and source.line in part.lines for source in stops)
         return not is_own and all(map(is_clear, part.children))
 
-    def chosen(parts: Iterable[Part]) -> Iterator[Part]:
+    def chosen(parts: Iterable[ModulePart]) -> Iterator[ModulePart]:
         for part in parts:
             has_run = any((part.file, line) in case.survey.variables for line in part.lines)
             # One of torch's layers has nothing to fuse.
@@ -39,13 +39,13 @@ def choices_among(case: Case, outermost: Sequence[Part]) -> Iterator[list[Part]]
         parts = list(chosen(child for model in models for child in model.children))
 
 
-def named_in(case: Case, file: SourceFile, step: Function) -> list[Part]:
+def named_in(case: Case, file: SourceFile, step: Function) -> list[ModulePart]:
     """The modules that a step or its object's other methods call, or else hand on."""
     owner = next(file.ancestors(step))
     code = ast.walk(owner if isinstance(owner, ast.ClassDef) else step)
     calls = [node for node in code if isinstance(node, ast.Call)]
 
-    def parts_among(nodes: Iterable[ast.expr]) -> dict[str, Part]:
+    def parts_among(nodes: Iterable[ast.expr]) -> dict[str, ModulePart]:
         seen = (case.survey.variables.get((file.name, it.lineno), {}).get(ast.unparse(it), ()) for it in nodes)
         return {held.part.path: held.part for kinds in seen for held in kinds if held.part and held.part.weights}
 
@@ -53,7 +53,7 @@ def named_in(case: Case, file: SourceFile, step: Function) -> list[Part]:
     return [part for path, part in found.items() if not any(path.startswith(f"{other}.") for other in found)]
 
 
-def _heavy(parts: Sequence[Part]) -> list[Part]:
+def _heavy(parts: Sequence[ModulePart]) -> list[ModulePart]:
     return [part for part in parts if part.weights and 4 * part.weights >= max(it.weights for it in parts)]
 
 

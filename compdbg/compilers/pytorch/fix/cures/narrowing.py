@@ -12,7 +12,7 @@ from compdbg.compilers.pytorch.fix.handed_on import asking
 from compdbg.compilers.pytorch.fix.origins import variables_given
 from compdbg.compilers.pytorch.fix.source import SourceFile
 from compdbg.compilers.pytorch.judge.statements import Function, first_line
-from compdbg.compilers.pytorch.judge.trials.eager_run import EACH, Part
+from compdbg.compilers.pytorch.judge.trials.eager_run import EACH, ModulePart
 from compdbg.model import FAULTS
 from compdbg.model.text import listed
 from compdbg.shapes import names
@@ -102,7 +102,7 @@ def may_help(case: Case) -> bool:
     return case.run.outlook.state in ("growing", "limit") and not any(map(names.split, case.finding.sizes))
 
 
-def _of_self(method: Function, models: Sequence[Part]) -> list[Part]:
+def _of_self(method: Function, models: Sequence[ModulePart]) -> list[ModulePart]:
     """With their paths from the method's object. None if one has no such path."""
     own = method.args.args[0].arg if method.args.args else ""
     if not all(_root_of(model) == own for model in models):
@@ -110,12 +110,12 @@ def _of_self(method: Function, models: Sequence[Part]) -> list[Part]:
     return [model._replace(path=model.path.removeprefix(own)) for model in models]
 
 
-def _root_of(model: Part) -> str:
+def _root_of(model: ModulePart) -> str:
     return model.path.partition(".")[0].partition("[")[0]
 
 
-def _spoken(models: Sequence[Part], prefix: str) -> str:
-    def words(model: Part) -> str:
+def _spoken(models: Sequence[ModulePart], prefix: str) -> str:
+    def words(model: ModulePart) -> str:
         path, is_list, within = (prefix + model.path if model.path else "forward").partition(EACH)
         owner = f"each block of `{path}`" if is_list else f"`{path}`"
         return f"`{within.removeprefix('.')}` in {owner}" if within else owner
@@ -123,7 +123,7 @@ def _spoken(models: Sequence[Part], prefix: str) -> str:
     return listed(map(words, models), quoted=False)
 
 
-def _compiling(file: SourceFile, models: Sequence[Part], owner: str, options: str) -> list[str]:
+def _compiling(file: SourceFile, models: Sequence[ModulePart], owner: str, options: str) -> list[str]:
     """The `compile` method of one of torch's own modules leaves out that module's `forward`.
 
     So that is compiled as a function, and then bound. A deep copy of the module binds it anew, to its own weights.
@@ -140,11 +140,13 @@ def _compiling(file: SourceFile, models: Sequence[Part], owner: str, options: st
     return lines
 
 
-def _with_torch(file: SourceFile, models: Sequence[Part]) -> Change:
+def _with_torch(file: SourceFile, models: Sequence[ModulePart]) -> Change:
     return file.with_torch() if any(model.is_torchs for model in models) else Change()
 
 
-def _of_a_method(case: Case, file: SourceFile, site: ast.expr, models: Sequence[Part], method: str) -> Change | None:
+def _of_a_method(
+    case: Case, file: SourceFile, site: ast.expr, models: Sequence[ModulePart], method: str
+) -> Change | None:
     """The models are named from the object that was compiled."""
     statement = next(file.ancestors(site))
     match statement, site:
@@ -165,14 +167,14 @@ def _of_a_method(case: Case, file: SourceFile, site: ast.expr, models: Sequence[
     return imports + file.replace(site, file.segment(compiled)) + file.insert_after(statement, lines)
 
 
-def _through_a_helper(file: SourceFile, site: ast.Call, models: Sequence[Part]) -> Change:
+def _through_a_helper(file: SourceFile, site: ast.Call, models: Sequence[ModulePart]) -> Change:
     """Where the compiled module gets no name, as in `return torch.compile(model)`."""
     name, lines = file.fresh_name("compile_parts"), [*_compiling(file, models, "model", "**options"), "return model"]
     helper = "\n".join([f"def {name}(model, **options):", *map(indented, lines)])
     return file.with_helper(site, helper) + file.with_keywords(site, {}, name)
 
 
-def _where_it_is_made(case: Case, owner: ast.AST | None, models: Sequence[Part]) -> Change | None:
+def _where_it_is_made(case: Case, owner: ast.AST | None, models: Sequence[ModulePart]) -> Change | None:
     """For a library that compiles, or a decorated method. The models are compiled where their owner is made."""
     made = _last_bound(case) or [
         (file, node, file.on_one_line(node.targets[0]))
@@ -204,7 +206,7 @@ def _last_bound(case: Case) -> list[tuple[SourceFile, ast.Assign, str]]:
     return [(file, max(earlier, key=file.span), variable.name)] if earlier else []
 
 
-def _of_a_function(case: Case, step: Function, models: Sequence[Part]) -> Change | None:
+def _of_a_function(case: Case, step: Function, models: Sequence[ModulePart]) -> Change | None:
     """The models are named as the first caller has them, before its loop."""
     first = case.located[0]
     if first.call is None or first.kept not in (passing := (case.original or case).survey.passing):

@@ -20,7 +20,7 @@ EACH = "[*]"
 """In a path, it stands for every item of a list of like layers."""
 
 
-class Part(NamedTuple):
+class ModulePart(NamedTuple):
     """A module, with those within it."""
 
     path: str
@@ -32,7 +32,7 @@ class Part(NamedTuple):
     file: str = ""
     """That of its `forward`. A mere container has none."""
     lines: range = range(0)
-    children: tuple["Part", ...] = ()
+    children: tuple["ModulePart", ...] = ()
 
 
 class Held(NamedTuple):
@@ -54,7 +54,7 @@ class Held(NamedTuple):
     """A gradient flows on from it to other tensors."""
     is_written: bool = False
     """Its memory was written to before the function's next line, by any code and under any name."""
-    part: Part | None = None
+    part: ModulePart | None = None
     """For a module that a line of the user's names. Its path starts with that name."""
 
 
@@ -87,7 +87,7 @@ class EagerRun:
     """The ops of the findings for which torch has a decomposition."""
     defined_at: tuple[str, int] | None = None
     """The file and the first line of the compiled function."""
-    module: Part | None = None
+    module: ModulePart | None = None
     """The one that was compiled, or whose method was."""
     method: str = "forward"
     """That method's name."""

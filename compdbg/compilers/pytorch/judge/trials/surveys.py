@@ -21,7 +21,7 @@ from compdbg.compilers.pytorch.internals.dynamo import eval_frame
 from compdbg.compilers.pytorch.internals.leaves import attributes
 from compdbg.compilers.pytorch.judge.patch import Lines
 from compdbg.compilers.pytorch.judge.tracing import tracing
-from compdbg.compilers.pytorch.judge.trials.eager_run import EACH, EagerRun, Held, Part, Variable, Variables
+from compdbg.compilers.pytorch.judge.trials.eager_run import EACH, EagerRun, Held, ModulePart, Variable, Variables
 from compdbg.compilers.pytorch.judge.trials.names import held, is_module, is_plain, paths_by_line, value_of
 from compdbg.compilers.pytorch.runner.copy.saved_call import weights_in
 
@@ -42,7 +42,7 @@ def _module_of(target: Any) -> Any:
     return owner if isinstance(owner, torch.nn.Module) else None
 
 
-def _part(module: Any, path: str = "") -> Part:
+def _part(module: Any, path: str = "") -> ModulePart:
     """It calls none of the module's methods, which may be the user's."""
     children = [(name, child) for name, child in vars(module)["_modules"].items() if is_module(child)]
     weights = len(list(weights_in([module])))
@@ -51,7 +51,7 @@ def _part(module: Any, path: str = "") -> Part:
         inner = [_part(children[0][1], path + EACH)._replace(weights=weights)]
     else:
         inner = [_part(child, path + _step_to(name, module)) for name, child in children]
-    part = Part(path, weights, children=tuple(inner))
+    part = ModulePart(path, weights, children=tuple(inner))
     code = _code_of(inspect.getattr_static(type(module), "forward"))
     if code is None or code is _code_of(torch.nn.Module.forward):
         return part
@@ -121,7 +121,7 @@ def variables_seen(files: Collection[str], found: Variables) -> Iterator[Lines]:
     What it gives comes to hold the lines that ran.
     """
     looks: Counter[tuple[str, int]] = Counter()
-    parts: dict[tuple[int, str], Part] = {}
+    parts: dict[tuple[int, str], ModulePart] = {}
     last: dict[CodeType, tuple[dict[str, set[Held]], list[tuple[str, torch.Tensor, int]]]] = {}
 
     def note_writes(names: dict[str, set[Held]], versions: list[tuple[str, torch.Tensor, int]]) -> None:
