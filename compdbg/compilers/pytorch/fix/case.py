@@ -166,6 +166,14 @@ class Case:
             return [] if self.is_narrowed else self.original.located
         return locate(self.run, self.calls, self.files, self.survey.passing)
 
+    @property
+    def holder(self) -> tuple[str, Line] | None:
+        """The user's name for the compiled module, and their statement that was running when it was first called."""
+        variable = self.survey.known_as
+        file = self.files.get(variable.file) if variable else None
+        running = file.statement_at(variable.line) if file and variable else None
+        return (variable.name, Line(file, running)) if variable and file and running else None
+
     def with_setup(self, imports: str, statement: str) -> Change:
         """Adds a statement that runs before the first call."""
         first = (self.original or self).calls[0]
@@ -216,7 +224,7 @@ class Case:
         `end` has the helper's last lines, with braces for the call.
         """
         sites = [each.call for each in self.located if each.call]
-        signature = self._signature({_root(each) for each in names})
+        signature = self._signature({root_of(each) for each in names})
         if len(sites) < len(self.located) or signature is None:
             return None
         name = sites[0][0].fresh_name(name)
@@ -264,7 +272,7 @@ class Case:
         return ", ".join([*first, *named, *rest]), ", ".join([*first, *(f"{each}={each}" for each in named), *rest])
 
 
-def _root(name: str) -> str:
+def root_of(name: str) -> str:
     return name.partition(".")[0].partition("[")[0]
 
 

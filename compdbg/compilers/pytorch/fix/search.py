@@ -230,7 +230,7 @@ class Search:
             if (new := self._state((*state.parts, change), quick, case)) is None:
                 return FixResult(False)
             # What ends a fault by compiling nothing is only a way on, for when all else fails.
-            is_empty = not (new.seen.faults or (new.seen.totals and new.seen.totals.operations))
+            is_empty = new.seen.compiles_nothing and not new.seen.faults
             gained, went_on = new.is_better_than(state) and not is_empty, _goes_on(new.seen, case.finding)
             # One part in doubt would leave the whole patch unverified.
             if (gained or went_on) and (flaw := _flaw(self._examined(new).seen)):

@@ -49,6 +49,11 @@ class SourceFile:
         around = [each for each in self.functions() if first_line(each) <= line <= (each.end_lineno or 0)]
         return max(around, key=first_line, default=None)
 
+    def outermost_loop(self, node: ast.AST) -> ast.stmt | None:
+        """Of those round a node in its own function."""
+        around = (it for it in self.ancestors(node) if self.scope_of(it) is self.scope_of(node))
+        return [None, *(it for it in around if isinstance(it, ast.For | ast.While))][-1]
+
     def locals_at(self, node: ast.AST) -> set[str]:
         """The names that the functions around a node bind."""
         inside = [each for scope in self.ancestors(node) if isinstance(scope, _SCOPES) for each in ast.walk(scope)]

@@ -70,6 +70,10 @@ class Evidence:
     def faults(self) -> list[Finding]:
         return [finding for finding in self.findings if finding.kind in FAULTS]
 
+    @property
+    def compiles_nothing(self) -> bool:
+        return not (self.totals and self.totals.operations)
+
     def with_comparison(self, held: "Evidence") -> "Evidence":
         """With what came of holding its results against the unpatched program's."""
         uncompared = held.uncompared or self.uncompared

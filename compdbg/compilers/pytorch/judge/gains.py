@@ -75,7 +75,7 @@ def why_no_better(old: Evidence, new: Evidence) -> str:
     if new.faults:
         is_known = any(new.faults[0].identity.is_like(known.identity) for known in old.findings)
         return "the fault remains" if is_known else f"it leads to: {new.faults[0].title}"
-    if not (new.totals and new.totals.operations):
+    if new.compiles_nothing:
         return "it leaves nothing compiled"
     if loses_cuda_graphs(old, new):
         return NO_CUDA_GRAPHS
@@ -123,11 +123,11 @@ def _compiles_as_much(one: Evidence, other: Evidence) -> bool:
 def _is_worth_narrowing(narrow: Evidence, wide: Evidence) -> bool:
     """Most of the work has to stay compiled. An optimizer's step does not count: most programs leave it eager."""
     new, old = narrow.totals or Totals(), wide.totals or Totals()
-    gains = _ends_breaks(narrow, wide) or (_never_settles(wide) and not _never_settles(narrow))
+    helps = _ends_breaks(narrow, wide) or (_never_settles(wide) and not _never_settles(narrow))
     if new.compiles == old.compiles:
-        return gains and _compiles_as_much(narrow, wide)
+        return helps and _compiles_as_much(narrow, wide)
     work = old.operations - (optimizers_operations(wide.run) if wide.run else 0)
-    return gains and new.compiles < old.compiles and 2 * new.operations > work
+    return helps and new.compiles < old.compiles and 2 * new.operations > work
 
 
 def _burden(seen: Evidence) -> tuple[int, ...]:

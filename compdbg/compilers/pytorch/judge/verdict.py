@@ -162,7 +162,7 @@ def _only_first_recompile(control: Evidence, trial: Evidence, aim: Aim) -> bool:
 
 def _risks(control: Evidence, trial: Evidence, aim: Aim | None) -> Iterator[str]:
     """What may still be wrong with a patch that keeps the results."""
-    if not (trial.totals and trial.totals.operations):
+    if trial.compiles_nothing:
         yield "it leaves nothing compiled"
     is_healthy = all(finding.expected for finding in trial.findings if finding.kind == "recompile")
     if aim and aim.finding.kind == "recompile" and _only_first_recompile(control, trial, aim) and not is_healthy:

@@ -1,6 +1,5 @@
 """Makes the first call in eager mode, where that call sets something up: a cache, a buffer, or a library's hooks."""
 
-import ast
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -60,15 +59,12 @@ def _at_the_calls(case: Case) -> Change | None:
 
 def _with_a_hook(case: Case) -> Change | None:
     """For a module that a library calls. The wait begins at the user's line that leads to that call."""
-    variable = case.survey.known_as
-    file = case.files.get(variable.file) if variable else None
-    running = file.statement_at(variable.line) if file and variable else None
-    if not (variable and file and running):
+    if case.holder is None:
         return None
-    around = (node for node in file.ancestors(running) if file.scope_of(node) is file.scope_of(running))
-    loops = [node for node in around if isinstance(node, ast.For | ast.While)]
+    module, line = case.holder
+    file, running = line.file, line.statement
     name = file.fresh_name("eager_until_called")
-    start = file.insert_before(loops[-1] if loops else running, [f"{name}({variable.name})"])
+    start = file.insert_before(file.outermost_loop(running) or running, [f"{name}({module})"])
     return (
         start and file.with_imports("import contextlib") + file.with_helper(running, _UNTIL_CALLED.format(name)) + start
     )

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator, Sequence
 
-from compdbg.compilers.pytorch.fix.case import Case
+from compdbg.compilers.pytorch.fix.case import Case, root_of
 from compdbg.compilers.pytorch.fix.change import Change, Loss
 from compdbg.compilers.pytorch.fix.comments import indented
 from compdbg.compilers.pytorch.fix.cures.models import choices_among, named_in
@@ -105,13 +105,9 @@ def may_help(case: Case) -> bool:
 def _of_self(method: Function, models: Sequence[ModulePart]) -> list[ModulePart]:
     """With their paths from the method's object. None if one has no such path."""
     own = method.args.args[0].arg if method.args.args else ""
-    if not all(_root_of(model) == own for model in models):
+    if not all(root_of(model.path) == own for model in models):
         return []
     return [model._replace(path=model.path.removeprefix(own)) for model in models]
-
-
-def _root_of(model: ModulePart) -> str:
-    return model.path.partition(".")[0].partition("[")[0]
 
 
 def _spoken(models: Sequence[ModulePart], prefix: str) -> str:
@@ -194,16 +190,14 @@ def _where_it_is_made(case: Case, owner: ast.AST | None, models: Sequence[Module
 
 def _last_bound(case: Case) -> list[tuple[SourceFile, ast.Assign, str]]:
     """The statement that last gave a value to the module's variable, and to no other, before the module was called."""
-    variable = case.survey.known_as
-    file = case.files.get(variable.file) if variable else None
-    running = file.statement_at(variable.line) if file and variable else None
-    if not (variable and file and running):
+    if case.holder is None:
         return []
-    scope = file.scope_of(running)
+    name, line = case.holder
+    file, scope = line.file, line.file.scope_of(line.statement)
     own = (node for node in ast.walk(scope) if isinstance(node, ast.Assign) and file.scope_of(node) is scope)
-    root = variable.name.partition(".")[0]
-    earlier = [it for it in own if it.lineno < variable.line and [*map(ast.unparse, it.targets)] == [root]]
-    return [(file, max(earlier, key=file.span), variable.name)] if earlier else []
+    last = line.statement.lineno
+    earlier = [it for it in own if it.lineno < last and [*map(ast.unparse, it.targets)] == [root_of(name)]]
+    return [(file, max(earlier, key=file.span), name)] if earlier else []
 
 
 def _of_a_function(case: Case, step: Function, models: Sequence[ModulePart]) -> Change | None:
@@ -215,14 +209,13 @@ def _of_a_function(case: Case, step: Function, models: Sequence[ModulePart]) -> 
     parameters = {it.arg for it in ast.walk(step.args) if isinstance(it, ast.arg)}
     given, lines = variables_given(call, passing[first.kept]), []
     for model in models:
-        root = _root_of(model)
+        root = root_of(model.path)
         if root in parameters and root not in given:
             return None
         name = given[root] if root in parameters else root
         lines += _compiling(caller, [model._replace(path=model.path.removeprefix(root))], name, options_of(case))
-    around = [it for it in caller.ancestors(call) if caller.scope_of(it) is caller.scope_of(call)]
-    loops = [it for it in around if isinstance(it, ast.For | ast.While)]
-    added = caller.insert_before(loops[-1] if loops else next(it for it in around if isinstance(it, ast.stmt)), lines)
+    statement = next(it for it in caller.ancestors(call) if isinstance(it, ast.stmt))
+    added = caller.insert_before(caller.outermost_loop(call) or statement, lines)
     change = uncompiled(case)
     return change and added and change + _with_torch(caller, models) + added
 
