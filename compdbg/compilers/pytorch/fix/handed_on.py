@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from compdbg.compilers.pytorch.fix.change import Change
 from compdbg.compilers.pytorch.fix.source import SourceFile
+from compdbg.model.text import listed
 
 SETTINGS_FOR = {
     ("dynamic", True): "torch._dynamo.config.assume_static_by_default = False",
@@ -60,5 +61,6 @@ def asking(files: Iterable[SourceFile]) -> Asking | None:
     tests = [text for word, text in computed.items() if not word.endswith("backend")]
     if backend and len(words) == 1:
         tests.append(f'{backend} not in (None, "no")')
-    removed = file.with_keywords(call, dict.fromkeys(words)) + Change(needs_rerun=True)
+    cost = f"whatever else the library does for {listed(words)}, such as to turn TF32 on, it no longer does"
+    removed = file.with_keywords(call, dict.fromkeys(words)) + Change(cost=cost, needs_rerun=True)
     return Asking(removed, backend, " and ".join(tests) or None)

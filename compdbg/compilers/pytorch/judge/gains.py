@@ -124,7 +124,7 @@ def _is_worth_narrowing(narrow: Evidence, wide: Evidence) -> bool:
     """Most of the work has to stay compiled. An optimizer's step does not count: most programs leave it eager."""
     new, old = narrow.totals or Totals(), wide.totals or Totals()
     helps = _ends_breaks(narrow, wide) or (_never_settles(wide) and not _never_settles(narrow))
-    if new.compiles == old.compiles:
+    if new.compiles == old.compiles or not _compiles_as_much(wide, narrow):
         return helps and _compiles_as_much(narrow, wide)
     work = old.operations - (optimizers_operations(wide.run) if wide.run else 0)
     return helps and new.compiles < old.compiles and 2 * new.operations > work

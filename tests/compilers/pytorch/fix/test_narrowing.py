@@ -288,6 +288,35 @@ task(torch.ones(4, 3))
 """,
         "compile(backend='eager')",
     ),
+    "statements that call `super`, with a backend that is computed": (
+        """class Task(Encoder):
+    def forward(self, x):
+        y = super().forward(x).sin()
+        gc.collect(0)
+        return y + 1
+
+backend = "eager"
+task = Task(3, 8)
+shells.train(task, torch.randn(3, 4, 3), use_compile=True, compile_backend=backend)
+""",
+        "task.forward_graph = torch.compile(type(task).forward_graph, backend=backend).__get__(task)",
+    ),
+    "statements of a step of which nothing was compiled, behind a switch": (
+        """class Task(torch.nn.Linear):
+    def forward(self, x):
+        y = torch.nn.functional.linear(x, self.weight).tanh().exp()
+        for _ in range(2):
+            gc.collect(0)
+        return y
+
+task = Task(3, 8)
+if torch.get_num_threads():
+    task = torch.compile(task, backend="eager")
+for rows in (4, 5, 6):
+    task(torch.randn(rows, 3))
+""",
+        '():\n    task.forward_graph = torch.compile(type(task).forward_graph, backend="eager").__get__(task)\nfor',
+    ),
     "two steps": (
         """@torch.compile(backend="eager")
 def step(model, x):

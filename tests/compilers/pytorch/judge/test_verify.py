@@ -439,3 +439,24 @@ def test_a_print_that_is_to_move_must_not_vanish(script, way, is_inner):
     text = INNER_PRINT.format(*(("print('seen')", "pass") if is_inner else ("pass", "print('seen')")))
     fix = verify(script, text) if way == "rerun" else verify_on_recording(script, *versions(text, calls=""))
     assert "no longer printed" in fix.doubt if is_inner else fix.verified
+
+
+@slow
+def test_two_functions_whose_arguments_have_one_name_are_both_compared_at_the_end(script):
+    text = """
+    first, second = nn.Linear(2, 2), nn.Linear(2, 2)
+    encode = torch.compile(lambda model, x: model(x), backend="eager")
+    @torch.compile(backend="eager")
+    def decode(model, x):
+        return model(x).sin()
+    next(map(encode, [first], [torch.ones(2)])).sum().backward()
+    next(map(decode, [second], [torch.ones(2)])).sum().backward()
+    <<<
+    torch.optim.SGD(first.parameters(), 0.1).step()
+    ===
+    torch.optim.SGD(first.parameters(), 0.2).step()
+    >>>
+    """
+    fix = verify(script, text)
+    assert fix.same_results is False
+    assert "`model.weight`" in fix.counterexample.difference

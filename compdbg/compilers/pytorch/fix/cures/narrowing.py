@@ -25,13 +25,12 @@ def inner_models(case: Case) -> Iterator[Change]:
 
     Each change compiles less than the one before.
     """
-    sites = list(dict.fromkeys(place.compile for place in case.located))
-    if len(sites) != 1 or not may_help(case):
+    if not may_help(case):
         return
     file, step = compiled_step(case) or (None, None)
     owner = next(file.ancestors(step)) if file and step else None
     is_method = case.survey.module is not None or isinstance(owner, ast.ClassDef)
-    method, rest = (step.name, f", such as the rest of `{step.name}`,") if step else (case.survey.method, "")
+    rest = f", such as the rest of `{step.name}`," if step else ""
     if root := case.survey.module:
         choices = list(choices_among(case, root.children if case.survey.method == "forward" else [root]))
     elif file and step:
@@ -40,18 +39,24 @@ def inner_models(case: Case) -> Iterator[Change]:
     else:
         return
     prefix = "" if not is_method else case.survey.known_as.name if case.survey.known_as else "self"
-    site = sites[0] if sites[0] and not (step and sites[0][1] in step.decorator_list) else None
     for models in filter(None, choices):
         if is_method:
-            change = _of_a_method(case, *site, models, method) if site else _where_it_is_made(case, owner, models)
+            change = in_place_of_a_method(case, models)
         else:
             change = _of_a_function(case, step, models) if step else None
         if change:
-            yield (change + Change(needs_rerun=True)).described(
-                f"compile only {_spoken(models, prefix)}, and not the code that calls it",
-                f"that code{rest} runs in eager mode, unfused",
-                Loss.ALL_BUT_THE_MODEL,
-            )
+            summary = f"compile only {_spoken(models, prefix)}, and not the code that calls it"
+            cost = f"that code{rest} runs in eager mode, unfused"
+            yield Change(summary, cost, Loss.ALL_BUT_THE_MODEL, needs_rerun=True) + change
+
+
+def in_place_of_a_method(case: Case, models: Sequence[ModulePart]) -> Change | None:
+    """Compiles some parts of the object whose method the program compiles, and no longer that method."""
+    file, step = compiled_step(case) or (None, None)
+    site = case.located[0].compile
+    if site and not (step and site[1] in step.decorator_list):
+        return _of_a_method(case, *site, models, step.name if step else case.survey.method)
+    return _where_it_is_made(case, next(file.ancestors(step)) if file and step else None, models)
 
 
 def compiled_step(case: Case) -> tuple[SourceFile, Function] | None:
@@ -63,14 +68,11 @@ def compiled_step(case: Case) -> tuple[SourceFile, Function] | None:
 
 def uncompiled(case: Case) -> Change | None:
     """The step is no longer compiled. None where the program decides at run time whether it is."""
-    match list(dict.fromkeys(place.compile for place in case.located)):
-        case [None]:
-            asked = asking(case.files.values())
-            return asked.removed if asked and not asked.test else None
-        case [(file, site)]:
-            statement = next(file.ancestors(site))
-        case _:
-            return None
+    if (found := case.located[0].compile) is None:
+        asked = asking(case.files.values())
+        return asked.removed if asked and not asked.test else None
+    file, site = found
+    statement = next(file.ancestors(site))
     if any(
         isinstance(it, ast.If | ast.IfExp) and "__main__" not in ast.unparse(it.test) for it in file.ancestors(site)
     ):
@@ -97,6 +99,8 @@ def options_of(case: Case) -> str:
 
 def may_help(case: Case) -> bool:
     """A recompile is worth it only where it never ends, and no size is its cause, which the model would meet too."""
+    if len({place.compile for place in case.located}) != 1:
+        return False
     if case.finding.kind in (*FAULTS, "graph_break"):
         return True
     return case.run.outlook.state in ("growing", "limit") and not any(map(names.split, case.finding.sizes))
@@ -120,24 +124,21 @@ def _spoken(models: Sequence[ModulePart], prefix: str) -> str:
 
 
 def _compiling(file: SourceFile, models: Sequence[ModulePart], owner: str, options: str) -> list[str]:
-    """The `compile` method of one of torch's own modules leaves out that module's `forward`.
-
-    So that is compiled as a function, and then bound. A deep copy of the module binds it anew, to its own weights.
-    """
+    """A method is compiled as a function, and then bound. A deep copy binds it anew, to its own weights."""
     lines = []
     for model in models:
         path, is_list, within = (owner + model.path).partition(EACH)
         item = file.fresh_name("block")
         name = item + within if is_list else path
-        given = ", ".join(filter(None, [f"type({name}).forward", options]))
-        bound = f"{name}.forward = torch.compile({given}).__get__({name})"
-        line = bound if model.is_torchs else f"{name}.compile({options})"
+        given = ", ".join(filter(None, [f"type({name}).{model.method}", options]))
+        bound = f"{name}.{model.method} = torch.compile({given}).__get__({name})"
+        line = f"{name}.compile({options})" if model.compiles_itself else bound
         lines.append(f"for {item} in {path}:\n{indented(line)}" if is_list else line)
     return lines
 
 
 def _with_torch(file: SourceFile, models: Sequence[ModulePart]) -> Change:
-    return file.with_torch() if any(model.is_torchs for model in models) else Change()
+    return Change() if all(model.compiles_itself for model in models) else file.with_torch()
 
 
 def _of_a_method(

@@ -8,23 +8,27 @@ from compdbg.compilers.pytorch.fix.case import Case, Line
 from compdbg.compilers.pytorch.fix.change import Change, Loss
 from compdbg.compilers.pytorch.fix.comments import indented
 from compdbg.compilers.pytorch.fix.cures.models import avoided
-from compdbg.compilers.pytorch.fix.cures.narrowing import compiled_step, may_help, options_of, uncompiled
+from compdbg.compilers.pytorch.fix.cures.narrowing import (
+    compiled_step,
+    in_place_of_a_method,
+    may_help,
+    options_of,
+    uncompiled,
+)
 from compdbg.compilers.pytorch.fix.cures.sharing import declared_outside, reads_its_frame
 from compdbg.compilers.pytorch.fix.cures.terms import Terms, paths_in
 from compdbg.compilers.pytorch.fix.source import SourceFile, first_statement
 from compdbg.compilers.pytorch.judge.sites import is_compile
 from compdbg.compilers.pytorch.judge.statements import DEFINITIONS, Function
+from compdbg.compilers.pytorch.judge.trials.eager_run import ModulePart
 
 _SHARES = (ast.Global, ast.Nonlocal, ast.Lambda, DEFINITIONS)
 _STAYS = (ast.Return, ast.Delete, ast.Import, ast.ImportFrom, *_SHARES)
 
 
 def inner_statements(case: Case) -> Iterator[Change]:
-    found, change = compiled_step(case), uncompiled(case)
-    if not (found and change and may_help(case)) or not all(map(is_compile, found[1].decorator_list)):
-        return
-    # The options move to where the program's variables are out of reach.
-    if any(isinstance(node, ast.Name) for node in ast.walk(ast.parse(f"(0)({options_of(case)})"))):
+    found = compiled_step(case)
+    if not (found and may_help(case)) or not all(map(is_compile, found[1].decorator_list)):
         return
     file, step = found
     stops = {source.line for source in avoided(case) if source.file == file.name}
@@ -32,7 +36,8 @@ def inner_statements(case: Case) -> Iterator[Change]:
 
     def can_move(statement: ast.stmt) -> bool:
         is_clear = stops.isdisjoint(range(statement.lineno, (statement.end_lineno or 0) + 1))
-        stays = any(isinstance(node, _STAYS) for node in ast.walk(statement)) or reads_its_frame(statement)
+        stays = any(isinstance(node, _STAYS) for node in ast.walk(statement))
+        stays |= reads_its_frame(statement, stays_in_class=True)
         return is_clear and not stays and file.indent_of(statement) is not None
 
     runs = [list(run) for moves, run in itertools.groupby(body, can_move) if moves]
@@ -40,11 +45,8 @@ def inner_statements(case: Case) -> Iterator[Change]:
     is_stopped = any(step.lineno <= line <= (step.end_lineno or 0) for line in stops)
     if run and is_stopped and (moved := _moved(case, file, step, run)):
         lines = f"{Line(file, run[0])} to {run[-1].end_lineno}".removesuffix(f" to {run[0].lineno}")
-        yield (change + moved + Change(needs_rerun=True)).described(
-            f"compile only {lines}, in a new function",
-            f"the rest of `{step.name}` runs in eager mode, unfused",
-            Loss.ALL_BUT_THE_MODEL,
-        )
+        cost = f"the rest of `{step.name}` runs in eager mode, unfused"
+        yield Change(f"compile only {lines}, in a new function", cost, Loss.ALL_BUT_THE_MODEL, needs_rerun=True) + moved
 
 
 def _work_in(case: Case, file: SourceFile, run: Sequence[ast.stmt]) -> tuple[int, int]:
@@ -72,16 +74,26 @@ def _moved(case: Case, file: SourceFile, step: Function, run: Sequence[ast.stmt]
     is_shared = has_closure and not declared_outside(Line(file, run[0])).isdisjoint(stored)
     if not outputs or not is_sure or is_shared:
         return None
-    name, options = file.fresh_name(f"{step.name}_graph"), options_of(case)
+    name = file.fresh_name(f"{step.name}_graph")
     own = parameters[:1] if isinstance(next(file.ancestors(step)), ast.ClassDef) else []
     given, results = [each for each in inputs if each not in own], ", ".join(outputs)
     comments = file.comments_of(run, run)
     lines = [*(comments.around(statement, file.segment(statement)) for statement in run), f"return {results}"]
-    header = f"@torch.compile{f'({options})' if options else ''}\ndef {name}({', '.join([*own, *given])}):"
+    decorators, compiled = _compiled_in_its_place(case, file, name, bool(own))
+    header = f"def {name}({', '.join([*own, *given])}):"
     call = f"{results} = {'.'.join([*own, name])}({', '.join(given)})"
-    function = file.with_sibling(step, "\n".join([header, *map(indented, lines)]))
+    function = file.with_sibling(step, "\n".join([*decorators, header, *map(indented, lines)]))
     called = file.insert_before(run[0], [call])
-    return called and file.with_torch() + function + file.overwrite(run[0], "", run[1:]) + called
+    return compiled and called and compiled + function + file.overwrite(run[0], "", run[1:]) + called
+
+
+def _compiled_in_its_place(case: Case, file: SourceFile, name: str, is_method: bool) -> tuple[list[str], Change | None]:
+    """The new function's decorators, and the other edits. A decorator cannot read the program's options or switches."""
+    options = options_of(case)
+    is_computed = any(isinstance(node, ast.Name) for node in ast.walk(ast.parse(f"(0)({options})")))
+    if not is_computed and (change := uncompiled(case)):
+        return [f"@torch.compile({options})".removesuffix("()")], change + file.with_torch()
+    return [], in_place_of_a_method(case, [ModulePart("", 0, method=name)]) if is_method else None
 
 
 def _stored(statements: Iterable[ast.stmt]) -> list[str]:

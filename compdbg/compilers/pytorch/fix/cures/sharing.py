@@ -95,11 +95,13 @@ def declared_outside(line: Line) -> set[str]:
     return names
 
 
-def reads_its_frame(code: ast.AST) -> bool:
+def reads_its_frame(code: ast.AST, stays_in_class: bool = False) -> bool:
     """Whether it would do something else in another function."""
     if any(isinstance(node, ast.Yield | ast.YieldFrom | ast.Await | ast.NamedExpr) for node in ast.walk(code)):
         return True
     # Python rewrites a private name by the class that it stands in.
     names = (path.rpartition(".")[2] for path in paths_in(code))
     calls = (node.func.id for node in ast.walk(code) if isinstance(node, ast.Call) and isinstance(node.func, ast.Name))
+    if stays_in_class:
+        return not (_OF_FRAME - {"super"}).isdisjoint(calls)
     return any(name.startswith("__") and not name.endswith("__") for name in names) or not _OF_FRAME.isdisjoint(calls)

@@ -33,6 +33,13 @@ class ModulePart(NamedTuple):
     """That of its `forward`. A mere container has none."""
     lines: range = range(0)
     children: tuple["ModulePart", ...] = ()
+    method: str = "forward"
+    """The one that is to be compiled."""
+
+    @property
+    def compiles_itself(self) -> bool:
+        """The `compile` method of one of torch's own modules leaves out that module's `forward`."""
+        return self.method == "forward" and not self.is_torchs
 
 
 class Held(NamedTuple):

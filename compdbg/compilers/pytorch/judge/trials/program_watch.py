@@ -184,7 +184,7 @@ class ProgramWatch(Watcher):
     def results(self) -> CallResults:
         """With the state in which the program ended, which shows its gradients and its optimizer's steps."""
         for name, (target, arguments) in self._last.items():
-            self._results.add_state(name, {"self": target, **arguments}, "at the end")
+            self._results.add_state(name, {"self": target, **arguments}, f"of `{name}` at the end")
         return self._results
 
 
