@@ -50,15 +50,16 @@ def advise(run: Run, program: Program, options: ReplayOptions) -> Fixes:
     if may_rerun and not _suits_a_copy(run, program, findings):
         options = replace(options, rerun=True)
     trials = trials_for(run, program, options)
-    fixes, lacks = _answer(Search(trials, candidates, may_rerun), trials, findings, options.all)
-    if not (lacks and may_rerun) or options.is_cancelled:
+    search = Search(trials, candidates, may_rerun)
+    fixes, lacks = _answer(search, trials, findings, options.all)
+    if not (search.has_handed_over or (lacks and may_rerun)) or options.is_cancelled:
         return fixes
     reruns = trials_for(run, program, replace(options, rerun=True))
     again = _answer(Search(reruns, candidates), reruns, findings, options.all)[0]
-    if options.all and again.why_none == "not_tried" and not options.is_cancelled:
-        # The first search may have stopped early, for a rerun that cannot be had.
+    is_verified = any(fix.verified for fix in again)
+    if search.has_handed_over and not (is_verified or options.is_cancelled):
         fixes = _answer(Search(trials, candidates), trials, findings, True)[0]
-    if any(fix.verified for fix in again) or not fixes:
+    if is_verified or not fixes:
         return again
     if again.why_none == "not_tried":
         return fixes
@@ -97,26 +98,26 @@ def _answer(search: Search, trials: Trials, findings: dict[str, Finding], whole:
         message = f"No fix could be tried for: {subject}\n{error}"
         if is_untriable := may_rerun and not isinstance(error, OwnMistakeError):
             message += f" {RERUN} tries the real program."
-    fixes = search.fixes()
+    fixes, tries = search.fixes(), search.attempts
     why_none: WhyNone | None = None
     if fixes:
         message = message or _heading(subject, trials, whole, bool(fixes[-1].library_patch))
-    elif message or (search.left_for_rerun and not search.count):
+    elif message or (tries.left_for_rerun and not tries.count):
         message, why_none = message or f"No fix could be tried for: {subject}", "not_tried"
-    elif search.count:
-        tried = counted(search.count, "change")
+    elif tries.count:
+        tried = counted(tries.count, "change")
         message, why_none = f"No fix for: {subject}\nOf the {tried} that compdbg tried, none worked.", "all_failed"
     else:
         message, why_none = f"No fix for: {subject}\nNo cure is known for this cause.", "no_known_cure"
     if why_none in ("all_failed", "no_known_cure"):
         message += " `verify` judges an edit of your own."
-    if search.left_for_rerun and (not fixes or whole):
-        message += f"\nOnly {RERUN} can try this: {listed(search.left_for_rerun, quoted=False)}."
+    if tries.left_for_rerun and (not fixes or whole):
+        message += f"\nOnly {RERUN} can try this: {listed(tries.left_for_rerun, quoted=False)}."
     elif fixes and trials.distrust and may_rerun:
         message += f"\nThe worker's copy differs from the program, so only {RERUN} can verify a fix."
-    rejected = [Rejected(summary, why.rstrip(".")) for summary, why in search.rejected.items()]
+    rejected = [Rejected(summary, why.rstrip(".")) for summary, why in tries.rejected.items()]
     is_open = not any(fix.verified for fix in fixes)
-    is_short = (search.left_for_rerun and (is_open or whole)) or (is_open and (trials.distrust or search.troubles))
+    is_short = (tries.left_for_rerun and (is_open or whole)) or (is_open and (trials.distrust or tries.troubles))
     answer = Fixes(fixes, message, rejected, None if whole else finding, why_none)
     return answer, may_rerun and bool(is_untriable or is_short)
 

@@ -12,7 +12,7 @@ from compdbg.compilers.pytorch.facts import causes, stacks
 from compdbg.compilers.pytorch.fix.callees import may_call_others
 from compdbg.compilers.pytorch.fix.change import Change
 from compdbg.compilers.pytorch.fix.comments import indented
-from compdbg.compilers.pytorch.fix.handed_on import SETTINGS_FOR, with_option
+from compdbg.compilers.pytorch.fix.handed_on import SETTINGS_FOR, Asking, asking, with_option
 from compdbg.compilers.pytorch.fix.origins import Located, before_call, locate, parsed, users_files
 from compdbg.compilers.pytorch.fix.source import SourceFile
 from compdbg.compilers.pytorch.judge.sites import bound_count
@@ -197,11 +197,21 @@ class Case:
         site = next(filter(None, set.intersection(*shared)), None)
         return Change(doubt=f"{site.source} also serves functions that were not tried with it." if site else None)
 
+    @property
+    def _library(self) -> str | None:
+        """The one that calls `torch.compile` for the program."""
+        sites = (each.compiled_at for each in self._callers(own=True))
+        return next((site.source.package for site in sites if site and site.source.package), None)
+
+    @cached_property
+    def asked(self) -> Asking | None:
+        """How the program asks that library to."""
+        return None if self.located[0].compile else asking(self.files.values(), self._library)
+
     def with_options(self, **options: object) -> Change:
         """Changes keywords of `torch.compile`. None takes one away."""
         change = Change()
-        is_handed_on = any(each.compiled_at and each.compiled_at.source.package for each in self._callers(own=True))
-        if is_handed_on or self.is_narrowed:
+        if self._library or self.is_narrowed:
             return sum((self._from_afar(*option) for option in options.items()), change)
         for site in dict.fromkeys(each.compile for each in self.located):
             if site is None or any(each.arg is None for each in getattr(site[1], "keywords", ())):

@@ -14,6 +14,8 @@ SETTINGS_FOR = {
 }
 """What torch itself does for an option. It serves where the library leaves that option out."""
 _ASKS = {"compile", "dynamo"}
+_NO_BACKEND = {"accelerate": '"no"'}
+"""It compiles nothing, while the switch goes on doing all else. That of `Trainer` also turns TF32 on."""
 
 
 def with_option(files: Iterable[SourceFile], name: str, seen: object, value: object) -> Change | None:
@@ -37,15 +39,16 @@ def with_option(files: Iterable[SourceFile], name: str, seen: object, value: obj
 class Asking(NamedTuple):
     """The keywords by which one call asks a library to compile."""
 
-    removed: Change
+    undone: Change
+    """With it, the library no longer compiles."""
     backend: str | None
     """The expression that chooses it, where the program computes that."""
     test: str | None
     """When it compiles, where the program computes that."""
 
 
-def asking(files: Iterable[SourceFile]) -> Asking | None:
-    """None if the keywords choose more than a backend."""
+def asking(files: Iterable[SourceFile], library: str | None) -> Asking | None:
+    """None if the keywords choose more than a backend. `library` is the one that was seen to compile."""
     found = [
         (file, call, words)
         for file in files
@@ -61,6 +64,10 @@ def asking(files: Iterable[SourceFile]) -> Asking | None:
     tests = [text for word, text in computed.items() if not word.endswith("backend")]
     if backend and len(words) == 1:
         tests.append(f'{backend} not in (None, "no")')
-    cost = f"whatever else the library does for {listed(words)}, such as to turn TF32 on, it no longer does"
-    removed = file.with_keywords(call, dict.fromkeys(words)) + Change(cost=cost, needs_rerun=True)
-    return Asking(removed, backend, " and ".join(tests) or None)
+    if library in _NO_BACKEND:
+        word = next((word for word in words if word.endswith("backend")), f"{next(iter(words))}_backend")
+        undone = file.with_keywords(call, {word: _NO_BACKEND[library]})
+    else:
+        cost = f"whatever else the library does for {listed(words)}, it no longer does"
+        undone = file.with_keywords(call, dict.fromkeys(words)) + Change(cost=cost)
+    return Asking(undone + Change(needs_rerun=True), backend, " and ".join(tests) or None)

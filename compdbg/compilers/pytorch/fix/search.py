@@ -6,22 +6,22 @@ next, so each gain is followed by a new look at the patched program. A change th
 finding is followed too, and from a dead end the search goes back to the best that it has seen.
 """
 
+import contextlib
 import itertools
 import linecache
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
+from compdbg.compilers.pytorch.fix.attempts import Attempts, State
 from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import Change, FixResult, Loss
 from compdbg.compilers.pytorch.fix.cures.candidates import Candidate
 from compdbg.compilers.pytorch.fix.diffs import rewritten
-from compdbg.compilers.pytorch.fix.edits import patched
 from compdbg.compilers.pytorch.fix.origins import cover_sites
 from compdbg.compilers.pytorch.judge.evidence import Evidence
-from compdbg.compilers.pytorch.judge.gains import MORE_EAGER, gains, is_better, why_no_better, with_calls_credited
+from compdbg.compilers.pytorch.judge.gains import MORE_EAGER, gains, why_no_better
 from compdbg.compilers.pytorch.judge.observed import observed
-from compdbg.compilers.pytorch.judge.patch import Patch
 from compdbg.compilers.pytorch.judge.trials.trials import Trials, UntriableError
 from compdbg.compilers.pytorch.judge.verdict import Aim, Verdict, fix_from, lack_in, verdict
 from compdbg.model import FAULTS, Finding, Run
@@ -39,46 +39,19 @@ MAX_TRIES = 2
 _ORDER = (*FAULTS, "graph_break", "recompile_limit", "recompile", "specialized")
 
 
-@dataclass(frozen=True)
-class _State:
-    """The program with some changes."""
-
-    parts: tuple[Change, ...]
-    patch: Patch
-    seen: Evidence
-
-    @property
-    def change(self) -> Change:
-        return sum(self.parts, Change())
-
-    @property
-    def narrowings(self) -> int:
-        return sum(part.loss is Loss.ALL_BUT_THE_MODEL for part in self.parts)
-
-    @property
-    def ranked(self) -> Evidence:
-        """A first call that is left to eager mode on purpose is no loss to a program that makes many."""
-        return with_calls_credited(self.seen, sum(part.loss is Loss.ONE_CALL for part in self.parts))
-
-    def is_better_than(self, other: "_State") -> bool:
-        return is_better(self.ranked, other.ranked, narrower=self.narrowings - other.narrowings)
+class _HandOverError(Exception):
+    pass
 
 
 class Search:
     def __init__(self, trials: Trials, cures: Callable[[Case], Sequence[Candidate]], hands_over: bool = False) -> None:
-        """One that `hands_over` stops climbing at a change that needs a rerun, since a search by reruns follows."""
-        self.count = 0
-        """Of the patches that were tried."""
-        self.rejected: dict[str, str] = {}
-        """The reason for each summary."""
-        self.left_for_rerun: dict[str, None] = {}
-        self.troubles = 0
-        """How many trials fell short, as when the worker could not run them, or not compare their results."""
+        """One that `hands_over` stops climbing once only a rerun can tell, since a search by reruns follows."""
+        self.has_handed_over = False
+        self.attempts = Attempts(trials)
         self._trials, self._cures, self._hands_over = trials, cures, hands_over
         self._aim: Aim | None = None
-        self._found: dict[object, _State] = {}
+        self._found: dict[object, State] = {}
         """By candidate, or for a whole program by whether a library is changed."""
-        self._tried: dict[tuple[frozenset[Change], bool], _State | None] = {}
         self._tries: Counter[str] = Counter()
         self._tried_among: set[tuple[object, ...]] = set()
         """Each change, with the breaks and faults that the program had. Another try needs others."""
@@ -89,8 +62,8 @@ class Search:
     def run(self, findings: Mapping[str, Finding], whole: bool) -> None:
         """`findings` has one for each function that is to be cured."""
         trials = self._trials
-        self._cases = _cases(trials, findings)
-        first = self._cases[0]
+        self.attempts.cases = _cases(trials, findings)
+        first = self.attempts.cases[0]
         if not whole and not self._cures(first):
             return
         self._aim = None if whole else Aim(first.run, first.finding, first.calls)
@@ -98,27 +71,28 @@ class Search:
         control = trials.control(
             any(it.kind == "wrong_result" for it in (trials.run.findings if whole else [first.finding]))
         )
-        if control.crashed and any(case.finding.kind == "crash" for case in self._cases):
+        if control.crashed and any(case.finding.kind == "crash" for case in self.attempts.cases):
             control = observed(first.run, ())
         lack = lack_in(control, self._aim) if self._aim else control.trouble
         if lack := lack or (None if control.findings else "it has no finding"):
             why = trials.distrust or f"In the worker, without any patch, {lack.rstrip('.')}."
             raise UntriableError(f"{why} So any change would seem to work.")
-        self._start = _State((), (), control)
-        self._cure_all() if whole else self._cure_one(first)
+        self._start = State((), (), control)
+        with contextlib.suppress(_HandOverError):
+            self._cure_all() if whole else self._cure_one(first)
 
     def fixes(self) -> list[Fix]:
         """After a cancel, they are the best that the search had reached."""
 
-        def rank(state: _State) -> tuple[bool, bool, bool, Loss]:
+        def rank(state: State) -> tuple[bool, bool, bool, Loss]:
             return not self._verdict(state).verified, _is_workaround(state), state.change.in_library, state.change.loss
 
         order = rank if self._aim else lambda state: state.change.in_library
         for part in (part for state in self._found.values() for part in state.parts):
-            self.rejected.pop(part.summary, None)
+            self.attempts.rejected.pop(part.summary, None)
         return [self._fix(state) for state in sorted(self._found.values(), key=order)[:MAX_FIXES]]
 
-    def _fix(self, state: _State) -> Fix:
+    def _fix(self, state: State) -> Fix:
         change, written = state.change, rewritten(state.patch)
         assert written is not None
         draft = Fix("; ".join(part.summary for part in state.parts), change.code, change.cost, False, written.diff)
@@ -126,7 +100,7 @@ class Search:
         draft = replace(draft, workaround=_is_workaround(state))
         return fix_from(draft, self._verdict(state), self._start.seen, state.seen, self._trials.run)
 
-    def _verdict(self, state: _State) -> Verdict:
+    def _verdict(self, state: State) -> Verdict:
         return verdict(self._start.seen, state.seen, self._aim, state.change.doubt)
 
     def _cure_one(self, case: Case) -> None:
@@ -141,15 +115,15 @@ class Search:
             later += bool(sure)
 
             def works(change: Change, position: int = position) -> FixResult:
-                state = self._state((change,), False, case)
+                state = self.attempts.state((change,), False, case)
                 if state and not self._verdict(state).objection:
-                    state = self._examined(state)
+                    state = self.attempts.examined(state)
                 if state is None:
                     return FixResult(False)
                 judged = self._verdict(state)
                 is_assumed = change.assumes and judged.counterexample and not state.seen.counterexample
                 if objection := (None if is_assumed else judged.objection) or self._false_cure(state):
-                    self.rejected[change.summary] = objection
+                    self.attempts.rejected[change.summary] = objection
                     return FixResult(False, state.seen.findings)
                 # A candidate that tries several changes goes on only to better ones.
                 self._found[position] = state
@@ -158,7 +132,7 @@ class Search:
 
             candidate.search(works)
 
-    def _false_cure(self, state: _State) -> str | None:
+    def _false_cure(self, state: State) -> str | None:
         """What ends a finding by keeping its code from being compiled must not pass for more than a workaround."""
         compiles_less = gains(self._start.seen, state.seen).get("operations") is False
         return MORE_EAGER if compiles_less and not _is_workaround(state) else None
@@ -168,14 +142,14 @@ class Search:
         if any(candidate.in_library for case in self._cases_in(own) for candidate in self._cures(case)):
             # Symbolic sizes make every trial slow, and a break that is cured may need none, or other ones.
             parts = [part for part in own.parts if not _is_about_sizes(self._made_for[part].finding)]
-            self._cure((self._state(parts, False) if parts else None) or self._start, True)
+            self._cure((self.attempts.state(parts, False) if parts else None) or self._start, True)
 
-    def _cure(self, start: _State, with_libraries: bool) -> _State:
+    def _cure(self, start: State, with_libraries: bool) -> State:
         """Dynamo alone decides breaks and most recompiles, so those are first tried without the slow backend."""
-        is_slow = any(case.survey.options.get("backend") != "eager" for case in self._cases)
+        is_slow = any(case.survey.options.get("backend") != "eager" for case in self.attempts.cases)
         if is_slow and not start.seen.faults:
             sketch = self._fewest(self._climb(start, with_libraries, True), start)
-            real = self._state(sketch.parts, False) if sketch is not start else None
+            real = self.attempts.state(sketch.parts, False) if sketch is not start else None
             self._found = {key: state for key, state in self._found.items() if not state.seen.without_backend}
             self._keep(real)
             # A finding that only the backend shows may have a cure of its own.
@@ -185,29 +159,55 @@ class Search:
             self._keep(start)
         return self._fewest(self._climb(start, with_libraries, False), start)
 
-    def _climb(self, start: _State, with_libraries: bool, quick: bool) -> _State:
-        best = state = start
-        while (found := self._step(state, with_libraries, quick)) is not None or state is not best:
-            state = found or best
-            if state.is_better_than(best):
-                self._keep(best := state)
-        return best
+    def _climb(self, start: State, with_libraries: bool, quick: bool) -> State:
+        """A cure for one break can move another into the model. So compiling only that is tried from the start too."""
 
-    def _step(self, state: _State, with_libraries: bool, quick: bool) -> _State | None:
+        def ascend(state: State, best: State) -> State:
+            while True:
+                if state is not best and state.is_better_than(best):
+                    self._keep(best := state)
+                found = self._step(state, self._offers(state), with_libraries, quick)
+                if found is None and state is best:
+                    return best
+                state = found or best
+
+        best = ascend(start, start)
+        if not any(it.kind == "graph_break" and not it.expected for it in best.seen.findings):
+            return best
+        offers = (
+            (case, candidate)
+            for case, candidate in self._offers(start)
+            if candidate.loss is Loss.ALL_BUT_THE_MODEL
+            and candidate.change
+            and not self._tries[candidate.change.summary]
+        )
+        narrowed = self._step(start, offers, with_libraries, quick)
+        return ascend(narrowed, best) if narrowed else best
+
+    def _step(
+        self, state: State, offers: Iterable[tuple[Case, Candidate]], with_libraries: bool, quick: bool
+    ) -> State | None:
         """The first change that gains something; failing that, one that at least leads past its finding."""
-        onward: list[_State] = []
-        for case, candidate in self._offers(state):
-            if self.count >= MAX_TRIALS or (self._hands_over and self.left_for_rerun):
+        onward: list[State] = []
+        for case, candidate in offers:
+            if self.attempts.count >= MAX_TRIALS:
                 return None
+            self._hand_over_if_due(state)
             may_gain = case.is_fault or not Loss.ONE_LINE <= candidate.loss <= Loss.ONE_FUNCTION
             if candidate.in_library <= with_libraries and may_gain:
                 if gained := self._gain(state, case, candidate, quick, onward):
                     return gained
                 if onward and not case.is_fault:
                     return onward[0]
+        self._hand_over_if_due(state)
         return next(iter(onward), None)
 
-    def _offers(self, state: _State) -> Iterator[tuple[Case, Candidate]]:
+    def _hand_over_if_due(self, state: State) -> None:
+        if self._hands_over and (self.attempts.left_for_rerun or state.seen.distrust):
+            self.has_handed_over = True
+            raise _HandOverError
+
+    def _offers(self, state: State) -> Iterator[tuple[Case, Candidate]]:
         """Compiling only the model ends every finding round it, so the cures for all of that kind go first."""
         for _, cases in itertools.groupby(self._cases_in(state), lambda case: case.finding.kind):
             later: list[tuple[Case, Candidate]] = []
@@ -218,39 +218,37 @@ class Search:
                     yield case, candidate
             yield from later
 
-    def _gain(
-        self, state: _State, case: Case, candidate: Candidate, quick: bool, onward: list[_State]
-    ) -> _State | None:
-        better: dict[Change, _State] = {}
+    def _gain(self, state: State, case: Case, candidate: Candidate, quick: bool, onward: list[State]) -> State | None:
+        better: dict[Change, State] = {}
 
         def works(change: Change) -> FixResult:
             if not self._is_worth_trying(state, change, quick):
                 return FixResult(False)
             self._made_for[change] = case
-            if (new := self._state((*state.parts, change), quick, case)) is None:
+            if (new := self.attempts.state((*state.parts, change), quick, case)) is None:
                 return FixResult(False)
             # What ends a fault by compiling nothing is only a way on, for when all else fails.
             is_empty = new.seen.compiles_nothing and not new.seen.faults
             gained, went_on = new.is_better_than(state) and not is_empty, _goes_on(new.seen, case.finding)
             # One part in doubt would leave the whole patch unverified.
-            if (gained or went_on) and (flaw := _flaw(self._examined(new).seen)):
-                self.rejected[change.summary] = flaw
+            if (gained or went_on) and (flaw := self.attempts.flaw_of(new)):
+                self.attempts.rejected[change.summary] = flaw
                 return FixResult(False)
             if gained:
                 better[change] = new
             else:
                 onward.extend([new] if went_on else [])
                 self._gainless.add(change)
-                self.rejected[change.summary] = why_no_better(state.ranked, new.ranked)
+                self.attempts.rejected[change.summary] = why_no_better(state.ranked, new.ranked)
             return FixResult(gained, new.seen.findings)
 
         found = candidate.search(works)
         return None if found is None else better.get(found)
 
-    def _is_worth_trying(self, state: _State, change: Change, quick: bool) -> bool:
+    def _is_worth_trying(self, state: State, change: Change, quick: bool) -> bool:
         stops = (it for it in state.seen.findings if it.kind in (*FAULTS, "graph_break"))
         among = (change.summary, change.edits, quick, frozenset(finding.identity for finding in stops))
-        is_known = (frozenset((*state.parts, change)), quick) in self._tried or state.change.includes(change)
+        is_known = self.attempts.knows((*state.parts, change), quick) or state.change.includes(change)
         if is_known or among in self._tried_among or self._tries[change.summary] >= MAX_TRIES:
             return False
         self._tried_among.add(among)
@@ -259,43 +257,7 @@ class Search:
             self._tries[change.summary] += 1
         return True
 
-    def _state(self, parts: Sequence[Change], quick: bool, case: Case | None = None) -> _State | None:
-        """None if the parts cannot be tried together, or their trial is of no use."""
-        if (key := (frozenset(parts), quick)) not in self._tried:
-            state = self._tried[key] = self._trial(tuple(parts), quick, case or self._cases[0])
-            self.troubles += bool(state and (state.seen.trouble or state.seen.distrust or state.seen.uncompared))
-            if state and (state.seen.trouble or state.seen.counterexample or state.seen.totals is None):
-                self.rejected[parts[-1].summary] = _objection(state.seen) or state.seen.distrust or ""
-                self._tried[key] = None
-        return self._tried[key]
-
-    def _trial(self, parts: tuple[Change, ...], quick: bool, case: Case) -> _State | None:
-        trials, last, change = self._trials, parts[-1], sum(parts, Change())
-        if last.needs_rerun and trials.tried != "rerun":
-            self.left_for_rerun[last.summary] = None
-            return None
-        patch = patched(case.texts, change.edits) if change.whole else ()
-        if not patch or rewritten(patch) is None:
-            return None
-        self.count += 1
-        trials.options.tell(f"Trying: {last.summary}")
-        for sizes in last.forbids:
-            # The program's later calls were never made, but it has declared which sizes they may have.
-            if not trials.rejects(case.calls[0].function, dict(sizes)):
-                lost = f"the program declares that `{sizes[0][0]}` may be {sizes[0][1]}, which would become an error"
-                return _State(parts, patch, Evidence(lost))
-        seen = trials.trial(patch, quick)
-        is_cached = trials.tried == "replay" and any(case.leaves_code_cached for case in self._cases)
-        if is_cached and not (seen.faults or seen.trouble or seen.counterexample):
-            warm = trials.trial(patch, cold=False)
-            if warm.trouble or warm.faults:
-                seen = Evidence("with what the unpatched program has left in torch's disk cache, the finding remains")
-        return _State(parts, patch, seen)
-
-    def _examined(self, state: _State) -> _State:
-        return replace(state, seen=self._trials.with_other_inputs(state.patch, state.seen))
-
-    def _fewest(self, best: _State, start: _State) -> _State:
+    def _fewest(self, best: State, start: State) -> State:
         """Without every part that it can do without."""
         if best is start or len(best.parts) < 2:
             return best
@@ -304,7 +266,7 @@ class Search:
 
         def suffice(some: Sequence[Change]) -> bool:
             parts = [part for part in best.parts if part in some or part not in doubtful]
-            state = self._state(parts, best.seen.without_backend) if parts else None
+            state = self.attempts.state(parts, best.seen.without_backend) if parts else None
             if state is not None and not best.is_better_than(state):
                 kept.append(state)
             return state is kept[-1]
@@ -321,7 +283,7 @@ class Search:
             return True
         return any(_may_end(other, self._made_for[other], cured) for other in later)
 
-    def _keep(self, state: _State | None) -> None:
+    def _keep(self, state: State | None) -> None:
         in_library = bool(state and state.change.in_library)
         rival = self._found.get(False) if in_library else None
         if state is None or not state.is_better_than(rival or self._start):
@@ -329,14 +291,14 @@ class Search:
         known = self._found.get(in_library)
         if known and known.seen.without_backend == state.seen.without_backend and known.is_better_than(state):
             return
-        if not self._verdict(state := self._examined(state)).objection:
+        if not self._verdict(state := self.attempts.examined(state)).objection:
             self._found[in_library] = state
             left = sum(not finding.expected for finding in state.seen.findings)
             self._trials.options.tell(f"So far: {state.seen.totals}; {counted(left, 'finding')} left")
 
-    def _cases_in(self, state: _State) -> Iterator[Case]:
+    def _cases_in(self, state: State) -> Iterator[Case]:
         """Faults first, since the calls end at one, and then breaks, whose cure ends the recompiles that they cause."""
-        run = state.seen.run or self._cases[0].run
+        run = state.seen.run or self.attempts.cases[0].run
         known = [finding for finding in run.findings if finding.kind in _ORDER and not finding.expected]
         known.sort(key=lambda finding: (finding.because is not None, _ORDER.index(finding.kind)))
         # A cure can lay bare a line in a file of a library that the recording never reached.
@@ -348,7 +310,7 @@ class Search:
             # A patch may compile a function that the program did not.
             narrowed = (self._made_for[part] for part in state.parts if part.loss is Loss.ALL_BUT_THE_MODEL)
             stand_in = next((case.original or case for case in narrowed if name), None)
-            if original := next((case for case in self._cases if case.calls[0].function == name), stand_in):
+            if original := next((case for case in self.attempts.cases if case.calls[0].function == name), stand_in):
                 calls = tuple(call for call in run.calls if call.function == name)
                 is_narrowed = original is stand_in
                 yield Case(run, finding, calls, self._trials.texts, original.survey, original, False, is_narrowed)
@@ -391,7 +353,7 @@ def _may_end(change: Change, made_for: Case, other_break: Finding) -> bool:
     return any(line and file == line.file.name and number in numbers for file, number in places)
 
 
-def _is_workaround(state: _State) -> bool:
+def _is_workaround(state: State) -> bool:
     return state.narrowings > 0 or all(part.loss.is_workaround for part in state.parts)
 
 
@@ -401,17 +363,6 @@ def _is_outdone(candidate: Candidate, found: Change) -> bool:
     gives_up_more |= candidate.loss is Loss.WASTED_WORK and found.loss is Loss.NOTHING
     does_more = candidate.change is not None and candidate.change.includes(found)
     return gives_up_more or does_more or (candidate.in_library and found.loss <= candidate.loss)
-
-
-def _objection(seen: Evidence) -> str | None:
-    """What speaks against a patch, whatever it is meant to cure."""
-    return verdict(Evidence(), seen).objection
-
-
-def _flaw(seen: Evidence) -> str | None:
-    """What other inputs have against a patch."""
-    assert seen.others is not None
-    return _objection(seen) or seen.others.doubt
 
 
 def _goes_on(new: Evidence, finding: Finding) -> bool:

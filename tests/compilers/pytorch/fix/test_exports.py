@@ -49,6 +49,15 @@ def test_a_failed_export_gets_a_specification_that_exports(name, script):
     subprocess.run([sys.executable, script], check=True)
 
 
+def test_sizes_that_share_a_dim_keep_sharing_it_though_no_op_ties_them(script):
+    body = "return x[::2] + y[::2] if x.sum() > 0 else x[::2] - y[::2]"
+    (fix, *_) = recorded(script, PROGRAM.format(body, "(6, 4), (6, 4)", "{0: a}, {0: a}")).advise()
+    assert fix.verified, fix.doubt
+    apply(fix.patch, script.parent)
+    subprocess.run([sys.executable, script], check=True)
+    assert "y_size_0" not in script.read_text()
+
+
 EDITS = {
     "a branch on data": (
         "if x.max() > 1:\n            x = x / 2\n        return x + y",
@@ -97,9 +106,14 @@ EDITS = {
         "        return x.sum(0) + y",
         "(4 - rest) % 4",
     ),
+    "a constant where there are no rows": (
+        "kept = x[:, 0] > 0.05\n        low = x[kept].min() if kept.any() else torch.tensor(2.5)\n        return y + low",
+        "lambda: torch.full((), 2.5)",
+    ),
     "a guard that always holds": ("return x.topk(min(3, x.size(0)), 0).values + y", "Dim.AUTO"),
 }
 CHECKS = """
+torch.export.save(exported, "saved.pt2")
 for rows, scale in ((2, 0.1), (7, 9.0), (5, -9.0)):
     given = torch.rand(rows, 4) * scale, torch.rand(4) * scale
     got, wanted = (getattr(result, "rows", result) for result in (exported.module()(*given), model(*given)))

@@ -317,6 +317,47 @@ for rows in (4, 5, 6):
 """,
         '():\n    task.forward_graph = torch.compile(type(task).forward_graph, backend="eager").__get__(task)\nfor',
     ),
+    "statements before a call that breaks, where a setting would recompile in each call": (
+        """import collections
+history = collections.defaultdict(list)
+
+def noted(loss):
+    for name in "ab":
+        history[name].append(loss.item())
+    return loss * 2
+
+@torch.compile(backend="eager")
+def step(x):
+    loss = x.sin().cos().exp().sum()
+    return noted(loss)
+
+for _ in range(20):
+    step(torch.ones(4, 3))
+""",
+        "    loss = step_graph(x)\n    return noted(loss)",
+    ),
+    "a model into which a setting would move the break": (
+        """class Body(Encoder):
+    def forward(self, x):
+        return super().forward(x) * (2 if x.size(0) > 1 else 3)
+
+class Task(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = Body(3, 8)
+
+    def forward(self, x):
+        kept = x[x[:, 0] > -99]
+        kept = kept[kept[:, 1] > -99]
+        return self.body(kept)
+
+task = Task()
+task = torch.compile(task, backend="eager")
+for row in torch.randn(3, 4, 3):
+    task(row)
+""",
+        'task.body.compile(backend="eager")',
+    ),
     "two steps": (
         """@torch.compile(backend="eager")
 def step(model, x):
@@ -418,3 +459,22 @@ def test_a_program_that_cannot_run_twice_still_gets_what_a_replay_can_cure(scrip
     script.write_text(RUNS_ONCE)
     (fix, *_) = answer_of("advise", script, "--all")["fixes"]
     assert (fix["verified"], fix["tried"], "capture_scalar_outputs" in fix["patch"]) == (True, "replay", True)
+
+
+@pytest.mark.slow
+def test_a_switch_that_reaches_accelerate_keeps_its_other_effects(script, install):
+    pytest.importorskip("accelerate")
+    trainer = """import accelerate, sys
+def train(model, rows, torch_compile=False, torch_compile_backend="eager"):
+    print("tuned" if torch_compile else "plain", file=sys.stderr)
+    backend = torch_compile_backend if torch_compile else "no"
+    model = accelerate.Accelerator(cpu=True, dynamo_backend=backend).prepare(model)
+    for row in rows:
+        model(row).sum().backward()
+"""
+    install("shells", SHELL + trainer)
+    start = "task = shells.Shell(Encoder(3, 8), shells.Pool())\n"
+    script.write_text(f"{ENCODER}{start}shells.train(task, torch.randn(3, 4, 3), torch_compile=True)\n")
+    (fix, *_) = answer_of("advise", script, "--all")["fixes"]
+    assert (fix["verified"], fix["after"]["graph_breaks"]) == (True, 0), fix["doubt"]
+    assert 'torch_compile=True, torch_compile_backend="no")' in fix["patch"]

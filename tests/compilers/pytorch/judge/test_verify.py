@@ -449,8 +449,10 @@ def test_two_functions_whose_arguments_have_one_name_are_both_compared_at_the_en
     @torch.compile(backend="eager")
     def decode(model, x):
         return model(x).sin()
-    next(map(encode, [first], [torch.ones(2)])).sum().backward()
-    next(map(decode, [second], [torch.ones(2)])).sum().backward()
+    model = first
+    encode(model, torch.ones(2)).sum().backward()
+    model = second
+    decode(model, torch.ones(2)).sum().backward()
     <<<
     torch.optim.SGD(first.parameters(), 0.1).step()
     ===

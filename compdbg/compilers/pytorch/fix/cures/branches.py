@@ -103,7 +103,7 @@ def with_cond(case: Case) -> Iterator[Change]:
         test = re.sub(r"^len\((\w+)\)", lambda call: _as_a_size(terms, call), file.segment(asked))
     if test and (costs := _what_changes(case, choice)) is not None:
         copies = [f"{name} = {name}.clone()" for name in _siblings(case, choice)]
-        yield choice.written("\n".join([*copies, _cond(choice, test)])).described(
+        yield choice.written("\n".join([*copies, _cond(choice, terms, test)])).described(
             f"choose with `torch.cond` at {choice.line}",
             "both sides must give the same shape and dtype, neither is fused with the code around it, "
             f"and on a GPU Inductor turns CUDA graphs off for this graph{costs}",
@@ -222,10 +222,10 @@ def _parts(test: ast.expr) -> list[ast.expr]:
     return [part for value in test.values for part in _parts(value)] if isinstance(test, ast.BoolOp) else [test]
 
 
-def _cond(choice: _Choice, test: str) -> str:
+def _cond(choice: _Choice, terms: Terms, test: str) -> str:
     file, comments, sides = choice.line.file, choice.comments, list(zip(choice.bodies, choice.results, strict=True))
     if not any(choice.bodies):
-        lambdas = [(result, f"lambda: {_fresh(file, result, body)}") for body, result in sides]
+        lambdas = [(result, f"lambda: {_fresh(file, terms, result, body)}") for body, result in sides]
         return f"{choice.lead} {comments.call('torch.cond', [(choice.branch.test, test), *lambdas])}".lstrip()
     # A function cannot read an outer variable that it also assigns to, so those are handed in.
     operands = ", ".join(dict.fromkeys(name for body in choice.bodies for name in read_before_assigned(body)))
@@ -233,17 +233,24 @@ def _cond(choice: _Choice, test: str) -> str:
     functions = []
     for name, (body, result) in zip(names, sides, strict=True):
         lines = [comments.around(statement, file.segment(statement)) for statement in body]
-        lines.append(comments.around(result, f"return {_fresh(file, result, body)}"))
+        lines.append(comments.around(result, f"return {_fresh(file, terms, result, body)}"))
         functions += [f"def {name}({operands}):", *map(indented, lines)]
     given = f", ({operands},)" if operands else ""
     call = f"{choice.lead} torch.cond({test}, {', '.join(names)}{given})"
     return "\n".join([*functions, comments.around(choice.branch.test, call)])
 
 
-def _fresh(file: SourceFile, result: ast.expr, body: Sequence[_Step]) -> str:
-    """Neither side of `torch.cond` may return a tensor that was made outside it."""
+def _fresh(file: SourceFile, terms: Terms, result: ast.expr, body: Sequence[_Step]) -> str:
+    """Neither side of `torch.cond` may return a tensor that was made outside it.
+
+    Nor can an exported one be saved if it has a constant, as `torch.tensor(0.0)` makes.
+    """
+    match result:
+        case ast.Call(callee, [number], keywords) if ast.unparse(callee) == "torch.tensor":
+            if (term := terms.of(number)) and not term.is_tensor and term.dtype in ("bool", "int", "float"):
+                return f"torch.full((), {', '.join([file.segment(number), *map(file.on_one_line, keywords)])})"
     if isinstance(result, ast.Tuple):
-        return f"({', '.join(_fresh(file, value, body) for value in result.elts)})"
+        return f"({', '.join(_fresh(file, terms, value, body) for value in result.elts)})"
     is_outer = isinstance(result, ast.Name) and result.id not in _assigned(body)
     return f"{file.segment(result)}.clone()" if is_outer else file.segment(result)
 

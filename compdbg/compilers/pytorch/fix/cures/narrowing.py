@@ -8,7 +8,6 @@ from compdbg.compilers.pytorch.fix.change import Change, Loss
 from compdbg.compilers.pytorch.fix.comments import indented
 from compdbg.compilers.pytorch.fix.cures.models import choices_among, named_in
 from compdbg.compilers.pytorch.fix.cures.terms import paths_in
-from compdbg.compilers.pytorch.fix.handed_on import asking
 from compdbg.compilers.pytorch.fix.origins import variables_given
 from compdbg.compilers.pytorch.fix.source import SourceFile
 from compdbg.compilers.pytorch.judge.statements import Function, first_line
@@ -69,8 +68,7 @@ def compiled_step(case: Case) -> tuple[SourceFile, Function] | None:
 def uncompiled(case: Case) -> Change | None:
     """The step is no longer compiled. None where the program decides at run time whether it is."""
     if (found := case.located[0].compile) is None:
-        asked = asking(case.files.values())
-        return asked.removed if asked and not asked.test else None
+        return case.asked.undone if case.asked and not case.asked.test else None
     file, site = found
     statement = next(file.ancestors(site))
     if any(
@@ -91,7 +89,7 @@ def options_of(case: Case) -> str:
     """The keywords of the program's `torch.compile`, as it wrote them, or else as a library passed them."""
     if site := case.located[0].compile:
         return ", ".join(map(site[0].on_one_line, getattr(site[1], "keywords", ())))
-    seen, asked = case.survey.options, asking(case.files.values())
+    seen, asked = case.survey.options, case.asked
     given = {name: repr(seen[name]) for name, default in _DEFAULTS.items() if seen.get(name) not in (None, default)}
     given |= {"backend": asked.backend} if asked and asked.backend else {}
     return ", ".join(f"{name}={value}" for name, value in given.items())
@@ -179,8 +177,8 @@ def _where_it_is_made(case: Case, owner: ast.AST | None, models: Sequence[Module
         if isinstance(node, ast.Assign) and isinstance(owner, ast.ClassDef)
         if isinstance(node.value, ast.Call) and owner.name in paths_in(node.value.func)
     ]
-    asked = None if case.located[0].compile else asking(case.files.values())
-    if len(made) != 1 or (change := asked.removed if asked else uncompiled(case)) is None:
+    asked = case.asked
+    if len(made) != 1 or (change := asked.undone if asked else uncompiled(case)) is None:
         return None
     file, statement, name = made[0]
     lines = _compiling(file, models, name, options_of(case))

@@ -18,7 +18,7 @@ def symbolic_sizes(case: Case) -> Iterator[Change]:
     for call in (node for node in nodes_of(line.statement) if isinstance(node, ast.Call) and not node.keywords):
         change += _with_twin(file, terms, call)
     if change.edits:
-        yield change.described(f"keep the size at {line} symbolic", "", Loss.NOTHING)
+        yield change.described(f"keep the number at {line} symbolic", "", Loss.NOTHING)
 
 
 def _with_twin(file: SourceFile, terms: Terms, call: ast.Call) -> Change:

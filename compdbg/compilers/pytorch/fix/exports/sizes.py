@@ -115,7 +115,14 @@ def _symbols(export: FailedExport, exported: Any) -> _Symbols:
     exprs = {
         name: size.node.expr for name, size in pairs if isinstance(size, torch.SymInt) and size.node.expr.free_symbols
     }
-    return _Symbols(exprs, exported.range_constraints)
+    # torch ties two sizes only where an op needs that, and the program may have declared more.
+    ranges = dict(exported.range_constraints)
+    for size in exprs:
+        first, own = exprs.get(export.twins(size)[0], exprs[size]), exprs[size]
+        if first.is_Symbol and own.is_Symbol:
+            exprs.update({name: expr.subs(own, first) for name, expr in exprs.items()})
+            ranges[first] &= ranges[own]
+    return _Symbols(exprs, ranges)
 
 
 def _spelt_out(

@@ -55,6 +55,11 @@ class FailedExport:
         }
         self.seconds = 0.0
 
+    def twins(self, size: str) -> list[str]:
+        """The sizes for which the program names the same `Dim`, with this one."""
+        name = self.declared.get(size, (None,))[0]
+        return [other for other, (its, _, _) in self.declared.items() if its == name] if name else [size]
+
     def export(self, specification: Specification, text: str | None = None, name: str = "helper") -> Any:
         """Runs the helper as the patched `text` has it."""
         serving.tell(None)
@@ -120,7 +125,7 @@ class FailedExport:
                 }
                 yield f"{root} = {value}", example | moved
         for size in (size for size, it in specification.sizes.items() if it is None):
-            yield f"{size} = {2 * example[size]}", example | {size: 2 * example[size]}
+            yield f"{size} = {2 * example[size]}", example | dict.fromkeys(self.twins(size), 2 * example[size])
         yield "the example", example
 
     def _results(self, function: Any, sizes: Mapping[str, int]) -> CallResults:

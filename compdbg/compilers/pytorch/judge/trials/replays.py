@@ -26,6 +26,7 @@ from compdbg.compilers.pytorch.runner.tasks.history import Step
 from compdbg.model import Call, Run
 from compdbg.model.options import ReplayOptions
 from compdbg.model.text import counted
+from compdbg.shapes import names
 
 MAX_OTHER_CALLS = 32
 """Recorded calls that are made besides those that compiled or failed."""
@@ -115,7 +116,17 @@ class Replays(Trials):
         seen = result.value if result.ending == "done" else Evidence(result.message, crashed=result.ending == "crash")
         recorded = sum(call.count for call in self.run.calls if call.function in self._functions)
         made = sum(step.function in self._functions for step in self._steps)
-        return replace(seen, distrust=seen.distrust or self.distrust, calls_left_out=max(recorded - made, 0))
+        left_out = max(recorded - made, 0)
+        doubt = seen.distrust or self.distrust or (self._new_state_in(seen, left_out) if left_out else None)
+        return replace(seen, distrust=doubt, calls_left_out=left_out)
+
+    def _new_state_in(self, seen: Evidence, left_out: int) -> str | None:
+        """Calls that one compile served were kept as one. They may differ in state that only the patch guards."""
+        for found in (it for it in seen.findings if it.kind == "recompile" and not it.expected):
+            is_known = any(found.identity.is_like(old.identity) for old in self.run.findings)
+            if not (is_known or any(map(names.split, found.sizes))):
+                return f"It recompiles for a new cause, as the {counted(left_out, 'call')} left out here may do too."
+        return None
 
     def _execute(self, job: str, *arguments: Any) -> pool.Result:
         self.unless_cancelled()

@@ -145,8 +145,7 @@ class Participant(Watcher):
             run = self._recorder.stop()
         if not (self.is_main or run.calls or run.compiles or self._is_busy):
             return
-        ended = errors and (confinement.obstacle(chain_of(errors[-1]).errors) or describe(errors[-1]))
-        part = Share(self._process(run), self._began, ended or None, self._printed())
+        part = Share(self._process(run), self._began, _ending(errors[-1]) if errors else None, self._printed())
         reopen_executors()
         try:
             part = replace(part, value=self._orders.role.end(self, part.error))
@@ -203,3 +202,10 @@ class Participant(Watcher):
             return ""
         with self._output.open(errors="replace") as file:
             return file.read(MAX_PRINTED)
+
+
+def _ending(error: BaseException) -> str:
+    """An error that only wraps another, as those of ONNX's exporter do, does not tell the cause."""
+    chain = chain_of(error)
+    cause = f"{type(error).__name__}, from {describe(chain.root)}" if chain.root is not error else None
+    return confinement.obstacle(chain.errors) or cause or describe(error)
