@@ -8,7 +8,8 @@ from compdbg.compilers.pytorch.explore.surveys import Found, Retired, Survey, Tr
 from compdbg.compilers.pytorch.runner.tasks.history import Step
 from compdbg.compilers.pytorch.runner.tasks.outcomes import tried
 from compdbg.compilers.pytorch.runner.worker.jobs import attempt
-from compdbg.compilers.pytorch.runner.worker.session import Session, device_error
+from compdbg.compilers.pytorch.runner.worker.obstacles import device_error
+from compdbg.compilers.pytorch.runner.worker.session import Session
 from compdbg.model.results.outcome import Outcome
 from compdbg.process import serving
 from compdbg.search import boxes, sampling

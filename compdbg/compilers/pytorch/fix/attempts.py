@@ -27,6 +27,10 @@ class State:
         return sum(self.parts, Change())
 
     @property
+    def has_breaks(self) -> bool:
+        return any(it.kind == "graph_break" and not it.expected for it in self.seen.findings)
+
+    @property
     def narrowings(self) -> int:
         return sum(part.loss is Loss.ALL_BUT_THE_MODEL for part in self.parts)
 

@@ -172,7 +172,7 @@ class Search:
                 state = found or best
 
         best = ascend(start, start)
-        if not any(it.kind == "graph_break" and not it.expected for it in best.seen.findings):
+        if not best.has_breaks:
             return best
         offers = (
             (case, candidate)
@@ -262,7 +262,7 @@ class Search:
         if best is start or len(best.parts) < 2:
             return best
         kept = [best]
-        doubtful = [part for at, part in enumerate(best.parts) if self._may_be_needless(part, best.parts[at + 1 :])]
+        doubtful = [part for part in best.parts if self._may_be_needless(part, best)]
 
         def suffice(some: Sequence[Change]) -> bool:
             parts = [part for part in best.parts if part in some or part not in doubtful]
@@ -276,10 +276,16 @@ class Search:
         self._keep(kept[-1])
         return kept[-1]
 
-    def _may_be_needless(self, part: Change, later: Sequence[Change]) -> bool:
-        """One that gained something can give way only to a later part. An edit of another line ends no break."""
-        cured = self._made_for[part].finding
-        if part in self._gainless or (later and (cured.kind != "graph_break" or cured.source is None)):
+    def _may_be_needless(self, part: Change, best: State) -> bool:
+        """One that gained something can give way only to a later part. An edit of another line ends no break.
+
+        One that only led past its break has gained something too, once no break is left.
+        """
+        cured, later = self._made_for[part].finding, best.parts[best.parts.index(part) + 1 :]
+        is_placed_break = cured.kind == "graph_break" and cured.source is not None
+        if part in self._gainless and (best.has_breaks or not is_placed_break):
+            return True
+        if later and not is_placed_break:
             return True
         return any(_may_end(other, self._made_for[other], cured) for other in later)
 

@@ -18,6 +18,7 @@ from compdbg.model import Source
 from compdbg.shapes.syntax import expression_in
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+_MAX_ARGUMENTS_SHOWN = 6
 
 
 class SourceFile:
@@ -141,7 +142,12 @@ class SourceFile:
         merged = {each.arg: self.on_one_line(each.value) for each in old.keywords} | dict(keywords)
         given = [*map(self.on_one_line, old.args)]
         given += [f"{name}={value}" for name, value in merged.items() if value is not None]
-        change = self._shown(call, f"{function or self.on_one_line(callee)}({', '.join(given)})")
+        called = function or self.on_one_line(callee)
+        if len(given) > _MAX_ARGUMENTS_SHOWN and None not in keywords.values():
+            own = ", ".join(f"{name}={value}" for name, value in keywords.items())
+            change = Change(shown=(f"# at {Source(self.name, call.lineno)}:\n{called}(..., {own})",))
+        else:
+            change = self._shown(call, f"{called}({', '.join(given)})")
         for name, value in keywords.items():
             change += self._edit("keyword", call, f"{name}={'' if value is None else value}")
         return change + self._edit("replace", callee, function) if function else change

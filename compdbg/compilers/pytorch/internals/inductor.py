@@ -1,22 +1,21 @@
-"""The parts of Inductor that a worker uses. Importing them is slow, so the user's process does not."""
+"""Inductor's caches and tables, as a worker uses them. The user's process imports none of this."""
 
 import contextlib
+import importlib
 from collections.abc import Callable
 from pathlib import Path
 
 import torch
-import torch._inductor.compile_fx
 from torch._decomp import decomposition_table
 from torch._functorch._aot_autograd.autograd_cache import AOTAutogradCache
-from torch._inductor import async_compile, codecache, config, cpu_vec_isa, decomposition
-from torch._inductor.graph import GraphLowering
-from torch._inductor.virtualized import V
+from torch._inductor import async_compile, codecache, cpu_vec_isa
 
-__all__ = ["GraphLowering", "V", "config", "decomposition_table"]
+__all__ = ["decomposition_table"]
 
 
 def warm_up() -> None:
     """Does once what every compile would otherwise begin with."""
+    importlib.import_module("torch._inductor.compile_fx")
     with contextlib.suppress(Exception):
         cpu_vec_isa.pick_vec_isa()
     with contextlib.suppress(Exception):
@@ -49,9 +48,13 @@ def clear_disk_caches() -> None:
 
 def thaw_decompositions() -> None:
     """The first compile freezes their table."""
+    from torch._inductor import decomposition
+
     decomposition.fast_random_decomps.cache_clear()
 
 
 def lowers_assertions() -> bool:
     """Some releases decompose an assertion into nothing."""
+    from torch._inductor import decomposition
+
     return torch.ops.aten._assert_async.msg not in decomposition.decompositions

@@ -31,9 +31,10 @@ class ExportHooks:
         self._numbers = itertools.count()
 
     def install(self) -> None:
-        observe = self._observer.hooks.observe
-        observe(targets.EXPORT, "torch.export", self._export)
-        observe(targets.AHEAD_OF_TIME, "AOTInductor", self._ahead_of_time)
+        self._observer.hooks.observe(targets.EXPORT, "torch.export", self._export)
+
+    def install_for_inductor(self) -> None:
+        self._observer.hooks.observe(targets.AHEAD_OF_TIME, "AOTInductor", self._ahead_of_time)
 
     def _export(self, mod: Any, args: tuple[Any, ...], kwargs: Any = None, *rest: Any, **options: Any) -> After | None:
         if self._observer.thread.compiling is not None:

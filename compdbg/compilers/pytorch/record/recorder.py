@@ -82,7 +82,8 @@ class _Running:
 
 
 class Recorder:
-    def __init__(self, cold: bool = False, watchers: Sequence[Watcher] = ()) -> None:
+    def __init__(self, cold: bool = False, watchers: Sequence[Watcher] = (), with_backend: bool = True) -> None:
+        """A run that has no backend is spared the import of Inductor."""
         self.calls = CallLog()
         self.hooks = Hooks(self.note)
         self.changes = 0
@@ -91,7 +92,7 @@ class Recorder:
         """The kept calls that ran with gradients on since somebody last emptied this."""
         self.compared: int | None = None
         """How many calls a watcher has compared with eager mode."""
-        self._cold = cold
+        self._cold, self._with_backend = cold, with_backend
         self._listening = {
             event: [each for each in watchers if getattr(type(each), event) is not default]
             for event, default in vars(Watcher).items()
@@ -135,14 +136,12 @@ class Recorder:
             self.observer = observer = _observer or Observer()
             if _observer is None:
                 compiles = CompileHooks(observer)
-                others = (
-                    SizeHooks(observer),
-                    InductorHooks(observer, compiles),
-                    CudaGraphHooks(observer, compiles),
-                    TuningHooks(observer, compiles),
-                    ExportHooks(observer),
-                )
-                for install in (observer.watch_calls, compiles.install, *(each.install for each in others)):
+                exports = ExportHooks(observer)
+                installs = [observer.watch_calls, compiles.install, SizeHooks(observer).install, exports.install]
+                if self._with_backend:
+                    installs += [it(observer, compiles).install for it in (InductorHooks, CudaGraphHooks, TuningHooks)]
+                    installs.append(exports.install_for_inductor)
+                for install in installs:
                     observer.hooks.safely("compiles", install)
             _observer = observer
             self._callers = Callers(self.hooks, observer.cache.sources)

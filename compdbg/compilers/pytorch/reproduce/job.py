@@ -6,7 +6,7 @@ from typing import Any
 
 from compdbg.compilers.pytorch.facts.sources import frames_above
 from compdbg.compilers.pytorch.internals.backend import InductorWrapper
-from compdbg.compilers.pytorch.internals.inductor import GraphLowering
+from compdbg.compilers.pytorch.internals.lowering import GraphLowering
 from compdbg.compilers.pytorch.runner.copy.local_code import show_as
 from compdbg.process.children import Ended
 

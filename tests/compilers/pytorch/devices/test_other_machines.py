@@ -15,7 +15,7 @@ from compdbg.compilers.pytorch.profile import device_times
 from compdbg.compilers.pytorch.profile.device_times import ProfilerEvent
 from compdbg.compilers.pytorch.profile.stopwatch import Owner
 from compdbg.compilers.pytorch.runner.copy import samples
-from compdbg.compilers.pytorch.runner.worker import session, timing
+from compdbg.compilers.pytorch.runner.worker import obstacles, timing
 from tests.compilers.pytorch.fix.support import recorded
 from tests.support import needs_all_hooks
 
@@ -133,7 +133,7 @@ def test_a_worker_waits_for_every_gpu_in_use_and_for_no_other(monkeypatch):
     monkeypatch.setattr(torch.cuda, "synchronize", synchronize)
     timing.clock()
     assert waited == [0, 2]
-    assert "device-side assert" in str(session.device_error())
+    assert "device-side assert" in str(obstacles.device_error())
 
 
 def test_a_kernels_time_goes_to_the_line_that_launched_it_however_late_it_runs():

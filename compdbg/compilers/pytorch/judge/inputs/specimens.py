@@ -29,7 +29,7 @@ from compdbg.compilers.pytorch.judge.results import uncompiled
 from compdbg.compilers.pytorch.judge.tracing import lines_run
 from compdbg.compilers.pytorch.runner.copy import samples
 from compdbg.compilers.pytorch.runner.copy.arguments import with_leaves
-from compdbg.compilers.pytorch.runner.worker.session import device_error, is_out_of_memory, obstacle_in
+from compdbg.compilers.pytorch.runner.worker.obstacles import device_error, is_out_of_memory, obstacle_in
 from compdbg.process import serving
 
 WHOLE_RESULT = 1 << 16

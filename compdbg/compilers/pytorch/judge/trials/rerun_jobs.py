@@ -60,7 +60,7 @@ class _Watching(Role):
             self._within.enter_context(eager_cond())
 
     def record(self, participant: Participant, first: Sequence[Watcher]) -> Recorder:
-        recorder = Recorder(watchers=[*first, *self._watchers()])
+        recorder = Recorder(watchers=[*first, *self._watchers()], with_backend=self._has_backend())
         recorder.start()
         return recorder
 
@@ -68,6 +68,9 @@ class _Watching(Role):
         self._within.close()
         said, results = self._written.end() if self._written else Said("", {}), self._results()
         return _Gave(said, results, self._extra(participant, error))
+
+    def _has_backend(self) -> bool:
+        return False
 
     def _new_watch(self) -> ProgramWatch:
         return ProgramWatch()
@@ -107,6 +110,9 @@ class _Compiling(_Watching):
         self._warned = self._within.enter_context(watching.eager_warnings())
         if self.quick and not is_fork:
             leave_out_backends()
+
+    def _has_backend(self) -> bool:
+        return not self.quick
 
     def _watchers(self) -> list[Watcher]:
         return [self._watch, *checkers(self.check)]

@@ -20,7 +20,8 @@ from compdbg.compilers.pytorch.runner.tasks.history import Step
 from compdbg.compilers.pytorch.runner.tasks.outcomes import REUSED, outcome_of
 from compdbg.compilers.pytorch.runner.worker import isolation
 from compdbg.compilers.pytorch.runner.worker.node_probes import NoSliceError
-from compdbg.compilers.pytorch.runner.worker.session import NO_MEMORY, Session, is_out_of_memory
+from compdbg.compilers.pytorch.runner.worker.obstacles import NO_MEMORY, is_out_of_memory
+from compdbg.compilers.pytorch.runner.worker.session import Session
 from compdbg.model.fault import fault_of
 from compdbg.model.results.outcome import Outcome
 from compdbg.process import serving

@@ -17,7 +17,7 @@ from compdbg.analysis.sizes import Point
 from compdbg.compilers.pytorch.internals import targets
 from compdbg.compilers.pytorch.internals.dynamo import FakeTensorMode
 from compdbg.compilers.pytorch.internals.hooks import After
-from compdbg.compilers.pytorch.internals.inductor import GraphLowering, V, config
+from compdbg.compilers.pytorch.internals.lowering import GraphLowering, V, config
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
 from compdbg.compilers.pytorch.record.errors.compile_errors import compile_failure
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher

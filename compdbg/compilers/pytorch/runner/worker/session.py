@@ -1,6 +1,5 @@
 """The recorded program within a worker: makes its calls again, at any sizes, under a recorder."""
 
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -9,11 +8,9 @@ from typing import Any
 import torch
 
 from compdbg.analysis.diagnose import diagnose
-from compdbg.compilers.pytorch.check import images
 from compdbg.compilers.pytorch.check.checker import Checker
 from compdbg.compilers.pytorch.facts.causes import cause_of
-from compdbg.compilers.pytorch.facts.error_chains import chain_of
-from compdbg.compilers.pytorch.internals import devices, modes
+from compdbg.compilers.pytorch.internals import modes
 from compdbg.compilers.pytorch.internals.hooks import describe
 from compdbg.compilers.pytorch.internals.leaves import tensors_in
 from compdbg.compilers.pytorch.internals.options import compile_with
@@ -22,7 +19,6 @@ from compdbg.compilers.pytorch.record.calls.observer import LiveCall
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
 from compdbg.compilers.pytorch.runner.copy import arguments, samples
 from compdbg.compilers.pytorch.runner.copy.attributes import set_state
-from compdbg.compilers.pytorch.runner.copy.left_out import LeftOutError, refused_stand_in
 from compdbg.compilers.pytorch.runner.copy.loading import Loader
 from compdbg.compilers.pytorch.runner.copy.program import Program
 from compdbg.compilers.pytorch.runner.copy.saved_call import SavedCall, as_passed, weights_in
@@ -31,10 +27,9 @@ from compdbg.compilers.pytorch.runner.journal.writing import Journal
 from compdbg.compilers.pytorch.runner.tasks import history
 from compdbg.compilers.pytorch.runner.tasks.history import Step
 from compdbg.compilers.pytorch.runner.worker.node_probes import Slicer
+from compdbg.compilers.pytorch.runner.worker.obstacles import device_error, obstacle_in
 from compdbg.model import Failure, Run
-from compdbg.process import confinement, serving
-
-NO_MEMORY = re.compile(r"MemoryError|can't allocate memory|out of memory|bad_alloc|size calculation overflow")
+from compdbg.process import serving
 
 
 class _Checker(Checker):
@@ -211,27 +206,3 @@ class Session(Watcher):
     def call_finished(self, number: int, kept: KeptCall | None, call: LiveCall) -> None:
         if self.latest is None:
             self.latest, self.compiled_last = kept, bool(call.compiles)
-
-
-def obstacle_in(error: BaseException) -> str | None:
-    errors = chain_of(error).errors
-    if any(isinstance(each, torch.OutOfMemoryError) for each in errors):
-        return "the device ran out of memory, of which a worker gets half of what your own process leaves free"
-    if images.are_in_use() and any(map(images.is_about_resizing, errors)):
-        return "the call resizes a large weight or buffer, whose memory a worker shares"
-    if left_out := next((error for error in errors if isinstance(error, LeftOutError)), None):
-        return str(left_out)
-    return confinement.obstacle(errors) or refused_stand_in(error)
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    return bool(NO_MEMORY.search(describe(error)))
-
-
-def device_error() -> Exception | None:
-    """A device reports an error only when it is next waited for."""
-    try:
-        devices.synchronize()
-    except RuntimeError as error:
-        return error
-    return None

@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.utils import benchmark
@@ -21,8 +21,10 @@ from compdbg.compilers.pytorch.runner.copy import samples, weights
 from compdbg.compilers.pytorch.runner.copy.arguments import Factory
 from compdbg.compilers.pytorch.runner.copy.saved_call import SavedCall, as_passed, weights_in
 from compdbg.compilers.pytorch.runner.tasks.history import Step
-from compdbg.compilers.pytorch.runner.worker.session import Session
 from compdbg.process import serving
+
+if TYPE_CHECKING:
+    from compdbg.compilers.pytorch.runner.worker.session import Session
 
 WARM_UP_CALLS = 3
 """A CUDA graph is replayed from its third call on."""
@@ -46,7 +48,7 @@ class Runner:
     """With more, the time is not worth the memory."""
 
     def __init__(
-        self, session: Session, step: Step, eager: bool, factories: Mapping[str, Factory] | None = None
+        self, session: "Session", step: Step, eager: bool, factories: Mapping[str, Factory] | None = None
     ) -> None:
         self._session, self._step, self._eager, self._factories = session, step, eager, factories
         self._call = session.prepare(step, factories)

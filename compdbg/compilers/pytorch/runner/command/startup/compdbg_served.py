@@ -28,6 +28,7 @@ class Served:
             is_readable = marshal.load(file) == sys.version
             loaded: Any = marshal.load(file) if is_readable else ({}, (), None)
         self._files, self._data, self._mirror = loaded
+        self._names = set(map(os.path.basename, self._files))
 
     def take_over_script(self) -> None:
         """Python reads its script without a loader, so one of ours is started in its place."""
@@ -63,6 +64,9 @@ class Served:
         return real
 
     def _is_ours(self, path: str) -> bool:
+        """It is asked for each module that is imported, and to resolve a path takes a call for each of its folders."""
+        if not (self._mirror or os.path.basename(path) in self._names or os.path.islink(path)):
+            return False
         return (real := self._real(path)) in self._files or real != os.path.realpath(path)
 
     def _code(self, path: str) -> CodeType | None:

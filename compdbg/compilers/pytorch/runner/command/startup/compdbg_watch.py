@@ -63,7 +63,7 @@ class Watch:
         self._start_here: Callable[[], None] | None = None
         self._active = self._waiting = self._is_rerun = False
         self._lock = _thread.RLock()
-        self._on_import: dict[str, Callable[[ModuleType], None]] = {}
+        self._on_import: dict[str, Callable[[ModuleType], object]] = {}
         self._wrapped: list[tuple[Any, str, Any, Any]] = []
         self._putenv, self._unsetenv = os.putenv, os.unsetenv
 
@@ -101,19 +101,7 @@ class Watch:
         if served is not None:
             self._is_rerun = True
             served.install(self._when_imported)
-            self._when_imported("torch", self._take_part)
-
-    def _take_part(self, torch: ModuleType) -> None:
-        """The collector would take a third of the time to import the compiler."""
-        import gc
-
-        was_on = gc.isenabled()
-        gc.disable()
-        try:
-            self._start()
-        finally:
-            gc.freeze()
-            gc.enable() if was_on else None
+            self._when_imported("torch", lambda torch: self._start())
 
     def end(self) -> None:
         """Saves this process's recording, and leaves no trace in it."""
@@ -133,10 +121,11 @@ class Watch:
         others = (finder for finder in sys.meta_path[sys.meta_path.index(self) + 1 :] if hasattr(finder, "find_spec"))
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
         if spec is not None and hasattr(spec.loader, "exec_module"):
-            spec.loader = _TellingLoader(spec.loader, self._on_import[name])  # type: ignore[assignment]
+            loader = _HurryingLoader if self._is_rerun and name == "torch" else _TellingLoader
+            spec.loader = loader(spec.loader, self._on_import[name])  # type: ignore[assignment]
         return spec
 
-    def _when_imported(self, name: str, then: Callable[[ModuleType], None]) -> None:
+    def _when_imported(self, name: str, then: Callable[[ModuleType], object]) -> None:
         if name in sys.modules:
             then(sys.modules[name])
         else:
@@ -329,7 +318,7 @@ class Watch:
 class _TellingLoader:
     """Stands in for a module's loader until the module runs."""
 
-    def __init__(self, loader: Any, then: Callable[[ModuleType], None]) -> None:
+    def __init__(self, loader: Any, then: Callable[[ModuleType], object]) -> None:
         self._loader, self._then = loader, then
 
     def __getattr__(self, name: str) -> Any:
@@ -339,6 +328,21 @@ class _TellingLoader:
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
         self._then(module)
+
+
+class _HurryingLoader(_TellingLoader):
+    """The collector would take a third of the time to import torch and its compiler."""
+
+    def exec_module(self, module: Any) -> None:
+        import gc
+
+        was_on = gc.isenabled()
+        gc.disable()
+        try:
+            super().exec_module(module)
+        finally:
+            gc.freeze()
+            gc.enable() if was_on else None
 
 
 class _TellingHandler:
