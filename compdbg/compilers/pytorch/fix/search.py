@@ -220,12 +220,13 @@ class Search:
 
     def _gain(self, state: State, case: Case, candidate: Candidate, quick: bool, onward: list[State]) -> State | None:
         better: dict[Change, State] = {}
+        spares_backend = quick and not _is_likely_last(state, case)
 
         def works(change: Change) -> FixResult:
-            if not self._is_worth_trying(state, change, quick):
+            if not self._is_worth_trying(state, change, spares_backend):
                 return FixResult(False)
             self._made_for[change] = case
-            if (new := self.attempts.state((*state.parts, change), quick, case)) is None:
+            if (new := self.attempts.state((*state.parts, change), spares_backend, case)) is None:
                 return FixResult(False)
             # What ends a fault by compiling nothing is only a way on, for when all else fails.
             is_empty = new.seen.compiles_nothing and not new.seen.faults
@@ -344,6 +345,12 @@ def function_with(run: Run, finding: Finding) -> str | None:
 def _shows_more(real: Evidence, sketch: Evidence) -> bool:
     known = {finding.identity for finding in sketch.findings}
     return real.compiled_at != sketch.compiled_at or any(it.identity not in known for it in real.findings)
+
+
+def _is_likely_last(state: State, case: Case) -> bool:
+    """A recompile hides no other finding, and the last patch needs the backend anyway. Only Inductor is too slow."""
+    is_alone = sum(not finding.expected for finding in state.seen.findings) == 1
+    return is_alone and _is_about_sizes(case.finding) and case.survey.options.get("backend") != "inductor"
 
 
 def _is_about_sizes(finding: Finding) -> bool:

@@ -1,5 +1,6 @@
 """Exports that fail in unlike ways get a specification that exports under plain Python."""
 
+import os
 import subprocess
 import sys
 
@@ -143,8 +144,10 @@ def test_the_lines_that_stop_an_export_are_edited(name, script):
 
     assert expected in script.read_text()
     assert ("export_dynamic" in script.read_text()) == ("max=" in expected or "AUTO" in expected)
-    printed = subprocess.run([sys.executable, script], check=True, capture_output=True, text=True).stdout
-    assert [float(line.split()[0]) for line in printed.splitlines()] == pytest.approx([0, 0, 0], abs=1e-5)
+    logs = {**os.environ, "TORCH_LOGS": "recompiles"}
+    done = subprocess.run([sys.executable, script], env=logs, check=True, capture_output=True, text=True)
+    assert [float(line.split()[0]) for line in done.stdout.splitlines()] == pytest.approx([0, 0, 0], abs=1e-5)
+    assert "Recompiling" not in done.stderr
 
 
 BY_A_LIBRARY = """import dataclasses

@@ -18,9 +18,14 @@ from compdbg.compilers.pytorch.fix.cures.sharing import (
 )
 from compdbg.compilers.pytorch.fix.cures.terms import Term, Terms, paths_in
 from compdbg.compilers.pytorch.fix.source import SourceFile
+from compdbg.compilers.pytorch.judge.statements import Function
 
 _INNER_SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _VIEWS_OF_ONE = ("chunk", "nonzero", "split", "tensor_split", "unbind", "where")
+_CHOOSE = """def {}(test, yes, no, operands=()):
+    # In eager mode, torch.cond would compile its sides for each new size.
+    return torch.cond(test, yes, no, operands) if torch.compiler.is_compiling() else (yes if test else no)(*operands)"""
+"""For a module that is exported, and that the program may still call itself."""
 _Step = ast.Assign | ast.For
 """An assignment to one variable, or a loop of those that carries a value from turn to turn."""
 
@@ -103,7 +108,13 @@ def with_cond(case: Case) -> Iterator[Change]:
         test = re.sub(r"^len\((\w+)\)", lambda call: _as_a_size(terms, call), file.segment(asked))
     if test and (costs := _what_changes(case, choice)) is not None:
         copies = [f"{name} = {name}.clone()" for name in _siblings(case, choice)]
-        yield choice.written("\n".join([*copies, _cond(choice, terms, test)])).described(
+        callee, helper = "torch.cond", Change()
+        if case.compile and case.compile.backend == "export":
+            # All the branches of a file share it, so it goes above the first function.
+            first = next(top for top in file.tree.body if any(isinstance(it, Function) for it in ast.walk(top)))
+            callee = file.fresh_name("choose")
+            helper = file.with_helper(first, _CHOOSE.format(callee))
+        yield (helper + choice.written("\n".join([*copies, _cond(choice, terms, test, callee)]))).described(
             f"choose with `torch.cond` at {choice.line}",
             "both sides must give the same shape and dtype, neither is fused with the code around it, "
             f"and on a GPU Inductor turns CUDA graphs off for this graph{costs}",
@@ -222,11 +233,11 @@ def _parts(test: ast.expr) -> list[ast.expr]:
     return [part for value in test.values for part in _parts(value)] if isinstance(test, ast.BoolOp) else [test]
 
 
-def _cond(choice: _Choice, terms: Terms, test: str) -> str:
+def _cond(choice: _Choice, terms: Terms, test: str, callee: str) -> str:
     file, comments, sides = choice.line.file, choice.comments, list(zip(choice.bodies, choice.results, strict=True))
     if not any(choice.bodies):
         lambdas = [(result, f"lambda: {_fresh(file, terms, result, body)}") for body, result in sides]
-        return f"{choice.lead} {comments.call('torch.cond', [(choice.branch.test, test), *lambdas])}".lstrip()
+        return f"{choice.lead} {comments.call(callee, [(choice.branch.test, test), *lambdas])}".lstrip()
     # A function cannot read an outer variable that it also assigns to, so those are handed in.
     operands = ", ".join(dict.fromkeys(name for body in choice.bodies for name in read_before_assigned(body)))
     names = [file.fresh_name(f"{side}_{choice.branch.lineno}") for side in ("if_true", "if_false")]
@@ -236,7 +247,7 @@ def _cond(choice: _Choice, terms: Terms, test: str) -> str:
         lines.append(comments.around(result, f"return {_fresh(file, terms, result, body)}"))
         functions += [f"def {name}({operands}):", *map(indented, lines)]
     given = f", ({operands},)" if operands else ""
-    call = f"{choice.lead} torch.cond({test}, {', '.join(names)}{given})"
+    call = f"{choice.lead} {callee}({test}, {', '.join(names)}{given})"
     return "\n".join([*functions, comments.around(choice.branch.test, call)])
 
 
