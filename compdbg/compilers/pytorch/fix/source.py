@@ -198,7 +198,8 @@ class SourceFile:
     def with_imports(self, *statements: str) -> Change:
         """Puts those that it lacks after its own imports of torch, before which it may set the environment."""
         head, change = self._head(), Change()
-        for each in (each for each in statements if each not in map(ast.unparse, head)):
+        known = [*map(ast.unparse, self.tree.body[: self.tree.body.index(head[-1]) + 1])] if head else []
+        for each in (each for each in statements if each not in known):
             edit = self._edit("after", head[-1], each) if head else self._edit("before", self.tree.body[0], each)
             change += Change(setup=(each,)) + edit
         return change

@@ -263,3 +263,13 @@ def test_no_fix_says_whether_any_cure_is_known_or_all_of_them_failed(script, mon
     )
     monkeypatch.setattr(advise, "candidates", lambda case: [])
     assert recorded(script).advise().why_none == "no_known_cure"
+
+
+def test_an_import_that_stands_above_torchs_is_not_added_again(script):
+    script.write_text(
+        "import logging\n\nimport torch\n\nlog = logging.getLogger('job')\n\n"
+        "@torch.compile(backend='eager')\ndef f(x):\n    log.debug('sum %s', x.sum())\n    return x.sin()\n\n"
+        "f(torch.ones(3))\n"
+    )
+    (fix, *_) = recorded(script).advise()
+    assert (fix.verified, "+import logging" in fix.patch) == (True, False), fix.doubt
