@@ -85,12 +85,17 @@ def why_no_better(old: Evidence, new: Evidence) -> str:
 
 
 def _recompiles_more(new: Evidence, old: Evidence) -> bool:
-    """Where a break had cut off the few ops that keep recompiling, its cure has the whole model do so."""
+    """Where a break had cut off the few ops that keep recompiling, its cure has the whole model do so.
+
+    A higher limit only lets such a program make more compiles before it reaches that one too.
+    """
 
     def most(seen: Evidence) -> int:
         return max((each.operations for each in seen.run.compiles if each.rivals), default=0) if seen.run else 0
 
-    return _never_settles(new) and (not _never_settles(old) or (most(new) > 2 * most(old) and _ends_breaks(new, old)))
+    is_wider = most(new) > 2 * most(old) and _ends_breaks(new, old)
+    is_longer = (new.totals or Totals()).compiles > (old.totals or Totals()).compiles
+    return _never_settles(new) and (not _never_settles(old) or is_wider or is_longer)
 
 
 def _ends_breaks(new: Evidence, old: Evidence) -> bool:

@@ -171,3 +171,14 @@ def test_a_rerun_cures_a_line_that_only_a_late_call_reaches(script):
     (fix, *_) = answer_of("advise", script, "--rerun", "--all")["fixes"]
     assert (fix["verified"], fix["after"]["graph_breaks"], fix["remaining"]) == (True, 0, [])
     assert ";" not in fix["summary"]
+
+
+@pytest.mark.slow
+def test_the_limit_is_not_raised_for_a_program_that_would_reach_that_one_too(script):
+    script.write_text(
+        "import torch\n\n@torch.compile(backend='eager')\ndef f(x, name):\n    return x.sin() * len(name)\n\n"
+        "for step in range(12):\n    f(torch.ones(3), f'step {step}')\n"
+    )
+    answer = answer_of("advise", script, "--all")
+    assert answer["fixes"] == []
+    assert any("keeps recompiling" in each["reason"] for each in answer["rejected"] if "allow" in each["summary"])
