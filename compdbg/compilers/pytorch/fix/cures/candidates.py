@@ -89,16 +89,13 @@ def inner_models(case: Case) -> Iterator[Candidate]:
 
 def _cleanest(models: Sequence[Change], statements: Sequence[Change], works: Works) -> Change | None:
     """A model that is compiled itself is so for all its callers, which may cost recompiles that statements do not."""
-    left: dict[Change, tuple[int, int, bool]] = {}
-    """The breaks and the recompiles that each leaves, and whether a healthy program would have them all."""
+    left: dict[Change, tuple[int, int]] = {}
     for change in (*models, *statements):
         best = min(left.values(), default=None)
-        is_needed = best is None or not best[2] or (best[1] and change in statements)
+        is_needed = best is None or best[0] or (best[1] and change in statements)
         if is_needed and (result := works(change)):
             breaks = sum(it.kind == "graph_break" and not it.expected for it in result.findings)
-            recompiles = [it for it in result.findings if it.kind == "recompile"]
-            is_healthy = not breaks and all(it.expected for it in recompiles)
-            left[change] = breaks, sum(len(it.compiles) for it in recompiles), is_healthy
+            left[change] = breaks, sum(len(it.compiles) for it in result.findings if it.kind == "recompile")
     return min(left, key=left.__getitem__, default=None)
 
 
