@@ -15,7 +15,7 @@ from compdbg.compilers.pytorch.judge.verdict import verdict
 
 
 @dataclass(frozen=True)
-class State:
+class Variant:
     """The program with some changes."""
 
     parts: tuple[Change, ...]
@@ -39,7 +39,7 @@ class State:
         """A first call that is left to eager mode on purpose is no loss to a program that makes many."""
         return with_calls_credited(self.seen, sum(part.loss is Loss.ONE_CALL for part in self.parts))
 
-    def is_better_than(self, other: "State") -> bool:
+    def is_better_than(self, other: "Variant") -> bool:
         return is_better(self.ranked, other.ranked, narrower=self.narrowings - other.narrowings)
 
 
@@ -55,12 +55,12 @@ class Attempts:
         self.troubles = 0
         """How many trials fell short, as when the worker could not run them, or not compare their results."""
         self._trials = trials
-        self._tried: dict[tuple[frozenset[Change], bool], State | None] = {}
+        self._tried: dict[tuple[frozenset[Change], bool], Variant | None] = {}
 
     def knows(self, parts: Sequence[Change], quick: bool) -> bool:
         return (frozenset(parts), quick) in self._tried
 
-    def state(self, parts: Sequence[Change], quick: bool, case: Case | None = None) -> State | None:
+    def state(self, parts: Sequence[Change], quick: bool, case: Case | None = None) -> Variant | None:
         """None if the parts cannot be tried together, or their trial is of no use."""
         if (key := (frozenset(parts), quick)) not in self._tried:
             state = self._tried[key] = self._trial(tuple(parts), quick, case or self.cases[0])
@@ -70,7 +70,7 @@ class Attempts:
                 self._tried[key] = None
         return self._tried[key]
 
-    def _trial(self, parts: tuple[Change, ...], quick: bool, case: Case) -> State | None:
+    def _trial(self, parts: tuple[Change, ...], quick: bool, case: Case) -> Variant | None:
         trials, last, change = self._trials, parts[-1], sum(parts, Change())
         if last.needs_rerun and trials.tried != "rerun":
             self.left_for_rerun[last.summary] = None
@@ -84,19 +84,19 @@ class Attempts:
             # The program's later calls were never made, but it has declared which sizes they may have.
             if not trials.rejects(case.calls[0].function, dict(sizes)):
                 lost = f"the program declares that `{sizes[0][0]}` may be {sizes[0][1]}, which would become an error"
-                return State(parts, patch, Evidence(lost))
+                return Variant(parts, patch, Evidence(lost))
         seen = trials.trial(patch, quick)
         is_cached = trials.tried == "replay" and any(case.leaves_code_cached for case in self.cases)
         if is_cached and not (seen.faults or seen.trouble or seen.counterexample):
             warm = trials.trial(patch, cold=False)
             if warm.trouble or warm.faults:
                 seen = Evidence("with what the unpatched program has left in torch's disk cache, the finding remains")
-        return State(parts, patch, seen)
+        return Variant(parts, patch, seen)
 
-    def examined(self, state: State) -> State:
+    def examined(self, state: Variant) -> Variant:
         return replace(state, seen=self._trials.with_other_inputs(state.patch, state.seen))
 
-    def flaw_of(self, state: State) -> str | None:
+    def flaw_of(self, state: Variant) -> str | None:
         """What other inputs have against it."""
         seen = self.examined(state).seen
         assert seen.others is not None

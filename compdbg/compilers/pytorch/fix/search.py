@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from compdbg.compilers.pytorch.fix.attempts import Attempts, State
+from compdbg.compilers.pytorch.fix.attempts import Attempts, Variant
 from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import Change, FixResult, Loss
 from compdbg.compilers.pytorch.fix.cures.candidates import Candidate
@@ -50,7 +50,7 @@ class Search:
         self.attempts = Attempts(trials)
         self._trials, self._cures, self._hands_over = trials, cures, hands_over
         self._aim: Aim | None = None
-        self._found: dict[object, State] = {}
+        self._found: dict[object, Variant] = {}
         """By candidate, or for a whole program by whether a library is changed."""
         self._tries: Counter[str] = Counter()
         self._tried_among: set[tuple[object, ...]] = set()
@@ -77,14 +77,14 @@ class Search:
         if lack := lack or (None if control.findings else "it has no finding"):
             why = trials.distrust or f"In the worker, without any patch, {lack.rstrip('.')}."
             raise UntriableError(f"{why} So any change would seem to work.")
-        self._start = State((), (), control)
+        self._start = Variant((), (), control)
         with contextlib.suppress(_HandOverError):
             self._cure_all() if whole else self._cure_one(first)
 
     def fixes(self) -> list[Fix]:
         """After a cancel, they are the best that the search had reached."""
 
-        def rank(state: State) -> tuple[bool, bool, bool, Loss]:
+        def rank(state: Variant) -> tuple[bool, bool, bool, Loss]:
             return not self._verdict(state).verified, _is_workaround(state), state.change.in_library, state.change.loss
 
         order = rank if self._aim else lambda state: state.change.in_library
@@ -92,7 +92,7 @@ class Search:
             self.attempts.rejected.pop(part.summary, None)
         return [self._fix(state) for state in sorted(self._found.values(), key=order)[:MAX_FIXES]]
 
-    def _fix(self, state: State) -> Fix:
+    def _fix(self, state: Variant) -> Fix:
         change, written = state.change, rewritten(state.patch)
         assert written is not None
         draft = Fix("; ".join(part.summary for part in state.parts), change.code, change.cost, False, written.diff)
@@ -100,7 +100,7 @@ class Search:
         draft = replace(draft, workaround=_is_workaround(state))
         return fix_from(draft, self._verdict(state), self._start.seen, state.seen, self._trials.run)
 
-    def _verdict(self, state: State) -> Verdict:
+    def _verdict(self, state: Variant) -> Verdict:
         return verdict(self._start.seen, state.seen, self._aim, state.change.doubt)
 
     def _cure_one(self, case: Case) -> None:
@@ -132,7 +132,7 @@ class Search:
 
             candidate.search(works)
 
-    def _false_cure(self, state: State) -> str | None:
+    def _false_cure(self, state: Variant) -> str | None:
         """What ends a finding by keeping its code from being compiled must not pass for more than a workaround."""
         compiles_less = gains(self._start.seen, state.seen).get("operations") is False
         return MORE_EAGER if compiles_less and not _is_workaround(state) else None
@@ -144,7 +144,7 @@ class Search:
             parts = [part for part in own.parts if not _is_about_sizes(self._made_for[part].finding)]
             self._cure((self.attempts.state(parts, False) if parts else None) or self._start, True)
 
-    def _cure(self, start: State, with_libraries: bool) -> State:
+    def _cure(self, start: Variant, with_libraries: bool) -> Variant:
         """Dynamo alone decides breaks and most recompiles, so those are first tried without the slow backend."""
         is_slow = any(case.survey.options.get("backend") != "eager" for case in self.attempts.cases)
         if is_slow and not start.seen.faults:
@@ -159,10 +159,10 @@ class Search:
             self._keep(start)
         return self._fewest(self._climb(start, with_libraries, False), start)
 
-    def _climb(self, start: State, with_libraries: bool, quick: bool) -> State:
+    def _climb(self, start: Variant, with_libraries: bool, quick: bool) -> Variant:
         """A cure for one break can move another into the model. So compiling only that is tried from the start too."""
 
-        def ascend(state: State, best: State) -> State:
+        def ascend(state: Variant, best: Variant) -> Variant:
             while True:
                 if state is not best and state.is_better_than(best):
                     self._keep(best := state)
@@ -185,10 +185,10 @@ class Search:
         return ascend(narrowed, best) if narrowed else best
 
     def _step(
-        self, state: State, offers: Iterable[tuple[Case, Candidate]], with_libraries: bool, quick: bool
-    ) -> State | None:
+        self, state: Variant, offers: Iterable[tuple[Case, Candidate]], with_libraries: bool, quick: bool
+    ) -> Variant | None:
         """The first change that gains something; failing that, one that at least leads past its finding."""
-        onward: list[State] = []
+        onward: list[Variant] = []
         for case, candidate in offers:
             if self.attempts.count >= MAX_TRIALS:
                 return None
@@ -202,12 +202,12 @@ class Search:
         self._hand_over_if_due(state)
         return next(iter(onward), None)
 
-    def _hand_over_if_due(self, state: State) -> None:
+    def _hand_over_if_due(self, state: Variant) -> None:
         if self._hands_over and (self.attempts.left_for_rerun or state.seen.distrust):
             self.has_handed_over = True
             raise _HandOverError
 
-    def _offers(self, state: State) -> Iterator[tuple[Case, Candidate]]:
+    def _offers(self, state: Variant) -> Iterator[tuple[Case, Candidate]]:
         """Compiling only the model ends every finding round it, so the cures for all of that kind go first."""
         for _, cases in itertools.groupby(self._cases_in(state), lambda case: case.finding.kind):
             later: list[tuple[Case, Candidate]] = []
@@ -218,8 +218,10 @@ class Search:
                     yield case, candidate
             yield from later
 
-    def _gain(self, state: State, case: Case, candidate: Candidate, quick: bool, onward: list[State]) -> State | None:
-        better: dict[Change, State] = {}
+    def _gain(
+        self, state: Variant, case: Case, candidate: Candidate, quick: bool, onward: list[Variant]
+    ) -> Variant | None:
+        better: dict[Change, Variant] = {}
         spares_backend = quick and not _is_likely_last(state, case)
 
         def works(change: Change) -> FixResult:
@@ -246,7 +248,7 @@ class Search:
         found = candidate.search(works)
         return None if found is None else better.get(found)
 
-    def _is_worth_trying(self, state: State, change: Change, quick: bool) -> bool:
+    def _is_worth_trying(self, state: Variant, change: Change, quick: bool) -> bool:
         stops = (it for it in state.seen.findings if it.kind in (*FAULTS, "graph_break"))
         among = (change.summary, change.edits, quick, frozenset(finding.identity for finding in stops))
         is_known = self.attempts.knows((*state.parts, change), quick) or state.change.includes(change)
@@ -258,7 +260,7 @@ class Search:
             self._tries[change.summary] += 1
         return True
 
-    def _fewest(self, best: State, start: State) -> State:
+    def _fewest(self, best: Variant, start: Variant) -> Variant:
         """Without every part that it can do without."""
         if best is start or len(best.parts) < 2:
             return best
@@ -277,7 +279,7 @@ class Search:
         self._keep(kept[-1])
         return kept[-1]
 
-    def _may_be_needless(self, part: Change, best: State) -> bool:
+    def _may_be_needless(self, part: Change, best: Variant) -> bool:
         """One that gained something can give way only to a later part. An edit of another line ends no break.
 
         One that only led past its break has gained something too, once no break is left.
@@ -290,7 +292,7 @@ class Search:
             return True
         return any(_may_end(other, self._made_for[other], cured) for other in later)
 
-    def _keep(self, state: State | None) -> None:
+    def _keep(self, state: Variant | None) -> None:
         in_library = bool(state and state.change.in_library)
         rival = self._found.get(False) if in_library else None
         if state is None or not state.is_better_than(rival or self._start):
@@ -303,7 +305,7 @@ class Search:
             left = sum(not finding.expected for finding in state.seen.findings)
             self._trials.options.tell(f"So far: {state.seen.totals}; {counted(left, 'finding')} left")
 
-    def _cases_in(self, state: State) -> Iterator[Case]:
+    def _cases_in(self, state: Variant) -> Iterator[Case]:
         """Faults first, since the calls end at one, and then breaks, whose cure ends the recompiles that they cause."""
         run = state.seen.run or self.attempts.cases[0].run
         known = [finding for finding in run.findings if finding.kind in _ORDER and not finding.expected]
@@ -347,7 +349,7 @@ def _shows_more(real: Evidence, sketch: Evidence) -> bool:
     return real.compiled_at != sketch.compiled_at or any(it.identity not in known for it in real.findings)
 
 
-def _is_likely_last(state: State, case: Case) -> bool:
+def _is_likely_last(state: Variant, case: Case) -> bool:
     """A recompile hides no other finding, and the last patch needs the backend anyway. Only Inductor is too slow."""
     is_alone = sum(not finding.expected for finding in state.seen.findings) == 1
     return is_alone and _is_about_sizes(case.finding) and case.survey.options.get("backend") != "inductor"
@@ -366,7 +368,7 @@ def _may_end(change: Change, made_for: Case, other_break: Finding) -> bool:
     return any(line and file == line.file.name and number in numbers for file, number in places)
 
 
-def _is_workaround(state: State) -> bool:
+def _is_workaround(state: Variant) -> bool:
     return state.narrowings > 0 or all(part.loss.is_workaround for part in state.parts)
 
 

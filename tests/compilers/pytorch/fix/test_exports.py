@@ -108,7 +108,8 @@ EDITS = {
         "(4 - rest) % 4",
     ),
     "a constant where there are no rows": (
-        "kept = x[:, 0] > 0.05\n        low = x[kept].min() if kept.any() else torch.tensor(2.5)\n        return y + low",
+        "kept = x[:, 0] > 0.05\n        low = x[kept].min() if kept.any() else torch.tensor(2.5)\n"
+        "        return y + low",
         "lambda: torch.full((), 2.5)",
     ),
     "a guard that always holds": ("return x.topk(min(3, x.size(0)), 0).values + y", "Dim.AUTO"),
