@@ -28,7 +28,7 @@ class Variant:
 
     @property
     def has_breaks(self) -> bool:
-        return any(it.kind == "graph_break" and not it.expected for it in self.seen.findings)
+        return bool(self.seen.totals and self.seen.totals.graph_breaks)
 
     @property
     def narrowings(self) -> int:

@@ -93,9 +93,11 @@ def _recompiles_more(new: Evidence, old: Evidence) -> bool:
     def most(seen: Evidence) -> int:
         return max((each.operations for each in seen.run.compiles if each.rivals), default=0) if seen.run else 0
 
+    if not _never_settles(new):
+        return False
     is_wider = most(new) > 2 * most(old) and _ends_breaks(new, old)
     is_longer = (new.totals or Totals()).compiles > (old.totals or Totals()).compiles
-    return _never_settles(new) and (not _never_settles(old) or is_wider or is_longer)
+    return not _never_settles(old) or is_wider or is_longer
 
 
 def _ends_breaks(new: Evidence, old: Evidence) -> bool:
