@@ -1,10 +1,12 @@
 """One compile of one frame, with the conditions under which it is reused."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from compdbg.model.failure import Failure
-from compdbg.model.graph import Graph, Stage
+from compdbg.model.graph import Graph, Node, Stage
 from compdbg.model.kinds import (
     CacheResult,
     CompileOutcome,
@@ -19,7 +21,7 @@ from compdbg.model.kinds import (
     Wrapper,
 )
 from compdbg.model.source import Source
-from compdbg.shapes import Expr, Scalar
+from compdbg.shapes import Expr, Scalar, value_or_none
 
 AUTOTUNING = "compile_time_autotune_time_us"
 """torch's name, among `Compile.metrics`, for the time spent choosing kernels."""
@@ -220,9 +222,17 @@ class Compile:
     @property
     def operations(self) -> int:
         """How many of the operations that were traced give a tensor."""
+        return sum(any(value.shape is not None for value in node.values) for node in self._traced_ops())
+
+    @property
+    def elements(self) -> int:
+        """How many those tensors have at the sizes that it was compiled for. A size that is not known counts as 1."""
+        shapes = (value.shape for node in self._traced_ops() for value in node.values if value.shape is not None)
+        return sum(math.prod(int(value_or_none(size, self.example) or 1) for size in shape) for shape in shapes)
+
+    def _traced_ops(self) -> Iterator[Node]:
         graphs = [stage.graph for stage in self.stages[:1] if stage.graph and not self.skipped]
-        nodes = (node for graph in graphs for node in graph.all_nodes() if node.kind == "op")
-        return sum(any(value.shape is not None for value in node.values) for node in nodes)
+        return (node for graph in graphs for node in graph.all_nodes() if node.kind == "op")
 
 
 @dataclass(frozen=True)

@@ -93,6 +93,10 @@ class Finding:
             return where._replace(stage=self.stage, op=self.op, exception=self.exception, backward=self.backward)
         return where._replace(subjects=(self.subject, *self.sizes) if self.subject else tuple(self.sizes))
 
+    @property
+    def is_unexpected_break(self) -> bool:
+        return self.kind == "graph_break" and not self.expected
+
     def is_same(self, other: "Finding") -> bool:
         """Whether another is this one, as it was earlier or is later in a recording that goes on."""
         mine, theirs = self.identity, other.identity

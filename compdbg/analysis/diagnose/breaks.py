@@ -7,7 +7,7 @@ from compdbg.analysis.diagnose.rules import Rule, words_for
 from compdbg.analysis.diagnose.wording import CAUSAL_PROBE, calling_line, function_title, heading, sentences
 from compdbg.model import Compile, Finding, GraphBreak, Run
 
-_OPTIMIZERS = "torch/optim/"
+OPTIMIZERS = "torch/optim/"
 _FOR_TORCHS_AUTHORS = re.compile(
     r"tracing rules|[Rr]eport an issue|file an issue|trace_rules|VariableTracker|Dynamo bug|not support this\.?$"
 )
@@ -23,7 +23,7 @@ class _Broken:
         self.builtin = next(iter(re.findall(r"trace builtin operator `(\w+)`", self.said)), None)
         within = found.compiler_source.file if found.compiler_source else ""
         deliberate = re.search(r"graph_break\(\)|marked as skipped|compiler\.disable", found.reason)
-        is_optimizers = deliberate and (within.startswith(_OPTIMIZERS) or _OPTIMIZERS in self.said)
+        is_optimizers = deliberate and (within.startswith(OPTIMIZERS) or OPTIMIZERS in self.said)
         self.owner = "optimizer" if is_optimizers else found.wrapper
         """The part of torch that needs the break, which no user can or should remove."""
         self.hides_all = is_all_eager and found.wrapper is not None

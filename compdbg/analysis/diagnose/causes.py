@@ -100,7 +100,7 @@ class _Links:
         }
 
     def cause_of(self, finding: Finding) -> int | None:
-        if finding.kind == "graph_break" and finding.source is None and not finding.expected:
+        if finding.is_unexpected_break and finding.source is None:
             return self._break_with_a_line(finding.compile)
         if finding.kind not in (*_RECOMPILES, "specialized") or finding.compile not in self._run.compile_by_id:
             return None

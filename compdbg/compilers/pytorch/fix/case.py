@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -159,6 +159,14 @@ class Case:
 
     def all_nodes(self) -> Iterator[tuple[SourceFile, ast.AST]]:
         return ((file, node) for file in self.files.values() for node in ast.walk(file.tree))
+
+    def reached(self, among: Collection[str]) -> Iterator[tuple[SourceFile, Function]]:
+        """The functions of some files that the compiled calls entered."""
+        for name in dict.fromkeys(name for name, _ in self.survey.variables if name in among):
+            file = self.file_at(Source(name, 1))
+            for function in file.functions() if file else ():
+                if file and any((name, step.lineno) in self.survey.variables for step in function.body):
+                    yield file, function
 
     @cached_property
     def located(self) -> list[Located]:

@@ -362,10 +362,9 @@ def _is_about_sizes(finding: Finding) -> bool:
 def _may_end(change: Change, made_for: Case, other_break: Finding) -> bool:
     if (change.setup or change.needs_rerun) and not _is_about_sizes(made_for.finding):
         return True
-    line = replace(made_for, with_libraries=True).line_at(made_for.finding.source)
-    places = ((source.file, source.line) for source in (other_break.source, *other_break.callers) if source)
-    numbers = range(line.statement.lineno, (line.statement.end_lineno or 0) + 1) if line else ()
-    return any(line and file == line.file.name and number in numbers for file, number in places)
+    places = [source for source in (other_break.source, *other_break.callers) if source]
+    rewrites = (edit for edit in change.edits if edit.kind not in ("above", "below", "after"))
+    return any(it.file == edit.file and edit.start[0] <= it.line <= edit.end[0] for edit in rewrites for it in places)
 
 
 def _is_workaround(state: Variant) -> bool:

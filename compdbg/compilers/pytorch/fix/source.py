@@ -24,7 +24,7 @@ _MAX_ARGUMENTS_SHOWN = 6
 class SourceFile:
     def __init__(self, name: str, text: str) -> None:
         """Raises `SyntaxError` or `ValueError` if the text is not Python."""
-        self.name, self.text = name, text
+        self.name, self.text, self.is_cell = name, text, name.startswith("In[")
         self.tree = ast.parse(text)
         self._lines = text.split("\n")
         self._starts = [0, *itertools.accumulate(len(line) + 1 for line in self._lines)]
@@ -76,6 +76,15 @@ class SourceFile:
         is_bare_tuple = isinstance(node, ast.Tuple) and not isinstance(expression_in(f"{text}[0]"), ast.Subscript)
         return f"({text})" if is_bare_tuple or expression_in(text) is None else text
 
+    def segment_with(self, code: Part, replacements: Mapping[ast.expr, str]) -> str:
+        """With other text for some of its parts, none of which is within another."""
+        start, end = self.span(code)
+        text, margin = self.text[start:end], self._margin(self.statement_of(code).lineno)
+        for part in sorted(replacements, key=self.span, reverse=True):
+            first, last = (offset - start for offset in self.span(part))
+            text = text[:first] + replacements[part] + text[last:]
+        return reindented(text, lambda line: line.removeprefix(margin))
+
     def bracketed(self, node: ast.expr) -> str:
         return f"({self._text_of(node)})"
 
@@ -101,14 +110,14 @@ class SourceFile:
         """Its later lines are indented as if its statement were not. A node that a cure has made is written out."""
         if node not in self._parents:
             return ast.unparse(node)
-        margin = self._margin(self._statement_of(node).lineno)
+        margin = self._margin(self.statement_of(node).lineno)
         text = reindented(self.text[slice(*self.span(node))], lambda line: line.removeprefix(margin))
         return text.removeprefix("el") if isinstance(node, ast.If) else text
 
     def _margin(self, number: int) -> str:
         return self._lines[number - 1].removesuffix(self._lines[number - 1].lstrip())
 
-    def _statement_of(self, node: Part) -> ast.stmt:
+    def statement_of(self, node: ast.AST) -> ast.stmt:
         return next(owner for owner in (node, *self.ancestors(node)) if isinstance(owner, ast.stmt))
 
     @functools.cached_property
@@ -204,6 +213,13 @@ class SourceFile:
             change += Change(setup=(each,)) + edit
         return change
 
+    def name_for(self, other: SourceFile) -> str | None:
+        """The module as which its top-level statements import another file."""
+        path = "." + other.name.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+        names = [alias.name for top in self.tree.body if isinstance(top, ast.Import) for alias in top.names]
+        names += ["." * it.level + it.module for it in self.tree.body if isinstance(it, ast.ImportFrom) and it.module]
+        return next((name for name in names if path.endswith(f".{name.lstrip('.')}")), None)
+
     def _head(self) -> list[ast.stmt]:
         body = self.tree.body
         first = next((index for index, each in enumerate(body) if _imports_torch(each)), 0)
@@ -214,7 +230,7 @@ class SourceFile:
         imported = any(each.asname is None and each.name.partition(".")[0] == "torch" for each in aliases)
         # A cell that uses torch has it from an earlier one.
         used = any(isinstance(node, ast.Name) and node.id == "torch" for node in ast.walk(self.tree))
-        return Change() if imported or (used and self.name.startswith("In[")) else self.with_imports("import torch")
+        return Change() if imported or (used and self.is_cell) else self.with_imports("import torch")
 
     def with_setting(self, line: int, code: str, *imports: str) -> Change:
         """Puts a statement beside `torch.compile` or after the imports, where it runs before a line does.
@@ -259,6 +275,10 @@ class SourceFile:
     def with_helper(self, user: ast.AST, code: str) -> Change:
         return self.with_torch() + self._above(user, code)
 
+    def with_shared_helper(self, code: str) -> Change:
+        """It goes above the first function, so that all the changes that need it make the same edit."""
+        return self.with_helper(min(self.functions(), key=first_line), code)
+
     def with_sibling(self, function: Function, code: str) -> Change:
         """Defines another function just before this one, in the same class or scope."""
         return Change(setup=(code,)) + self._edit("above", function, code)
@@ -281,7 +301,7 @@ class SourceFile:
     def _shown(self, node: ast.stmt | ast.expr, text: str) -> Change:
         """The statement that a node is in, or the first line of a compound one, with a text in the node's place."""
         start, end = self.span(node)
-        owner = self._statement_of(node)
+        owner = self.statement_of(node)
         text = reindented(text, lambda line: self._margin(owner.lineno) + line)
         first, last = (node.lineno, node.end_lineno) if hasattr(owner, "body") else (owner.lineno, owner.end_lineno)
         shown = self.text[self._starts[first - 1] : start] + text + self.text[end : self._starts[last or first] - 1]

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from compdbg.compilers.pytorch.judge.evidence import Evidence
-from compdbg.compilers.pytorch.judge.observed import optimizers_operations
+from compdbg.compilers.pytorch.judge.observed import compiled_work
 from compdbg.model.kinds import Measure
 from compdbg.model.results.fix import EagerWork, Totals
 
@@ -128,13 +128,13 @@ def _compiles_as_much(one: Evidence, other: Evidence) -> bool:
 
 
 def _is_worth_narrowing(narrow: Evidence, wide: Evidence) -> bool:
-    """Most of the work has to stay compiled. An optimizer's step does not count: most programs leave it eager."""
+    """Most of the work has to stay compiled. The many small operations of a loss or a metric are little of it."""
     new, old = narrow.totals or Totals(), wide.totals or Totals()
     helps = _ends_breaks(narrow, wide) or (_never_settles(wide) and not _never_settles(narrow))
     if new.compiles == old.compiles or not _compiles_as_much(wide, narrow):
         return helps and _compiles_as_much(narrow, wide)
-    work = old.operations - (optimizers_operations(wide.run) if wide.run else 0)
-    return helps and new.compiles < old.compiles and 2 * new.operations > work
+    kept, work = (compiled_work(seen.run) if seen.run else 0 for seen in (narrow, wide))
+    return helps and new.compiles < old.compiles and 2 * kept > work
 
 
 def _burden(seen: Evidence) -> tuple[int, ...]:

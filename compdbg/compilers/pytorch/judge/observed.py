@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+from compdbg.analysis.diagnose.breaks import OPTIMIZERS
 from compdbg.compilers.pytorch.judge.evidence import Evidence
 from compdbg.compilers.pytorch.judge.patch import Patch, unpatched
 from compdbg.model import Call, Run, Source
@@ -33,15 +34,16 @@ def observed(run: Run, patch: Patch, number_of: Callable[[int], int] = int) -> E
 def totals_of(run: Run) -> Totals:
     return Totals(
         compiles=sum(each.skipped != "empty" for each in run.compiles),
-        graph_breaks=sum(each.kind == "graph_break" and not each.expected for each in run.findings),
+        graph_breaks=sum(each.is_unexpected_break for each in run.findings),
         seconds=round(sum(each.seconds or 0 for each in run.compiles), 2),
         operations=_in_all_calls(run, {each.id: each.operations for each in run.compiles}),
     )
 
 
-def optimizers_operations(run: Run) -> int:
-    steps = (each for each in run.compiles if each.source and "torch/optim/" in each.source.file)
-    return _in_all_calls(run, {each.id: each.operations for each in steps})
+def compiled_work(run: Run) -> int:
+    """How many elements the compiled operations give. An optimizer's do not count: most programs leave it eager."""
+    own = (each for each in run.compiles if not (each.source and OPTIMIZERS in each.source.file))
+    return _in_all_calls(run, {each.id: each.elements for each in own})
 
 
 def _in_all_calls(run: Run, by_compile: Mapping[str, int]) -> int:

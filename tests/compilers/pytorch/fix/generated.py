@@ -173,6 +173,33 @@ def totalled(rng):
     return f"h = x * w\nstate.loss = {either(rng, ['0.5'], ['0', 'x.sum()'])}\nHERE {added}\nz = {after}\nreturn z"
 
 
+METER = """class Meter:
+    def __init__(self):
+        self.sum, self.n = 0.5, 1
+    def update(self, value, n=1):
+        self.sum += value * n
+        self.n += n
+        {}
+    def mean(self):
+        return self.sum / self.n
+state.meter = twin = Meter()
+kept = vars(twin)"""
+
+
+def metered(rng):
+    number = either(
+        rng, ["z.item()", "float(h.mean())", "h.sum().item() * rate"], ["note(z).item()", "z", "twin.n"], 0.2
+    )
+    tame = ["state.meter.update({})", "state.meter.update({}, n=len(x))", "state.count += {}", "seen.append({})"]
+    tame += ["args[0] = max(args[0], {})", "state.meter.update({})\nstate.meter.update(rate)"]
+    line = either(rng, tame, ["state.warning({})", "state.total += {}", "seen.append(flag and {})"], 0.1).format(number)
+    hostile = ["rate = state.count + args[0] + len(seen)", "if not flag:\n    rate = twin.sum", "rate = twin.mean()"]
+    hostile += ["note(rate)", "state.meter = Meter()", "args[0] += state.count", "rate = getattr(state, 'count')"]
+    after = either(rng, ["bump(z)", "rate = 2", "state.total = h.sum()"], hostile)
+    meter = METER.format(either(rng, ["self.last = value"], ["note(value)", "state.count += 1"], 0.15))
+    return f"h = x * w\nz = h.sum()\nHERE {line}\n{after}\nreturn z * rate\nBELOW {meter}"
+
+
 def _caught(rng, check):
     kind = rng.choice(["ValueError", "AssertionError", "Exception", "(OSError, RuntimeError)", "OSError"])
     inner = "\n    ".join(check.split("\n"))

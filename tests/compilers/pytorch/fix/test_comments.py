@@ -15,6 +15,7 @@ import torch
 
 from compdbg.compilers.pytorch.fix.cures import (
     assertions,
+    bookkeeping,
     branches,
     checks,
     effects,
@@ -121,6 +122,9 @@ BODIES = {
     "a log": Body(effects.without_test, 'HERE if (x.max() >\n        1_000):\n    print("mean")\nreturn x'),
     "a print": Body(effects.logging, 'HERE print(\n    "mean",\n)\nreturn x'),
     "a last statement": Body(effects.moved_out, 'y = x + 1\nHERE keep(\n    y,\n    """two\n  lines""",\n)\nreturn y'),
+    "a meter": Body(
+        bookkeeping.put_off, "HERE seen.append(\n    (x\n    * 1e-3).sum().item()\n    + 2.50\n)\nreturn x"
+    ),
     "an eager value": Body(lines.eager_lines, 'HERE y = (\n    f(x, """two\n  lines""")\n    + 1e-3\n)\nreturn y'),
     "an eager store": Body(lines.eager_lines, "HERE x[0x10] = f(\n    2.50,\n)\nreturn x"),
     "an eager elif": Body(

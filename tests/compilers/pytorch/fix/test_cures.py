@@ -13,6 +13,7 @@ from torch._inductor import decomposition, lowering
 
 from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.cures import (
+    bookkeeping,
     branches,
     candidates,
     checks,
@@ -77,6 +78,13 @@ for _ in range(3):
     schedule.step()
 results = [weight]
 """
+METER = """class Meter:
+    sum = count = 0
+    def update(self, value, n):
+        self.sum += value * n
+        self.count += n
+        self.mean = self.sum / self.count
+meter = Meter()"""
 PROGRAMS = {
     branches.with_where: [
         program("if x.max() > 0 and x.min() < 5:\n    return x * 2\nreturn x - 1", "torch.ones(3)\n-torch.ones(3)"),
@@ -118,6 +126,20 @@ PROGRAMS = {
             ("layer(x)\nmeter.total += y.mean().item() * len(x)", "results.append(meter.total / 3)\n"),
             ("x.norm()\nmeter.total -= float(y)", "results.append(round(meter.total, 2))\n"),
         )
+    ],
+    bookkeeping.put_off: [
+        program(
+            "loss = layer(x).sum()\nmeter.update(loss.item(), len(x))\nloss /= 2\nreturn loss",
+            "\n".join(f"torch.ones(3) * {n}" for n in range(4)),
+            f"{LAYER}\n{METER}",
+        )
+        + "results.append(vars(meter))\n",
+        program(
+            "y = x.exp()\npeaks['y'] = max(peaks.get('y', 0.0), float(y.max()))\nreturn y + 1",
+            "torch.ones(3)\ntorch.arange(3.0)\ntorch.zeros(3)",
+            "peaks = {}",
+        )
+        + "results.append(peaks)\n",
     ],
     checks.in_graph: [
         program("if (x < 0).any():\n    raise ValueError('negative')\nreturn x.sqrt()"),
@@ -312,7 +334,8 @@ def test_no_result_starts_to_require_a_gradient_to_spare_a_compile(script):
 
 
 def test_every_rewrite_in_the_table_has_its_tests():
-    modules = {module.__name__ for module in (branches, checks, effects, guarded, inputs, lines, rewrites, totals)}
+    rewriting = (bookkeeping, branches, checks, effects, guarded, inputs, lines, rewrites, totals)
+    modules = {module.__name__ for module in rewriting}
     table = {cure for row in (*candidates.BY_CAUSE.values(), *candidates.BY_KIND.values()) for cure in row}
     cures = {cure for cure in table if cure.__module__ in modules} | {inputs.contiguous}
 

@@ -15,7 +15,17 @@ import pytest
 import torch
 from torch.utils import _pytree
 
-from compdbg.compilers.pytorch.fix.cures import branches, checks, effects, guarded, inputs, lines, rewrites, totals
+from compdbg.compilers.pytorch.fix.cures import (
+    bookkeeping,
+    branches,
+    checks,
+    effects,
+    guarded,
+    inputs,
+    lines,
+    rewrites,
+    totals,
+)
 from tests.compilers.pytorch.fix import generated, made_up
 
 PROGRAMS = 48
@@ -25,6 +35,7 @@ REWRITES = {
     branches.with_cond: (generated.branch, 2, {}),
     guarded.without_guard: (generated.guarded, 3, {}),
     totals.as_tensor_total: (generated.totalled, 1, {}),
+    bookkeeping.put_off: (generated.metered, 2, {}),
     checks.in_graph: (generated.raising, 1, {}),
     checks.split_assert: (generated.asserting, 1, {}),
     effects.without_test: (generated.logged, 2, {}),
@@ -94,10 +105,12 @@ def as_compiled(text):
 
 
 def script(body):
+    body, _, below = body.partition("\nBELOW ")
     body, _, caller = body.partition("\nCALLER ")
     caller = (caller or "return CALL").replace("CALL", f"fast({PARAMETERS})")
     step, run = (textwrap.indent(code, "    ") for code in (body, caller))
-    return f"import torch\ndef step({PARAMETERS}):\n{step}\nfast = torch.compile(step)\ndef run({PARAMETERS}):\n{run}\n"
+    compiled = f"def step({PARAMETERS}):\n{step}\nfast = torch.compile(step)"
+    return f"import torch\n{compiled}\ndef run({PARAMETERS}):\n{run}\n{below}\n"
 
 
 def arguments(values, dtypes, trains):

@@ -478,3 +478,34 @@ def train(model, rows, torch_compile=False, torch_compile_backend="eager"):
     (fix, *_) = answer_of("advise", script, "--all")["fixes"]
     assert (fix["verified"], fix["after"]["graph_breaks"]) == (True, 0), fix["doubt"]
     assert 'torch_compile=True, torch_compile_backend="no")' in fix["patch"]
+
+
+METRICS = """import gc
+import torch
+
+class Net(torch.nn.Sequential):
+    def forward(self, x):
+        return super().forward(x)
+
+net = Net(torch.nn.Linear(4, {width}), torch.nn.Linear({width}, 4))
+
+def step(x):
+    y = net(x)
+    gc.collect(0)
+    for _ in range(6):
+        y = y.sin()
+    return y
+
+compiled = torch.compile(step, backend="eager")
+for x in torch.ones(2, 8, 4):
+    print(compiled(x).sum())
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("width", "is_offered"), [(256, True), (4, False)])
+def test_a_model_of_few_operations_is_compiled_alone_if_they_are_most_of_the_work(script, width, is_offered):
+    script.write_text(METRICS.format(width=width))
+    fixes = answer_of("advise", script, "--all")["fixes"]
+
+    assert any('net.compile(backend="eager")' in fix["patch"] for fix in fixes) == is_offered

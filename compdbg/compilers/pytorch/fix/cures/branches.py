@@ -18,7 +18,6 @@ from compdbg.compilers.pytorch.fix.cures.sharing import (
 )
 from compdbg.compilers.pytorch.fix.cures.terms import Term, Terms, paths_in
 from compdbg.compilers.pytorch.fix.source import SourceFile
-from compdbg.compilers.pytorch.judge.statements import Function
 
 _INNER_SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _VIEWS_OF_ONE = ("chunk", "nonzero", "split", "tensor_split", "unbind", "where")
@@ -110,10 +109,8 @@ def with_cond(case: Case) -> Iterator[Change]:
         copies = [f"{name} = {name}.clone()" for name in _siblings(case, choice)]
         callee, helper = "torch.cond", Change()
         if case.compile and case.compile.backend == "export":
-            # All the branches of a file share it, so it goes above the first function.
-            first = next(top for top in file.tree.body if any(isinstance(it, Function) for it in ast.walk(top)))
             callee = file.fresh_name("choose")
-            helper = file.with_helper(first, _CHOOSE.format(callee))
+            helper = file.with_shared_helper(_CHOOSE.format(callee))
         yield (helper + choice.written("\n".join([*copies, _cond(choice, terms, test, callee)]))).described(
             f"choose with `torch.cond` at {choice.line}",
             "both sides must give the same shape and dtype, neither is fused with the code around it, "

@@ -10,6 +10,7 @@ from compdbg.compilers.pytorch.fix.change import Change, Loss, Works
 from compdbg.compilers.pytorch.fix.cures import (
     arguments,
     assertions,
+    bookkeeping,
     branches,
     checks,
     effects,
@@ -94,7 +95,7 @@ def _cleanest(models: Sequence[Change], statements: Sequence[Change], works: Wor
         best = min(left.values(), default=None)
         is_needed = best is None or best[0] or (best[1] and change in statements)
         if is_needed and (result := works(change)):
-            breaks = sum(it.kind == "graph_break" and not it.expected for it in result.findings)
+            breaks = sum(it.is_unexpected_break for it in result.findings)
             left[change] = breaks, sum(len(it.compiles) for it in result.findings if it.kind == "recompile")
     return min(left, key=left.__getitem__, default=None)
 
@@ -139,7 +140,7 @@ FOR_BRANCHES = (
 )
 BY_CAUSE: Mapping[Cause, tuple[Cure, ...]] = {
     "branch_on_tensor": FOR_BRANCHES,
-    "number_from_tensor": (totals.as_tensor_total, *FOR_BRANCHES),
+    "number_from_tensor": (totals.as_tensor_total, bookkeeping.put_off, *FOR_BRANCHES),
     "print_call": (effects.logging,),
     "warning_call": (effects.logging,),
     "logger_call": (effects.logging,),
@@ -184,6 +185,7 @@ _FOR_RECOMPILES: tuple[Cure, ...] = (
     settings.dynamic_integers,
     effects.without_test,
     effects.moved_out,
+    bookkeeping.put_off,
     dynamic_sources,
     sizes.marks,
     contiguous_inputs,

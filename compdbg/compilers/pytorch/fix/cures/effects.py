@@ -13,7 +13,6 @@ from compdbg.compilers.pytorch.fix.cures.terms import Terms, paths_in
 from compdbg.compilers.pytorch.fix.source import SourceFile
 from compdbg.compilers.pytorch.judge.sites import is_compile
 from compdbg.compilers.pytorch.judge.statements import Function
-from compdbg.model import Source
 
 WHEN_EAGER = "not torch.compiler.is_compiling()"
 
@@ -86,12 +85,7 @@ def _shapes_as_text(case: Case) -> Change:
 
 def _calls_of(case: Case, function: str, among: Collection[str]) -> list[ast.Call]:
     """Those in every function that the compiled calls reach, whether or not their lines ran."""
-    files = {name: case.file_at(Source(name, 1)) for name, _ in case.survey.variables if name in among}
-    calls = []
-    for name, file in files.items():
-        for reached in file.functions() if file else ():
-            if any((name, step.lineno) in case.survey.variables for step in reached.body):
-                calls += [node for node in ast.walk(reached) if isinstance(node, ast.Call)]
+    calls = [node for _, reached in case.reached(among) for node in ast.walk(reached) if isinstance(node, ast.Call)]
     return [
         call
         for call in dict.fromkeys(calls)
@@ -196,7 +190,7 @@ def _can_follow(line: Line, function: Function, read: set[str]) -> bool:
 def _is_only_compiled(case: Case, function: Function) -> bool:
     """Any other use of the function, or of the name that it is compiled under, would lose the statement."""
     calls = [place.call for place in case.located if place.call]
-    if not all(file.name.startswith("In[") or function in file.tree.body for file, _ in calls):
+    if not all(file.is_cell or function in file.tree.body for file, _ in calls):
         return False
     compiles = [place.compile for place in case.located if place.compile]
     names = {function.name, *(ast.unparse(call.func).rpartition(".")[2] for _, call in calls)}

@@ -21,7 +21,7 @@ from compdbg.compilers.pytorch.fix.cures.sharing import (
     reads_its_frame,
     tells_a_copy,
 )
-from compdbg.compilers.pytorch.fix.cures.terms import Term, Terms, paths_in
+from compdbg.compilers.pytorch.fix.cures.terms import Term, Terms, paths_in, stored_in
 
 _COST = "the guarded code runs in every call, and gives a new tensor, of the wider type of the two sides"
 _QUIET = "; compiled code prints nothing there"
@@ -122,7 +122,7 @@ class _Unguarding:
         """The tensors that get a gradient from only one side."""
 
         lines = self._returning() if isinstance(branch.body[-1], ast.Return) else self._assigning()
-        own = set(_stored([*self._some, *self._nothing]))
+        own = set(stored_in([*self._some, *self._nothing]))
         if own & (declared_outside(line) | {guard.selector}):
             raise _UnfitError
         if tells_a_copy(case, line.file, set(nodes_from(line)) - self._inside, self._chosen):
@@ -148,7 +148,7 @@ class _Unguarding:
     def _returning(self) -> list[str]:
         match self._some, self._nothing:
             case [*steps, ast.Return(ast.expr() as some) as last], [ast.Return(ast.expr() as nothing)]:
-                if set(_stored(steps)).intersection(paths_in(nothing)):
+                if set(stored_in(steps)).intersection(paths_in(nothing)):
                     raise _UnfitError
                 lines = [self._statement(step, {}) for step in steps]
                 code = f"return {self._merged(some, nothing)}"
@@ -159,7 +159,7 @@ class _Unguarding:
         """A variable that matters afterwards, which may be in the next turn of a loop, has a value for either case."""
         kept = names_outside(Line(self._file, self._branch), self._inside)
         kept.update(read_before_assigned([step for step in self._some if isinstance(step, ast.Assign)]))
-        assigned = [*_stored(self._some)]
+        assigned = [*stored_in(self._some)]
         otherwise: dict[str, ast.expr] = {name: ast.Name(name) for name in assigned if name in kept}
         for step in self._nothing:
             match step:
@@ -227,8 +227,3 @@ class _Unguarding:
         if not all(isinstance(key, ast.Constant) for key in keys):
             raise _UnfitError
         return [self._file.segment(key) for key in keys if key]
-
-
-def _stored(steps: Sequence[ast.stmt]) -> Iterator[str]:
-    names = (node for step in steps for node in ast.walk(step) if isinstance(node, ast.Name))
-    return (name.id for name in names if isinstance(name.ctx, ast.Store))

@@ -3,14 +3,14 @@
 import ast
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from compdbg.compilers.pytorch.fix.case import Case, Line
 from compdbg.compilers.pytorch.fix.change import Change, Loss
 from compdbg.compilers.pytorch.fix.comments import indented
 from compdbg.compilers.pytorch.fix.cures.settings import breaks_allowed, setting
 from compdbg.compilers.pytorch.fix.cures.sharing import declared_outside, nodes_from, reads_its_frame, tells_a_copy
-from compdbg.compilers.pytorch.fix.cures.terms import Terms, paths_in
+from compdbg.compilers.pytorch.fix.cures.terms import Terms, paths_in, stored_in
 from compdbg.compilers.pytorch.judge.statements import Function, first_line
 from compdbg.model.text import listed
 
@@ -131,7 +131,8 @@ def _can_be_passed(line: Line, code: ast.AST) -> bool:
     scope = file.scope_of(line.statement)
     if any(isinstance(node, ast.Global | ast.Nonlocal) and read & set(node.names) for node in ast.walk(scope)):
         return False
-    if any(isinstance(node, ast.Lambda | ast.GeneratorExp) for node in inside) and read & _stored(nodes_from(line)):
+    is_lazy = any(isinstance(node, ast.Lambda | ast.GeneratorExp) for node in inside)
+    if is_lazy and read.intersection(stored_in(nodes_from(line))):
         return False
     if not any(isinstance(node, ast.IfExp | ast.BoolOp | ast.Lambda | ast.comprehension) for node in inside):
         return True
@@ -142,14 +143,10 @@ def _can_be_passed(line: Line, code: ast.AST) -> bool:
         )
         earlier: list[ast.AST] = [step for step in block[: block.index(inner)] if isinstance(step, ast.Assign)]
         earlier += [outer.target] if isinstance(outer, ast.For) and inner in outer.body else []
-        bound |= _stored(node for step in earlier for node in ast.walk(step))
+        bound.update(stored_in(earlier))
         if isinstance(outer, Function):
             bound |= {node.arg for node in ast.walk(outer.args) if isinstance(node, ast.arg)}
     return read <= bound
-
-
-def _stored(nodes: Iterable[ast.AST]) -> set[str]:
-    return {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
 
 
 def _reads(line: Line, code: ast.AST) -> list[str]:

@@ -59,7 +59,7 @@ def _heavy(parts: Sequence[ModulePart]) -> list[ModulePart]:
 
 def avoided(case: Case) -> list[Source]:
     """The lines that lead to the finding, or to any break. Each function on the way to one is compiled by itself."""
-    breaks = [it for it in case.run.findings if it.kind == "graph_break" and not it.expected]
+    breaks = [it for it in case.run.findings if it.is_unexpected_break]
     frames = (case.run.compile_by_id[id] for it in breaks for id in it.compiles)
     calls = [source for frame in frames if frame.parent for source in frame.stack]
     return [*calls, *(source for it in (case.finding, *breaks) for source in (*it.callers, it.source) if source)]

@@ -16,7 +16,7 @@ from compdbg.compilers.pytorch.fix.cures.narrowing import (
     uncompiled,
 )
 from compdbg.compilers.pytorch.fix.cures.sharing import declared_outside, reads_its_frame
-from compdbg.compilers.pytorch.fix.cures.terms import Terms, paths_in
+from compdbg.compilers.pytorch.fix.cures.terms import Terms, paths_in, stored_in
 from compdbg.compilers.pytorch.fix.source import SourceFile, first_statement
 from compdbg.compilers.pytorch.judge.sites import is_compile
 from compdbg.compilers.pytorch.judge.statements import DEFINITIONS, Function
@@ -65,9 +65,9 @@ def _moved(case: Case, file: SourceFile, step: Function, run: Sequence[ast.stmt]
     at = step.body.index(run[0])
     before, after = step.body[:at], step.body[at + len(run) :]
     parameters = [node.arg for node in ast.walk(step.args) if isinstance(node, ast.arg)]
-    stored = _stored(run)
+    stored = stored_in(run)
     outputs = [name for name in stored if name in paths_in(*after)]
-    inputs = [name for name in dict.fromkeys([*parameters, *_stored(before)]) if name in paths_in(*run)]
+    inputs = [name for name in dict.fromkeys([*parameters, *stored_in(before)]) if name in paths_in(*run)]
     is_sure = {*inputs} <= {*parameters, *_always_stored(before)} and {*outputs} <= {*inputs, *_always_stored(run)}
     # A comprehension reads them at once, where a closure may do so at any time.
     has_closure = any(isinstance(node, _SHARES) for statement in step.body for node in ast.walk(statement))
@@ -96,20 +96,12 @@ def _compiled_in_its_place(case: Case, file: SourceFile, name: str, is_method: b
     return [], in_place_of_a_method(case, [ModulePart("", 0, method=name)]) if is_method else None
 
 
-def _stored(statements: Iterable[ast.stmt]) -> list[str]:
-    """Without the variables of comprehensions, which are their own."""
-    nodes = [node for statement in statements for node in ast.walk(statement)]
-    own = {it for node in nodes if isinstance(node, ast.comprehension) for it in ast.walk(node.target)}
-    names = (node for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
-    return list(dict.fromkeys(node.id for node in names if node not in own))
-
-
 def _always_stored(statements: Iterable[ast.stmt]) -> set[str]:
     found: set[str] = set()
     for statement in statements:
         match statement:
             case ast.Assign() | ast.AnnAssign(value=ast.expr()):
-                found.update(_stored([statement]))
+                found.update(stored_in([statement]))
             case ast.With(body=body):
                 found |= _always_stored(body)
             case ast.If(_, yes, no):

@@ -5,7 +5,7 @@ if it consists of known operations that have no effect and draw no random number
 """
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from compdbg.compilers.pytorch.fix.case import Case, Line
@@ -258,3 +258,11 @@ def _dtype(name: str, operands: Sequence[Term]) -> str:
 def paths_in(*code: ast.AST) -> Iterator[str]:
     """The names that some code mentions, each also with its attributes."""
     return (ast.unparse(node) for part in code for node in ast.walk(part) if isinstance(node, ast.Name | ast.Attribute))
+
+
+def stored_in(code: Iterable[ast.AST]) -> list[str]:
+    """The variables that some code assigns to, but for those of comprehensions, which are their own."""
+    nodes = [node for part in code for node in ast.walk(part)]
+    own = {it for node in nodes if isinstance(node, ast.comprehension) for it in ast.walk(node.target)}
+    names = (node for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
+    return list(dict.fromkeys(node.id for node in names if node not in own))

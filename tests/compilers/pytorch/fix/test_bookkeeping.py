@@ -1,0 +1,55 @@
+"""A meter within a model, in another file than the loop, ends up outside the graph with the same totals."""
+
+import pytest
+
+from tests.compilers.pytorch.fix import plain_run
+from tests.compilers.pytorch.fix.support import answer_of, apply
+from tests.support import only_on
+
+pytestmark = only_on("2.13", because="the programs show its faults")
+
+MODEL = """import torch
+
+class Meter:
+    def __init__(self):
+        self.sum, self.count = 0.0, 0
+
+    def update(self, value, rows):
+        self.sum += value * rows
+        self.count += rows
+
+class Gate(torch.nn.Linear):
+    def __init__(self):
+        super().__init__(3, 3)
+        self.open = Meter()
+
+    def forward(self, x):
+        gate = super().forward(x).sigmoid()
+        self.open.update(gate.mean().item(), x.size(0))
+        return (gate * x).sum()
+"""
+JOB = """import torch
+from gates import Gate
+
+torch.manual_seed(0)
+gate = Gate()
+model = torch.compile(gate, backend="eager")
+for batch in torch.randn(12, 4, 3):
+    model(batch).backward()
+gate.forward(batch)
+print(round(gate.open.sum, 3), gate.open.count)
+"""
+
+
+@pytest.mark.slow
+def test_a_meter_is_updated_after_each_compiled_call_and_at_once_in_an_eager_one(script):
+    script.with_name("gates.py").write_text(MODEL)
+    script.write_text(JOB)
+    eager = plain_run.run(script, eager=True)
+    (fix, *_) = answer_of("advise", script, "--all")["fixes"]
+    apply(fix["patch"], script.parent)
+    run = plain_run.run(script)
+
+    assert fix["verified"], fix["doubt"]
+    assert "capture_scalar_outputs" not in fix["patch"]
+    assert (run.breaks, run.recompiles, run.difference(eager)) == (0, 0, None)
