@@ -18,7 +18,7 @@ from compdbg.compilers.pytorch.fix.source import SourceFile
 from compdbg.compilers.pytorch.judge.sites import bound_count
 from compdbg.compilers.pytorch.judge.statements import Function
 from compdbg.compilers.pytorch.judge.trials.eager_run import EagerRun
-from compdbg.model import FAULTS, Call, Compile, Failure, Finding, Guard, Node, Run, Source
+from compdbg.model import FAULTS, Call, Compile, Failure, Finding, GraphBreak, Guard, Node, Run, Source
 from compdbg.model.kinds import Cause
 from compdbg.model.site import Caller, Site
 
@@ -96,15 +96,16 @@ class Case:
         return causes.settings_in(self._said)
 
     @property
+    def breaks(self) -> list[GraphBreak]:
+        """Those at the finding's line."""
+        return [it for compile in self.run.compiles for it in compile.breaks if it.source == self.finding.source]
+
+    @property
     def _said(self) -> list[str]:
         """torch's own words about the finding."""
         if self.finding.kind == "graph_break":
-            breaks = (found for compile in self.run.compiles for found in compile.breaks)
-            own = [found for found in breaks if found.source == self.finding.source]
-            return [
-                *(f"{found.reason}. {found.explanation}" for found in own),
-                *(hint for found in own for hint in found.hints),
-            ]
+            reasons = [f"{found.reason}. {found.explanation}" for found in self.breaks]
+            return [*reasons, *(hint for found in self.breaks for hint in found.hints)]
         if self.finding.kind == "error" and self.failure:
             return [self.failure.message, (self.failure.traceback or "").rpartition('\n  File "')[2]]
         rejections = self.compile.rejections if self.compile and not self.is_fault else ()

@@ -216,7 +216,9 @@ def _caught(rng, check):
 def raising(rng):
     tame = ["ValueError('bad')", "RuntimeError", "TypeError(f'{x.sum()} \"at\" fault')"]
     error = either(rng, tame, ["ValueError(note('bad'))", "StopIteration", "SystemExit(0)"])
-    return _caught(rng, f"HERE if {condition(rng)}:\n    raise {error}")
+    said = either(rng, ["", ", 'bad'", ", f'{x.sum()}'"], [", note('bad')"])
+    forms = [f"HERE if {condition(rng)}:\n    raise {error}", f"HERE assert {condition(rng)}{said}"]
+    return _caught(rng, rng.choice(forms))
 
 
 def asserting(rng):

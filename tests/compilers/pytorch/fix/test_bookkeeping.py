@@ -36,15 +36,16 @@ gate = Gate()
 model = torch.compile(gate, backend="eager")
 for batch in torch.randn(12, 4, 3):
     model(batch).backward()
-gate.forward(batch)
+{}
 print(round(gate.open.sum, 3), gate.open.count)
 """
 
 
 @pytest.mark.slow
-def test_a_meter_is_updated_after_each_compiled_call_and_at_once_in_an_eager_one(script):
+@pytest.mark.parametrize("last", ["", "gate.forward(batch)"], ids=["compiled calls", "an eager call too"])
+def test_a_meter_is_updated_after_each_compiled_call_and_at_once_in_an_eager_one(script, last):
     script.with_name("gates.py").write_text(MODEL)
-    script.write_text(JOB)
+    script.write_text(JOB.format(last))
     eager = plain_run.run(script, eager=True)
     (fix, *_) = answer_of("advise", script, "--all")["fixes"]
     apply(fix["patch"], script.parent)

@@ -122,6 +122,8 @@ BODIES = {
     "a log": Body(effects.without_test, 'HERE if (x.max() >\n        1_000):\n    print("mean")\nreturn x'),
     "a print": Body(effects.logging, 'HERE print(\n    "mean",\n)\nreturn x'),
     "a last statement": Body(effects.moved_out, 'y = x + 1\nHERE keep(\n    y,\n    """two\n  lines""",\n)\nreturn y'),
+    "a negated assert": Body(checks.in_graph, 'HERE assert not (\n    x > 1e-3\n).any(), (\n    "mean"\n)\nreturn x'),
+    "a bare assert": Body(checks.in_graph, "HERE assert not (\n    x > 2\n).any()\nreturn x"),
     "a meter": Body(
         bookkeeping.put_off, "HERE seen.append(\n    (x\n    * 1e-3).sum().item()\n    + 2.50\n)\nreturn x"
     ),

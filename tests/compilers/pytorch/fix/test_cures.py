@@ -144,6 +144,8 @@ PROGRAMS = {
     checks.in_graph: [
         program("if (x < 0).any():\n    raise ValueError('negative')\nreturn x.sqrt()"),
         program("y = layer(x)\nif not y.isfinite().all():\n    raise RuntimeError\nreturn y", above=LAYER),
+        program("y = x.log()\nassert not torch.isnan(y).any()\nreturn y + 1"),
+        program("y = x.exp()\nassert (y > 0).all(), f'underflow at {y.shape}'\nreturn y + 1"),
         program("y = x + 1\nif (y == 0).any().item():\n    raise ValueError('zero')\nreturn 1 / y"),
     ],
     checks.split_assert: [

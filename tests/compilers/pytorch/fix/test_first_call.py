@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 
 from compdbg.compilers.pytorch.fix.cures.first_call import eager_first_call
+from tests.compilers.pytorch.fix import plain_run
 from tests.compilers.pytorch.fix.support import answer_of, apply
 from tests.compilers.pytorch.fix.test_cures import cases, program
 from tests.support import only_on
@@ -68,3 +69,26 @@ def test_the_stance_is_left_alone_where_threads_make_the_calls(script):
     threaded = replace(case.run, callers=tuple(replace(caller, in_thread=True) for caller in case.run.callers))
 
     assert [len([*eager_first_call(replace(case, run=run))]) for run in (case.run, threaded)] == [1, 0]
+
+
+DIVERGENCE = """import torch
+from torch.distributions import Normal, kl_divergence
+
+@torch.compile(backend="eager")
+def penalty(mean):
+    return kl_divergence(Normal(mean * 2, 1.0), Normal(0.0, 1.0)).sum()
+
+for mean in torch.ones(4, 3):
+    print(penalty(mean))
+"""
+
+
+@pytest.mark.slow
+def test_a_cache_of_torchs_own_is_filled_in_eager_mode(script):
+    script.write_text(DIVERGENCE)
+    assert plain_run.run(script).breaks
+    (fix, *_) = answer_of("advise", script, "--all")["fixes"]
+    apply(fix["patch"], script.parent)
+    run = plain_run.run(script)
+
+    assert (fix["verified"], run.error, run.graphs, run.breaks) == (True, None, 1, 0)

@@ -36,7 +36,7 @@ REWRITES = {
     guarded.without_guard: (generated.guarded, 3, {}),
     totals.as_tensor_total: (generated.totalled, 1, {}),
     bookkeeping.put_off: (generated.metered, 2, {}),
-    checks.in_graph: (generated.raising, 1, {}),
+    checks.in_graph: (generated.raising, 2, {}),
     checks.split_assert: (generated.asserting, 1, {}),
     effects.without_test: (generated.logged, 2, {}),
     effects.moved_out: (generated.handed_on, 1, {}),

@@ -22,10 +22,7 @@ _LATER = '''{queue} = []
 
 def {later}(function, *values):
     """Waits for the end of the compiled call that is running, if there is one."""
-    if {queue}:
-        {queue}[-1].append((function, values))
-    else:
-        function(*values)'''
+    return {queue}[-1].append((function, values)) if {queue} else function(*values)'''
 _CATCH_UP = """{queue}.append([])
 try:
     return {{}}

@@ -131,8 +131,8 @@ def _fewest_pins(case: Case, works: Works) -> Change | None:
 
 
 FOR_BRANCHES = (
-    checks.in_graph,
     checks.split_assert,
+    checks.in_graph,
     effects.without_test,
     branches.with_where,
     guarded.without_guard,

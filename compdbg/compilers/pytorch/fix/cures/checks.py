@@ -10,6 +10,7 @@ from compdbg.compilers.pytorch.fix.change import Change, Loss
 from compdbg.compilers.pytorch.fix.cures.branches import as_tensor
 from compdbg.compilers.pytorch.fix.cures.terms import Terms
 from compdbg.compilers.pytorch.fix.source import SourceFile
+from compdbg.compilers.pytorch.judge.trials.eager_run import Held
 
 _COST = (
     "a failed check raises a `RuntimeError` with a fixed message, and later lines may have run by then; "
@@ -21,7 +22,10 @@ _CATCHERS = ("suppress", "raises", "assertRaises", "assertRaisesRegex")
 
 
 def in_graph(case: Case) -> Iterator[Change]:
-    """`if bad: raise ValueError("why")` becomes `torch._assert_async(torch.logical_not(bad), "why")`."""
+    """`if bad: raise ValueError("why")` becomes `torch._assert_async(torch.logical_not(bad), "why")`.
+
+    So does `assert not bad`. Dynamo moves only a plain `assert` with a constant message by itself, and an export none.
+    """
     if (line := case.line_at(case.finding.source)) is None:
         return
     file, statement, terms = line.file, line.statement, Terms(case, line)
@@ -30,15 +34,19 @@ def in_graph(case: Case) -> Iterator[Change]:
             pass
         case ast.If(test, [ast.Raise(ast.Name() as error, None)], []):
             given = []
+        case ast.Assert(test, said):
+            given = [said] if said else []
         case _:
             return
-    raised = terms.one(error)
+    is_assert = isinstance(statement, ast.Assert)
+    raised = Held("builtin", "AssertionError") if is_assert else terms.one(error)
     if raised.kind != "builtin" or not all(map(terms.of, given)) or not _may_move(case, line, raised.name):
         return
-    if (holds := as_tensor(file, terms, test, negated=True)) is None:
+    if (holds := as_tensor(file, terms, test, negated=not is_assert)) is None:
         return
-    comments, message = file.comments_of([statement], [test, *statement.body]), _message(file, given, test)
-    check = comments.call("torch._assert_async", [(test, holds), (statement.body[0], message)])
+    failure = getattr(statement, "body", given)
+    comments, message = file.comments_of([statement], [test, *failure]), _message(file, given, test)
+    check = comments.call("torch._assert_async", [(test, holds), (next(iter(failure), ast.Constant("")), message)])
     yield (file.with_torch() + file.overwrite(statement, check)).described(
         f"make the check at {line} within the graph", _COST, Loss.AN_OPTIMIZATION
     )

@@ -33,8 +33,13 @@ def eager_first_call(case: Case) -> Iterator[Change]:
 
 
 def _comes_of_setting_up(case: Case) -> bool:
-    """Whether the finding is on a line that only the first call runs, or comes when the second finds that done."""
+    """Whether the finding is on a line that only the first call runs, or comes when the second finds that done.
+
+    torch's own lines are not watched. Some of them fill a cache too, as those of `kl_divergence` do.
+    """
     finding, once = case.finding, case.survey.first_call_only
+    if finding.kind == "graph_break" and case.cause is None and any(it.compiler_source for it in case.breaks):
+        return True
     if finding.kind != "recompile":
         return any((source.file, source.line) in once for source in (*finding.callers, finding.source) if source)
     is_second = finding.call in [call.number for call in (case.original or case).calls[1:2]]
