@@ -34,8 +34,9 @@ def status_line(logs: bool = True) -> Iterator[Callable[[str], None]]:
 
 
 def _overwrite(text: str) -> None:
-    # A line that wraps could not be cleared.
-    click.echo(f"\r\x1b[K{_one_line(text)[: shutil.get_terminal_size().columns - 1]}", err=True, nl=False)
+    # A line that wraps could not be cleared. Under `!`, a notebook poses as a terminal, but has no code for erasing.
+    width = shutil.get_terminal_size().columns - 1
+    click.echo(f"\r{_one_line(text)[:width]:{width}}\r", err=True, nl=False)
 
 
 class _Log:

@@ -23,6 +23,18 @@ def test_a_pipe_gets_one_plain_line_for_each_step(capsys):
     assert capsys.readouterr() == ("", "".join(f"compdbg: {line}\n" for line in expected))
 
 
+def test_a_terminal_that_knows_only_carriage_returns_keeps_nothing_of_the_steps(capsys, monkeypatch):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    with status_line() as show:
+        show("So far: 3 compiles; 0 findings left")
+        show("Dropping")
+    line = ""
+    for text in f"{capsys.readouterr().err}Done.".split("\r"):
+        line = text + line[len(text) :]
+
+    assert line.rstrip() == "Done."
+
+
 def test_applying_to_a_program_that_needs_no_fix_is_no_failure(tmp_path):
     with compdbg.record() as recording:
         step = torch.compile(lambda x: x + 1, backend="eager")

@@ -228,6 +228,7 @@ def test_ranks_are_mapped_and_timed_together(torchrun, tmp_path):
 def test_ranks_are_cured_together(kind, torchrun, tmp_path):
     found = answer(tmp_path, "advise", "--all", "--apply", "--stop-after", "2", "--", *torchrun, kind)
     assert found["fixes"][0]["verified"]
+    assert "tried on a new run of at most 2 compiled calls" in found["message"]
     log = breaks_under_plain_python(tmp_path, *PYTHON, "-m", "torch.distributed.run", *torchrun[1:], kind)
     assert "in user code at " + str(tmp_path / "ranks.py") not in log
 

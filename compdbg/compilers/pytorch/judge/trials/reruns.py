@@ -30,6 +30,7 @@ from compdbg.model import Run
 from compdbg.model.options import ReplayOptions
 from compdbg.model.results.fix import Counterexample
 from compdbg.model.site import Site
+from compdbg.model.text import counted
 
 ARITHMETICS = 3
 """How many more eager runs may be spent on telling rounding from error."""
@@ -84,12 +85,13 @@ class Rerun:
 
 class Reruns(Trials):
     tried = "rerun"
-    extent = "a whole new run"
 
     def __init__(
         self, run: Run, texts: Mapping[str, str], options: ReplayOptions, command: Command, check: bool
     ) -> None:
         super().__init__(run, texts, options)
+        limit = command.script.stop_after if command.script else None
+        self.extent = f"a new run of at most {counted(limit, 'compiled call')}" if limit else "a whole new run"
         self._used: set[str] = set()
         sites = tuple(dict.fromkeys(caller.site for caller in run.callers if caller.site))
         self._whole, self._check = WholeProgram(command, sites=sites), check
