@@ -360,7 +360,7 @@ def _is_about_sizes(finding: Finding) -> bool:
 
 
 def _may_end(change: Change, made_for: Case, other_break: Finding) -> bool:
-    if (change.setup or change.needs_rerun) and not _is_about_sizes(made_for.finding):
+    if change.loss.is_workaround or ((change.setup or change.needs_rerun) and not _is_about_sizes(made_for.finding)):
         return True
     places = [source for source in (other_break.source, *other_break.callers) if source]
     rewrites = (edit for edit in change.edits if edit.kind not in ("above", "below", "after"))

@@ -166,7 +166,7 @@ main()
     def forward(self, x):
         loss = self.encoder(x).sum()
         self.losses.append(loss.item())
-        return loss
+        return loss / len(self.losses)
 
 task = Task()
 task = torch.compile(task, backend="eager")
@@ -324,7 +324,7 @@ history = collections.defaultdict(list)
 def noted(loss):
     for name in "ab":
         history[name].append(loss.item())
-    return loss * 2
+    return loss * len(history["a"])
 
 @torch.compile(backend="eager")
 def step(x):
@@ -509,3 +509,13 @@ def test_a_model_of_few_operations_is_compiled_alone_if_they_are_most_of_the_wor
     fixes = answer_of("advise", script, "--all")["fixes"]
 
     assert any('net.compile(backend="eager")' in fix["patch"] for fix in fixes) == is_offered
+
+
+@pytest.mark.slow
+def test_a_last_break_goes_with_the_little_work_before_it_though_no_compile_is_spared(script):
+    last = "for _ in range(6):\n        y = y[:1].sin()\n    return y.tolist()"
+    text = METRICS.format(width=4096).replace("gc.collect(0)\n    ", "").replace("(x).sum()", "(x)")
+    script.write_text(text.replace("for _ in range(6):\n        y = y.sin()\n    return y", last))
+    (fix, *_) = answer_of("advise", script, "--all")["fixes"]
+
+    assert (fix["verified"], fix["before"]["compiles"], fix["after"]["graph_breaks"]) == (True, 1, 0)

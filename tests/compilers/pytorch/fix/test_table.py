@@ -596,3 +596,14 @@ def test_a_result_that_is_read_is_still_asked_for(body, script):
     _, (case,) = cases(script, text)
     assert case.blamed
     assert list(arguments.unasked_results(case)) == []
+
+
+@pytest.mark.parametrize(("options", "is_offered"), [("", False), ("fullgraph=True", True)])
+def test_no_limit_is_raised_for_a_schedule_unless_it_ends_the_program(options, is_offered, script):
+    calls = "\n".join(f"torch.ones(3), {1 - step / 16}" for step in range(12))
+    _, found = cases(
+        script, program("return x + math.erf(noise)", calls, options, above="import math", parameters="x, noise")
+    )
+    [case] = [case for case in found if case.finding.kind == "recompile_limit"]
+
+    assert bool(list(settings.higher_limit(case))) == is_offered

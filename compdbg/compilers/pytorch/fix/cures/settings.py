@@ -85,6 +85,9 @@ def kept_buffers(case: Case) -> Iterator[Change]:
 
 
 def higher_limit(case: Case) -> Iterator[Change]:
+    """A float takes new values for as long as a schedule runs. So a limit that is no error is best kept."""
+    if not case.finding.exception and any(type(value) is float for value in case.finding.sizes.values()):
+        return
     frame = case.compile.frame if case.compile else None
     sharing = [call for call in case.run.calls if any(visit.frame == frame for visit in call.visits)]
     count = 1 << min(sum(call.count for call in sharing or case.calls), _MAX_COMPILES - 1).bit_length()
