@@ -15,8 +15,9 @@ _PACKAGES = ("compdbg", "torch", "sympy", "jupyterlab", "ipywidgets", "anywidget
 
 @click.command()
 def doctor() -> None:
-    """Print versions, and which of the hooks into torch work."""
-    for heading, rows in (("Versions", _versions()), ("Programs", _programs()), ("Hooks", _hooks())):
+    """Print versions and which of the hooks into torch work, and try a real compile."""
+    sections = {"Versions": _versions(), "Programs": _programs(), "Hooks": _hooks(), "Compiling": _compiles()}
+    for heading, rows in sections.items():
         click.echo(heading)
         for name, state in rows:
             click.echo(f"  {name:36}{state}")
@@ -55,3 +56,10 @@ def _hooks() -> Iterator[tuple[str, str]]:
     outcomes = [call.outcome for call in run.calls]
     works = outcomes == ["compile", "compile", "reuse"] and not faults
     yield "a trial recording", "ok" if works else f"failed: {faults[0] if faults else outcomes}"
+
+
+def _compiles() -> Iterator[tuple[str, str]]:
+    from compdbg.compilers.pytorch.record.setup_check import trial_compiles
+
+    for device, trouble in trial_compiles():
+        yield f"Inductor on {device}", f"failed: {trouble}" if trouble else "ok"

@@ -82,6 +82,10 @@ FailureCause = Literal[
     "warning_call",
     "logger_call",
     "duplicate_input",
+    "setup",
+    "prefixed_keys",
+    "ddp_splitter",
+    "unguarded_input",
 ]
 """Why code fails. What Dynamo cannot trace has one cause, whether that is a graph break or an error."""
 FROM_DATA: tuple[FailureCause, ...] = (

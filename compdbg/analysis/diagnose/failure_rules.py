@@ -55,6 +55,10 @@ class Failed:
 
 
 RULES = (
+    Rule("a broken set-up", lambda it: it.cause == "setup", "this machine is not set up for it"),
+    Rule("a checkpoint's keys", lambda it: it.cause == "prefixed_keys", "a compiled module has other keys"),
+    Rule("DDP's splitter", lambda it: it.cause == "ddp_splitter", "DDP's graph splitter fails"),
+    Rule("an unguarded input", lambda it: it.cause == "unguarded_input", "an input does not fit the compiled code"),
     Rule(
         "a compile that the stance forbids",
         lambda it: it.cause == "refused_compile",

@@ -72,7 +72,7 @@ def _finding(run: Run, misses: list[Miss], healthy: str | None) -> Finding:
         call=compile.call,
         backward=bool(guard and guard.backward),
         op=guard.op if guard else None,
-        source=(guard and guard.source) or calling_line(compile),
+        source=(guard and guard.source) or calling_line(compile) or (compile.source if run.origin == "log" else None),
         compiler_source=guard.compiler_source if guard else None,
         exception=compile.failure.exception if compile.failure else None,
         sizes=sizes,

@@ -27,7 +27,7 @@ AT_RUN_TIME: tuple[tuple[FailureCause, str], ...] = (
 )
 _CAUSES: tuple[tuple[FailureCause, str], ...] = (
     _REFUSED,
-    ("constraint", r"^ConstraintViolationError"),
+    ("constraint", r"^ConstraintViolationError|^UserError: Constraints violated"),
     ("branch_on_tensor", r"Data-dependent branching(?! with non-constant)"),
     ("print_call", r"trace builtin operator `print`"),
     ("warning_call", r"trace the Python builtin `_warnings\.warn\b"),

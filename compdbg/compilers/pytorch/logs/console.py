@@ -125,7 +125,9 @@ class ConsoleReader:
         """Says how each compile ended. Its guards come last; where none are logged, only an error would show."""
         self.flush()
         self._take_pending()
-        drafts = self.process.drafts
+        # At the limit, the compile that some warning happens to name would make the next one pass for a recompile.
+        full = {draft.frame for draft in self.process.drafts if draft.limit}
+        drafts = self.process.drafts = [it for it in self.process.drafts if it.has_facts or it.frame not in full]
         guarded = any(draft.raw_guards is not None for draft in drafts)
         for draft in drafts:
             take_partitions(draft, "\n".join(self._partitions.get(id(draft), ())))

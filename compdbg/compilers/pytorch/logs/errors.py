@@ -30,6 +30,15 @@ _COMPILERS_OWN = re.compile(
     r"^torch\.(?:_dynamo|_inductor|_functorch|_subclasses|_export|fx)\.|BackendCompilerFailed|InductorError"
     r"|TorchRuntimeError|TorchDynamoError|GuardOnDataDependent|^Unsupported\b|truth\s*value\s*of\s*Relational"
 )
+ADVICE = re.compile(r"Set TORCHDYNAMO_VERBOSE=1|Set TORCH_LOGS=|You can suppress this exception and fall back")
+"""Dynamo ends each of its errors with this."""
+_ABOUT_COMPILING = re.compile(
+    r"torch\.compile\b|\b_orig_mod\b|torchinductor|\bDynamo\b|DDPOptimizer|OptimizedModule"
+    r"|working triton installation|working C\+\+ compiler|Compiler: \S+ is not found"
+)
+_CUT_OFF = "The text is cut off where the error's own words were, so it shows where that arose, but not why."
+_OF_TRACING = ("Unsupported", "GuardOnDataDependentSymNode")
+_TRACING_FILES = ("torch/_subclasses/", "torch/fx/experimental/")
 _COMPILERS_FILES = ("torch/_dynamo/", "torch/_inductor/", "torch/_functorch/", "torch/_export/", "torch/export/")
 _USER_STACKS = re.compile(
     rf"{loose('from user code:')}|Found from ?:|Original traceback:|Stack trace:"
@@ -44,17 +53,34 @@ _DERIVATIVE = re.compile(r"Error detected in (\w+?)Backward\d*\. Traceback of fo
 
 def is_compilers(chain: Sequence[Raised]) -> bool:
     """Whether an error has anything to do with compiling."""
-    return any(
-        _COMPILERS_OWN.search(str(each)[:550])
-        or stage_in_words([str(each)])
-        or any(line.file.startswith(_COMPILERS_FILES) or stacks.is_generated(line.file) for line in each.frames)
-        for each in chain
+    said = [str(each).partition("\n\n")[0] for each in chain]
+    return (
+        is_wrapped(chain)
+        or bool(stage_in_words(map(str, chain)))
+        or any(_ABOUT_COMPILING.search(message) for message in said)
+        or passes_compiler(chain)
     )
+
+
+def passes_compiler(chain: Sequence[Raised]) -> bool:
+    """Whether it has a frame of the compiler's, or of code that the compiler wrote."""
+    files = (*_COMPILERS_FILES, *_TRACING_FILES)
+    stack = stack_of(chain)
+    is_at_start = any((line.file, line.function) == ("torch/__init__.py", "compile") for line in stack)
+    return is_at_start or any(line.file.startswith(files) or stacks.is_generated(line.file) for line in stack)
 
 
 def is_wrapped(chain: Sequence[Raised]) -> bool:
     """Whether torch says that the error came from compiling, even if not from where."""
-    return any(_COMPILERS_OWN.search(str(each)[:550]) for each in chain)
+    texts = [str(each) for each in chain]
+    return any(_COMPILERS_OWN.search(it[:550]) or ADVICE.search(it[:5000]) or "from user code:" in it for it in texts)
+
+
+def is_limit(chain: Sequence[Raised]) -> bool:
+    """Whether torch raised it for reaching the recompile limit."""
+    return any(
+        re.search(r"Limit(?:Hit|Exceeded)$", each.name) or "recompile limit exceeded" in each.text for each in chain
+    )
 
 
 def kind_of(chain: Sequence[Raised]) -> str:
@@ -70,9 +96,12 @@ def failure_of(chain: Sequence[Raised], exact: bool) -> Failure:
     text, expr = _with_expression(text)
     whole_text = exact or messages.compiler_error(text) is not None
     failure = bare_failure(name, text if whole_text else re.split(r"\n\s*\n", text, maxsplit=1)[0], printed(chain))
+    if not name:
+        failure = replace(failure, message="", exception=None, detail=_CUT_OFF)
     first = next((index for index, each in enumerate(stack) if each.file.startswith(_COMPILERS_FILES)), 0)
     inner = stack[max(stacks.compile_start(frames.places(stack)), first) :]
-    failure = classified(failure, frames.places(stack), map(str, chain), "runtime" if _was_running(inner) else None)
+    running: TorchStage | None = "runtime" if _was_running(inner) else None
+    failure = classified(failure, frames.places(stack), map(str, chain), running, (stack and stack[-1].text) or "")
     stage, cause = (
         failure.stage or _likely_stage(chain, inner),
         "guard_raised" if _guard_raised(text) else failure.cause,
@@ -83,12 +112,14 @@ def failure_of(chain: Sequence[Raised], exact: bool) -> Failure:
     if cause == "refused_compile":
         refused = replace(failure, stage="runtime", source=frames.users_frame(stack))
         return with_refusal(refused, text, Naming(), None if "torch_dynamo_resume_in" in text else {})
+    # An export runs the user's lines as it traces, so they are on its stack.
+    may_be_users = stage in (None, "trace") and cause != "setup" and not target
     return replace(
         failure,
         stage=stage,
         op=target[target.lastindex or 0].replace("\n", "") if target else executing[2] if executing else None,
         node=executing[1] if executing else None,
-        source=_blamed_line(chain) or (frames.users_frame(inner) if stage is None and not target else None),
+        source=_blamed_line(chain) or (frames.users_frame(inner) if may_be_users else None),
         compiler_source=asked,
         expressions={} if expr is None else _named(expr, asked, cause),
         cause=cause,
@@ -175,7 +206,7 @@ def _likely_stage(chain: Sequence[Raised], inner: Sequence[Source]) -> TorchStag
     """For a traceback that somebody has cut short."""
     if any(each.file == "torch/_inductor/lowering.py" for each in inner):
         return "lowering"
-    traced = any("from user code" in each.text for each in chain) or kind_of(chain) == "Unsupported"
+    traced = any("from user code" in each.text for each in chain) or kind_of(chain) in _OF_TRACING
     return "trace" if traced and kind_of(chain) not in ("BackendCompilerFailed", "InductorError") else None
 
 

@@ -61,9 +61,7 @@ def _take_reason(draft: Draft, rival: Draft, reason: Reason) -> tuple[int, ...]:
     if rival.raw_guards is None:
         line = line_in(reason.comment)
         new = [each for each in reason.guards if all(each.text != known.guard.text for known in rival.guards)]
-        rival.guards += [
-            ReadGuard(replace(each, source=line if each.cause in (None, "decision") else None)) for each in new
-        ]
+        rival.guards += [ReadGuard(replace(each, source=line)) for each in new]
     example = reason.values | draft.example
     if "GLOBAL_STATE" not in reason.code and "grad_enabled" in rival.example and draft.example:
         # Dynamo checks the global state first, so it was the same.

@@ -92,6 +92,7 @@ def take_counters(draft: Draft, metrics: Mapping[str, Any], prefix: str) -> None
 
 def take_skip(draft: Draft, message: str) -> None:
     """Why a compile does not run as a CUDA graph."""
+    message = re.sub(r"^(skipping cudagraphs due to )\1", r"\1", message)
     draft.extras["cudagraphs_skipped"] = message[: messages.MAX_MESSAGE].strip()
     draft.extras["cudagraphs_skipped_at"] = frames.quoted_in(message)
 

@@ -9,14 +9,14 @@ from compdbg.analysis.alarms import Alarm, alarms_in, with_alarms
 from compdbg.compilers.pytorch.facts.blame.failures import stage_in_words
 from compdbg.compilers.pytorch.facts.causes import cause_of
 from compdbg.compilers.pytorch.facts.messages import MAX_MESSAGE
-from compdbg.compilers.pytorch.logs import errors, frames, paths
+from compdbg.compilers.pytorch.logs import errors, fragments, frames, paths
 from compdbg.compilers.pytorch.logs.assembly import Assembly
 from compdbg.compilers.pytorch.logs.console import ConsoleReader, split_header
 from compdbg.compilers.pytorch.logs.draft import Created, Draft, ProcessLog
-from compdbg.compilers.pytorch.logs.tracebacks import MAX_LINE, Raised, chains_in
+from compdbg.compilers.pytorch.logs.tracebacks import MAX_LINE, Raised
 from compdbg.compilers.pytorch.logs.wrapping import SYMBOL, unwrapped
 from compdbg.formats.prefixes import GLOG, clean
-from compdbg.model import Failure, Run
+from compdbg.model import Failure, Run, Source
 from compdbg.model.kinds import Kind
 from compdbg.shapes import variables
 
@@ -36,10 +36,8 @@ _NOTE = (
     "A log has no tensors and no code to run. It shows only the calls that compiled, and only what was printed of "
     "them. `compdbg run SCRIPT` records the rest."
 )
-_NO_LINE = (
-    "The text does not show which of your lines is to blame. `compdbg run SCRIPT` finds that, and so may a trace of "
-    "the run, which `TORCH_TRACE=FOLDER` writes."
-)
+_NO_LINE = "does not show which of your lines"
+_FINDS_THE_LINE = "`compdbg run SCRIPT` finds that, and so may a trace of the run, which `TORCH_TRACE=FOLDER` writes."
 _QUOTE = re.compile(r"[> ]{1,8}")
 _BOLD = re.compile(r"(?<!\S)\*\*(\S.{0,2000}\S)\*\*\s*$")
 
@@ -51,22 +49,24 @@ def read_pasted(lines: Sequence[str], notes: Sequence[str] = ()) -> Run | None:
     failures: list[Failure] = []
     versions: dict[str, str] = {}
     alarms: list[Alarm] = []
+    callers: list[Source] = []
     understood = False
     for rank, own in _by_rank(lines).items():
         console, rest = ConsoleReader(), []
         whole = unwrapped(_single_spaced(list(map(_without_markdown, own))))
         for line in whole:
             paths.learn(line)
-        for line in whole:
-            if logged := split_header(line):
-                console.feed(*logged)
+        for header, line in fragments.with_headers(whole):
+            if header:
+                console.feed(header, line)
             else:
                 rest.append(line)
                 versions.update((name, m[1]) for name, pattern in _VERSIONS.items() if (m := pattern.match(line)))
         console.flush()
         process = console.process
         process.rank = rank
-        chains = [chain for chain in chains_in(rest) if errors.is_compilers(chain)]
+        chains = fragments.errors_in(rest) or ([] if process.drafts else fragments.cut_off_in(rest))
+        callers += filter(None, (frames.users_frame(errors.stack_of(chain)) for chain in chains))
         failures += _take_errors(console, chains[:MAX_ERRORS], "\n".join(_warnings(rest)))
         aborts, rest = _kernel_aborts(rest) if not chains else ([], rest)
         failures += aborts
@@ -77,7 +77,9 @@ def read_pasted(lines: Sequence[str], notes: Sequence[str] = ()) -> Run | None:
     if not (assembly and understood) and not failures:
         return None
     run = assembly.run([*notes, _NOTE], failures)
-    run = run.with_notes([_NO_LINE] if run.findings and run.findings[0].source is None else [])
+    if run.findings and run.findings[0].source is None and run.findings[0].cause != "setup":
+        shown = f"shows the call, at {callers[0]}, but not which line within it" if callers else _NO_LINE
+        run = run.with_notes([f"The text {shown} is to blame. {_FINDS_THE_LINE}"])
     return with_alarms(replace(run, versions=run.versions | versions), alarms)
 
 
@@ -153,7 +155,9 @@ def _alarms_beside(chains: Sequence[list[Raised]], lines: Sequence[str]) -> list
     # pytest marks the lines of an error, and repeats its start in the summary.
     left = ((alarm, re.sub(r"^E +|^FAILED \S+ - |\.\.\.$", "", alarm.text)) for alarm in alarms_in(lines))
     return [
-        alarm for alarm, text in left if text not in taken and not any(x.startswith(text.strip(": ")) for x in openings)
+        alarm
+        for alarm, text in left
+        if text not in taken and not any(it.startswith(text.strip(": ")) or it in text for it in openings if it)
     ]
 
 
@@ -169,9 +173,12 @@ def _take_errors(console: ConsoleReader, chains: Sequence[list[Raised]], warning
         if (words, failure.source, failure.op) in seen or (not chain[-1].frames and (words,) in seen):
             continue
         seen.update([(words,), (words, failure.source, failure.op)])
+        if errors.is_limit(chain) and not any(draft.skipped == "recompile_limit" for draft in console.process.drafts):
+            yield _as_limit(failure, chain)
+            continue
         compiled = failure.stage != "runtime" and (failure.stage or errors.is_wrapped(chain))
         if not compiled:
-            yield replace(failure, stage="runtime" if chain[-1].frames else failure.stage)
+            yield _outside_a_compile(failure, chain)
             continue
         draft = _draft_for(failure, chain, console)
         draft.outcome, draft.error, draft.exact, draft.warnings = "error", chain, False, warnings
@@ -187,6 +194,29 @@ def _take_errors(console: ConsoleReader, chains: Sequence[list[Raised]], warning
         if draft.start is None and failure.source is not None:
             draft.function = failure.source.function or ""
         _add_symbols(draft, failure)
+
+
+def _outside_a_compile(failure: Failure, chain: Sequence[Raised]) -> Failure:
+    if failure.stage or failure.detail:
+        return failure
+    if chain[-1].frames and errors.passes_compiler(chain):
+        return replace(failure, stage="runtime")
+    detail = "This error has to do with compiling, but the text does not show that a compile raised it."
+    return replace(failure, detail=detail, compiler_source=None)
+
+
+def _as_limit(failure: Failure, chain: Sequence[Raised]) -> Failure:
+    """The error alone does not say which guard failed. torch warns of that just before it."""
+    limit = re.search(r"currently set to (\d{1,9})", "\n".join(each.text for each in chain))
+    return replace(
+        failure,
+        kind="recompile_limit",
+        stage=None,
+        source=failure.source or frames.users_frame(errors.stack_of(chain)),
+        detail=f"A function reached the recompile limit{f' of {limit[1]}' if limit else ''}, which is an error with "
+        "`fullgraph=True` or `fail_on_recompile_limit_hit`. The text does not show what kept changing.",
+        hints=("Include the warning that torch prints before this error, or run with `TORCH_LOGS=recompiles`.",),
+    )
 
 
 def _warnings(lines: Sequence[str]) -> Iterable[str]:

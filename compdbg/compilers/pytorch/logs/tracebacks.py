@@ -1,4 +1,4 @@
-"""Finds the errors in a text, as Python, pytest or IPython printed them."""
+"""Finds the errors in a text, as Python, pytest, IPython or Rich printed them."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -13,7 +13,7 @@ _MAX_MESSAGE_LINES = 5_000
 _HEADER = "Traceback (most recent call last)"
 
 _FRAME = re.compile(
-    r'File\s+"([^"\n]{1,1000})",\s+line\s+(\d{1,9}),\s+in\s+(<[^>\n]{1,200}>|\S+)(?: *\n+ +(?!File\s)(.*))?'
+    r'File\s+"([^"\n]{1,1000})",\s+line\s+(\d{1,9})(?:,\s+in\s+(<[^>\n]{1,200}>|\S+)|(?=\n))(?: *\n+ +(?!File\s)(.*))?'
 )
 _NAME = r"(?:\w+\.){0,12}[A-Z]\w{0,100}"
 _TELLING_NAME = (
@@ -31,6 +31,8 @@ _IPYTHON_PLACE = re.compile(
     r"|(?:Cell|Input) In ?\[(?P<cell>\d+)\], (?:line \d+(?:, )?)?(?:in (?:\w+\.)*(?P<inner>\w+))?"
     r"|\[?(?P<old>[^\s\]]{1,1000}\.py|<ipython-input-[\w-]+>)(?:\]\(\S*\))? in (?P<old_function>\w+|<.*>)\("
 )
+_PLAIN_PLACE = re.compile(r"^\s*((?:[A-Za-z]:)?[^\s:\"]{1,1000}\.py):(\d{1,9}),? ?in ?(\w+|<\w+>)\s*$")
+_AS_FRAME = r'  File "\1", line \2, in \3'
 _IPYTHON_ARROW = re.compile(r"-+> *(\d{1,9}) (.*)")
 
 
@@ -39,6 +41,7 @@ class Raised:
     """One error of a chain."""
 
     name: str
+    """Empty if the text is cut off there."""
     lines: list[str]
     """Its message, and whatever follows that up to the next error."""
     frames: list[Source] = field(default_factory=list)
@@ -65,7 +68,7 @@ def chains_in(lines: Iterable[str]) -> list[list[Raised]]:
     current: Raised | None = None
     stack: list[str] = []
     link: str | None = None
-    for line in _as_python(each[:MAX_LINE].rstrip("\r") for each in lines):
+    for line in as_python(each[:MAX_LINE].rstrip("\r") for each in lines):
         bare = line.strip()
         if found := next((kind for start, kind in _LINKS.items() if bare.startswith(start)), None):
             current, link = None, found
@@ -97,9 +100,25 @@ def _opening(line: str, current: Raised | None, stack: list[str]) -> re.Match[st
     return (_ANY_EXCEPTION if after_frames else EXCEPTION).match(line)
 
 
-def _as_python(lines: Iterable[str]) -> Iterator[str]:
-    """Rewrites the tracebacks of pytest and IPython as Python prints them."""
-    return _from_ipython(_from_pytest(lines))
+def as_python(lines: Iterable[str]) -> Iterator[str]:
+    """Rewrites the tracebacks of pytest, IPython and Rich as Python prints them, and a frame that is only a place."""
+    return (_PLAIN_PLACE.sub(_AS_FRAME, line) for line in _from_ipython(_from_pytest(_from_rich(lines))))
+
+
+def _from_rich(lines: Iterable[str]) -> Iterator[str]:
+    """Rich draws a box, in which a long path goes on in the next line."""
+    place = ""
+    for line in lines:
+        text = line.strip("│╭╮╰╯─ ")
+        if not line.startswith(("│", "╭", "╰")) or _HEADER in line:
+            yield line
+        elif marked := re.match(r"❱ *\d+ (.*)", text):
+            yield f"    {marked[1].strip('│ ')}"
+        elif not text or not (place or re.match(r"\D", text)):
+            place = ""
+        elif found := _PLAIN_PLACE.match(place := place + text):
+            yield found.expand(_AS_FRAME)
+            place = ""
 
 
 def _from_pytest(lines: Iterable[str]) -> Iterator[str]:

@@ -44,7 +44,7 @@ def _is_open(line: str) -> bool:
     """Whether a line that Python itself prints was cut. Lines of source code are often open by themselves."""
     if line.lstrip().startswith('File "'):
         return line.count('"') == 1 or ", in " not in line
-    return not line.startswith((" ", "\t")) and line.count("(") > line.count(")")
+    return not line.startswith((" ", "\t", "│")) and line.count("(") > line.count(")")
 
 
 def expression_at(text: str, start: int, ending: str | None = None) -> tuple[Expr, str, int] | None:

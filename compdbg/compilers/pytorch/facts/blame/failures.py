@@ -14,6 +14,7 @@ from compdbg.compilers.pytorch.facts.causes import AT_RUN_TIME, cause_at, cause_
 from compdbg.compilers.pytorch.facts.decisions import origin_of
 from compdbg.compilers.pytorch.facts.forms import form_in
 from compdbg.compilers.pytorch.facts.stacks import Place
+from compdbg.compilers.pytorch.facts.surroundings import explained
 from compdbg.model import Failure, Graph, Guard, Source
 from compdbg.model.kinds import FROM_DATA, TorchStage
 from compdbg.shapes import Expr, conjuncts, variables
@@ -52,11 +53,15 @@ def bare_failure(exception: str, text: str, traceback: str) -> Failure:
     return Failure(message, exception=exception, traceback=traceback[-MAX_TRACEBACK:], kernel=kernel and kernel[0])
 
 
-def classified(failure: Failure, places: Sequence[Place], errors: Iterable[str], stage: TorchStage | None) -> Failure:
+def classified(
+    failure: Failure, places: Sequence[Place], errors: Iterable[str], stage: TorchStage | None, raising_line: str = ""
+) -> Failure:
     """With its cause, its direction and its stage. `stage` is what its source knows besides the stack and the words."""
+    errors = list(errors)
     worded = stage_in_words(errors)
     stage = worded if worded == "guard" and stage != "runtime" else stage or stacks.stage_of(places) or worded
-    return replace(failure, stage=stage, backward=stacks.is_backward(places), cause=cause_of(failure.message))
+    failure = replace(failure, stage=stage, backward=stacks.is_backward(places), cause=cause_of(failure.message))
+    return explained(failure, raising_line, "".join(errors[:1]))
 
 
 class Clues(NamedTuple):
@@ -110,7 +115,9 @@ def _pinned_dim(failure: Failure, clues: Clues) -> Failure:
     """Says which size a `Dim` stands for, and what it became."""
     said = next(filter(None, (re.search(pattern, clues.output) for pattern in _PINNED)), None)
     if said is None:
-        return failure
+        declared = re.search(r"values of (\w+) = \S+ in the specified range", clues.output)
+        hint = declared and f"Give `{declared[1]}` a range in which this guard holds, or declare it `Dim.AUTO`."
+        return replace(failure, hints=(hint,)) if hint else failure
     dim, value, source = said["dim"], int(said["value"]), said.groupdict().get("source")
     size = clues.compile.declared.get(dim) or clues.compile.naming.of_text(source or dim)
     subject = (

@@ -1,0 +1,132 @@
+"""Knows the errors whose cause lies round a compile: in the set-up, a checkpoint, a wrapper or a cache.
+
+No change to the model's code cures them, so each comes with words and a hint of its own.
+"""
+
+import re
+from dataclasses import replace
+from typing import NamedTuple
+
+from compdbg.model import Failure
+from compdbg.model.kinds import FailureCause, TorchStage
+
+
+class Known(NamedTuple):
+    cause: FailureCause
+    stage: TorchStage | None
+    """For a text whose stack does not show it."""
+    pattern: str
+    """For the line that raised, if that is known, and the error's words below it."""
+    detail: str
+    """It may refer to the pattern's groups."""
+    hint: str
+
+
+_MAX_TEXT = 50_000
+KNOWN = (
+    Known(
+        "setup",
+        "codegen",
+        r"working triton installation|TritonMissing|No module named 'triton'",
+        "Inductor needs Triton to compile for a GPU, and this environment has none that works.",
+        "Install the Triton that your torch requires, which on Windows is `triton-windows`, or use another backend.",
+    ),
+    Known(
+        "setup",
+        "codegen",
+        r"cannot import name '(?P<name>\w+)' from 'triton|module 'triton[\w.]*' has no attribute '(?P<part>\w+)'",
+        r"The installed Triton has no `\g<name>\g<part>`, so it is not the release that this torch was built for.",
+        "Install the Triton that your torch requires; `pip check` names it.",
+    ),
+    Known(
+        "setup",
+        "codegen",
+        r"Compiler: \S+ is not found|No working C\+\+ compiler|Failed to find C compiler|InvalidCxxCompiler",
+        "Inductor builds its kernels with a C and C++ compiler, and finds none.",
+        "Install one, and put it on `PATH` or name it in `CC` and `CXX`. On Windows that is Visual Studio's `cl`.",
+    ),
+    Known(
+        "setup",
+        "codegen",
+        r"(?:error: |include file: )\W?(?P<header>[\w/.+-]+)\W?(?:: No such file| file not found)",
+        r"The C++ compiler cannot find the header `\g<header>`. The generated code is not at fault.",
+        "Install the package that has it: Python's development files for `Python.h`, OpenMP's for `omp.h`.",
+    ),
+    Known(
+        "setup",
+        "codegen",
+        r"Command '.*\b(?:cuda_utils|hip_utils|__triton_launcher)\.|libcuda\.so\S* cannot (?:be )?found|find -lcuda",
+        "Triton could not build the small C module with which it starts kernels. Your model has no part in that.",
+        "Check that Python's development files and the driver's `libcuda.so` are installed. The C compiler prints "
+        "which is missing just before this error.",
+    ),
+    Known(
+        "setup",
+        "codegen",
+        r"too old to be supported by the triton|GPUTooOldForTriton",
+        "This GPU is older than any that Triton supports.",
+        "Use another backend, such as `cudagraphs`, or a newer GPU.",
+    ),
+    Known(
+        "setup",
+        "codegen",
+        r"(?P<type>\w+)(?: data type is)? not supported (?:in this architecture|on CUDA arch)"
+        r"|Feature '[^']*?(?P<feature>\w+)' requires \.target",
+        r"This GPU has no instructions for `\g<type>\g<feature>`, which a kernel uses.",
+        "Use a dtype that this GPU has, such as `float16`, or a newer GPU.",
+    ),
+    Known(
+        "setup",
+        "codegen",
+        r"(?:Permission|FileExists|FileNotFound|NotADirectory|OS)Error: .*(?:torchinductor|\.triton[/\\])",
+        "The system refused a file in the folder where compiled code is cached.",
+        "Set `TORCHINDUCTOR_CACHE_DIR` to a new folder with a short path, which has room and is yours alone.",
+    ),
+    Known(
+        "setup",
+        None,
+        r"not (?:yet )?supported for torch\.compile|(?:Dynamo|torch\.compile) is not supported (?:on|with) Python",
+        "This release of torch cannot compile on this Python or this system.",
+        "Upgrade torch, or use a Python that it supports.",
+    ),
+    Known(
+        "prefixed_keys",
+        None,
+        r"Unexpected key\(s\)[^\n]*\b_orig_mod\.",
+        "The checkpoint was saved from the wrapper that `torch.compile` returns, whose keys have `_orig_mod.` in them.",
+        "Take `_orig_mod.` out of its keys. From now on, save the plain module, or compile with `module.compile()`.",
+    ),
+    Known(
+        "prefixed_keys",
+        None,
+        r"Missing key\(s\)[^\n]*\b_orig_mod\.",
+        "The checkpoint is loaded into the wrapper that `torch.compile` returns, whose keys have `_orig_mod.` in them.",
+        "Load it before you compile, or compile with `module.compile()`, which keeps the keys.",
+    ),
+    Known(
+        "ddp_splitter",
+        None,
+        r"DDPOptimizer",
+        "Under DDP, Dynamo cuts a graph into one piece for each bucket of gradients, and it cannot cut this one.",
+        "Set `torch._dynamo.config.optimize_ddp = False`. Gradients are then exchanged only after the backward graph.",
+    ),
+    Known(
+        "unguarded_input",
+        "runtime",
+        r"assert_size_stride\((?P<input>arg\d+_1|primals_\d+),.*\n.*expected size (?P<given>\d+)==(?!(?P=given),)"
+        r"(?P<wanted>\d+)",
+        r"The graph's input `\g<input>` has a size of \g<given>, and the code was compiled for \g<wanted>. Guards "
+        "catch that, so it ran without them, as in a server that caches compiled code. No custom op made it.",
+        "Clear the compile cache of the program that serves it, and have that compile for the sizes that it serves.",
+    ),
+)
+
+
+def explained(failure: Failure, raising_line: str, error: str) -> Failure:
+    """`error` is the whole text, since a long message has been cut. Only its first paragraph is surely its own."""
+    text = "\n".join([raising_line, failure.message, error.partition("\n\n")[0][:_MAX_TEXT]])
+    for known in KNOWN:
+        if words := re.search(known.pattern, text):
+            detail, stage = words.expand(known.detail), failure.stage or known.stage
+            return replace(failure, cause=known.cause, stage=stage, detail=detail, hints=(known.hint,))
+    return failure

@@ -1,0 +1,62 @@
+"""Finds torch's errors and warnings where another program has wrapped them, or somebody has cut them short."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from compdbg.compilers.pytorch.logs import errors
+from compdbg.compilers.pytorch.logs.console import Header, split_header
+from compdbg.compilers.pytorch.logs.tracebacks import EXCEPTION, Raised, as_python, chains_in, frames_in
+
+_BARE = Header("", None, 0, None, "W")
+_WARNING = re.compile(r"skipping cudagraphs due to |torch\._dynamo hit config\.|Recompiling function \S+ in ")
+_GOES_ON = re.compile(r"(?:^|(?<=\s))(?:function: '|last reason: |reasons: |triggered by the following|- \d+/\d+: )")
+_AS_CLASS = re.compile(r"^<class '([\w.]+)'>(?=: )")
+_EMBEDDED = re.compile(rf"(?<=[\s`'\"(])(?:{EXCEPTION.pattern})")
+
+
+def with_headers(lines: Iterable[str]) -> Iterator[tuple[Header | None, str]]:
+    """Each line of torch's log has one, also where a program logs it in its own way. Any other line has none."""
+    is_open = False
+    for line in lines:
+        found = _WARNING.search(line, 0, 500) or (_GOES_ON.search(line, 0, 500) if is_open else None)
+        logged = split_header(line)
+        is_open = found is not None and logged is None
+        if found is None or logged:
+            yield logged or (None, line)
+        else:
+            # With no header there is no compile id, to which the id in a reason could be related.
+            said = re.sub(r"\b\d+/\d+: ", "", line[found.start() :], count=1)
+            yield _BARE, said if found.re is _WARNING else f"    {said}"
+
+
+def errors_in(lines: Sequence[str]) -> list[list[Raised]]:
+    """Those that have to do with compiling. One that has no frames gets those that stand by themselves."""
+    lines = [_AS_CLASS.sub(r"\1", line) for line in lines]
+    found = _compilers(lines) or _compilers(map(_from_its_error, lines))
+    if len(found) == 1 and not errors.stack_of(found[0]) and not any("Traceback (most" in line for line in lines):
+        others = (error for chain in chains_in(lines) for error in chain)
+        taken = {line for error in others for line in (*error.frames, *frames_in(error.text))}
+        found[0][-1].frames = [line for line in frames_in("\n".join(as_python(lines))) if line not in taken]
+    return found
+
+
+def cut_off_in(lines: Sequence[str]) -> list[list[Raised]]:
+    """An error of which only frames are left. Those just above torch's advice on logging were being traced."""
+    stack, *advice = errors.ADVICE.split("\n".join(as_python(lines)), maxsplit=1)
+    if chains_in(lines) or not (found := frames_in(stack)):
+        return []
+    error = Raised("", ["", "from user code:", stack]) if advice else Raised("", [""], found)
+    return [[error]] if errors.is_compilers([error]) else []
+
+
+def _compilers(lines: Iterable[str]) -> list[list[Raised]]:
+    return [chain for chain in chains_in(lines) if errors.is_compilers(chain)]
+
+
+def _from_its_error(line: str) -> str:
+    """Without what a logger or a person put before the error. An indented line is source code."""
+    found = None if line.startswith((" ", "\t")) or EXCEPTION.match(line) else _EMBEDDED.search(line, 0, 500)
+    if found is None or not found[0].rstrip().endswith(":"):
+        return line
+    error = line[found.start() :]
+    return error.partition("`")[0] if line[found.start() - 1] == "`" else error
