@@ -147,11 +147,11 @@ def test_run_fails_on_a_kind_of_finding_and_keeps_the_bundle(folder, kind, statu
     assert (folder / f"{kind}.compdbg").is_file()
 
 
-def test_doctor_prints_versions_and_tries_the_hooks():
+def test_doctor_prints_versions_and_tries_the_hooks_and_a_compile():
     rows = dict(re.findall(r"^  (.+?)  +(.+)$", cli("doctor").stdout, re.MULTILINE))
 
     assert rows["torch"] == metadata.version("torch")
-    assert (rows["calls"], rows["a trial recording"]) == ("ok", "ok")
+    assert (rows["calls"], rows["a trial recording"], rows["Inductor on cpu"]) == ("ok", "ok", "ok")
 
 
 @pytest.mark.slow

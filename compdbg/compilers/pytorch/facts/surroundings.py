@@ -48,7 +48,7 @@ KNOWN = (
     Known(
         "setup",
         "codegen",
-        r"(?:error: |include file: )\W?(?P<header>[\w/.+-]+)\W?(?:: No such file| file not found)",
+        r"(?:fatal error: |include file: )(?!\S*\.(?:c|cpp)\b)\W?(?P<header>[\w/.+-]+)\W?(?:: No such file| file not found)",
         r"The C++ compiler cannot find the header `\g<header>`. The generated code is not at fault.",
         "Install the package that has it: Python's development files for `Python.h`, OpenMP's for `omp.h`.",
     ),
@@ -123,8 +123,11 @@ KNOWN = (
 
 
 def explained(failure: Failure, raising_line: str, error: str) -> Failure:
-    """`error` is the whole text, since a long message has been cut. Only its first paragraph is surely its own."""
-    text = "\n".join([raising_line, failure.message, error.partition("\n\n")[0][:_MAX_TEXT]])
+    """`error` is the whole text, since a long message has been cut. Past its first paragraph, only what a C++
+    compiler says is surely its own.
+    """
+    fatal = [line for line in error[:_MAX_TEXT].splitlines() if "fatal error" in line]
+    text = "\n".join([raising_line, failure.message, error.partition("\n\n")[0][:_MAX_TEXT], *fatal])
     for known in KNOWN:
         if words := re.search(known.pattern, text):
             detail, stage = words.expand(known.detail), failure.stage or known.stage

@@ -10,10 +10,10 @@ from compdbg.compilers.pytorch.logs import errors, fields, frames, guard_tree
 from compdbg.compilers.pytorch.logs.draft import Created, Decision, Draft, Printed, ProcessLog, printed_graph
 from compdbg.compilers.pytorch.logs.metrics import take_skip
 from compdbg.compilers.pytorch.logs.partitions import take_partitions
-from compdbg.compilers.pytorch.logs.reasons import line_in, take_break
+from compdbg.compilers.pytorch.logs.reasons import line_in, take_break, warned_break
 from compdbg.compilers.pytorch.logs.tracebacks import Raised, chains_in
 from compdbg.formats.prefixes import GLOG
-from compdbg.model import Source
+from compdbg.model import GraphBreak, Source
 from compdbg.model.kinds import TorchStage
 
 _ID = r"(?:\[(?P<id>!?\d{1,9}(?:/\d{1,9}){0,2})(?:_(?P<attempt>\d{1,4}))?\] ?)?"
@@ -22,7 +22,14 @@ _OLD = re.compile(rf"{_ID}(?P<place>torch\.[\w.]{{1,200}}?)(?:\.__(?P<artifact>\
 """Before 2.3. The time in front of it has been taken off with the other prefixes."""
 
 _UNNAMED = "unnamed"
-_FIRST_WORDS = ("Graph break", "TRACED GRAPH", "('Recompiling", "Recompiling f", "skipping cudagraph")
+_FIRST_WORDS = (
+    "Graph break",
+    "TRACED GRAPH",
+    "('Recompiling",
+    "Recompiling f",
+    "skipping cudagraph",
+    "Dynamo does not",
+)
 """Of messages that may follow another with the same header."""
 _PLACE = r"(?P<file>[^\n\"]{1,1000}?):(?P<line>\d{1,9})"
 _FUNCTION = r"(?P<function><resume in \w+>|\S{1,200})"
@@ -79,11 +86,14 @@ class ConsoleReader:
         self._lines: list[str] = []
         self._pending: tuple[Source, list[str]] | None = None
         self._frames: dict[Source, list[Draft]] = {}
+        self._warned: list[tuple[Draft | None, GraphBreak]] = []
+        """They count only where the log has no account of its breaks, which would have them too."""
         self._partitions: dict[int, list[str]] = {}
         """By the identity of a draft. torch logs each line of them by itself."""
 
     def feed(self, header: Header, line: str) -> None:
-        if header != self._header or line.startswith(_FIRST_WORDS):
+        goes_on = line.startswith("Graph break: from user code at:") and warned_break("\n".join(self._lines[:1]))
+        if header != self._header or (line.startswith(_FIRST_WORDS) and not goes_on):
             self.flush()
         self._header = header
         self._lines.append(line)
@@ -92,6 +102,9 @@ class ConsoleReader:
         header, text = self._header, "\n".join(self._lines)
         self._header, self._lines = None, []
         if header is None:
+            return
+        if warned := warned_break(text):
+            self._warned.append((self.process.draft(header.id) if header.id else None, warned))
             return
         if header.id is None:
             if not self._take_unnamed(text):
@@ -125,6 +138,8 @@ class ConsoleReader:
         """Says how each compile ended. Its guards come last; where none are logged, only an error would show."""
         self.flush()
         self._take_pending()
+        for at, (draft, found) in enumerate([] if any(it.breaks for it in self.process.drafts) else self._warned):
+            (draft or self.process.draft(f"{_UNNAMED}_break{at}/0")).add_break(found)
         # At the limit, the compile that some warning happens to name would make the next one pass for a recompile.
         full = {draft.frame for draft in self.process.drafts if draft.limit}
         drafts = self.process.drafts = [it for it in self.process.drafts if it.has_facts or it.frame not in full]

@@ -37,13 +37,14 @@ _ABOUT_COMPILING = re.compile(
     r"|working triton installation|working C\+\+ compiler|Compiler: \S+ is not found"
 )
 _CUT_OFF = "The text is cut off where the error's own words were, so it shows where that arose, but not why."
-_OF_TRACING = ("Unsupported", "GuardOnDataDependentSymNode")
+_OF_TRACING = ("Unsupported", "TorchRuntimeError", "UncapturedHigherOrderOpError", "GuardOnDataDependentSymNode")
 _TRACING_FILES = ("torch/_subclasses/", "torch/fx/experimental/")
 _COMPILERS_FILES = ("torch/_dynamo/", "torch/_inductor/", "torch/_functorch/", "torch/_export/", "torch/export/")
 _USER_STACKS = re.compile(
     rf"{loose('from user code:')}|Found from ?:|Original traceback:|Stack trace:"
     r"|User [Ss]tack[^\n:]{0,40}:|user code at:"
 )
+_STACK_END = re.compile(r"\n\s*\n(?=\S)|\. To prevent ")
 _WRAPPER = re.compile(r"(?:backend=\S{1,200}|\w+) raised:?\s*")
 _TARGET = re.compile(r"target:\s*([\w.\n]{1,200}?)\s*args\[|target:\s*([\w.]+)")
 _EXECUTING = re.compile(r"While executing %(\w+).*?target=(?:torch\.ops\.)?([\w.]+)\]")
@@ -113,7 +114,7 @@ def failure_of(chain: Sequence[Raised], exact: bool) -> Failure:
         refused = replace(failure, stage="runtime", source=frames.users_frame(stack))
         return with_refusal(refused, text, Naming(), None if "torch_dynamo_resume_in" in text else {})
     # An export runs the user's lines as it traces, so they are on its stack.
-    may_be_users = stage in (None, "trace") and cause != "setup" and not target
+    may_be_users = stage in (None, "trace") and not target
     return replace(
         failure,
         stage=stage,
@@ -249,6 +250,6 @@ def _blamed_line(chain: Sequence[Raised]) -> Source | None:
     """torch's messages quote the stack that was being traced. The traceback itself only shows who called."""
     for error in reversed(chain):
         for section in reversed(_USER_STACKS.split(error.text)[1:]):
-            if found := frames.users_frame(frames_in(re.split(r"\n\s*\n(?=\S)", section.lstrip("\n"))[0])):
-                return replace(found, text=found.text and found.text.partition(". To prevent ")[0])
+            if found := frames.users_frame(frames_in(_STACK_END.split(section.lstrip("\n"))[0])):
+                return found
     return None

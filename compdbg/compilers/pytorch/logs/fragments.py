@@ -5,10 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from compdbg.compilers.pytorch.logs import errors
 from compdbg.compilers.pytorch.logs.console import Header, split_header
+from compdbg.compilers.pytorch.logs.reasons import UNTRACED_BUILTIN
 from compdbg.compilers.pytorch.logs.tracebacks import EXCEPTION, Raised, as_python, chains_in, frames_in
 
 _BARE = Header("", None, 0, None, "W")
-_WARNING = re.compile(r"skipping cudagraphs due to |torch\._dynamo hit config\.|Recompiling function \S+ in ")
+_WARNING = re.compile(
+    r"skipping cudagraphs due to |torch\._dynamo hit config\.|Recompiling function \S+ in "
+    rf"|(?<=Warning: )(?:{UNTRACED_BUILTIN})"
+)
 _GOES_ON = re.compile(r"(?:^|(?<=\s))(?:function: '|last reason: |reasons: |triggered by the following|- \d+/\d+: )")
 _AS_CLASS = re.compile(r"^<class '([\w.]+)'>(?=: )")
 _EMBEDDED = re.compile(rf"(?<=[\s`'\"(])(?:{EXCEPTION.pattern})")

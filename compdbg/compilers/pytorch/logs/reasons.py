@@ -7,8 +7,9 @@ from compdbg.compilers.pytorch.facts import messages, stacks
 from compdbg.compilers.pytorch.logs import frames
 from compdbg.compilers.pytorch.logs.draft import Draft
 from compdbg.compilers.pytorch.logs.tracebacks import frames_in
-from compdbg.model import Source
+from compdbg.model import GraphBreak, Source
 
+UNTRACED_BUILTIN = "Graph break due to unsupported builtin |Dynamo does not know how to trace the builtin "
 _BREAK_PLACE = re.compile(r"in user code at (.{1,1000}?):(\d{1,9})\s*$", re.MULTILINE)
 _BREAK_END = re.compile(r"\n\s*(?:User code traceback|Traceback \(most|from user code:|File \")|\s*from user code at")
 _BREAK_START = re.compile(
@@ -31,6 +32,17 @@ def take_break(draft: Draft, text: str) -> None:
     draft.add_break(replace(found, wrapper=stacks.wrapper_at_work(frames.places(stack))))
     draft.interrupted.update((each.file, each.function) for each in stack)
     draft.add_files(stack)
+
+
+def warned_break(text: str) -> GraphBreak | None:
+    """torch warns of a few breaks also where they are not logged."""
+    if text.startswith("Graph break from `Tensor.item()`"):
+        hint = "Set `torch._dynamo.config.capture_scalar_outputs = True`, unless the code branches on the number."
+        return GraphBreak("Tensor.item", source=frames.quoted_in(text), hints=(hint,), cause="number_from_tensor")
+    if named := re.match(rf"(?:{UNTRACED_BUILTIN})`?(\w+(?:\.\w+)*)", text):
+        said = f"`{named[1]}` is written in C, where Dynamo cannot follow it."
+        return GraphBreak(f"a call of {named[1]}", explanation=said)
+    return None
 
 
 def line_in(comment: str) -> Source | None:

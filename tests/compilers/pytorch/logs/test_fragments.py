@@ -10,11 +10,18 @@ FRAGMENTS = {
     "bare_assert_in_lowering": ("error", "lowering", "`assert not sparse`"),
     "constraint_violation_logged": ("error", "guard", "was declared as `frames`"),
     "cudagraph_output_overwritten": ("error", "runtime", "cudagraph_mark_step_begin"),
+    "ddp_higher_order_op": ("error", None, "DDP's graph splitter fails"),
+    "flex_limit_under_fullgraph": ("recompile_limit", None, "flex.py:874"),
     "kernel_abort": ("crash", "runtime", "Eager mode would raise an `IndexError`"),
+    "limit_on_int_with_line": ("recompile_limit", "trace", "shift.py:7 return values + offset"),
     "limit_on_new_class": ("recompile_limit", "trace", "define its class only once"),
     "limit_on_parameter": ("recompile_limit", "trace", "force_parameter_static_shapes = False"),
     "limit_quoted_in_markdown": ("recompile_limit", "trace", "lr=torch.tensor"),
+    "onnx_export_summary": ("error", "trace", "condition = u0 == 1"),
+    "prefix_in_state_dict": ("error", None, "saved from the wrapper"),
     "stride_assertion_alone": ("error", "runtime", "convolution_backward"),
+    "stride_of_stale_input": ("error", "runtime", "input `arg7_1` has a size of 4096"),
+    "triton_missing_windows": ("error", "codegen", "Inductor needs Triton"),
     "triton_shared_memory": ("error", "codegen", "needs 147456"),
 }
 PASTED = {

@@ -1,0 +1,128 @@
+"""An error of the set-up, a checkpoint or a cache is named as that. Texts that need a GPU or Windows are stand-ins."""
+
+import os
+import re
+import subprocess
+import sys
+import traceback
+
+import pytest
+import torch
+
+from compdbg.compilers.pytorch.facts.surroundings import KNOWN
+from tests.compilers.pytorch.logs.support import load
+
+RAISED = "torch._inductor.exc.InductorError: "
+GENERATED = f'File "/cache/ab/c{"a" * 51}.py", line 9, in call\n    assert_size_stride({{}}, (8, 4), (4, 1))\n'
+TEXTS = {
+    "needs Triton": (
+        "RuntimeError: Cannot find a working triton installation.",
+        f"{RAISED}ModuleNotFoundError: No module named 'triton'",
+    ),
+    "installed Triton has no `": (
+        f"{RAISED}ImportError: cannot import name 'triton_key' from 'triton.compiler.compiler' (compiler.py)",
+        f"{RAISED}AttributeError: module 'triton.language' has no attribute 'math'",
+    ),
+    "and finds none": (
+        "RuntimeError: Compiler: cl is not found.",
+        f"{RAISED}RuntimeError: Failed to find C compiler. Please specify via CC environment variable.",
+    ),
+    "cannot find the header `": (
+        f"{RAISED}CppCompileError: C++ compile error\n\nOutput:\nk.h:11:10: fatal error: 'omp.h' file not found",
+        f"{RAISED}CppCompileError: C++ compile error\n\nOutput:\nk.h(3): fatal error C1083: Cannot open include file: "
+        "'algorithm': No such file or directory",
+    ),
+    "small C module": (
+        f"{RAISED}CalledProcessError: Command '['gcc', 'main.c', '-o', 'cuda_utils.so']' returned 1",
+        f"{RAISED}AssertionError: libcuda.so cannot found!",
+    ),
+    "older than any": (
+        "torch._inductor.exc.GPUTooOldForTriton: Found a device of capability 6.1",
+        f"{RAISED}RuntimeError: Found a device which is too old to be supported by the triton GPU compiler",
+    ),
+    "no instructions for `": (
+        f"{RAISED}ValueError: type fp8e4nv not supported in this architecture.",
+        f"{RAISED}RuntimeError: ptxas k.ptx, line 9; error : Feature '.bf16' requires .target sm_80 or higher",
+    ),
+    "where compiled code is cached": (
+        "PermissionError: [Errno 13] Permission denied: '/tmp/torchinductor_app/ab'",
+        f"{RAISED}OSError: [Errno 28] No space left on device: '/home/app/.triton/cache/ab'",
+    ),
+    "cannot compile on this Python": (
+        "RuntimeError: Windows not yet supported for torch.compile",
+        "RuntimeError: Dynamo is not supported on Python 3.12+",
+    ),
+    "cannot cut this one": (
+        f"{RAISED}NotImplementedError: DDPOptimizer backend: Found a higher order op in the graph.",
+        "RuntimeError: DDPOptimizer could not split the graph",
+    ),
+    "ran without them": (
+        GENERATED.format("arg7_1") + "AssertionError: expected size 16==8, stride 4==4 at dim=0",
+        GENERATED.format("primals_2") + "AssertionError: expected size 5==4, stride 1==1 at dim=1",
+    ),
+}
+
+
+@pytest.mark.parametrize(("words", "text"), [(words, text) for words in TEXTS for text in TEXTS[words]])
+def test_its_cause_is_told_in_our_words_with_its_own_hint(words, text, tmp_path):
+    (finding,) = load(tmp_path, text).findings
+    [known] = [known for known in KNOWN if words in known.detail]
+
+    assert (finding.kind, finding.cause, finding.hints) == ("error", known.cause, (known.hint,))
+    assert words in finding.explanation
+
+
+def test_every_known_error_has_its_texts():
+    untested = {known.cause for known in KNOWN if not any(words in known.detail for words in TEXTS)}
+
+    assert untested == {"prefixed_keys"}
+
+
+def test_a_source_file_that_is_gone_is_not_taken_for_a_header(tmp_path):
+    text = (
+        f"{RAISED}CppCompileError: C++ compile error\n\ncc1plus: fatal error: /cache/k.cpp: No such file or directory"
+    )
+
+    assert load(tmp_path, text).findings[0].cause == "bad_code"
+
+
+def test_a_result_of_another_size_is_not_taken_for_an_input(tmp_path):
+    text = GENERATED.format("buf3") + "AssertionError: expected size 16==8, stride 4==4 at dim=0"
+
+    assert load(tmp_path, text).findings[0].cause is None
+
+
+@pytest.mark.parametrize("is_saved_compiled", [True, False])
+def test_a_checkpoint_with_other_keys_says_which_side_was_compiled(is_saved_compiled, tmp_path):
+    # The list of keys is longer than a message may be.
+    plain = torch.nn.Sequential(*(torch.nn.Linear(1, 1) for _ in range(100)))
+    saved, loading = (torch.compile(plain), plain) if is_saved_compiled else (plain, torch.compile(plain))
+    with pytest.raises(RuntimeError) as raised:
+        loading.load_state_dict(saved.state_dict())
+    (finding,) = load(tmp_path, "".join(traceback.format_exception(raised.value))).findings
+
+    assert (finding.stage, finding.source.text) == (None, "loading.load_state_dict(saved.state_dict())")
+    assert ("saved from" if is_saved_compiled else "loaded into") in finding.explanation
+    plain.compile()
+    assert not any("_orig_mod" in key for key in plain.state_dict())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("script", "words"), [(None, "finds none"), ("-include no_such.h", "header `no_such.h`")])
+def test_doctor_and_a_recording_name_a_compiler_that_is_really_broken(script, words, tmp_path):
+    compiler = tmp_path / "g++"
+    if script:
+        compiler.write_text(f'#!/bin/sh\nexec g++ {script} "$@"\n')
+        compiler.chmod(0o755)
+    (tmp_path / "job.py").write_text("import torch\ntorch.compile(lambda x: x + 1)(torch.ones(2))")
+    env = os.environ | {"CXX": str(compiler), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}
+    for command in (["doctor"], ["report", "job.py"]):
+        done = subprocess.run(
+            [sys.executable, "-m", "compdbg", *command],
+            cwd=tmp_path,
+            env=env,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        assert words in re.sub(r"\s+", " ", done.stdout), done.stderr
