@@ -71,6 +71,7 @@ FailureCause = Literal[
     "device_assert",
     "double_backward",
     "refused_compile",
+    "missed_compile",
     "dropped_casts",
     "unused_result",
     "unguarded_hook",

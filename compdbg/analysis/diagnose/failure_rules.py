@@ -60,6 +60,12 @@ RULES = (
     Rule("DDP's splitter", lambda it: it.cause == "ddp_splitter", "DDP's graph splitter fails"),
     Rule("an unguarded input", lambda it: it.cause == "unguarded_input", "an input does not fit the compiled code"),
     Rule(
+        "a compile that another thread moved",
+        lambda it: it.cause == "missed_compile",
+        "torch missed a compile that fits",
+        hint="Call `torch._C._dynamo.eval_frame._set_lru_cache(False)` after the warm-up, which fixes their order.",
+    ),
+    Rule(
         "a compile that the stance forbids",
         lambda it: it.cause == "refused_compile",
         "the warm-up lacks this call",

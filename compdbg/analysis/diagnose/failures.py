@@ -15,6 +15,7 @@ from compdbg.model import Call, Compile, Failure, Finding, Run
 from compdbg.shapes import Scalar, show, value_or_none, variables, walk
 
 _MAX_SIZES = 12
+_REFUSALS = ("refused_compile", "missed_compile")
 
 
 def failures(run: Run) -> Iterator[Finding]:
@@ -85,7 +86,7 @@ def _finding(
         backward=failure.backward,
         op=failure.op,
         node=failure.node,
-        source=failure.source or (call.source if call and failure.cause == "refused_compile" else None),
+        source=failure.source or (call.source if call and failure.cause in _REFUSALS else None),
         related=failure.related,
         compiler_source=failure.compiler_source,
         exception=failure.exception,

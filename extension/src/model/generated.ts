@@ -190,7 +190,7 @@ export interface Failure {
   related: Source[];
   compiler_source?: Source;
   expressions: ReadonlyMap<string, Expr>;
-  cause?: "undecided" | "not_concrete" | "data_dependent" | "constraint" | "guard_raised" | "guard_false" | "assertion" | "bad_code" | "overwritten_output" | "wrong_strides" | "out_of_resources" | "out_of_bounds" | "result_written" | "donated_buffer" | "no_fake_kernel" | "control_flow" | "device_assert" | "double_backward" | "refused_compile" | "dropped_casts" | "unused_result" | "unguarded_hook" | "branch_on_tensor" | "number_from_tensor" | "size_from_data" | "causal_probe" | "print_call" | "warning_call" | "logger_call" | "duplicate_input" | "setup" | "prefixed_keys" | "ddp_splitter" | "unguarded_input";
+  cause?: "undecided" | "not_concrete" | "data_dependent" | "constraint" | "guard_raised" | "guard_false" | "assertion" | "bad_code" | "overwritten_output" | "wrong_strides" | "out_of_resources" | "out_of_bounds" | "result_written" | "donated_buffer" | "no_fake_kernel" | "control_flow" | "device_assert" | "double_backward" | "refused_compile" | "missed_compile" | "dropped_casts" | "unused_result" | "unguarded_hook" | "branch_on_tensor" | "number_from_tensor" | "size_from_data" | "causal_probe" | "print_call" | "warning_call" | "logger_call" | "duplicate_input" | "setup" | "prefixed_keys" | "ddp_splitter" | "unguarded_input";
   detail?: string;
   sizes?: string[];
   hints?: string[];
@@ -559,7 +559,7 @@ export interface GraphBreak {
   compiler_source?: Source;
   wrapper?: "DDP" | "FSDP";
   type?: string;
-  cause?: "undecided" | "not_concrete" | "data_dependent" | "constraint" | "guard_raised" | "guard_false" | "assertion" | "bad_code" | "overwritten_output" | "wrong_strides" | "out_of_resources" | "out_of_bounds" | "result_written" | "donated_buffer" | "no_fake_kernel" | "control_flow" | "device_assert" | "double_backward" | "refused_compile" | "dropped_casts" | "unused_result" | "unguarded_hook" | "branch_on_tensor" | "number_from_tensor" | "size_from_data" | "causal_probe" | "print_call" | "warning_call" | "logger_call" | "duplicate_input" | "setup" | "prefixed_keys" | "ddp_splitter" | "unguarded_input";
+  cause?: "undecided" | "not_concrete" | "data_dependent" | "constraint" | "guard_raised" | "guard_false" | "assertion" | "bad_code" | "overwritten_output" | "wrong_strides" | "out_of_resources" | "out_of_bounds" | "result_written" | "donated_buffer" | "no_fake_kernel" | "control_flow" | "device_assert" | "double_backward" | "refused_compile" | "missed_compile" | "dropped_casts" | "unused_result" | "unguarded_hook" | "branch_on_tensor" | "number_from_tensor" | "size_from_data" | "causal_probe" | "print_call" | "warning_call" | "logger_call" | "duplicate_input" | "setup" | "prefixed_keys" | "ddp_splitter" | "unguarded_input";
 }
 
 export function readGraphBreak(json: Json): GraphBreak {
@@ -639,7 +639,7 @@ export interface Finding {
   outdated: boolean;
   scope?: string;
   subject?: string;
-  cause?: "undecided" | "not_concrete" | "data_dependent" | "constraint" | "guard_raised" | "guard_false" | "assertion" | "bad_code" | "overwritten_output" | "wrong_strides" | "out_of_resources" | "out_of_bounds" | "result_written" | "donated_buffer" | "no_fake_kernel" | "control_flow" | "device_assert" | "double_backward" | "refused_compile" | "dropped_casts" | "unused_result" | "unguarded_hook" | "branch_on_tensor" | "number_from_tensor" | "size_from_data" | "causal_probe" | "print_call" | "warning_call" | "logger_call" | "duplicate_input" | "setup" | "prefixed_keys" | "ddp_splitter" | "unguarded_input" | "static" | "zero_one" | "duck" | "layout" | "marked" | "decision" | "required" | "cache" | "parameter_size" | "mode";
+  cause?: "undecided" | "not_concrete" | "data_dependent" | "constraint" | "guard_raised" | "guard_false" | "assertion" | "bad_code" | "overwritten_output" | "wrong_strides" | "out_of_resources" | "out_of_bounds" | "result_written" | "donated_buffer" | "no_fake_kernel" | "control_flow" | "device_assert" | "double_backward" | "refused_compile" | "missed_compile" | "dropped_casts" | "unused_result" | "unguarded_hook" | "branch_on_tensor" | "number_from_tensor" | "size_from_data" | "causal_probe" | "print_call" | "warning_call" | "logger_call" | "duplicate_input" | "setup" | "prefixed_keys" | "ddp_splitter" | "unguarded_input" | "static" | "zero_one" | "duck" | "layout" | "marked" | "decision" | "required" | "cache" | "parameter_size" | "mode";
   said?: string;
 }
 

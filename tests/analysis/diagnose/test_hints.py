@@ -499,6 +499,8 @@ def _(followed, record):
 
 NEED_A_GPU = {"an output of a CUDA graph read too late", "a kernel too large for the GPU", "an assertion on the device"}
 FAULTS_OF_2_13 = {"symbolic sizes take part", "one line, after tracing"}
+NEED_A_RACE = {"a compile that another thread moved"}
+"""`forecast/test_threads.py` follows it."""
 CURES_NOTHING = {"an index out of bounds"}
 SAME_CURE = {
     "a marked size tied to another": "a marked size made a constant",
@@ -545,5 +547,5 @@ def test_every_hint_is_followed_by_a_test():
     modules = (guard_rules, failure_rules, backward_errors, breaks)
     untested = {name for module in modules for name in hinted(module) if (module, name) not in SCENARIOS}
 
-    assert untested == NEED_A_GPU | CURES_NOTHING | set(SAME_CURE)
+    assert untested == NEED_A_GPU | NEED_A_RACE | CURES_NOTHING | set(SAME_CURE)
     assert set(SAME_CURE.values()) <= {name for _, name in SCENARIOS}

@@ -12,7 +12,7 @@ from compdbg.analysis.ties import free_sizes, ties_at
 from compdbg.compilers.pytorch.forecast.orders import Course, Effect, Stretch
 from compdbg.compilers.pytorch.forecast.padding import Padding
 from compdbg.compilers.pytorch.forecast.unfollowed import assumptions
-from compdbg.compilers.pytorch.forecast.warmup import warmup_code
+from compdbg.compilers.pytorch.forecast.warmup import FOR_THREADS, warmup_code
 from compdbg.compilers.pytorch.runner import asking, pool
 from compdbg.compilers.pytorch.runner.copy.program import Program
 from compdbg.compilers.pytorch.runner.tasks import history
@@ -110,6 +110,8 @@ class _Forecaster:
         )
         if found.is_whole:
             warmup, code, doubt = self._warm_up(found)
+            if code and any(caller.in_thread for caller in self._run.callers):
+                code += FOR_THREADS
             answer = replace(answer, warmup=tuple(sizes[at] for at in warmup), warmup_code=code)
             doubts += filter(None, [doubt])
         doubts += assumptions(self._run, self._base.function, self._points[0].state, self._traffic.is_recorded)

@@ -14,6 +14,12 @@ from compdbg.compilers.pytorch.forecast.orders import Manner
 
 _Line = tuple[tuple[str, ...], str]
 """A statement, after the contexts that it runs in."""
+FOR_THREADS = """\
+    # torch moves the compile that it last used to the front. A thread that searches meanwhile can miss its own.
+    if hasattr(torch._C._dynamo.eval_frame, "_set_lru_cache"):
+        torch._C._dynamo.eval_frame._set_lru_cache(False)
+"""
+"""The end of a warm-up. It changes only the order in which compiles are tried, and so not which calls compile."""
 
 
 def warmup_code(points: Sequence[Point], manners: Sequence[Manner], switches_training: bool) -> str | None:

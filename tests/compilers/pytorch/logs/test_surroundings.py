@@ -9,7 +9,7 @@ import traceback
 import pytest
 import torch
 
-from compdbg.compilers.pytorch.facts.surroundings import KNOWN
+from compdbg.compilers.pytorch.facts.blame.surroundings import KNOWN
 from tests.compilers.pytorch.logs.support import load
 
 RAISED = "torch._inductor.exc.InductorError: "

@@ -8,13 +8,13 @@ from typing import NamedTuple
 from compdbg.compilers.pytorch.facts import messages, stacks
 from compdbg.compilers.pytorch.facts.blame.code_errors import blame_kernel
 from compdbg.compilers.pytorch.facts.blame.scalar_lines import with_scalar_lines
+from compdbg.compilers.pytorch.facts.blame.surroundings import explained
 from compdbg.compilers.pytorch.facts.blame.users_kernels import blame_users_kernel
 from compdbg.compilers.pytorch.facts.builder import CompileBuilder
 from compdbg.compilers.pytorch.facts.causes import AT_RUN_TIME, cause_at, cause_of
 from compdbg.compilers.pytorch.facts.decisions import origin_of
 from compdbg.compilers.pytorch.facts.forms import form_in
 from compdbg.compilers.pytorch.facts.stacks import Place
-from compdbg.compilers.pytorch.facts.surroundings import explained
 from compdbg.model import Failure, Graph, Guard, Source
 from compdbg.model.kinds import FROM_DATA, TorchStage
 from compdbg.shapes import Expr, conjuncts, variables

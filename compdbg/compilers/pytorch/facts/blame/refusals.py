@@ -11,6 +11,10 @@ from compdbg.model.text import counted, listed
 from compdbg.shapes import Scalar, names, truth, variables
 
 _MAX_SHOWN = 3
+_MISSED = (
+    "A compile of the warm-up fits this call, and torch passed it over. That happens where threads call at once, "
+    "since each moves the compile that it used to the front while the others search."
+)
 _REASON = re.compile(r"^[ -]*(!?[\d/]{3,30}: .*)", re.MULTILINE)
 _COMPARES_A_STRING = re.compile(r"""(?:[=!]=| in) [(\[{]?['"]""")
 _GLOBAL = "GLOBAL_STATE changed: "
@@ -27,6 +31,8 @@ def with_refusal(failure: Failure, text: str, naming: Naming, given: Mapping[str
 
     `given` is None after a graph break, where a size may have come out of a tensor. Only the error itself quotes those.
     """
+    if "Unexpected recompilation: runtime guards failed" in text:
+        return replace(failure, cause="missed_compile", sizes=(), detail=_MISSED)
     # The compiles that came later are the more general ones.
     reasons = [read_reason(each, naming) for each in _REASON.findall(text)]
     reasons.sort(key=lambda each: [int(number) for number in re.findall(r"\d+", each.rival or "")], reverse=True)

@@ -48,7 +48,8 @@ KNOWN = (
     Known(
         "setup",
         "codegen",
-        r"(?:fatal error: |include file: )(?!\S*\.(?:c|cpp)\b)\W?(?P<header>[\w/.+-]+)\W?(?:: No such file| file not found)",
+        r"(?:fatal error: |include file: )(?!\S*\.(?:c|cpp)\b)"
+        r"\W?(?P<header>[\w/.+-]+)\W?(?:: No such file| file not found)",
         r"The C++ compiler cannot find the header `\g<header>`. The generated code is not at fault.",
         "Install the package that has it: Python's development files for `Python.h`, OpenMP's for `omp.h`.",
     ),
