@@ -62,4 +62,14 @@ def _compiles() -> Iterator[tuple[str, str]]:
     from compdbg.compilers.pytorch.record.setup_check import trial_compiles
 
     for device, trouble in trial_compiles():
-        yield f"Inductor on {device}", f"failed: {trouble}" if trouble else "ok"
+        yield f"Inductor on {device}", f"failed: {_explained(trouble.splitlines())}" if trouble else "ok"
+
+
+def _explained(lines: list[str]) -> str:
+    from compdbg.compilers.pytorch.logs.pasted import read_pasted
+
+    if (run := read_pasted(lines)) is None or not run.findings:
+        return lines[-1]
+    found = run.findings[0]
+    said = found.message.partition("\n")[0]
+    return " ".join([found.explanation, *found.hints, f"({said})"])

@@ -7,14 +7,12 @@ import sys
 import tempfile
 from collections.abc import Iterator
 
-from compdbg.compilers.pytorch.logs.pasted import read_pasted
-
 _SECONDS = 300
 _PROGRAM = "import torch; torch.compile(lambda x: x.sin() + 1)(torch.ones(8, device={!r}))"
 
 
 def trial_compiles() -> Iterator[tuple[str, str | None]]:
-    """Each device that there is, with what went wrong on it."""
+    """Each device that there is, with what torch printed if it failed there."""
     if importlib.util.find_spec("torch") is None:
         return
     import torch
@@ -35,10 +33,4 @@ def _trouble_on(device: str) -> str | None:
             )
         except subprocess.TimeoutExpired:
             return f"it took more than {_SECONDS} seconds"
-    if not done.returncode:
-        return None
-    lines = done.stderr.splitlines()
-    if (run := read_pasted(lines)) and run.findings:
-        found = run.findings[0]
-        return " ".join([found.explanation, *found.hints, f"({found.message.splitlines()[0]})"])
-    return lines[-1] if lines else f"it ended with status {done.returncode}"
+    return (done.stderr or f"it ended with status {done.returncode}") if done.returncode else None

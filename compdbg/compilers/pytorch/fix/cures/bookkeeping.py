@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from compdbg.compilers.pytorch.fix.case import Case, Line, root_of
 from compdbg.compilers.pytorch.fix.change import Change, Loss
 from compdbg.compilers.pytorch.fix.comments import indented
-from compdbg.compilers.pytorch.fix.cures.counting import BUILTINS, Tally, counting_with, holder_of, last_name
+from compdbg.compilers.pytorch.fix.cures.counting import BUILTINS, Ledger, counting_with, holder_of, last_name
 from compdbg.compilers.pytorch.fix.cures.sharing import reads_its_frame
 from compdbg.compilers.pytorch.fix.cures.terms import Terms
 from compdbg.compilers.pytorch.fix.source import SourceFile
@@ -55,7 +55,7 @@ def _suspects(case: Case) -> Iterator[Line]:
         yield line
 
 
-def _queued(case: Case, file: SourceFile, lines: Sequence[Line], state: Tally) -> Change | None:
+def _queued(case: Case, file: SourceFile, lines: Sequence[Line], state: Ledger) -> Change | None:
     queue, later = file.fresh_name("put_off"), file.fresh_name("later")
     calls = case.with_caller("call_and_catch_up", [], [], _CATCH_UP.format(queue=queue))
     if calls is None or not lines or any(line.file is not file for line in lines):
@@ -76,7 +76,7 @@ def _queued(case: Case, file: SourceFile, lines: Sequence[Line], state: Tally) -
 class _Deferral:
     """A line's values are still computed where it stands, and handed to a function that has the rest of it."""
 
-    def __init__(self, case: Case, line: Line, state: Tally) -> None:
+    def __init__(self, case: Case, line: Line, state: Ledger) -> None:
         self._file, self._statement, self._terms, self._state = line.file, line.statement, Terms(case, line), state
         self._holder = holder_of(line.statement) or ast.Name("")
         self._values: dict[ast.expr, str] = {}

@@ -14,7 +14,7 @@ OF_CONTAINERS = ("append", "get")
 
 
 @dataclass
-class Tally:
+class Ledger:
     """What some lines read and write, by the names that they have for it."""
 
     variables: set[str] = field(default_factory=set)
@@ -49,9 +49,9 @@ def last_name(code: ast.AST) -> str:
     return ast.unparse(code).rpartition(".")[2]
 
 
-def counting_with(case: Case, first: Line) -> tuple[list[Line], Tally] | None:
+def counting_with(case: Case, first: Line) -> tuple[list[Line], Ledger] | None:
     """The lines within reach of compiled calls that share state with this one. None if one does more than count."""
-    lines, state, inside = [first], Tally(), set[ast.AST]()
+    lines, state, inside = [first], Ledger(), set[ast.AST]()
     reached = list(case.reached(case.texts))
     for line in lines:
         if line.statement in inside:
