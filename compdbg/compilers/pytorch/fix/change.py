@@ -79,7 +79,7 @@ class Change:
     def __add__(self, other: Change) -> Change:
         return Change(
             ", and ".join(filter(None, (self.summary, other.summary))),
-            "; ".join(dict.fromkeys(filter(None, (self.cost, other.cost)))),
+            "; ".join(dict.fromkeys(filter(None, f"{self.cost}; {other.cost}".split("; ")))),
             max(self.loss, other.loss),
             tuple(dict.fromkeys((*self.setup, *other.setup))),
             (*self.shown, *other.shown),

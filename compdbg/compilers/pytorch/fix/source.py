@@ -213,12 +213,15 @@ class SourceFile:
             change += Change(setup=(each,)) + edit
         return change
 
-    def name_for(self, other: SourceFile) -> str | None:
-        """The module as which its top-level statements import another file."""
+    def with_import_from(self, other: SourceFile, name: str) -> Change | None:
+        """Just after its own import of that file, which may depend on the lines above. None if it has none."""
         path = "." + other.name.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
-        names = [alias.name for top in self.tree.body if isinstance(top, ast.Import) for alias in top.names]
-        names += ["." * it.level + it.module for it in self.tree.body if isinstance(it, ast.ImportFrom) and it.module]
-        return next((name for name in names if path.endswith(f".{name.lstrip('.')}")), None)
+        for top in self.tree.body:
+            modules = [alias.name for alias in top.names] if isinstance(top, ast.Import) else []
+            modules += ["." * top.level + top.module] if isinstance(top, ast.ImportFrom) and top.module else []
+            for module in (each for each in modules if path.endswith(f".{each.lstrip('.')}")):
+                return self.insert_after(top, [f"from {module} import {name}"])
+        return None
 
     def _head(self) -> list[ast.stmt]:
         body = self.tree.body

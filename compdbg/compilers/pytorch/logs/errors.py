@@ -66,9 +66,14 @@ def is_compilers(chain: Sequence[Raised]) -> bool:
 def passes_compiler(chain: Sequence[Raised]) -> bool:
     """Whether it has a frame of the compiler's, or of code that the compiler wrote."""
     files = (*_COMPILERS_FILES, *_TRACING_FILES)
-    stack = stack_of(chain)
-    is_at_start = any((line.file, line.function) == ("torch/__init__.py", "compile") for line in stack)
-    return is_at_start or any(line.file.startswith(files) or stacks.is_generated(line.file) for line in stack)
+    return is_at_start(chain) or any(
+        it.file.startswith(files) or stacks.is_generated(it.file) for it in stack_of(chain)
+    )
+
+
+def is_at_start(chain: Sequence[Raised]) -> bool:
+    """Whether `torch.compile` itself raised it. That only wraps a function, and traces nothing."""
+    return any((line.file, line.function) == ("torch/__init__.py", "compile") for line in stack_of(chain))
 
 
 def is_wrapped(chain: Sequence[Raised]) -> bool:

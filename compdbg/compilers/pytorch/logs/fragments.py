@@ -1,5 +1,7 @@
 """Finds torch's errors and warnings where another program has wrapped them, or somebody has cut them short."""
 
+import contextlib
+import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -14,6 +16,8 @@ _WARNING = re.compile(
     rf"|(?<=Warning: )(?:{UNTRACED_BUILTIN})"
 )
 _GOES_ON = re.compile(r"(?:^|(?<=\s))(?:function: '|last reason: |reasons: |triggered by the following|- \d+/\d+: )")
+_JSON = re.compile(r'^\s*"|\{\s*"\w+": ?')
+_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"')
 _AS_CLASS = re.compile(r"^<class '([\w.]+)'>(?=: )")
 _EMBEDDED = re.compile(rf"(?<=[\s`'\"(])(?:{EXCEPTION.pattern})")
 
@@ -31,6 +35,16 @@ def with_headers(lines: Iterable[str]) -> Iterator[tuple[Header | None, str]]:
             # With no header there is no compile id, to which the id in a reason could be related.
             said = re.sub(r"\b\d+/\d+: ", "", line[found.start() :], count=1)
             yield _BARE, said if found.re is _WARNING else f"    {said}"
+
+
+def out_of_json(lines: Iterable[str]) -> Iterator[str]:
+    """Where a logger has put a text of several lines into a string of JSON, those take the place of its line."""
+    for line in lines:
+        texts = []
+        for literal in _STRING.findall(line) if "\\n" in line and _JSON.search(line, 0, 300) else ():
+            with contextlib.suppress(ValueError):
+                texts += [json.loads(literal)] if "\\n" in literal else []
+        yield from "\n".join(texts).splitlines() if texts else [line]
 
 
 def errors_in(lines: Sequence[str]) -> list[list[Raised]]:
@@ -60,7 +74,7 @@ def _compilers(lines: Iterable[str]) -> list[list[Raised]]:
 def _from_its_error(line: str) -> str:
     """Without what a logger or a person put before the error. An indented line is source code."""
     found = None if line.startswith((" ", "\t")) or EXCEPTION.match(line) else _EMBEDDED.search(line, 0, 500)
-    if found is None or not found[0].rstrip().endswith(":"):
+    if found is None or not found[0].rstrip().endswith(":") or found[1] == "Unsupported":
         return line
     error = line[found.start() :]
     return error.partition("`")[0] if line[found.start() - 1] == "`" else error

@@ -36,15 +36,19 @@ _NOTE = (
     "A log has no tensors and no code to run. It shows only the calls that compiled, and only what was printed of "
     "them. `compdbg run SCRIPT` records the rest."
 )
-_NO_LINE = "does not show which of your lines"
-_FINDS_THE_LINE = "`compdbg run SCRIPT` finds that, and so may a trace of the run, which `TORCH_TRACE=FOLDER` writes."
+_NO_LINE = "The text does not show which of your lines is to blame."
+_FINDS_THE_LINE = "`compdbg run SCRIPT` looks for the line, and so may a trace, which `TORCH_TRACE=FOLDER` writes."
 _QUOTE = re.compile(r"[> ]{1,8}")
 _BOLD = re.compile(r"(?<!\S)\*\*(\S.{0,2000}\S)\*\*\s*$")
 
 
-@paths.one_log()
 def read_pasted(lines: Sequence[str], notes: Sequence[str] = ()) -> Run | None:
     """None if the text holds nothing from torch.compile."""
+    return _read(list(fragments.out_of_json(lines)), notes)
+
+
+@paths.one_log()
+def _read(lines: Sequence[str], notes: Sequence[str]) -> Run | None:
     assembly = Assembly("log")
     failures: list[Failure] = []
     versions: dict[str, str] = {}
@@ -65,7 +69,9 @@ def read_pasted(lines: Sequence[str], notes: Sequence[str] = ()) -> Run | None:
         console.flush()
         process = console.process
         process.rank = rank
-        chains = fragments.errors_in(rest) or ([] if process.drafts else fragments.cut_off_in(rest))
+        chains = fragments.errors_in(rest) or (
+            [] if any(it.has_facts for it in process.drafts) else fragments.cut_off_in(rest)
+        )
         callers += filter(None, (frames.users_frame(errors.stack_of(chain)) for chain in chains))
         failures += _take_errors(console, chains[:MAX_ERRORS], "\n".join(_warnings(rest)))
         aborts, rest = _kernel_aborts(rest) if not chains else ([], rest)
@@ -78,8 +84,8 @@ def read_pasted(lines: Sequence[str], notes: Sequence[str] = ()) -> Run | None:
         return None
     run = assembly.run([*notes, _NOTE], failures)
     if run.findings and run.findings[0].source is None and run.findings[0].cause != "setup":
-        shown = f"shows the call, at {callers[0]}, but not which line within it" if callers else _NO_LINE
-        run = run.with_notes([f"The text {shown} is to blame. {_FINDS_THE_LINE}"])
+        shown = f"The text shows the call, at {callers[0]}, and no line within it." if callers else _NO_LINE
+        run = run.with_notes([f"{shown} {_FINDS_THE_LINE}"])
     return with_alarms(replace(run, versions=run.versions | versions), alarms)
 
 
@@ -157,6 +163,7 @@ def _alarms_beside(chains: Sequence[list[Raised]], lines: Sequence[str]) -> list
     return [
         alarm
         for alarm, text in left
+        if not (chains and text.startswith("Traceback ("))
         if text not in taken and not any(it.startswith(text.strip(": ")) or it in text for it in openings if it)
     ]
 
@@ -175,6 +182,10 @@ def _take_errors(console: ConsoleReader, chains: Sequence[list[Raised]], warning
         seen.update([(words,), (words, failure.source, failure.op)])
         if errors.is_limit(chain) and not any(draft.skipped == "recompile_limit" for draft in console.process.drafts):
             yield _as_limit(failure, chain)
+            continue
+        if errors.is_at_start(chain):
+            detail = failure.detail or "The call of `torch.compile` itself failed, so nothing was compiled."
+            yield replace(failure, stage=None, source=frames.users_frame(errors.stack_of(chain)), detail=detail)
             continue
         compiled = failure.stage != "runtime" and (failure.stage or errors.is_wrapped(chain))
         if not compiled:

@@ -13,7 +13,8 @@ _MAX_MESSAGE_LINES = 5_000
 _HEADER = "Traceback (most recent call last)"
 
 _FRAME = re.compile(
-    r'File\s+"([^"\n]{1,1000})",\s+line\s+(\d{1,9})(?:,\s+in\s+(<[^>\n]{1,200}>|\S+)|(?=\n))(?: *\n+ +(?!File\s)(.*))?'
+    r'File\s+"([^"\n]{1,1000})",\s+line\s+(\d{1,9})(?:,\s+in\s+(<[^>\n]{1,200}>|\S+)|(?= *\n))'
+    r"(?: *\n+ +(?!File\s)(.*))?"
 )
 _NAME = r"(?:\w+\.){0,12}[A-Z]\w{0,100}"
 _TELLING_NAME = (

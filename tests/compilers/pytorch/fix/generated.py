@@ -183,7 +183,7 @@ METER = """class Meter:
     def mean(self):
         return self.sum / self.n
 state.meter = twin = Meter()
-kept = vars(twin)"""
+kept, history, boxes = vars(twin), seen, [args]"""
 
 
 def metered(rng):
@@ -194,6 +194,7 @@ def metered(rng):
     tame += ["args[0] = max(args[0], {})", "state.meter.update({})\nstate.meter.update(rate)"]
     line = either(rng, tame, ["state.warning({})", "state.total += {}", "seen.append(flag and {})"], 0.1).format(number)
     hostile = ["rate = state.count + args[0] + len(seen)", "if not flag:\n    rate = twin.sum", "rate = twin.mean()"]
+    hostile += ["if not flag:\n    rate = len(history) + boxes[0][0]"] * 2
     hostile += ["note(rate)", "state.meter = Meter()", "args[0] += state.count", "rate = getattr(state, 'count')"]
     after = either(rng, ["bump(z)", "rate = 2", "state.total = h.sum()"], hostile)
     meter = METER.format(either(rng, ["self.last = value"], ["note(value)", "state.count += 1"], 0.15))

@@ -2,8 +2,10 @@
 
 import pytest
 
+from compdbg.compilers.pytorch.fix.cures.bookkeeping import put_off
 from tests.compilers.pytorch.fix import plain_run
 from tests.compilers.pytorch.fix.support import answer_of, apply
+from tests.compilers.pytorch.fix.test_cures import cases, program
 from tests.support import only_on
 
 pytestmark = only_on("2.13", because="the programs show its faults")
@@ -29,9 +31,10 @@ class Gate(torch.nn.Linear):
         return (gate * x).sum()
 """
 JOB = """import torch
-from gates import Gate
 
 torch.manual_seed(0)
+from gates import Gate
+
 gate = Gate()
 model = torch.compile(gate, backend="eager")
 for batch in torch.randn(12, 4, 3):
@@ -52,5 +55,17 @@ def test_a_meter_is_updated_after_each_compiled_call_and_at_once_in_an_eager_one
     run = plain_run.run(script)
 
     assert fix["verified"], fix["doubt"]
+    assert "from gates import Gate\nfrom gates import put_off\n" in script.read_text()
     assert "capture_scalar_outputs" not in fix["patch"]
     assert (run.breaks, run.recompiles, run.difference(eager)) == (0, 0, None)
+
+
+@pytest.mark.parametrize(
+    ("given", "read", "is_offered"),
+    [("[]", "others[-1]", True), ("losses", "others[-1]", False), ("{'train': losses}", "others['train'][-1]", False)],
+)
+def test_a_list_that_another_name_may_read_is_not_put_off(given, read, is_offered, script):
+    body = f"loss = x.sum()\nlosses.append(loss.item())\nreturn loss / {read} if BALANCE else loss"
+    _, (case, *_) = cases(script, program(body, f"torch.ones(3), {given}", "losses, BALANCE = [], False", "x, others"))
+
+    assert bool(list(put_off(case))) == is_offered

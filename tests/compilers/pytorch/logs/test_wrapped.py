@@ -38,6 +38,7 @@ ENDINGS = {
     "branch": "torch.compile(clipped, backend='eager', fullgraph=True)(torch.ones(2))",
     "limit": LIMIT.format(""),
     "strict limit": LIMIT.format(", fullgraph=True"),
+    "backend": "torch.compile(scaled, backend='inducter')",
     "item": "torch.compile(scaled, backend='eager')(torch.ones(2))",
     "builtin": "torch.compile(checked, backend='eager')(torch.ones(2))",
 }
@@ -76,6 +77,8 @@ def from_its_error(text):
 WRAPPINGS = {
     "a logger's line": lambda error: f"09:14:51 [ERROR] jobs.worker: Job 7 failed: {error}",
     "a banner": lambda error: f"!!! It went wrong !!! {error}",
+    "JSON": lambda error: json.dumps({"level": "error", "exception": error}),
+    "a string in JSON": lambda error: json.dumps({"job": 7, "result": {"error": error}}, indent=2),
     "a class": lambda error: "<class '{}'>: {}".format(*error.split(": ", 1)),
     "a named process": lambda error: "".join(
         f"(Engine TP0 pid=7) E 01-02 [run.py:6] {it}\n" for it in error.split("\n")
@@ -96,6 +99,13 @@ def test_an_error_is_found_in_a_sentence(said, tmp_path):
     (finding,) = load(tmp_path, f"With the new model I get `{opening}`, and it worked last week.").findings
 
     assert (finding.stage, finding.cause, "week" in finding.message) == ("trace", "branch_on_tensor", False)
+
+
+def test_an_argument_that_torch_compile_refuses_is_no_fault_of_a_compile(said, tmp_path):
+    recording = load(tmp_path, said["backend"])
+
+    assert (recording.findings[0].source.text, recording.compiles) == (ENDINGS["backend"], ())
+    assert "nothing was compiled" in recording.findings[0].explanation
 
 
 def test_frames_alone_give_the_line_and_no_cause(said, tmp_path):

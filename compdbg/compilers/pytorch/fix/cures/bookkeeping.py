@@ -63,9 +63,9 @@ def _queued(case: Case, file: SourceFile, lines: Sequence[Line], state: Ledger) 
     change = file.with_shared_helper(_LATER.format(queue=queue, later=later))
     for caller in dict.fromkeys(place.call[0] for place in case.located if place.call):
         if caller is not file and not (caller.is_cell and file.is_cell):
-            if (module := caller.name_for(file)) is None or caller.fresh_name(queue) != queue:
+            if (imported := caller.with_import_from(file, queue)) is None or caller.fresh_name(queue) != queue:
                 return None
-            change += caller.with_imports(f"from {module} import {queue}")
+            change += imported
     for at, line in enumerate(lines):
         if (moved := _Deferral(case, line, state).change(later, f"_{at + 1}" if lines[1:] else "")) is None:
             return None
@@ -90,11 +90,17 @@ class _Deferral:
         if is_caught or not is_plain or not self._can_wait(statement):
             return None
         owners = sorted({root_of(ast.unparse(holder))} & file.locals_at(statement))
-        names = [file.fresh_name(f"number{at + 1 if at else ''}") for at in range(len(self._values))]
-        function = file.fresh_name(f"keep_{last_name(holder)}{suffix}")
-        body = file.segment_with(statement, dict(zip(self._values, names, strict=True)))
-        helper = file.with_helper(statement, f"def {function}({', '.join([*owners, *names])}):\n{indented(body)}")
-        return helper + file.replace(statement, f"{later}({', '.join([function, *owners, *self._values.values()])})")
+        parameters = {owner: owner for owner in owners} | self._parameters()
+        function = file.fresh_name(f"keep_{last_name(holder).lower().strip('_')}{suffix}")
+        body = file.segment_with(statement, {part: parameters[code] for part, code in self._values.items()})
+        helper = file.with_helper(statement, f"def {function}({', '.join(parameters.values())}):\n{indented(body)}")
+        return helper + file.replace(statement, f"{later}({', '.join([function, *parameters])})")
+
+    def _parameters(self) -> dict[str, str]:
+        """The name for each value, by its code. A variable keeps its own."""
+        named = {code: part.id for part, code in self._values.items() if isinstance(part, ast.Name)}
+        others = dict.fromkeys(code for code in self._values.values() if code not in named)
+        return named | {code: self._file.fresh_name(f"value{at + 1 if at else ''}") for at, code in enumerate(others)}
 
     def _can_wait(self, node: ast.AST) -> bool:
         """Notes the values on the way."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from compdbg.compilers.pytorch.fix.case import Case, Line
-from compdbg.compilers.pytorch.fix.cures.terms import stored_in
+from compdbg.compilers.pytorch.fix.cures.terms import Terms, stored_in
 from compdbg.compilers.pytorch.fix.source import SourceFile
 from compdbg.compilers.pytorch.judge.statements import Function
 
@@ -66,7 +66,18 @@ def counting_with(case: Case, first: Line) -> tuple[list[Line], Ledger] | None:
             found = (Line(file, file.statement_of(node)) for node in state.mentions_in(function))
             lines += [other for other in dict.fromkeys(found) if other not in lines]
     own = [line for line in lines if line.statement not in inside]
+    if any(_has_another_name(case, line, state) for line in own):
+        return None
     return sorted(own, key=lambda line: line.statement.lineno), state
+
+
+def _has_another_name(case: Case, line: Line, state: Ledger) -> bool:
+    """Whether compiled calls were seen to hold the line's list or dict in some other variable too."""
+    holder = holder_of(line.statement)
+    own = {id for held in Terms(case, line).held(ast.unparse(holder) if holder else "") for id in held.containers}
+    seen = (pair for names in case.survey.variables.values() for pair in names.items()) if own else ()
+    others = (kinds for path, kinds in seen if path.rpartition(".")[2] not in state.variables | state.attributes)
+    return any(own & held.containers for kinds in others for held in kinds)
 
 
 def _methods_called(statement: ast.stmt, reached: Sequence[tuple[SourceFile, Function]]) -> list[Function] | None:

@@ -63,6 +63,8 @@ class Held(NamedTuple):
     """Its memory was written to before the function's next line, by any code and under any name."""
     part: ModulePart | None = None
     """For a module that a line of the user's names. Its path starts with that name."""
+    containers: frozenset[int] = frozenset()
+    """For a list or a dict: its `id`, and those of the lists and dicts in it. Two names for one object share one."""
 
 
 class Variable(NamedTuple):

@@ -1,6 +1,7 @@
 """Tells what the names in a running function stand for, without running any of the user's code."""
 
 import builtins
+import collections
 import dis
 import functools
 import inspect
@@ -22,6 +23,9 @@ _LEVELS = ("debug", "info", "warning", "warn", "error", "critical", "exception",
 _LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.LayerNorm, nn.GroupNorm, nn.RMSNorm, nn.Softmax)
 _ACTIVATIONS = (nn.ReLU, nn.LeakyReLU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid)
 _FUNCTIONS = (FunctionType, BuiltinFunctionType, type, type(functools.cache(int)))
+_CONTAINERS = (list, dict, collections.deque, tuple)
+"""Nothing is stored into the last."""
+_MAX_ITEMS = 64
 _MISSING = object()
 
 
@@ -90,7 +94,16 @@ def held(value: Any) -> Held:
         return Held("autograd")
     if kind in _FUNCTIONS and value in _functions():
         return _functions()[value]
-    return Held("unknown" if value is _MISSING else "other")
+    return Held("unknown" if value is _MISSING else "other", containers=_containers_in(value))
+
+
+def _containers_in(value: Any) -> frozenset[int]:
+    """It reads them through the builtin types, so that no code of a subclass runs."""
+    base: Any = next((each for each in _CONTAINERS if issubclass(type(value), each)), None)
+    if base is None:
+        return frozenset()
+    items = itertools.islice(dict.values(value) if base is dict else base.__iter__(value), _MAX_ITEMS)
+    return frozenset(id(each) for each in (value, *items) if issubclass(type(each), _CONTAINERS[:-1]))
 
 
 @functools.cache
