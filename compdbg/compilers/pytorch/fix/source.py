@@ -110,8 +110,7 @@ class SourceFile:
         """Its later lines are indented as if its statement were not. A node that a cure has made is written out."""
         if node not in self._parents:
             return ast.unparse(node)
-        margin = self._margin(self.statement_of(node).lineno)
-        text = reindented(self.text[slice(*self.span(node))], lambda line: line.removeprefix(margin))
+        text = self.segment_with(node, {})
         return text.removeprefix("el") if isinstance(node, ast.If) else text
 
     def _margin(self, number: int) -> str:

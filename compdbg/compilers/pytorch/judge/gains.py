@@ -130,11 +130,12 @@ def _compiles_as_much(one: Evidence, other: Evidence) -> bool:
 def _is_worth_narrowing(narrow: Evidence, wide: Evidence) -> bool:
     """Most of the work has to stay compiled. The many small operations of a loss or a metric are little of it."""
     new, old = narrow.totals or Totals(), wide.totals or Totals()
-    helps = _ends_breaks(narrow, wide) or (_never_settles(wide) and not _never_settles(narrow))
+    if not (_ends_breaks(narrow, wide) or (_never_settles(wide) and not _never_settles(narrow))):
+        return False
     kept, work = (compiled_work(seen.run) if seen.run else 0 for seen in (narrow, wide))
     if new.compiles == old.compiles or not _compiles_as_much(wide, narrow):
-        return helps and kept >= SAME_WORK * work
-    return helps and new.compiles < old.compiles and 2 * kept > work
+        return kept >= SAME_WORK * work
+    return new.compiles < old.compiles and 2 * kept > work
 
 
 def _burden(seen: Evidence) -> tuple[int, ...]:

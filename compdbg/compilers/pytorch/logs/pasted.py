@@ -42,20 +42,16 @@ _QUOTE = re.compile(r"[> ]{1,8}")
 _BOLD = re.compile(r"(?<!\S)\*\*(\S.{0,2000}\S)\*\*\s*$")
 
 
+@paths.one_log()
 def read_pasted(lines: Sequence[str], notes: Sequence[str] = ()) -> Run | None:
     """None if the text holds nothing from torch.compile."""
-    return _read(list(fragments.out_of_json(lines)), notes)
-
-
-@paths.one_log()
-def _read(lines: Sequence[str], notes: Sequence[str]) -> Run | None:
     assembly = Assembly("log")
     failures: list[Failure] = []
     versions: dict[str, str] = {}
     alarms: list[Alarm] = []
     callers: list[Source] = []
     understood = False
-    for rank, own in _by_rank(lines).items():
+    for rank, own in _by_rank(list(fragments.out_of_json(lines))).items():
         console, rest = ConsoleReader(), []
         whole = unwrapped(_single_spaced(list(map(_without_markdown, own))))
         for line in whole:
