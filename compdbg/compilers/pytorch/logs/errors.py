@@ -36,6 +36,7 @@ _ABOUT_COMPILING = re.compile(
     r"torch\.compile\b|\b_orig_mod\b|torchinductor|\bDynamo\b|DDPOptimizer|OptimizedModule"
     r"|working triton installation|working C\+\+ compiler|Compiler: \S+ is not found"
 )
+_LIMITS = re.compile(r"(?:Recompile|Cache)Limit(?:Hit|Exceeded)$")
 _CUT_OFF = "The text is cut off where the error's own words were, so it shows where that arose, but not why."
 _OF_TRACING = ("Unsupported", "TorchRuntimeError", "UncapturedHigherOrderOpError", "GuardOnDataDependentSymNode")
 _TRACING_FILES = ("torch/_subclasses/", "torch/fx/experimental/")
@@ -84,9 +85,7 @@ def is_wrapped(chain: Sequence[Raised]) -> bool:
 
 def is_limit(chain: Sequence[Raised]) -> bool:
     """Whether torch raised it for reaching the recompile limit."""
-    return any(
-        re.search(r"Limit(?:Hit|Exceeded)$", each.name) or "recompile limit exceeded" in each.text for each in chain
-    )
+    return any(_LIMITS.search(each.name) or "recompile limit exceeded" in each.text for each in chain)
 
 
 def kind_of(chain: Sequence[Raised]) -> str:

@@ -50,3 +50,12 @@ def test_an_assertion_on_a_size_is_not_taken_for_one_on_strides(tmp_path):
     traceback = 'Traceback (most recent call last):\n  File "/x/torch/_inductor/utils.py", line 1, in run\n    f()\n'
 
     assert "strides" not in load(tmp_path, traceback + text).findings[0].title
+
+
+@pytest.mark.parametrize("name", ["api.RateLimitExceeded", "queues.DepthLimitHit"])
+def test_another_limit_is_not_taken_for_that_of_recompiles(name, tmp_path):
+    frames = '  File "/x/torch/_dynamo/eval_frame.py", line 1, in compile_wrapper\n    return fn(*args)\n'
+    frames += '  File "serve.py", line 9, in step\n    ask()\n'
+    recording = load(tmp_path, f"Traceback (most recent call last):\n{frames}{name}: try later\n")
+
+    assert [finding.kind for finding in recording.findings] == ["error"]
