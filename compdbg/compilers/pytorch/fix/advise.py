@@ -105,7 +105,7 @@ def _answer(search: Search, trials: Trials, findings: dict[str, Finding], whole:
     elif message or (tries.left_for_rerun and not tries.count):
         message, why_none = message or f"No fix could be tried for: {subject}", "not_tried"
     elif tries.count:
-        tried = counted(tries.count, "change")
+        tried = counted(len(tries.rejected) or tries.count, "change")
         message, why_none = f"No fix for: {subject}\nOf the {tried} that compdbg tried, none worked.", "all_failed"
     else:
         message, why_none = f"No fix for: {subject}\nNo cure is known for this cause.", "no_known_cure"

@@ -103,7 +103,10 @@ def branch(rng):
         f"HERE if {test}:\n    return {yes}\nreturn {no}",
         f"z = x\nHERE if {test}:\n    {said}\n    z = z.nan_to_num()\n    {rng.choice(['log.info(1)', said])}",
     ]
+    made = either(rng, ["z.clone()", "torch.zeros_like(z)"], ["z.view(-1)", "z.contiguous()"])
     longer = [
+        f"z = {rng.choice('xh')}\nHERE if {test}:\n    z = {made}\n    z[z > 1] = 0.5",
+        f"z = x\nHERE if {test}:\n    k = {made}\n    k[ids] = y.sum()\n    z = z + k",
         f"HERE if {test}:\n    z = {yes}\n    z = z + 1\nelse:\n    z = {no}",
         f"HERE if {test}:\n    z = {yes}\n    y = h.sqrt()\nelse:\n    z = {no}\n    y = h * 2\nnote(y)",
         f"global kept\nHERE if {test}:\n    kept = x * 3\n    z = {yes}\nelse:\n    z = {no}",

@@ -106,6 +106,10 @@ PROGRAMS = {
             "torch.ones(3), torch.tensor([1, 2])\ntorch.ones(3), torch.tensor([1, 9])",
             parameters="x, ids",
         ),
+        program(
+            "if (x > 2).any():\n    top = x.mean()\n    x = x.clone()\n    x[x > 2] = top\nreturn x + 1",
+            "torch.arange(5.0)\ntorch.ones(5)",
+        ),
     ],
     guarded.without_guard: [
         program(

@@ -113,6 +113,24 @@ EDITS = {
         "lambda: torch.full((), 2.5)",
     ),
     "a guard that always holds": ("return x.topk(min(3, x.size(0)), 0).values + y", "Dim.AUTO"),
+    "a branch on a length": (
+        "if x.size(0) > 5:\n            x = x / x.size(0)\n        return x.sum(0) + y",
+        "choose(x.size(0) > 5, ",
+    ),
+    "two ways for short and long inputs": (
+        "if x.size(0) <= 4:\n            return x.sum(0)\n        return x.mean(0) + y",
+        "return choose(x.size(0) <= 4, ",
+    ),
+    "a repair of some rows": (
+        "odd = x[:, 0] < 0\n        if odd.any():\n            rows = x[odd].sort(1).values\n"
+        "            x = x.clone()\n            x[odd] = rows\n        return x + y",
+        "choose(odd.any(), ",
+    ),
+    "distances between rows": ("return torch.cdist(x, x).sum(1, keepdim=True) + y", "donot_use_mm_for_euclid_dist"),
+    "distances to a table": (
+        "return torch.cdist(x, self.table[:8], p=2.0).argmin(1)[:, None] + y",
+        "donot_use_mm_for_euclid_dist",
+    ),
 }
 CHECKS = """
 torch.export.save(exported, "saved.pt2")
@@ -149,6 +167,17 @@ def test_the_lines_that_stop_an_export_are_edited(name, script):
     done = subprocess.run([sys.executable, script], env=logs, check=True, capture_output=True, text=True)
     assert [float(line.split()[0]) for line in done.stdout.splitlines()] == pytest.approx([0, 0, 0], abs=1e-5)
     assert "Recompiling" not in done.stderr
+
+
+@pytest.mark.slow
+def test_sizes_that_share_a_dim_keep_their_range_where_torch_only_fails_to_prove_a_guard(script):
+    body = "return (x + y).topk(min(3, x.size(0)), 0).values"
+    text = PROGRAM.format(body, "(5, 4), (5, 4)", "{0: a}, {0: a}")
+    script.write_text(f"import torch\n{text}print(len(exported.module()(torch.ones(2, 4), torch.ones(2, 4))))\n")
+    (fix, *_) = answer_of("advise", script)["fixes"]
+    assert fix["verified"], fix["doubt"]
+    apply(fix["patch"], script.parent)
+    assert subprocess.run([sys.executable, script], check=True, capture_output=True, text=True).stdout == "2\n"
 
 
 BY_A_LIBRARY = """import dataclasses

@@ -21,12 +21,24 @@ from compdbg.compilers.pytorch.fix.source import SourceFile
 
 _INNER_SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _VIEWS_OF_ONE = ("chunk", "nonzero", "split", "tensor_split", "unbind", "where")
+_MAKERS = (
+    "clone",
+    "full",
+    "full_like",
+    "new_full",
+    "new_ones",
+    "new_zeros",
+    "ones",
+    "ones_like",
+    "zeros",
+    "zeros_like",
+)
 _CHOOSE = """def {}(test, yes, no, operands=()):
     # In eager mode, torch.cond would compile its sides for each new size.
     return torch.cond(test, yes, no, operands) if torch.compiler.is_compiling() else (yes if test else no)(*operands)"""
 """For a module that is exported, and that the program may still call itself."""
 _Step = ast.Assign | ast.For
-"""An assignment to one variable, or a loop of those that carries a value from turn to turn."""
+"""An assignment to one variable or into its side's own copy, or a loop that carries a value from turn to turn."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +64,7 @@ class _Choice:
         return file.comments_of([branch, *self.absorbed], [branch.test, *branch.body, *branch.orelse, *self.absorbed])
 
     def terms(self, case: Case) -> list[Term | None]:
-        """None for a side with a loop."""
+        """None for a side with a loop, or one that writes into a tensor."""
         sides = ((body, [*_assignments(body)], result) for body, result in zip(self.bodies, self.results, strict=True))
         return [Terms(case, self.line).after(steps, end) if steps == [*body] else None for body, steps, end in sides]
 
@@ -102,13 +114,15 @@ def with_cond(case: Case) -> Iterator[Change]:
         return
     file, terms, asked = choice.line.file, Terms(case, choice.line), choice.branch.test
     test = _with_flags(file, terms, asked)
-    if test is None and case.cause == "data_dependent" and isinstance(asked, ast.Compare) and terms.of(asked):
-        # A size or a number that comes from data is symbolic, and so is a test of it.
+    is_export = bool(case.compile and case.compile.backend == "export")
+    is_symbolic = case.cause == "data_dependent" or (is_export and case.cause == "constraint")
+    if test is None and is_symbolic and isinstance(asked, ast.Compare) and terms.of(asked):
+        # A number that comes from data is symbolic, as an export's dynamic size is, and so is a test of it.
         test = re.sub(r"^len\((\w+)\)", lambda call: _as_a_size(terms, call), file.segment(asked))
     if test and (costs := _what_changes(case, choice)) is not None:
         copies = [f"{name} = {name}.clone()" for name in _siblings(case, choice)]
         callee, helper = "torch.cond", Change()
-        if case.compile and case.compile.backend == "export":
+        if is_export:
             callee = file.fresh_name("choose")
             helper = file.with_shared_helper(_CHOOSE.format(callee))
         yield (helper + choice.written("\n".join([*copies, _cond(choice, terms, test, callee)]))).described(
@@ -264,7 +278,9 @@ def _fresh(file: SourceFile, terms: Terms, result: ast.expr, body: Sequence[_Ste
 
 
 def _assignments(body: Sequence[ast.stmt]) -> Iterator[ast.Assign]:
-    return (node for step in body for node in ast.walk(step) if isinstance(node, ast.Assign))
+    """Those to variables."""
+    nodes = (node for step in body for node in ast.walk(step) if isinstance(node, ast.Assign))
+    return (node for node in nodes if not isinstance(node.targets[0], ast.Subscript))
 
 
 def _assigned(body: Sequence[_Step]) -> list[str]:
@@ -279,7 +295,7 @@ def read_before_assigned(body: Sequence[_Step]) -> Iterator[str]:
             read = [*(it for it in paths_in(*inner) if it not in _assigned(inner)), *paths_in(step.iter)]
             read += read_before_assigned(inner)
         else:
-            read = [*paths_in(step.value)]
+            read = [*paths_in(step.value, *(it for it in step.targets if isinstance(it, ast.Subscript)))]
         yield from (name for name in read if name in unset)
 
 
@@ -348,9 +364,19 @@ def _only_assigns(step: ast.stmt) -> bool:
     return isinstance(step, ast.Assign) and [*map(type, step.targets)] == [ast.Name]
 
 
+def _fills_a_copy(step: ast.stmt, earlier: Sequence[ast.stmt]) -> bool:
+    """`x[i] = y`, where its side has last assigned a new tensor to `x`. No code outside the side sees that write."""
+    match step:
+        case ast.Assign([ast.Subscript(ast.Name(name))]):
+            made = [it.value for it in _assignments(earlier) if ast.unparse(it.targets[0]) == name]
+            return bool(made) and isinstance(made[-1], ast.Call) and getattr(made[-1].func, "attr", "") in _MAKERS
+    return False
+
+
 def _side(body: Sequence[ast.stmt], returns: bool) -> tuple[list[_Step], ast.expr | None] | None:
     """Its assignments, and what it returns."""
     result = body[-1].value if returns and body and isinstance(body[-1], ast.Return) else None
     rest = body[:-1] if result else body
-    plain = [step for step in rest if isinstance(step, _Step) and _only_assigns(step)]
+    steps = (step for at, step in enumerate(rest) if _only_assigns(step) or _fills_a_copy(step, rest[:at]))
+    plain = [step for step in steps if isinstance(step, _Step)]
     return (plain, result) if len(plain) == len(rest) and returns == (result is not None) else None

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from compdbg.compilers.pytorch.facts import causes
 from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import Change, Loss
+from compdbg.compilers.pytorch.fix.cures.branches import with_cond
 from compdbg.compilers.pytorch.fix.cures.candidates import FOR_BRANCHES, Candidate
 from compdbg.compilers.pytorch.fix.edits import patched
 from compdbg.compilers.pytorch.fix.exports import rewrites
@@ -99,9 +100,10 @@ def _with_example(file: SourceFile, call: ast.Call, specification: Specification
 
 def _edits(case: Case, found: "Exportable") -> Iterator[tuple[Finding, Change]]:
     for obstacle in found.obstacles:
-        cures = () if obstacle.cause == "constraint" else (_registered, *FOR_BRANCHES)
-        for cure in (*cures, rewrites.symbolic_sizes, rewrites.padded_always):
-            yield from ((obstacle, change) for change in cure(replace(case, finding=obstacle)))
+        of_sizes = (rewrites.symbolic_sizes, rewrites.padded_always, rewrites.one_algorithm)
+        cures = (*of_sizes, with_cond) if obstacle.cause == "constraint" else (_registered, *FOR_BRANCHES, *of_sizes)
+        about = replace(case, finding=replace(obstacle, compile=case.finding.compile))
+        yield from ((obstacle, change) for cure in cures for change in cure(about))
 
 
 def _registered(case: Case) -> Iterator[Change]:

@@ -44,6 +44,20 @@ def _with_twin(file: SourceFile, terms: Terms, call: ast.Call) -> Change:
     return Change()
 
 
+def one_algorithm(case: Case) -> Iterator[Change]:
+    """`torch.cdist` turns to a product of matrices above 25 rows, unless it is told which way to take."""
+    if (line := case.line_at(case.finding.source)) is None:
+        return
+    terms, change = Terms(case, line), Change()
+    for call in (node for node in nodes_of(line.statement) if isinstance(node, ast.Call)):
+        is_open = len(call.args) <= 3 and all(word.arg not in (None, "compute_mode") for word in call.keywords)
+        if is_open and terms.one(call.func)[:2] == ("op", "cdist"):
+            change += line.file.with_keywords(call, {"compute_mode": '"donot_use_mm_for_euclid_dist"'})
+    if change.edits:
+        cost = "large inputs take longer, and lose less to rounding"
+        yield change.described(f"compute the distances at {line} in one way at every size", cost, Loss.AN_OPTIMIZATION)
+
+
 def padded_always(case: Case) -> Iterator[Change]:
     """`if rest: x = F.pad(x, (0, 4 - rest))` loses its test, and pads by `(4 - rest) % 4`, which may be nothing."""
     line = case.line_at(case.finding.source)

@@ -78,10 +78,10 @@ def _pins(guard: Expr, static: Collection[str], declared: Collection[str]) -> bo
 
 
 def _narrows(guard: Expr | None, export: FailedExport) -> bool:
-    """Whether a guard fails at either end of a size's declared range."""
+    """Whether a guard fails at either end of a size's declared range. The sizes that share its `Dim` move along."""
     for size, (_, least, most) in export.declared.items():
         first, last = max(least or 0, 2), most or _LARGE
-        values = ({**export.sizes, size: value} for value in (first, first + 1, last - 1, last))
+        values = (export.sizes | dict.fromkeys(export.twins(size), at) for at in (first, first + 1, last - 1, last))
         if guard and size in variables(guard) and any(truth(guard, sizes) is False for sizes in values):
             return True
     return False
