@@ -164,7 +164,7 @@ def _save(
     recording: Recording, destination: Path, name: str, values: bool, source: bool, signals: list[int]
 ) -> tuple[bool, str]:
     """Whether it went where it should, and what to tell the user."""
-    is_empty = not (recording.calls or recording.compiles) and recording.run.origin == "recording"
+    is_empty = not (recording.calls or recording.compiles or recording.findings) and recording.run.origin == "recording"
     if is_empty and destination.exists():
         return True, f"Nothing was compiled, so {name} stays as it was."
     signals.clear()

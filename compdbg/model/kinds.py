@@ -6,6 +6,7 @@ FaultKind = Literal["error", "crash", "wrong_result"]
 Kind = Literal[
     FaultKind,
     "divergence",
+    "misuse",
     "recompile_limit",
     "recompile",
     "graph_break",
@@ -87,6 +88,14 @@ FailureCause = Literal[
     "prefixed_keys",
     "ddp_splitter",
     "unguarded_input",
+    "plain_call",
+    "other_method",
+    "other_entry",
+    "switched_off",
+    "dispatch_mode",
+    "shared_weights",
+    "pickled",
+    "traced_again",
 ]
 """Why code fails. What Dynamo cannot trace has one cause, whether that is a graph break or an error."""
 FROM_DATA: tuple[FailureCause, ...] = (

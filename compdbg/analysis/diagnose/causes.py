@@ -58,7 +58,7 @@ def in_order(findings: Sequence[Finding]) -> tuple[Finding, ...]:
 
     def rank(index: int) -> tuple[object, ...]:
         finding, kind = findings[index], KINDS.index(findings[index].kind)
-        is_grave = finding.kind in (*FAULTS, "divergence")
+        is_grave = finding.kind in (*FAULTS, "divergence", "misuse")
         # Parts of a second are mostly noise, and would order the same findings differently from run to run.
         cost = (0, 0) if is_grave or finding.expected else (-int(finding.seconds or 0), -recompiles[index])
         return finding.expected, kind if is_grave else len(KINDS), index not in at_limit, cost, kind

@@ -17,13 +17,15 @@ def identified(run: Run, findings: Iterable[Finding]) -> tuple[Finding, ...]:
 def _scope(run: Run, finding: Finding) -> str | None:
     """A break or a fault is in the function of its line. A guard's line depends on the disk cache, so the others are
     in the function that was compiled."""
-    if finding.kind in (*FAULTS, "graph_break") and finding.source and finding.source.function:
+    if finding.kind in (*FAULTS, "graph_break", "misuse") and finding.source and finding.source.function:
         return scope_of_line(run, finding.source)
     compile = run.compile_by_id.get(finding.compile or "")
     return scope_of_frame(run, compile) if compile else None
 
 
 def _subject(run: Run, finding: Finding) -> str | None:
+    if finding.kind == "misuse":
+        return finding.cause
     if finding.kind == "graph_break" and (compile := run.compile_by_id.get(finding.compile or "")):
         own = [found for found in compile.breaks if found.source == finding.source] or compile.breaks
         return own[0].type if own else None

@@ -60,6 +60,7 @@ const TONES = new Map<string, Tone>([
   ...["recompile", "recompile_limit", "eager", "timeout", "fallback", "unfinished", "divergence", "unread_text"].map(
     (w) => [w, "warn"] as const,
   ),
+  ["misuse", "warn"],
   ...["error", "crash", "wrong_result", "failed"].map((word) => [word, "bad"] as const),
   ...["compile", "graph_break", "specialized", "cudagraphs_skipped", "extern"].map((word) => [word, "info"] as const),
 ]);

@@ -8,7 +8,9 @@ calls `record` is a warm-up.
 # ruff: noqa: PLW0108
 
 import contextlib
+import copy
 import functools
+import pickle
 import re
 import types
 
@@ -22,6 +24,7 @@ from torch._dynamo.utils import counters
 from torch.fx.experimental import _config as shape_config
 from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.testing._internal.two_tensor import TwoTensor
+from torch.utils.flop_counter import FlopCounterMode
 
 import compdbg
 from compdbg.analysis.diagnose import breaks, failure_rules, guard_rules
@@ -495,6 +498,92 @@ def _(followed, record):
     x = ones(2, requires_grad=True)
     (slope,) = torch.autograd.grad((eager if followed else aot)(lambda x: (x**3).sum())(x), x, create_graph=True)
     slope.sum().backward()
+
+
+class Stepper(nn.Linear):
+    def __init__(self):
+        super().__init__(3, 3)
+        self.inner = nn.Linear(3, 3)
+
+    def forward(self, x):
+        return super().forward(x) + 1
+
+    def twice(self, x):
+        return self(self(x))
+
+    def inside(self, x):
+        return self.inner(x)
+
+
+@failure("a checkpoint's keys")
+def _(followed, record):
+    trained = Stepper()
+    trained = (trained.compile(backend="eager") or trained) if followed else eager(trained)
+    Stepper().load_state_dict(trained.state_dict())
+
+
+@failure("a call of the plain object")
+def _(followed, record):
+    plain = Stepper()
+    fast = eager(plain)
+    (fast if followed else plain)(ones(3))
+    assert counters["stats"]["unique_graphs"] == followed
+
+
+@failure("a method that calls the plain module")
+def _(followed, record):
+    module = Stepper()
+    if followed:
+        module.forward = eager(module.forward)
+    (module if followed else eager(module)).twice(ones(3))
+    assert bool(counters["stats"]["unique_graphs"]) == followed
+
+
+@failure("a method that never calls the module")
+def _(followed, record):
+    module = Stepper()
+    (eager(module.inside) if followed else eager(module).inside)(ones(3))
+    assert counters["stats"]["unique_graphs"] == followed
+
+
+@failure("compiling is switched off")
+def _(followed, record):
+    with torch.compiler.set_stance("default" if followed else "force_eager"):
+        eager(lambda x: x + 1)(X)
+    assert counters["stats"]["unique_graphs"] == followed
+
+
+@failure("a dispatch mode")
+def _(followed, record):
+    module = Stepper()
+    fast = eager(module)
+    with FlopCounterMode(display=False):
+        (module if followed else fast)(ones(3))
+    fast(ones(3))
+    assert counters["stats"]["unique_graphs"] == followed
+
+
+@failure("a copy that runs its original")
+def _(followed, record):
+    module = Stepper()
+    other = copy.deepcopy(module)
+    for each in (module, other):
+        each.forward = eager(each.forward)
+    other = other if followed else copy.deepcopy(module)
+    nn.init.zeros_(other.weight)
+    assert torch.equal(other(ones(3)), module(ones(3))) != followed
+
+
+@failure("a pickled function")
+def _(followed, record):
+    sent = pickle.loads(pickle.dumps(nn.functional.relu if followed else eager(nn.functional.relu)))
+    eager(sent)(X)
+
+
+@failure("another tracer")
+def _(followed, record):
+    module = Stepper()
+    torch.fx.symbolic_trace(module if followed else eager(module))
 
 
 NEED_A_GPU = {"an output of a CUDA graph read too late", "a kernel too large for the GPU", "an assertion on the device"}

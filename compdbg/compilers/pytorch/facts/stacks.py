@@ -78,6 +78,11 @@ def users_place(places: Sequence[Place]) -> Place | None:
     return next((place for place in reversed(places) if is_users(place.file)), None)
 
 
+def own_place(places: Sequence[Place]) -> Place | None:
+    """The same, but a library's line only where the stack has none that the user can change."""
+    return users_place([place for place in places if not is_installed(place.file)]) or users_place(places)
+
+
 def wrapper_at_work(places: Sequence[Place]) -> Wrapper | None:
     """The wrapper of torch's that a stack is in. None once that has handed on to a module or to the user's code."""
     for place in reversed(places):

@@ -37,7 +37,32 @@ def advise(run: Run, program: Program, options: ReplayOptions) -> Fixes:
         raise SystemExit
     if WITHIN in os.environ:
         return Fixes(message="No fix is tried while the program runs again.", why_none="not_tried")
-    first = options.finding or (None if options.function else next(iter(run.findings), None))
+    outside = [each for each in run.findings if _lies_outside_calls(each) and options.finding in (None, each)]
+    if not outside or options.function:
+        return _for_calls(run, program, options)
+    left = "\n\n".join(map(_left_to_the_user, outside))
+    if options.finding or all(each.expected or each in outside for each in run.findings):
+        return Fixes(message=left, finding=None if options.all else outside[0], why_none="no_known_cure")
+    fixes = _for_calls(run, program, options)
+    return Fixes(fixes, f"{left}\n\n{fixes.message}", fixes.rejected, fixes.finding, fixes.why_none)
+
+
+def _lies_outside_calls(finding: Finding) -> bool:
+    """A trial makes the compiled calls again, so it cannot show that such a finding is gone."""
+    return finding.kind == "misuse" or (
+        finding.kind == "error" and not (finding.stage or finding.call or finding.compile)
+    )
+
+
+def _left_to_the_user(finding: Finding) -> str:
+    line = [f"  {finding.source}    {finding.source.text or ''}".rstrip()] if finding.source else []
+    hints = [f"to try (untested): {hint}" for hint in finding.hints]
+    return "\n".join([f"No fix is tried for what lies outside the compiled calls: {finding.title}", *line, *hints])
+
+
+def _for_calls(run: Run, program: Program, options: ReplayOptions) -> Fixes:
+    within = (each for each in run.findings if not _lies_outside_calls(each))
+    first = options.finding or (None if options.function else next(within, None))
     compile = run.compile_by_id.get(first.compile or "") if first else None
     if first and compile and compile.backend == "export":
         exports = Exports(run, program, compile, options)
@@ -147,7 +172,9 @@ def _by_function(run: Run, options: ReplayOptions) -> dict[str, Finding]:
         calls = [call for call in run.calls if call.function == name]
         compiles = {compile.id for call in calls for compile in run.compiles_of(call)}
         run = diagnose(run.with_failures_of({call.number for call in calls}, compiles))
-    wanted = [it for it in run.findings if not it.expected and not (options.all and it.outdated)]
+    wanted = [
+        it for it in run.findings if not (it.expected or _lies_outside_calls(it) or (options.all and it.outdated))
+    ]
     found: dict[str, Finding] = {}
     for finding in wanted:
         own = function_with(run, finding)

@@ -1,6 +1,7 @@
 """The parts of Dynamo that compdbg reads."""
 
 from contextlib import AbstractContextManager
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -36,6 +37,16 @@ __all__ = [
 
 PACKAGE = torch._dynamo
 """It has the functions that mark sizes, and those that saved programs refer to."""
+MODULE_CALL = torch.nn.Module._call_impl.__code__
+"""Every eager call of a module runs this."""
+WRAPPED_KEY = "_orig_mod."
+"""The wrapper of a compiled module puts this into the keys of a `state_dict`."""
+
+
+def compiled_by(wrapper: Any) -> Any:
+    """What `torch.compile` was given, if this is a function that it returned."""
+    is_wrapper = type(wrapper) is FunctionType and wrapper.__code__.co_name == "compile_wrapper"
+    return vars(wrapper).get("_torchdynamo_orig_callable") if is_wrapper else None
 
 
 def tracing_under(mode: Any) -> AbstractContextManager[object]:

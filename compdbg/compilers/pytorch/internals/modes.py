@@ -4,11 +4,13 @@ import contextlib
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+from torch._dynamo import config as dynamo_config
 from torch._dynamo import eval_frame
 from torch.utils._device import DeviceContext
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from compdbg.compilers.pytorch.internals import kernel_flags
 from compdbg.compilers.pytorch.internals.options import changed_settings
@@ -64,6 +66,25 @@ def modes_within(context: Any) -> Modes:
         skips_guards=bool(stance.skip_guard_eval_unsafe),
         forced_backend=stance.backend,
     )
+
+
+class Switch(NamedTuple):
+    name: str
+    words: str
+    is_dispatch_mode: bool = False
+
+
+def switch_against_compiling() -> Switch | None:
+    """What keeps Dynamo from compiling anything just now."""
+    if eval_frame._stance.stance == "force_eager":
+        return Switch("force_eager", "the stance is `force_eager`")
+    if dynamo_config.disable:
+        return Switch("disable", "`torch._dynamo.config.disable` is set, as `TORCH_COMPILE_DISABLE=1` does")
+    for mode in _get_current_dispatch_mode_stack():
+        if not (mode.is_infra_mode() or mode.ignore_compile_internals()):
+            name = type(mode).__name__.lstrip("_")
+            return Switch(name, f"Dynamo compiles nothing under a dispatch mode, and `{name}` is one", True)
+    return None
 
 
 @contextlib.contextmanager

@@ -5,6 +5,13 @@ CALLBACK_IS_SET = "torch._dynamo.eval_frame:_maybe_set_eval_frame"
 WRAPPING = "torch._dynamo.eval_frame:_optimize_catch_errors"
 BACKWARD_PASS = "torch.autograd:_engine_run_backward"
 
+COMPILING = "torch._dynamo.eval_frame:OptimizeContext.__call__"
+WRAPPERS_ATTRIBUTE = "torch._dynamo.eval_frame:OptimizedModule.__getattr__"
+GRAD_MODES = tuple(f"torch.autograd.grad_mode:{name}.__init__" for name in ("set_grad_enabled", "inference_mode"))
+"""`no_grad` makes one of the first. Dynamo knows both classes, and never traces their constructors."""
+LOADING_WEIGHTS = "torch.nn:Module.load_state_dict"
+COPYING_MODULE = "torch.nn:Module.__setstate__"
+
 COMPILE = "torch._dynamo.convert_frame:_compile"
 REJECTIONS = "torch._dynamo.convert_frame:get_and_maybe_log_recompilation_reasons"
 TRACING_CONTEXT = "torch._guards:TracingContext.__init__"

@@ -41,9 +41,10 @@ from compdbg.compilers.pytorch.record.inductor_hooks import InductorHooks
 from compdbg.compilers.pytorch.record.size_hooks import SizeHooks
 from compdbg.compilers.pytorch.record.snapshot import snapshot
 from compdbg.compilers.pytorch.record.tuning_hooks import TuningHooks
-from compdbg.model import Run
+from compdbg.model import Failure, Run
 from compdbg.model.ending import Ending
 
+MAX_FAILURES = 32
 _LOG = operator.attrgetter("log")
 _lock = threading.Lock()
 _observer: Observer | None = None
@@ -68,6 +69,12 @@ class Watcher:
 
     def call_finished(self, number: int, kept: KeptCall | None, call: LiveCall) -> None:
         """`kept` is the call itself or the earlier one that stands for it; None past the cap."""
+
+    def error_escaped(self, error: BaseException) -> None:
+        """An error left the recorded code, from a compiled call or from elsewhere."""
+
+    def failures_changed(self) -> None:
+        """Of those that belong to no call or compile."""
 
     def stopped(self) -> None: ...
 
@@ -101,6 +108,7 @@ class Recorder:
         self._running: dict[LiveCall, _Running] = {}
         self._made: dict[CompileLog, int | None] = {}
         self._notes: dict[str, None] = {}
+        self._failures: dict[Hashable, Failure] = {}
         self._latest: KeptCall | None = None
         self._ending: Ending | None = None
         self.observer: Observer | None = None
@@ -171,8 +179,9 @@ class Recorder:
             }
             made = {log: number for log, number in made.items() if log.frame in frames}
         callers = tuple(self._callers.found.values()) if self._callers else ()
+        failures = tuple(self._failures.values())
         if self.observer is not None:
-            collected = (self.observer.cache, kept, made, self.calls.count, names, callers)
+            collected = (self.observer.cache, kept, made, self.calls.count, names, callers, failures)
             run = self.hooks.safely("the summary", snapshot, "recording", *collected)
         notes = list(self._notes)
         if self.calls.dropped:
@@ -190,17 +199,28 @@ class Recorder:
     def note(self, text: str) -> None:
         self._notes[text] = None
 
+    def set_failure(self, key: Hashable, failure: Failure | None) -> None:
+        """One that belongs to no call or compile. It replaces the one with that key, and None withdraws that."""
+        if self._failures.get(key) == failure or (key not in self._failures and len(self._failures) >= MAX_FAILURES):
+            return
+        if failure is None:
+            del self._failures[key]
+        else:
+            self._failures[key] = failure
+        self.changes += 1
+        self._tell("failures_changed")
+
     def error_escaped(self, error: BaseException) -> None:
         """An error left the recorded code. One from a compiled backward graph was raised outside any call."""
         self.hooks.safely("the error", self._backward_failed, error)
         self.hooks.safely("the error", self._ended_in, error)
+        self._tell("error_escaped", error)
 
     def _ended_in(self, error: BaseException) -> None:
         if self.observer is None or (isinstance(error, SystemExit) and error.code in (0, None)):
             return
         places = [place_of(frame)._replace(line=line) for frame, line in traceback.walk_tb(error.__traceback__)]
-        own = [place for place in places if not stacks.is_installed(place.file)]
-        source = self.observer.cache.sources.at(stacks.users_place(own or places))
+        source = self.observer.cache.sources.at(stacks.own_place(places))
         self._ending = Ending(exception=type(error).__name__, source=source and replace(source, text=None))
         self.changes += 1
 

@@ -15,7 +15,7 @@ from compdbg.compilers.pytorch.record.calls.call_log import KeptCall
 from compdbg.compilers.pytorch.record.calls.live_cache import LiveCache
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
 from compdbg.compilers.pytorch.record.visits import Visits
-from compdbg.model import Call, Compile, Run
+from compdbg.model import Call, Failure, Run
 from compdbg.model.kinds import Origin
 from compdbg.model.site import Caller
 
@@ -28,6 +28,7 @@ def snapshot(
     call_count: int,
     names: Identifiers | None = None,
     callers: Sequence[Caller] = (),
+    failures: tuple[Failure, ...] = (),
 ) -> Run:
     """`made` has the compiles that belong to the recording even if no call ran them, with the calls that made them."""
     calls, made = sorted(kept, key=lambda call: call.number), dict(made)
@@ -46,6 +47,7 @@ def snapshot(
         made,
         calls=tuple(_call(call, builder, visits) for call in calls),
         call_count=call_count,
+        failures=failures,
         caches=tuple(visits.caches.values()),
         versions=dict(_versions()),
         options=changed_options(),
@@ -55,7 +57,7 @@ def snapshot(
         f"Made before this recording began, so without times and most later stages: compile {earlier}. "
         "A recording with `--cold` compiles again and shows them."
     )
-    files = _files_shown(cache, run.compiles, calls, callers)
+    files = _files_shown(cache, run, calls, callers)
     modules = {file: cache.sources.modules[file] for file in files if file in cache.sources.modules}
     return replace(run, files=files, modules=modules).with_notes([note] if earlier else [])
 
@@ -89,14 +91,13 @@ def _call(call: KeptCall, builder: RunBuilder, all_visits: Visits) -> Call:
     )
 
 
-def _files_shown(
-    cache: LiveCache, compiles: Sequence[Compile], calls: Sequence[KeptCall], callers: Sequence[Caller]
-) -> dict[str, str]:
+def _files_shown(cache: LiveCache, run: Run, calls: Sequence[KeptCall], callers: Sequence[Caller]) -> dict[str, str]:
     """Recordings that are open together share their sources, and each keeps only the files that it points into."""
     sources = [call.source for call in calls] + [call.failure.source for call in calls if call.failure]
     # A fix may change the options of `torch.compile`, in a file where nothing else happens.
     sources += [it.compiled_at.source for it in callers if it.compiled_at and not it.compiled_at.source.package]
-    for compile in compiles:
+    sources += [each for failure in run.failures for each in (failure.source, *failure.related)]
+    for compile in run.compiles:
         sources += [
             compile.source,
             *(each.source for each in compile.guards),

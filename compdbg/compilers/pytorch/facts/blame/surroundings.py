@@ -19,7 +19,8 @@ class Known(NamedTuple):
     """For the line that raised, if that is known, and the error's words below it."""
     detail: str
     """It may refer to the pattern's groups."""
-    hint: str
+    hint: str | None = None
+    """In place of the one that its cause has among the rules of the diagnosis."""
 
 
 _MAX_TEXT = 50_000
@@ -95,14 +96,12 @@ KNOWN = (
         None,
         r"Unexpected key\(s\)[^\n]*\b_orig_mod\.",
         "The checkpoint was saved from the wrapper that `torch.compile` returns, whose keys have `_orig_mod.` in them.",
-        "Take `_orig_mod.` out of its keys. From now on, save the plain module, or compile with `module.compile()`.",
     ),
     Known(
         "prefixed_keys",
         None,
         r"Missing key\(s\)[^\n]*\b_orig_mod\.",
         "The checkpoint is loaded into the wrapper that `torch.compile` returns, whose keys have `_orig_mod.` in them.",
-        "Load it before you compile, or compile with `module.compile()`, which keeps the keys.",
     ),
     Known(
         "ddp_splitter",
@@ -132,5 +131,7 @@ def explained(failure: Failure, raising_line: str, error: str) -> Failure:
     for known in KNOWN:
         if words := re.search(known.pattern, text):
             detail, stage = words.expand(known.detail), failure.stage or known.stage
-            return replace(failure, cause=known.cause, stage=stage, detail=detail, hints=(known.hint,))
+            return replace(
+                failure, cause=known.cause, stage=stage, detail=detail, hints=(known.hint,) if known.hint else None
+            )
     return failure

@@ -16,6 +16,8 @@ from compdbg.compilers.pytorch.internals import targets
 from compdbg.compilers.pytorch.internals.backend import force_disk_caches_off
 from compdbg.compilers.pytorch.internals.hooks import After
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
+from compdbg.compilers.pytorch.record.misuse.copies import Copies
+from compdbg.compilers.pytorch.record.misuse.eager_runs import EagerRuns
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
 from compdbg.compilers.pytorch.record.traffic import TrafficLog
 from compdbg.compilers.pytorch.runner.command.stopping import Stopper
@@ -46,6 +48,7 @@ class ProcessRecording:
         watchers += [Stopper(wishes.stop_after, Path(folder), end, wishes.overseer)] if wishes.stop_after else []
         watchers += [TrafficLog(Path(folder, TRAFFIC))] if wishes.logs_traffic else []
         watchers += [keeper, self._journal, *checkers(check), self._journal.afterword, self._last_caches]
+        watchers += [EagerRuns(), Copies()]
         self._recorder = Recorder(False, watchers)
         if inherited is not None:
             inherited._last_caches.stopped()
@@ -59,11 +62,10 @@ class ProcessRecording:
         self._recorder.hooks.observe(targets.BACKWARD_PASS, "backward passes", self._backward)
 
     def finish(self) -> None:
-        if not self._journal.is_begun:
-            return
         if isinstance(error := getattr(sys, "last_value", None), BaseException):
             self._recorder.error_escaped(error)
-        self._journal.finish(self._last_caches.put_in(self._recorder.stop()), self._spare)
+        if self._journal.is_begun:
+            self._journal.finish(self._last_caches.put_in(self._recorder.stop()), self._spare)
 
     def _backward(self, *args: Any, **kwargs: Any) -> After | None:
         """multiprocessing catches the error that ends one of its processes, so Python never keeps it as the last."""

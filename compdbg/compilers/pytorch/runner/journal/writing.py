@@ -113,9 +113,12 @@ class Journal(Watcher):
                 )
                 self._append(CALLS, pickle.dumps(self._admitted_call(described)))
 
+    def failures_changed(self) -> None:
+        self.save()
+
     @property
     def is_begun(self) -> bool:
-        """Whether this process has called or compiled anything."""
+        """Whether this process has called, compiled or misused anything."""
         return self._opened_by == os.getpid()
 
     def save(self, function: str | None = None) -> None:

@@ -87,6 +87,8 @@ class Watch:
             sys.meta_path.insert(0, self)
             for module in _COMPILE_ENTRIES:
                 self._when_imported(module, self._await_compile)
+            if served is None:
+                self._when_imported("torch.nn.modules.module", self._await_checkpoint)
         else:
             _hide_from_dynamo(_CODE)
         self._when_imported("subprocess", lambda module: self._wrap(module.Popen, "_execute_child", self._popen))
@@ -159,13 +161,23 @@ class Watch:
 
     def _await_compile(self, module: ModuleType) -> None:
         """torch reads the environment as each of its parts is imported, so none may be imported ahead of its time."""
-        owner, name = module, _COMPILE_ENTRIES[module.__name__]
         _hide_from_dynamo(_CODE)
+        self._start_at(module, _COMPILE_ENTRIES[module.__name__], lambda *args, **kwargs: True)
 
+    def _await_checkpoint(self, module: ModuleType) -> None:
+        """One that was saved from a compiled module may be loaded before anything is compiled."""
+
+        def has_wrappers_keys(module: Any, state_dict: Any = None, *args: Any, **kwargs: Any) -> bool:
+            keys = dict.keys(state_dict) if isinstance(state_dict, dict) else ()
+            return any(type(key) is str and "_orig_mod." in key for key in keys)
+
+        self._start_at(module.Module, "load_state_dict", has_wrappers_keys)
+
+    def _start_at(self, owner: Any, name: str, is_due: Callable[..., bool]) -> None:
         def wrapping(original: Any) -> Callable[..., Any]:
             def entry(*args: Any, **kwargs: Any) -> Any:
                 outermost = getattr(owner, name)
-                started = self._start()
+                started = self._waiting and is_due(*args, **kwargs) and self._start()
                 # The recorder may just have put a hook round this very function.
                 hooked = started and getattr(owner, name) is not outermost
                 return (getattr(owner, name) if hooked else original)(*args, **kwargs)

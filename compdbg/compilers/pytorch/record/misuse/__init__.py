@@ -1,0 +1,1 @@
+"""Sees what a program does with a compiled object between its calls."""

@@ -1,0 +1,286 @@
+"""What a program does with a compiled object between its calls. Each case is judged by what torch then does."""
+
+import copy
+import functools
+import io
+import pickle
+import sys
+
+import pytest
+import torch
+import transformers
+from torch import nn
+from torch._dynamo.utils import counters
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import FlopCounterMode
+
+import compdbg
+from tests.models.architectures import build
+from tests.support import cli, needs_all_hooks
+
+pytestmark = needs_all_hooks
+eager = functools.partial(torch.compile, backend="eager")
+X = torch.ones(2, 3)
+
+
+class Sampler(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.encoder, self.head = nn.Linear(3, 3), nn.Linear(3, 3)
+
+    def forward(self, x):
+        return self.head(self.encoder(x).tanh())
+
+    def sample(self, x):
+        return self(self(x))
+
+    def embed(self, x):
+        return self.encoder(x)
+
+    def count_weights(self):
+        return sum(each.numel() for each in self.parameters())
+
+
+class Logging(TorchDispatchMode):
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        return op(*args, **(kwargs or {}))
+
+
+def scaled(x):
+    return x * 2
+
+
+def recorded(program):
+    counters.clear()
+    with compdbg.record() as recording:
+        program()
+    assert not [note for note in recording.run.notes if "compdbg failed" in note]
+    return [(each.cause, each.source.text) for each in recording.findings if each.kind == "misuse"]
+
+
+def graphs():
+    return counters["stats"]["unique_graphs"]
+
+
+def test_a_method_that_calls_the_plain_module():
+    def program():
+        model = eager(Sampler())
+        model.sample(X)
+
+    assert recorded(program) == [("other_method", "model.sample(X)")]
+    assert graphs() == 0
+
+
+def test_generate_is_found_after_compiled_calls_and_with_a_wrapper_older_than_the_recording():
+    plain = transformers.AutoModelForCausalLM.from_config(build("llama").config).eval()
+    model, tokens = eager(plain), torch.ones(1, 4, dtype=torch.long)
+
+    def program():
+        with torch.no_grad():
+            model(tokens)
+        model.generate(tokens, max_new_tokens=2, pad_token_id=0)
+
+    assert recorded(program) == [("other_method", "model.generate(tokens, max_new_tokens=2, pad_token_id=0)")]
+
+
+@pytest.mark.parametrize("is_also_called", [False, True])
+def test_a_method_that_uses_only_layers_counts_if_the_module_never_ran_compiled(is_also_called):
+    def program():
+        model = Sampler()
+        model.compile(backend="eager")
+        model.embed(X)
+        if is_also_called:
+            model(X)
+
+    assert recorded(program) == ([] if is_also_called else [("other_entry", "model.embed(X)")])
+
+
+@pytest.mark.parametrize("make", [Sampler, lambda: nn.Sequential(nn.Linear(3, 3)), lambda: scaled])
+def test_the_result_of_compile_is_dropped(make):
+    def program():
+        plain = make()
+        eager(plain)
+        plain(X)
+
+    assert recorded(program) == [("plain_call", "plain(X)")]
+
+
+def test_forward_is_called_past_the_modules_own_compile():
+    def program():
+        model = Sampler()
+        model.compile(backend="eager")
+        model.forward(X)
+
+    assert recorded(program) == [("plain_call", "model.forward(X)")]
+    assert graphs() == 0
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_only_evaluation_runs_eagerly(mode):
+    def program():
+        plain = Sampler()
+        fast = eager(plain)
+        fast(X).sum().backward()
+        with mode():
+            plain(X)
+
+    assert recorded(program) == [("plain_call", "plain(X)")]
+
+
+def test_healthy_uses_of_the_plain_object_are_no_findings():
+    def program():
+        plain, average = Sampler(), Sampler()
+        fast, doubled = eager(plain), eager(scaled)
+        fast.count_weights()
+        torch.testing.assert_close(plain(X), fast(X))
+        torch.testing.assert_close(scaled(X), doubled(X))
+        with torch.no_grad():
+            average(X)
+            torch.jit.trace(plain, X)
+        with torch.no_grad():
+            torch.export.export(plain, (X,))
+        with torch.compiler.set_stance("force_eager"):
+            fast(X)
+        copy.deepcopy(fast)(X)
+        pickle.dumps(fast)
+
+    assert recorded(program) == []
+
+
+@pytest.mark.parametrize(
+    "switch", [lambda: torch.compiler.set_stance("force_eager"), lambda: torch._dynamo.config.patch(disable=True)]
+)
+def test_a_switch_that_turns_compiling_off(switch):
+    def program():
+        fast = eager(lambda x: x.sin())
+        with switch():
+            fast(X)
+
+    assert recorded(program) == [("switched_off", "fast(X)")]
+    assert graphs() == 0
+
+
+@pytest.mark.parametrize("mode", [Logging, lambda: FlopCounterMode(display=False)])
+def test_one_call_under_a_dispatch_mode_ends_compiling(mode):
+    def program():
+        fast = eager(Sampler())
+        with mode():
+            fast(X + 1)
+        fast(X)
+
+    assert recorded(program) == [("dispatch_mode", "fast(X + 1)")]
+    assert graphs() == 0
+
+
+def test_the_users_profiler_stays_and_ours_is_gone_afterwards():
+    def profiler(frame, event, argument):
+        pass
+
+    with compdbg.record():
+        sys.setprofile(profiler)
+        eager(Sampler())
+        during = sys.getprofile()
+        sys.setprofile(None)
+        eager(Sampler())
+
+    assert (during, sys.getprofile()) == (profiler, None)
+
+
+def wrapped_whole():
+    return eager(Sampler())
+
+
+def wrapped_in_part():
+    model = Sampler()
+    model.head = eager(model.head)
+    return model
+
+
+@pytest.mark.parametrize(("saved", "loaded"), [(wrapped_whole, Sampler), (Sampler, wrapped_in_part)])
+def test_a_lenient_load_misses_the_wrappers_keys(saved, loaded):
+    source, model = saved(), loaded()
+
+    def program():
+        model.load_state_dict(source.state_dict(), strict=False)
+
+    assert recorded(program) == [("prefixed_keys", "model.load_state_dict(source.state_dict(), strict=False)")]
+    assert not torch.equal(model.head.weight, source.head.weight)
+
+
+def test_a_load_that_is_made_good_or_lacks_other_keys_is_no_finding():
+    def program():
+        weights, model = wrapped_whole().state_dict(), Sampler()
+        with pytest.raises(RuntimeError):
+            model.load_state_dict(weights)
+        model.load_state_dict(weights, strict=False)
+        model.load_state_dict({key.removeprefix("_orig_mod."): value for key, value in weights.items()})
+        model.load_state_dict(nn.Linear(3, 3).state_dict(), strict=False)
+
+    assert recorded(program) == []
+
+
+def with_compiled(method):
+    model = Sampler()
+    setattr(model, method, eager(getattr(model, method)))
+    return model
+
+
+class Pooled(Sampler):
+    def forward(self, x):
+        return self.embed(x).mean(0)
+
+
+@pytest.mark.parametrize(("kind", "method"), [(Sampler, "forward"), (Pooled, "embed")])
+def test_a_deep_copy_runs_the_weights_of_its_original(kind, method):
+    model = kind()
+    setattr(model, method, eager(getattr(model, method)))
+
+    def program():
+        teacher = copy.deepcopy(model)
+        nn.init.zeros_(teacher.encoder.weight)
+        assert torch.equal(teacher(X), model(X))
+
+    assert recorded(program) == [("shared_weights", "teacher = copy.deepcopy(model)")]
+
+
+def test_a_copy_that_is_shallow_or_never_called_is_no_finding():
+    def program():
+        model = with_compiled("forward")
+        best = copy.deepcopy(model)
+        copy.copy(model)(X)
+        model.load_state_dict(best.state_dict())
+
+    assert recorded(program) == []
+
+
+ERRORS = [
+    ("prefixed_keys", lambda: Sampler().load_state_dict(wrapped_whole().state_dict())),
+    ("prefixed_keys", lambda: wrapped_in_part().load_state_dict(Sampler().state_dict())),
+    ("pickled", lambda: torch.save(with_compiled("forward"), io.BytesIO())),
+    ("pickled", lambda: pickle.dumps({"activation": eager(torch.relu)})),
+    ("traced_again", lambda: torch.jit.trace(eager(scaled), X)),
+    ("traced_again", lambda: torch.jit.script(wrapped_whole())),
+    (None, lambda: Sampler().load_state_dict(nn.Linear(3, 3).state_dict())),
+    (None, lambda: pickle.dumps((eager(Sampler()), lambda: 0))),
+]
+
+
+@pytest.mark.parametrize(("cause", "program"), ERRORS)
+def test_an_error_that_compiling_caused_outside_a_call_has_no_stage(cause, program):
+    with pytest.raises(Exception) as raised, compdbg.record() as recording:  # noqa: PT011
+        program()
+
+    found = [(each.kind, each.cause, each.stage, each.exception, each.source.line) for each in recording.findings]
+    line = program.__code__.co_firstlineno
+    assert found == ([("error", cause, None, raised.type.__name__, line)] if cause else [])
+
+
+def test_a_script_that_only_loads_a_checkpoint_is_told_of_its_keys(root):
+    torch.save(eager(nn.Linear(2, 2)).state_dict(), "weights.pt")
+    load = 'torch.nn.Linear(2, 2).load_state_dict(torch.load("weights.pt"), strict=False)'
+    (root / "serve.py").write_text(f"import torch\n{load}\n")
+
+    advised = cli("advise", "--all", "serve.py")
+
+    assert "misuse: a compiled module has other keys" in advised.stdout
+    assert "serve.py:2" in advised.stdout
