@@ -11,12 +11,15 @@ from pathlib import Path
 from typing import Any
 
 PROGRAMS = Path(__file__).parents[1] / "tests" / "programs"
-FOLDERS = (PROGRAMS, *(PROGRAMS / name for name in ("reported", "dynamic", "stateful", "explained", "unseen")))
+FOLDERS = (
+    PROGRAMS,
+    *(PROGRAMS / name for name in ("reported", "dynamic", "stateful", "explained", "unseen", "around")),
+)
 
 
-def first_finding(program: Path, check: bool) -> dict[str, Any]:
-    # Every stage has to run, while the slow C++ builds may stay cached. One fault is a hit in the autograd cache.
-    caches = {} if check else {"TORCHINDUCTOR_FX_GRAPH_CACHE": "0", "TORCHINDUCTOR_AUTOGRAD_CACHE": "0"}
+def first_finding(program: Path, check: bool, is_slow: bool = False) -> dict[str, Any]:
+    # Every stage has to run, while the slow C++ builds may stay cached. Some faults lie in those caches themselves.
+    caches = {} if check or is_slow else {"TORCHINDUCTOR_FX_GRAPH_CACHE": "0", "TORCHINDUCTOR_AUTOGRAD_CACHE": "0"}
     command = [sys.executable, "-m", "compdbg", "report", str(program), "--json", *(["--check"] if check else [])]
     done = subprocess.run(command, capture_output=True, text=True, check=False, env=os.environ | caches)
     findings = json.loads(done.stdout)["findings"] if done.returncode == 0 else []
@@ -38,7 +41,10 @@ def main() -> None:
         cases = json.loads((folder / "expected.json").read_text())
         score = 0
         for name, expected in cases.items():
-            wrong = misses(first_finding(folder / f"{name}.py", expected["kind"] == "wrong_result"), expected)
+            kind = expected["kind"]
+            wrong = misses(
+                first_finding(folder / f"{name}.py", kind == "wrong_result", kind == "slow_compile"), expected
+            )
             score += not wrong
             print(f"{name:34}{'; '.join(wrong) or 'right'}", flush=True)
         print(f"{folder.name}: {score} of {len(cases)} have the right kind, stage and line\n")

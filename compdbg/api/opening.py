@@ -48,11 +48,9 @@ def start_recording(
 ) -> Recording:
     """A recording that goes on until its `stop` is called."""
     require_torch()
-    from compdbg.compilers.pytorch.record.misuse.copies import Copies
-    from compdbg.compilers.pytorch.record.misuse.eager_runs import EagerRuns
     from compdbg.compilers.pytorch.record.recorder import Recorder
     from compdbg.compilers.pytorch.record.traffic import TrafficFile
-    from compdbg.compilers.pytorch.runner.copy.keeper import Keeper, checkers
+    from compdbg.compilers.pytorch.runner.copy.keeper import Keeper, checkers, onlookers
     from compdbg.compilers.pytorch.runner.journal.kernel_journal import kernel_journals
 
     note_identities()
@@ -60,7 +58,7 @@ def start_recording(
     if traffic is not None:
         watchers = [*watchers, TrafficFile(traffic, keeper.program.holdings)]
     recorder = Recorder(
-        cold, [keeper, *kernel_journals(keeper.program), *watchers, *checkers(check), EagerRuns(), Copies()]
+        cold, [keeper, *kernel_journals(keeper.program), *watchers, *checkers(check), *onlookers(check)]
     )
     recorder.start()
     return Recording(Run("recording"), KeptPython(keeper.program), recorder)

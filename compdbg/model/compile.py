@@ -125,6 +125,27 @@ class CudaGraphGap:
 
 
 @dataclass(frozen=True)
+class CacheBypass:
+    """A disk cache would not keep one of a compile's graphs, so each start of the program does that work again."""
+
+    stage: str
+    """Whose cache it is: `aot` or `lowering`."""
+    reason: str
+    """torch's own words."""
+    source: Source | None = None
+    """The line of the op that it cannot keep, where an op is the reason."""
+
+    @property
+    def owner(self) -> str:
+        return "AOTAutograd" if self.stage == "aot" else "Inductor"
+
+    @property
+    def is_users(self) -> bool:
+        """Whether a line that the user can change is to blame. Then it is a finding, and otherwise a note."""
+        return self.source is not None and self.source.package is None
+
+
+@dataclass(frozen=True)
 class Compile:
     """Its expressions use the names of its own frame; `Visit.bindings` ties those to the sizes of a call."""
 
@@ -202,6 +223,7 @@ class Compile:
     """How many calls recorded a CUDA graph anew, at sizes that had one."""
     cudagraphs_moved: tuple[str, ...] = ()
     """The weights and buffers that those calls found at another address."""
+    bypasses: tuple[CacheBypass, ...] = ()
 
     @property
     def values(self) -> dict[str, Scalar]:

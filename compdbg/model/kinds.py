@@ -96,6 +96,12 @@ FailureCause = Literal[
     "shared_weights",
     "pickled",
     "traced_again",
+    "refused_input",
+    "undeclared_write",
+    "undeclared_alias",
+    "wrong_fake_kernel",
+    "unknown_output",
+    "array_in_inference",
 ]
 """Why code fails. What Dynamo cannot trace has one cause, whether that is a graph break or an error."""
 FROM_DATA: tuple[FailureCause, ...] = (

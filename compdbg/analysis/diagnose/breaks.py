@@ -1,11 +1,14 @@
 """Findings for graph breaks."""
 
+import ast
 import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from compdbg.analysis.diagnose.rules import Rule, words_for
 from compdbg.analysis.diagnose.wording import CAUSAL_PROBE, calling_line, function_title, heading, sentences
-from compdbg.model import Compile, Finding, GraphBreak, Run
+from compdbg.model import Compile, Finding, GraphBreak, Run, Source
+from compdbg.shapes.syntax import module_in
 
 OPTIMIZERS = "torch/optim/"
 _FOR_TORCHS_AUTHORS = re.compile(
@@ -17,9 +20,10 @@ _SETTING = "torch._dynamo.config."
 class _Broken:
     """What the rules ask about."""
 
-    def __init__(self, found: GraphBreak, is_all_eager: bool = False) -> None:
+    def __init__(self, found: GraphBreak, is_all_eager: bool = False, decides: bool = False) -> None:
         self.said, self.package = f"{found.reason}. {found.explanation}", found.source and found.source.package
         self.cause = found.cause
+        self.is_branch = self.cause == "branch_on_tensor" or (self.cause == "number_from_tensor" and decides)
         self.builtin = next(iter(re.findall(r"trace builtin operator `(\w+)`", self.said)), None)
         within = found.compiler_source.file if found.compiler_source else ""
         deliberate = re.search(r"graph_break\(\)|marked as skipped|compiler\.disable", found.reason)
@@ -59,7 +63,7 @@ _RULES = (
     CAUSAL_PROBE,
     Rule(
         "a branch on data",
-        lambda it: it.cause == "branch_on_tensor",
+        lambda it: it.is_branch,
         hint="Choose with `torch.where` or `torch.cond`. In a loop, drop the early exit, or compile only its body.",
     ),
     Rule(
@@ -102,7 +106,7 @@ def graph_breaks(run: Run) -> Iterator[Finding]:
         skipped = next((function_title(each) for _, each in group if each.skipped == "graph_break"), None)
         function = (found.source.function if found.source else None) or compile.function
         own = _holder(found, [each for _, each in group if each.function == function])
-        broken = _Broken(found, found.wrapper is not None and _is_all_eager(run, compile))
+        broken = _Broken(found, found.wrapper is not None and _is_all_eager(run, compile), _decides(run, found.source))
         is_expected = broken.owner is not None and not broken.hides_all
         words = words_for(broken, _RULES)
         yield Finding(
@@ -120,10 +124,32 @@ def graph_breaks(run: Run) -> Iterator[Finding]:
             source=found.source or calling_line(compile),
             compiler_source=found.compiler_source,
             compiles=tuple(dict.fromkeys(each.id for _, each in group)),
-            hints=words.hints if broken.hides_all else () if is_expected else _hints(found, words.hints),
+            hints=words.hints
+            if broken.hides_all
+            else ()
+            if is_expected
+            else _hints(found, words.hints, broken.is_branch),
             expected=is_expected,
             cause=found.cause,
         )
+
+
+def _decides(run: Run, source: Source | None) -> bool:
+    """Whether a line is a condition, or assigns a variable that a later condition of its function reads."""
+    tree = module_in(run.files.get(source.file, "")) if source else None
+    if source is None or tree is None:
+        return False
+
+    def holds(node: Any) -> bool:
+        return bool(node.lineno <= source.line <= node.end_lineno)
+
+    functions = [each for each in ast.walk(tree) if isinstance(each, ast.FunctionDef | ast.Lambda) and holds(each)]
+    nodes = list(ast.walk(functions[-1])) if functions else []
+    targets = (each for node in nodes if isinstance(node, ast.Assign) and holds(node) for each in node.targets)
+    assigned = {each.id for each in targets if isinstance(each, ast.Name)}
+    tests = [node.test for node in nodes if isinstance(node, ast.If | ast.While | ast.IfExp)]
+    read = {it.id for test in tests if test.lineno > source.line for it in ast.walk(test) if isinstance(it, ast.Name)}
+    return any(map(holds, tests)) or bool(assigned & read)
 
 
 def _is_all_eager(run: Run, compile: Compile) -> bool:
@@ -155,10 +181,13 @@ def _for_users(explanation: str) -> str:
     return " ".join(f"{each.rstrip('.')}." for each in own)
 
 
-def _hints(found: GraphBreak, ours: Sequence[str]) -> tuple[str, ...]:
-    """torch's own, as far as the user can follow them. A setting can be changed wherever the line is."""
+def _hints(found: GraphBreak, ours: Sequence[str], is_branch: bool) -> tuple[str, ...]:
+    """torch's own, as far as the user can follow them. A setting can be changed wherever the line is.
+
+    One that captures a number only moves the break to the branch that needs it.
+    """
     usable = [hint for hint in found.hints if not _FOR_TORCHS_AUTHORS.search(hint)]
-    settings = [hint for hint in usable if _SETTING in hint]
+    settings = [hint for hint in usable if _SETTING in hint and not (is_branch and "capture_" in hint)]
     others = ours or ([] if found.compiler_source else usable)
     last_resort = "Move this line out of the compiled function, or into a function under `torch.compiler.disable`."
     return tuple(dict.fromkeys([*settings, *others]))[:2] or (last_resort,)

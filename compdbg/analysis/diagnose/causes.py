@@ -7,6 +7,7 @@ from typing import Any
 
 from compdbg.analysis.diagnose.wording import sentences
 from compdbg.model import FAULTS, KINDS, Compile, Finding, Run, Source
+from compdbg.shapes import variables
 
 _RECOMPILES = ("recompile", "recompile_limit")
 _COST_NO_COMPILE = ("specialized", "slow_compile", "cudagraphs_skipped", "cudagraphs_rerecorded")
@@ -105,6 +106,8 @@ class _Links:
         if finding.kind not in (*_RECOMPILES, "specialized") or finding.compile not in self._run.compile_by_id:
             return None
         compile = self._run.compile_by_id[finding.compile]
+        if finding.kind != "recompile_limit" and (loop := self._loop_over(finding, compile)) is not None:
+            return loop
         broken = next(filter(self._is_avoidable, map(self._break_above, self._compiles(finding))), None)
         rules = (self._guards_what_crossed, self._serves_several_layers, self._is_multiplied, self._shares_its_limit)
         if broken is not None and any(rule(finding, compile) for rule in rules):
@@ -121,6 +124,13 @@ class _Links:
 
     def _compiles(self, finding: Finding) -> list[Compile]:
         return [self._run.compile_by_id[id] for id in finding.compiles if id in self._run.compile_by_id]
+
+    def _loop_over(self, finding: Finding, compile: Compile) -> int | None:
+        """A long loop that was unrolled, and whose line pins the size that changed."""
+        pins = {each.source for each in compile.guards if finding.sizes.keys() & set(variables(each.expr or 0))}
+        loops = (at for at, each in enumerate(self._findings) if each.subject == "unrolled_loop" and each.source)
+        lines = {(each.file, each.line) for each in pins if each}
+        return next((at for at in loops if self._findings[at].identity.place in lines), None)
 
     def _break_with_a_line(self, id: str | None) -> int | None:
         """After a break at a call, Dynamo compiles the callee's frames, even those of Python's own `logging`."""

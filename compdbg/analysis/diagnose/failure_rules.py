@@ -32,6 +32,11 @@ class Failed:
         self.failure, self.compile, self.cause, self.stage = failure, compile, failure.cause, failure.stage
         self.symbols = symbols_behind(compile, sizes) if compile else []
         self.from_data = self.cause in FROM_DATA or any(each.reason == "data" for each in self.symbols)
+        # An error at run time without a place in generated code was raised by a line that ran eagerly.
+        ran_eagerly = (
+            failure.kind == "error" and self.stage == "runtime" and not (failure.compiler_source or failure.op)
+        )
+        self.is_in_graph = self.stage not in (None, "trace") and not ran_eagerly
         self.package = failure.source and failure.source.package
         self.place, self.sizes = failure.compiler_source, listed(sizes)
         self.who, self.doing = _WHO.get(self.stage or "", "The compiler"), _DOING.get(self.stage or "", "compiling")
@@ -110,6 +115,23 @@ RULES = (
         lambda it: it.cause == "traced_again",
         "a compiled object cannot be traced again",
         hint="Trace the module or function as it was before `torch.compile`.",
+    ),
+    Rule(
+        "an input that an export refuses", lambda it: it.cause == "refused_input", "an exported model refuses an input"
+    ),
+    Rule(
+        "an array under inference mode",
+        lambda it: it.cause == "array_in_inference",
+        "a NumPy array is passed under inference_mode",
+        "Dynamo turns a NumPy array into a tensor to guard it. Under `inference_mode` that guard fails at once.",
+        "Convert the array with `torch.from_numpy` before the call, or use `torch.no_grad()`.",
+    ),
+    Rule(
+        "a result of an unknown class",
+        lambda it: it.cause == "unknown_output",
+        "a result is of a class that export cannot take apart",
+        "An exported model can return only tensors, numbers, and the containers of those that torch knows.",
+        "Return its tensors in a tuple or a dict. For a dataclass, call `torch.export.register_dataclass`.",
     ),
     Rule("DDP's splitter", lambda it: it.cause == "ddp_splitter", "DDP's graph splitter fails"),
     Rule("an unguarded input", lambda it: it.cause == "unguarded_input", "an input does not fit the compiled code"),
@@ -269,6 +291,14 @@ RULES = (
         "Make the op's inputs contiguous. If it is a custom op, have its fake function give the real strides.",
     ),
     Rule(
+        "a fake kernel that predicts other sizes",
+        lambda it: it.cause == "wrong_fake_kernel",
+        "a result has other sizes than predicted",
+        "The op's real result has other sizes than its fake kernel told Inductor. In each pair below, the real number "
+        "comes first.",
+        "Have the function that you gave to `register_fake` return the sizes of the real result.",
+    ),
+    Rule(
         "a kernel that needs a known amount too much",
         lambda it: it.cause == "out_of_resources" and it.shortage,
         says="{it.kernel} needs {it.shortage}.",
@@ -326,12 +356,12 @@ RULES = (
     ),
     Rule(
         "a library's line, after tracing",
-        lambda it: it.package and it.stage not in (None, "trace"),
+        lambda it: it.package and it.is_in_graph,
         hint="This line is in `{it.package}`. Run its module eagerly, by wrapping that in `torch.compiler.disable`.",
     ),
     Rule(
         "one line, after tracing",
-        lambda it: it.failure.source and it.stage not in (None, "trace"),
+        lambda it: it.failure.source and it.is_in_graph,
         hint="Run this line eagerly, under `torch.compiler.disable`. `advise` tries that and other fixes.",
     ),
     Rule(

@@ -40,6 +40,11 @@ class FailedGuard:
         self.kind, self.cause, self.topic, self.words = guard.kind, guard.cause, guard.topic, miss.words or ""
         self.now_symbolic, self.repeats = miss.turns_symbolic, most_in_a_frame(misses) > 1
         self.sizes = listed(subjects_of(miss.alike)) or "the size"
+        self.is_kept_static = miss.compile.options.get("dynamic") == "False"
+        symbolic = {source for symbol in miss.compile.symbols for source in symbol.sources}
+        is_pinned = not self.now_symbolic and not symbolic.isdisjoint(subjects_of(miss.guards))
+        self.is_pinned_again = self.cause == "static" and is_pinned
+        """Then the finding about that pin has the line, and the hint."""
         self.unpin = for_a_pinned_size(self.sizes, guard.source)
         self.name = next(iter(subjects_of([guard]) or guard.reads), "").removesuffix(".*")
         self.pinned = type(pinned_value(guard))
@@ -162,8 +167,19 @@ RULES = (
         says="Sizes and numbers start out static; the new compile leaves it symbolic.",
     ),
     Rule(
+        "a size that an option keeps static",
+        lambda it: it.cause == "static" and it.is_kept_static,
+        says="`dynamic=False` keeps every size static, so each new value compiles again.",
+        hint="Leave out `dynamic=False`, or pad to a few sizes.",
+    ),
+    Rule(
+        "a size that stays pinned when it is symbolic",
+        lambda it: it.is_pinned_again,
+        says="The size started out static. It is symbolic in the new compile, where the code pins it again.",
+    ),
+    Rule(
         "a static size",
-        lambda it: it.cause == "static",
+        lambda it: it.cause == "static" and not it.is_pinned_again,
         says="Sizes and numbers start out static, and each new value compiles again.",
         hint="Sizes that will vary can start out symbolic, with `torch._dynamo.mark_dynamic` or `dynamic=True`.",
     ),
@@ -195,7 +211,9 @@ RULES = (
         lambda it: it.cause in _ASKED,
         says="{it.who} added this guard{it.where}.",
     ),
-    Rule("a pinned size", lambda it: it.kind == "shape" and it.stays_pinned, hint="{it.unpin}"),
+    Rule(
+        "a pinned size", lambda it: it.kind == "shape" and it.stays_pinned and not it.is_pinned_again, hint="{it.unpin}"
+    ),
     Rule(
         "a branch on a size",
         lambda it: it.is_decision and it.pinned is not int,

@@ -31,7 +31,7 @@ _Line = tuple[str, int]
 class _Slow(NamedTuple):
     subject: str
     says: str
-    hint: str
+    hint: str | None
     source: Source | None
     share: float | None
     """Of the compile's time, as far as that can be told."""
@@ -56,7 +56,7 @@ def slow_compiles(run: Run) -> Iterator[Finding]:
                 call=compile.call,
                 source=slow.source,
                 related=slow.related,
-                hints=(slow.hint,),
+                hints=(slow.hint,) if slow.hint else (),
                 subject=subject,
             )
             first = found.setdefault(key := (subject, slow.source), finding)
@@ -191,6 +191,22 @@ def _missed_cache(run: Run, compile: Compile) -> _Slow | None:
     )
 
 
+def _bypassed_cache(run: Run, compile: Compile) -> _Slow | None:
+    if (bypass := next((each for each in compile.bypasses if each.is_users), None)) is None:
+        return None
+    again = sum(stage.seconds or 0 for stage in compile.stages if stage.name == bypass.stage)
+    is_autocast = "_enter_autocast" in bypass.reason
+    return _Slow(
+        "the disk cache cannot keep this graph",
+        f"{bypass.owner} keeps no graph with {'an `autocast` block' if is_autocast else 'this line'} in it on disk, so "
+        f"each start of the program does its work again. torch says: {bypass.reason}.",
+        "Enter `autocast` outside the compiled function, or cast the tensors yourself." if is_autocast else None,
+        bypass.source,
+        again / compile.seconds if compile.seconds else None,
+        bypass.stage,
+    )
+
+
 class _Loop(NamedTuple):
     start: Source
     end: int
@@ -237,4 +253,5 @@ _REASONS: dict[str, Callable[[Run, Compile], _Slow | None]] = {
     "long_expression": _long_expression,
     "autotuning": _autotuning,
     "missed_cache": _missed_cache,
+    "bypassed_cache": _bypassed_cache,
 }

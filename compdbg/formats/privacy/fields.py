@@ -3,6 +3,7 @@
 from typing import Literal
 
 from compdbg import model
+from compdbg.model.compile import CacheBypass
 from compdbg.model.ending import Ending
 from compdbg.model.finding import Outlook
 from compdbg.model.graph import Tuning
@@ -62,13 +63,14 @@ FIELDS: dict[type, dict[str, Treatment]] = {
         "reads_sizes rank collectives parent cudagraphs_recorded cache_key compiles_left cudagraph_parts "
         "cudagraphs_rerecorded",
         parts="source stages symbols guards rejections breaks failure stack routes cudagraphs_skipped_at "
-        "cudagraph_gaps",
+        "cudagraph_gaps bypasses",
         name="static cudagraphs_moved",
         values="example state",
         code="reasons options",
         text="metrics cudagraphs_skipped aliases",
     ),
     model.CudaGraphGap: _listed(keep="op backward", parts="source", text="reason"),
+    CacheBypass: _listed(keep="stage", parts="source", text="reason"),
     model.Cache: _listed(keep="frame compiles on_miss limit"),
     model.Symbol: _listed(
         keep="name lower upper reason op", parts="source", name="sources", values="example", expr="replacement"

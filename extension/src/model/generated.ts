@@ -179,7 +179,7 @@ export function readSource(json: Json): Source {
 
 export interface Failure {
   message: string;
-  kind: "error" | "crash" | "wrong_result" | "divergence" | "recompile_limit" | "recompile" | "graph_break" | "specialized" | "cudagraphs_skipped" | "cudagraphs_per_size" | "cudagraphs_rerecorded" | "slow_compile" | "unread_text";
+  kind: "error" | "crash" | "wrong_result" | "divergence" | "misuse" | "recompile_limit" | "recompile" | "graph_break" | "specialized" | "cudagraphs_skipped" | "cudagraphs_per_size" | "cudagraphs_rerecorded" | "slow_compile" | "unread_text";
   exception?: string;
   stage?: string;
   backward: boolean;
@@ -190,7 +190,7 @@ export interface Failure {
   related: Source[];
   compiler_source?: Source;
   expressions: ReadonlyMap<string, Expr>;
-  cause?: "undecided" | "not_concrete" | "data_dependent" | "constraint" | "guard_raised" | "guard_false" | "assertion" | "bad_code" | "overwritten_output" | "wrong_strides" | "out_of_resources" | "out_of_bounds" | "result_written" | "donated_buffer" | "no_fake_kernel" | "control_flow" | "device_assert" | "double_backward" | "refused_compile" | "missed_compile" | "dropped_casts" | "unused_result" | "unguarded_hook" | "branch_on_tensor" | "number_from_tensor" | "size_from_data" | "causal_probe" | "print_call" | "warning_call" | "logger_call" | "duplicate_input" | "setup" | "prefixed_keys" | "ddp_splitter" | "unguarded_input";
+  cause?: "undecided" | "not_concrete" | "data_dependent" | "constraint" | "guard_raised" | "guard_false" | "assertion" | "bad_code" | "overwritten_output" | "wrong_strides" | "out_of_resources" | "out_of_bounds" | "result_written" | "donated_buffer" | "no_fake_kernel" | "control_flow" | "device_assert" | "double_backward" | "refused_compile" | "missed_compile" | "dropped_casts" | "unused_result" | "unguarded_hook" | "branch_on_tensor" | "number_from_tensor" | "size_from_data" | "causal_probe" | "print_call" | "warning_call" | "logger_call" | "duplicate_input" | "setup" | "prefixed_keys" | "ddp_splitter" | "unguarded_input" | "plain_call" | "other_method" | "other_entry" | "switched_off" | "dispatch_mode" | "shared_weights" | "pickled" | "traced_again" | "refused_input" | "undeclared_write" | "undeclared_alias" | "wrong_fake_kernel" | "unknown_output" | "array_in_inference";
   detail?: string;
   sizes?: string[];
   hints?: string[];
@@ -268,6 +268,7 @@ export interface Compile {
   cudagraph_parts?: number;
   cudagraphs_rerecorded: number;
   cudagraphs_moved: string[];
+  bypasses: CacheBypass[];
 }
 
 export function readCompile(json: Json): Compile {
@@ -314,6 +315,7 @@ export function readCompile(json: Json): Compile {
     cudagraph_parts: json.cudagraph_parts,
     cudagraphs_rerecorded: json.cudagraphs_rerecorded ?? 0,
     cudagraphs_moved: json.cudagraphs_moved ?? NONE,
+    bypasses: list(readCacheBypass)(json.bypasses),
   };
 }
 
@@ -559,7 +561,7 @@ export interface GraphBreak {
   compiler_source?: Source;
   wrapper?: "DDP" | "FSDP";
   type?: string;
-  cause?: "undecided" | "not_concrete" | "data_dependent" | "constraint" | "guard_raised" | "guard_false" | "assertion" | "bad_code" | "overwritten_output" | "wrong_strides" | "out_of_resources" | "out_of_bounds" | "result_written" | "donated_buffer" | "no_fake_kernel" | "control_flow" | "device_assert" | "double_backward" | "refused_compile" | "missed_compile" | "dropped_casts" | "unused_result" | "unguarded_hook" | "branch_on_tensor" | "number_from_tensor" | "size_from_data" | "causal_probe" | "print_call" | "warning_call" | "logger_call" | "duplicate_input" | "setup" | "prefixed_keys" | "ddp_splitter" | "unguarded_input";
+  cause?: "undecided" | "not_concrete" | "data_dependent" | "constraint" | "guard_raised" | "guard_false" | "assertion" | "bad_code" | "overwritten_output" | "wrong_strides" | "out_of_resources" | "out_of_bounds" | "result_written" | "donated_buffer" | "no_fake_kernel" | "control_flow" | "device_assert" | "double_backward" | "refused_compile" | "missed_compile" | "dropped_casts" | "unused_result" | "unguarded_hook" | "branch_on_tensor" | "number_from_tensor" | "size_from_data" | "causal_probe" | "print_call" | "warning_call" | "logger_call" | "duplicate_input" | "setup" | "prefixed_keys" | "ddp_splitter" | "unguarded_input" | "plain_call" | "other_method" | "other_entry" | "switched_off" | "dispatch_mode" | "shared_weights" | "pickled" | "traced_again" | "refused_input" | "undeclared_write" | "undeclared_alias" | "wrong_fake_kernel" | "unknown_output" | "array_in_inference";
 }
 
 export function readGraphBreak(json: Json): GraphBreak {
@@ -591,6 +593,20 @@ export function readCudaGraphGap(json: Json): CudaGraphGap {
   };
 }
 
+export interface CacheBypass {
+  stage: string;
+  reason: string;
+  source?: Source;
+}
+
+export function readCacheBypass(json: Json): CacheBypass {
+  return {
+    stage: json.stage,
+    reason: json.reason,
+    source: json.source ? readSource(json.source) : undefined,
+  };
+}
+
 export interface Cache {
   frame: string;
   compiles: string[];
@@ -608,7 +624,7 @@ export function readCache(json: Json): Cache {
 }
 
 export interface Finding {
-  kind: "error" | "crash" | "wrong_result" | "divergence" | "recompile_limit" | "recompile" | "graph_break" | "specialized" | "cudagraphs_skipped" | "cudagraphs_per_size" | "cudagraphs_rerecorded" | "slow_compile" | "unread_text";
+  kind: "error" | "crash" | "wrong_result" | "divergence" | "misuse" | "recompile_limit" | "recompile" | "graph_break" | "specialized" | "cudagraphs_skipped" | "cudagraphs_per_size" | "cudagraphs_rerecorded" | "slow_compile" | "unread_text";
   message: string;
   title: string;
   explanation: string;
@@ -639,7 +655,7 @@ export interface Finding {
   outdated: boolean;
   scope?: string;
   subject?: string;
-  cause?: "undecided" | "not_concrete" | "data_dependent" | "constraint" | "guard_raised" | "guard_false" | "assertion" | "bad_code" | "overwritten_output" | "wrong_strides" | "out_of_resources" | "out_of_bounds" | "result_written" | "donated_buffer" | "no_fake_kernel" | "control_flow" | "device_assert" | "double_backward" | "refused_compile" | "missed_compile" | "dropped_casts" | "unused_result" | "unguarded_hook" | "branch_on_tensor" | "number_from_tensor" | "size_from_data" | "causal_probe" | "print_call" | "warning_call" | "logger_call" | "duplicate_input" | "setup" | "prefixed_keys" | "ddp_splitter" | "unguarded_input" | "static" | "zero_one" | "duck" | "layout" | "marked" | "decision" | "required" | "cache" | "parameter_size" | "mode";
+  cause?: "undecided" | "not_concrete" | "data_dependent" | "constraint" | "guard_raised" | "guard_false" | "assertion" | "bad_code" | "overwritten_output" | "wrong_strides" | "out_of_resources" | "out_of_bounds" | "result_written" | "donated_buffer" | "no_fake_kernel" | "control_flow" | "device_assert" | "double_backward" | "refused_compile" | "missed_compile" | "dropped_casts" | "unused_result" | "unguarded_hook" | "branch_on_tensor" | "number_from_tensor" | "size_from_data" | "causal_probe" | "print_call" | "warning_call" | "logger_call" | "duplicate_input" | "setup" | "prefixed_keys" | "ddp_splitter" | "unguarded_input" | "plain_call" | "other_method" | "other_entry" | "switched_off" | "dispatch_mode" | "shared_weights" | "pickled" | "traced_again" | "refused_input" | "undeclared_write" | "undeclared_alias" | "wrong_fake_kernel" | "unknown_output" | "array_in_inference" | "static" | "zero_one" | "duck" | "layout" | "marked" | "decision" | "required" | "cache" | "parameter_size" | "mode";
   said?: string;
 }
 
@@ -866,7 +882,7 @@ export function readFix(json: Json): Fix {
 }
 
 export interface NewFinding {
-  kind: "error" | "crash" | "wrong_result" | "divergence" | "recompile_limit" | "recompile" | "graph_break" | "specialized" | "cudagraphs_skipped" | "cudagraphs_per_size" | "cudagraphs_rerecorded" | "slow_compile" | "unread_text";
+  kind: "error" | "crash" | "wrong_result" | "divergence" | "misuse" | "recompile_limit" | "recompile" | "graph_break" | "specialized" | "cudagraphs_skipped" | "cudagraphs_per_size" | "cudagraphs_rerecorded" | "slow_compile" | "unread_text";
   title: string;
   source?: Source;
 }

@@ -33,6 +33,10 @@ SAID = {
     "unseen/record_gains_a_field": "It is longer in each call",
     "unseen/row_added_then_scaled": "Clone the result",
     "unseen/scores_by_user": "the keys of scores changed",
+    "around/array_in_inference_mode": "or use `torch.no_grad()`",
+    "around/export_returns_own_cache": "Return its tensors",
+    "around/own_generator_gain": "goes on with another number",
+    "around/scan_over_every_step": "Move the loop's body",
 }
 
 

@@ -198,7 +198,8 @@ def _(followed, record):
 
 @guard("a static size")
 def _(followed, record):
-    calls(eager(torch.sin, dynamic=followed), [ones(2), ones(3), ones(4)])
+    with config.patch(automatic_dynamic_shapes=False):
+        calls(eager(torch.sin, dynamic=followed or None), [ones(2), ones(3), ones(4)])
 
 
 @guard("0/1 specialization")
@@ -586,6 +587,43 @@ def _(followed, record):
     torch.fx.symbolic_trace(module if followed else eager(module))
 
 
+@failure("an array under inference mode")
+def _(followed, record):
+    with torch.inference_mode():
+        eager(lambda frame: torch.as_tensor(frame) / 255)(X if followed else X.numpy())
+
+
+@failure("a result of an unknown class")
+def _(followed, record):
+    class Keeping(nn.Module):
+        def forward(self, x):
+            return {"keys": x + 1} if followed else types.SimpleNamespace(keys=x + 1)
+
+    torch.export.export(Keeping(), (X,))
+
+
+@backward("a backward pass under a transform")
+def _(followed, record):
+    x = ones(3, requires_grad=True)
+    if followed:
+        torch.compile(torch.func.jacrev(lambda x: x.sin()))(x.detach())
+    else:
+        result = torch.compile(lambda x: x.sin())(x)
+        torch.vmap(lambda row: torch.autograd.grad(result, x, row)[0])(torch.eye(3))
+
+
+@guard("a size that an option keeps static")
+def _(followed, record):
+    calls(eager(lambda x: x + 1, dynamic=None if followed else False), [ones(size) for size in range(2, 6)])
+
+
+@failure("a fake kernel that predicts other sizes")
+def _(followed, record):
+    first = torch.library.custom_op("hints::first", lambda x: x[:1] + 1, mutates_args=(), schema="(Tensor x) -> Tensor")
+    first.register_fake(lambda x: torch.empty_like(x[:1] if followed else x))
+    torch.compile(lambda x: first(x).cos())(ones(3))
+
+
 NEED_A_GPU = {"an output of a CUDA graph read too late", "a kernel too large for the GPU", "an assertion on the device"}
 FAULTS_OF_2_13 = {"symbolic sizes take part", "one line, after tracing"}
 NEED_A_RACE = {"a compile that another thread moved"}
@@ -638,3 +676,45 @@ def test_every_hint_is_followed_by_a_test():
 
     assert untested == NEED_A_GPU | NEED_A_RACE | CURES_NOTHING | set(SAME_CURE)
     assert set(SAME_CURE.values()) <= {name for _, name in SCENARIOS}
+
+
+def branching_on_the_spot(x):
+    return x + 1 if x.sum().item() > 0 else x
+
+
+def branching_later(x):
+    total = x.sum().item()
+    if total > 0:
+        return x + 1
+    return x
+
+
+@pytest.mark.parametrize("function", [branching_on_the_spot, branching_later])
+def test_capturing_a_number_is_no_hint_where_a_branch_needs_it(function):
+    findings, _, _ = played(lambda followed, _: eager(function)(X), followed=False)
+    assert [hint[:25] for hint in findings[0].hints] == ["Choose with `torch.where`"]
+
+    with config.patch(capture_scalar_outputs=True):
+        played(lambda followed, _: eager(function)(X), followed=True)
+    assert counters["graph_break"] or counters["unimplemented"]
+
+
+@pytest.mark.parametrize("function", [lambda x: sum(row for row in x), lambda x: torch.cat([x] * x.size(0))])
+def test_symbolic_sizes_are_no_hint_where_the_code_pins_them(function):
+    sizes = [ones(2, 2), ones(3, 2)]
+    findings, _, before = played(lambda followed, _: calls(eager(function), sizes), followed=False)
+    _, _, after = played(lambda followed, _: calls(eager(function, dynamic=True), sizes), followed=True)
+
+    assert after == before
+    assert not [hint for finding in findings for hint in finding.hints if "dynamic=True" in hint]
+
+
+@pytest.mark.parametrize("function", [lambda x, at: x[at], lambda x, at: nn.functional.embedding(at, x)])
+def test_running_eagerly_is_no_hint_for_an_index_that_eager_mode_refuses(function):
+    arguments = ones(2, 2), torch.tensor([5])
+    findings, _, _ = played(lambda followed, _: aot(function)(*arguments), followed=False)
+
+    with pytest.raises(IndexError):
+        function(*arguments)
+    assert findings[0].cause == "out_of_bounds"
+    assert "eagerly" not in " ".join(findings[0].hints)

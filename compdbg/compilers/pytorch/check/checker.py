@@ -18,8 +18,9 @@ from compdbg.compilers.pytorch.check.copies import Uncomparable
 from compdbg.compilers.pytorch.check.failures import graph_failure, refusal_failure, tracing_failure
 from compdbg.compilers.pytorch.check.graph_runs import Comparison, compare
 from compdbg.compilers.pytorch.check.loans import Lender
-from compdbg.compilers.pytorch.check.locating import Location, first_guess, locate
+from compdbg.compilers.pytorch.check.locating import Location, blame_custom_op, first_guess, locate
 from compdbg.compilers.pytorch.check.private_compiles import Piece
+from compdbg.compilers.pytorch.check.promises.custom_ops import has_custom_op
 from compdbg.compilers.pytorch.check.refusals import Refusal, find_refusal
 from compdbg.compilers.pytorch.check.rules import RULES, Blamer, GraphCase
 from compdbg.compilers.pytorch.check.sandbox import COMPILING_SECONDS, Sandbox, no_clone, owns_process, reason_of
@@ -162,11 +163,18 @@ class Checker(Watcher):
             log = pending.runs[found.graph].log
             blame(refusal_failure(found, log), log)
         elif found:
+            # Dynamo builds what a fake kernel predicts into its graph.
+            for run in (each for each in pending.runs if has_custom_op(each.piece)):
+                with self.noting("The custom ops behind a wrong result were not tested"):
+                    audit = functools.partial(blame_custom_op, run.piece, ())
+                    if location := self._sandbox.run(audit, (run.log, "ops"), seconds):
+                        return blame(graph_failure(found, replace(location, stage="trace"), run.log), run.log)
             logs, parting = [step.log for step in call.steps if step.log], Parting()
             with self.noting("The line behind a wrong result was not found"):
                 search = functools.partial(find_parting, whole, pieces, self._graphs.path_of(logs))
                 parting = self._sandbox.run(search, (pending.function, "line"), seconds)
             blame(tracing_failure(found, parting, logs[0].copier.sources, pending.all_graphs), None)
+        return None
 
     def _count(self) -> None:
         self._recorder.compared = (self._recorder.compared or 0) + 1

@@ -9,13 +9,12 @@ from typing import Any
 import torch
 
 from compdbg.compilers.pytorch.check.graph_runs import Comparison, GraphSpot, descendants, subjects
-from compdbg.compilers.pytorch.check.locating import Fault, Location
+from compdbg.compilers.pytorch.check.locating import KEEP_ROUNDING, Fault, Location
 from compdbg.compilers.pytorch.check.tolerance import Difference
 
 _CASTS = ("to", "type", "type_as", "half", "bfloat16")
 _VANISHED = 1e-2
 _CAUSE = "The result depends on how this cast rounds, but Inductor skips the rounding within a fused kernel."
-_HINT = "Keep the rounding with `torch._inductor.config.emulate_precision_casts = True`."
 
 
 def dropped_cast(module: Any, comparison: Comparison) -> Fault | None:
@@ -28,7 +27,7 @@ def dropped_cast(module: Any, comparison: Comparison) -> Fault | None:
         ]
         if found:
             return found, Location(
-                "lowering", GraphSpot.of(cast), sure=True, cause=_CAUSE, hint=_HINT, known_cause="dropped_casts"
+                "lowering", GraphSpot.of(cast), sure=True, cause=_CAUSE, hint=KEEP_ROUNDING, known_cause="dropped_casts"
             )
     return None
 

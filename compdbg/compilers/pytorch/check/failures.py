@@ -32,9 +32,11 @@ def graph_failure(found: Sequence[Difference], location: Location, log: CompileL
         cached = ", and a disk cache served this one" if log.cache == "hit" else ""
         cause += f" A fresh compile of the same graph is right{cached}."
     source = sources.in_trace(node.stack_trace) if node is not None else None
+    is_ours = location.cause is not None
     others = [sources.in_trace(spot.stack_trace) for spot in location.related]
     return Failure(
-        message="\n".join([*_listed(found), cause]),
+        message="\n".join(_listed(found) if is_ours else [*_listed(found), cause]),
+        detail=cause if is_ours else None,
         kind="wrong_result",
         stage=location.stage,
         backward=backward,

@@ -1,14 +1,16 @@
 """Finds the stage and the node at which a compiled graph parts from eager mode, by compiling pieces of it."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
 from compdbg.compilers.pytorch.check.graph_runs import GraphSpot, subjects, walk
 from compdbg.compilers.pytorch.check.private_compiles import Piece, prefix, without
+from compdbg.compilers.pytorch.check.promises.custom_ops import broken_promise
 from compdbg.compilers.pytorch.check.tolerance import Difference
+from compdbg.compilers.pytorch.internals.backend import rounding_as_eager_mode
 from compdbg.compilers.pytorch.internals.dispatcher import TorchDispatchMode
 from compdbg.compilers.pytorch.internals.dynamo import lookup_backend
 from compdbg.compilers.pytorch.internals.leaves import tensors_in
@@ -18,6 +20,11 @@ from compdbg.model.kinds import FailureCause
 from compdbg.search.minimizing import bisect
 
 SEARCH_SECONDS = 180
+KEEP_ROUNDING = "Keep the rounding with `torch._inductor.config.emulate_precision_casts = True`."
+_UNROUNDED = (
+    "Eager mode rounds to {} after each op, and a fused kernel keeps float32. This line depends on that rounding: with "
+    "it, the results agree."
+)
 _STAGES = {"inductor": "lowering", "aot_eager": "aot", "aot_eager_decomp_partition": "aot"}
 _BOOKKEEPING = frozenset({"_unsafe_view", "clone", "_to_copy", "empty", "empty_like", "zeros", "ones_like", "copy_"})
 
@@ -47,8 +54,19 @@ def first_guess(piece: Piece, backend: Any, difference: Difference) -> Location:
     return Location(_STAGES.get(backend_name(backend)), GraphSpot.of(node))
 
 
+def blame_custom_op(piece: Piece, wrong: Iterable[str]) -> Location | None:
+    """One that breaks a promise on the way to the results with these names. A gradient may depend on any op."""
+    nodes = [subjects(piece.module).get(name) for name in wrong]
+    if (broken := broken_promise(piece, nodes if nodes and all(nodes) else list(piece.module.graph.nodes))) is None:
+        return None
+    node, (op, cause, says, hint) = broken
+    return Location("aot", GraphSpot.of(node), op, True, cause=says, hint=hint, known_cause=cause)
+
+
 def locate(whole: Piece, backend: Any, difference: Difference) -> Location:
     guess, backward = first_guess(whole, backend, difference), difference.backward
+    if promised := blame_custom_op(whole, [difference.subject]):
+        return promised
     piece = without(whole, [node.name for node in walk(whole.module, whole.inputs).random])
 
     def differs(part: Piece, compiler: Any) -> bool | None:
@@ -80,7 +98,17 @@ def locate(whole: Piece, backend: Any, difference: Difference) -> Location:
         return Location(stage, GraphSpot.of(node), related=_spots(nodes[right + 1 : wrong]))
     fused = stage == "lowering" and wrong > 0 and differs(_alone(piece, node), backend) is False
     related = _spots(node.all_input_nodes) if fused else ()
-    return Location("codegen" if fused else stage, GraphSpot.of(node), _aten_op(piece, node, backward), True, related)
+    found = Location("codegen" if fused else stage, GraphSpot.of(node), _aten_op(piece, node, backward), True, related)
+    if stage == "lowering" and (narrow := _narrow_dtype(nodes[: wrong + 1])):
+        with rounding_as_eager_mode():
+            if differs(piece, backend) is False:
+                return replace(found, cause=_UNROUNDED.format(narrow), hint=KEEP_ROUNDING, known_cause="dropped_casts")
+    return found
+
+
+def _narrow_dtype(nodes: Iterable[Any]) -> str | None:
+    dtypes = (each.dtype for node in nodes for each in tensors_in(node.meta.get("example_value")))
+    return next((str(it).removeprefix("torch.") for it in dtypes if it in (torch.bfloat16, torch.float16)), None)
 
 
 def _spots(nodes: Iterable[Any]) -> tuple[GraphSpot, ...]:

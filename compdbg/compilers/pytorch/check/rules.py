@@ -16,10 +16,10 @@ from compdbg.compilers.pytorch.check.copies import Uncomparable
 from compdbg.compilers.pytorch.check.dropped_casts import dropped_cast
 from compdbg.compilers.pytorch.check.failures import graph_failure
 from compdbg.compilers.pytorch.check.graph_runs import Comparison, backward_is_compiled, walk
-from compdbg.compilers.pytorch.check.locating import Fault
+from compdbg.compilers.pytorch.check.locating import Fault, blame_custom_op
 from compdbg.compilers.pytorch.check.private_compiles import Piece, without
 from compdbg.compilers.pytorch.check.sandbox import COMPILING_SECONDS
-from compdbg.compilers.pytorch.check.tolerance import Difference
+from compdbg.compilers.pytorch.check.tolerance import Difference, in_doubt
 from compdbg.compilers.pytorch.check.unused_results import UnusedResults, slots_at_risk
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
 from compdbg.model import Failure
@@ -83,14 +83,29 @@ class GraphRule:
         """The recording has ended."""
 
 
-class DroppedCast(GraphRule):
+class _AtOnce(GraphRule):
+    """A fault that the comparison itself shows. `study` returns it."""
+
+    def examine(self, case: GraphCase, studied: Fault | None) -> Failure | None:
+        return graph_failure(*studied, case.run.log) if studied else None
+
+
+class DroppedCast(_AtOnce):
     """Inductor skips a rounding that the result depends on."""
 
     def study(self, case: GraphCase, comparison: Comparison) -> Fault | None:
         return dropped_cast(case.run.piece.module, comparison) if case.run.log.backend == "inductor" else None
 
-    def examine(self, case: GraphCase, studied: Fault | None) -> Failure | None:
-        return graph_failure(*studied, case.run.log) if studied else None
+
+class CustomOp(_AtOnce):
+    """A run in another arithmetic shares no memory between an op's input and its result, so it excuses an alias."""
+
+    def study(self, case: GraphCase, comparison: Comparison) -> Fault | None:
+        differing = [name for name in in_doubt(comparison.compiled, comparison.eager) if name not in comparison.random]
+        location = blame_custom_op(case.run.piece, differing) if differing else None
+        if location is None or location.known_cause != "undeclared_alias":
+            return None
+        return [Difference(name, f"{name} differs from eager mode's") for name in differing], location
 
 
 class _InUsersBackward(GraphRule):
@@ -215,4 +230,4 @@ class Randomness(GraphRule):
         return None
 
 
-RULES = (DroppedCast, UnusedResult, ChangedInput, LateBackward, Randomness)
+RULES = (CustomOp, DroppedCast, UnusedResult, ChangedInput, LateBackward, Randomness)

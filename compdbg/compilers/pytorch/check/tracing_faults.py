@@ -154,8 +154,7 @@ def _strays(piece: Piece, spy: _Spy) -> list[Any]:
 def _wrong_number(piece: Piece, stray: Any, spy: _Spy) -> Parting | None:
     """Dynamo may work out a symbolic number without a node, so that its mistake shows only where that is used."""
     place = _place(stray)
-    symbolic = torch.SymInt | torch.SymFloat
-    if place is None or not any(isinstance(each.meta.get("example_value"), symbolic) for each in stray.all_input_nodes):
+    if place is None or not any(map(_is_number, stray.all_input_nodes)):
         return None
     used: list[Any] = []
 
@@ -166,11 +165,20 @@ def _wrong_number(piece: Piece, stray: Any, spy: _Spy) -> Parting | None:
 
     walk(piece.module, piece.inputs, visit)
     numbers = {each for each in used if isinstance(each, int | float)}
+    numbers |= {each.item() for each in tensors_in(used) if each.dim() == 0}
     read = re.findall(r"(?<![.\w])\w+", linecache.getline(place.file, place.line))
     for name, (value, assigned) in spy.numbers.get(place[:2], {}).items():
         if name in read and value not in numbers:
             return Parting(assigned, GraphSpot.of(stray), number=(name, value), used_at=place)
     return None
+
+
+def _is_number(node: Any) -> bool:
+    """Dynamo hands a graph some numbers as tensors, such as those that it draws from Python's `random`."""
+    value = node.meta.get("example_value")
+    if isinstance(value, torch.Tensor):
+        return bool(value.dim() == 0 and all(map(_is_number, node.all_input_nodes)))
+    return isinstance(value, torch.SymInt | torch.SymFloat)
 
 
 def _place(node: Any) -> Place | None:

@@ -17,6 +17,7 @@ from compdbg.compilers.pytorch.facts.size_reasons import with_size_reasons
 from compdbg.compilers.pytorch.facts.stacks import Place
 from compdbg.compilers.pytorch.facts.stage_log import StageLog
 from compdbg.model import Compile, Failure, GraphBreak, Guard, Run, Source, Symbol
+from compdbg.model.compile import CacheBypass
 from compdbg.model.kinds import CacheResult, CompileOutcome, Origin, Skipped
 from compdbg.model.text import listed
 from compdbg.shapes import Scalar
@@ -181,6 +182,17 @@ class RunBuilder:
                 f"A disk cache served compile {hits}, which hides Inductor's graphs and its guards' origins. "
                 "A recording with `--cold` shows them."
             )
+        bypassed: dict[CacheBypass, list[CompileBuilder]] = {}
+        for each in made:
+            for bypass in each.extras.get("bypasses", ()):
+                bypassed.setdefault(bypass, []).append(each)
+        for bypass, compiles in bypassed.items():
+            if not bypass.is_users:
+                where = f", at {bypass.source}" if bypass.source else ""
+                yield (
+                    f"{bypass.owner}'s disk cache does not keep compile {self.listed(compiles)}, so each start makes "
+                    f"it again: {bypass.reason}{where}."
+                )
         for each in made:
             if each.dormant and each.failure is None:
                 yield f"The backward graph of compile {self.ids[each]} failed, but was not needed: {each.dormant}"

@@ -4,7 +4,8 @@ import hashlib
 import re
 from collections.abc import Iterable
 
-from compdbg.model.compile import GRAPH_PART
+from compdbg.model import Source
+from compdbg.model.compile import GRAPH_PART, CacheBypass
 
 _PART = re.compile(r"\[(\w{6,80})\] ([\w.]{1,80}(?:\[[\w.]{1,100}\])?): ?")
 _OF_THE_GRAPH = ("gm", "example_inputs", "inputs_to_check", "fx_kwargs")
@@ -22,3 +23,12 @@ def key_parts(lines: Iterable[str]) -> dict[str, str]:
         elif line[found.end() :] not in _UNSET:
             parts[found[2]] = found[1][:4]
     return parts | {GRAPH_PART: graph.hexdigest()[:8]} if parts else {}
+
+
+def with_bypass(
+    known: tuple[CacheBypass, ...], stage: str, said: str, source: Source | None = None
+) -> tuple[CacheBypass, ...]:
+    """`said` is torch's reason. A cache that was switched off is not bypassed."""
+    reason = re.sub(r"<function (\S+) at \w+>", r"\1", said.partition("\n")[0]).strip().rstrip(".")[:300]
+    bypass = CacheBypass(stage, reason, source)
+    return known if bypass in known or "is not enabled" in reason else (*known, bypass)

@@ -20,7 +20,8 @@ AT_RUN_TIME: tuple[tuple[FailureCause, str], ...] = (
     ("overwritten_output", r"accessing (?:gradient )?tensor output of CUDAGraphs"),
     ("device_assert", r"CUDA error: device-side assert triggered"),
     ("wrong_strides", r"expected size (?P<size>\d+)==(?P=size), stride \d+==\d+ at dim"),
-    ("out_of_bounds", r"index out of bounds: 0 <= \w+ < "),
+    ("wrong_fake_kernel", r"(?:expected size \d+==|wrong number of dim)[\s\S]{0,600}op: torch\.ops\.(?!aten\.)"),
+    ("out_of_bounds", r"index out of bounds: 0 <= \w+ < |index -?\d+ is out of bounds for|index out of range in self"),
     ("result_written", r"Output \d+ of CompiledFunction\w* is a view and "),
     ("donated_buffer", r"compiled with non-empty donated buffers"),
     ("double_backward", r"does not currently support double backward"),
@@ -44,6 +45,8 @@ _CAUSES: tuple[tuple[FailureCause, str], ...] = (
     ("control_flow", r"(?:aliasing|mutation) during higher order op|might be aliasing the input|Unmatched output spec"),
     ("no_fake_kernel", r"UnsupportedOperatorException|no fake impl"),
     ("bad_code", r"C\+\+ compile error|CompilationError"),
+    ("unknown_output", r"Found <class '[^']*'> in output, which is not a known type"),
+    ("array_in_inference", r"___from_numpy\(.*dispatch key set mismatch.*ADInplaceOrView"),
     (
         "not_concrete",
         r"should be of numeric type|only concrete integers|[Cc]annot convert (symbols|expression) to"

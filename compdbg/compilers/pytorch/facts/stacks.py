@@ -80,7 +80,8 @@ def users_place(places: Sequence[Place]) -> Place | None:
 
 def own_place(places: Sequence[Place]) -> Place | None:
     """The same, but a library's line only where the stack has none that the user can change."""
-    return users_place([place for place in places if not is_installed(place.file)]) or users_place(places)
+    written = [place for place in places if not is_installed(place.file) and place.file != "<string>"]
+    return users_place(written) or users_place(places)
 
 
 def wrapper_at_work(places: Sequence[Place]) -> Wrapper | None:

@@ -61,6 +61,10 @@ def draw_as_eager_mode() -> None:
     config.fallback_random = True
 
 
+def rounding_as_eager_mode() -> Any:
+    return config.patch(emulate_precision_casts=True)
+
+
 def asks_for_cuda_graphs() -> bool:
     return bool(config.triton.cudagraphs)
 

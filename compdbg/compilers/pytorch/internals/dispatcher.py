@@ -40,6 +40,15 @@ def path_within_torch(value: Any) -> str | None:
     return None
 
 
+def is_custom(target: Any) -> bool:
+    """Whether it is an operator that is not one of torch's own."""
+    return isinstance(target, OPERATORS) and str(target).partition(".")[0] not in ("aten", "prims", "prim", "inductor")
+
+
+def schema_of(op: Any) -> Any:
+    return op._schema
+
+
 def custom_op_name(value: Any) -> str | None:
     """That of what `torch.library.custom_op` has made."""
     return str(value._qualname) if issubclass(type(value), torch._library.custom_ops.CustomOpDef) else None

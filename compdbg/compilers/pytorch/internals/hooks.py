@@ -76,7 +76,9 @@ class Hooks:
             return
         owner, name = found
         original, inherited = getattr(owner, name), name not in vars(owner)
-        wrapper = functools.wraps(original)(make(original))
+        wrapper: Any = functools.wraps(original)(make(original))
+        if isinstance(vars(owner).get(name), staticmethod):
+            original, wrapper = vars(owner)[name], staticmethod(wrapper)
 
         def undo() -> None:
             # Where someone has since wrapped our wrapper, it has to stay; being inactive, it only passes calls on.

@@ -49,6 +49,11 @@ KERNEL_CALLS = tuple(
 """Each code generator has imported the function under its own name."""
 CACHED_CODE = "torch._inductor.output_code:CompiledFxGraph.after_deserialization"
 CACHE_KEY = "torch._inductor.codecache:compiled_fx_graph_hash"
+CACHE_CHECKS = {
+    "aot": "torch._functorch._aot_autograd.autograd_cache:autograd_cache_key",
+    "lowering": "torch._inductor.codecache:FxGraphCache._check_can_cache",
+}
+"""Each raises where the disk cache of its stage is bypassed."""
 AUTOTUNING = "torch._inductor.select_algorithm:AlgorithmSelectorCache.__call__"
 NUMBERINGS = (
     "torch._functorch.aot_autograd:AOT_COUNTER",
@@ -75,3 +80,5 @@ TRITON_TUNER = "torch._inductor.runtime.triton_heuristics:CachingAutotuner"
 
 EXPORT = "torch.export._trace:_export"
 AHEAD_OF_TIME = "torch._inductor.compile_fx:compile_fx_aot"
+LOADING_PACKAGE = "torch.export.pt2_archive._package:_load_aoti"
+PACKAGE_CALL = "torch.export.pt2_archive._package:AOTICompiledModel.__call__"

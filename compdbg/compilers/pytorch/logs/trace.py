@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from compdbg.analysis.alarms import Alarm
 from compdbg.compilers.pytorch.facts import stacks
-from compdbg.compilers.pytorch.facts.cache_keys import key_parts
+from compdbg.compilers.pytorch.facts.cache_keys import key_parts, with_bypass
 from compdbg.compilers.pytorch.facts.forms import Form
 from compdbg.compilers.pytorch.facts.stage_log import BACKWARD, EXPORTED, JOINT, LOWERED
 from compdbg.compilers.pytorch.logs import fields, frames, guard_tree, metrics, paths
@@ -317,7 +317,9 @@ class TraceReader:
             state = re.search(r'"cache_state": "(hit|miss|bypass)"', record.payload)
             result = state[1] if state else ""
         if reason := re.search(r'"cache_bypass_reason": ("(?:[^"\\]|\\.){0,500}")', record.payload):
-            draft.metrics[f"{layer}_cache_bypass_reason"] = json.loads(reason[1])
+            draft.metrics[f"{layer}_cache_bypass_reason"] = said = json.loads(reason[1])
+            stage = "aot" if layer.startswith("aot") else "lowering"
+            draft.extras["bypasses"] = with_bypass(draft.extras.get("bypasses", ()), stage, said)
         if layer == "fx_graph" and "cache_key" not in draft.extras and record.intact:
             draft.extras["cache_key"] = key_parts(fields.texts(json.loads(record.payload).get("components") or []))
         if result:

@@ -20,6 +20,7 @@ from compdbg.compilers.pytorch.internals.backend import without_disk_caches
 from compdbg.compilers.pytorch.internals.hooks import Hooks
 from compdbg.compilers.pytorch.internals.interrupts import is_interruption
 from compdbg.compilers.pytorch.internals.scopes import global_state
+from compdbg.compilers.pytorch.record.cache_hooks import CacheHooks
 from compdbg.compilers.pytorch.record.callers import Callers
 from compdbg.compilers.pytorch.record.calls.call_log import (
     MAX_DISTINCT_CALLS,
@@ -46,6 +47,7 @@ from compdbg.model.ending import Ending
 
 MAX_FAILURES = 32
 _LOG = operator.attrgetter("log")
+_BACKENDS_HOOKS = (InductorHooks, CacheHooks, CudaGraphHooks, TuningHooks)
 _lock = threading.Lock()
 _observer: Observer | None = None
 
@@ -147,7 +149,7 @@ class Recorder:
                 exports = ExportHooks(observer)
                 installs = [observer.watch_calls, compiles.install, SizeHooks(observer).install, exports.install]
                 if self._with_backend:
-                    installs += [it(observer, compiles).install for it in (InductorHooks, CudaGraphHooks, TuningHooks)]
+                    installs += [it(observer, compiles).install for it in _BACKENDS_HOOKS]
                     installs.append(exports.install_for_inductor)
                 for install in installs:
                     observer.hooks.safely("compiles", install)

@@ -211,6 +211,20 @@ for row in torch.randn(3, 5, 2, 3):
 """,
         'net.compile(backend="eager")\nfor',
     ),
+    "labels with a mark for padding": (
+        """@torch.compile(backend="eager")
+def step(x, labels):
+    scores = net(x).log_softmax(-1)
+    gc.collect(0)
+    kept = labels >= 0
+    return torch.nn.functional.ctc_loss(scores, labels[kept], torch.tensor([5, 5]), kept.sum(-1))
+
+net = Encoder(3, 8)
+for row in torch.randn(3, 5, 2, 3):
+    step(row, torch.tensor([[3, 7], [5, -100]])).backward()
+""",
+        'net.compile(backend="eager")\nfor',
+    ),
     "a compiled module without a name": (
         """def build():
     return torch.compile(shells.Shell(Encoder(3, 8), shells.Pool()), backend="eager")

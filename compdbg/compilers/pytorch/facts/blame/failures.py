@@ -61,7 +61,7 @@ def classified(
     worded = stage_in_words(errors)
     stage = worded if worded == "guard" and stage != "runtime" else stage or stacks.stage_of(places) or worded
     failure = replace(failure, stage=stage, backward=stacks.is_backward(places), cause=cause_of(failure.message))
-    return explained(failure, raising_line, "".join(errors[:1]))
+    return explained(failure, raising_line, "".join(errors[:1]), places)
 
 
 class Clues(NamedTuple):
@@ -160,6 +160,14 @@ def _changed_input(failure: Failure, clues: Clues) -> Failure:
     return failure
 
 
+def _guarded_array(failure: Failure, clues: Clues) -> Failure:
+    """An input has no line of its own, so this takes the first that uses it."""
+    name = re.search(r"___from_numpy\((?:L\[')?(\w+)", clues.output)
+    nodes = (clues.compile.stages.first_graph or Graph()).nodes
+    inputs = {node.name for node in nodes if name and node.kind == "input" and re.search(rf"\b{name[1]}\b", node.op)}
+    return replace(failure, source=next((it.source for it in nodes if inputs.intersection(it.inputs)), None))
+
+
 def _quoted_kernel(failure: Failure, clues: Clues) -> Failure:
     return blame_kernel(failure, clues.compile.stages.stages, clues.output)
 
@@ -180,6 +188,7 @@ _RULES: tuple[tuple[Callable[[Failure], object], Callable[[Failure, Clues], Fail
         lambda each: each.stage == "guard" and each.cause not in ("constraint", "guard_raised", "guard_false"),
         _changed_input,
     ),
+    (lambda each: each.cause == "array_in_inference", _guarded_array),
     (lambda each: each.source is None and re.search(r"mutat|alias", each.message), _changed_input),
     (lambda each: each.cause in ("bad_code", "out_of_resources"), _users_kernel),
     (lambda each: each.source is None and (each.cause == "bad_code" or each.kernel), _quoted_kernel),

@@ -4,9 +4,12 @@ No change to the model's code cures them, so each comes with words and a hint of
 """
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from compdbg.compilers.pytorch.facts import stacks
+from compdbg.compilers.pytorch.facts.stacks import Place
 from compdbg.model import Failure
 from compdbg.model.kinds import FailureCause, TorchStage
 
@@ -122,12 +125,17 @@ KNOWN = (
 )
 
 
-def explained(failure: Failure, raising_line: str, error: str) -> Failure:
+def explained(failure: Failure, raising_line: str, error: str, places: Sequence[Place] = ()) -> Failure:
     """`error` is the whole text, since a long message has been cut. Past its first paragraph, only what a C++
     compiler says is surely its own.
     """
     fatal = [line for line in error[:_MAX_TEXT].splitlines() if "fatal error" in line]
     text = "\n".join([raising_line, failure.message, error.partition("\n\n")[0][:_MAX_TEXT], *fatal])
+    # Any error of a backend passes through DDP's splitter. Its own is a piece that returns a number.
+    is_split = any(stacks.in_torch(place.file) == "_dynamo/backends/distributed.py" for place in places)
+    text += (
+        "\nDDPOptimizer" if is_split and re.search(r"'(?:int|float|bool)' object has no attribute 'meta'", text) else ""
+    )
     for known in KNOWN:
         if words := re.search(known.pattern, text):
             detail, stage = words.expand(known.detail), failure.stage or known.stage

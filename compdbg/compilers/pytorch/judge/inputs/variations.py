@@ -47,6 +47,12 @@ def _drawn(values: Any, seed: int) -> Any:
     return noise * size
 
 
+def _redrawn(values: Any, seed: int) -> Any:
+    """A negative integer may be a mark for padding, as -100 is among labels, and then those next to it mean nothing."""
+    places = torch.randint(values.numel(), values.shape, generator=torch.Generator().manual_seed(seed))
+    return values.view(-1)[places.to(values.device)]
+
+
 def _spread(values: Any, seed: int) -> Any:
     generator = torch.Generator().manual_seed(seed)
     magnitudes = 10 ** (4 * torch.rand(values.shape, generator=generator) - 1)
@@ -62,6 +68,7 @@ _WAYS = {
     "last": _Way("the last element of {} set to {}", _put(-1)),
     "alone": _Way("{} all zeros but for one {}", lambda values, amount: _put(0)(values.zero_(), amount)),
     "draw": _Way("random values in {}", _drawn),
+    "redraw": _Way("random ones of its own values in {}", _redrawn),
     "spread": _Way("random values of either sign and of many magnitudes in {}", _spread),
     "invert": _Way("{} inverted", lambda values, _: values.logical_not()),
 }
@@ -185,11 +192,12 @@ def _steps(name: str, values: Any, constants: Constants, in_range: bool) -> Iter
         yield from _float_steps(own, constants.ranked)
         return
     least, most = int(values.min()), int(values.max())
+    draw, least = ("redraw", 0) if in_range and least < 0 else ("draw", least)
     yield from (
-        Alteration("draw", own, 1),
+        Alteration(draw, own, 1),
         Alteration("fill", own, 0),
         Alteration("fill", own, 1),
-        Alteration("draw", own, 2),
+        Alteration(draw, own, 2),
     )
     if values.dtype is torch.bool:
         yield from (

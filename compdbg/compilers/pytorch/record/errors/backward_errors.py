@@ -83,6 +83,13 @@ _RULES = (
         hint="Add the losses up and call `backward` once, and detach what you carry over to the next step.",
     ),
     Rule(
+        "a backward pass under a transform",
+        lambda it: "compiled backward function within vmap" in it.message,
+        says="This backward pass runs within `vmap` or another of `torch.func`'s transforms, which cannot look into a "
+        "compiled backward graph.",
+        hint="Compile the transform with the model inside it, as in `torch.compile(torch.func.jacrev(model))`.",
+    ),
+    Rule(
         "a double backward pass",
         lambda it: cause_of(it.message) == "double_backward",
         says="This is a second backward pass through a compiled graph: it differentiates a gradient that was made with "

@@ -80,7 +80,9 @@ def _blame(chain: Chain, log: CompileLog, stage: str | None, backward: bool) -> 
     blame = blame_node(chain.frames, sources, stage == "codegen")
     if stage == "trace":
         stacks_seen = (vars(each).get("real_stack") for each in reversed(chain.errors))
-        running = sources.at(stacks.users_place(chain.places)) if log.ahead_of_time else None
+        # Export makes up a wrapper whose lines are in no file.
+        written = [place for place in chain.places if place.file != "<string>"]
+        running = sources.at(stacks.users_place(written)) if log.ahead_of_time else None
         return replace(blame, source=next(filter(None, map(log.copier.line_of, stacks_seen)), blame.source or running))
     if stage == "aot" and backward and (derivative := log.derivative or _warned_derivative(log)):
         return blame_derivative(*derivative, sources)

@@ -16,13 +16,11 @@ from compdbg.compilers.pytorch.internals import targets
 from compdbg.compilers.pytorch.internals.backend import force_disk_caches_off
 from compdbg.compilers.pytorch.internals.hooks import After
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
-from compdbg.compilers.pytorch.record.misuse.copies import Copies
-from compdbg.compilers.pytorch.record.misuse.eager_runs import EagerRuns
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
 from compdbg.compilers.pytorch.record.traffic import TrafficLog
 from compdbg.compilers.pytorch.runner.command.stopping import Stopper
 from compdbg.compilers.pytorch.runner.command.wishes import TRAFFIC, Wishes
-from compdbg.compilers.pytorch.runner.copy.keeper import Keeper, checkers
+from compdbg.compilers.pytorch.runner.copy.keeper import Keeper, checkers, onlookers
 from compdbg.compilers.pytorch.runner.journal.writing import Journal
 from compdbg.model import Cache, Run
 
@@ -48,7 +46,7 @@ class ProcessRecording:
         watchers += [Stopper(wishes.stop_after, Path(folder), end, wishes.overseer)] if wishes.stop_after else []
         watchers += [TrafficLog(Path(folder, TRAFFIC))] if wishes.logs_traffic else []
         watchers += [keeper, self._journal, *checkers(check), self._journal.afterword, self._last_caches]
-        watchers += [EagerRuns(), Copies()]
+        watchers += onlookers(check)
         self._recorder = Recorder(False, watchers)
         if inherited is not None:
             inherited._last_caches.stopped()

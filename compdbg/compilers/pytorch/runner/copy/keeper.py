@@ -19,6 +19,9 @@ from compdbg.compilers.pytorch.internals.options import compile_keywords
 from compdbg.compilers.pytorch.record.calls.call_log import CallLog, KeptCall
 from compdbg.compilers.pytorch.record.calls.observer import LiveCall
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
+from compdbg.compilers.pytorch.record.misuse.copies import Copies
+from compdbg.compilers.pytorch.record.misuse.eager_runs import EagerRuns
+from compdbg.compilers.pytorch.record.misuse.exported_calls import ExportedCalls
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
 from compdbg.compilers.pytorch.runner.copy import arguments, samples
 from compdbg.compilers.pytorch.runner.copy.pickling import Writer
@@ -126,6 +129,15 @@ def _is_called_by_a_library() -> bool:
 def can_fork() -> bool:
     """A device's driver, and the threads that autograd starts for one, do not survive a fork."""
     return sys.platform == "linux" and not torch.accelerator.is_available()
+
+
+def onlookers(check: bool) -> list[Watcher]:
+    """Those that watch a user's program between its compiled calls. A worker makes plain calls of its own there."""
+    if not check:
+        return [EagerRuns(), Copies(), ExportedCalls()]
+    from compdbg.compilers.pytorch.check.promises.packages import difference_by_layout
+
+    return [EagerRuns(), Copies(), ExportedCalls(difference_by_layout)]
 
 
 def checkers(check: bool) -> list[Watcher]:

@@ -35,6 +35,7 @@ _COMPILE_ENTRIES = {
     _DYNAMO: "_optimize_catch_errors",
     "torch.export._trace": "_export",
     "torch._inductor.compile_fx": "compile_fx_aot",
+    "torch.export.pt2_archive._package": "load_pt2",
 }
 _CWD, _ENV = 6, 7
 """The places of `cwd` and `env` among the arguments of `Popen._execute_child`."""

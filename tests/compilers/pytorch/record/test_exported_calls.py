@@ -1,0 +1,111 @@
+"""Calls of an exported program and of an AOTInductor package, with inputs that do not fit."""
+
+import pytest
+import torch
+from torch import nn
+from torch.export import Dim, export
+
+import compdbg
+from tests.support import cli, needs_all_hooks
+
+pytestmark = needs_all_hooks
+
+
+class Scaling(nn.Module):
+    def forward(self, rows, *, gains):
+        return (rows * 2).sum(dim=1), gains + 1
+
+
+class Halving(nn.Module):
+    def forward(self, rows):
+        if rows.size(0) > 8:
+            rows = rows[::2]
+        return rows.cos()
+
+
+@pytest.fixture(scope="module")
+def package(tmp_path_factory):
+    shapes = {"rows": {0: Dim("batch", max=16), 1: Dim("length")}, "gains": None}
+    exported = export(Scaling(), (torch.ones(4, 6),), {"gains": torch.ones(2, 3)}, dynamic_shapes=shapes)
+    path = str(tmp_path_factory.mktemp("package") / "model.pt2")
+    return torch._inductor.aoti_compile_and_package(exported, package_path=path)
+
+
+def served(package, rows, gains, check=False):
+    with compdbg.record(check=check) as recording:
+        model = torch._inductor.aoti_load_package(package)
+        results = model(rows, gains=gains)
+    pairs = zip(results, Scaling()(rows, gains=gains), strict=True)
+    return recording.findings, all(a.shape == b.shape and torch.allclose(a, b.float()) for a, b in pairs)
+
+
+ROWS, GAINS = torch.arange(60.0).view(5, 12), torch.arange(6.0).view(2, 3)
+
+
+@pytest.mark.parametrize(
+    ("rows", "gains"), [(ROWS[:, :6], GAINS), (ROWS, GAINS.view(3, 2).t())], ids=["gaps", "turned"]
+)
+@pytest.mark.parametrize(("check", "kind"), [(False, "misuse"), (True, "wrong_result")])
+def test_a_package_reads_other_strides_wrongly(package, rows, gains, check, kind):
+    (found,), is_right = served(package, rows, gains, check)
+
+    assert not is_right
+    assert (found.kind, found.stage, found.source.text) == (kind, "runtime", "results = model(rows, gains=gains)")
+    assert found.hints == ("Pass it through `.contiguous()`.",)
+    assert served(package, rows.contiguous(), gains.contiguous(), check) == ((), True)
+
+
+@pytest.mark.parametrize(
+    ("rows", "gains", "words"),
+    [
+        (ROWS.double(), GAINS, "`args[0]` has the dtype `float64`, and the package was compiled for `float32`"),
+        (ROWS, torch.ones(4, 3), "`gains` has the size 4 in dimension 0, and the package was compiled for 2"),
+    ],
+)
+def test_a_package_takes_another_dtype_or_size(package, rows, gains, words):
+    (found,), is_right = served(package, rows, gains)
+
+    assert not is_right
+    assert words in found.explanation
+
+
+@pytest.mark.parametrize("rows", [ROWS[:1], ROWS[2:], torch.ones(16, 2)])
+def test_inputs_that_fit_a_package_are_no_findings(package, rows):
+    assert served(package, rows, GAINS) == ((), True)
+
+
+def test_a_script_that_only_serves_a_package_is_watched(package, root):
+    call = "model(torch.ones(4, 9)[:, :6], gains=torch.ones(2, 3))"
+    (root / "serve.py").write_text(f"import torch\nmodel = torch._inductor.aoti_load_package({package!r})\n{call}\n")
+
+    assert f"serve.py:3    {call}" in cli("report", "serve.py").stdout
+
+
+def refusal(shapes, *arguments):
+    def program():
+        model = export(Halving(), (torch.ones(4, 3),), dynamic_shapes=shapes).module()
+        model(*arguments)
+
+    with pytest.raises((AssertionError, ValueError)), compdbg.record() as recording:
+        program()
+    (found,) = recording.findings
+    assert (found.kind, found.stage, found.cause) == ("error", "guard", "refused_input")
+    return found
+
+
+def test_a_refusal_has_the_line_that_made_the_guard():
+    found = refusal(({0: Dim.AUTO},), torch.ones(12, 3))
+
+    assert (found.source.text, found.related[0].text) == ("if rows.size(0) > 8:", "model(*arguments)")
+    assert "`rows.size(0) = 12`" in found.explanation
+
+
+def test_a_refusal_of_a_size_that_was_never_declared():
+    found = refusal(({0: Dim("batch", max=8)},), torch.ones(4, 5))
+
+    assert "needs `rows.size(1) == 3`" in found.explanation
+    assert found.hints == ("Give `rows.size(1)` a `Dim` in the export's `dynamic_shapes`.",)
+
+
+def test_a_refusal_of_other_arguments():
+    assert refusal(None, torch.ones(4, 3), torch.ones(1)).source.text == "model(*arguments)"
