@@ -89,6 +89,7 @@ FailureCause = Literal[
     "ddp_splitter",
     "unguarded_input",
     "plain_call",
+    "library_call",
     "other_method",
     "other_entry",
     "switched_off",

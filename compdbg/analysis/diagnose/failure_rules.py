@@ -75,6 +75,12 @@ RULES = (
         hint="Call what `torch.compile` returns. It leaves what it is given as it was.",
     ),
     Rule(
+        "a library's call of the plain module",
+        lambda it: it.cause == "library_call",
+        "a library calls the uncompiled original",
+        hint="Compile the module in place, with `module.compile()`, so that every caller runs compiled code.",
+    ),
+    Rule(
         "a method that calls the plain module",
         lambda it: it.cause == "other_method",
         "a method goes round the compiled module",

@@ -25,6 +25,7 @@ from torch.fx.experimental import _config as shape_config
 from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.flop_counter import FlopCounterMode
+from transformers.pipelines.pt_utils import PipelineDataset
 
 import compdbg
 from compdbg.analysis.diagnose import breaks, failure_rules, guard_rules
@@ -528,6 +529,14 @@ def _(followed, record):
     plain = Stepper()
     fast = eager(plain)
     (fast if followed else plain)(ones(3))
+    assert counters["stats"]["unique_graphs"] == followed
+
+
+@failure("a library's call of the plain module")
+def _(followed, record):
+    module = Stepper()
+    module.compile(backend="eager") if followed else eager(module)
+    PipelineDataset([ones(3)], module, {})[0]
     assert counters["stats"]["unique_graphs"] == followed
 
 

@@ -19,7 +19,8 @@ from compdbg.model.options import ReplayOptions
 ROUNDS = ("explore", "contrast", "settle")
 """Those of `inputs/search.py`. Only the second runs with the patch."""
 WITH_CARE = "explore in range"
-"""It takes the place of a first round that died. Some ops, such as `ctc_loss`, read memory at any index they get."""
+"""It takes the place of the first round once any has died. Some ops, such as `ctc_loss`, use memory at any index they
+get, and a process may outlive that on one side and not on the other."""
 
 
 class SearchCancelledError(Exception):
@@ -107,12 +108,12 @@ class Trials(ABC):
             self._others[key] = evidence.others or self._other_inputs(patch)
         return replace(evidence, others=self._others[key])
 
-    def _other_inputs(self, patch: Patch) -> OtherInputs:
+    def _other_inputs(self, patch: Patch, rounds: Sequence[str] = ROUNDS) -> OtherInputs:
         played: Played | None = None
-        for name in ROUNDS:
+        for name in rounds:
             result = self._play(name, patch, played)
-            if name == "explore" and result.ending == "crash":
-                result = self._play(WITH_CARE, patch, played)
+            if result.ending == "crash" and WITH_CARE not in rounds:
+                return self._other_inputs(patch, (WITH_CARE, *ROUNDS[1:]))
             if result.ending != "done":
                 side = "with it" if name == "contrast" else "without it"
                 why = f"it could not be tried on other inputs, {side}: {result.message.rstrip('.')}"

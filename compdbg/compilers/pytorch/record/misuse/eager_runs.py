@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from compdbg.compilers.pytorch.facts import stacks
-from compdbg.compilers.pytorch.facts.sources import frames_above
+from compdbg.compilers.pytorch.facts.sources import frames_above, place_of
 from compdbg.compilers.pytorch.internals import targets
 from compdbg.compilers.pytorch.internals.dynamo import MODULE_CALL, eval_frame
 from compdbg.compilers.pytorch.internals.modes import switch_against_compiling
@@ -170,8 +170,11 @@ class EagerRuns(Watcher):
     def _ran_eagerly(self, module: CompiledObject, entry: FrameType, grad: bool, is_whole: bool) -> None:
         method, line = entry.f_code.co_name, self._line_above(entry)
         if method in ("forward", "__call__") or entry.f_code is MODULE_CALL:
-            says = f"This line runs the plain `{module.name}`, and not what `torch.compile` made of it."
-            self._report(module, "plain_call", _with_others(says, module), line, grad)
+            caller = self._sources.at(stacks.users_place([place_of(each) for each in frames_above(entry.f_back)]))
+            library = caller and caller.package
+            who = f"At this line, `{library}`" if library else "This line"
+            says = f"{who} runs the plain `{module.name}`, and not what `torch.compile` made of it."
+            self._report(module, "library_call" if library else "plain_call", _with_others(says, module), line, grad)
             return
         says = f"Only a call of the compiled `{module.name}` itself runs compiled code. Its `{method}` "
         if is_whole:
