@@ -108,12 +108,15 @@ class Trials(ABC):
             self._others[key] = evidence.others or self._other_inputs(patch)
         return replace(evidence, others=self._others[key])
 
-    def _other_inputs(self, patch: Patch, rounds: Sequence[str] = ROUNDS) -> OtherInputs:
+    def _other_inputs(self, patch: Patch) -> OtherInputs:
+        return self._search(patch, ROUNDS)
+
+    def _search(self, patch: Patch, rounds: Sequence[str]) -> OtherInputs:
         played: Played | None = None
         for name in rounds:
             result = self._play(name, patch, played)
             if result.ending == "crash" and WITH_CARE not in rounds:
-                return self._other_inputs(patch, (WITH_CARE, *ROUNDS[1:]))
+                return self._search(patch, (WITH_CARE, *ROUNDS[1:]))
             if result.ending != "done":
                 side = "with it" if name == "contrast" else "without it"
                 why = f"it could not be tried on other inputs, {side}: {result.message.rstrip('.')}"
