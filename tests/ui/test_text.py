@@ -35,7 +35,7 @@ def test_a_check_that_compared_nothing_does_not_pass_for_one_that_agreed():
 def test_a_run_that_compiled_nothing_says_so():
     with compdbg.record() as idle:
         torch.ones(2)
-    with compdbg.record() as eagerly, torch.compiler.set_stance("force_eager"):
+    with compdbg.record() as eagerly, torch.compiler.set_stance("eager_on_recompile"):
         compiled(torch.ones(2))
 
     assert opening(idle) == "Nothing was compiled: no compiled function was seen to run."
