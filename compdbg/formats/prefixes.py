@@ -6,7 +6,7 @@ _ESCAPE = re.compile(r"\x1b(?:\[[0-9;?]{0,40}[A-Za-z]|\][^\x07\x1b]{0,2000}(?:\x
 _DATE = r"(?:\d{4}[-/]\d\d[-/]\d\d[T ]|(?:[A-Z][a-z]{2} ){1,2} ?\d{1,2} )"
 _TIME = rf"{_DATE}?\d\d:\d\d:\d\d(?:[.,]\d{{1,9}})?(?:Z| UTC| ?[+-]\d\d:?\d\d)?(?: \d{{4}}(?=\]))?"
 _PREFIX = re.compile(
-    r"\[(?:rank|default|trainer|worker)(?P<rank>\d{1,7})\]: ?"
+    r"\[(?:rank|default|trainer|worker)(?P<rank>\d{1,7})\]:? ?"
     r"|\[\d+,(?P<process>\d{1,7})\]<std(?:err|out)>: ?"
     r"|\([\w.:-]{1,80} pid=\d+[^)]{0,80}\) ?"
     rf"|(?:\[{_TIME}\]:?|{_TIME}(?::| -| \|| std(?:err|out) [FP])?)(?:[ \t]|$)"

@@ -20,7 +20,7 @@ from compdbg.shapes import show
 ANSWER_VERSION = 1
 _KEYS: dict[type, str] = {
     Run: "compiles findings outlook calls call_count compared notes versions ties ending",
-    Compile: "id function seconds cache outcome call",
+    Compile: "id function seconds cache disk_caches outcome call",
     Call: "number function outcome compile count inputs",
     Input: "name kind shape stride dtype value",
     Finding: "kind stage function compile call backward op source sizes values message title explanation exception "

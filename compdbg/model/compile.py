@@ -27,6 +27,7 @@ AUTOTUNING = "compile_time_autotune_time_us"
 """torch's name, among `Compile.metrics`, for the time spent choosing kernels."""
 GRAPH_PART = "graph"
 """The part of `Compile.cache_key` that stands for the graph and its inputs."""
+CACHE_OWNERS = {"trace": "Dynamo's profile", "aot": "AOTAutograd", "lowering": "Inductor"}
 
 
 @dataclass(frozen=True)
@@ -137,7 +138,7 @@ class CacheBypass:
 
     @property
     def owner(self) -> str:
-        return "AOTAutograd" if self.stage == "aot" else "Inductor"
+        return CACHE_OWNERS[self.stage]
 
     @property
     def is_users(self) -> bool:
@@ -156,7 +157,7 @@ class Compile:
     outcome: CompileOutcome = "ok"
     seconds: float | None = None
     cache: CacheResult | None = None
-    """What the disk cache did."""
+    """What the disk caches did for its code."""
     call: int | None = None
     """The call that made it; None if it was made before the recording began, or that is not known."""
     source: Source | None = None
@@ -224,6 +225,8 @@ class Compile:
     cudagraphs_moved: tuple[str, ...] = ()
     """The weights and buffers that those calls found at another address."""
     bypasses: tuple[CacheBypass, ...] = ()
+    disk_caches: dict[str, CacheResult] = field(default_factory=dict)
+    """What each one that was asked did, by its stage. That of `trace` is Dynamo's profile of the sizes that change."""
 
     @property
     def values(self) -> dict[str, Scalar]:

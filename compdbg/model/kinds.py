@@ -29,7 +29,7 @@ NodeKind = Literal["input", "op", "constant", "output"]
 GuardKind = Literal["global", "type", "tensor", "structure", "identity", "parameter", "value", "shape", "other"]
 """In the order of how much a failed one tells."""
 GuardCause = Literal["static", "zero_one", "duck", "layout", "marked", "decision", "required", "cache"]
-SymbolReason = Literal["marked", "unbacked", "dynamic", "listed", "automatic", "rank", "inherited", "data"]
+SymbolReason = Literal["marked", "unbacked", "dynamic", "listed", "automatic", "rank", "profile", "inherited", "data"]
 StaticReason = Literal["parameter", "marked", "option", "zero_one", "unchanged"]
 GuardTopic = Literal[
     "class",
@@ -103,6 +103,9 @@ FailureCause = Literal[
     "wrong_fake_kernel",
     "unknown_output",
     "array_in_inference",
+    "recomputed",
+    "prefixed_names",
+    "stale_cache",
 ]
 """Why code fails. What Dynamo cannot trace has one cause, whether that is a graph break or an error."""
 FROM_DATA: tuple[FailureCause, ...] = (

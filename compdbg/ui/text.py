@@ -1,10 +1,15 @@
 """The report as plain text."""
 
+from collections import Counter
+
 from compdbg.analysis.outcome import what_happened
 from compdbg.model import FAULTS, Run
-from compdbg.model.text import brief, counted, describe, printable, wrapped
+from compdbg.model.compile import CACHE_OWNERS
+from compdbg.model.kinds import CacheResult
+from compdbg.model.text import brief, counted, describe, listed, printable, wrapped
 
 _LEADS_TO = "\n\nit leads to:"
+_RESULTS: dict[CacheResult, str] = {"hit": "hits", "miss": "misses", "bypass": "bypasses"}
 
 
 def report(run: Run) -> str:
@@ -23,8 +28,18 @@ def report(run: Run) -> str:
     if happened := what_happened(run):
         blocks.insert(0, printable(wrapped(happened)))
     outlook = [wrapped(run.outlook.message)] if has_outlook(run) else []
-    footer = [summary(run), *outlook, *(wrapped(f"note: {note}", later="  ") for note in run.notes)]
+    footer = [summary(run), *outlook, *_disk_caches(run), *(wrapped(f"note: {note}", later="  ") for note in run.notes)]
     return ("\n\n" + "-" * 40 + "\n\n").join(blocks) + "\n\n" + printable("\n".join(footer))
+
+
+def _disk_caches(run: Run) -> list[str]:
+    """Such as `disk caches: AOTAutograd 1 hit and 2 misses; Inductor 3 hits`."""
+    parts = []
+    for stage, owner in CACHE_OWNERS.items():
+        results = Counter(compile.disk_caches.get(stage) for compile in run.compiles)
+        counts = [f"{n} {name if n == 1 else many}" for name, many in _RESULTS.items() if (n := results[name])]
+        parts += [f"{owner} {listed(counts, quoted=False)}"] if counts else []
+    return [wrapped(f"disk caches: {'; '.join(parts)}", later="  ")] if parts else []
 
 
 def has_outlook(run: Run) -> bool:

@@ -70,6 +70,12 @@ _RULES = (
         "a builtin", lambda it: it.builtin, "a call of {it.builtin}", "Dynamo cannot trace this call of `{it.builtin}`."
     ),
     Rule(
+        "a function that is kept from compiling",
+        lambda it: "compiler.disable()`d function" in it.said,
+        "a call of a function under torch.compiler.disable",
+        "What this line calls is marked to run eagerly, so the graph ends before it, and another begins after it.",
+    ),
+    Rule(
         "a method that is written in C",
         lambda it: re.search(r"Missing tp_|C-implemented", it.said),
         "Dynamo cannot follow a method that is written in C",

@@ -37,6 +37,7 @@ class Failed:
             failure.kind == "error" and self.stage == "runtime" and not (failure.compiler_source or failure.op)
         )
         self.is_in_graph = self.stage not in (None, "trace") and not ran_eagerly
+        traceback = failure.traceback or ""
         self.package = failure.source and failure.source.package
         self.place, self.sizes = failure.compiler_source, listed(sizes)
         self.who, self.doing = _WHO.get(self.stage or "", "The compiler"), _DOING.get(self.stage or "", "compiling")
@@ -56,6 +57,14 @@ class Failed:
             None,
         )
         is_question = keyword in ("if", "elif", "while", "assert") and rest not in ("(", "not (")
+        is_export = (compile and compile.backend == "export") or re.search(r"torch[/\\]_?export[/\\]", traceback)
+        self.or_break = "" if is_export else ", or allow a graph break here"
+        # The truth of a tensor becomes the question whether a number from data is 1.
+        self.is_branch = self.cause == "branch_on_tensor" or bool(
+            re.search(r"Eq\(u\d+, 1\)", failure.message)
+            and re.match(r"(?:if|elif|while) ", (failure.source and failure.source.text) or "")
+        )
+        self.is_refused_op = failure.op and re.search(r"fake tensors?\b|Failed running call_", traceback)
         self.question = rest.removesuffix(":") if is_question else None
 
 
@@ -67,6 +76,12 @@ RULES = (
         "a compiled module has other keys",
         hint="Compile with `module.compile()`, which keeps the keys. For a checkpoint that you already have, take "
         "`_orig_mod.` out of its keys, and load it before you compile.",
+    ),
+    Rule(
+        "names that match nothing",
+        lambda it: it.cause == "prefixed_names",
+        "a compiled module has other names",
+        hint="Compile with `module.compile()`, which keeps the names.",
     ),
     Rule(
         "a call of the plain object",
@@ -140,6 +155,8 @@ RULES = (
         "Return its tensors in a tuple or a dict. For a dataclass, call `torch.export.register_dataclass`.",
     ),
     Rule("DDP's splitter", lambda it: it.cause == "ddp_splitter", "DDP's graph splitter fails"),
+    Rule("another recomputation", lambda it: it.cause == "recomputed", "a checkpoint's second run differs"),
+    Rule("a stale cache", lambda it: it.cause == "stale_cache", "a disk cache holds outdated code"),
     Rule("an unguarded input", lambda it: it.cause == "unguarded_input", "an input does not fit the compiled code"),
     Rule(
         "a compile that another thread moved",
@@ -338,22 +355,22 @@ RULES = (
     Rule(
         "a library that needs data",
         lambda it: it.package and it.from_data and it.stage != "runtime",
-        hint="This line is in `{it.package}`. Allow a graph break, or look for an option of the model that avoids it.",
+        hint="This line is in `{it.package}`. Look for an option of the model that avoids it{it.or_break}.",
     ),
     Rule(
         "a branch on data",
-        lambda it: it.cause == "branch_on_tensor",
-        hint="Choose with `torch.cond` or `torch.where` instead of a branch, or allow a graph break here.",
+        lambda it: it.is_branch,
+        hint="Choose with `torch.cond` or `torch.where` instead of a branch{it.or_break}.",
     ),
     Rule(
         "an integer from data",
         lambda it: it.from_data and "extract specialized integer" in it.failure.message,
-        hint="This needs the exact value. Use a mask or a tensor op instead, or allow a graph break here.",
+        hint="This needs the exact value. Use a mask or a tensor op instead{it.or_break}.",
     ),
     Rule(
         "a size from data",
         lambda it: it.from_data and it.stage != "runtime",
-        hint="State what you know about the value with `torch._check`, or allow a graph break here.",
+        hint="State what you know about the value with `torch._check`{it.or_break}.",
     ),
     Rule(
         "symbolic sizes take part",
@@ -374,6 +391,12 @@ RULES = (
         "an op that tracing refuses",
         lambda it: it.failure.kind == "error" and it.failure.op and it.failure.source and not it.package,
         hint="If the call works without `torch.compile`, run this line eagerly, under `torch.compiler.disable`.",
+    ),
+    Rule(
+        "an op that refuses its inputs",
+        lambda it: it.stage == "trace" and it.is_refused_op,
+        says="Dynamo traces with tensors that have sizes and dtypes but no data, and `{it.failure.op}` refused those. "
+        "If they do not fit each other, eager mode refuses them too.",
     ),
     Rule(
         "an error in generated code",

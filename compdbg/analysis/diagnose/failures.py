@@ -7,7 +7,7 @@ from compdbg.analysis.diagnose import parts
 from compdbg.analysis.diagnose.failure_rules import RULES, Failed
 from compdbg.analysis.diagnose.rules import words_for
 from compdbg.analysis.diagnose.symbolic import is_size, newly_symbolic, why_symbolic
-from compdbg.analysis.diagnose.wording import function_title, heading, in_users_terms, sentences
+from compdbg.analysis.diagnose.wording import OUTDATED_OP, function_title, heading, in_users_terms, sentences
 from compdbg.analysis.matching import frame_values
 from compdbg.analysis.sizes import point_at
 from compdbg.analysis.ties import size_names
@@ -65,6 +65,7 @@ def _finding(
     function = function_title(compile) if compile else call.function if call else None
     words = words_for(Failed(failure, compile, sizes), RULES)
     says_why = failure.detail and failure.cause == "constraint"
+    is_cached_op = _is_custom_ops(failure) and compile and compile.disk_caches.get("aot") == "hit"
     subject = failure.op or words.subject
     finding = Finding(
         kind=failure.kind,
@@ -76,6 +77,7 @@ def _finding(
             if failure.stage == "runtime" or failure.kind != "error"
             else None,
             why_symbolic(run, compile, sizes) if compile and not says_why else None,
+            OUTDATED_OP if is_cached_op else None,
             "Several lines may be to blame; this one is the likeliest." if failure.likely else None,
             "Errors are suppressed, so the function ran eagerly." if failure.suppressed else None,
         ),
@@ -102,6 +104,12 @@ def _finding(
         said=failure.message if quoted else None,
     )
     return in_users_terms(finding, compile) if compile else finding
+
+
+def _is_custom_ops(failure: Failure) -> bool:
+    """Whether Inductor's code found that a custom op's result is not what its fake kernel had predicted."""
+    is_refused = failure.kind == "error" and failure.cause in ("wrong_strides", "wrong_fake_kernel")
+    return is_refused and "op: torch.ops." in failure.message and "op: torch.ops.aten." not in failure.message
 
 
 def _sizes(run: Run, failure: Failure, compile: Compile | None, call: Call | None) -> list[str]:

@@ -43,6 +43,10 @@ def why_symbolic(run: Run, compile: Compile, sizes: Collection[str]) -> str:
         f"{listed(named('marked'))} {_are(named('marked'))} marked as dynamic." if named("marked") else None,
         f"{listed(named(None))} {_are(named(None))} symbolic." if named(None) else None,
         _turned(run, compile, named("automatic")),
+        f"{listed(named('profile'))} {_are(named('profile'))} symbolic from the first call, since Dynamo's profile on "
+        "disk has that from an earlier start of the program."
+        if named("profile")
+        else None,
         _from_data(by_reason.get("data", [])),
     )
 

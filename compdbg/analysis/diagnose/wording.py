@@ -9,6 +9,11 @@ from compdbg.model import Compile, Finding, Source
 from compdbg.model.text import listed
 from compdbg.shapes import Scalar
 
+OUTDATED_OP = (
+    "AOTAutograd's disk cache served this compile, and the key there leaves out a custom op's fake kernel and "
+    "its backward. So a correction of those has no effect while the cache keeps the code that was made before."
+)
+CLEAR_CACHE = "Set `TORCHINDUCTOR_CACHE_DIR` to a new folder, or delete the present one."
 CAUSAL_PROBE = Rule(
     "a transformer that is not told what its mask is",
     lambda it: it.cause == "causal_probe",

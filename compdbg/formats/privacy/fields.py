@@ -61,7 +61,7 @@ FIELDS: dict[type, dict[str, Treatment]] = {
     model.Compile: _listed(
         keep="id function frame outcome seconds cache call backend guards_known conflicts rivals branches skipped "
         "reads_sizes rank collectives parent cudagraphs_recorded cache_key compiles_left cudagraph_parts "
-        "cudagraphs_rerecorded",
+        "cudagraphs_rerecorded disk_caches",
         parts="source stages symbols guards rejections breaks failure stack routes cudagraphs_skipped_at "
         "cudagraph_gaps bypasses",
         name="static cudagraphs_moved",

@@ -190,7 +190,7 @@ export interface Failure {
   related: Source[];
   compiler_source?: Source;
   expressions: ReadonlyMap<string, Expr>;
-  cause?: "undecided" | "not_concrete" | "data_dependent" | "constraint" | "guard_raised" | "guard_false" | "assertion" | "bad_code" | "overwritten_output" | "wrong_strides" | "out_of_resources" | "out_of_bounds" | "result_written" | "donated_buffer" | "no_fake_kernel" | "control_flow" | "device_assert" | "double_backward" | "refused_compile" | "missed_compile" | "dropped_casts" | "unused_result" | "unguarded_hook" | "branch_on_tensor" | "number_from_tensor" | "size_from_data" | "causal_probe" | "print_call" | "warning_call" | "logger_call" | "duplicate_input" | "setup" | "prefixed_keys" | "ddp_splitter" | "unguarded_input" | "plain_call" | "library_call" | "other_method" | "other_entry" | "switched_off" | "dispatch_mode" | "shared_weights" | "pickled" | "traced_again" | "refused_input" | "undeclared_write" | "undeclared_alias" | "wrong_fake_kernel" | "unknown_output" | "array_in_inference";
+  cause?: "undecided" | "not_concrete" | "data_dependent" | "constraint" | "guard_raised" | "guard_false" | "assertion" | "bad_code" | "overwritten_output" | "wrong_strides" | "out_of_resources" | "out_of_bounds" | "result_written" | "donated_buffer" | "no_fake_kernel" | "control_flow" | "device_assert" | "double_backward" | "refused_compile" | "missed_compile" | "dropped_casts" | "unused_result" | "unguarded_hook" | "branch_on_tensor" | "number_from_tensor" | "size_from_data" | "causal_probe" | "print_call" | "warning_call" | "logger_call" | "duplicate_input" | "setup" | "prefixed_keys" | "ddp_splitter" | "unguarded_input" | "plain_call" | "library_call" | "other_method" | "other_entry" | "switched_off" | "dispatch_mode" | "shared_weights" | "pickled" | "traced_again" | "refused_input" | "undeclared_write" | "undeclared_alias" | "wrong_fake_kernel" | "unknown_output" | "array_in_inference" | "recomputed" | "prefixed_names" | "stale_cache";
   detail?: string;
   sizes?: string[];
   hints?: string[];
@@ -269,6 +269,7 @@ export interface Compile {
   cudagraphs_rerecorded: number;
   cudagraphs_moved: string[];
   bypasses: CacheBypass[];
+  disk_caches: ReadonlyMap<string, "miss" | "bypass" | "hit">;
 }
 
 export function readCompile(json: Json): Compile {
@@ -316,6 +317,7 @@ export function readCompile(json: Json): Compile {
     cudagraphs_rerecorded: json.cudagraphs_rerecorded ?? 0,
     cudagraphs_moved: json.cudagraphs_moved ?? NONE,
     bypasses: list(readCacheBypass)(json.bypasses),
+    disk_caches: table()(json.disk_caches),
   };
 }
 
@@ -482,7 +484,7 @@ export interface SizeSymbol {
   upper: Scalar;
   example: Scalar;
   replacement?: Expr;
-  reason?: "marked" | "unbacked" | "dynamic" | "listed" | "automatic" | "rank" | "inherited" | "data";
+  reason?: "marked" | "unbacked" | "dynamic" | "listed" | "automatic" | "rank" | "profile" | "inherited" | "data";
   source?: Source;
   op?: string;
 }
@@ -561,7 +563,7 @@ export interface GraphBreak {
   compiler_source?: Source;
   wrapper?: "DDP" | "FSDP";
   type?: string;
-  cause?: "undecided" | "not_concrete" | "data_dependent" | "constraint" | "guard_raised" | "guard_false" | "assertion" | "bad_code" | "overwritten_output" | "wrong_strides" | "out_of_resources" | "out_of_bounds" | "result_written" | "donated_buffer" | "no_fake_kernel" | "control_flow" | "device_assert" | "double_backward" | "refused_compile" | "missed_compile" | "dropped_casts" | "unused_result" | "unguarded_hook" | "branch_on_tensor" | "number_from_tensor" | "size_from_data" | "causal_probe" | "print_call" | "warning_call" | "logger_call" | "duplicate_input" | "setup" | "prefixed_keys" | "ddp_splitter" | "unguarded_input" | "plain_call" | "library_call" | "other_method" | "other_entry" | "switched_off" | "dispatch_mode" | "shared_weights" | "pickled" | "traced_again" | "refused_input" | "undeclared_write" | "undeclared_alias" | "wrong_fake_kernel" | "unknown_output" | "array_in_inference";
+  cause?: "undecided" | "not_concrete" | "data_dependent" | "constraint" | "guard_raised" | "guard_false" | "assertion" | "bad_code" | "overwritten_output" | "wrong_strides" | "out_of_resources" | "out_of_bounds" | "result_written" | "donated_buffer" | "no_fake_kernel" | "control_flow" | "device_assert" | "double_backward" | "refused_compile" | "missed_compile" | "dropped_casts" | "unused_result" | "unguarded_hook" | "branch_on_tensor" | "number_from_tensor" | "size_from_data" | "causal_probe" | "print_call" | "warning_call" | "logger_call" | "duplicate_input" | "setup" | "prefixed_keys" | "ddp_splitter" | "unguarded_input" | "plain_call" | "library_call" | "other_method" | "other_entry" | "switched_off" | "dispatch_mode" | "shared_weights" | "pickled" | "traced_again" | "refused_input" | "undeclared_write" | "undeclared_alias" | "wrong_fake_kernel" | "unknown_output" | "array_in_inference" | "recomputed" | "prefixed_names" | "stale_cache";
 }
 
 export function readGraphBreak(json: Json): GraphBreak {
@@ -655,7 +657,7 @@ export interface Finding {
   outdated: boolean;
   scope?: string;
   subject?: string;
-  cause?: "undecided" | "not_concrete" | "data_dependent" | "constraint" | "guard_raised" | "guard_false" | "assertion" | "bad_code" | "overwritten_output" | "wrong_strides" | "out_of_resources" | "out_of_bounds" | "result_written" | "donated_buffer" | "no_fake_kernel" | "control_flow" | "device_assert" | "double_backward" | "refused_compile" | "missed_compile" | "dropped_casts" | "unused_result" | "unguarded_hook" | "branch_on_tensor" | "number_from_tensor" | "size_from_data" | "causal_probe" | "print_call" | "warning_call" | "logger_call" | "duplicate_input" | "setup" | "prefixed_keys" | "ddp_splitter" | "unguarded_input" | "plain_call" | "library_call" | "other_method" | "other_entry" | "switched_off" | "dispatch_mode" | "shared_weights" | "pickled" | "traced_again" | "refused_input" | "undeclared_write" | "undeclared_alias" | "wrong_fake_kernel" | "unknown_output" | "array_in_inference" | "static" | "zero_one" | "duck" | "layout" | "marked" | "decision" | "required" | "cache" | "parameter_size" | "mode";
+  cause?: "undecided" | "not_concrete" | "data_dependent" | "constraint" | "guard_raised" | "guard_false" | "assertion" | "bad_code" | "overwritten_output" | "wrong_strides" | "out_of_resources" | "out_of_bounds" | "result_written" | "donated_buffer" | "no_fake_kernel" | "control_flow" | "device_assert" | "double_backward" | "refused_compile" | "missed_compile" | "dropped_casts" | "unused_result" | "unguarded_hook" | "branch_on_tensor" | "number_from_tensor" | "size_from_data" | "causal_probe" | "print_call" | "warning_call" | "logger_call" | "duplicate_input" | "setup" | "prefixed_keys" | "ddp_splitter" | "unguarded_input" | "plain_call" | "library_call" | "other_method" | "other_entry" | "switched_off" | "dispatch_mode" | "shared_weights" | "pickled" | "traced_again" | "refused_input" | "undeclared_write" | "undeclared_alias" | "wrong_fake_kernel" | "unknown_output" | "array_in_inference" | "recomputed" | "prefixed_names" | "stale_cache" | "static" | "zero_one" | "duck" | "layout" | "marked" | "decision" | "required" | "cache" | "parameter_size" | "mode";
   said?: string;
 }
 

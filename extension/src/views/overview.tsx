@@ -176,7 +176,11 @@ function CompileRow({ compile, scale }: { compile: Compile; scale: Scale }) {
           )}
           {compile.rank !== undefined && <Badge>rank {compile.rank}</Badge>}
           {compile.skipped && <Badge tone="warn">skipped: {spaced(compile.skipped)}</Badge>}
-          {compile.cache && <Badge tone={toneOf(compile.cache)}>cache {compile.cache}</Badge>}
+          {compile.cache && (
+            <Badge tone={toneOf(compile.cache)} title={cacheResults(compile)}>
+              cache {compile.cache}
+            </Badge>
+          )}
         </span>
         <span class="cd-track" role="img" aria-label={spoken || "no times by stage"}>
           <span style={{ width: `${(100 * total) / (scale.longest || 1)}%` }}>
@@ -342,4 +346,10 @@ export function Overview() {
       )}
     </div>
   );
+}
+
+const CACHE_OWNERS: Record<string, string> = { trace: "Dynamo's profile", aot: "AOTAutograd", lowering: "Inductor" };
+
+function cacheResults(compile: Compile): string {
+  return [...compile.disk_caches].map(([stage, result]) => `${CACHE_OWNERS[stage] ?? stage}: ${result}`).join(", ");
 }

@@ -16,6 +16,7 @@ const WHY_SYMBOLIC: Record<NonNullable<SizeSymbol["reason"]>, string> = {
   listed: "listed in `dynamic_sources`, or a setting like it",
   automatic: "it changed between calls",
   rank: "the tensor's number of dimensions changed between calls",
+  profile: "it changed in an earlier start of the program, as Dynamo's profile on disk says",
   inherited: "it was symbolic before the graph break",
   data: "depends on data",
 };

@@ -36,13 +36,17 @@ SAID = {
     "around/array_in_inference_mode": "or use `torch.no_grad()`",
     "around/export_returns_own_cache": "Return its tensors",
     "around/own_generator_gain": "goes on with another number",
+    "drawn/first/export_with_one_example": "is 2 or more",
+    "drawn/first/forecaster_loads_itself": "is not kept",
+    "drawn/first/smoke_test_tokens": "An index in your data",
+    "drawn/first/vendor_layers_opt_out": "is marked to run eagerly",
     "around/scan_over_every_step": "Move the loop's body",
 }
 
 
 @pytest.mark.parametrize("name", SAID)
 def test_the_first_finding_is_right_and_says_what_to_do(name, no_disk_cache):
-    folder, case = name.split("/")
+    folder, case = name.rsplit("/", 1)
     expected = json.loads((PROGRAMS / folder / "expected.json").read_text())[case]
     recording, _ = record_program(name, check=expected["kind"] == "wrong_result")
     finding = recording.findings[0]

@@ -524,6 +524,14 @@ def _(followed, record):
     Stepper().load_state_dict(trained.state_dict())
 
 
+@failure("names that match nothing")
+def _(followed, record):
+    model = nn.Linear(2, 2)
+    kept = dict(model.named_parameters())
+    model = (model.compile(backend="eager") or model) if followed else eager(model)
+    assert [kept[name] for name, _ in model.named_parameters()]
+
+
 @failure("a call of the plain object")
 def _(followed, record):
     plain = Stepper()

@@ -18,7 +18,7 @@ from compdbg.compilers.pytorch.check.copies import Uncomparable
 from compdbg.compilers.pytorch.check.failures import graph_failure, refusal_failure, tracing_failure
 from compdbg.compilers.pytorch.check.graph_runs import Comparison, compare
 from compdbg.compilers.pytorch.check.loans import Lender
-from compdbg.compilers.pytorch.check.locating import Location, blame_custom_op, first_guess, locate
+from compdbg.compilers.pytorch.check.locating import Location, blame_cached_op, blame_custom_op, first_guess, locate
 from compdbg.compilers.pytorch.check.private_compiles import Piece
 from compdbg.compilers.pytorch.check.promises.custom_ops import has_custom_op
 from compdbg.compilers.pytorch.check.refusals import Refusal, find_refusal
@@ -247,7 +247,10 @@ class Checker(Watcher):
                     self._located[key] = self._sandbox.run(
                         lambda: locate(piece(), run.backend, found[0]), key, COMPILING_SECONDS
                     )
-        return graph_failure(found, self._located[key], run.log)
+        location = self._located[key]
+        if location.fresh_compile_agrees and run.log.disk_caches.get("aot") == "hit":
+            location = blame_cached_op(run.piece) or location
+        return graph_failure(found, location, run.log)
 
     def _blamer(self, number: int, kept: KeptCall | None, call: LiveCall, function: str) -> Blamer:
         """A wrong call needs an entry of its own, even if an earlier one was to stand for it."""

@@ -6,12 +6,13 @@ from typing import Any
 
 import torch
 
+from compdbg.analysis.diagnose.wording import CLEAR_CACHE, OUTDATED_OP
 from compdbg.compilers.pytorch.check.graph_runs import GraphSpot, subjects, walk
 from compdbg.compilers.pytorch.check.private_compiles import Piece, prefix, without
 from compdbg.compilers.pytorch.check.promises.custom_ops import broken_promise
 from compdbg.compilers.pytorch.check.tolerance import Difference
 from compdbg.compilers.pytorch.internals.backend import rounding_as_eager_mode
-from compdbg.compilers.pytorch.internals.dispatcher import TorchDispatchMode
+from compdbg.compilers.pytorch.internals.dispatcher import TorchDispatchMode, is_custom
 from compdbg.compilers.pytorch.internals.dynamo import lookup_backend
 from compdbg.compilers.pytorch.internals.leaves import tensors_in
 from compdbg.compilers.pytorch.record.compiles.compile_log import backend_name
@@ -61,6 +62,16 @@ def blame_custom_op(piece: Piece, wrong: Iterable[str]) -> Location | None:
         return None
     node, (op, cause, says, hint) = broken
     return Location("aot", GraphSpot.of(node), op, True, cause=says, hint=hint, known_cause=cause)
+
+
+def blame_cached_op(piece: Piece) -> Location | None:
+    """For a graph that is right when it is compiled afresh, and wrong from AOTAutograd's cache."""
+    if not (nodes := [node for node in piece.module.graph.nodes if is_custom(node.target)]):
+        return None
+    op, is_sure = str(nodes[0].target), len({node.target for node in nodes}) == 1
+    says = f"A fresh compile of the same graph is right. {OUTDATED_OP}"
+    spot, others = GraphSpot.of(nodes[0]), _spots(nodes[1:])
+    return Location("aot", spot, op, is_sure, others, cause=says, hint=CLEAR_CACHE, known_cause="stale_cache")
 
 
 def locate(whole: Piece, backend: Any, difference: Difference) -> Location:

@@ -46,7 +46,7 @@ class CompileBuilder:
     dynamic: bool | None = None
     """Whether sizes were symbolic by default; None if that is not known."""
     parent: Self | None = None
-    cache: CacheResult | None = None
+    disk_caches: dict[str, CacheResult] = field(default_factory=dict)
     stages: StageLog = field(default_factory=StageLog)
     files: list[str] = field(default_factory=list)
     """The user's files that were traced."""
@@ -77,6 +77,11 @@ class CompileBuilder:
     @property
     def values(self) -> dict[str, Scalar]:
         return self.state | self.example
+
+    @property
+    def cache(self) -> CacheResult | None:
+        """Whether compiled code came from disk. A hit in AOTAutograd's cache brings Inductor's code along."""
+        return self.disk_caches.get("lowering") or ("hit" if self.disk_caches.get("aot") == "hit" else None)
 
     @property
     def origins(self) -> list[Guard]:
@@ -111,6 +116,7 @@ class CompileBuilder:
             outcome=self.outcome,
             seconds=self.stages.seconds,
             cache=self.cache,
+            disk_caches=dict(self.disk_caches),
             call=call,
             source=self.source,
             backend=self.backend,

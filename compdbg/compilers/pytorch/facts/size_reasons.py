@@ -46,6 +46,8 @@ class _Sizes:
             return "automatic"
         if any(each in self._compile.options for each in _LISTS):
             return "listed"
+        if self._compile.disk_caches.get("trace") == "hit":
+            return "profile"
         if self._compile.parent:
             return "inherited"
         # A compile that was found in the cache, or in a part of a log, lacks the values that came before it.

@@ -50,6 +50,7 @@ _WRAPPER = re.compile(r"(?:backend=\S{1,200}|\w+) raised:?\s*")
 _TARGET = re.compile(r"target:\s*([\w.\n]{1,200}?)\s*args\[|target:\s*([\w.]+)")
 _EXECUTING = re.compile(r"While executing %(\w+).*?target=(?:torch\.ops\.)?([\w.]+)\]")
 _RUNNING = re.compile(r"Error in op: torch\.ops\.([\w.]+)")
+_TRACING = re.compile(r"(?:running|fake tensors:) call_(?:function|method) (?:<(?:built-in )?\w+ )?([\w.]+)")
 _DERIVATIVE = re.compile(r"Error detected in (\w+?)Backward\d*\. Traceback of forward call[^\n]*((?:\n +.*)+)")
 
 
@@ -97,6 +98,8 @@ def failure_of(chain: Sequence[Raised], exact: bool) -> Failure:
     """Its expressions are in torch's symbols. `exact` says that nothing but the error is in the text."""
     chain = _passed_on(chain)
     name, text = _innermost(chain[0])
+    if quoting := next((each for each in chain[1:] if each.name.endswith("errors.CompilationError")), None):
+        name, text = "CompilationError", f"{quoting.text}\n{text}"
     stack = stack_of(chain)
     text, expr = _with_expression(text)
     whole_text = exact or messages.compiler_error(text) is not None
@@ -117,12 +120,13 @@ def failure_of(chain: Sequence[Raised], exact: bool) -> Failure:
     if cause == "refused_compile":
         refused = replace(failure, stage="runtime", source=frames.users_frame(stack))
         return with_refusal(refused, text, Naming(), None if "torch_dynamo_resume_in" in text else {})
+    traced = found[1] if cause is None and (found := _TRACING.search(whole)) else None
     # An export runs the user's lines as it traces, so they are on its stack.
     may_be_users = stage in (None, "trace") and not target
     return replace(
         failure,
         stage=stage,
-        op=target[target.lastindex or 0].replace("\n", "") if target else executing[2] if executing else None,
+        op=target[target.lastindex or 0].replace("\n", "") if target else executing[2] if executing else traced,
         node=executing[1] if executing else None,
         source=_blamed_line(chain) or (frames.users_frame(inner) if may_be_users else None),
         compiler_source=asked,

@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from compdbg.compilers.pytorch.facts.blame.surroundings import BUILD_ERROR
 from compdbg.compilers.pytorch.logs import errors
 from compdbg.compilers.pytorch.logs.console import Header, split_header
 from compdbg.compilers.pytorch.logs.reasons import UNTRACED_BUILTIN
@@ -55,7 +56,16 @@ def errors_in(lines: Sequence[str]) -> list[list[Raised]]:
         others = (error for chain in chains_in(lines) for error in chain)
         taken = {line for error in others for line in (*error.frames, *frames_in(error.text))}
         found[0][-1].frames = [line for line in frames_in("\n".join(as_python(lines))) if line not in taken]
+    _add_build_errors([error for chain in found for error in chain], lines)
     return found
+
+
+def _add_build_errors(raised: Iterable[Raised], lines: Sequence[str]) -> None:
+    """The error of a command that failed has only its status. What a C compiler said stands before the traceback."""
+    said = list(dict.fromkeys(line for line in lines if BUILD_ERROR.search(line, 0, 500)))[:5]
+    for error in raised:
+        if "returned non-zero exit status" in error.text and not BUILD_ERROR.search(error.text):
+            error.lines += ["", *said]
 
 
 def cut_off_in(lines: Sequence[str]) -> list[list[Raised]]:

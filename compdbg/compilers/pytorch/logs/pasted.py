@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from compdbg.analysis.alarms import Alarm, alarms_in, with_alarms
+from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.facts.blame.failures import stage_in_words
 from compdbg.compilers.pytorch.facts.causes import cause_of
 from compdbg.compilers.pytorch.facts.messages import MAX_MESSAGE
@@ -66,7 +67,7 @@ def read_pasted(lines: Sequence[str], notes: Sequence[str] = ()) -> Run | None:
         process = console.process
         process.rank = rank
         chains = fragments.errors_in(rest) or (
-            [] if any(it.has_facts for it in process.drafts) else fragments.cut_off_in(rest)
+            [] if any(it.has_facts for it in process.drafts) else console.lone_errors or fragments.cut_off_in(rest)
         )
         callers += filter(None, (frames.users_frame(errors.stack_of(chain)) for chain in chains))
         failures += _take_errors(console, chains[:MAX_ERRORS], "\n".join(_warnings(rest)))
@@ -204,6 +205,10 @@ def _take_errors(console: ConsoleReader, chains: Sequence[list[Raised]], warning
 
 
 def _outside_a_compile(failure: Failure, chain: Sequence[Raised]) -> Failure:
+    stack = errors.stack_of(chain)
+    if failure.backward and failure.source is None and not any(stacks.is_generated(it.file) for it in stack):
+        # A backward graph that refuses to run objects to how it was asked to.
+        failure = replace(failure, source=frames.users_frame(stack))
     if failure.stage or failure.detail:
         return failure
     if chain[-1].frames and errors.passes_compiler(chain):

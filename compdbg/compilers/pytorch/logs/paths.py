@@ -3,13 +3,17 @@
 import contextlib
 import functools
 import re
+import sys
 from collections.abc import Iterator
 from contextvars import ContextVar
 
 from compdbg.compilers.pytorch.facts import roots
 
 _INSTALLED = re.compile(r".*\b(?:site|dist)-packages/")
-_STANDARD = re.compile(r".*/(?:lib(?:64)?/python\d[\d.]*t?|[Pp]ython[\d.]*/Lib|envs/[^/]+/[Ll]ib|\w*conda\d?/Lib)/")
+_STANDARD = re.compile(
+    r".*/(?:lib(?:64)?/python\d[\d.]*t?|[Pp]ython[\d.]*/Lib|envs/[^/]+/[Ll]ib|\w*conda\d?/Lib"
+    rf"|Lib(?=/(?:{'|'.join(sorted(sys.stdlib_module_names))})(?:/|\.py$)))/"
+)
 _ONLY_TORCH = r"(?:_dynamo|_inductor|_functorch|_subclasses|_export|_logging|fx/experimental)/"
 """A folder named torch that has one of these is torch itself."""
 _ROOT = re.compile(rf"""(?:^|[\s"'(])([^\s"'(]{{0,500}}/)torch/{_ONLY_TORCH}""")

@@ -313,19 +313,18 @@ class TraceReader:
 
     def _cache(self, process: ProcessLog, draft: Draft, record: Record) -> None:
         layer, _, result = record.kind.rpartition("_cache_")
+        stage = "aot" if layer.startswith("aot") else "lowering"
         if result == "hash":
             state = re.search(r'"cache_state": "(hit|miss|bypass)"', record.payload)
             result = state[1] if state else ""
         if reason := re.search(r'"cache_bypass_reason": ("(?:[^"\\]|\\.){0,500}")', record.payload):
             draft.metrics[f"{layer}_cache_bypass_reason"] = said = json.loads(reason[1])
-            stage = "aot" if layer.startswith("aot") else "lowering"
             draft.extras["bypasses"] = with_bypass(draft.extras.get("bypasses", ()), stage, said)
         if layer == "fx_graph" and "cache_key" not in draft.extras and record.intact:
             draft.extras["cache_key"] = key_parts(fields.texts(json.loads(record.payload).get("components") or []))
         if result:
-            draft.metrics[f"{layer}_cache"] = result
-        if result == "hit" or (result and layer != "aotautograd"):
-            draft.cache = next(each for each in get_args(CacheResult) if each in (draft.cache, result))
+            seen = (draft.disk_caches.get(stage), result)
+            draft.disk_caches[stage] = next(each for each in get_args(CacheResult) if each in seen)
 
     def _on_fx_graph_runnable(self, process: ProcessLog, draft: Draft, record: Record) -> None:
         process.options.update(metrics.settings_in(record.payload[:50_000]))

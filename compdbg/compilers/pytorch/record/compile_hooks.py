@@ -12,13 +12,13 @@ from compdbg.compilers.pytorch.facts.sources import frames_above, frames_of_comp
 from compdbg.compilers.pytorch.facts.stage_log import BACKWARD, JOINT
 from compdbg.compilers.pytorch.facts.variables import values_of
 from compdbg.compilers.pytorch.internals import targets
+from compdbg.compilers.pytorch.internals.caches import cache_counts, results_since
 from compdbg.compilers.pytorch.internals.dynamo import (
     CompileContext,
     TracingContext,
     cache_size,
     config,
     convert_frame,
-    counters,
     exc,
     native,
 )
@@ -32,7 +32,7 @@ from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog, ba
 from compdbg.compilers.pytorch.record.compiles.followed import Followed
 from compdbg.compilers.pytorch.record.compiles.guard_origins import note_decision
 from compdbg.compilers.pytorch.record.errors.compile_errors import compile_failure
-from compdbg.model.kinds import CacheResult, TorchStage
+from compdbg.model.kinds import TorchStage
 
 _NO_GUARD_FAILS = "Unexpected recompilation"
 
@@ -106,14 +106,14 @@ class CompileHooks:
             log.skipped = "recompile_limit"
         for listener in observer.listeners:
             listener.compile_started(log, call)
-        before = _cache_counts()
+        before = cache_counts()
         observer.thread.compiling = self._lazy[log.torch_id] = log
         log.stages.enter("trace")
 
         def after(result: Any, error: BaseException | None) -> None:
             observer.thread.compiling = outer
             log.stages.leave()
-            log.cache = _cache_result(before, _cache_counts())
+            log.disk_caches = results_since(before, given["code"])
             try:
                 self._finish(log, given, backend, result, error)
                 if call is not None and log.code is None and (log.skipped != "empty" or frame.code is call.entry.code):
@@ -249,17 +249,3 @@ def _compiles_left(size: Any, compile_id: Any) -> int:
     in_all = max(getattr(size, "total_cache_entries_all_regions", 0), compile_id.frame_compile_id or 0)
     alike = size.num_cache_entries_with_same_id_matched_objs
     return max(0, int(min(config.recompile_limit - alike, config.accumulated_recompile_limit - in_all)) - 1)
-
-
-def _cache_counts() -> dict[CacheResult, int]:
-    # `counters` is a defaultdict, so indexing it would add to it.
-    inductor, autograd = counters.get("inductor", {}), counters.get("aot_autograd", {})
-    return {
-        "miss": inductor.get("fxgraph_cache_miss", 0),
-        "bypass": inductor.get("fxgraph_cache_bypass", 0),
-        "hit": inductor.get("fxgraph_cache_hit", 0) + autograd.get("autograd_cache_hit", 0),
-    }
-
-
-def _cache_result(before: Mapping[CacheResult, int], after: Mapping[CacheResult, int]) -> CacheResult | None:
-    return next((result for result in after if after[result] > before[result]), None)

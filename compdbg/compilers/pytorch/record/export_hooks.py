@@ -1,9 +1,6 @@
 """Watches `torch.export` and AOTInductor, which compile a module without a call of a compiled function."""
 
-import ast
-import inspect
 import itertools
-import linecache
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -24,10 +21,8 @@ from compdbg.compilers.pytorch.record.calls.entries import entry_of
 from compdbg.compilers.pytorch.record.calls.live_cache import shape_env_of
 from compdbg.compilers.pytorch.record.calls.observer import Observer
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog, Exported
-from compdbg.compilers.pytorch.record.errors.compile_errors import compile_failure
-from compdbg.model import Failure
+from compdbg.compilers.pytorch.record.errors.export_errors import export_failure
 from compdbg.model.kinds import TorchStage
-from compdbg.shapes.syntax import module_in
 
 
 class ExportHooks:
@@ -109,22 +104,10 @@ class ExportHooks:
         if error is None:
             log.outcome = "ok"
         elif isinstance(error, Exception):
-            log.outcome, log.failure = "error", _with_line(compile_failure(error, log), log)
+            log.outcome, log.failure = "error", export_failure(error, log)
         log.copier.release()
         for listener in self._observer.listeners:
             listener.compile_finished(log)
-
-
-def _with_line(failure: Failure, log: CompileLog) -> Failure:
-    """What export finds wrong with a result, it finds once the model has returned."""
-    if failure.cause != "unknown_output" or log.exported is None:
-        return failure
-    code = inspect.unwrap(type(log.exported.module).forward).__code__
-    tree = module_in("".join(linecache.getlines(code.co_filename)))
-    returns = [each for each in ast.walk(tree) if isinstance(each, ast.Return)] if tree else []
-    own = {line for _, _, line in code.co_lines()}
-    places = [Place(code.co_filename, each.lineno, code.co_name) for each in returns if each.lineno in own]
-    return replace(failure, source=log.copier.sources.at(max(places, default=None)), likely=len(places) > 1)
 
 
 def _is_called_directly(places: Sequence[Place]) -> bool:

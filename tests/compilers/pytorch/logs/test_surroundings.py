@@ -14,6 +14,7 @@ from tests.compilers.pytorch.logs.support import load
 
 RAISED = "torch._inductor.exc.InductorError: "
 GENERATED = f'File "/cache/ab/c{"a" * 51}.py", line 9, in call\n    assert_size_stride({{}}, (8, 4), (4, 1))\n'
+IN_TORCH = 'Traceback (most recent call last):\n  File "/env/site-packages/torch/{}", line 9, in run\n    step()\n'
 TEXTS = {
     "needs Triton": (
         "RuntimeError: Cannot find a working triton installation.",
@@ -31,6 +32,20 @@ TEXTS = {
         f"{RAISED}CppCompileError: C++ compile error\n\nOutput:\nk.h:11:10: fatal error: 'omp.h' file not found",
         f"{RAISED}CppCompileError: C++ compile error\n\nOutput:\nk.h(3): fatal error C1083: Cannot open include file: "
         "'algorithm': No such file or directory",
+    ),
+    "cannot find the library `": (
+        f"/usr/bin/ld: cannot find -lcuda\n{RAISED}CalledProcessError: Command '['gcc']' returned non-zero exit status 1.",
+        f"{RAISED}CppCompileError: C++ compile error\n\nOutput:\n/usr/bin/ld: cannot find -lomp: No such file",
+    ),
+    "cannot be read": (
+        IN_TORCH.format("_inductor/remote_cache.py") + "json.decoder.JSONDecodeError: Expecting value: line 1 column 1",
+        IN_TORCH.format("_inductor/codecache.py") + "ImportError: /cache/ab/k.so: file too short",
+    ),
+    "saved other tensors": (
+        IN_TORCH.format("_functorch/_aot_autograd/runtime_wrappers.py")
+        + "CheckpointError: torch.utils.checkpoint: Recomputed values for the following tensors have different metadata",
+        IN_TORCH.format("_dynamo/eval_frame.py")
+        + "CheckpointError: A different number of tensors was saved during the original forward and recomputation.",
     ),
     "small C module": (
         f"{RAISED}CalledProcessError: Command '['gcc', 'main.c', '-o', 'cuda_utils.so']' returned 1",
@@ -54,7 +69,7 @@ TEXTS = {
     ),
     "cannot cut this one": (
         f"{RAISED}NotImplementedError: DDPOptimizer backend: Found a higher order op in the graph.",
-        "RuntimeError: DDPOptimizer could not split the graph",
+        IN_TORCH.format("_dynamo/backends/distributed.py") + "AttributeError: 'int' object has no attribute 'meta'",
     ),
     "ran without them": (
         GENERATED.format("arg7_1") + "AssertionError: expected size 16==8, stride 4==4 at dim=0",
@@ -66,7 +81,7 @@ TEXTS = {
 @pytest.mark.parametrize(("words", "text"), [(words, text) for words in TEXTS for text in TEXTS[words]])
 def test_its_cause_is_told_in_our_words_with_its_own_hint(words, text, tmp_path):
     (finding,) = load(tmp_path, text).findings
-    [known] = [known for known in KNOWN if words in known.detail]
+    known = next(known for known in KNOWN if words in known.detail)
 
     assert (finding.kind, finding.cause, finding.hints) == ("error", known.cause, (known.hint,))
     assert words in finding.explanation
@@ -84,6 +99,13 @@ def test_a_source_file_that_is_gone_is_not_taken_for_a_header(tmp_path):
     )
 
     assert load(tmp_path, text).findings[0].cause == "bad_code"
+
+
+def test_a_compilers_output_that_cannot_be_decoded_is_not_taken_for_a_damaged_cache(tmp_path):
+    builder = IN_TORCH.format("_inductor/cpp_builder.py").partition("\n")[2]
+    text = IN_TORCH.format("_inductor/codecache.py") + builder + "UnicodeDecodeError: 'utf-8' codec can't decode"
+
+    assert "cache" not in load(tmp_path, text).findings[0].explanation
 
 
 def test_a_result_of_another_size_is_not_taken_for_an_input(tmp_path):

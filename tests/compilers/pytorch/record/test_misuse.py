@@ -102,7 +102,7 @@ def test_the_result_of_compile_is_dropped(make):
         eager(plain)
         plain(X)
 
-    assert recorded(program) == [("plain_call", "plain(X)")]
+    assert recorded(program) == [("plain_call", "eager(plain)")]
 
 
 def test_forward_is_called_past_the_modules_own_compile():
@@ -284,3 +284,49 @@ def test_a_script_that_only_loads_a_checkpoint_is_told_of_its_keys(root):
 
     assert "misuse: a compiled module has other keys" in advised.stdout
     assert "serve.py:2" in advised.stdout
+
+
+def averaged(model, kept):
+    found = 0
+    for name, weight in model.named_parameters():
+        if name in kept:
+            found += weight.numel()
+    return found
+
+
+def frozen(model, kept):
+    return len([weight for name, weight in model.named_parameters() if name.startswith("encoder.")])
+
+
+def looked_up(model, kept):
+    return sum(kept.get(key) is not None for key, _ in model.state_dict().items())
+
+
+def stripped(model, kept):
+    return sum(name in kept or name.split(".", 1)[1] in kept for name, _ in model.named_parameters())
+
+
+@pytest.mark.parametrize("pick", [averaged, frozen, looked_up, stripped])
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_loop_that_picks_no_weight_by_its_name(pick, in_place):
+    model, picked = Sampler(), []
+    kept = dict(model.named_parameters())
+
+    def program():
+        compiled = model.compile(backend="eager") or model if in_place else eager(model)
+        picked.append(pick(compiled, kept))
+        compiled(X)
+
+    causes = [cause for cause, _ in recorded(program)]
+    assert causes == ([] if picked[0] else ["prefixed_names"])
+    assert bool(picked[0]) == (in_place or pick is stripped)
+
+
+def test_names_that_were_taken_from_the_wrapper_miss_the_plain_module():
+    def program():
+        model = Sampler()
+        compiled = eager(model)
+        assert averaged(model, dict(compiled.named_parameters())) == 0
+        compiled(X)
+
+    assert recorded(program) == [("prefixed_names", "if name in kept:")]

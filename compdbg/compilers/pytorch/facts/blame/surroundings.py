@@ -24,9 +24,16 @@ class Known(NamedTuple):
     """It may refer to the pattern's groups."""
     hint: str | None = None
     """In place of the one that its cause has among the rules of the diagnosis."""
+    within: str = ""
+    """A pattern for the installed files on the stack, one on each line."""
 
 
+BUILD_ERROR = re.compile(r"fatal error|ld: cannot find -l")
 _MAX_TEXT = 50_000
+_SPLITTER = (
+    "Under DDP, Dynamo cuts a graph into one piece for each bucket of gradients, and it cannot cut this one.",
+    "Set `torch._dynamo.config.optimize_ddp = False`. Gradients are then exchanged only after the backward graph.",
+)
 KNOWN = (
     Known(
         "setup",
@@ -60,7 +67,14 @@ KNOWN = (
     Known(
         "setup",
         "codegen",
-        r"Command '.*\b(?:cuda_utils|hip_utils|__triton_launcher)\.|libcuda\.so\S* cannot (?:be )?found|find -lcuda",
+        r"cannot find -l(?P<library>[\w+-]+)",
+        r"The linker cannot find the library `lib\g<library>.so`. Your model has no part in that.",
+        "Put the folder that has it on `LIBRARY_PATH`. The GPU's driver brings `libcuda.so`.",
+    ),
+    Known(
+        "setup",
+        "codegen",
+        r"Command '.*\b(?:cuda_utils|hip_utils|__triton_launcher)\.|libcuda\.so\S* cannot (?:be )?found",
         "Triton could not build the small C module with which it starts kernels. Your model has no part in that.",
         "Check that Python's development files and the driver's `libcuda.so` are installed. The C compiler prints "
         "which is missing just before this error.",
@@ -90,6 +104,15 @@ KNOWN = (
     Known(
         "setup",
         None,
+        r"^(?:\w+Decode|Unpickling|EOF)Error|file too short|invalid ELF header",
+        "A file in the disk cache of compiled code cannot be read. That happens when a process dies as it writes one, "
+        "or when machines share the folder.",
+        "Delete the cache folders of Inductor and Triton, or set `TORCHINDUCTOR_CACHE_DIR` to a new one.",
+        within=r"(?:cache\w*|triton/compiler/compiler)\.py\Z",
+    ),
+    Known(
+        "setup",
+        None,
         r"not (?:yet )?supported for torch\.compile|(?:Dynamo|torch\.compile) is not supported (?:on|with) Python",
         "This release of torch cannot compile on this Python or this system.",
         "Upgrade torch, or use a Python that it supports.",
@@ -106,12 +129,23 @@ KNOWN = (
         r"Missing key\(s\)[^\n]*\b_orig_mod\.",
         "The checkpoint is loaded into the wrapper that `torch.compile` returns, whose keys have `_orig_mod.` in them.",
     ),
+    Known("ddp_splitter", None, r"DDPOptimizer", *_SPLITTER),
+    # Any error of a backend passes through the splitter. Its own is a piece that returns a number.
     Known(
         "ddp_splitter",
         None,
-        r"DDPOptimizer",
-        "Under DDP, Dynamo cuts a graph into one piece for each bucket of gradients, and it cannot cut this one.",
-        "Set `torch._dynamo.config.optimize_ddp = False`. Gradients are then exchanged only after the backward graph.",
+        r"'(?:int|float|bool)' object has no attribute 'meta'",
+        *_SPLITTER,
+        within=r"torch/_dynamo/backends/distributed\.py",
+    ),
+    Known(
+        "recomputed",
+        "runtime",
+        r"Recomputed values for the following tensors|different number of tensors was saved during the original",
+        "`checkpoint` runs its function again for the backward pass, and that run saved other tensors than the first. "
+        "Each compile saves its own choice of tensors, so this follows when another compile, or eager mode, serves the "
+        "second run.",
+        "Call `checkpoint` within the compiled function. Or look for a recompile between the two runs, and remove it.",
     ),
     Known(
         "unguarded_input",
@@ -129,15 +163,11 @@ def explained(failure: Failure, raising_line: str, error: str, places: Sequence[
     """`error` is the whole text, since a long message has been cut. Past its first paragraph, only what a C++
     compiler says is surely its own.
     """
-    fatal = [line for line in error[:_MAX_TEXT].splitlines() if "fatal error" in line]
+    fatal = [line for line in error[:_MAX_TEXT].splitlines() if BUILD_ERROR.search(line)]
     text = "\n".join([raising_line, failure.message, error.partition("\n\n")[0][:_MAX_TEXT], *fatal])
-    # Any error of a backend passes through DDP's splitter. Its own is a piece that returns a number.
-    is_split = any(stacks.in_torch(place.file) == "_dynamo/backends/distributed.py" for place in places)
-    text += (
-        "\nDDPOptimizer" if is_split and re.search(r"'(?:int|float|bool)' object has no attribute 'meta'", text) else ""
-    )
+    files = "\n".join(place.file for place in places if stacks.is_installed(place.file)).replace("\\", "/")
     for known in KNOWN:
-        if words := re.search(known.pattern, text):
+        if (words := re.search(known.pattern, text, re.MULTILINE)) and re.search(known.within, files):
             detail, stage = words.expand(known.detail), failure.stage or known.stage
             return replace(
                 failure, cause=known.cause, stage=stage, detail=detail, hints=(known.hint,) if known.hint else None

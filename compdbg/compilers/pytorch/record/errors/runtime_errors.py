@@ -22,6 +22,8 @@ from compdbg.compilers.pytorch.record.errors.compile_errors import failure_in
 from compdbg.model import Failure, Kernel, Listing, Node, Stage
 from compdbg.shapes import Scalar
 
+_INDEXING = re.compile(r"index|embedding|gather|scatter|take|[gs]etitem|nll_loss|cross_entropy")
+
 
 def ran_compiled_code(chain: Chain) -> bool:
     about_a_result = cause_of(str(chain.root)) in ("result_written", "overwritten_output", "device_assert")
@@ -65,6 +67,7 @@ def runtime_failure(chain: Chain, logs: Sequence[CompileLog], sources: Sources) 
         if (
             nodes := nodes_at(place, stages)
             or _runners_of(place, stages)
+            or _nodes_of_op(place, log)
             or _nodes_named_in_comment(place, log)
             or _nodes_in_name(place, log)
         ):
@@ -106,10 +109,15 @@ def _assertion(failure: Failure, quoted: str, logs: Sequence[CompileLog]) -> Fai
 
 
 def blame_among(failure: Failure, nodes: Sequence[Node], stage: Stage) -> Failure:
-    """Of the nodes in one kernel, the likeliest is the first that computes with a symbolic number."""
+    """Of the nodes in one kernel, the likeliest is the first that computes with a symbolic number.
+
+    An index can be out of bounds only in a node that takes one.
+    """
     numbers = {
         n.name: n for n in (stage.graph.nodes if stage.graph else ()) if n.values and n.values[0].expr is not None
     }
+    indexing = [node for node in nodes if failure.cause == "out_of_bounds" and _INDEXING.search(node.op)]
+    nodes = indexing or nodes
     suspects = [node for node in nodes if numbers.keys() & set(node.inputs)] or nodes[-1:]
     node = suspects[0]
     used = [numbers[name] for name in node.inputs if name in numbers] if len(nodes) > 1 else []
@@ -153,6 +161,13 @@ def _runners_of(place: Place, stages: Sequence[Stage]) -> list[Node]:
     graph = next((stage.graph for stage in reversed(stages) if stage.graph), None)
     text = f"{place.function} {linecache.getline(place.file, place.line)}"
     return [node for node in (graph.nodes if graph else ()) if any(name in text for name in node.subgraphs)]
+
+
+def _nodes_of_op(place: Place, log: CompileLog) -> list[Node]:
+    """Code from a disk cache has no nodes. But a line that calls an op, or checks its result, names that."""
+    named = re.search(r"torch\.ops\.(\w+\.\w+)", linecache.getline(place.file, place.line))
+    nodes = log.stages.first_graph.nodes if named and log.stages.first_graph else ()
+    return [node for node in nodes if named and f".{named[1]}." in f".{node.op}."]
 
 
 def _nodes_named_in_comment(place: Place, log: CompileLog) -> list[Node]:

@@ -25,6 +25,8 @@ class CompiledObject:
     compiled_at: Source | None = None
     has_wrapper: bool = False
     """`torch.compile` returned another module in its place."""
+    results: weakref.WeakSet[Any] = field(default_factory=weakref.WeakSet)
+    """What `torch.compile` has returned for it, as far as that still lives."""
     ran: set[bool] = field(default_factory=set)
     """Whether gradients were on, for the calls that ran compiled code."""
 

@@ -11,6 +11,7 @@ from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.facts.sources import frames_above, place_of
 from compdbg.compilers.pytorch.internals import targets
 from compdbg.compilers.pytorch.internals.dynamo import MODULE_CALL, eval_frame
+from compdbg.compilers.pytorch.internals.hooks import After
 from compdbg.compilers.pytorch.internals.modes import switch_against_compiling
 from compdbg.compilers.pytorch.internals.uncompiled import never_compiled
 from compdbg.compilers.pytorch.record.calls.call_log import KeptCall
@@ -23,6 +24,7 @@ from compdbg.compilers.pytorch.record.misuse.compiled_objects import (
     users_line,
 )
 from compdbg.compilers.pytorch.record.misuse.glances import glance, look_away
+from compdbg.compilers.pytorch.record.misuse.names import LISTINGS, unmatched
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
 from compdbg.model import Failure, Source
 from compdbg.model.kinds import FailureCause
@@ -38,6 +40,7 @@ class EagerRuns(Watcher):
     def __init__(self) -> None:
         self._objects = CompiledObjects()
         self._glanced_at: set[tuple[CodeType, int]] = set()
+        self._listed_at: set[tuple[CodeType, int]] = set()
         self._pending: dict[CompiledObject, dict[Hashable, bool | None]] = {}
         """Each finding that a compiled call would withdraw, with the grad mode that it needs for that, if any."""
         self._skipped: dict[CodeType, tuple[str, Source | None]] = {}
@@ -57,6 +60,7 @@ class EagerRuns(Watcher):
 
     def stopped(self) -> None:
         look_away(self._look)
+        look_away(self._look_at_names)
 
     def call_finished(self, number: int, kept: KeptCall | None, call: LiveCall) -> None:
         if kept is None or (compiled := self._objects.of(call.target)) is None:
@@ -90,15 +94,16 @@ class EagerRuns(Watcher):
             self._report(compiled, "dispatch_mode", says, line, grad, users_line(self._sources, call.wrapper), True)
         return switch is not None
 
-    def _compiles(self, context: Any, function: Any) -> None:
+    def _compiles(self, context: Any, function: Any) -> After | None:
         target = target_of(function)
         if self._is_busy() or (compiled := self._objects.of(target)) is None:
-            return
+            return None
         compiled.has_wrapper |= isinstance(function, torch.nn.Module)
         compiled.compiled_at = users_line(self._sources)
         if _is_watched(compiled):
             self._glanced_at.clear()
-            glance(self._look)
+            self._glance()
+        return lambda result, error: None if error else compiled.results.add(result)
 
     def _on_attribute(self, original: Callable[..., Any]) -> Callable[..., Any]:
         def get_attribute(wrapper: Any, name: str) -> Any:
@@ -136,7 +141,26 @@ class EagerRuns(Watcher):
         if frame is not None and (line := (frame.f_code, frame.f_lineno)) not in self._glanced_at:
             self._glanced_at.add(line)
             if any(map(_is_watched, list(self._objects.by_identity.values()))):
-                glance(self._look)
+                self._glance()
+
+    def _glance(self) -> None:
+        glance(self._look)
+        glance(self._look_at_names)
+
+    def _look_at_names(self, frame: FrameType) -> bool:
+        caller, hooks = frame.f_back, self._recorder.hooks
+        if frame.f_code in LISTINGS and caller and (line := (caller.f_code, caller.f_lineno)) not in self._listed_at:
+            self._listed_at.add(line)
+            if hooks.active and stacks.is_users(caller.f_code.co_filename):
+                hooks.safely(_VIEW, self._lists_names, frame, caller)
+        return not hooks.active
+
+    def _lists_names(self, frame: FrameType, caller: FrameType) -> None:
+        if found := unmatched(frame, caller):
+            line = self._sources.at(place_of(caller)._replace(line=found.line))
+            self._recorder.set_failure(
+                line, Failure("", "misuse", source=line, cause="prefixed_names", detail=found.says)
+            )
 
     def _is_busy(self) -> bool:
         return self._thread.call is not None or self._thread.compiling is not None
@@ -199,6 +223,9 @@ class EagerRuns(Watcher):
         is_final: bool = False,
     ) -> None:
         """Unless it is final, a compiled call in the mode `grad` excuses it. None stands for either mode."""
+        if cause == "plain_call" and compiled.compiled_at and not compiled.ran and not compiled.results:
+            says = f"What `torch.compile` returns here is not kept, so the plain `{compiled.name}` runs."
+            line, related = compiled.compiled_at, line
         key, pending = (compiled.name, line), self._pending.setdefault(compiled, {})
         if is_final:
             pending.pop(key, None)
