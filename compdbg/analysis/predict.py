@@ -307,6 +307,8 @@ def _on_miss(cache: Cache, served: Compile | None, closest: Match | None, point:
             f"the recompile limit of {cache.limit} is reached" if cache.limit else "torch makes no more for this frame"
         )
         return FrameVerdict("eager", f"Runs eagerly: no compile fits, and {why}.", closest)
+    if served is not None and served.backend == "export":
+        return FrameVerdict("error", "Fails: the exported program refuses these inputs.", closest)
     if cache.on_miss == "error":
         return FrameVerdict("error", "Fails: no compile fits, and another is not allowed.", closest)
     if cache.on_miss == "unknown":

@@ -106,6 +106,8 @@ FailureCause = Literal[
     "recomputed",
     "prefixed_names",
     "stale_cache",
+    "other_object",
+    "not_forwarded",
 ]
 """Why code fails. What Dynamo cannot trace has one cause, whether that is a graph break or an error."""
 FROM_DATA: tuple[FailureCause, ...] = (

@@ -14,6 +14,7 @@ from compdbg.shapes import show, variables
 _WHO = {"trace": "Dynamo", "aot": "AOTAutograd", "lowering": "Inductor", "codegen": "Inductor's code generator"}
 _DOING = {"trace": "tracing", "aot": "tracing", "lowering": "lowering", "guard": "building the guards of"}
 _WEAK = "`torch._dynamo.maybe_mark_dynamic`, which recompiles instead"
+_UNTRACEABLE = ("Unsupported", "UncapturedHigherOrderOpError")
 _SHORTAGES = (
     (r"shared memory, Required: (\d+), Hardware limit: (\d+)", r"\1 bytes of shared memory, and the GPU has \2"),
     (r"resource: ([a-z ]+), Required: (\d+), Hardware limit: (\d+)", r"\2 of the GPU's \1, which has \3"),
@@ -64,7 +65,9 @@ class Failed:
             re.search(r"Eq\(u\d+, 1\)", failure.message)
             and re.match(r"(?:if|elif|while) ", (failure.source and failure.source.text) or "")
         )
-        self.is_refused_op = failure.op and re.search(r"fake tensors?\b|Failed running call_", traceback)
+        self.is_untraceable = failure.exception in _UNTRACEABLE
+        self.is_inductors = re.search(r"InductorError|backend='inductor' raised", traceback)
+        self.in_sympy = re.search(r"[/\\]sympy[/\\]", traceback[traceback.rfind('File "') :].partition("\n")[0])
         self.question = rest.removesuffix(":") if is_question else None
 
 
@@ -156,6 +159,13 @@ RULES = (
     ),
     Rule("DDP's splitter", lambda it: it.cause == "ddp_splitter", "DDP's graph splitter fails"),
     Rule("another recomputation", lambda it: it.cause == "recomputed", "a checkpoint's second run differs"),
+    Rule("what a wrapper lacks", lambda it: it.cause == "not_forwarded", "a compiled module is of another class"),
+    Rule(
+        "another module of its class",
+        lambda it: it.cause == "other_object",
+        "the compiled module is never called",
+        hint="Compile the module that you call.",
+    ),
     Rule("a stale cache", lambda it: it.cause == "stale_cache", "a disk cache holds outdated code"),
     Rule("an unguarded input", lambda it: it.cause == "unguarded_input", "an input does not fit the compiled code"),
     Rule(
@@ -393,8 +403,14 @@ RULES = (
         hint="If the call works without `torch.compile`, run this line eagerly, under `torch.compiler.disable`.",
     ),
     Rule(
+        "what Dynamo cannot trace",
+        lambda it: it.is_untraceable,
+        says="Dynamo cannot trace {it.what}, for the reason below. That is an error where no graph break is allowed: "
+        "under `fullgraph=True`, in an export, and within `cond` and its like.",
+    ),
+    Rule(
         "an op that refuses its inputs",
-        lambda it: it.stage == "trace" and it.is_refused_op,
+        lambda it: it.stage == "trace" and it.failure.kind == "error" and it.failure.op,
         says="Dynamo traces with tensors that have sizes and dtypes but no data, and `{it.failure.op}` refused those. "
         "If they do not fit each other, eager mode refuses them too.",
     ),
@@ -402,6 +418,17 @@ RULES = (
         "an error in generated code",
         lambda it: it.failure.kind == "error" and it.stage == "runtime" and it.place and it.compile,
         says="The guards of compile {it.compile.id} passed, and then its code raised.",
+    ),
+    Rule(
+        "an error in sympy",
+        lambda it: it.failure.kind == "error" and it.in_sympy,
+        says="{it.who} failed as it reasoned about symbolic sizes{it.where}. The values in your tensors have no part "
+        "in that, and with `dynamic=False` there are no such sizes.",
+    ),
+    Rule(
+        "an error of Inductor's with no stage",
+        lambda it: it.failure.kind == "error" and it.stage is None and it.is_inductors,
+        says="Dynamo had traced the code, and then Inductor raised an error{it.where} while compiling the graph.",
     ),
     Rule(
         "any other error of the compiler's",

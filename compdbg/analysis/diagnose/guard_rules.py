@@ -65,6 +65,7 @@ class FailedGuard:
         self.stays_pinned = not (self.now_symbolic or self.only_one) if self.pinned is int else self.counts
         self.keywords = miss.came + miss.went and all(key.isidentifier() for key in miss.came + miss.went)
         self.outer = listed(miss.outer_sizes, quoted=False, most=2)
+        self.view = next(iter(re.findall(r"(?<!\S)(\S+?)(?:\._base\.| is a view$)", guard.text)), None)
         self.keys = None if self.grows else _key_changes(miss)
 
 
@@ -83,7 +84,10 @@ def _parameter(miss: Miss) -> str | None:
     changed = [parts[0] for parts in map(names.split, subjects_of(miss.guards)) if parts and parts[1] == "size"]
     known = {guard.reads[0] for guard in (miss.closest.guards if miss.closest else ()) if guard.type == "Parameter"}
     told = changed if _REGISTERED.search(miss.words or "") else []
-    return next(iter([name for name in changed if name in known] or told), None)
+    # An op ties the size of its input to that of a weight, so the input's guard may be the first to fail.
+    size = re.compile(rf"(\S+) is torch\.\w+\[.*\b{pinned_value(miss.guards[0])}\b")
+    tied = [found[1] for it in miss.guards[1:] if it.kind == "parameter" and (found := size.match(it.text))]
+    return next(iter([name for name in changed if name in known] or told or tied), None)
 
 
 def _indexed(misses: Sequence[Miss]) -> str | None:
@@ -194,6 +198,13 @@ RULES = (
         lambda it: it.cause == "duck",
         says="The two were equal in the call that made that compile, so they share one symbol.",
         hint="Set `torch.fx.experimental._config.use_duck_shape = False`, or start with unequal sizes.",
+    ),
+    Rule(
+        "a view of another tensor",
+        lambda it: it.view,
+        "{it.view} is a view of another tensor in some calls",
+        "With symbolic sizes, a compile for a view such as a slice also depends on the tensor that it was taken from.",
+        "Pass a `clone()` of the view, also in a warm-up.",
     ),
     Rule(
         "other strides",

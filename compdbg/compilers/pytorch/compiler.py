@@ -6,6 +6,7 @@ from dataclasses import fields
 
 from compdbg.analysis.outcome import what_happened
 from compdbg.compilers.pytorch.runner.copy.program import Program, why_not_here
+from compdbg.errors import CompdbgError
 from compdbg.model import Run
 from compdbg.model.compiler import Attachments, Compiler, KeptProgram, Recorded
 from compdbg.model.holdings import Holdings, Redactor
@@ -69,12 +70,12 @@ class KeptPython(KeptProgram):
     def probe(self, run: Run, sizes: Mapping[str, object], options: ReplayOptions) -> Outcome:
         from compdbg.compilers.pytorch.probe.probe import probe
 
-        return probe(run, self.copy, sizes, options)
+        return probe(_called(run), self.copy, sizes, options)
 
     def explore(self, run: Run, ranges: Mapping[str, object], options: ReplayOptions) -> SizeMap:
         from compdbg.compilers.pytorch.explore.explore import explore
 
-        return explore(run, self.copy, ranges, options)
+        return explore(_called(run), self.copy, ranges, options)
 
     def advise(self, run: Run, options: ReplayOptions) -> Fixes:
         from compdbg.compilers.pytorch.fix.advise import advise
@@ -98,12 +99,12 @@ class KeptPython(KeptProgram):
     def forecast(self, run: Run, calls: Calls, options: ReplayOptions) -> Forecast:
         from compdbg.compilers.pytorch.forecast.forecast import forecast
 
-        return forecast(run, self.copy, calls, options)
+        return forecast(_called(run), self.copy, calls, options)
 
     def profile(self, run: Run, sizes: Mapping[str, object], options: ReplayOptions) -> Profile:
         from compdbg.compilers.pytorch.profile.profile import profile
 
-        return profile(run, self.copy, sizes, options)
+        return profile(_called(run), self.copy, sizes, options)
 
     def holdings(self) -> Holdings:
         return self.copy.holdings()
@@ -115,6 +116,12 @@ class KeptPython(KeptProgram):
         # Nothing may be imported within the garbage collector, and without the pool there is no worker.
         if pool := sys.modules.get(f"{__package__}.runner.pool"):
             pool.release_later(self.copy)
+
+
+def _called(run: Run) -> Run:
+    if any(each.backend == "export" for call in run.calls[:1] for each in run.compiles_of(call)):
+        raise CompdbgError("an exported model cannot be run at other sizes; `whatif` says which inputs fit it")
+    return run
 
 
 def kept(program: Program | None) -> KeptProgram:

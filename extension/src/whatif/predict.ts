@@ -294,6 +294,7 @@ function onMiss(cache: Cache, served: Compile | undefined, closest: Match | unde
     const why = cache.limit ? `the recompile limit of ${cache.limit} is reached` : "torch makes no more for this frame";
     return ["eager", `Runs eagerly: no compile fits, and ${why}.`];
   }
+  if (served?.backend === "export") return ["error", "Fails: the exported program refuses these inputs."];
   if (cache.on_miss === "error") return ["error", "Fails: no compile fits, and another is not allowed."];
   if (cache.on_miss === "unknown") {
     return ["unknown", "Unknown: no recorded compile fits, and the recording does not show what follows."];

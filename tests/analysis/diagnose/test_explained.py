@@ -40,6 +40,10 @@ SAID = {
     "drawn/first/forecaster_loads_itself": "is not kept",
     "drawn/first/smoke_test_tokens": "An index in your data",
     "drawn/first/vendor_layers_opt_out": "is marked to run eagerly",
+    "drawn/second/one_forward_for_all_linears": "self.weight has another size",
+    "drawn/second/optional_model_tested": "a test of its truth",
+    "drawn/second/sampler_uses_the_average": "Another one did",
+    "drawn/second/tangent_rule_dropped": "Dynamo dropped that rule",
     "around/scan_over_every_step": "Move the loop's body",
 }
 

@@ -524,6 +524,21 @@ def _(followed, record):
     Stepper().load_state_dict(trained.state_dict())
 
 
+@guard("a view of another tensor")
+def _(followed, record):
+    given = [ones(8)[:8], ones(8)[:4], ones(3)]
+    calls(eager(lambda x: x * 2, dynamic=True), [each.clone() for each in given] if followed else given)
+
+
+@failure("another module of its class")
+def _(followed, record):
+    model = Stepper()
+    average = copy.deepcopy(model)
+    (average if followed else model).compile(backend="eager")
+    average(ones(3))
+    assert counters["stats"]["unique_graphs"]
+
+
 @failure("names that match nothing")
 def _(followed, record):
     model = nn.Linear(2, 2)

@@ -56,6 +56,11 @@ def tracing_failure(found: Sequence[Difference], parting: Parting, sources: Sour
             f"Eager mode runs the hook `{parting.hook}` here, but it was added after the compile. "
             "torch does not guard on hooks, so it reused the graph that lacks it."
         )
+    elif parting.rule:
+        cause = (
+            f"Eager mode runs the `{parting.rule}` of this `autograd.Function`. Dynamo dropped that rule, so the "
+            "compiled code takes the derivative or the batching of what `forward` does."
+        )
     elif parting.branch:
         cause = "Eager mode and Dynamo's graph take different branches at this line."
     elif parting.number is not None:

@@ -8,7 +8,7 @@ import math
 import re
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import FrameType
 from typing import Any
 
@@ -24,6 +24,7 @@ from compdbg.compilers.pytorch.facts.stacks import Place
 from compdbg.compilers.pytorch.internals.leaves import tensors_in
 from compdbg.compilers.pytorch.internals.trees import tree_leaves
 
+_APPLYING = ("autograd/function.py", "_functorch/autograd_function.py")
 LineKey = tuple[str, int]
 Digest = tuple[tuple[int, ...], float]
 LinesRun = dict[Place, Place | None]
@@ -40,6 +41,8 @@ class Parting:
     used_at: Place | None = None
     hook: str | None = None
     """A module's hook that eager mode runs at `place`, and the graph lacks. It is defined at `used_at`."""
+    rule: str | None = None
+    """The same for a method of an `autograd.Function`, such as `jvp`."""
 
 
 class _Spy(TorchFunctionMode):  # type: ignore[misc]
@@ -53,6 +56,8 @@ class _Spy(TorchFunctionMode):  # type: ignore[misc]
         """The local numbers when a line first ran, each with the line that had assigned it."""
         self.hooks: dict[Place, Place | None] = {}
         """The hooks of modules that ran, each with the line that called its module."""
+        self.rules: dict[Place, Place | None] = {}
+        """The same for the methods that autograd called on an `autograd.Function`."""
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = function(*args, **(kwargs or {}))
@@ -74,10 +79,16 @@ class _Spy(TorchFunctionMode):  # type: ignore[misc]
     def _entered(self, frame: FrameType, event: str, argument: Any) -> Any:
         previous: Place | None = None
         caller = frame.f_back
-        if caller is not None and stacks.in_torch(caller.f_code.co_filename) == "nn/modules/module.py":
-            hook = caller.f_locals.get("hook")
-            if getattr(hook, "__code__", None) is frame.f_code and stacks.is_users(frame.f_code.co_filename):
-                self.hooks[place_of(frame)] = stacks.users_place([place_of(each) for each in frames_above(caller)])
+        within = stacks.in_torch(caller.f_code.co_filename) if caller else None
+        if caller is not None and within and stacks.is_users(frame.f_code.co_filename):
+            called_at = stacks.users_place([place_of(each) for each in frames_above(caller)])
+            if (
+                within == "nn/modules/module.py"
+                and getattr(caller.f_locals.get("hook"), "__code__", None) is frame.f_code
+            ):
+                self.hooks[place_of(frame)] = called_at
+            elif within in _APPLYING and frame.f_code.co_name in ("jvp", "vmap", "backward"):
+                self.rules[_header_of(frame)] = called_at
         numbers: dict[str, tuple[float, Place | None]] = {}
 
         def stepped(frame: FrameType, event: str, argument: Any) -> Any:
@@ -96,13 +107,23 @@ class _Spy(TorchFunctionMode):  # type: ignore[misc]
         return stepped if stacks.is_users(frame.f_code.co_filename) else None
 
 
+def _header_of(frame: FrameType) -> Place:
+    """A function's first line is that of its decorator."""
+    start = place_of(frame)
+    lines = (start._replace(line=start.line + offset) for offset in range(5))
+    return next((each for each in lines if "def " in linecache.getline(each.file, each.line)), start)
+
+
 def find_parting(call: WholeCall, pieces: Sequence[Piece], traced: LinesRun | None) -> Parting:
     """`traced` is the path that Dynamo took, if all of the call's compiles were watched."""
     spy = _Spy()
     call.rerun(watch=spy.watching)
-    for hook, called_at in spy.hooks.items():
-        if traced and not any((each.file, each.function) == (hook.file, hook.function) for each in traced):
-            return Parting(called_at or hook, used_at=hook if called_at else None, hook=hook.function)
+    for start, called_at in (spy.hooks | spy.rules).items():
+        if traced and not any((each.file, each.function) == (start.file, start.function) for each in traced):
+            parting = Parting(called_at or start, used_at=start if called_at else None)
+            return (
+                replace(parting, hook=start.function) if start in spy.hooks else replace(parting, rule=start.function)
+            )
     branch = traced and (_fork(spy.path, traced) or _fork(traced, spy.path))
     if branch:
         return Parting(branch, branch=True)

@@ -192,7 +192,8 @@ def _shape_guards(code: str, comment: str, naming: Naming, fatal: bool) -> Itera
         guard = Guard(show(expr), "value" if on_state else "shape", expr, stage, cause=cause, fatal=fatal)
         yield ReadGuard(guard, own, keys=(without_scope(code),))
         for base in dict.fromkeys(name.partition("._base.")[0] for name in used if "._base." in name):
-            yield ReadGuard(Guard(f"{base} is a view", "tensor", f"{base}._is_view", "trace", cause="layout"))
+            guard = Guard(f"{base} is a view", "tensor", f"{base}._is_view", "trace", cause="layout")
+            yield ReadGuard(guard, keys=("view",))
 
 
 def _cause(expr: Expr, note: str) -> GuardCause:

@@ -26,6 +26,7 @@ _OWN_WORDS = tuple(
         (r"Cache line invalidated because (.+) got deallocated", r"dead \1"),
         (r"len\((.+)\) != (\d+)$", r"len(\1) == \2"),
         (r"Duplicate tensors? found", "aliasing"),
+        (r"'NoneType' object has no attribute '(?:size|stride|storage_offset)'", "view"),
         (r"BACKEND_MATCH", "backend"),
         (r"_(?:has_)?dynamo_\w+ ", "marks"),
     )

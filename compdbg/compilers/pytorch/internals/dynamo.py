@@ -57,3 +57,11 @@ def tracing_under(mode: Any) -> AbstractContextManager[object]:
 def wrap_step_of(optimizer: Any) -> None:
     """An optimizer's constructor wraps its class's `step`, and Dynamo traces that wrapper."""
     torch.optim.Optimizer._patch_step_function(optimizer)
+
+
+def reduced_graph_module(module: Any) -> Any:
+    """What its `__reduce__` gives. That also makes its `forward` anew, which Dynamo would then have to compile."""
+    code = module.graph.python_code(root_module="self")
+    own = {"_code": code.src} | {name: each for name, each in vars(module).items() if name != "_graph"}
+    imports = torch.fx.graph_module._format_import_block(code.globals, torch.package.sys_importer)
+    return torch.fx.graph_module.reduce_graph_module, (own, imports)

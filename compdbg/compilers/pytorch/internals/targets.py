@@ -80,5 +80,6 @@ TRITON_TUNER = "torch._inductor.runtime.triton_heuristics:CachingAutotuner"
 
 EXPORT = "torch.export._trace:_export"
 AHEAD_OF_TIME = "torch._inductor.compile_fx:compile_fx_aot"
+PACKAGING = "torch._inductor:aoti_compile_and_package"
 LOADING_PACKAGE = "torch.export.pt2_archive._package:_load_aoti"
 PACKAGE_CALL = "torch.export.pt2_archive._package:AOTICompiledModel.__call__"

@@ -37,6 +37,11 @@ def storage_id(tensor: Any) -> int:
     return int(tensor.untyped_storage()._cdata) if torch._C._has_storage(tensor) else id(tensor)
 
 
+def version_of(tensor: Any) -> int | None:
+    """It grows with each write. A tensor that was made under `inference_mode` has none."""
+    return None if tensor.is_inference() else int(tensor._version)
+
+
 def has_own_storage(tensor: Any) -> bool:
     """Within `vmap` and its like, a tensor only wraps another."""
     return bool(torch._C._has_storage(tensor)) and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)

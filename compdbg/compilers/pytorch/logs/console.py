@@ -94,7 +94,7 @@ class ConsoleReader:
         """By the identity of a draft. torch logs each line of them by itself."""
 
     def feed(self, header: Header, line: str) -> None:
-        goes_on = line.startswith("Graph break: from user code at:") and warned_break("\n".join(self._lines[:1]))
+        goes_on = line.startswith("Graph break: from user code at:") and warned_break("\n".join(self._lines[:6]))
         if header != self._header or (line.startswith(_FIRST_WORDS) and not goes_on):
             self.flush()
         self._header = header

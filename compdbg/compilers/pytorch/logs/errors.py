@@ -33,7 +33,7 @@ _COMPILERS_OWN = re.compile(
 ADVICE = re.compile(r"Set TORCHDYNAMO_VERBOSE=1|Set TORCH_LOGS=|You can suppress this exception and fall back")
 """Dynamo ends each of its errors with this."""
 _ABOUT_COMPILING = re.compile(
-    r"torch\.compile\b|\b_orig_mod\b|torchinductor|\bDynamo\b|DDPOptimizer|OptimizedModule"
+    r"torch\.compile\b|\b_orig_mod\b|torchinductor|\bDynamo\b|DDPOptimizer|OptimizedModule|does not support len\(\)"
     r"|working triton installation|working C\+\+ compiler|Compiler: \S+ is not found"
 )
 _LIMITS = re.compile(r"(?:Recompile|Cache)Limit(?:Hit|Exceeded)$")
@@ -194,7 +194,7 @@ def _innermost(error: Raised) -> tuple[str, str]:
         if not inner:
             break
         name, text = inner[1], text[inner.end() :].lstrip()
-    if quoted := re.search(r"\): got (\w+)\((['\"])(.*)\2\)$", text[:20_000], re.MULTILINE):
+    if quoted := re.search(r"\): got (\w+)\((['\"])(.*)\2\)(?:$| from user code)", text[:20_000], re.MULTILINE):
         name, text = quoted[1], quoted[3].replace("\\n", "\n")
     return name.rpartition(".")[2], text
 

@@ -19,6 +19,14 @@ _WARNING = re.compile(
 _GOES_ON = re.compile(r"(?:^|(?<=\s))(?:function: '|last reason: |reasons: |triggered by the following|- \d+/\d+: )")
 _JSON = re.compile(r'^\s*"|\{\s*"\w+": ?')
 _STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"')
+_ESCAPED_FRAME = re.compile(r'\\n +File "|", line \d+, in \S+\\n ')
+_CLASSES = {
+    r"Dynamo failed to run FX node|Failed running call_": "TorchRuntimeError",
+    r"Constraints violated|Not all values of \w+ = |You marked \S+ as dynamic": "ConstraintViolationError",
+    r"Could not (?:guard on|extract specialized integer from) data-dep": "GuardOnDataDependentSymNode",
+    r"accessing tensor output of CUDAGraphs": "RuntimeError",
+}
+"""Words that only one of torch's errors has."""
 _AS_CLASS = re.compile(r"^<class '([\w.]+)'>(?=: )")
 _EMBEDDED = re.compile(rf"(?<=[\s`'\"(])(?:{EXCEPTION.pattern})")
 
@@ -39,12 +47,14 @@ def with_headers(lines: Iterable[str]) -> Iterator[tuple[Header | None, str]]:
 
 
 def out_of_json(lines: Iterable[str]) -> Iterator[str]:
-    """Where a logger has put a text of several lines into a string of JSON, those take the place of its line."""
+    """Where a text of several lines was put into a string of JSON or a `repr`, those take the place of its line."""
     for line in lines:
         texts = []
         for literal in _STRING.findall(line) if "\\n" in line and _JSON.search(line, 0, 300) else ():
             with contextlib.suppress(ValueError):
                 texts += [json.loads(literal)] if "\\n" in literal else []
+        if not texts and _ESCAPED_FRAME.search(line):
+            texts = [line.replace("\\n", "\n")]
         yield from "\n".join(texts).splitlines() if texts else [line]
 
 
@@ -69,9 +79,14 @@ def _add_build_errors(raised: Iterable[Raised], lines: Sequence[str]) -> None:
 
 
 def cut_off_in(lines: Sequence[str]) -> list[list[Raised]]:
-    """An error of which only frames are left. Those just above torch's advice on logging were being traced."""
+    """An error whose class is cut off. The frames just above torch's advice on logging were being traced."""
     stack, *advice = errors.ADVICE.split("\n".join(as_python(lines)), maxsplit=1)
-    if chains_in(lines) or not (found := frames_in(stack)):
+    if chains_in(lines):
+        return []
+    for words, name in _CLASSES.items():
+        if said := re.search(words, stack):
+            return [[Raised(name, stack[said.start() :].split("\n"), frames_in(stack[: said.start()]))]]
+    if not (found := frames_in(stack)):
         return []
     error = Raised("", ["", "from user code:", stack]) if advice else Raised("", [""], found)
     return [[error]] if errors.is_compilers([error]) else []

@@ -10,6 +10,7 @@ from compdbg.compilers.pytorch.logs.tracebacks import frames_in
 from compdbg.model import GraphBreak, Source
 
 UNTRACED_BUILTIN = "Graph break due to unsupported builtin |Dynamo does not know how to trace the builtin "
+_END_OF_ITEM = re.compile(r"(?:.*\n){0,3}to include these operations in the captured graph")
 _BREAK_PLACE = re.compile(r"in user code at (.{1,1000}?):(\d{1,9})\s*$", re.MULTILINE)
 _BREAK_END = re.compile(r"\n\s*(?:User code traceback|Traceback \(most|from user code:|File \")|\s*from user code at")
 _BREAK_START = re.compile(
@@ -36,7 +37,7 @@ def take_break(draft: Draft, text: str) -> None:
 
 def warned_break(text: str) -> GraphBreak | None:
     """torch warns of a few breaks also where they are not logged."""
-    if text.startswith("Graph break from `Tensor.item()`"):
+    if text.startswith("Graph break from `Tensor.item()`") or _END_OF_ITEM.match(text):
         hint = "Set `torch._dynamo.config.capture_scalar_outputs = True`, unless the code branches on the number."
         return GraphBreak("Tensor.item", source=frames.quoted_in(text), hints=(hint,), cause="number_from_tensor")
     if named := re.match(rf"(?:{UNTRACED_BUILTIN})`?(\w+(?:\.\w+)*)", text):

@@ -68,7 +68,7 @@ class ExportHooks:
                     [size, *(getattr(dim, key, None) for key in ("__name__", "min", "max"))] for size, dim in dims
                 ]
                 plain = [[each if type(each) in (str, int) else None for each in row] for row in ranges]
-                log.exported = Exported(mod, given, len(args), {**how, "dims": plain})
+                log.exported = Exported(mod, given, len(args), {**how, "dims": plain}, result)
                 self._end(log, error)
                 log.exported = None
 

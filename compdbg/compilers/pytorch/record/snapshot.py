@@ -15,7 +15,7 @@ from compdbg.compilers.pytorch.record.calls.call_log import KeptCall
 from compdbg.compilers.pytorch.record.calls.live_cache import LiveCache
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
 from compdbg.compilers.pytorch.record.visits import Visits
-from compdbg.model import Call, Failure, Run
+from compdbg.model import Cache, Call, Failure, Run, Visit
 from compdbg.model.kinds import Origin
 from compdbg.model.site import Caller
 
@@ -52,6 +52,7 @@ def snapshot(
         versions=dict(_versions()),
         options=changed_options(),
     )
+    run = run if calls else _with_exports(run, made, builder)
     earlier = builder.listed(log for log in logs if not log.watched)
     note = (
         f"Made before this recording began, so without times and most later stages: compile {earlier}. "
@@ -60,6 +61,17 @@ def snapshot(
     files = _files_shown(cache, run, calls, callers)
     modules = {file: cache.sources.modules[file] for file in files if file in cache.sources.modules}
     return replace(run, files=files, modules=modules).with_notes([note] if earlier else [])
+
+
+def _with_exports(run: Run, made: Mapping[CompileLog, int | None], builder: RunBuilder) -> Run:
+    """Their examples are the calls. Beside compiled calls they are left out, since no worker could make them."""
+    calls, caches = [], {each.frame: each for each in run.caches}
+    for log, number in made.items():
+        if log.example_call is not None and number is not None:
+            id, frame = builder.ids[log], builder.frames[log.frame]
+            calls.append(replace(log.example_call, number=number, compile=id, visits=(Visit(frame, id, direct=True),)))
+            caches[frame] = Cache(frame, (id,), "error")
+    return replace(run, calls=tuple(calls), caches=tuple(caches.values()))
 
 
 @functools.cache

@@ -16,6 +16,14 @@ SAID = {
     "first/power_of_symbolic_integer": ("libdevice.pow(2.0, ks0)", None),
     "first/recomputation_saves_other_tensors": ("saved other tensors", "finetune.py:212"),
     "first/replayed_output_in_backward": ("after the next run", "fused.py:18"),
+    "second/item_warning_without_head": ("read into Python", "metrics.py:63"),
+    "second/meta_weight_one_line": ("`linear` refused", "attention.py:208"),
+    "second/nan_comparison_tail": ("symbolic sizes", None),
+    "second/notebook_batch_of_one": ("it is 1 in the example", None),
+    "second/overwritten_in_table_cell": ("after the next run", "losses.py:38"),
+    "second/rank_misses_cache_file": ("missing from the cache", None),
+    "second/rotary_table_mismatch": ("`mul` refused", "rotary.py:44"),
+    "second/windows_kernel_path": ("260 characters", None),
 }
 
 

@@ -34,8 +34,20 @@ TEXTS = {
         "'algorithm': No such file or directory",
     ),
     "cannot find the library `": (
-        f"/usr/bin/ld: cannot find -lcuda\n{RAISED}CalledProcessError: Command '['gcc']' returned non-zero exit status 1.",
+        f"ld: cannot find -lcuda\n{RAISED}CalledProcessError: Command '['gcc']' returned non-zero exit status 1.",
         f"{RAISED}CppCompileError: C++ compile error\n\nOutput:\n/usr/bin/ld: cannot find -lomp: No such file",
+    ),
+    "260 characters": (
+        f"{RAISED}FileNotFoundError: No such file: 'C:\\cache\\{'k' * 260}.py'",
+        f"{RAISED}FileNotFoundError: No such file: 'D:\\\\{'a' * 130}\\\\{'k' * 130}.source'",
+    ),
+    "missing from the cache": (
+        f"{RAISED}FileNotFoundError: No such file: 'C:\\cache\\triton_poi_fused_add_0.cubin'",
+        "FileNotFoundError: No such file or directory: '/shared/torchinductor_app/ab/k.py'",
+    ),
+    "wrapper of another class": (
+        "TypeError: Refiner does not support len()",
+        "TypeError: 'OptimizedModule' object is not subscriptable",
     ),
     "cannot be read": (
         IN_TORCH.format("_inductor/remote_cache.py") + "json.decoder.JSONDecodeError: Expecting value: line 1 column 1",
@@ -43,7 +55,7 @@ TEXTS = {
     ),
     "saved other tensors": (
         IN_TORCH.format("_functorch/_aot_autograd/runtime_wrappers.py")
-        + "CheckpointError: torch.utils.checkpoint: Recomputed values for the following tensors have different metadata",
+        + "CheckpointError: torch.utils.checkpoint: Recomputed values for the following tensors differ",
         IN_TORCH.format("_dynamo/eval_frame.py")
         + "CheckpointError: A different number of tensors was saved during the original forward and recomputation.",
     ),

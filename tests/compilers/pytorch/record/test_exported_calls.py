@@ -1,12 +1,14 @@
 """Calls of an exported program and of an AOTInductor package, with inputs that do not fit."""
 
+import random
+
 import pytest
 import torch
 from torch import nn
 from torch.export import Dim, export
 
 import compdbg
-from tests.support import cli, needs_all_hooks
+from tests.support import cli, needs_all_hooks, torch_is
 
 pytestmark = needs_all_hooks
 
@@ -109,3 +111,72 @@ def test_a_refusal_of_a_size_that_was_never_declared():
 
 def test_a_refusal_of_other_arguments():
     assert refusal(None, torch.ones(4, 3), torch.ones(1)).source.text == "model(*arguments)"
+
+
+class Pairing(nn.Module):
+    def forward(self, rows, extra, step=2, *, mask):
+        rows = rows * step if rows.size(0) % 4 == 0 else rows
+        return rows.sum(1)[:, None] + extra["wide"][::2], mask.sum(), rows.narrow(1, 0, 5)
+
+
+@pytest.mark.skipif(torch_is("2.8"), reason="its checks are not code")
+@pytest.mark.parametrize("strict", [False, True])
+def test_whatif_says_which_inputs_an_exported_program_takes(strict, tmp_path):
+    def arguments(rows, width, wide, three, mask):
+        return (torch.ones(rows, width), {"wide": torch.ones(wide, three)}, 3), {"mask": torch.ones(mask)}
+
+    rows = {0: Dim.AUTO, 1: Dim("width", min=6, max=40)}
+    shapes = {"rows": rows, "extra": {"wide": {0: Dim.AUTO}}, "step": None, "mask": {0: Dim("mask", max=9)}}
+    with compdbg.record() as recording:
+        model = export(Pairing(), *arguments(8, 9, 16, 3, 7), dynamic_shapes=shapes, strict=strict).module()
+    recording.save(tmp_path / "export.compdbg")
+    opened, draw, verdicts = compdbg.load(tmp_path / "export.compdbg"), random.Random(0).choice, set()
+    names = "rows.size(0)", "rows.size(1)", "extra['wide'].size(0)", "extra['wide'].size(1)", "mask.size(0)"
+    for _ in range(150):
+        count = draw([1, 4, 4, 6, 12])
+        sizes = count, draw([5, 6, 40, 41]), 2 * count - draw([0, 1, 2]), draw([3, 3, 3, 4]), draw([1, 9, 10])
+        args, kwargs = arguments(*sizes)
+        try:
+            model(*args, **kwargs)
+            real = "reuse"
+        except AssertionError:
+            real = "error"
+        verdicts.add(real)
+        assert opened.whatif(dict(zip(names, sizes, strict=True))).verdict == real, sizes
+
+    assert verdicts == {"reuse", "error"}
+    assert "% 4" in recording.whatif({"rows.size(0)": 6}).failed_guards[0].source.text
+    with pytest.raises(compdbg.CompdbgError, match="`whatif` says which inputs fit"):
+        recording.probe({"rows.size(0)": 4})
+
+
+class Tempered(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gain, self.temperature = nn.Parameter(torch.ones(3)), 1.0
+
+    def forward(self, scores):
+        return scores * self.gain / self.temperature
+
+
+def test_check_compares_a_package_with_its_original(tmp_path):
+    def kinds():
+        return [(each.kind, each.source.text) for each in recording.findings]
+
+    original = Tempered()
+    with compdbg.record(check=True) as recording:
+        exported = export(original, (GAINS[:1],))
+        path = torch._inductor.aoti_compile_and_package(exported, package_path=str(tmp_path / "model.pt2"))
+        model = torch._inductor.aoti_load_package(path)
+        model(GAINS[1:])
+        assert (kinds(), recording.run.compared) == ([], 1)
+        assert len(model(GAINS)) == 1
+        original.temperature = 2.0
+        assert not torch.equal(model(GAINS[:1]), original(GAINS[:1]))
+        with torch.no_grad():
+            original.gain += 1
+        model(GAINS[1:] + 1)
+
+    assert [kind for kind, _ in kinds()] == ["wrong_result"] * 2
+    assert "has the sizes [1, 3]" in recording.findings[0].message
+    assert "keeps the Python values" in recording.findings[1].explanation

@@ -246,3 +246,15 @@ def test_a_hook_that_torch_lacks_costs_one_view(monkeypatch):
 
     assert "so the recording lacks AOTAutograd's graphs" in " ".join(recording.run.notes)
     assert recording.whatif({"x": (11, 6)}).verdict == "reuse"
+
+
+@pytest.mark.parametrize("is_lazy", [False, True])
+def test_a_traced_module_keeps_its_forward(is_lazy):
+    traced = torch.fx.symbolic_trace(torch.nn.Sequential(torch.nn.ReLU()))
+    traced = torch.fx._lazy_graph_module._LazyGraphModule.from_graphmodule(traced) if is_lazy else traced
+    forward = type(traced).forward
+    with compdbg.record() as recording:
+        torch.compile(lambda x, held: x + 1, backend="eager")(torch.ones(2), traced)
+
+    assert type(traced).forward is forward
+    assert recording.probe({"x.size(0)": 3}).outcome == "ok"

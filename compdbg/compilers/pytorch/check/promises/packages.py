@@ -1,4 +1,4 @@
-"""Shows whether a packaged model reads an input with other strides wrongly."""
+"""Shows whether a packaged model reads an input wrongly, or parts from the module that was exported."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -8,7 +8,7 @@ import torch
 from compdbg.compilers.pytorch.check.sandbox import Sandbox
 from compdbg.compilers.pytorch.internals.hooks import Hooks
 from compdbg.compilers.pytorch.internals.leaves import tensors_in
-from compdbg.compilers.pytorch.internals.trees import tree_map
+from compdbg.compilers.pytorch.internals.trees import tree_map, tree_map_only
 
 _SECONDS = 300
 
@@ -27,19 +27,31 @@ def difference_by_layout(
         wanted = strides.get(id(value), value.stride())
         return value.new_empty_strided(value.shape, wanted).copy_(value) if id(value) in strides else value.clone()
 
-    def result_of(given: Any) -> list[Any]:
-        return tensors_in(model(*given[0], **given[1]))
+    words = "the same values with the strides of the example"
+    return _difference(lambda: _result(model, tree_map(relaid, arguments)), model, arguments, words, hooks)
 
+
+def difference_from(original: Any, model: Callable[..., Any], arguments: Any, hooks: list[Hooks]) -> str | None:
+    """The same for how its result differs from that of the module that was exported."""
+
+    def expected() -> list[Any]:
+        return _result(original, tree_map_only(torch.Tensor, torch.clone, arguments))
+
+    return _difference(expected, model, arguments, "the original module", hooks)
+
+
+def _difference(
+    expected: Callable[[], list[Any]], model: Callable[..., Any], arguments: Any, what: str, hooks: list[Hooks]
+) -> str | None:
     def work() -> str | None:
-        right, again = (result_of(tree_map(relaid, arguments)) for _ in range(2))
-        if any(_wrong(*pair).any() for pair in zip(again, right, strict=True)):
+        right, again, got = expected(), expected(), _result(model, arguments)
+        if len(got) != len(right) or any(_wrong(*pair).any() for pair in zip(again, right, strict=True)):
             return None
-        for got, expected in zip(result_of(arguments), right, strict=True):
-            if count := int(_wrong(got, expected).sum()):
-                return (
-                    f"The result differs in {count} of {expected.numel()} elements from that for the same values "
-                    "with the strides of the example."
-                )
+        for one, other in zip(got, right, strict=True):
+            if one.shape != other.shape:
+                return f"The result has the sizes {list(one.shape)}, and that for {what} has {list(other.shape)}."
+            if count := int(_wrong(one, other).sum()):
+                return f"The result differs in {count} of {other.numel()} elements from that for {what}."
         return ""
 
     sandbox = Sandbox(disposable=False)
@@ -47,8 +59,13 @@ def difference_by_layout(
     return sandbox.run(work, model, _SECONDS)
 
 
+def _result(model: Callable[..., Any], arguments: Any) -> list[Any]:
+    with torch.no_grad():
+        return tensors_in(model(*arguments[0], **arguments[1]))
+
+
 def _wrong(got: Any, expected: Any) -> Any:
-    """The same kernels made both, so only a library's choice of algorithm can differ."""
+    """It allows half of the digits for rounding, so only a gross difference counts."""
     if got.shape != expected.shape:
         return torch.ones_like(expected, dtype=torch.bool)
     if not expected.is_floating_point():

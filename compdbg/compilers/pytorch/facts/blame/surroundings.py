@@ -30,6 +30,7 @@ class Known(NamedTuple):
 
 BUILD_ERROR = re.compile(r"fatal error|ld: cannot find -l")
 _MAX_TEXT = 50_000
+_CACHES = r"torchinductor|\.triton[/\\]|(?:triton|inductor).cache|triton_[a-z]{3}_fused"
 _SPLITTER = (
     "Under DDP, Dynamo cuts a graph into one piece for each bucket of gradients, and it cannot cut this one.",
     "Set `torch._dynamo.config.optimize_ddp = False`. Gradients are then exchanged only after the backward graph.",
@@ -89,15 +90,30 @@ KNOWN = (
     Known(
         "setup",
         "codegen",
-        r"(?P<type>\w+)(?: data type is)? not supported (?:in this architecture|on CUDA arch)"
-        r"|Feature '[^']*?(?P<feature>\w+)' requires \.target",
+        r"\b(?P<type>\w+)(?: data type is)? not supported (?:in this architecture|on CUDA arch)"
+        r"|Feature '[^']{0,80}?(?P<feature>\w{1,80})' requires \.target",
         r"This GPU has no instructions for `\g<type>\g<feature>`, which a kernel uses.",
         "Use a dtype that this GPU has, such as `float16`, or a newer GPU.",
     ),
     Known(
         "setup",
         "codegen",
-        r"(?:Permission|FileExists|FileNotFound|NotADirectory|OS)Error: .*(?:torchinductor|\.triton[/\\])",
+        r"FileNotFoundError: .*'[A-Z]:(?:\\{1,2}(?!\\)|[^'\\]){258}",
+        "A path in the cache of compiled code is longer than the 260 characters that Windows allows.",
+        "Turn on Windows' long paths, or set `TORCHINDUCTOR_CACHE_DIR` to a short one.",
+    ),
+    Known(
+        "setup",
+        "codegen",
+        rf"FileNotFoundError: .{{0,600}}(?:{_CACHES})",
+        "A file is missing from the cache of compiled code. That happens when processes or machines share its folder, "
+        "or something cleans it up.",
+        "Give each machine a local folder of its own, with `TORCHINDUCTOR_CACHE_DIR` and `TRITON_CACHE_DIR`.",
+    ),
+    Known(
+        "setup",
+        "codegen",
+        rf"(?:Permission|FileExists|NotADirectory|OS)Error: .*(?:{_CACHES})",
         "The system refused a file in the folder where compiled code is cached.",
         "Set `TORCHINDUCTOR_CACHE_DIR` to a new folder with a short path, which has room and is yours alone.",
     ),
@@ -128,6 +144,14 @@ KNOWN = (
         None,
         r"Missing key\(s\)[^\n]*\b_orig_mod\.",
         "The checkpoint is loaded into the wrapper that `torch.compile` returns, whose keys have `_orig_mod.` in them.",
+    ),
+    Known(
+        "not_forwarded",
+        None,
+        r"^TypeError: (?:\w+ does not support len\(\)|.*'OptimizedModule')",
+        "`torch.compile` returns a wrapper of another class. That hands on calls and attributes, but not indexing or "
+        "iteration, and a test of its truth asks the module for a length.",
+        "Compile with `module.compile()`, which keeps the class. Or test with `is not None`, and use the plain module.",
     ),
     Known("ddp_splitter", None, r"DDPOptimizer", *_SPLITTER),
     # Any error of a backend passes through the splitter. Its own is a piece that returns a number.

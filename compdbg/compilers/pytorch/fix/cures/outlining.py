@@ -43,7 +43,10 @@ def inner_statements(case: Case) -> Iterator[Change]:
     runs = [list(run) for moves, run in itertools.groupby(body, can_move) if moves]
     run = max(runs, key=lambda each: _work_in(case, file, each), default=None)
     is_stopped = any(step.lineno <= line <= (step.end_lineno or 0) for line in stops)
-    if run and is_stopped and (moved := _moved(case, file, step, run)):
+    # Without a model in them, they have to be most of the step, or there is next to nothing left to compile.
+    weights, work = _work_in(case, file, run or ())
+    is_worthwhile = weights or 2 * work > _work_in(case, file, body)[1]
+    if run and is_stopped and is_worthwhile and (moved := _moved(case, file, step, run)):
         lines = f"{Line(file, run[0])} to {run[-1].end_lineno}".removesuffix(f" to {run[0].lineno}")
         cost = f"the rest of `{step.name}` runs in eager mode, unfused"
         yield Change(f"compile only {lines}, in a new function", cost, Loss.ALL_BUT_THE_MODEL, needs_rerun=True) + moved

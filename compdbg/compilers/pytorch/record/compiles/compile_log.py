@@ -30,7 +30,7 @@ from compdbg.compilers.pytorch.record.compiles.followed import Followed
 from compdbg.compilers.pytorch.record.compiles.graphs import Copier
 from compdbg.compilers.pytorch.record.compiles.guards import grad_mode_of, raw_guards
 from compdbg.compilers.pytorch.record.compiles.symbols import read_symbols
-from compdbg.model import Compile, Failure, Guard, Listing, Source
+from compdbg.model import Call, Compile, Failure, Guard, Listing, Source
 from compdbg.model.kinds import TorchStage
 from compdbg.shapes import Expr, Scalar, show, unknown, variables
 
@@ -115,6 +115,8 @@ class Exported(NamedTuple):
     positional: int
     options: dict[str, Any]
     """`strict`, and `dims`: each size that was declared dynamic, with the name and the bounds of its `Dim`."""
+    program: Any = None
+    """What it returned."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -127,6 +129,8 @@ class CompileLog(CompileBuilder):
     """The whole stack above its frame, with torch's own lines."""
     ahead_of_time: bool = False
     """It comes from `torch.export` or AOTInductor, so it has no cache entry."""
+    example_call: Call | None = None
+    """Of an export that worked."""
     assertions: list[Guard] = field(default_factory=list)
     """What was assumed about sizes from data, to be checked at run time."""
     reads: dict[str, str] = field(default_factory=dict)

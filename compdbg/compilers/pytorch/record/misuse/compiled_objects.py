@@ -22,6 +22,7 @@ class CompiledObject:
     owner: int | None
     """The identity of the module, or of the object whose method it is."""
     is_module: bool
+    class_id: int
     compiled_at: Source | None = None
     has_wrapper: bool = False
     """`torch.compile` returned another module in its place."""
@@ -52,7 +53,7 @@ class CompiledObjects:
         else:
             return None
         code = getattr(inspect.unwrap(body), "__code__", None) if type(body) is FunctionType else None
-        self.by_identity[key] = found = CompiledObject(name, code, owner, is_module)
+        self.by_identity[key] = found = CompiledObject(name, code, owner, is_module, id(type(target)))
         self.by_code.setdefault(code, []).append(found)
         self._references[key] = weakref.ref(target, lambda _: self._forget(key))
         return found

@@ -1,4 +1,4 @@
-"""Finds what goes wrong as a compiled object is saved, loaded or copied."""
+"""Finds what goes wrong as a compiled object is saved, loaded or copied, or taken for the plain one."""
 
 import re
 import traceback
@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from compdbg.compilers.pytorch.facts import stacks
+from compdbg.compilers.pytorch.facts.blame.surroundings import explained
 from compdbg.compilers.pytorch.facts.sources import frames_above, place_of
 from compdbg.compilers.pytorch.internals import targets
 from compdbg.compilers.pytorch.internals.dynamo import WRAPPED_KEY, compiled_by, eval_frame
@@ -92,6 +93,7 @@ class Copies(Watcher):
         places = [place_of(frame)._replace(line=line) for frame, line in walked]
         cause: FailureCause
         related: Source | None = None
+        hints: tuple[str, ...] | None = None
         if self._refused and self._refused[0] == id(error) and _mismatch(*_keys_in(error)):
             cause, says = "prefixed_keys", self._refused[1]
         elif (function := _unpicklable(error)) in self._compiled_at:
@@ -102,6 +104,8 @@ class Copies(Watcher):
             )
         elif _meets_other_tracer([frame for frame, _ in walked]):
             cause, says = "traced_again", "`torch.jit` and `torch.fx` cannot take what `torch.compile` returns."
+        elif isinstance(error, TypeError) and (known := _not_forwarded(error, places)):
+            cause, says, hints = "not_forwarded", known.detail or "", known.hints
         else:
             return
         line = self._sources.at(stacks.own_place(places))
@@ -112,8 +116,16 @@ class Copies(Watcher):
             related=(related,) if related else (),
             cause=cause,
             detail=says,
+            hints=hints,
         )
         self._recorder.set_failure(line, failure)
+
+
+def _not_forwarded(error: TypeError, places: list[stacks.Place]) -> Failure | None:
+    """An error for what the wrapper of a module lacks. One from within a compiled call is that call's."""
+    found = explained(Failure(""), "", f"TypeError: {error}")
+    is_own = found.cause == "not_forwarded" and all(place.function != "compile_wrapper" for place in places)
+    return found if is_own else None
 
 
 def _unpicklable(error: BaseException) -> tuple[str, int]:

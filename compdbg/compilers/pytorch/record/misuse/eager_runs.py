@@ -41,6 +41,7 @@ class EagerRuns(Watcher):
         self._objects = CompiledObjects()
         self._glanced_at: set[tuple[CodeType, int]] = set()
         self._listed_at: set[tuple[CodeType, int]] = set()
+        self._unused: set[CompiledObject] = set()
         self._pending: dict[CompiledObject, dict[Hashable, bool | None]] = {}
         """Each finding that a compiled call would withdraw, with the grad mode that it needs for that, if any."""
         self._skipped: dict[CodeType, tuple[str, Source | None]] = {}
@@ -63,6 +64,9 @@ class EagerRuns(Watcher):
         look_away(self._look_at_names)
 
     def call_finished(self, number: int, kept: KeptCall | None, call: LiveCall) -> None:
+        while self._unused:
+            unused = self._unused.pop()
+            self._recorder.set_failure((unused.name, unused.compiled_at), None)
         if kept is None or (compiled := self._objects.of(call.target)) is None:
             return
         grad = bool(call.ambient["grad_enabled"])
@@ -184,12 +188,26 @@ class EagerRuns(Watcher):
                 says = f"This line calls `{compiled.name}` itself, and not what `torch.compile` returned for it."
                 self._report(compiled, "plain_call", _with_others(says, compiled), self._line_above(frame), grad)
                 return True
+            if (
+                compiled.is_module
+                and compiled.class_id == id(type(owner))
+                and id(owner) not in self._objects.by_identity
+            ):
+                self._ran_another(compiled, frame, stack)
         within = [(each, self._objects.by_identity.get(id(self_of(each)))) for each in stack]
         entry, module = next((pair for pair in within if pair[1] and _is_method(pair[0])), (None, None))
         if entry is None or module is None:
             return False
         self._ran_eagerly(module, entry, grad, is_whole := module.owner == id(owner))
         return is_whole
+
+    def _ran_another(self, module: CompiledObject, frame: FrameType, stack: list[FrameType]) -> None:
+        """Any compiled call excuses it, and so does a class of torch's, of which a program has many."""
+        is_within = any(id(self_of(each)) in self._objects.by_identity for each in stack)
+        if not (is_within or self._recorder.calls.count or stacks.in_torch(frame.f_code.co_filename)):
+            says = f"The `{module.name}` that is compiled here never ran. Another one did, such as a copy, and eagerly."
+            self._report(module, "other_object", says, module.compiled_at, None, self._line_above(frame))
+            self._unused.add(module)
 
     def _ran_eagerly(self, module: CompiledObject, entry: FrameType, grad: bool, is_whole: bool) -> None:
         method, line = entry.f_code.co_name, self._line_above(entry)

@@ -1,88 +1,36 @@
-"""Finds an input that an exported model refuses, or that a packaged one accepts although it does not fit."""
+"""Finds an input that an exported model refuses."""
 
 import re
 import traceback
-import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import torch
-
 from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.facts.sources import place_of
-from compdbg.compilers.pytorch.internals import targets
-from compdbg.compilers.pytorch.internals.hooks import After, Hooks
-from compdbg.compilers.pytorch.internals.trees import inputs_of_package
 from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
-from compdbg.compilers.pytorch.record.misuse.compiled_objects import users_line
-from compdbg.compilers.pytorch.record.misuse.package_inputs import AssumedInput, assumed_inputs
+from compdbg.compilers.pytorch.record.compiles.export_guards import take_program
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
-from compdbg.model import Failure, Source
+from compdbg.model import Failure
 from compdbg.model.text import listed
 from compdbg.shapes import variables
 
-_VIEW = "the calls of exported models"
 _SIZE = re.compile(r"(\w+)((?:\[[^]]*\])*)\.size\(\)\[(\d+)\]")
-
-Comparer = Callable[[Any, Any, Mapping[int, tuple[int, ...]], list[Hooks]], str | None]
-"""As `difference_by_layout`."""
 
 
 class ExportedCalls(Watcher):
-    def __init__(self, compare: Comparer | None = None) -> None:
-        self._compare = compare
-        self._packages: weakref.WeakKeyDictionary[Any, list[AssumedInput]] = weakref.WeakKeyDictionary()
-        self._judged: set[Source | None] = set()
+    def __init__(self) -> None:
         self._exports: list[CompileLog] = []
 
     def started(self, recorder: Recorder) -> None:
         assert recorder.observer is not None
-        self._recorder, self._observer, self._sources = recorder, recorder.observer, recorder.observer.cache.sources
-        recorder.hooks.observe(targets.LOADING_PACKAGE, _VIEW, self._loads)
-        recorder.hooks.observe(targets.PACKAGE_CALL, _VIEW, self._calls)
+        self._recorder, self._sources = recorder, recorder.observer.cache.sources
 
     def compile_finished(self, log: CompileLog) -> None:
         if log.backend == "export" and log.outcome == "ok":
             self._exports.append(log)
-
-    def _loads(self, file: str, model_name: str, *args: Any, **kwargs: Any) -> After:
-        def after(model: Any, error: BaseException | None) -> None:
-            if error is None:
-                self._packages[model] = assumed_inputs(file, model_name)
-
-        return after
-
-    def _calls(self, model: Any, /, *args: Any, **kwargs: Any) -> None:
-        """Before it runs, since it may read beyond an input and kill the process."""
-        assumed = self._packages.get(model)
-        if not assumed or len(given := inputs_of_package(model, args, kwargs)) != len(assumed):
-            return
-        pairs = [(name, tensor, each) for (name, tensor), each in zip(given.items(), assumed, strict=True)]
-        if form := next((f"`{name}` {words}." for name, it, each in pairs if (words := each.other_form(it))), None):
-            self._accepts(form, "Export the model for such inputs, with a `Dim` for each size that varies.")
-        elif others := [(name, it, needed) for name, it, each in pairs if (needed := each.other_strides(it))]:
-            name, tensor, needed = others[0]
-            says = f"`{name}` has the strides {list(tensor.stride())}, and the package reads it as {list(needed)}."
-            is_plain = torch.empty_strided(tensor.shape, needed, device="meta").is_contiguous()
-            how = "through `.contiguous()`" if is_plain else "in the memory format of the export's example"
-            strides = {id(it): needed for _, it, needed in others}
-            self._accepts(says, f"Pass it {how}.", (model, (args, kwargs), strides))
-
-    def _accepts(self, says: str, hint: str, case: tuple[Any, Any, Any] | None = None) -> None:
-        if (line := users_line(self._sources)) in self._judged:
-            return
-        self._judged.add(line)
-        says += " A package checks its inputs only under `AOTI_RUNTIME_CHECK_INPUTS=1`."
-        failure = Failure(
-            "", "misuse", stage="runtime", source=line, cause="unguarded_input", detail=says, hints=(hint,)
-        )
-        self._recorder.set_failure(line, failure)
-        if case and self._compare:
-            difference = self._compare(*case, [self._recorder.hooks, self._observer.hooks])
-            if difference is not None:
-                wrong = replace(failure, kind="wrong_result", message=difference)
-                self._recorder.set_failure(line, wrong if difference else None)
+            if log.exported is not None:
+                take_program(log, log.exported)
 
     def error_escaped(self, error: BaseException) -> None:
         walked = list(traceback.walk_tb(error.__traceback__))

@@ -22,6 +22,7 @@ from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
 from compdbg.compilers.pytorch.record.misuse.copies import Copies
 from compdbg.compilers.pytorch.record.misuse.eager_runs import EagerRuns
 from compdbg.compilers.pytorch.record.misuse.exported_calls import ExportedCalls
+from compdbg.compilers.pytorch.record.misuse.package_calls import PackageCalls
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
 from compdbg.compilers.pytorch.runner.copy import arguments, samples
 from compdbg.compilers.pytorch.runner.copy.pickling import Writer
@@ -68,7 +69,7 @@ class Keeper(Watcher):
         with self._lock:
             if self._writer is not None:
                 if log.exported and log.failure and self._calls is not None:
-                    module, given, positional, options = log.exported
+                    module, given, positional, options, _ = log.exported
                     saved = SavedCall(module, options, given, positional, {}, modes.current_modes())
                     self._writer.write_call(self._calls.count, saved, [module])
                 self._writer.code.note_traced(itertools.chain(*self._traced))
@@ -134,10 +135,10 @@ def can_fork() -> bool:
 def onlookers(check: bool) -> list[Watcher]:
     """Those that watch a user's program between its compiled calls. A worker makes plain calls of its own there."""
     if not check:
-        return [EagerRuns(), Copies(), ExportedCalls()]
-    from compdbg.compilers.pytorch.check.promises.packages import difference_by_layout
+        return [EagerRuns(), Copies(), ExportedCalls(), PackageCalls()]
+    from compdbg.compilers.pytorch.check.promises import packages
 
-    return [EagerRuns(), Copies(), ExportedCalls(difference_by_layout)]
+    return [EagerRuns(), Copies(), ExportedCalls(), PackageCalls(packages)]
 
 
 def checkers(check: bool) -> list[Watcher]:

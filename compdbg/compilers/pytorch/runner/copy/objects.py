@@ -19,6 +19,7 @@ from typing import Any
 import cloudpickle
 import torch
 
+from compdbg.compilers.pytorch.internals.dynamo import reduced_graph_module
 from compdbg.compilers.pytorch.runner.copy import loading, rebuilding
 from compdbg.compilers.pytorch.runner.copy.contents import Contents, Reduced, Use
 
@@ -68,6 +69,7 @@ def _reduced(value: Any, contents: Contents) -> Any:
     if kind in (collections.OrderedDict, collections.defaultdict) or not _is_asked(kind):
         return _as_it_lies(value, contents)
     reducer = cloudpickle.Pickler.dispatch_table.get(kind)
+    reducer = reduced_graph_module if issubclass(kind, torch.fx.GraphModule) else reducer
     return _as_described(value, reducer(value) if reducer else value.__reduce_ex__(pickle.HIGHEST_PROTOCOL), contents)
 
 
