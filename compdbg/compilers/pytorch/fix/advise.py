@@ -7,6 +7,7 @@ from dataclasses import replace
 from compdbg.analysis.diagnose import diagnose
 from compdbg.analysis.outcome import what_happened
 from compdbg.analysis.sizes import last_call
+from compdbg.compilers.pytorch.fix.change import Loss
 from compdbg.compilers.pytorch.fix.cures.candidates import candidates
 from compdbg.compilers.pytorch.fix.edits import UneditableError
 from compdbg.compilers.pytorch.fix.exports.candidates import ExportCures
@@ -142,7 +143,12 @@ def _answer(search: Search, trials: Trials, findings: dict[str, Finding], whole:
         message += f"\nThe worker's copy differs from the program, so only {RERUN} can verify a fix."
     rejected = [Rejected(summary, why.rstrip(".")) for summary, why in tries.rejected.items()]
     is_open = not any(fix.verified for fix in fixes)
-    is_short = (tries.left_for_rerun and (is_open or whole)) or (is_open and (trials.distrust or tries.troubles))
+    may_do_better = all(fix.workaround for fix in fixes) and Loss.NOTHING in tries.left_for_rerun.values()
+    is_short = (
+        may_do_better
+        or (tries.left_for_rerun and (is_open or whole))
+        or (is_open and (trials.distrust or tries.troubles))
+    )
     answer = Fixes(fixes, message, rejected, None if whole else finding, why_none)
     return answer, may_rerun and bool(is_untriable or is_short)
 

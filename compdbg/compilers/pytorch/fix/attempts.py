@@ -51,7 +51,7 @@ class Attempts:
         """Of the patches that were tried."""
         self.rejected: dict[str, str] = {}
         """The reason for each summary."""
-        self.left_for_rerun: dict[str, None] = {}
+        self.left_for_rerun: dict[str, Loss] = {}
         self.troubles = 0
         """How many trials fell short, as when the worker could not run them, or not compare their results."""
         self._trials = trials
@@ -73,7 +73,7 @@ class Attempts:
     def _trial(self, parts: tuple[Change, ...], quick: bool, case: Case) -> Variant | None:
         trials, last, change = self._trials, parts[-1], sum(parts, Change())
         if last.needs_rerun and trials.tried != "rerun":
-            self.left_for_rerun[last.summary] = None
+            self.left_for_rerun[last.summary] = last.loss
             return None
         patch = patched(case.texts, change.edits) if change.whole else ()
         if not patch or rewritten(patch) is None:

@@ -46,6 +46,22 @@ def program(body, calls="torch.ones(3)", options="", backend='"eager"', below=""
     return test_cures.program(body, calls, backend=", ".join(filter(None, (backend, options))), **more) + below
 
 
+HALVING = """
+@torch.library.custom_op("halving::halve", mutates_args=())
+def halve(rows: torch.Tensor) -> None:
+    rows.numpy()[:] /= 2
+halve.register_fake(lambda rows: None)
+"""
+FILLING = """
+if earlier := vars(torch.library).pop("kept", None):
+    earlier._destroy()
+library = torch.library.kept = torch.library.Library("kept", "DEF")
+library.define("fill(Tensor values, Tensor out) -> ()")
+library.impl("fill", lambda values, out: out.copy_(values).numel() and None, "CPU")
+library.impl("fill", lambda values, out: None, "Meta")
+"""
+
+
 def ones(*shapes):
     return "\n".join(f"torch.ones({shape})" for shape in shapes)
 
@@ -382,6 +398,18 @@ PROGRAMS = {
                 calls="torch.randn(3, 4)",
             ),
             "peaks = torch.nn.functional.max_pool1d(x, 2)",
+        ),
+    ],
+    arguments.declared_writes: [
+        Program(
+            program("y = x + 1\nhalve(y)\nreturn y * 2", backend='"aot_eager"', above=HALVING),
+            "mutates_args=('rows',)",
+            is_wrong=True,
+        ),
+        Program(
+            program("y = x.cos()\ntorch.ops.kept.fill(x, y)\nreturn y.sum()", backend='"aot_eager"', above=FILLING),
+            "fill(Tensor values, Tensor(a!) out) -> ()",
+            is_wrong=True,
         ),
     ],
     arguments.detached_result: [

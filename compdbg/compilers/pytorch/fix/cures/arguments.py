@@ -2,6 +2,8 @@
 
 import ast
 import itertools
+import json
+import re
 from collections.abc import Iterator, Sequence
 
 from compdbg.compilers.pytorch.fix.case import Case, Line
@@ -171,3 +173,27 @@ def _given(call: ast.Call, position: int | None, name: str) -> ast.expr | None:
     found = [word.value for word in call.keywords if word.arg == name]
     found += call.args[position : position + 1] if position is not None else []
     return next((value for value in found if ast.unparse(value) != "None"), None)
+
+
+def declared_writes(case: Case) -> Iterator[Change]:
+    """Puts the declaration that the check has worked out, which its hint quotes, where the op is defined."""
+    quoted = re.search(r"`(.*)`", "".join(case.finding.hints))
+    namespace, name, *_ = f"{case.finding.op}.".split(".")
+    calls = ((file, it) for file in case.files.values() for it in ast.walk(file.tree) if isinstance(it, ast.Call))
+    for file, call in calls if quoted else ():
+        texts = {it.value: it for it in call.args if isinstance(it, ast.Constant) and isinstance(it.value, str)}
+        right, is_named = quoted[1] if quoted else "", f"{namespace}::{name}" in texts
+        if right.startswith("mutates_args="):
+            edits = [
+                (it.value, right.partition("=")[2]) for it in call.keywords if is_named and it.arg == "mutates_args"
+            ]
+        else:
+            start = "(" if is_named else f"{name}("
+            edits = [
+                (node, json.dumps(right[right.index(start) :]))
+                for text, node in texts.items()
+                if text.startswith(start)
+            ]
+        for node, text in edits:
+            change = file.replace(node, text) + Change(needs_rerun=True)
+            yield change.described(f"declare what `{name}` writes to, with `{right}`", "none", Loss.NOTHING)

@@ -149,6 +149,7 @@ BY_CAUSE: Mapping[Cause, tuple[Cure, ...]] = {
     "size_from_data": (arguments.stated_sizes,),
     "causal_probe": (arguments.causal_hints,),
     "unused_result": (arguments.detached_result,),
+    "undeclared_write": (arguments.declared_writes,),
     "constraint": (sizes.other_marks,),
     "double_backward": (structure.without_autograd,),
     "donated_buffer": (settings.kept_buffers,),
