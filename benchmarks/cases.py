@@ -14,6 +14,7 @@ PROGRAMS = Path(__file__).parents[1] / "tests" / "programs"
 FOLDERS = (
     PROGRAMS,
     *(PROGRAMS / name for name in ("reported", "dynamic", "stateful", "explained", "unseen", "around")),
+    *sorted((PROGRAMS / "drawn").iterdir()),
 )
 
 
