@@ -16,7 +16,8 @@ def what_happened(run: Run) -> str:
         how = f"raised `{ending.exception}`" if ending.exception else f"exited with status {ending.status}"
         how += f" at {ending.source}" if ending.source else ""
         why = "No compiled call failed, so compdbg does not know why." if compiled else "It had compiled nothing."
-        return f"The program {how}. {why}"
+        is_limits = any(each.kind == "recompile_limit" and each.exception for each in run.findings)
+        return "" if is_limits else f"The program {how}. {why}"
     if run.findings:
         return ""
     if "unfinished" in (*(compile.outcome for compile in run.compiles), *(call.outcome for call in run.calls)):

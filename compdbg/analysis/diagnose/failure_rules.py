@@ -15,6 +15,7 @@ _WHO = {"trace": "Dynamo", "aot": "AOTAutograd", "lowering": "Inductor", "codege
 _DOING = {"trace": "tracing", "aot": "tracing", "lowering": "lowering", "guard": "building the guards of"}
 _WEAK = "`torch._dynamo.maybe_mark_dynamic`, which recompiles instead"
 _UNTRACEABLE = ("Unsupported", "UncapturedHigherOrderOpError")
+_OF_ANY_SIZE = ("print_call", "warning_call", "logger_call", "duplicate_input", "setup", "no_fake_kernel")
 _SHORTAGES = (
     (r"shared memory, Required: (\d+), Hardware limit: (\d+)", r"\1 bytes of shared memory, and the GPU has \2"),
     (r"resource: ([a-z ]+), Required: (\d+), Hardware limit: (\d+)", r"\2 of the GPU's \1, which has \3"),
@@ -165,6 +166,18 @@ RULES = (
         lambda it: it.cause == "other_object",
         "the compiled module is never called",
         hint="Compile the module that you call.",
+    ),
+    Rule(
+        "a hook that came late",
+        lambda it: it.cause == "unguarded_hook",
+        "a hook does not run",
+        hint="Set `torch._dynamo.config.skip_nnmodule_hook_guards = False`, or add the hook before the first call.",
+    ),
+    Rule(
+        "an op that returns its input",
+        lambda it: it.cause == "undeclared_alias",
+        says="The op returns memory of one of its arguments, and a custom op has to return new tensors.",
+        hint="Have the op return a `clone()`.",
     ),
     Rule("a stale cache", lambda it: it.cause == "stale_cache", "a disk cache holds outdated code"),
     Rule("an unguarded input", lambda it: it.cause == "unguarded_input", "an input does not fit the compiled code"),
@@ -384,7 +397,7 @@ RULES = (
     ),
     Rule(
         "symbolic sizes take part",
-        lambda it: it.symbols and not it.from_data,
+        lambda it: it.symbols and not it.from_data and it.cause not in _OF_ANY_SIZE,
         hint="Keep {it.sizes} static. `advise` tries that and other fixes.",
     ),
     Rule(

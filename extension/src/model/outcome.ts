@@ -18,6 +18,7 @@ export function whatHappened(run: Run): Happened | undefined {
   if (hasFault(run)) return undefined;
   const compiled = run.compiles.some((compile) => compile.outcome === "ok" && !compile.skipped);
   if (run.ending) {
+    if (run.findings.some((each) => each.kind === "recompile_limit" && each.exception)) return undefined;
     const { exception, status, source } = run.ending;
     const how = exception ? `raised \`${exception}\`` : `exited with status ${status}`;
     const title = `The program ${how}${source ? ` at ${place(source)}` : ""}`;

@@ -44,6 +44,9 @@ SAID = {
     "drawn/second/optional_model_tested": "a test of its truth",
     "drawn/second/sampler_uses_the_average": "Another one did",
     "drawn/second/tangent_rule_dropped": "Dynamo dropped that rule",
+    "drawn/third/export_batch_of_one": "is 2 or more",
+    "drawn/third/offload_hook_late": "ran without it",
+    "drawn/third/rank_chunk_is_view": "return a `clone()`",
     "around/scan_over_every_step": "Move the loop's body",
 }
 

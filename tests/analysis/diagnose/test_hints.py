@@ -502,6 +502,15 @@ def _(followed, record):
     slope.sum().backward()
 
 
+class Holder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner = nn.Linear(3, 3)
+
+    def forward(self, x):
+        return self.inner(x)
+
+
 class Stepper(nn.Linear):
     def __init__(self):
         super().__init__(3, 3)
@@ -537,6 +546,27 @@ def _(followed, record):
     (average if followed else model).compile(backend="eager")
     average(ones(3))
     assert counters["stats"]["unique_graphs"]
+
+
+@failure("a hook that came late")
+def _(followed, record):
+    model, ran = Holder(), []
+    with setting(config, followed, skip_nnmodule_hook_guards=False):
+        compiled = eager(model)
+        compiled(ones(3))
+        model.inner.register_forward_hook(lambda *_: ran.append(1))
+        compiled(ones(3))
+    assert ran
+
+
+@failure("an op that returns its input")
+def _(followed, record):
+    @torch.library.custom_op("hints::first_rows", mutates_args=())
+    def first_rows(x: torch.Tensor) -> torch.Tensor:
+        return x[:1].clone() if followed else x[:1]
+
+    first_rows.register_fake(lambda x: x.new_empty(1))
+    aot(lambda x: first_rows(x) + 1)(ones(3))
 
 
 @failure("names that match nothing")

@@ -12,7 +12,6 @@ from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
 from compdbg.model import Failure
 
 _MAX_LISTED = 3
-_GUARD_HOOKS = "Set `torch._dynamo.config.skip_nnmodule_hook_guards = False`, or add the hook before the first call."
 _CAUSES = {
     "aot": "Dynamo's graph agrees with eager mode; the graph that AOTAutograd makes of it does not.",
     "lowering": "The graphs of Dynamo and AOTAutograd agree with eager mode; Inductor's code does not.",
@@ -80,7 +79,6 @@ def tracing_failure(found: Sequence[Difference], parting: Parting, sources: Sour
         source=sources.at(parting.place),
         related=tuple(filter(None, [sources.at(parting.used_at)])),
         likely=parting.node is not None,
-        hints=(_GUARD_HOOKS,) if parting.hook else None,
         cause="unguarded_hook" if parting.hook else None,
     )
 

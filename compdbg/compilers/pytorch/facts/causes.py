@@ -22,6 +22,7 @@ AT_RUN_TIME: tuple[tuple[FailureCause, str], ...] = (
     ("wrong_strides", r"expected size (?P<size>\d+)==(?P=size), stride \d+==\d+ at dim"),
     ("wrong_fake_kernel", r"(?:expected size \d+==|wrong number of dim)[\s\S]{0,600}op: torch\.ops\.(?!aten\.)"),
     ("out_of_bounds", r"index out of bounds: 0 <= \w+ < |index -?\d+ is out of bounds for|index out of range in self"),
+    ("undeclared_alias", r"The output of this custom operator \(1\) must not also be an input"),
     ("result_written", r"Output \d+ of CompiledFunction\w* is a view and "),
     ("donated_buffer", r"compiled with non-empty donated buffers"),
     ("double_backward", r"does not currently support double backward"),

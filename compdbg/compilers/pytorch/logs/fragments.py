@@ -88,7 +88,8 @@ def cut_off_in(lines: Sequence[str]) -> list[list[Raised]]:
             return [[Raised(name, stack[said.start() :].split("\n"), frames_in(stack[: said.start()]))]]
     if not (found := frames_in(stack)):
         return []
-    error = Raised("", ["", "from user code:", stack]) if advice else Raised("", [""], found)
+    built = [line for line in lines if BUILD_ERROR.search(line, 0, 500)][:1]
+    error = Raised("", ["", "from user code:", stack]) if advice else Raised("", built or [""], found)
     return [[error]] if errors.is_compilers([error]) else []
 
 

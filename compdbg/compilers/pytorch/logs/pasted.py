@@ -206,8 +206,9 @@ def _take_errors(console: ConsoleReader, chains: Sequence[list[Raised]], warning
 
 def _outside_a_compile(failure: Failure, chain: Sequence[Raised]) -> Failure:
     stack = errors.stack_of(chain)
-    if failure.backward and failure.source is None and not any(stacks.is_generated(it.file) for it in stack):
-        # A backward graph that refuses to run objects to how it was asked to.
+    # A backward graph that refuses to run objects to how it was asked to, and so does a wrapper.
+    is_callers = failure.backward or failure.cause == "not_forwarded"
+    if is_callers and failure.source is None and not any(stacks.is_generated(it.file) for it in stack):
         failure = replace(failure, source=frames.users_frame(stack))
     if failure.stage or failure.detail:
         return failure

@@ -24,6 +24,10 @@ SAID = {
     "second/rank_misses_cache_file": ("missing from the cache", None),
     "second/rotary_table_mismatch": ("`mul` refused", "rotary.py:44"),
     "second/windows_kernel_path": ("260 characters", None),
+    "third/compile_in_loader_worker": ("`DataLoader`'s worker", None),
+    "third/export_without_user_name": ("a user without a name", None),
+    "third/python_headers_missing": ("the header `Python.h`", None),
+    "third/second_run_truth_test": ("a test of its truth", "model_store.py:58"),
 }
 
 

@@ -49,6 +49,15 @@ TEXTS = {
         "TypeError: Refiner does not support len()",
         "TypeError: 'OptimizedModule' object is not subscriptable",
     ),
+    "without a name": (
+        "KeyError: 'getpwuid(): uid not found: 1000'",
+        f"{RAISED}OSError: No username set in the environment",
+    ),
+    "may not do": (
+        f"{RAISED}AssertionError: daemonic processes are not allowed to have children",
+        IN_TORCH.format("_inductor/async_compile.py")
+        + "AssertionError: daemonic processes are not allowed to have children",
+    ),
     "cannot be read": (
         IN_TORCH.format("_inductor/remote_cache.py") + "json.decoder.JSONDecodeError: Expecting value: line 1 column 1",
         IN_TORCH.format("_inductor/codecache.py") + "ImportError: /cache/ab/k.so: file too short",

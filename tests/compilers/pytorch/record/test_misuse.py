@@ -330,3 +330,34 @@ def test_names_that_were_taken_from_the_wrapper_miss_the_plain_module():
         compiled(X)
 
     assert recorded(program) == [("prefixed_names", "if name in kept:")]
+
+
+@pytest.mark.parametrize("where", ["head", "unused", ""])
+@pytest.mark.parametrize("is_late", [False, True])
+def test_a_hook_is_a_finding_where_a_call_leaves_it_out(where, is_late):
+    model, ran = Sampler(), []
+    model.unused = nn.ReLU()
+
+    def note(module, given):
+        ran.append(where)
+
+    def program():
+        compiled = eager(model)
+        for step in range(2):
+            if step == is_late:
+                model.get_submodule(where).register_forward_pre_hook(note)
+            compiled(X)
+        model.unused(X)
+
+    found = recorded(program)
+    assert found == ([] if ran else [("unguarded_hook", "model.get_submodule(where).register_forward_pre_hook(note)")])
+    assert bool(ran) != (is_late and where == "head")
+
+
+def test_a_limit_that_ends_the_program_is_not_called_unknown():
+    with pytest.raises(Exception, match="limit"), compdbg.record() as recording:
+        with torch._dynamo.config.patch(recompile_limit=1):
+            for size in (2, 3):
+                eager(scaled, fullgraph=True)(torch.ones(size))
+
+    assert str(recording).startswith("recompile limit")

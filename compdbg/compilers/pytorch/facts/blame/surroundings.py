@@ -129,6 +129,20 @@ KNOWN = (
     Known(
         "setup",
         None,
+        r"getpwuid\(\): uid not found|No username set in the environment",
+        "torch names its cache folder after the user, and this process has a user without a name, as in a container.",
+        "Set `USER` to any name, or `TORCHINDUCTOR_CACHE_DIR` to a folder.",
+    ),
+    Known(
+        "setup",
+        "codegen",
+        r"daemonic processes are not allowed to have children",
+        "Inductor starts processes to build its kernels, which a daemon such as a `DataLoader`'s worker may not do.",
+        "Set `TORCHINDUCTOR_COMPILE_THREADS=1`, or run the compiled code in the main process.",
+    ),
+    Known(
+        "setup",
+        None,
         r"not (?:yet )?supported for torch\.compile|(?:Dynamo|torch\.compile) is not supported (?:on|with) Python",
         "This release of torch cannot compile on this Python or this system.",
         "Upgrade torch, or use a Python that it supports.",

@@ -73,7 +73,10 @@ class ExportedCalls(Watcher):
         if made is not None and failure.source is not None:
             says += " This line made that guard as it was exported."
             return replace(failure, detail=says, source=made, related=(failure.source, *exported))
-        if static := [name for name in sizes if all(name not in symbol.sources for symbol in log.symbols)]:
+        if small := [name for name in sizes if log.example[name] in (0, 1)]:
+            says += " An export takes a size of 0 or 1 in its example for a constant."
+            hint = f"Export with an example in which {listed(small)} is 2 or more, and with a `Dim` for that."
+        elif static := [name for name in sizes if all(name not in symbol.sources for symbol in log.symbols)]:
             says += " An export keeps each size of its example, unless `dynamic_shapes` names it."
             hint = f"Give {listed(static)} a `Dim` in the export's `dynamic_shapes`."
         else:

@@ -22,6 +22,7 @@ from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
 from compdbg.compilers.pytorch.record.misuse.copies import Copies
 from compdbg.compilers.pytorch.record.misuse.eager_runs import EagerRuns
 from compdbg.compilers.pytorch.record.misuse.exported_calls import ExportedCalls
+from compdbg.compilers.pytorch.record.misuse.late_hooks import LateHooks
 from compdbg.compilers.pytorch.record.misuse.package_calls import PackageCalls
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
 from compdbg.compilers.pytorch.runner.copy import arguments, samples
@@ -135,10 +136,10 @@ def can_fork() -> bool:
 def onlookers(check: bool) -> list[Watcher]:
     """Those that watch a user's program between its compiled calls. A worker makes plain calls of its own there."""
     if not check:
-        return [EagerRuns(), Copies(), ExportedCalls(), PackageCalls()]
+        return [EagerRuns(), Copies(), LateHooks(), ExportedCalls(), PackageCalls()]
     from compdbg.compilers.pytorch.check.promises import packages
 
-    return [EagerRuns(), Copies(), ExportedCalls(), PackageCalls(packages)]
+    return [EagerRuns(), Copies(), LateHooks(), ExportedCalls(), PackageCalls(packages)]
 
 
 def checkers(check: bool) -> list[Watcher]:
