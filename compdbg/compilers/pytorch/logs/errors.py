@@ -34,7 +34,7 @@ ADVICE = re.compile(r"Set TORCHDYNAMO_VERBOSE=1|Set TORCH_LOGS=|You can suppress
 """Dynamo ends each of its errors with this."""
 _ABOUT_COMPILING = re.compile(
     r"torch\.compile\b|\b_orig_mod\b|torchinductor|\bDynamo\b|DDPOptimizer|OptimizedModule|does not support len\(\)"
-    r"|torch\.export\b|getpwuid\(\)|working triton installation|working C\+\+ compiler|Compiler: \S+ is not found"
+    r"|getpwuid\(\)|working triton installation|working C\+\+ compiler|Compiler: \S+ is not found"
 )
 _LIMITS = re.compile(r"(?:Recompile|Cache)Limit(?:Hit|Exceeded)$")
 _CUT_OFF = "The text is cut off where the error's own words were, so it shows where that arose, but not why."

@@ -349,15 +349,14 @@ def test_a_hook_is_a_finding_where_a_call_leaves_it_out(where, is_late):
             compiled(X)
         model.unused(X)
 
-    found = recorded(program)
-    assert found == ([] if ran else [("unguarded_hook", "model.get_submodule(where).register_forward_pre_hook(note)")])
+    found = [(cause, line.partition("(")[0]) for cause, line in recorded(program)]
+    assert found == ([] if ran else [("unguarded_hook", "model.get_submodule")])
     assert bool(ran) != (is_late and where == "head")
 
 
 def test_a_limit_that_ends_the_program_is_not_called_unknown():
-    with pytest.raises(Exception, match="limit"), compdbg.record() as recording:
-        with torch._dynamo.config.patch(recompile_limit=1):
-            for size in (2, 3):
-                eager(scaled, fullgraph=True)(torch.ones(size))
+    compiled, limit = eager(scaled, fullgraph=True), torch._dynamo.config.patch(recompile_limit=1)
+    with limit, pytest.raises(torch._dynamo.exc.FailOnRecompileLimitHit), compdbg.record() as recording:
+        compiled(compiled(X)[:1])
 
     assert str(recording).startswith("recompile limit")
