@@ -85,7 +85,7 @@ def _parameter(miss: Miss) -> str | None:
     known = {guard.reads[0] for guard in (miss.closest.guards if miss.closest else ()) if guard.type == "Parameter"}
     told = changed if _REGISTERED.search(miss.words or "") else []
     # An op ties the size of its input to that of a weight, so the input's guard may be the first to fail.
-    size = re.compile(rf"(\S+) is torch\.\w+\[.*\b{pinned_value(miss.guards[0])}\b")
+    size = re.compile(rf"(\S+) is torch\.\w+\[.*\b{re.escape(str(pinned_value(miss.guards[0])))}\b")
     tied = [found[1] for it in miss.guards[1:] if it.kind == "parameter" and (found := size.match(it.text))]
     return next(iter([name for name in changed if name in known] or told or tied), None)
 

@@ -780,3 +780,11 @@ def test_running_eagerly_is_no_hint_for_an_index_that_eager_mode_refuses(functio
         function(*arguments)
     assert findings[0].cause == "out_of_bounds"
     assert "eagerly" not in " ".join(findings[0].hints)
+
+
+def test_a_string_that_changes_is_never_read_as_a_pattern():
+    def scenario(followed, record):
+        calls(eager(lambda x, mark: x + len(mark)), [X, X], ["(", "[["])
+
+    findings, _, _ = played(scenario, followed=False)
+    assert "mark changed" in findings[0].title
