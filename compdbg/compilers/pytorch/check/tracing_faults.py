@@ -61,7 +61,7 @@ class _Spy(TorchFunctionMode):  # type: ignore[misc]
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = function(*args, **(kwargs or {}))
-        place = stacks.users_place([place_of(frame) for frame in frames_above(sys._getframe(1))])
+        place = _users_line_above(sys._getframe(1))
         if place is not None:
             self.digests.setdefault(place[:2], []).extend(map(_digest, tensors_in(result)))
         return result
@@ -81,14 +81,13 @@ class _Spy(TorchFunctionMode):  # type: ignore[misc]
         caller = frame.f_back
         within = stacks.in_torch(caller.f_code.co_filename) if caller else None
         if caller is not None and within and stacks.is_users(frame.f_code.co_filename):
-            called_at = stacks.users_place([place_of(each) for each in frames_above(caller)])
             if (
                 within == "nn/modules/module.py"
                 and getattr(caller.f_locals.get("hook"), "__code__", None) is frame.f_code
             ):
-                self.hooks[place_of(frame)] = called_at
+                self.hooks[place_of(frame)] = _users_line_above(caller)
             elif within in _APPLYING and frame.f_code.co_name in ("jvp", "vmap", "backward"):
-                self.rules[_header_of(frame)] = called_at
+                self.rules[_header_of(frame)] = _users_line_above(caller)
         numbers: dict[str, tuple[float, Place | None]] = {}
 
         def stepped(frame: FrameType, event: str, argument: Any) -> Any:
@@ -105,6 +104,10 @@ class _Spy(TorchFunctionMode):  # type: ignore[misc]
             return stepped
 
         return stepped if stacks.is_users(frame.f_code.co_filename) else None
+
+
+def _users_line_above(frame: FrameType) -> Place | None:
+    return stacks.users_place([place_of(each) for each in frames_above(frame)])
 
 
 def _header_of(frame: FrameType) -> Place:

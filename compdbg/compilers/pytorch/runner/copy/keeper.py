@@ -135,11 +135,12 @@ def can_fork() -> bool:
 
 def onlookers(check: bool) -> list[Watcher]:
     """Those that watch a user's program between its compiled calls. A worker makes plain calls of its own there."""
+    always = [EagerRuns(), Copies(), LateHooks(), ExportedCalls()]
     if not check:
-        return [EagerRuns(), Copies(), LateHooks(), ExportedCalls(), PackageCalls()]
+        return [*always, PackageCalls()]
     from compdbg.compilers.pytorch.check.promises import packages
 
-    return [EagerRuns(), Copies(), LateHooks(), ExportedCalls(), PackageCalls(packages)]
+    return [*always, PackageCalls(packages)]
 
 
 def checkers(check: bool) -> list[Watcher]:
