@@ -8,6 +8,9 @@ from hypothesis import settings
 
 from compdbg.process import confinement
 
+# Where this is set, torch raises for some things that it only warns its users of.
+os.environ.pop("CI", None)
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -104,6 +104,21 @@ def test_a_result_that_shares_an_inputs_memory(define, kernel):
     assert agrees(using(lambda x: kernel(x).clone()))
 
 
+def test_a_shared_result_that_torch_refuses_as_it_does_in_ci(define):
+    op = define("keep(Tensor x) -> Tensor", lambda x: x.view_as(x), torch.empty_like)
+
+    def function(x):
+        kept = op(x + 1)
+        return kept * 2
+
+    strict = torch._functorch.config.patch(error_on_custom_op_aliasing=True)
+    with strict, pytest.raises(RuntimeError, match="may not alias"), compdbg.record() as recording:
+        torch.compile(function, backend="aot_eager")(X)
+
+    (found,) = recording.findings
+    assert (found.kind, found.cause, found.source.text) == ("error", "undeclared_alias", "kept = op(x + 1)")
+
+
 @pytest.mark.parametrize(
     ("kernel", "after", "words"),
     [
