@@ -27,14 +27,16 @@ EditKind = Literal[
     "undecorate",
     "overwrite",
     "within",
+    "instead",
     "before",
     "after",
     "above",
     "below",
 ]
-_ON_STATEMENTS = ("decorate", "overwrite", "within", "before", "after", "above", "below")
+_ON_STATEMENTS = ("decorate", "overwrite", "within", "instead", "before", "after", "above", "below")
 _NOTHING, _SPACE, _LINE_END = cst.SimpleWhitespace(""), cst.SimpleWhitespace(" "), cst.ParenthesizedWhitespace
 _IMPORT = matchers.SimpleStatementLine([matchers.Import() | matchers.ImportFrom()])
+_GAP = matchers.SimpleStatementLine([matchers.Expr(matchers.Ellipsis())])
 _STACK_BYTES, _MAX_DEPTH = 1 << 28, 100_000
 
 
@@ -55,6 +57,7 @@ class Edit:
     | `undecorate` | is empty: the decorator goes |
     | `overwrite` | takes the place of a statement with all its blocks |
     | `within` | is the `with` line of a block round a statement |
+    | `instead` | is a compound statement in place of another, whose body stands for its line `...` |
     | `before`, `after` | stands next to a statement |
     | `above` | stands before a definition or a top-level statement and its comments, between blank lines |
     | `below` | stands after a top-level statement and all that goes `after` it, set off by a blank line |
@@ -261,6 +264,8 @@ def _statements(statement: Any, edits: Sequence[Edit]) -> list[Any]:
             own = [own[0].with_changes(decorators=[cst.Decorator(cst.parse_expression(edit.code)), *own[0].decorators])]
         elif edit.kind == "within":
             own = [_parse(f"{edit.code} pass")[0].with_changes(body=cst.IndentedBlock(own))]
+        elif edit.kind == "instead":
+            own = [_with_body(_parse(edit.code)[0], own[0].body)]
         elif edit.kind == "overwrite":
             own = _parse(edit.code)
             leading += [line for first in own[:1] for line in first.leading_lines]
@@ -278,6 +283,11 @@ def _statements(statement: Any, edits: Sequence[Edit]) -> list[Any]:
             above[0] = above[0].with_changes(leading_lines=leading[:split])
         leading = [*blank, *leading[split:]]
     return [*imports, *above, *(each.with_changes(leading_lines=leading) for each in result[:1]), *result[1:]]
+
+
+def _with_body(statement: Any, block: Any) -> Any:
+    lines = [new for line in statement.body.body for new in (block.body if matchers.matches(line, _GAP) else [line])]
+    return statement.with_changes(body=block.with_changes(body=lines))
 
 
 def _parse(code: str) -> list[Any]:

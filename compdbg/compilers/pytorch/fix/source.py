@@ -203,6 +203,11 @@ class SourceFile:
         shown = self._shown(statement, f"{header}\n{indented(self.segment(statement))}")
         return shown + self._edit("within", statement, header)
 
+    def with_body_in(self, statement: ast.stmt, code: str) -> Change:
+        """Moves a block to the line `...` of other code. Other edits within it still apply."""
+        shown = f"# in place of {Source(self.name, statement.lineno)}, with its body for the dots:\n{code}"
+        return Change(shown=(shown,)) + self._edit("instead", statement, code)
+
     def with_imports(self, *statements: str) -> Change:
         """Puts those that it lacks after its own imports of torch, before which it may set the environment."""
         head, change = self._head(), Change()

@@ -126,6 +126,26 @@ EDITS = {
         "            x = x.clone()\n            x[odd] = rows\n        return x + y",
         "choose(odd.any(), ",
     ),
+    "a recurrence over a range": (
+        "h = y.tanh()\n        outs = []\n        for t in range(len(x)):\n"
+        "            h = self.layer(x[t] + h).tanh()  # one step\n            outs.append(h * 2)\n"
+        "        return torch.stack(outs, dim=1).view(-1) + h.sum()",
+        "[h, outs] = loop(",
+    ),
+    "a comprehension over rows": (
+        "return torch.stack([row[:n].sum() for row, n in zip(x, (x[:, 0] > 0).long() + 1)])[:, None] + y",
+        "return [row[:n].sum()]",
+    ),
+    "a loop that fills a tensor backwards": (
+        "out, total = torch.zeros_like(x), torch.zeros(4)\n        for at in reversed(range(x.size(0))):\n"
+        "            total += 0.5 * x[at]\n            out[at] = total\n        return out + y",
+        "[total, out] = loop(",
+    ),
+    "a branch within a loop over columns": (
+        "parts = []\n        for at, column in enumerate(x.t().unbind(1)):\n"
+        "            parts.append(column * at if column.sum() > 0 else -column)\n        return torch.cat(parts)",
+        "parts.flatten(0, 1)",
+    ),
     "distances between rows": ("return torch.cdist(x, x).sum(1, keepdim=True) + y", "donot_use_mm_for_euclid_dist"),
     "distances to a table": (
         "return torch.cdist(x, self.table[:8], p=2.0).argmin(1)[:, None] + y",

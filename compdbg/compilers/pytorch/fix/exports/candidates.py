@@ -11,7 +11,7 @@ from compdbg.compilers.pytorch.fix.change import Change, Loss
 from compdbg.compilers.pytorch.fix.cures.branches import with_cond
 from compdbg.compilers.pytorch.fix.cures.candidates import FOR_BRANCHES, Candidate
 from compdbg.compilers.pytorch.fix.edits import patched
-from compdbg.compilers.pytorch.fix.exports import rewrites
+from compdbg.compilers.pytorch.fix.exports import loops, rewrites
 from compdbg.compilers.pytorch.fix.source import SourceFile
 from compdbg.compilers.pytorch.judge.exports.specification import Specification
 from compdbg.compilers.pytorch.judge.exports.trials import Exports, Halves
@@ -39,8 +39,8 @@ class ExportCures:
         return self._candidates
 
     def _edited(self, case: Case) -> tuple[Change, "Exportable"]:
-        """An edit stays if it takes the export past its line."""
-        code, found = Change(), self._exports.ask(_JOB, ())
+        """An edit stays if it takes the export past its line, unless nothing exports in the end that did before."""
+        best = code, found = Change(), self._exports.ask(_JOB, ())
         for _ in range(MAX_EDITS):
             for obstacle, change in _edits(case, found):
                 if code.includes(change):
@@ -49,10 +49,11 @@ class ExportCures:
                 after: Exportable = self._exports.ask(_JOB, patched(case.texts, (code + change).edits))
                 if all((it.source, it.exception) != (obstacle.source, obstacle.exception) for it in after.obstacles):
                     code, found = code + change, after
+                    best = (code, found) if found.specifications or not best[1].specifications else best
                     break
             else:
                 break
-        return code, found
+        return best
 
     def _changes(self, case: Case, code: Change, found: "Exportable") -> Iterator[Change]:
         exports, edited = self._exports, patched(case.texts, code.edits)
@@ -100,7 +101,7 @@ def _with_example(file: SourceFile, call: ast.Call, specification: Specification
 
 def _edits(case: Case, found: "Exportable") -> Iterator[tuple[Finding, Change]]:
     for obstacle in found.obstacles:
-        of_sizes = (rewrites.symbolic_sizes, rewrites.padded_always, rewrites.one_algorithm)
+        of_sizes = (rewrites.symbolic_sizes, rewrites.padded_always, rewrites.one_algorithm, loops.scanned)
         cures = (*of_sizes, with_cond) if obstacle.cause == "constraint" else (_registered, *FOR_BRANCHES, *of_sizes)
         about = replace(case, finding=replace(obstacle, compile=case.finding.compile))
         yield from ((obstacle, change) for cure in cures for change in cure(about))

@@ -1,0 +1,73 @@
+"""A loop that becomes a `scan` computes in eager mode what it did. test_exports.py has such loops exported."""
+
+import textwrap
+
+import pytest
+import torch
+
+from compdbg.compilers.pytorch.fix.exports import loops
+from tests.compilers.pytorch.fix import made_up
+
+PROGRAM = """import torch
+
+def step(x, y):
+{}
+
+fast = torch.compile(step)
+
+def run(x, y):
+    return fast(x, y)
+"""
+KEPT = {
+    "a state": "for row in x:\n    y = (y + row).sin()",
+    "a state that is a pair": "pair = y, -y\nfor row in x:\n    pair = pair[1] + row, pair[0]\ny = pair[0] * pair[1]",
+    "a range with a start": "for t in range(1, x.size(1)):\n    y = y * x[:, t].sum() - x[:, t - 1].sum() / t",
+    "two lists": (
+        "a, b = [], []\nfor at, (p, q) in enumerate(zip(x, x * 2)):\n    a.append(p + at)\n    b.append(q)  # twice\n"
+        "y = torch.stack(a, -1).view(-1) + torch.cat(b)"
+    ),
+    "joined along columns": "a = []\nfor row in x.unbind(dim=0):\n    a.append(row[None])\ny = torch.cat(a, dim=1)",
+    "a filled tensor": "z = x * 0\nfor t in reversed(range(len(x))):\n    z[t] += y[:1] + t\ny = z",
+    "a comprehension": "y = torch.stack([x[:, t] * t for t in range(x.size(1))], 1)",
+}
+LEFT = {
+    "an early end": "for row in x:\n    y = y + row\n    if y.sum() > 3:\n        break",
+    "its variable is used afterwards": "for row in x:\n    y = y + row\ny = y * row",
+    "its last value is used afterwards": "for row in x:\n    last = y = y + row\ny = last",
+    "it writes to an argument": "for row in x:\n    y += row",
+    "it writes to a row": "z = x.clone()\nfor row in z:\n    row[0] = 1\n    y = y + row",
+    "a list that starts with something": "a = [y]\nfor row in x:\n    a.append(row)\ny = torch.stack(a)",
+    "a list that it reads": "a = []\nfor row in x:\n    a.append(row * len(a))\ny = torch.stack(a)",
+    "a list that is indexed": "a = []\nfor row in x:\n    a.append(row)\ny = a[-1]",
+    "it goes over a list": "for scale in [1, 2]:\n    y = y * scale",
+    "a comprehension with a test": "y = torch.stack([row for row in x if row.sum() > -99])",
+}
+
+
+def arguments(rows=3):
+    generator = torch.Generator().manual_seed(rows)
+    return {"x": torch.randn(rows, 4, generator=generator), "y": torch.randn(4, generator=generator)}
+
+
+def case_of(body):
+    lines = [*body.splitlines(), "return y"]
+    at = next(at for at, line in enumerate(lines) if "for " in line)
+    lines[at] = f"HERE {lines[at]}"
+    return made_up.blaming(PROGRAM.format(textwrap.indent("\n".join(lines), "    ")), {}, arguments(), "error")
+
+
+@pytest.mark.parametrize("name", KEPT)
+def test_the_results_stay(name):
+    case = case_of(KEPT[name])
+    (change,) = loops.scanned(case)
+    old, new = case.texts[made_up.FILE], made_up.text_with(case, change)
+
+    assert old.count("# twice") == new.count("# twice")
+    for rows in (1, 2, 5):
+        before, after = (made_up.loaded(text, {})["run"](**arguments(rows)) for text in (old, new))
+        assert torch.equal(before, after)
+
+
+@pytest.mark.parametrize("name", LEFT)
+def test_a_loop_that_would_mean_something_else_is_left(name):
+    assert not list(loops.scanned(case_of(LEFT[name])))
