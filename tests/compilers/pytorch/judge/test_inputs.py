@@ -116,6 +116,14 @@ def test_a_constant_that_no_integer_can_hold_is_left_out():
     assert (found.counterexample, found.doubt, found.tried > 0) == (None, None, True)
 
 
+def test_a_flag_that_one_input_changed_is_put_back_for_the_next():
+    above = "import argparse\noptions = argparse.Namespace(strict=False)"
+    body = "if given.strict:\n    raise ValueError\nreturn x {}"
+    text = edit(body.format("* 2"), body.format("+ x"), "torch.rand(4), options", above, "x, given")
+    found = judged(text)
+    assert (found.counterexample, found.doubt, found.not_run) == (None, None, ())
+
+
 def test_another_order_of_a_sum_is_no_difference():
     found = judged(edit("return sum(x[i] / 3 for i in range(len(x)))", "return x.flip(0).sum() / 3", "torch.randn(9)"))
     assert (found.counterexample, found.doubt) == (None, None)

@@ -3,6 +3,8 @@
 import contextlib
 import functools
 import io
+import linecache
+import re
 import signal
 import threading
 import time
@@ -14,6 +16,7 @@ import torch
 
 from compdbg.compilers.pytorch.check.arithmetic import Arithmetic
 from compdbg.compilers.pytorch.check.copies import Frozen, Thawed, is_copyable
+from compdbg.compilers.pytorch.check.promises.custom_ops import WithFakeKernels
 from compdbg.compilers.pytorch.check.state import State, swapped
 from compdbg.compilers.pytorch.check.tolerance import GRADIENT
 from compdbg.compilers.pytorch.check.whole_call import numbers_in
@@ -147,6 +150,8 @@ class Specimen:
             arguments = {name: swapped(value, copies) for name, value in self._arguments.items()}
             changed = [leaf for leaf in self._leaves if leaf.name in numbers]
             arguments = with_leaves(arguments, changed, lambda leaf, old: numbers[leaf.name])
+            # The state leaves out an object of Python's or torch's own classes, such as an `argparse.Namespace`.
+            stack.callback(with_leaves, arguments, changed, lambda leaf, new: leaf.value)
             for module in self._state.modules() if variation.flips_training else ():
                 vars(module)["training"] = not vars(module).get("training")
             stack.enter_context(contextlib.redirect_stdout(printed))
@@ -158,6 +163,8 @@ class Specimen:
                     tests = watching.enter_context(taps.watched(dict(variation.forced)))
                     seen.settings = watching.enter_context(watched_settings(dict(variation.settings)))
                     lines = watching.enter_context(lines_run(files))
+                    if arithmetic is None and any(map(_has_fake_kernel, files)):
+                        watching.enter_context(WithFakeKernels())
                     watching.enter_context(eager_cond())
                     watching.enter_context(_compiling(variation.is_compiling))
                 watching.enter_context(_limited(seconds))
@@ -317,3 +324,7 @@ def _compiling(is_compiling: bool) -> Iterator[None]:
             stack.callback(setattr, function, "__code__", function.__code__)
             function.__code__ = _asked_by_user.__code__
         yield
+
+
+def _has_fake_kernel(file: str) -> bool:
+    return any(re.search(r"register_fake|impl_abstract|['\"]Meta['\"]", line) for line in linecache.getlines(file))
