@@ -180,3 +180,68 @@ def test_check_compares_a_package_with_its_original(tmp_path):
     assert [kind for kind, _ in kinds()] == ["wrong_result"] * 2
     assert "has the sizes [1, 3]" in recording.findings[0].message
     assert "keeps the Python values" in recording.findings[1].explanation
+
+
+class Squeezing(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(3, 1)
+
+    def forward(self, rows):
+        return self.layer(rows[0] if rows.size(0) == 1 else rows)
+
+
+def reloaded(program, folder):
+    torch.export.save(program.run_decompositions(), folder / "program.pt2")
+    return torch.export.load(folder / "program.pt2")
+
+
+@pytest.mark.parametrize("passed", [lambda program, _: program, reloaded], ids=["as it is", "reloaded"])
+def test_check_compares_an_exported_program_with_its_original(passed, tmp_path):
+    original = Squeezing()
+    with compdbg.record(check=True) as recording:
+        model = passed(export(original, (GAINS,), dynamic_shapes=({0: Dim("rows")},)), tmp_path).module()
+        model(GAINS + 1)
+        single = model(GAINS[:1])
+
+    (found,) = recording.findings
+    assert single.shape != original(GAINS[:1]).shape
+    assert (found.kind, found.source.text, recording.run.compared) == ("wrong_result", "single = model(GAINS[:1])", 2)
+
+
+class Remembering(Squeezing):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("slots", torch.zeros(4))
+
+    def forward(self, rows):
+        return self.slots.index_copy_(0, rows[0, :1].long(), rows[1, :1]).sum()
+
+
+def test_an_export_that_is_meant_to_differ_is_not_compared(tmp_path):
+    original, stateful = Squeezing(), Remembering()
+    with compdbg.record(check=True) as recording:
+        tuned, edited = (reloaded(export(original, (GAINS,)), tmp_path).module() for _ in range(2))
+        tuned.load_state_dict(Squeezing().state_dict())
+        last = edited.graph.output_node()
+        with edited.graph.inserting_before(last):
+            last.args = ((edited.graph.call_function(torch.neg, tuple(last.args[0])),),)
+        edited.recompile()
+        cache = reloaded(export(stateful, (GAINS,)), tmp_path).module()
+        results = [model(GAINS) for model in (tuned, edited)], [cache(torch.ones(2, 3) * at) for at in (1, 2)]
+
+    assert not any(torch.allclose(result, original(GAINS)) for result in results[0])
+    assert results[1][1] != stateful(torch.ones(2, 3) * 2)
+    assert (recording.findings, recording.run.compared or 0) == ((), 0)
+
+
+def test_a_watched_export_can_be_compiled_and_exported_again():
+    original = Squeezing()
+    with compdbg.record(check=True) as recording:
+        model = export(original, (GAINS,)).module()
+        direct = torch.compile(model, backend="eager", fullgraph=True)(GAINS)
+        within = torch.compile(lambda rows: model(rows) + 0, backend="eager", fullgraph=True)(GAINS)
+        again = [export(model, (GAINS,), strict=strict).module()(GAINS) for strict in (False, True)]
+
+    assert all(torch.allclose(result, original(GAINS)) for result in (direct, within, *again))
+    assert recording.findings == ()

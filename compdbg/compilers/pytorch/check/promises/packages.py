@@ -1,4 +1,4 @@
-"""Shows whether a packaged model reads an input wrongly, or parts from the module that was exported."""
+"""Shows whether a packaged model reads an input wrongly, or an exported one parts from its original."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -8,6 +8,7 @@ import torch
 from compdbg.compilers.pytorch.check.sandbox import Sandbox
 from compdbg.compilers.pytorch.internals.hooks import Hooks
 from compdbg.compilers.pytorch.internals.leaves import tensors_in
+from compdbg.compilers.pytorch.internals.tensors import version_of
 from compdbg.compilers.pytorch.internals.trees import tree_map, tree_map_only
 
 _SECONDS = 300
@@ -35,7 +36,10 @@ def difference_from(original: Any, model: Callable[..., Any], arguments: Any, ho
     """The same for how its result differs from that of the module that was exported."""
 
     def expected() -> list[Any]:
-        return _result(original, tree_map_only(torch.Tensor, torch.clone, arguments))
+        versions = [*map(version_of, original.buffers())]
+        result = _result(original, tree_map_only(torch.Tensor, torch.clone, arguments))
+        # The export's own copy of such a state, as of a cache, has seen other calls.
+        return result if versions == [*map(version_of, original.buffers())] else []
 
     return _difference(expected, model, arguments, "the original module", hooks)
 
@@ -44,8 +48,11 @@ def _difference(
     expected: Callable[[], list[Any]], model: Callable[..., Any], arguments: Any, what: str, hooks: list[Hooks]
 ) -> str | None:
     def work() -> str | None:
-        right, again, got = expected(), expected(), _result(model, arguments)
-        if len(got) != len(right) or any(_wrong(*pair).any() for pair in zip(again, right, strict=True)):
+        try:
+            right, again, got = expected(), expected(), _result(model, arguments)
+        except Exception:
+            return None
+        if not right or len(got) != len(right) or any(_wrong(*pair).any() for pair in zip(again, right, strict=True)):
             return None
         for one, other in zip(got, right, strict=True):
             if one.shape != other.shape:

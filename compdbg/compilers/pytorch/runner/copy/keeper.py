@@ -22,8 +22,8 @@ from compdbg.compilers.pytorch.record.compiles.compile_log import CompileLog
 from compdbg.compilers.pytorch.record.misuse.copies import Copies
 from compdbg.compilers.pytorch.record.misuse.eager_runs import EagerRuns
 from compdbg.compilers.pytorch.record.misuse.exported_calls import ExportedCalls
+from compdbg.compilers.pytorch.record.misuse.exported_results import ExportedResults
 from compdbg.compilers.pytorch.record.misuse.late_hooks import LateHooks
-from compdbg.compilers.pytorch.record.misuse.package_calls import PackageCalls
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
 from compdbg.compilers.pytorch.runner.copy import arguments, samples
 from compdbg.compilers.pytorch.runner.copy.pickling import Writer
@@ -137,10 +137,10 @@ def onlookers(check: bool) -> list[Watcher]:
     """Those that watch a user's program between its compiled calls. A worker makes plain calls of its own there."""
     always = [EagerRuns(), Copies(), LateHooks(), ExportedCalls()]
     if not check:
-        return [*always, PackageCalls()]
+        return [*always, ExportedResults()]
     from compdbg.compilers.pytorch.check.promises import packages
 
-    return [*always, PackageCalls(packages)]
+    return [*always, ExportedResults(packages)]
 
 
 def checkers(check: bool) -> list[Watcher]:
