@@ -54,3 +54,8 @@ def record_program(name, **options):
 def cli(*arguments, **options):
     command = [sys.executable, "-m", "compdbg", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, check=False, **options)
+
+
+def some_in_ci(names, every):
+    """Parameters of which only the first of every so many is run outside `make test-slow`."""
+    return [pytest.param(name, marks=[pytest.mark.slow] if at % every else []) for at, name in enumerate(names)]

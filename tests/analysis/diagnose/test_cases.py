@@ -8,16 +8,14 @@ from torch._inductor.codegen.cpp import CppOverrides, CppVecOverrides
 from torch._inductor.cpu_vec_isa import pick_vec_isa
 
 import compdbg
-from tests.support import EXPECTED, PROGRAMS, cli, only_on, record_program
+from tests.support import EXPECTED, PROGRAMS, cli, only_on, record_program, some_in_ci
 
 REPORTED = json.loads((PROGRAMS / "reported" / "expected.json").read_text())
 DYNAMIC = json.loads((PROGRAMS / "dynamic" / "expected.json").read_text())
 FIRST_CASES = [name for name, case in EXPECTED.items() if case["kind"] in ("error", "recompile")]
 
 
-@pytest.mark.parametrize(
-    "name", [name if at % 2 else pytest.param(name, marks=pytest.mark.slow) for at, name in enumerate(FIRST_CASES)]
-)
+@pytest.mark.parametrize("name", some_in_ci(FIRST_CASES, 3))
 def test_the_first_finding_names_the_stage_the_call_and_the_line(name, no_disk_cache):
     recording, error = record_program(name)
     finding, expected = recording.findings[0], EXPECTED[name]
@@ -32,7 +30,7 @@ def test_the_first_finding_names_the_stage_the_call_and_the_line(name, no_disk_c
 
 
 @pytest.mark.parametrize(
-    "name", [name for name, case in REPORTED.items() if case["kind"] not in ("crash", "wrong_result")]
+    "name", some_in_ci([name for name, case in REPORTED.items() if case["kind"] not in ("crash", "wrong_result")], 3)
 )
 def test_faults_from_public_reports_have_their_kind_stage_and_line(name, no_disk_cache):
     finding, expected = record_program(f"reported/{name}")[0].findings[0], REPORTED[name]

@@ -10,7 +10,7 @@ from torch import nn
 from torch._inductor import lowering
 
 import compdbg
-from tests.support import EXPECTED, PROGRAMS, cli, only_on, program
+from tests.support import EXPECTED, PROGRAMS, cli, only_on, program, some_in_ci
 
 pytestmark = only_on("2.13", because="the programs show its faults")
 
@@ -42,7 +42,7 @@ def lowered_as(op, other):
         yield
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", some_in_ci(CASES, 3))
 def test_each_case_is_found_with_its_call_stage_op_and_line(name):
     expected = EXPECTED[name]
     with program(name) as run, compdbg.record(check=True) as recording:

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.compilers.pytorch.fix.support import answer_of, apply, recorded
-from tests.support import PROGRAMS, only_on
+from tests.support import PROGRAMS, only_on, some_in_ci
 
 pytestmark = only_on("2.13", because="the programs show its faults")
 
@@ -37,9 +37,7 @@ assert exported.range_constraints
 """
 
 
-@pytest.mark.parametrize(
-    "name", [name if at < 2 else pytest.param(name, marks=pytest.mark.slow) for at, name in enumerate(EXPORTS)]
-)
+@pytest.mark.parametrize("name", some_in_ci(EXPORTS, 8))
 def test_a_failed_export_gets_a_specification_that_exports(name, script):
     recording = recorded(script, PROGRAM.format(*EXPORTS[name]))
     assert recording.findings[0].kind == "error"
@@ -50,6 +48,7 @@ def test_a_failed_export_gets_a_specification_that_exports(name, script):
     subprocess.run([sys.executable, script], check=True)
 
 
+@pytest.mark.slow
 def test_sizes_that_share_a_dim_keep_sharing_it_though_no_op_ties_them(script):
     body = "return x[::2] + y[::2] if x.sum() > 0 else x[::2] - y[::2]"
     (fix, *_) = recorded(script, PROGRAM.format(body, "(6, 4), (6, 4)", "{0: a}, {0: a}")).advise()
@@ -168,9 +167,7 @@ class Pair:
 """
 
 
-@pytest.mark.parametrize(
-    "name", [name if at < 5 else pytest.param(name, marks=pytest.mark.slow) for at, name in enumerate(EDITS)]
-)
+@pytest.mark.parametrize("name", some_in_ci(EDITS, 17))
 def test_the_lines_that_stop_an_export_are_edited(name, script):
     body, expected = EDITS[name]
     # A loop over weights is moved into `torch.cond` only for inference.
