@@ -38,6 +38,8 @@ class Failure:
     """The sizes that reach the op at fault, where the compiler's data flow shows them."""
     hints: tuple[str, ...] | None = None
     """Things to try that suit this compiler, in place of the general ones."""
+    correction: str | None = None
+    """What a custom op should have declared: its schema, `mutates_args=...`, or the dtype of its result."""
     asserted: str | None = None
     """The condition of an `assert` that has no message, with the values in it."""
     traceback: str | None = None

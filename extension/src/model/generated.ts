@@ -194,6 +194,7 @@ export interface Failure {
   detail?: string;
   sizes?: string[];
   hints?: string[];
+  correction?: string;
   asserted?: string;
   traceback?: string;
   suppressed: boolean;
@@ -218,6 +219,7 @@ export function readFailure(json: Json): Failure {
     detail: json.detail,
     sizes: json.sizes,
     hints: json.hints,
+    correction: json.correction,
     asserted: json.asserted,
     traceback: json.traceback,
     suppressed: json.suppressed ?? false,

@@ -107,7 +107,7 @@ function Details({ finding, index }: { finding: Finding; index: number }) {
   const folds = [
     finding.hints.length > 0 && "Things to try",
     finding.callers.length > 1 && "Callers",
-    finding.explanation && "Compiler's message",
+    finding.explanation && finding.message && "Compiler's message",
     finding.traceback && "Traceback",
   ].filter((title) => typeof title === "string" && title !== "") as string[];
   const showGuards = () =>

@@ -175,6 +175,7 @@ export function Verdict() {
   const [, word = "", rest = message] = /^(Runs eagerly|\w+)(.*)$/s.exec(message) ?? [];
   const tone = toneOf(step?.verdict ?? "unknown");
   const request = point && { sizes: writeScalars(point.named), mode, function: point.base.function };
+  const isExport = store.run.compileById.get(point?.base.compile ?? "")?.backend === "export";
   return (
     <div class="cd-outlook">
       <div class={`cd-verdict cd-${tone}`}>
@@ -183,7 +184,7 @@ export function Verdict() {
           <b>{word}</b>
           {rest} {tone !== "plain" && <span class="cd-muted">(predicted)</span>}
         </p>
-        {request && store.host.kernel && (
+        {request && store.host.kernel && !isExport && (
           <span class="cd-bar">
             <JobButton request={{ job: "probe", ...request }}>Probe</JobButton>
             {!store.whyNoProbes.value && (

@@ -46,6 +46,7 @@ def graph_failure(found: Sequence[Difference], location: Location, log: CompileL
         related=tuple(dict.fromkeys(each for each in others if each and each != source))[-4:],
         hints=(location.hint,) if location.hint else None,
         cause=location.known_cause,
+        correction=location.correction,
     )
 
 

@@ -42,6 +42,7 @@ class Location:
     """Where more is known than the stage."""
     hint: str | None = None
     known_cause: FailureCause | None = None
+    correction: str | None = None
 
 
 Fault = tuple[list[Difference], Location]
@@ -60,8 +61,10 @@ def blame_custom_op(piece: Piece, wrong: Iterable[str]) -> Location | None:
     nodes = [subjects(piece.module).get(name) for name in wrong]
     if (broken := broken_promise(piece, nodes if nodes and all(nodes) else list(piece.module.graph.nodes))) is None:
         return None
-    node, (op, cause, says, hint) = broken
-    return Location("aot", GraphSpot.of(node), op, True, cause=says, hint=hint, known_cause=cause)
+    node, (op, cause, says, hint, correction) = broken
+    return Location(
+        "aot", GraphSpot.of(node), op, True, cause=says, hint=hint, known_cause=cause, correction=correction
+    )
 
 
 def blame_cached_op(piece: Piece) -> Location | None:

@@ -2,12 +2,14 @@
 
 import itertools
 import re
+import subprocess
+import sys
 
 import pytest
 import torch
 
 import compdbg
-from tests.support import needs_all_hooks
+from tests.support import cli, needs_all_hooks
 
 pytestmark = [needs_all_hooks, pytest.mark.usefixtures("no_disk_cache")]
 NUMBERS = itertools.count()
@@ -174,3 +176,27 @@ def test_an_honest_op_is_not_blamed_for_rounding(define):
 
     assert found.cause == "dropped_casts"
     assert "bfloat16" in found.explanation
+
+
+LAID_OUT = """import numpy as np
+import torch
+
+@torch.library.custom_op("lab::magnitude", mutates_args=())
+def magnitude(x: torch.Tensor) -> torch.Tensor:
+    return torch.from_numpy(np.asfortranarray(np.abs(x.numpy())))
+
+@torch.library.register_fake("lab::magnitude")
+def _(x):
+    return torch.empty_like(x)
+
+print(torch.compile(lambda x: magnitude(x * 2).log1p().sum(0))(torch.ones(3, 4)))
+"""
+
+
+@pytest.mark.slow
+def test_advise_mends_a_fake_kernel_for_plain_python(root):
+    (root / "lab.py").write_text(LAID_OUT)
+    cli("advise", "--apply", "lab.py")
+
+    assert (root / "lab.py").read_text().count(".contiguous()") == 2
+    subprocess.run([sys.executable, "lab.py"], check=True)

@@ -14,6 +14,7 @@ import torch.fx.experimental._config
 from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import Change, FixResult, Loss
 from compdbg.compilers.pytorch.fix.cures import arguments, candidates, first_call, settings, sizes, structure
+from compdbg.compilers.pytorch.fix.ops import declarations, kernels
 from compdbg.model import Failure
 from tests.compilers.pytorch.fix import made_up, test_cures
 from tests.compilers.pytorch.fix.support import recorded
@@ -59,6 +60,31 @@ library = torch.library.kept = torch.library.Library("kept", "DEF")
 library.define("fill(Tensor values, Tensor out) -> ()")
 library.impl("fill", lambda values, out: out.copy_(values).numel() and None, "CPU")
 library.impl("fill", lambda values, out: None, "Meta")
+"""
+NO_ALIASES = "torch._functorch.config.error_on_custom_op_aliasing = True"
+
+
+def defined(result):
+    return f"""
+if earlier := vars(torch.library).pop("held", None):
+    earlier._destroy()
+library = torch.library.held = torch.library.Library("held", "DEF")
+library.define("op(Tensor x) -> Tensor")
+def kernel(x):
+    return {result}
+library.impl("op", kernel, "CPU")
+library.impl("op", lambda x: torch.empty_like(x), "Meta")
+"""
+
+
+def decorated(namespace, result):
+    return f"""
+@torch.library.custom_op("{namespace}::own", mutates_args=())
+def own(x: torch.Tensor) -> torch.Tensor:
+    return {result}
+@own.register_fake
+def _(x):
+    return x.new_empty(x.shape)
 """
 
 
@@ -400,7 +426,27 @@ PROGRAMS = {
             "peaks = torch.nn.functional.max_pool1d(x, 2)",
         ),
     ],
-    arguments.declared_writes: [
+    kernels.copied_results: [
+        Program(
+            program("return torch.ops.held.op(x + 1) * 2", backend='"aot_eager"', above=f"{above}{NO_ALIASES}"), shows
+        )
+        for above, shows in [
+            (defined("x.view_as(x)"), "x.view_as(x).clone()"),
+            (defined("x.detach() if x.dim() else x"), "else x).clone()"),
+        ]
+    ],
+    kernels.real_dtype: [
+        Program(
+            program(f"y = {call}(x)\nreturn y + y.is_floating_point()", backend='"aot_eager"', above=above),
+            shows,
+            is_wrong=True,
+        )
+        for call, above, shows in [
+            ("torch.ops.held.op", defined("x.long()"), "torch.empty_like(x).to(torch.int64)"),
+            ("own", decorated("rounding", "x.int()"), "x.new_empty(x.shape).to(torch.int32)"),
+        ]
+    ],
+    declarations.declared_writes: [
         Program(
             program("y = x + 1\nhalve(y)\nreturn y * 2", backend='"aot_eager"', above=HALVING),
             "mutates_args=('rows',)",
@@ -433,7 +479,15 @@ def planted(name, body):
 
 
 BFLOAT = "torch.randn(8, 64, dtype=torch.bfloat16)"
+TURNED = "x.t().contiguous().t()"
 OF_INDUCTOR = {
+    kernels.plain_layout: [
+        Program(
+            program(f"return {call}(x).cos()", "torch.ones(3, 4)", backend='"inductor"', above=above),
+            ".t().contiguous()\n",
+        )
+        for call, above in [("torch.ops.held.op", defined(TURNED)), ("own", decorated("turning", TURNED))]
+    ],
     settings.kept_casts: [
         Program(program(body, "torch.randn(64)", backend='"inductor"'), "emulate_precision_casts = True", is_wrong=True)
         for body in ("return x - x.bfloat16().float()", "y = x * 3\nreturn (y.half().float() - y).abs().mean()")

@@ -23,6 +23,7 @@ class BrokenPromise(NamedTuple):
     cause: FailureCause
     says: str
     hint: str
+    correction: str | None = None
 
 
 def has_custom_op(piece: Piece) -> bool:
@@ -81,6 +82,15 @@ class _Audit(TorchDispatchMode):  # type: ignore[misc]
         return result
 
 
+class WithFakeKernels(TorchDispatchMode):  # type: ignore[misc]
+    """Runs each custom op's fake kernel before its real one. Eager mode never would."""
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if is_custom(op):
+            _predicted(op, args, kwargs or {})
+        return op(*args, **(kwargs or {}))
+
+
 def _strided(value: Any) -> list[Any]:
     return [each for each in tensors_in(value) if is_strided(each)]
 
@@ -103,7 +113,8 @@ def _write(op: Any, written: Sequence[str]) -> Iterator[BrokenPromise]:
     schema = schema_of(op)
     if custom_op_named(schema.name) is not None:
         names = tuple(it.name for it in schema.arguments if it.name in written or it.alias_info is not None)
-        hint = f"Declare the write, with `mutates_args={names!r}`."
+        text = f"mutates_args={names!r}"
+        hint = f"Declare the write, with `{text}`."
     else:
         text = str(schema).partition("::")[2]
         letters = (each for each in "abcdefghijklmnopqrstuvwxyz" if f"({each}" not in text.partition("(")[2])
@@ -114,7 +125,7 @@ def _write(op: Any, written: Sequence[str]) -> Iterator[BrokenPromise]:
         f"The op writes to {listed(written)}, and does not declare that. The compiler trusts the declaration, so it "
         "may drop the call, move it, or go on with the old values."
     )
-    yield BrokenPromise(str(op), "undeclared_write", says, hint)
+    yield BrokenPromise(str(op), "undeclared_write", says, hint, text)
 
 
 def _alias(op: Any, shared: Sequence[str]) -> Iterator[BrokenPromise]:
@@ -135,7 +146,7 @@ def _fake_kernel(op: Any, predicted: Sequence[Any] | None, real: Sequence[Any]) 
             told, seen = (list(fake.stride()), list(made.stride())) if what == "the strides" else facts[what]
             says = f"The op's fake kernel predicts {what} {told}, but its real result has {seen}."
             hint = f"Have the function that you gave to `register_fake` return {what} of the real result."
-            yield BrokenPromise(str(op), "wrong_fake_kernel", says, hint)
+            yield BrokenPromise(str(op), "wrong_fake_kernel", says, hint, str(seen) if what == "the dtype" else None)
 
 
 def _telling_strides(tensor: Any) -> list[int]:

@@ -2,8 +2,6 @@
 
 import ast
 import itertools
-import json
-import re
 from collections.abc import Iterator, Sequence
 
 from compdbg.compilers.pytorch.fix.case import Case, Line
@@ -173,25 +171,3 @@ def _given(call: ast.Call, position: int | None, name: str) -> ast.expr | None:
     found = [word.value for word in call.keywords if word.arg == name]
     found += call.args[position : position + 1] if position is not None else []
     return next((value for value in found if ast.unparse(value) != "None"), None)
-
-
-def declared_writes(case: Case) -> Iterator[Change]:
-    """Puts the declaration that the check has worked out, which its hint quotes, where the op is defined."""
-    if not (quoted := re.search(r"`(.*)`", "".join(case.finding.hints))):
-        return
-    namespace, name, *_ = f"{case.finding.op}.".split(".")
-    calls = ((file, it) for file in case.files.values() for it in ast.walk(file.tree) if isinstance(it, ast.Call))
-    for file, call in calls:
-        for node, text in _redeclared(call, namespace, name, quoted[1]):
-            change = file.replace(node, text) + Change(needs_rerun=True)
-            yield change.described(f"declare what `{name}` writes to, with `{quoted[1]}`", "none", Loss.NOTHING)
-
-
-def _redeclared(call: ast.Call, namespace: str, name: str, right: str) -> list[tuple[ast.expr, str]]:
-    """The argument with which a call declares the op, and its new text. `right` is a keyword or a schema."""
-    texts = {it.value: it for it in call.args if isinstance(it, ast.Constant) and isinstance(it.value, str)}
-    is_named = f"{namespace}::{name}" in texts
-    if right.startswith("mutates_args="):
-        return [(it.value, right.partition("=")[2]) for it in call.keywords if is_named and it.arg == "mutates_args"]
-    start = "(" if is_named else f"{name}("
-    return [(node, json.dumps(right[right.index(start) :])) for text, node in texts.items() if text.startswith(start)]

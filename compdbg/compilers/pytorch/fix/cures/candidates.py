@@ -26,6 +26,7 @@ from compdbg.compilers.pytorch.fix.cures import (
     structure,
     totals,
 )
+from compdbg.compilers.pytorch.fix.ops import declarations, kernels
 from compdbg.model.kinds import FROM_DATA, Cause, Kind
 from compdbg.search.minimizing import least
 
@@ -149,7 +150,10 @@ BY_CAUSE: Mapping[Cause, tuple[Cure, ...]] = {
     "size_from_data": (arguments.stated_sizes,),
     "causal_probe": (arguments.causal_hints,),
     "unused_result": (arguments.detached_result,),
-    "undeclared_write": (arguments.declared_writes,),
+    "undeclared_write": (declarations.declared_writes,),
+    "undeclared_alias": (kernels.copied_results,),
+    "wrong_strides": (kernels.plain_layout,),
+    "wrong_fake_kernel": (kernels.real_dtype, kernels.plain_layout),
     "constraint": (sizes.other_marks,),
     "double_backward": (structure.without_autograd,),
     "donated_buffer": (settings.kept_buffers,),
