@@ -17,6 +17,7 @@ _DOING = {"trace": "tracing", "aot": "tracing", "lowering": "lowering", "guard":
 _WEAK = "`torch._dynamo.maybe_mark_dynamic`, which recompiles instead"
 _UNTRACEABLE = ("Unsupported", "UncapturedHigherOrderOpError")
 _OF_ANY_SIZE = ("print_call", "warning_call", "logger_call", "duplicate_input", "setup", "no_fake_kernel")
+_CUSTOM_OP = re.compile(r"(?!aten\.|prims\.)\w+\.\w+\.default")
 _SHORTAGES = (
     (r"shared memory, Required: (\d+), Hardware limit: (\d+)", r"\1 bytes of shared memory, and the GPU has \2"),
     (r"resource: ([a-z ]+), Required: (\d+), Hardware limit: (\d+)", r"\2 of the GPU's \1, which has \3"),
@@ -62,10 +63,11 @@ class Failed:
         is_question = keyword in ("if", "elif", "while", "assert") and rest not in ("(", "not (")
         is_export = (compile and compile.backend == "export") or re.search(r"torch[/\\]_?export[/\\]", traceback)
         self.or_break = "" if is_export else ", or allow a graph break here"
+        line = (failure.source and failure.source.text) or ""
         # The truth of a tensor becomes the question whether a number from data is 1.
         self.is_branch = self.cause == "branch_on_tensor" or bool(
-            re.search(r"Eq\(u\d+, 1\)", failure.message)
-            and re.match(r"(?:if|elif|while) ", (failure.source and failure.source.text) or "")
+            re.match(r"(?:if|elif|while) ", line)
+            and (re.search(r"Eq\(u\d+, 1\)", failure.message) or (self.from_data and ".item()" in line))
         )
         self.is_untraceable = failure.exception in _UNTRACEABLE
         self.is_inductors = re.search(r"InductorError|backend='inductor' raised", traceback)
@@ -338,6 +340,12 @@ RULES = (
         lambda it: it.is_untraceable,
         says="Dynamo cannot trace {it.what}, for the reason below. That is an error where no graph break is allowed: "
         "under `fullgraph=True`, in an export, and within `cond` and its like.",
+    ),
+    Rule(
+        "a custom op's fake kernel raises",
+        lambda it: it.stage == "trace" and it.failure.kind == "error" and _CUSTOM_OP.fullmatch(it.failure.op or ""),
+        says="Dynamo traces `{it.failure.op}` through its fake kernel, on tensors that hold no data, and that raised "
+        "this error. Eager mode never runs that kernel.",
     ),
     Rule(
         "an op that refuses its inputs",

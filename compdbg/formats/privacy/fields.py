@@ -101,7 +101,7 @@ FIELDS: dict[type, dict[str, Treatment]] = {
         parts="source related compiler_source",
         name="node sizes",
         expr="expressions",
-        text="detail hints asserted",
+        text="detail hints asserted correction",
         quote="message traceback",
     ),
     model.Finding: _listed(

@@ -103,3 +103,15 @@ def test_a_line_that_the_disk_cache_remembers_from_another_copy_is_not_blamed(tm
             runpy.run_path(str(tmp_path / name), run_name="__main__")
     source = recording.findings[0].source
     assert (recording.compiles[0].cache, source.file, source.line) == ("hit", str(tmp_path / "new.py"), 16)
+
+
+@pytest.mark.parametrize("layer", [torch.nn.ReLU(True), torch.nn.LeakyReLU(0.2, True), torch.nn.ELU(inplace=True)])
+def test_a_layer_that_overwrites_what_a_gradient_needs_is_blamed(layer):
+    def function(x):
+        gate = x.sigmoid()
+        return layer(gate)
+
+    with pytest.raises(RuntimeError), compdbg.record() as recording:
+        torch.compile(function, backend="aot_eager")(torch.ones(3, requires_grad=True))
+
+    assert recording.findings[0].source.text == "return layer(gate)"

@@ -78,6 +78,8 @@ def graph_break(message: str, source: Source | None) -> GraphBreak:
     pairs = [(label, " ".join(text.split())) for label, text in zip(fields[::2], fields[1::2], strict=True)]
     reason = head.strip().splitlines()[-1 if fields else 0].strip() if head.strip() else "Graph break"
     explanation = next((text for label, text in pairs if label == "Explanation"), None)
+    if explanation == "":
+        explanation = next((text for label, text in pairs if label == "Developer debug context"), "")
     return GraphBreak(
         reason=reason,
         # Only this form begins with the type. Any other message can quote the program's values.

@@ -82,7 +82,7 @@ class ConsoleReader:
         self.logged_errors: list[tuple[Draft, list[Raised]]] = []
         """Tracebacks that torch logged on its way to raising them, which ties them to a compile."""
         self.lone_errors: list[list[Raised]] = []
-        """Those that it logged as errors, and of which the text does not show that it raised them."""
+        """Those that it logged as errors or suppressed, and of which the text does not show that it raised them."""
         self._unread: list[tuple[Draft | None, Alarm]] = []
         self._header: Header | None = None
         self._lines: list[str] = []
@@ -133,7 +133,7 @@ class ConsoleReader:
     def _leave(self, header: Header, draft: Draft | None, text: str) -> None:
         if header.level in "WEFC" and text.strip():
             chains = chains_in(text.split("\n"))
-            self.lone_errors += filter(errors.is_compilers, chains) if header.level != "W" else ()
+            self.lone_errors += filter(errors.is_wrapped if header.level == "W" else errors.is_compilers, chains)
             line = (str(chains[0][-1]) if chains else text).strip().partition("\n")[0]
             self._unread.append((draft, Alarm(header.level != "W", line)))
 

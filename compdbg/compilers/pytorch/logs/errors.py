@@ -8,6 +8,7 @@ from dataclasses import replace
 from compdbg.compilers.pytorch.facts import messages, stacks
 from compdbg.compilers.pytorch.facts.blame.failures import GUARD_CHECK, bare_failure, classified, stage_in_words
 from compdbg.compilers.pytorch.facts.blame.refusals import with_refusal
+from compdbg.compilers.pytorch.facts.blame.surroundings import WRAPPERS_NAME
 from compdbg.compilers.pytorch.facts.messages import loose
 from compdbg.compilers.pytorch.facts.naming import Naming
 from compdbg.compilers.pytorch.logs import frames
@@ -35,10 +36,12 @@ ADVICE = re.compile(r"Set TORCHDYNAMO_VERBOSE=1|Set TORCH_LOGS=|You can suppress
 _ABOUT_COMPILING = re.compile(
     r"torch\.compile\b|\b_orig_mod\b|torchinductor|\bDynamo\b|DDPOptimizer|OptimizedModule|does not support len\(\)"
     r"|getpwuid\(\)|working triton installation|working C\+\+ compiler|Compiler: \S+ is not found"
+    rf"|Triton Error \[|{WRAPPERS_NAME}"
 )
 _LIMITS = re.compile(r"(?:Recompile|Cache)Limit(?:Hit|Exceeded)$")
 _CUT_OFF = "The text is cut off where the error's own words were, so it shows where that arose, but not why."
 _OF_TRACING = ("Unsupported", "TorchRuntimeError", "UncapturedHigherOrderOpError", "GuardOnDataDependentSymNode")
+_OF_BACKENDS = ("BackendCompilerFailed", "InductorError")
 _TRACING_FILES = ("torch/_subclasses/", "torch/fx/experimental/")
 _COMPILERS_FILES = ("torch/_dynamo/", "torch/_inductor/", "torch/_functorch/", "torch/_export/", "torch/export/")
 _USER_STACKS = re.compile(
@@ -110,6 +113,9 @@ def failure_of(chain: Sequence[Raised], exact: bool) -> Failure:
     inner = stack[max(stacks.compile_start(frames.places(stack)), first) :]
     running: TorchStage | None = "runtime" if _was_running(inner) else None
     failure = classified(failure, frames.places(stack), map(str, chain), running, (stack and stack[-1].text) or "")
+    if failure.stage == "trace" and kind_of(chain) in _OF_BACKENDS:
+        # The frames below Dynamo's have been cut out.
+        failure = replace(failure, stage=None)
     stage, cause = (
         failure.stage or _likely_stage(chain, inner),
         "guard_raised" if _guard_raised(text) else failure.cause,
@@ -216,7 +222,7 @@ def _likely_stage(chain: Sequence[Raised], inner: Sequence[Source]) -> TorchStag
     if any(each.file == "torch/_inductor/lowering.py" for each in inner):
         return "lowering"
     traced = any("from user code" in each.text for each in chain) or kind_of(chain) in _OF_TRACING
-    return "trace" if traced and kind_of(chain) not in ("BackendCompilerFailed", "InductorError") else None
+    return "trace" if traced and kind_of(chain) not in _OF_BACKENDS else None
 
 
 def _guard_raised(text: str) -> bool:

@@ -10,7 +10,7 @@ from compdbg.compilers.pytorch.facts import stacks
 from compdbg.compilers.pytorch.facts.blame.failures import stage_in_words
 from compdbg.compilers.pytorch.facts.causes import cause_of
 from compdbg.compilers.pytorch.facts.messages import MAX_MESSAGE
-from compdbg.compilers.pytorch.logs import errors, fragments, frames, paths
+from compdbg.compilers.pytorch.logs import errors, fragments, frames, origins, paths
 from compdbg.compilers.pytorch.logs.assembly import Assembly
 from compdbg.compilers.pytorch.logs.console import ConsoleReader, split_header
 from compdbg.compilers.pytorch.logs.draft import Created, Draft, ProcessLog
@@ -73,6 +73,10 @@ def read_pasted(lines: Sequence[str], notes: Sequence[str] = ()) -> Run | None:
         failures += _take_errors(console, chains[:MAX_ERRORS], "\n".join(_warnings(rest)))
         aborts, rest = _kernel_aborts(rest) if not chains else ([], rest)
         failures += aborts
+        if not (chains or aborts or any(it.has_facts for it in process.drafts)) and (
+            placed := [*origins.recognized(rest)]
+        ):
+            failures, rest = [*failures, *placed], []
         console.finish()
         understood = understood or any(draft.has_facts for draft in process.drafts)
         alarms += [*console.unread(), *_alarms_beside(chains, rest)]

@@ -200,3 +200,13 @@ def test_advise_mends_a_fake_kernel_for_plain_python(root):
 
     assert (root / "lab.py").read_text().count(".contiguous()") == 2
     subprocess.run([sys.executable, "lab.py"], check=True)
+
+
+@pytest.mark.parametrize("fake", [lambda x: x.view(5), lambda x: x + torch.zeros(7)])
+def test_an_error_of_a_fake_kernel_is_not_blamed_on_the_inputs(define, fake):
+    op = define("twice(Tensor x) -> Tensor", lambda x: x * 2, fake)
+    with pytest.raises(RuntimeError), compdbg.record() as recording:
+        torch.compile(lambda x: op.default(x) + 1, backend="eager")(X)
+
+    assert op(X).shape == X.shape
+    assert "through its fake kernel" in recording.findings[0].explanation

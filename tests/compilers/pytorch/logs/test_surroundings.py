@@ -9,8 +9,10 @@ import traceback
 import pytest
 import torch
 
+import compdbg
 from compdbg.compilers.pytorch.facts.blame.surroundings import KNOWN
 from tests.compilers.pytorch.logs.support import load
+from tests.support import only_on
 
 RAISED = "torch._inductor.exc.InductorError: "
 GENERATED = f'File "/cache/ab/c{"a" * 51}.py", line 9, in call\n    assert_size_stride({{}}, (8, 4), (4, 1))\n'
@@ -71,6 +73,14 @@ TEXTS = {
     "small C module": (
         f"{RAISED}CalledProcessError: Command '['gcc', 'main.c', '-o', 'cuda_utils.so']' returned 1",
         f"{RAISED}AssertionError: libcuda.so cannot found!",
+    ),
+    "driver cannot load": (
+        "After compiling I get RuntimeError: Triton Error [CUDA]: device kernel image is invalid",
+        f"{RAISED}RuntimeError: Triton Error [CUDA]: no kernel image is available for execution on the device",
+    ),
+    "pickle cannot save": (
+        "AttributeError: Can't pickle local object 'convert_frame.<locals>._convert_frame'",
+        "AttributeError: Can't get local object '_TorchDynamoContext.__call__.<locals>._fn'",
     ),
     "older than any": (
         "torch._inductor.exc.GPUTooOldForTriton: Found a device of capability 6.1",
@@ -169,3 +179,30 @@ def test_doctor_and_a_recording_name_a_compiler_that_is_really_broken(script, wo
             check=False,
         )
         assert words in re.sub(r"\s+", " ", done.stdout), done.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "file", "stage"),
+    [
+        ("AssertionError: Node view_7 was invalid, but is output", "_functorch/partitioners.py", "aot"),
+        ("RuntimeError: Expected dynamic_shapes to be a list, or so I thought", None, None),
+        ("AssertionError: the list of files was empty, but is needed", None, None),
+        ("IndexError: list index out of range", None, None),
+    ],
+)
+@only_on("2.13", because="the words are looked up in its source")
+def test_a_bare_error_is_placed_only_by_words_that_the_compiler_has(text, file, stage, tmp_path):
+    if file is None:
+        with pytest.raises(compdbg.CompdbgError):
+            load(tmp_path, text)
+    else:
+        (finding,) = load(tmp_path, text).findings
+        assert (finding.stage, finding.compiler_source.file) == (stage, f"torch/{file}")
+
+
+def test_a_suppressed_error_of_a_backend_is_read_without_its_first_lines(tmp_path):
+    lines = [*IN_TORCH.format("_dynamo/convert_frame.py").splitlines(), f"{RAISED}NameError: name 's4' is not defined"]
+    text = "".join(f"W0311 09:41:03.510000 7 torch/_dynamo/convert_frame.py:1009] {line}\n" for line in lines)
+    (finding,) = load(tmp_path, text).findings
+
+    assert (finding.kind, finding.stage, finding.exception) == ("error", None, "NameError")

@@ -4,6 +4,7 @@ import copy
 import functools
 import io
 import pickle
+import re
 import sys
 
 import pytest
@@ -330,6 +331,26 @@ def test_names_that_were_taken_from_the_wrapper_miss_the_plain_module():
         compiled(X)
 
     assert recorded(program) == [("prefixed_names", "if name in kept:")]
+
+
+def by_pattern(model):
+    names = [name for name, _ in model.named_modules()]
+    if not any(re.fullmatch("head", name) for name in names):
+        raise ValueError("no layer matches the pattern")
+
+
+def by_key(model):
+    layers = dict(model.named_modules())
+    return layers["head"]
+
+
+@pytest.mark.parametrize("look_up", [by_pattern, by_key])
+def test_an_error_for_a_name_that_the_wrapper_changed(look_up):
+    look_up(Sampler())
+    with pytest.raises((ValueError, KeyError)), compdbg.record() as recording:
+        look_up(eager(Sampler()))
+
+    assert [(found.kind, found.cause) for found in recording.findings] == [("error", "prefixed_names")]
 
 
 @pytest.mark.parametrize("where", ["head", "unused", ""])

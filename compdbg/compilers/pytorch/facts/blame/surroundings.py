@@ -29,6 +29,8 @@ class Known(NamedTuple):
 
 
 BUILD_ERROR = re.compile(r"fatal error|ld: cannot find -l")
+WRAPPERS_NAME = r"(?:convert_frame\w*|_TorchDynamoContext\.\w+|catch_errors_wrapper|OptimizedModule\.\w+)\.<locals>"
+"""As pickle names a function that `torch.compile` has made."""
 _MAX_TEXT = 50_000
 _CACHES = r"torchinductor|\.triton[/\\]|(?:triton|inductor).cache|triton_[a-z]{3}_fused"
 _SPLITTER = (
@@ -79,6 +81,13 @@ KNOWN = (
         "Triton could not build the small C module with which it starts kernels. Your model has no part in that.",
         "Check that Python's development files and the driver's `libcuda.so` are installed. The C compiler prints "
         "which is missing just before this error.",
+    ),
+    Known(
+        "setup",
+        "codegen",
+        r"Triton Error \[\w+\]: (?:device kernel image is invalid|no kernel image is available|the provided PTX was)",
+        "The GPU's driver cannot load a kernel that Triton built, as when it is older than Triton's CUDA.",
+        "Update the driver, or install a torch that was built for the CUDA version which `nvidia-smi` shows.",
     ),
     Known(
         "setup",
@@ -166,6 +175,13 @@ KNOWN = (
         "`torch.compile` returns a wrapper of another class. That hands on calls and attributes, but not indexing or "
         "iteration, and a test of its truth asks the module for a length.",
         "Compile with `module.compile()`, which keeps the class. Or test with `is not None`, and use the plain module.",
+    ),
+    Known(
+        "pickled",
+        None,
+        rf"Can't (?:pickle|get) local object '{WRAPPERS_NAME}",
+        "pickle cannot save what `torch.compile` returns. `torch.save` and starting a process with `spawn` use it.",
+        "Save or send the uncompiled one, and compile it where it arrives.",
     ),
     Known("ddp_splitter", None, r"DDPOptimizer", *_SPLITTER),
     # Any error of a backend passes through the splitter. Its own is a piece that returns a number.

@@ -1,5 +1,6 @@
 """Finds the in-place write that spoilt a value which a backward graph needs, by the memory of Dynamo's fake tensors."""
 
+import inspect
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
@@ -60,6 +61,12 @@ def with_carried_history(failure: Failure, graphs: Sequence[Graph]) -> Failure:
 
 def _written(node: Node, real: Any) -> set[int]:
     name = node.op.rpartition(".")[2]
-    is_in_place = (name.endswith("_") and not name.endswith("__")) or name in _OPERATORS or "inplace=True" in node.args
+    is_in_place = (name.endswith("_") and not name.endswith("__")) or name in _OPERATORS or _asks_for_in_place(real)
     target = real.kwargs.get("out") or (real.args[0] if is_in_place and real.args else None)
     return {storage_id(each) for each in tensors_in(value_of(target))} if hasattr(target, "meta") else set()
+
+
+def _asks_for_in_place(real: Any) -> bool:
+    """Some of torch's layers pass `inplace` by its position."""
+    names = inspect.signature(real.target).parameters if inspect.isfunction(real.target) else ()
+    return (dict(zip(names, real.args, strict=False)) | real.kwargs).get("inplace") is True

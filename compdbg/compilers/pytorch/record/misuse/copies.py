@@ -106,6 +106,12 @@ class Copies(Watcher):
             cause, says = "traced_again", "`torch.jit` and `torch.fx` cannot take what `torch.compile` returns."
         elif isinstance(error, TypeError) and (known := _not_forwarded(error, places)):
             cause, says, hints = "not_forwarded", known.detail or "", known.hints
+        elif name := _prefixed_name(error, [frame for frame, _ in walked]):
+            cause = "prefixed_names"
+            says = (
+                f"The wrapper that `torch.compile` returns has `{WRAPPED_KEY}` in its names. The code that raised this "
+                f"error was working with such names, as `{name}`, so that is the likely cause."
+            )
         else:
             return
         line = self._sources.at(stacks.own_place(places))
@@ -126,6 +132,18 @@ def _not_forwarded(error: TypeError, places: list[stacks.Place]) -> Failure | No
     found = explained(Failure(""), "", f"TypeError: {error}")
     is_own = found.cause == "not_forwarded" and all(place.function != "compile_wrapper" for place in places)
     return found if is_own else None
+
+
+def _prefixed_name(error: BaseException, frames: list[Any]) -> str | None:
+    """One that the code held as it failed to find something. An error within a compiled call is that call's."""
+    is_miss = isinstance(error, KeyError) or re.search(
+        r"not found|[Nn]o\b.{0,40}[Mm]atch", f"{type(error)} {error}"[:2000]
+    )
+    if not is_miss or any(frame.f_code.co_name == "compile_wrapper" for frame in frames):
+        return None
+    held = [each for frame in frames[-2:] for each in frame.f_locals.values()]
+    texts = [*error.args, *held, *(item for each in held if type(each) in (list, set, dict) for item in each)]
+    return next((it for it in texts if type(it) is str and WRAPPED_KEY in it and re.fullmatch(r"[\w.]+", it)), None)
 
 
 def _unpicklable(error: BaseException) -> tuple[str, int]:
