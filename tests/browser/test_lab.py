@@ -87,6 +87,7 @@ def symbolic_norm(panel):
     return box(view, "layer_norm")
 
 
+@pytest.mark.slow
 def test_a_panel_survives_a_reload_and_a_restart_and_a_reopened_notebook_shows_the_diagnosis(open_notebook):
     notebook = open_notebook(f"{LOAD}rec.refusal = lambda: None\nrec")
     page, panel = notebook.page, notebook.panel(0)

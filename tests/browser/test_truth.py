@@ -94,6 +94,7 @@ def open_compile(open_run, run, name, view, **options):
     return panel, shown
 
 
+@pytest.mark.slow
 def test_each_pass_is_credited_with_its_own_changes_in_either_order_of_comparing(open_run, step):
     run, passes = step
     panel, view = open_compile(open_run, run, "0/0 forward", "Graph", width=700)
@@ -166,6 +167,7 @@ def test_a_kernel_lists_the_ops_of_its_body_and_no_view(open_run, step):
             assert body or len(nodes) == 1
 
 
+@pytest.mark.slow
 def test_a_trace_ties_no_node_to_a_kernel_that_does_not_compute_it(open_run, step, trace):
     recorded, traced = (
         kernels(open_compile(open_run, run, "0/0 forward", "Code")[1]) for run in (step[0], compdbg.load(trace).run)

@@ -29,6 +29,7 @@ def run(folder, *options, **program):
     return cli("run", "--baseline", "known.json", *options, "job.py", cwd=folder)
 
 
+@pytest.mark.slow
 def test_known_findings_pass_and_new_or_worse_ones_fail(tmp_path):
     assert run(tmp_path, "--update-baseline").returncode == 0
     text = (tmp_path / "known.json").read_text()

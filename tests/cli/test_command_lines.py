@@ -110,6 +110,7 @@ def test_a_long_job_stops_after_a_whole_step_and_keeps_what_it_wrote(tmp_path):
     [["sh", "-c", f"{sys.executable} train.py 5 | cat; touch published"], ["launcher.py", "5"]],
     ids=["a shell", "a launcher in Python"],
 )
+@pytest.mark.slow
 def test_nothing_that_follows_a_stopped_job_takes_it_for_finished(command, tmp_path):
     (tmp_path / "train.py").write_text(ENDLESS.replace("log.write", "print"))
     (tmp_path / "launcher.py").write_text(SPAWNS)

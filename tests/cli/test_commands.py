@@ -46,6 +46,7 @@ def test_run_takes_a_module(folder):
 
 
 @only_on("2.13", because="the program shows its fault")
+@pytest.mark.slow
 def test_run_shows_the_scripts_own_error_and_still_saves(tmp_path):
     done = cli("run", "-o", tmp_path / "bug.compdbg", PROGRAMS / "area_upsample.py")
 

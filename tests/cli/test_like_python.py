@@ -123,6 +123,7 @@ def test_torch_is_imported_when_the_script_does_and_all_its_calls_are_recorded(t
     assert not recording.run.notes
 
 
+@pytest.mark.slow
 def test_a_script_that_leaves_at_once_is_recorded_whole(tmp_path):
     (tmp_path / "job.py").write_text(ONE_CALL + "for _ in range(5):\n    f(torch.ones(2))\nimport os\nos._exit(4)\n")
     done = launch([*RUN, "job.py"], tmp_path)

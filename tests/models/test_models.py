@@ -24,6 +24,7 @@ QUICK = ("gpt2", "experts")
         *(pytest.param(name, "inductor", marks=pytest.mark.slow) for name in SCENARIOS),
     ],
 )
+@pytest.mark.slow
 def test_a_real_model_is_explained_predicted_probed_and_saved(name, backend, tmp_path):
     scenario = SCENARIOS[name]
     torch.manual_seed(0)

@@ -54,6 +54,7 @@ def test_faults_from_public_reports_have_their_kind_stage_and_line(name, no_disk
         ("mark_dynamic_long_recording", "aten.mean.dim", "a `min` and a `max` within which `wave.size(1) <= 4096`"),
     ],
 )
+@pytest.mark.slow
 def test_faults_of_dynamic_sizes_have_their_line_op_and_cause(name, op, said, no_disk_cache):
     recording, expected = record_program(f"dynamic/{name}")[0], DYNAMIC[name]
     finding = recording.findings[0]

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.analysis.diagnose.causes import UNREADABLE
-from tests.support import PROGRAMS, record_program
+from tests.support import PROGRAMS, record_program, some_in_ci
 
 SAID = {
     "explained/blocks_index_cache": "Look the item of `store.slots` up outside",
@@ -51,7 +51,7 @@ SAID = {
 }
 
 
-@pytest.mark.parametrize("name", SAID)
+@pytest.mark.parametrize("name", some_in_ci(SAID, 2))
 def test_the_first_finding_is_right_and_says_what_to_do(name, no_disk_cache):
     folder, case = name.rsplit("/", 1)
     expected = json.loads((PROGRAMS / folder / "expected.json").read_text())[case]

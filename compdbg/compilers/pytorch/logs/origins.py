@@ -51,7 +51,7 @@ def recognized(lines: Sequence[str]) -> Iterator[Failure]:
 
 
 def _raisers(exception: str, message: str) -> Iterator[tuple[tuple[str, int], TorchStage | None]]:
-    spec, seen = importlib.util.find_spec("torch"), set()
+    spec, seen = importlib.util.find_spec("torch"), set[Path]()
     phrases = {
         " ".join(words).encode() for words in re.findall(r"(?=\b([a-z]{2,}) ([a-z]{2,}) ([a-z]{2,})\b)", message)
     }

@@ -221,6 +221,7 @@ def test_a_graph_reused_for_inputs_that_overlap_differently_is_blamed_on_aot(bac
     assert (finding.call, finding.stage, finding.source.text) == (2, "aot", "current.mul_(0.5)")
 
 
+@pytest.mark.slow
 def test_a_script_is_checked_on_the_command_line():
     answer = json.loads(cli("report", PROGRAMS / "wrong_perfect_square_test.py", "--check", "--json").stdout)
     assert [(each["kind"], each["stage"], each["call"]) for each in answer["findings"]] == [
@@ -229,6 +230,7 @@ def test_a_script_is_checked_on_the_command_line():
 
 
 @pytest.mark.parametrize("name", [name for name, case in STATEFUL.items() if case["kind"] == "wrong_result"])
+@pytest.mark.slow
 def test_a_fault_that_no_single_op_shows_has_its_call_stage_and_line(name):
     expected = STATEFUL[name]
     with program(f"stateful/{name}") as run, compdbg.record(check=True) as recording:

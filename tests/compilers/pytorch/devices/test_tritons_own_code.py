@@ -69,6 +69,7 @@ print(probe.outcome, probe.verified, probe.message)
 """
 
 
+@pytest.mark.slow
 def test_a_worker_makes_the_users_kernel_anew_and_can_build_it(tmp_path):
     assert printed_by(KERNELS, tmp_path)[-1].startswith("ok True")
 

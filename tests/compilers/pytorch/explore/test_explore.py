@@ -11,6 +11,7 @@ from torch import nn
 
 import compdbg
 from compdbg.shapes import truth
+from tests.support import some_in_ci
 
 
 class Case(NamedTuple):
@@ -111,7 +112,7 @@ def is_valid(case, place):
     return True
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", some_in_ci(CASES, 3))
 def test_a_map_agrees_with_torch_at_every_point(name):
     case = CASES[name]
     compiled, recording = replayed(case)

@@ -37,7 +37,8 @@ assert exported.range_constraints
 """
 
 
-@pytest.mark.parametrize("name", some_in_ci(EXPORTS, 8))
+@pytest.mark.parametrize("name", EXPORTS)
+@pytest.mark.slow
 def test_a_failed_export_gets_a_specification_that_exports(name, script):
     recording = recorded(script, PROGRAM.format(*EXPORTS[name]))
     assert recording.findings[0].kind == "error"
@@ -214,6 +215,7 @@ print(exported.module()(torch.ones(3, 4)))
 """
 
 
+@pytest.mark.slow
 def test_a_library_gets_an_example_that_exports_and_a_dataclass_is_registered(script, install):
     install("shipping", "import torch\ndef ship(*args, **options):\n    return torch.export.export(*args, **options)\n")
     script.write_text(BY_A_LIBRARY)

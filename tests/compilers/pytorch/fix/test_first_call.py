@@ -41,9 +41,8 @@ CALLS = {
 }
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.slow] if at else []) for at, name in enumerate(CALLS)]
-)
+@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.slow
 def test_one_whole_graph_serves_every_later_call(name, script, install):
     install("lazy", LIBRARY)
     start = "import torch\nimport lazy\n\ntorch.manual_seed(0)\nnet, rows = lazy.Net(3, 8), torch.randn(4, 2, 3)\n"

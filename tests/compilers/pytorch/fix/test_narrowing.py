@@ -411,9 +411,8 @@ for row in torch.randn(3, 4, 3):
 }
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.slow] if at else []) for at, name in enumerate(NARROWED)]
-)
+@pytest.mark.parametrize("name", NARROWED)
+@pytest.mark.slow
 def test_the_model_is_found_wherever_it_is_called(name, script, install):
     install("shells", SHELL)
     script.write_text(ENCODER + NARROWED[name][0])

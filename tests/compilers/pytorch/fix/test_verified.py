@@ -47,6 +47,7 @@ def tried(script, text, monkeypatch, make):
 
 
 @pytest.mark.parametrize("name", [pytest.param("keywords", marks=pytest.mark.slow), "keywords_in_a_method"])
+@pytest.mark.slow
 def test_arguments_that_are_passed_by_keyword_keep_their_names(name, script):
     fix = fixes_of(name, script)[0]
     assert fix.verified

@@ -62,6 +62,7 @@ PICKY = """
 """
 
 
+@pytest.mark.slow
 def test_reruns_choose_changes_without_the_backend_and_keep_only_what_it_can_compile(script):
     script.write_text("import torch\n" + textwrap.dedent(PICKY + TANGLED.replace('"eager"', "picky")))
     done = cli("advise", "--all", "--rerun", "--json", script.name, cwd=script.parent)

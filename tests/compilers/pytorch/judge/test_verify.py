@@ -381,6 +381,7 @@ if value < best:
         pytest.param("std", "argmin", "it prints other words", marks=slow),
     ],
 )
+@pytest.mark.slow
 def test_an_edit_of_the_loop_is_judged_by_all_that_the_program_says(script, spread, label, doubt):
     """The right edit clears the gradients sooner, names a value, and moves the line that a log names."""
     fix = verify(script, LOGGED_LOOP.format(textwrap.indent(LOOP, " " * 8), spread, label))

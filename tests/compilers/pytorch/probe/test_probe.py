@@ -316,6 +316,7 @@ def test_a_custom_op_is_probed():
     assert (outcome.outcome, outcome.verified) == ("ok", True)
 
 
+@pytest.mark.slow
 def test_probes_write_nothing_to_the_users_caches(tmp_path):
     code = """
 import sys, torch, compdbg

@@ -7,11 +7,11 @@ import compdbg
 from compdbg.compilers.pytorch.profile.measuring import _verdict
 from tests.compilers.pytorch.profile import dominated
 from tests.models.architectures import batch, build
-from tests.support import cli, needs_all_hooks
+from tests.support import cli, needs_all_hooks, some_in_ci
 
 
 @needs_all_hooks
-@pytest.mark.parametrize("name", dominated.PROGRAMS)
+@pytest.mark.parametrize("name", some_in_ci(dominated.PROGRAMS, 3))
 def test_the_line_that_does_the_work_comes_first_and_no_time_counts_twice(name):
     profile = dominated.recording(name).profile()
     assert profile.verified, profile.message

@@ -56,6 +56,7 @@ def test_cutting_keeps_exactly_what_is_needed(needed):
 
 @only_on("2.13", because="the fault in the pooling lowering")
 @pytest.mark.usefixtures("no_disk_cache")
+@pytest.mark.slow
 def test_an_error_in_lowering_is_cut_down_to_its_node_and_run(tmp_path):
     result = recorded(busy, (torch.randn(1, 3, 19, 15), 3), dynamic=True).save(tmp_path / "bug.py")
     script = (tmp_path / "bug.py").read_text()

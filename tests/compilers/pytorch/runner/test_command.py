@@ -170,6 +170,7 @@ def test_a_rerun_reads_its_input_saves_renames_and_locks_and_leaves_no_trace(way
 
 
 @pytest.mark.parametrize(("rows", "outcome"), [(6, "ok"), pytest.param(5, "invalid", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_a_probe_falls_through_to_the_program_where_the_copy_lacks_something(rows, outcome, tmp_path):
     (tmp_path / "job.py").write_text(CONTEXT)
     found = answer(tmp_path, "probe", "--set", f"x.size(0)={rows}", "job.py")
