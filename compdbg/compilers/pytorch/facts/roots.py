@@ -34,7 +34,7 @@ def _package_roots() -> list[tuple[str, str]]:
     folders = [sysconfig.get_path("purelib"), sysconfig.get_path("platlib"), site.getusersitepackages()]
     folders += [*site.getsitepackages(), *filter(_holds_distributions, sys.path)]
     found = {PACKAGES: ""} | dict.fromkeys(_prefixes(folders), "") | dict.fromkeys(_prefixes([str(OWN)]), "compdbg/")
-    found |= dict.fromkeys(_prefixes(_torch_folders()), "torch/")
+    found |= dict.fromkeys(_prefixes(torch_folders()), "torch/")
     return sorted(found.items(), key=lambda item: -len(item[0]))
 
 
@@ -51,7 +51,7 @@ def _holds_distributions(folder: str) -> bool:
     return False
 
 
-def _torch_folders() -> list[str]:
+def torch_folders() -> list[str]:
     with contextlib.suppress(ImportError, ValueError):
         spec = importlib.util.find_spec("torch")
         folders = (spec and spec.submodule_search_locations) or ()

@@ -40,7 +40,8 @@ class Variant:
         return with_calls_credited(self.seen, sum(part.loss is Loss.ONE_CALL for part in self.parts))
 
     def is_better_than(self, other: "Variant") -> bool:
-        return is_better(self.ranked, other.ranked, narrower=self.narrowings - other.narrowings)
+        is_folded = any(part.folds for part in {*self.parts} ^ {*other.parts})
+        return is_better(self.ranked, other.ranked, self.narrowings - other.narrowings, is_folded)
 
 
 class Attempts:

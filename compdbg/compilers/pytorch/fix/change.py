@@ -58,6 +58,8 @@ class Change:
     """What it takes for granted about the program's data. With an input that breaks it, it is offered unverified."""
     needs_rerun: bool = False
     """It edits what the program does before or between its calls, which a replay does not repeat."""
+    folds: bool = False
+    """It does in one operation what a loop did in many."""
 
     @property
     def in_library(self) -> bool:
@@ -89,6 +91,7 @@ class Change:
             (*self.forbids, *other.forbids),
             self.assumes or other.assumes,
             self.needs_rerun or other.needs_rerun,
+            self.folds or other.folds,
         )
 
 

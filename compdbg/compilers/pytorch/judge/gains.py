@@ -45,10 +45,11 @@ def place_of(work: EagerWork) -> tuple[str, int, bool]:
     return work.source.file, work.source.line, work.whole_function
 
 
-def is_better(new: Evidence, old: Evidence, narrower: int = 0) -> bool:
+def is_better(new: Evidence, old: Evidence, narrower: int = 0, is_folded: bool = False) -> bool:
     """To give up compiled work is no gain, unless it ends a fault, or the breaks in the code round a model.
 
     `narrower` is positive if `new` has more steps of which only the model is compiled, and negative if `old` has.
+    If one `is_folded`, it does the same work in fewer operations, so those count only where work leaves the graphs.
     """
     if new.faults or old.faults:
         return len(new.faults) < len(old.faults)
@@ -58,6 +59,8 @@ def is_better(new: Evidence, old: Evidence, narrower: int = 0) -> bool:
         return False
     if narrower:
         return _is_worth_narrowing(new, old) if narrower > 0 else not _is_worth_narrowing(old, new)
+    if is_folded:
+        return gains(old, new).get("operations", _burden(new) < _burden(old))
     if _compiles_as_much(new, old) != _compiles_as_much(old, new):
         return _compiles_as_much(new, old)
     return _burden(new) < _burden(old)

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import ast
 import difflib
+import re
 from collections.abc import Collection, Iterator, Sequence
 
 DEFINITIONS = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Block = Sequence[ast.stmt]
+FAKE_KERNEL = re.compile(r"register_fake|impl_abstract|['\"]Meta['\"]")
+"""A word with which a statement registers a custom op's fake kernel."""
 
 
 class Alignment:

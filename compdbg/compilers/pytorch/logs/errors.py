@@ -8,7 +8,7 @@ from dataclasses import replace
 from compdbg.compilers.pytorch.facts import messages, stacks
 from compdbg.compilers.pytorch.facts.blame.failures import GUARD_CHECK, bare_failure, classified, stage_in_words
 from compdbg.compilers.pytorch.facts.blame.refusals import with_refusal
-from compdbg.compilers.pytorch.facts.blame.surroundings import WRAPPERS_NAME
+from compdbg.compilers.pytorch.facts.blame.surroundings import is_known
 from compdbg.compilers.pytorch.facts.messages import loose
 from compdbg.compilers.pytorch.facts.naming import Naming
 from compdbg.compilers.pytorch.logs import frames
@@ -34,9 +34,7 @@ _COMPILERS_OWN = re.compile(
 ADVICE = re.compile(r"Set TORCHDYNAMO_VERBOSE=1|Set TORCH_LOGS=|You can suppress this exception and fall back")
 """Dynamo ends each of its errors with this."""
 _ABOUT_COMPILING = re.compile(
-    r"torch\.compile\b|\b_orig_mod\b|torchinductor|\bDynamo\b|DDPOptimizer|OptimizedModule|does not support len\(\)"
-    r"|getpwuid\(\)|working triton installation|working C\+\+ compiler|Compiler: \S+ is not found"
-    rf"|Triton Error \[|{WRAPPERS_NAME}"
+    r"torch\.compile\b|\b_orig_mod\b|torchinductor|\bDynamo\b|OptimizedModule|Triton Error \["
 )
 _LIMITS = re.compile(r"(?:Recompile|Cache)Limit(?:Hit|Exceeded)$")
 _CUT_OFF = "The text is cut off where the error's own words were, so it shows where that arose, but not why."
@@ -63,7 +61,7 @@ def is_compilers(chain: Sequence[Raised]) -> bool:
     return (
         is_wrapped(chain)
         or bool(stage_in_words(map(str, chain)))
-        or any(_ABOUT_COMPILING.search(message) for message in said)
+        or any(_ABOUT_COMPILING.search(message) or is_known(message) for message in said)
         or passes_compiler(chain)
     )
 

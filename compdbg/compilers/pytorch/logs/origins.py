@@ -1,13 +1,13 @@
 """Places an error that has no stack, by finding the line of the installed torch that has its words."""
 
 import ast
-import importlib.util
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from compdbg.compilers.pytorch.facts.blame.failures import bare_failure
+from compdbg.compilers.pytorch.facts.roots import torch_folders
 from compdbg.compilers.pytorch.logs import frames
 from compdbg.compilers.pytorch.logs.tracebacks import chains_in
 from compdbg.model import Failure
@@ -51,13 +51,13 @@ def recognized(lines: Sequence[str]) -> Iterator[Failure]:
 
 
 def _raisers(exception: str, message: str) -> Iterator[tuple[tuple[str, int], TorchStage | None]]:
-    spec, seen = importlib.util.find_spec("torch"), set[Path]()
+    folders, seen = torch_folders(), set[Path]()
     phrases = {
         " ".join(words).encode() for words in re.findall(r"(?=\b([a-z]{2,}) ([a-z]{2,}) ([a-z]{2,})\b)", message)
     }
-    if not (spec and spec.origin and phrases):
+    if not (folders and phrases):
         return
-    root = Path(spec.origin).parent
+    root = Path(folders[0])
     for pattern, stage in _STAGES.items():
         for path in sorted({*root.glob(pattern)} - seen):
             seen.add(path)

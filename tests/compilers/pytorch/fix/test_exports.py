@@ -146,6 +146,11 @@ EDITS = {
         "            parts.append(column * at if column.sum() > 0 else -column)\n        return torch.cat(parts)",
         "parts.flatten(0, 1)",
     ),
+    "a choice that is appended for each row": (
+        "best = []\n        for row in x:\n            value, at = row.max(0)\n"
+        "            best.append(at if value > 0.5 else torch.tensor(-1))\n        return torch.stack(best)[:, None] + y",
+        "[best] = all_at_once(",
+    ),
     "distances between rows": ("return torch.cdist(x, x).sum(1, keepdim=True) + y", "donot_use_mm_for_euclid_dist"),
     "distances to a table": (
         "return torch.cdist(x, self.table[:8], p=2.0).argmin(1)[:, None] + y",

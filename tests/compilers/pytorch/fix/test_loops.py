@@ -1,12 +1,13 @@
-"""A loop that becomes a `scan` computes in eager mode what it did. test_exports.py has such loops exported."""
+"""A loop that becomes a `scan` or a `vmap` computes in eager mode what it did. test_exports.py has such loops exported."""
 
 import textwrap
 
 import pytest
 import torch
 
-from compdbg.compilers.pytorch.fix.exports import loops
+from compdbg.compilers.pytorch.fix.loops import cures as loops
 from tests.compilers.pytorch.fix import made_up
+from tests.compilers.pytorch.fix.support import answer_of
 
 PROGRAM = """import torch
 
@@ -29,6 +30,12 @@ KEPT = {
     "joined along columns": "a = []\nfor row in x.unbind(dim=0):\n    a.append(row[None])\ny = torch.cat(a, dim=1)",
     "a filled tensor": "z = x * 0\nfor t in reversed(range(len(x))):\n    z[t] += y[:1] + t\ny = z",
     "a comprehension": "y = torch.stack([x[:, t] * t for t in range(x.size(1))], 1)",
+}
+INDEPENDENT = {
+    "rows of two tensors": "a = []\nfor p, q in zip(x, x * 2):\n    a.append(p @ q + y)  # twice\ny = torch.stack(a, -1)",
+    "columns": "y = torch.cat([x[:, t] * y.sum() for t in range(x.size(1))])",
+    "the same in each turn": "y = torch.stack([y for _ in x]).add_(1)",
+    "distinct values": "y = torch.stack([(x.long() == it).sum() for it in x.long().unique()])",
 }
 LEFT = {
     "an early end": "for row in x:\n    y = y + row\n    if y.sum() > 3:\n        break",
@@ -56,18 +63,36 @@ def case_of(body):
     return made_up.blaming(PROGRAM.format(textwrap.indent("\n".join(lines), "    ")), {}, arguments(), "error")
 
 
-@pytest.mark.parametrize("name", KEPT)
-def test_the_results_stay(name):
-    case = case_of(KEPT[name])
-    (change,) = loops.scanned(case)
+@pytest.mark.parametrize(
+    ("cure", "name"), [*((loops.scanned, name) for name in KEPT), *((loops.mapped, name) for name in INDEPENDENT)]
+)
+def test_the_results_stay(cure, name):
+    case = case_of((KEPT | INDEPENDENT)[name])
+    (change,) = cure(case)
     old, new = case.texts[made_up.FILE], made_up.text_with(case, change)
 
     assert old.count("# twice") == new.count("# twice")
     for rows in (1, 2, 5):
         before, after = (made_up.loaded(text, {})["run"](**arguments(rows)) for text in (old, new))
-        assert torch.equal(before, after)
+        exact = {"rtol": 0, "atol": 0} if cure is loops.scanned else {}
+        torch.testing.assert_close(after, before, **exact)
+
+
+@pytest.mark.parametrize("name", [name for name in KEPT if name != "joined along columns"])
+def test_turns_that_need_their_order_or_their_number_are_not_run_at_once(name):
+    assert not list(loops.mapped(case_of(KEPT[name])))
 
 
 @pytest.mark.parametrize("name", LEFT)
 def test_a_loop_that_would_mean_something_else_is_left(name):
-    assert not list(loops.scanned(case_of(LEFT[name])))
+    case = case_of(LEFT[name])
+    assert not [*loops.scanned(case), *loops.mapped(case)]
+
+
+def test_fewer_operations_are_no_loss_where_a_loop_is_folded(script):
+    body = "return torch.stack([(row.softmax(0) * y).sum() for row in x])"
+    calls = "for rows in (2, 3, 5, 7):\n    run(torch.randn(rows, 4), torch.randn(4))\n"
+    script.write_text(PROGRAM.format(f"    {body}").replace("(step)", "(step, backend='eager')") + calls)
+    (fix,) = answer_of("advise", script, "--all")["fixes"]
+    assert fix["verified"] and not fix["workaround"]
+    assert "torch.vmap" in fix["summary"]

@@ -14,6 +14,7 @@ import torch.fx.experimental._config
 from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import Change, FixResult, Loss
 from compdbg.compilers.pytorch.fix.cures import arguments, candidates, first_call, settings, sizes, structure
+from compdbg.compilers.pytorch.fix.loops.cures import mapped
 from compdbg.compilers.pytorch.fix.ops import declarations, kernels
 from compdbg.model import Failure
 from tests.compilers.pytorch.fix import made_up, test_cures
@@ -286,6 +287,24 @@ PROGRAMS = {
         Program(
             program("kept = x[x > 0]\nif kept.size(0) == 0:\n    return x\nreturn kept * 2", options="fullgraph=True"),
             "torch._check(kept.size(0) != 0)",
+        ),
+    ],
+    mapped: [
+        Program(
+            program(
+                "made = []\nfor row in x:\n    made.append(row.softmax(0))\nreturn torch.stack(made)",
+                ones("2, 3", "4, 3", "5, 3", "6, 3"),
+            ),
+            "[made] = all_at_once(",
+            graphs=2,
+        ),
+        Program(
+            program(
+                "return torch.stack([(x == it).sum() for it in x.unique()]).max()",
+                "torch.tensor([1, 1, 2])\ntorch.tensor([1, 2, 3])",
+                "fullgraph=True",
+            ),
+            "all_at_once(turn, x.unique())",
         ),
     ],
     candidates.pins: [

@@ -26,10 +26,12 @@ class Known(NamedTuple):
     """In place of the one that its cause has among the rules of the diagnosis."""
     within: str = ""
     """A pattern for the installed files on the stack, one on each line."""
+    is_common: bool = False
+    """Programs that compile nothing get such an error too."""
 
 
 BUILD_ERROR = re.compile(r"fatal error|ld: cannot find -l")
-WRAPPERS_NAME = r"(?:convert_frame\w*|_TorchDynamoContext\.\w+|catch_errors_wrapper|OptimizedModule\.\w+)\.<locals>"
+_WRAPPERS_NAME = r"(?:convert_frame\w*|_TorchDynamoContext\.\w+|catch_errors_wrapper|OptimizedModule\.\w+)\.<locals>"
 """As pickle names a function that `torch.compile` has made."""
 _MAX_TEXT = 50_000
 _CACHES = r"torchinductor|\.triton[/\\]|(?:triton|inductor).cache|triton_[a-z]{3}_fused"
@@ -66,6 +68,7 @@ KNOWN = (
         r"\W?(?P<header>[\w/.+-]+)\W?(?:: No such file| file not found)",
         r"The C++ compiler cannot find the header `\g<header>`. The generated code is not at fault.",
         "Install the package that has it: Python's development files for `Python.h`, OpenMP's for `omp.h`.",
+        is_common=True,
     ),
     Known(
         "setup",
@@ -73,6 +76,7 @@ KNOWN = (
         r"cannot find -l(?P<library>[\w+-]+)",
         r"The linker cannot find the library `lib\g<library>.so`. Your model has no part in that.",
         "Put the folder that has it on `LIBRARY_PATH`. The GPU's driver brings `libcuda.so`.",
+        is_common=True,
     ),
     Known(
         "setup",
@@ -103,6 +107,7 @@ KNOWN = (
         r"|Feature '[^']{0,80}?(?P<feature>\w{1,80})' requires \.target",
         r"This GPU has no instructions for `\g<type>\g<feature>`, which a kernel uses.",
         "Use a dtype that this GPU has, such as `float16`, or a newer GPU.",
+        is_common=True,
     ),
     Known(
         "setup",
@@ -110,6 +115,7 @@ KNOWN = (
         r"FileNotFoundError: .*'[A-Z]:(?:\\{1,2}(?!\\)|[^'\\]){258}",
         "A path in the cache of compiled code is longer than the 260 characters that Windows allows.",
         "Turn on Windows' long paths, or set `TORCHINDUCTOR_CACHE_DIR` to a short one.",
+        is_common=True,
     ),
     Known(
         "setup",
@@ -134,6 +140,7 @@ KNOWN = (
         "or when machines share the folder.",
         "Delete the cache folders of Inductor and Triton, or set `TORCHINDUCTOR_CACHE_DIR` to a new one.",
         within=r"(?:cache\w*|triton/compiler/compiler)\.py\Z",
+        is_common=True,
     ),
     Known(
         "setup",
@@ -148,6 +155,7 @@ KNOWN = (
         r"daemonic processes are not allowed to have children",
         "Inductor starts processes to build its kernels, which a daemon such as a `DataLoader`'s worker may not do.",
         "Set `TORCHINDUCTOR_COMPILE_THREADS=1`, or run the compiled code in the main process.",
+        is_common=True,
     ),
     Known(
         "setup",
@@ -179,9 +187,8 @@ KNOWN = (
     Known(
         "pickled",
         None,
-        rf"Can't (?:pickle|get) local object '{WRAPPERS_NAME}",
+        rf"Can't (?:pickle|get) local object '{_WRAPPERS_NAME}",
         "pickle cannot save what `torch.compile` returns. `torch.save` and starting a process with `spawn` use it.",
-        "Save or send the uncompiled one, and compile it where it arrives.",
     ),
     Known("ddp_splitter", None, r"DDPOptimizer", *_SPLITTER),
     # Any error of a backend passes through the splitter. Its own is a piece that returns a number.
@@ -191,6 +198,7 @@ KNOWN = (
         r"'(?:int|float|bool)' object has no attribute 'meta'",
         *_SPLITTER,
         within=r"torch/_dynamo/backends/distributed\.py",
+        is_common=True,
     ),
     Known(
         "recomputed",
@@ -200,6 +208,7 @@ KNOWN = (
         "Each compile saves its own choice of tensors, so this follows when another compile, or eager mode, serves the "
         "second run.",
         "Call `checkpoint` within the compiled function. Or look for a recompile between the two runs, and remove it.",
+        is_common=True,
     ),
     Known(
         "unguarded_input",
@@ -211,6 +220,11 @@ KNOWN = (
         "Clear the compile cache of the program that serves it, and have that compile for the sizes that it serves.",
     ),
 )
+
+
+def is_known(error: str) -> bool:
+    """Whether its words alone show that it comes of compiling."""
+    return any(re.search(known.pattern, error[:_MAX_TEXT], re.MULTILINE) for known in KNOWN if not known.is_common)
 
 
 def explained(failure: Failure, raising_line: str, error: str, places: Sequence[Place] = ()) -> Failure:

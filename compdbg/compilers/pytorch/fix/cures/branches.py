@@ -1,7 +1,6 @@
 """Turns a branch on a tensor's value into an op, so that the graph stays whole."""
 
 import ast
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -16,7 +15,7 @@ from compdbg.compilers.pytorch.fix.cures.sharing import (
     reads_its_frame,
     tells_a_copy,
 )
-from compdbg.compilers.pytorch.fix.cures.terms import Term, Terms, paths_in
+from compdbg.compilers.pytorch.fix.cures.terms import Term, Terms, lengths_as_sizes, paths_in
 from compdbg.compilers.pytorch.fix.source import SourceFile
 
 _INNER_SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
@@ -118,7 +117,7 @@ def with_cond(case: Case) -> Iterator[Change]:
     is_symbolic = case.cause == "data_dependent" or (is_export and case.cause == "constraint")
     if test is None and is_symbolic and isinstance(asked, ast.Compare) and terms.of(asked):
         # A number that comes from data is symbolic, as an export's dynamic size is, and so is a test of it.
-        test = re.sub(r"^len\((\w+)\)", lambda call: _as_a_size(terms, call), file.segment(asked))
+        test = file.segment_with(asked, lengths_as_sizes(file, terms, asked))
     if test and (costs := _what_changes(case, choice)) is not None:
         copies = [f"{name} = {name}.clone()" for name in _siblings(case, choice)]
         callee, helper = "torch.cond", Change()
@@ -146,11 +145,6 @@ def _siblings(case: Case, choice: _Choice) -> list[str]:
     return [] if tells_a_copy(case, line.file, set(nodes_from(line)), set(found)) else found
 
 
-def _as_a_size(terms: Terms, length: re.Match[str]) -> str:
-    """In an export, `len` asks for a constant."""
-    return f"{length[1]}.size(0)" if terms.one(ast.Name(length[1])).kind == "tensor" else length[0]
-
-
 def _what_changes(case: Case, choice: _Choice) -> str | None:
     """What either op adds to the cost. None if the program could compute something else with it."""
     line, terms, (yes, no) = choice.line, Terms(case, choice.line), choice.terms(case)
@@ -172,17 +166,34 @@ def _what_changes(case: Case, choice: _Choice) -> str | None:
         shared = set(yes.aliases | no.aliases)
     if shared:
         costs += "; where a side gave a tensor as it was, it gives a copy"
-        user = next(line.file.ancestors(choice.branch))
-        is_followed = isinstance(user, ast.Return | ast.BinOp) or [*map(type, getattr(user, "targets", ()))] == [
-            ast.Name
-        ]
-        if isinstance(choice.branch, ast.IfExp) and not is_followed:
+        if isinstance(choice.branch, ast.IfExp) and not _is_followed(line.file, choice.branch):
             return None
     # The backward pass also tells a result from its copy, if that is written to.
     if shared or terms.needs_grad(*sides):
         shared |= set(paths_in(*(it for node in ast.walk(line.statement) for it in getattr(node, "targets", ()))))
     later = set(nodes_from(line)).difference(*map(ast.walk, sides))
     return None if tells_a_copy(case, line.file, later, shared) else costs
+
+
+def _is_followed(file: SourceFile, value: ast.expr) -> bool:
+    """Whether a value goes only where a write to it would be seen, or into a list that is only ever joined."""
+    match user := next(file.ancestors(value)):
+        case ast.Return() | ast.BinOp() | ast.Assign([ast.Name()]):
+            return True
+        case ast.Call(ast.Attribute(ast.Name(name), "append")):
+            uses = (it for it in ast.walk(file.scope_of(user)) if getattr(it, "id", getattr(it, "arg", None)) == name)
+            return all(_only_gathers(file, use) for use in uses)
+    return False
+
+
+def _only_gathers(file: SourceFile, use: ast.AST) -> bool:
+    match next(file.ancestors(use)):
+        case ast.Attribute(_, "append"):
+            return True
+        case ast.Call(callee):
+            return ast.unparse(callee) in ("torch.stack", "torch.cat")
+    start = file.statement_of(use)
+    return isinstance(start, ast.Assign) and len(start.targets) == 1 and not any(paths_in(start.value))
 
 
 def as_tensor(file: SourceFile, terms: Terms, test: ast.expr, negated: bool = False) -> str | None:

@@ -26,6 +26,7 @@ from compdbg.compilers.pytorch.fix.cures import (
     structure,
     totals,
 )
+from compdbg.compilers.pytorch.fix.loops.cures import mapped
 from compdbg.compilers.pytorch.fix.ops import declarations, kernels
 from compdbg.model.kinds import FROM_DATA, Cause, Kind
 from compdbg.search.minimizing import least
@@ -146,8 +147,8 @@ BY_CAUSE: Mapping[Cause, tuple[Cure, ...]] = {
     "warning_call": (effects.logging,),
     "logger_call": (effects.logging,),
     "duplicate_input": (rewrites.distinct_inputs,),
-    "data_dependent": (arguments.stated_sizes, stated_conditions, *FOR_BRANCHES),
-    "size_from_data": (arguments.stated_sizes,),
+    "data_dependent": (arguments.stated_sizes, stated_conditions, *FOR_BRANCHES, mapped),
+    "size_from_data": (arguments.stated_sizes, mapped),
     "causal_probe": (arguments.causal_hints,),
     "unused_result": (arguments.detached_result,),
     "undeclared_write": (declarations.declared_writes,),
@@ -191,6 +192,7 @@ _FOR_RECOMPILES: tuple[Cure, ...] = (
     effects.without_test,
     effects.moved_out,
     bookkeeping.put_off,
+    mapped,
     dynamic_sources,
     sizes.marks,
     contiguous_inputs,
@@ -207,7 +209,7 @@ BY_KIND: Mapping[Kind, tuple[Cure, ...]] = {
     "wrong_result": (settings.backward_without_autocast, settings.casts_in_low_precision, *_FOR_FAULTS),
     "recompile": _FOR_RECOMPILES,
     "recompile_limit": (*_FOR_RECOMPILES, settings.higher_limit),
-    "specialized": (inputs.as_tensors, *_EAGER),
+    "specialized": (inputs.as_tensors, mapped, *_EAGER),
     "graph_break": (settings.named_by_torch, effects.moved_out, first_call.eager_first_call, inner_models),
 }
 """The cures for a kind of finding, whatever its cause."""

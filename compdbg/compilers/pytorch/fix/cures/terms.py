@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from compdbg.compilers.pytorch.fix.case import Case, Line
+from compdbg.compilers.pytorch.fix.source import SourceFile
 from compdbg.compilers.pytorch.judge.trials.eager_run import LOSSES, Held
 
 _LINEAR = {"abs", "clamp", "clamp_max", "clamp_min", "clip", "clone", "maximum", "minimum", "neg", "relu", "add", "sub"}
@@ -37,7 +38,7 @@ _VIEWS = {
 _OTHERS = {"bmm", "cat", "conv1d", "conv2d", "cumsum", "flip", "layer_norm", "linear", "log_softmax", "masked_fill"}
 _OTHERS |= {"matmul", "pow", "remainder", "roll", "softmax", "stack", "where"}
 _OTHERS |= {"cosine_similarity", "logcumsumexp", "logsumexp", "losses", "normalize"}
-_UNTYPED = {"argmax", "count_nonzero", "cpu", "diagonal", "double", "float", "long", "prod", "to"}
+_UNTYPED = {"argmax", "count_nonzero", "cpu", "diagonal", "double", "float", "long", "prod", "to", "unique"}
 """They have no effect either, but may give another type, or their operand's own memory."""
 _FACTORIES = {"arange", "eye", "full", "ones", "zeros", "new_zeros", "new_ones", "new_full", "tensor"}
 _QUERIES = {"dim", "item", "numel", "size", "tolist", "device", "ndim", "shape"}
@@ -189,8 +190,8 @@ def _applied(name: str, operands: Sequence[Term], node: ast.expr) -> Term | None
     if name in _REDUCTIONS and len(operands) == 1:
         empty = {f"an empty {code}" for code in term.shape} if name in _EXTREMES else set()
         return replace(term, shape=frozenset(), risks=term.risks | empty)
-    if name == "tensor" and operands == [Term("float")]:
-        return Term("float32", is_tensor=True)
+    if name == "tensor" and operands in ([Term("float")], [Term("int")]):
+        return Term("float32" if operands[0].dtype == "float" else "int64", is_tensor=True)
     if name == "loss" or _makes_a_scalar(name, node):
         return replace(term, is_tensor=True, shape=frozenset(), risks=term.risks | own)
     if name == "detach":
@@ -258,6 +259,12 @@ def _dtype(name: str, operands: Sequence[Term]) -> str:
 def paths_in(*code: ast.AST) -> Iterator[str]:
     """The names that some code mentions, each also with its attributes."""
     return (ast.unparse(node) for part in code for node in ast.walk(part) if isinstance(node, ast.Name | ast.Attribute))
+
+
+def lengths_as_sizes(file: SourceFile, terms: Terms, code: ast.AST) -> dict[ast.expr, str]:
+    """Other text for each `len` of a tensor. In an export, `len` asks for a constant."""
+    calls = (it for it in ast.walk(code) if isinstance(it, ast.Call) and ast.unparse(it.func) == "len" and it.args)
+    return {it: f"{file.as_owner(it.args[0])}.size(0)" for it in calls if terms.one(it.args[0]).kind == "tensor"}
 
 
 def stored_in(code: Iterable[ast.AST]) -> list[str]:

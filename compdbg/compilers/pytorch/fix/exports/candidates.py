@@ -11,7 +11,8 @@ from compdbg.compilers.pytorch.fix.change import Change, Loss
 from compdbg.compilers.pytorch.fix.cures.branches import with_cond
 from compdbg.compilers.pytorch.fix.cures.candidates import FOR_BRANCHES, Candidate
 from compdbg.compilers.pytorch.fix.edits import patched
-from compdbg.compilers.pytorch.fix.exports import loops, rewrites
+from compdbg.compilers.pytorch.fix.exports import rewrites
+from compdbg.compilers.pytorch.fix.loops.cures import mapped, scanned
 from compdbg.compilers.pytorch.fix.source import SourceFile
 from compdbg.compilers.pytorch.judge.exports.specification import Specification
 from compdbg.compilers.pytorch.judge.exports.trials import Exports, Halves
@@ -22,7 +23,8 @@ from compdbg.model.text import listed
 if TYPE_CHECKING:
     from compdbg.compilers.pytorch.fix.exports.sizes import Exportable
 
-MAX_EDITS = 8
+MAX_EDITS = 20
+"""Of those that are tried, whether or not they stay."""
 
 _JOB = "compdbg.compilers.pytorch.fix.exports.sizes:specifications"
 
@@ -31,29 +33,28 @@ class ExportCures:
     def __init__(self, exports: Exports) -> None:
         self._exports = exports
         self._candidates: list[Candidate] = []
+        self._tried = 0
 
     def __call__(self, case: Case) -> list[Candidate]:
         if not self._candidates:
-            code, found = self._edited(case)
+            code, found = self._edited(case, Change(), self._exports.ask(_JOB, ()))
             self._candidates = [Candidate.of(change) for change in self._changes(case, code, found)]
         return self._candidates
 
-    def _edited(self, case: Case) -> tuple[Change, "Exportable"]:
-        """An edit stays if it takes the export past its line, unless nothing exports in the end that did before."""
-        best = code, found = Change(), self._exports.ask(_JOB, ())
-        for _ in range(MAX_EDITS):
-            for obstacle, change in _edits(case, found):
-                if code.includes(change):
-                    continue
-                self._exports.options.tell(f"Exporting with this edit: {change.summary}")
-                after: Exportable = self._exports.ask(_JOB, patched(case.texts, (code + change).edits))
-                if all((it.source, it.exception) != (obstacle.source, obstacle.exception) for it in after.obstacles):
-                    code, found = code + change, after
-                    best = (code, found) if found.specifications or not best[1].specifications else best
-                    break
-            else:
-                break
-        return best
+    def _edited(self, case: Case, code: Change, found: "Exportable") -> tuple[Change, "Exportable"]:
+        """An edit stays if it takes the export past its line, unless nothing exports in the end."""
+        dead_ends = []
+        for obstacle, change in _edits(case, found):
+            if code.includes(change) or self._tried >= MAX_EDITS:
+                continue
+            self._tried += 1
+            self._exports.options.tell(f"Exporting with this edit: {change.summary}")
+            after: Exportable = self._exports.ask(_JOB, patched(case.texts, (code + change).edits))
+            if all((it.source, it.exception) != (obstacle.source, obstacle.exception) for it in after.obstacles):
+                if (end := self._edited(case, code + change, after))[1].specifications:
+                    return end
+                dead_ends.append(end)
+        return dead_ends[0] if dead_ends and not found.specifications else (code, found)
 
     def _changes(self, case: Case, code: Change, found: "Exportable") -> Iterator[Change]:
         exports, edited = self._exports, patched(case.texts, code.edits)
@@ -101,7 +102,7 @@ def _with_example(file: SourceFile, call: ast.Call, specification: Specification
 
 def _edits(case: Case, found: "Exportable") -> Iterator[tuple[Finding, Change]]:
     for obstacle in found.obstacles:
-        of_sizes = (rewrites.symbolic_sizes, rewrites.padded_always, rewrites.one_algorithm, loops.scanned)
+        of_sizes = (rewrites.symbolic_sizes, rewrites.padded_always, rewrites.one_algorithm, mapped, scanned)
         cures = (*of_sizes, with_cond) if obstacle.cause == "constraint" else (_registered, *FOR_BRANCHES, *of_sizes)
         about = replace(case, finding=replace(obstacle, compile=case.finding.compile))
         yield from ((obstacle, change) for cure in cures for change in cure(about))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from compdbg.compilers.pytorch.fix.case import Case, Line
 from compdbg.compilers.pytorch.fix.change import Change, Loss
-from compdbg.compilers.pytorch.fix.cures.terms import Terms
+from compdbg.compilers.pytorch.fix.cures.terms import Terms, lengths_as_sizes
 from compdbg.compilers.pytorch.fix.source import SourceFile
 from compdbg.compilers.pytorch.judge.statements import nodes_of
 
@@ -29,12 +29,12 @@ def _with_twin(file: SourceFile, terms: Terms, call: ast.Call) -> Change:
         return file.with_torch() + file.replace(call.func, f"torch.{name}")
 
     match held.name if held.kind == "builtin" else ast.unparse(call.func), call.args:
-        case "len", [ast.Name() | ast.Attribute() as tensor] if are_tensors:
-            return file.replace(call, f"{file.segment(tensor)}.size(0)")
+        case "len", _ if size := lengths_as_sizes(file, terms, call).get(call):
+            return file.replace(call, size)
         case "int", [
-            ast.Subscript(ast.Attribute(tensor, "shape")) | ast.Call(ast.Attribute(tensor, "size"), [_]) as size
+            ast.Subscript(ast.Attribute(tensor, "shape")) | ast.Call(ast.Attribute(tensor, "size"), [_]) as number
         ] if terms.one(tensor).kind == "tensor":
-            return file.replace(call, file.segment(size))
+            return file.replace(call, file.segment(number))
         case "int" | "float" as name, [tensor] if are_tensors:
             return file.with_torch() + file.replace(call, f"torch.sym_{name}({file.as_owner(tensor)}.item())")
         case "int" | "float" as name, [_] if are_numbers:

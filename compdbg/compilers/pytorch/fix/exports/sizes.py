@@ -48,6 +48,8 @@ def specifications(session: Session, number: int, code: Patch) -> Exportable:
     known = {**export.sizes, **examples}
     free = Specification({}, dict.fromkeys(size for size in known if known[size] > 1), export.layout, examples)
     with Patched(code):
+        if code and export.rejects(examples):
+            return Exportable(why_none="The module then fails in eager mode.")
         exported, run = export.recorded(free, code)
         if isinstance(exported, Exception):
             # It may fail only for a size that the program never asked to vary.

@@ -8,11 +8,17 @@ from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import Change, Loss
 
 
+def op_of(case: Case) -> tuple[str, str]:
+    """The namespace and the name of the op that a finding blames."""
+    namespace, name, *_ = f"{case.finding.op}.".split(".")
+    return namespace, name
+
+
 def declared_writes(case: Case) -> Iterator[Change]:
     """Puts the declaration that the check has worked out where the op is defined."""
     if not (right := case.failure and case.failure.correction):
         return
-    namespace, name, *_ = f"{case.finding.op}.".split(".")
+    namespace, name = op_of(case)
     for file, call in ((file, node) for file, node in case.all_nodes() if isinstance(node, ast.Call)):
         for node, text in _redeclared(call, namespace, name, right):
             change = file.replace(node, text) + Change(needs_rerun=True)

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import Change, Loss
+from compdbg.compilers.pytorch.fix.ops.declarations import op_of
 from compdbg.compilers.pytorch.fix.source import SourceFile
-from compdbg.compilers.pytorch.judge.statements import Function
+from compdbg.compilers.pytorch.judge.statements import FAKE_KERNEL, Function
 
 _REAL = ("custom_op", "triton_op", "impl", "register_kernel")
-_FAKE = ("register_fake", "impl_abstract")
 
 
 class _Result(NamedTuple):
@@ -42,7 +42,7 @@ def real_dtype(case: Case) -> Iterator[Change]:
 
 
 def _name(case: Case) -> str:
-    return f"{case.finding.op}.".split(".")[1]
+    return op_of(case)[1]
 
 
 def _with_method(results: list[_Result], call: str) -> Change:
@@ -52,15 +52,15 @@ def _with_method(results: list[_Result], call: str) -> Change:
 
 def _results(case: Case) -> list[_Result]:
     """What each of the op's kernels in the user's files returns."""
-    namespace, found = f"{case.finding.op}".partition(".")[0], []
+    (namespace, name), found = op_of(case), []
     for file in case.files.values():
-        names = {repr(_name(case)), repr(f"{namespace}::{_name(case)}")}
+        names = {repr(name), repr(f"{namespace}::{name}")}
         registered = [*_registered(file)]
         decorated = [it for words, it in registered if words & names and words & {"custom_op", "triton_op"}]
         names |= {it.name for it in decorated if isinstance(it, Function)}
         for words, kernel in registered:
             if words & names:
-                is_fake = not words.isdisjoint((*_FAKE, "'Meta'"))
+                is_fake = any(map(FAKE_KERNEL.fullmatch, words))
                 found += [_Result(file, value, is_fake) for value in _returned(file, kernel)]
     return list(dict.fromkeys(found))
 
@@ -79,7 +79,7 @@ def _registered(file: SourceFile) -> Iterator[tuple[set[str], ast.AST]]:
         for how, kernel in pairs:
             callee, arguments = (how.func, how.args) if isinstance(how, ast.Call) else (how, [])
             path = ast.unparse(callee).split(".")
-            if path[-1] in (*_REAL, *_FAKE):
+            if path[-1] in _REAL or FAKE_KERNEL.fullmatch(path[-1]):
                 yield {*path[-2:], *map(ast.unparse, arguments)}, kernel
 
 

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import io
 import linecache
-import re
 import signal
 import threading
 import time
@@ -29,6 +28,7 @@ from compdbg.compilers.pytorch.judge.inputs import taps
 from compdbg.compilers.pytorch.judge.inputs.settings import watched_settings
 from compdbg.compilers.pytorch.judge.inputs.variations import WEIGHTS, Variation
 from compdbg.compilers.pytorch.judge.results import uncompiled
+from compdbg.compilers.pytorch.judge.statements import FAKE_KERNEL
 from compdbg.compilers.pytorch.judge.tracing import lines_run
 from compdbg.compilers.pytorch.runner.copy import samples
 from compdbg.compilers.pytorch.runner.copy.arguments import with_leaves
@@ -163,7 +163,7 @@ class Specimen:
                     tests = watching.enter_context(taps.watched(dict(variation.forced)))
                     seen.settings = watching.enter_context(watched_settings(dict(variation.settings)))
                     lines = watching.enter_context(lines_run(files))
-                    if arithmetic is None and any(map(_has_fake_kernel, files)):
+                    if arithmetic is None and any(_has_fake_kernel("".join(linecache.getlines(it))) for it in files):
                         watching.enter_context(WithFakeKernels())
                     watching.enter_context(eager_cond())
                     watching.enter_context(_compiling(variation.is_compiling))
@@ -326,5 +326,6 @@ def _compiling(is_compiling: bool) -> Iterator[None]:
         yield
 
 
-def _has_fake_kernel(file: str) -> bool:
-    return any(re.search(r"register_fake|impl_abstract|['\"]Meta['\"]", line) for line in linecache.getlines(file))
+@functools.lru_cache(64)
+def _has_fake_kernel(text: str) -> bool:
+    return FAKE_KERNEL.search(text) is not None

@@ -75,9 +75,11 @@ class ExportedResults(Watcher):
 
     def _calls(self, model: Any, /, *args: Any, **kwargs: Any) -> None:
         """Before it runs, since it may read beyond an input and kill the process."""
+        if self._judged[line := users_line(self._sources)] >= MAX_COMPARED:
+            return
         assumed, original = self._inputs.get(model, []), self._originals.of(model) if self._originals else None
         misfit, strides = _misfit(inputs_of_package(model, args, kwargs), assumed) if assumed else (None, {})
-        if (misfit is None and original is None) or self._judged[line := users_line(self._sources)] >= MAX_COMPARED:
+        if misfit is None and original is None:
             return
         self._judged[line] += MAX_COMPARED if misfit else 1
         if misfit:

@@ -1,4 +1,4 @@
-"""Keeps a loop a loop in an export, which would unroll it and so fix its length. Its body becomes that of a `scan`."""
+"""Makes the body of a loop over a tensor or a range into a function, which a helper then runs for each turn."""
 
 import ast
 import re
@@ -6,36 +6,12 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from compdbg.compilers.pytorch.fix.case import Case, Line
-from compdbg.compilers.pytorch.fix.change import Change, Loss
+from compdbg.compilers.pytorch.fix.change import Change
 from compdbg.compilers.pytorch.fix.comments import indented
-from compdbg.compilers.pytorch.fix.cures.terms import Terms, stored_in
+from compdbg.compilers.pytorch.fix.cures.terms import Terms, lengths_as_sizes, stored_in
 from compdbg.compilers.pytorch.fix.source import SourceFile
 from compdbg.compilers.pytorch.judge.statements import nodes_of
 
-_LOOP = """def {}(turn, state, *sequences):
-    # `turn` gives the new state and then what it made. The result is the last state and then all of that, stacked.
-    from torch._higher_order_ops import scan
-    from torch.utils._pytree import tree_map
-
-    exporting, count = torch.compiler.is_exporting(), len(state)
-
-    def copied(tensors):  # scan refuses tensors that share memory.
-        return tree_map(lambda it: it.clone(memory_format=torch.contiguous_format), tensors) if exporting else tensors
-
-    def step(carried, items):
-        result = turn(*copied(carried[1:]), *items)
-        return copied([carried[0], *result[:count]]), copied(result[count:])
-
-    def eagerly(step, carried, sequences):  # In eager mode, scan would compile.
-        made = []
-        for items in zip(*sequences, strict=True):
-            carried, row = step(carried, items)
-            made.append(row)
-        return carried, [torch.stack(rows) for rows in zip(*made)]
-
-    # scan needs a state, also where the loop has none.
-    last, made = (scan if exporting else eagerly)(step, copied([torch.zeros(()), *state]), copied(sequences))
-    return [*last[1:], *made]"""
 _LEAVING = ast.Break | ast.Continue | ast.Return | ast.Yield | ast.YieldFrom | ast.Await | ast.Global | ast.Nonlocal
 
 
@@ -57,23 +33,32 @@ class _Item(NamedTuple):
         return f"{self.sequence}[:, None]" if self.is_number else self.sequence
 
 
-def scanned(case: Case) -> Iterator[Change]:
+class LoopHelper(NamedTuple):
+    """A helper that runs the turns of a loop."""
+
+    name: str
+    source: str
+    """Its definition, with a gap for its name."""
+    is_in_order: bool
+    """Only then can a turn hand a state to the next, or know its own number."""
+
+
+def as_turns(case: Case, helper: LoopHelper) -> Iterator[tuple[Line, Change]]:
+    """For each loop on the finding's line."""
     if (line := case.line_at(case.finding.source)) is None or line.file.indent_of(line.statement) is None:
         return
     file, terms = line.file, Terms(case, line)
-    helper, turn = file.fresh_name("loop"), file.fresh_name("turn")
+    helper, turn = helper._replace(name=file.fresh_name(helper.name)), file.fresh_name("turn")
     if isinstance(line.statement, ast.For):
         changes = [_for_statement(file, terms, line.statement, helper, turn)]
     else:
         lists = (node for node in nodes_of(line.statement) if isinstance(node, ast.ListComp))
         changes = [_comprehension(line, terms, node, helper, turn) for node in lists]
-    cost = "the export needs torch's prototype `scan`, which copies what one turn hands to the next"
     for change in filter(None, changes):
-        whole = file.with_shared_helper(_LOOP.format(helper)) + change
-        yield whole.described(f"export the loop at {line} as a loop", cost, Loss.AN_OPTIMIZATION)
+        yield line, file.with_shared_helper(helper.source.format(helper.name)) + change
 
 
-def _for_statement(file: SourceFile, terms: Terms, loop: ast.For, helper: str, turn: str) -> Change | None:
+def _for_statement(file: SourceFile, terms: Terms, loop: ast.For, helper: LoopHelper, turn: str) -> Change | None:
     items = _items(file, terms, loop.target, loop.iter)
     if not items or loop.orelse or any(isinstance(node, _LEAVING) for node in ast.walk(loop)):
         return None
@@ -86,13 +71,15 @@ def _for_statement(file: SourceFile, terms: Terms, loop: ast.For, helper: str, t
     bound = parameters | {node.id for node in outside if node.lineno < loop.lineno and isinstance(node.ctx, ast.Store)}
     written, lists, names = _written_to(loop), _appended_to(loop), [item.name for item in items]
     state = [name for name in dict.fromkeys([*stored_in(loop.body), *written]) if name in bound and name not in names]
-    # In the export the loop writes to a copy, which its caller and the owner of a row would not see.
+    # The helper's loop writes to a copy, which its caller and the owner of a row would not see.
     if {*written} - ({*state} - parameters) or ({*stored_in([loop])} - {*state}) & later:
         return None
     if (gathering := _gathering(file, loop, lists, outside)) is None or not (state or lists):
         return None
     starts, change = gathering
     indexed = _indexed(file, items, loop)
+    if not helper.is_in_order and (state or _numbers(items, loop, indexed)):
+        return None
     change = sum((file.replace(*each) for each in indexed.items()), change)
     results = ", ".join([*state, *(f"*{name}" for name in lists)])
     body = [*_numbers(items, loop, indexed), *map(file.on_one_line, starts), "...", f"return [{results}]"]
@@ -100,13 +87,15 @@ def _for_statement(file: SourceFile, terms: Terms, loop: ast.For, helper: str, t
     return change + file.with_body_in(loop, _defined(turn, state, items, body)) + file.insert_after(loop, [run])
 
 
-def _comprehension(line: Line, terms: Terms, made: ast.ListComp, helper: str, turn: str) -> Change | None:
+def _comprehension(line: Line, terms: Terms, made: ast.ListComp, helper: LoopHelper, turn: str) -> Change | None:
     file, (generator, *others) = line.file, made.generators
     items = _items(file, terms, generator.target, generator.iter)
     inner = any(isinstance(it, ast.Lambda | ast.ListComp | ast.GeneratorExp) for it in file.ancestors(made))
     if others or generator.ifs or inner or not items:
         return None
     indexed = _indexed(file, items, made.elt)
+    if not helper.is_in_order and _numbers(items, made.elt, indexed):
+        return None
     body = [*_numbers(items, made.elt, indexed), f"return [{file.segment_with(made.elt, indexed)}]"]
     defined = file.insert_before(line.statement, [_defined(turn, [], items, body)])
     joined = _joined(file, made, f"{_called(helper, turn, [], items)}[0]")
@@ -117,9 +106,7 @@ def _items(file: SourceFile, terms: Terms, target: ast.expr, source: ast.expr) -
     """Empty unless each variable takes the rows of a tensor or the numbers of a range."""
 
     def size(node: ast.expr) -> str:
-        calls = (it for it in ast.walk(node) if isinstance(it, ast.Call) and ast.unparse(it.func) == "len")
-        tensors = {it: it.args[0] for it in calls if terms.one(it.args[0]).kind == "tensor"}
-        return file.segment_with(node, {it: f"{file.as_owner(tensor)}.size(0)" for it, tensor in tensors.items()})
+        return file.segment_with(node, lengths_as_sizes(file, terms, node))
 
     match target, source:
         case ast.Name(name), ast.Call(ast.Name("range"), bounds, []):
@@ -180,8 +167,9 @@ def _defined(turn: str, state: Sequence[str], items: Sequence[_Item], body: Sequ
     return "\n".join([f"def {turn}({', '.join(parameters)}):", *map(indented, body)])
 
 
-def _called(helper: str, turn: str, state: Sequence[str], items: Sequence[_Item]) -> str:
-    return f"{helper}({turn}, [{', '.join(state)}], {', '.join(item.rows for item in items)})"
+def _called(helper: LoopHelper, turn: str, state: Sequence[str], items: Sequence[_Item]) -> str:
+    carried = [f"[{', '.join(state)}]"] if helper.is_in_order else []
+    return f"{helper.name}({', '.join([turn, *carried, *(item.rows for item in items)])})"
 
 
 def _written_to(loop: ast.For) -> list[str]:

@@ -1,0 +1,1 @@
+"""Cures for a loop of Python's, which torch would unroll."""
