@@ -148,7 +148,8 @@ EDITS = {
     ),
     "a choice that is appended for each row": (
         "best = []\n        for row in x:\n            value, at = row.max(0)\n"
-        "            best.append(at if value > 0.5 else torch.tensor(-1))\n        return torch.stack(best)[:, None] + y",
+        "            best.append(at if value > 0.5 else torch.tensor(-1))\n"
+        "        return torch.stack(best)[:, None] + y",
         "[best] = all_at_once(",
     ),
     "distances between rows": ("return torch.cdist(x, x).sum(1, keepdim=True) + y", "donot_use_mm_for_euclid_dist"),

@@ -1,4 +1,4 @@
-"""A loop that becomes a `scan` or a `vmap` computes in eager mode what it did. test_exports.py has such loops exported."""
+"""A loop that becomes a `scan` or a `vmap` computes what it did. test_exports.py has such loops exported."""
 
 import textwrap
 
@@ -32,7 +32,7 @@ KEPT = {
     "a comprehension": "y = torch.stack([x[:, t] * t for t in range(x.size(1))], 1)",
 }
 INDEPENDENT = {
-    "rows of two tensors": "a = []\nfor p, q in zip(x, x * 2):\n    a.append(p @ q + y)  # twice\ny = torch.stack(a, -1)",
+    "two tensors": "a = []\nfor p, q in zip(x, x * 2):\n    a.append(p @ q + y)  # twice\ny = torch.stack(a, -1)",
     "columns": "y = torch.cat([x[:, t] * y.sum() for t in range(x.size(1))])",
     "the same in each turn": "y = torch.stack([y for _ in x]).add_(1)",
     "distinct values": "y = torch.stack([(x.long() == it).sum() for it in x.long().unique()])",
@@ -94,5 +94,5 @@ def test_fewer_operations_are_no_loss_where_a_loop_is_folded(script):
     calls = "for rows in (2, 3, 5, 7):\n    run(torch.randn(rows, 4), torch.randn(4))\n"
     script.write_text(PROGRAM.format(f"    {body}").replace("(step)", "(step, backend='eager')") + calls)
     (fix,) = answer_of("advise", script, "--all")["fixes"]
-    assert fix["verified"] and not fix["workaround"]
+    assert (fix["verified"], fix["workaround"]) == (True, False)
     assert "torch.vmap" in fix["summary"]

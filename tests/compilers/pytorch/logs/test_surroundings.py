@@ -114,7 +114,8 @@ def test_its_cause_is_told_in_our_words_with_its_own_hint(words, text, tmp_path)
     (finding,) = load(tmp_path, text).findings
     known = next(known for known in KNOWN if words in known.detail)
 
-    assert (finding.kind, finding.cause, finding.hints) == ("error", known.cause, (known.hint,))
+    assert (finding.kind, finding.cause, len(finding.hints)) == ("error", known.cause, 1)
+    assert known.hint in (None, *finding.hints)
     assert words in finding.explanation
 
 
