@@ -20,6 +20,8 @@ _ERROR = re.compile(
     r"|(?:\S.{0,200}\d +)?(?:Segmentation fault|Aborted|Killed|Bus error|Illegal instruction|Floating point exc)"
 )
 _WARNING = re.compile(rf"W\d{{4}} \d\d:|\[W\d* |{_PLACE}(?:\w*Warning|warning):|\W{{0,3}}(?:WARNING\b|Warning:)")
+_AFTERMATH = re.compile(r"ChildFailedError|\(exitcode: \d+\) local_rank|process \d+ closing signal|TorchExportError: ")
+"""What a launcher or an exporter says after any error."""
 
 
 class Alarm(NamedTuple):
@@ -61,6 +63,8 @@ def quoted(alarms: Sequence[Alarm]) -> str:
 
 def with_alarms(run: Run, alarms: Sequence[Alarm]) -> Run:
     """The diagnosed run with a finding for them, or with a note where it has a finding that is as grave."""
+    if any(each.kind == "error" for each in run.findings):
+        alarms = [each for each in alarms if not _AFTERMATH.search(each.text)]
     if not alarms:
         return run
     is_error = any(each.is_error for each in alarms)

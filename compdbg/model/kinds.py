@@ -108,6 +108,7 @@ FailureCause = Literal[
     "stale_cache",
     "other_object",
     "not_forwarded",
+    "other_thread",
 ]
 """Why code fails. What Dynamo cannot trace has one cause, whether that is a graph break or an error."""
 FROM_DATA: tuple[FailureCause, ...] = (

@@ -18,6 +18,7 @@ from compdbg.analysis.diagnose.ranks import diverging_ranks
 from compdbg.analysis.diagnose.recompiles import recompiles
 from compdbg.analysis.diagnose.slow_compiles import slow_compiles
 from compdbg.analysis.diagnose.specialized import specialized_sizes
+from compdbg.analysis.diagnose.threads import with_missed_settings
 from compdbg.analysis.ties import learned_ties
 from compdbg.model import Finding, Run
 
@@ -44,5 +45,6 @@ def diagnose(run: Run) -> Run:
             run = replace(run, findings=(*run.findings, *rule(run)))
         except Exception as error:
             run = run.with_notes([f"compdbg failed while looking for {rule.__name__}: {type(error).__name__}: {error}"])
+    run = replace(run, findings=tuple(with_missed_settings(run, each) for each in run.findings))
     run = replace(run, findings=identified(run, traced_to_causes(run)))
     return replace(run, outlook=outlook_of(run), ties=learned_ties(run))

@@ -11,6 +11,8 @@ from compdbg.model import Compile, Finding, GraphBreak, Run, Source
 from compdbg.shapes.syntax import module_in
 
 OPTIMIZERS = "torch/optim/"
+BOUND_METHOD = "`<unknown module>.Tensor."
+"""How Dynamo names a tensor's method that it is given already bound."""
 _FOR_TORCHS_AUTHORS = re.compile(
     r"tracing rules|[Rr]eport an issue|file an issue|trace_rules|VariableTracker|Dynamo bug|not support this\.?$"
 )
@@ -74,6 +76,13 @@ _RULES = (
         lambda it: "compiler.disable()`d function" in it.said,
         "a call of a function under torch.compiler.disable",
         "What this line calls is marked to run eagerly, so the graph ends before it, and another begins after it.",
+    ),
+    Rule(
+        "a bound method of a tensor",
+        lambda it: BOUND_METHOD in it.said,
+        "a tensor's method was looked up outside the graph",
+        "Dynamo can call a method of a tensor only if it has also seen it being looked up.",
+        "Pass the tensor itself, and call its method within the compiled function.",
     ),
     Rule(
         "a method that is written in C",

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from compdbg.analysis.diagnose.breaks import BOUND_METHOD
 from compdbg.analysis.diagnose.wording import sentences
 from compdbg.model import FAULTS, KINDS, Compile, Finding, Run, Source
 from compdbg.shapes import variables
@@ -101,7 +102,7 @@ class _Links:
         }
 
     def cause_of(self, finding: Finding) -> int | None:
-        if finding.is_unexpected_break and finding.source is None:
+        if finding.is_unexpected_break and (finding.source is None or BOUND_METHOD in finding.message):
             return self._break_with_a_line(finding.compile)
         if finding.kind not in (*_RECOMPILES, "specialized") or finding.compile not in self._run.compile_by_id:
             return None
@@ -133,7 +134,10 @@ class _Links:
         return next((at for at in loops if self._findings[at].identity.place in lines), None)
 
     def _break_with_a_line(self, id: str | None) -> int | None:
-        """After a break at a call, Dynamo compiles the callee's frames, even those of Python's own `logging`."""
+        """After a break at a call, Dynamo compiles the callee's frames, even those of Python's own `logging`.
+
+        Where the break was in the argument of a tensor's method, the frame after it cannot call that method.
+        """
         while compile := self._run.compile_by_id.get(id or ""):
             if (index := self._break_above(compile)) is not None and self._findings[index].source:
                 return index if self._is_avoidable(index) else None
@@ -180,7 +184,11 @@ class _Links:
 
 
 def _callers(run: Run, finding: Finding) -> tuple[Source, ...]:
-    if (source := finding.source) is None or source.package is None:
+    if (source := finding.source) is None:
+        # No line is to blame for what a call is given, but the user needs to know which call that is.
+        call = run.call_by_number.get(finding.call or 0) if finding.kind in _RECOMPILES else None
+        return (call.source,) if call and call.source and run.origin == "recording" else ()
+    if source.package is None:
         return ()
     lines = {(each.file, each.line): each for each in _route(run, finding, source) if each.package != "torch"}
     return tuple(each for place, each in lines.items() if place != (source.file, source.line))

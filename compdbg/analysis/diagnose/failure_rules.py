@@ -93,6 +93,7 @@ RULES = (
         "Return its tensors in a tuple or a dict. For a dataclass, call `torch.export.register_dataclass`.",
     ),
     Rule("DDP's splitter", lambda it: it.cause == "ddp_splitter", "DDP's graph splitter fails"),
+    Rule("CUDA graphs in another thread", lambda it: it.cause == "other_thread", "a CUDA graph runs in another thread"),
     Rule("another recomputation", lambda it: it.cause == "recomputed", "a checkpoint's second run differs"),
     Rule(
         "an op that returns its input",
@@ -282,6 +283,19 @@ RULES = (
         "an index is out of bounds in a kernel",
         "An index in your data lies outside the tensor that it indexes. Eager mode would raise an `IndexError`.",
         "Make the same call without `torch.compile`, whose error names the index and the line.",
+    ),
+    Rule(
+        "a region that is compiled once",
+        lambda it: it.failure.kind == "error" and (it.failure.op or "").endswith("invoke_subgraph"),
+        says="This line calls a function under `nested_compile_region`. torch compiles that as a graph of its own, "
+        "where less is possible than in the graph round it.",
+        hint="Take `nested_compile_region` off that function.",
+    ),
+    Rule(
+        "an op that reads a fake tensor",
+        lambda it: "its data is not allocated yet" in it.failure.message,
+        says="torch traces with tensors that hold no data, and this op reads the memory of one. A kernel from outside "
+        "torch does so, and so does making a tensor from a list of tensors or arrays, which `torch.stack` avoids.",
     ),
     Rule(
         "a bare assert",

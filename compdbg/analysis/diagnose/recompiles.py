@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from compdbg.analysis.diagnose import parts
 from compdbg.analysis.diagnose.guard_rules import RULES, FailedGuard
@@ -86,7 +87,32 @@ def _finding(run: Run, misses: list[Miss], healthy: str | None) -> Finding:
         expected=healthy is not None,
         cause=_cause(facts) if facts else None,
     )
+    if limit and not compile.rivals and (sharers := _sharers(run, compile)):
+        finding = _of_a_shared_limit(finding, compile, sharers)
     return in_users_terms(finding, compile)
+
+
+def _sharers(run: Run, compile: Compile) -> list[Compile]:
+    """The compiles of the same code for other functions. A decorator's wrapper has one frame for each."""
+    place = compile.source and (compile.source.file, compile.source.line)
+    same = (each for each in run.compiles if each.source and (each.source.file, each.source.line) == place)
+    return [each for each in same if each.function != compile.function and not each.skipped]
+
+
+def _of_a_shared_limit(finding: Finding, compile: Compile, sharers: list[Compile]) -> Finding:
+    calls = (guard.source for guard in sharers[0].guards if guard.kind == "identity" and "__code__" in guard.text)
+    says = (
+        "torch counts compiles for each piece of code, and this function runs within a decorator's wrapper. That was "
+        f"already compiled round {listed(dict.fromkeys(each.function for each in sharers), most=3)}."
+    )
+    return replace(
+        finding,
+        title=heading("recompile limit", None, "functions share a decorator's wrapper", function_title(compile)),
+        explanation=sentences(finding.explanation, says),
+        stage="guard",
+        source=next(calls, None) or compile.source,
+        hints=("Compile each function before the decorator wraps it.",),
+    )
 
 
 def _cause(failed: FailedGuard) -> Cause | None:

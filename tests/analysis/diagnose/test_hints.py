@@ -686,8 +686,28 @@ def _(followed, record):
     torch.compile(lambda x: first(x).cos())(ones(3))
 
 
+@graph_break("a bound method of a tensor")
+def _(followed, record):
+    eager(lambda x: x.add(1))(X) if followed else eager(lambda add: add(X) + 1)(X.add)
+
+
+@failure("a region that is compiled once")
+def _(followed, record):
+    @torch.library.custom_op("hints::gather_into", mutates_args=["total"])
+    def gather_into(total: torch.Tensor) -> None:
+        total += 1
+
+    def layer(total):
+        gather_into(total)
+        return total * 2
+
+    layer = layer if followed else torch.compiler.nested_compile_region(layer)
+    with torch.no_grad():
+        aot(lambda x: layer(layer(x) + x), fullgraph=True)(ones(3))
+
+
 NEED_A_GPU = {"an output of a CUDA graph read too late", "a kernel too large for the GPU", "an assertion on the device"}
-FAULTS_OF_2_13 = {"symbolic sizes take part", "one line, after tracing"}
+FAULTS_OF_2_13 = {"symbolic sizes take part", "one line, after tracing", "a region that is compiled once"}
 NEED_A_RACE = {"a compile that another thread moved"}
 """`forecast/test_threads.py` follows it."""
 CURES_NOTHING = {"an index out of bounds"}

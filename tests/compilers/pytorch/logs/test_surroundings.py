@@ -98,6 +98,11 @@ TEXTS = {
         "RuntimeError: Windows not yet supported for torch.compile",
         "RuntimeError: Dynamo is not supported on Python 3.12+",
     ),
+    "this call came from another": (
+        IN_TORCH.format("_inductor/cudagraph_trees.py").replace("step()", "assert torch._C._is_key_in_tls(attr_name)")
+        + "AssertionError",
+        IN_TORCH.format("_inductor/cudagraph_trees.py") + "AssertionError: torch._C._is_key_in_tls(attr_name) is false",
+    ),
     "cannot cut this one": (
         f"{RAISED}NotImplementedError: DDPOptimizer backend: Found a higher order op in the graph.",
         IN_TORCH.format("_dynamo/backends/distributed.py") + "AttributeError: 'int' object has no attribute 'meta'",

@@ -64,10 +64,11 @@ KNOWN = (
     Known(
         "setup",
         "codegen",
-        r"(?:fatal error: |include file: )(?!\S*\.(?:c|cpp)\b)"
+        r"(?:fatal error: |include file: |error C1083: [^:]*: )(?!\S*\.(?:c|cpp)\b)"
         r"\W?(?P<header>[\w/.+-]+)\W?(?:: No such file| file not found)",
         r"The C++ compiler cannot find the header `\g<header>`. The generated code is not at fault.",
-        "Install the package that has it: Python's development files for `Python.h`, OpenMP's for `omp.h`.",
+        "Install the package that has it: Python's development files for `Python.h`, OpenMP's for `omp.h`. "
+        "Visual Studio's `cl` finds the standard ones only in its developer prompt.",
         is_common=True,
     ),
     Known(
@@ -199,6 +200,13 @@ KNOWN = (
         *_SPLITTER,
         within=r"torch/_dynamo/backends/distributed\.py",
         is_common=True,
+    ),
+    Known(
+        "other_thread",
+        "runtime",
+        r"_is_key_in_tls",
+        "That torch keeps its CUDA graphs with the thread that first used them, and this call came from another.",
+        "Make all compiled calls in one thread, or upgrade: torch 2.13 gives each thread its own.",
     ),
     Known(
         "recomputed",
