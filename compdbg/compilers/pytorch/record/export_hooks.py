@@ -2,6 +2,7 @@
 
 import itertools
 import sys
+import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -29,9 +30,12 @@ class ExportHooks:
     def __init__(self, observer: Observer) -> None:
         self._observer = observer
         self._numbers = itertools.count()
+        self._has_exported = False
+        self._loaded: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def install(self) -> None:
         self._observer.hooks.observe(targets.EXPORT, "torch.export", self._export)
+        self._observer.hooks.observe(targets.PROGRAM_AS_MODULE, "loaded exports", self._as_module)
 
     def install_for_inductor(self) -> None:
         self._observer.hooks.observe(targets.AHEAD_OF_TIME, "AOTInductor", self._ahead_of_time)
@@ -39,7 +43,7 @@ class ExportHooks:
     def _export(self, mod: Any, args: tuple[Any, ...], kwargs: Any = None, *rest: Any, **options: Any) -> After | None:
         if self._observer.thread.compiling is not None:
             return None
-        entry = entry_of(mod.__call__)
+        entry, self._has_exported = entry_of(mod.__call__), True
         given = entry.bind(args, kwargs or {})
         leaves = find_leaves(given)
         # Each of export's tracers reaches the arguments through a wrapper of its own.
@@ -73,6 +77,27 @@ class ExportHooks:
                 log.exported = None
 
         return after
+
+    def _as_module(self, program: Any, *args: Any, **kwargs: Any) -> None:
+        """A program that was exported elsewhere, and loaded here, stands for its export. It has that one's example."""
+        if self._has_exported or self._observer.thread.compiling is not None or program in self._loaded:
+            return
+        self._loaded.add(program)
+        names = program.module_call_graph[0].signature.forward_arg_names or ()
+        if program.example_inputs is None or len(names) < len(values := program.example_inputs[0]):
+            return
+        given = dict(zip(names, values, strict=False)) | program.example_inputs[1]
+        log = self._begin(
+            replace(entry_of(program.graph_module.__call__), name="forward", variant=object()), "export", "aot"
+        )
+        try:
+            log.example = values_of(find_leaves(given))
+            log.extras["stack"] = self._observer.cache.sources.along([*map(place_of, frames_above(sys._getframe()))])
+            self._take_input(log, program.graph, program.graph_module)
+        finally:
+            log.exported = Exported(None, given, len(values), {}, program)
+            self._end(log, None)
+            log.exported = None
 
     def _ahead_of_time(self, module: Any, *args: Any, **kwargs: Any) -> After | None:
         if self._observer.thread.compiling is not None:

@@ -120,15 +120,20 @@ class Pairing(nn.Module):
 
 
 @pytest.mark.skipif(torch_is("2.8"), reason="its checks are not code")
-@pytest.mark.parametrize("strict", [False, True])
-def test_whatif_says_which_inputs_an_exported_program_takes(strict, tmp_path):
+@pytest.mark.parametrize("how", ["plain", "strict", "loaded"])
+def test_whatif_says_which_inputs_an_exported_program_takes(how, tmp_path):
     def arguments(rows, width, wide, three, mask):
         return (torch.ones(rows, width), {"wide": torch.ones(wide, three)}, 3), {"mask": torch.ones(mask)}
 
     rows = {0: Dim.AUTO, 1: Dim("width", min=6, max=40)}
     shapes = {"rows": rows, "extra": {"wide": {0: Dim.AUTO}}, "step": None, "mask": {0: Dim("mask", max=9)}}
     with compdbg.record() as recording:
-        model = export(Pairing(), *arguments(8, 9, 16, 3, 7), dynamic_shapes=shapes, strict=strict).module()
+        program = export(Pairing(), *arguments(8, 9, 16, 3, 7), dynamic_shapes=shapes, strict=how == "strict")
+        model = program.module()
+    if how == "loaded":
+        torch.export.save(program, tmp_path / "pairing.pt2")
+        with compdbg.record() as recording:
+            model = torch.export.load(tmp_path / "pairing.pt2").module()
     recording.save(tmp_path / "export.compdbg")
     opened, draw, verdicts = compdbg.load(tmp_path / "export.compdbg"), random.Random(0).choice, set()
     names = "rows.size(0)", "rows.size(1)", "extra['wide'].size(0)", "extra['wide'].size(1)", "mask.size(0)"
@@ -145,7 +150,8 @@ def test_whatif_says_which_inputs_an_exported_program_takes(strict, tmp_path):
         assert opened.whatif(dict(zip(names, sizes, strict=True))).verdict == real, sizes
 
     assert verdicts == {"reuse", "error"}
-    assert "% 4" in recording.whatif({"rows.size(0)": 6}).failed_guards[0].source.text
+    source = recording.whatif({"rows.size(0)": 6}).failed_guards[0].source
+    assert source is None if how == "loaded" else "% 4" in source.text
     with pytest.raises(compdbg.CompdbgError, match="`whatif` says which inputs fit"):
         recording.probe({"rows.size(0)": 4})
 

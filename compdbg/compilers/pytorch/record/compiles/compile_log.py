@@ -111,6 +111,7 @@ class Exported(NamedTuple):
     """A call of `torch.export`. Nothing may hold it afterwards, since it holds the user's arguments."""
 
     module: Any
+    """None for a program that was loaded."""
     arguments: dict[str, Any]
     positional: int
     options: dict[str, Any]

@@ -27,10 +27,10 @@ class ExportedCalls(Watcher):
         self._recorder, self._sources = recorder, recorder.observer.cache.sources
 
     def compile_finished(self, log: CompileLog) -> None:
-        if log.backend == "export" and log.outcome == "ok":
-            self._exports.append(log)
-            if log.exported is not None:
-                take_program(log, log.exported)
+        if log.outcome == "ok" and log.exported is not None:
+            take_program(log, log.exported)
+            # A loaded program does not tell why it has a guard.
+            self._exports += [log] if log.exported.module is not None else []
 
     def error_escaped(self, error: BaseException) -> None:
         walked = list(traceback.walk_tb(error.__traceback__))
