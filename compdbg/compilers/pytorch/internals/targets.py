@@ -27,6 +27,8 @@ DECISION = f"{SHAPE_ENV}._log_guard"
 RANGE = f"{SHAPE_ENV}._update_var_to_range"
 REPLACEMENT = f"{SHAPE_ENV}._set_replacement"
 COND = "torch._higher_order_ops.cond:cond_op"
+SCAN = "torch._higher_order_ops:scan"
+SCAN_AS_LOOP = "torch._higher_order_ops.scan:_fake_scan"
 
 JOINT_GRAPH = "torch._functorch._aot_autograd.graph_compile:_aot_stage2a_partition"
 FORWARD_GRAPH = "torch._functorch._aot_autograd.graph_compile:_aot_stage2b_compile_forward_or_inference"

@@ -1,4 +1,4 @@
-"""Lets `torch.cond` run where compiling is turned off.
+"""Lets `torch.cond` and `scan` run where compiling is turned off.
 
 torch compiles even an eager `torch.cond`, to find the tensors that its sides close over. Without that they get no
 gradient. Here the chosen side simply runs. As in a graph, what only the other side reads gets a gradient of zeros,
@@ -19,6 +19,12 @@ from compdbg.compilers.pytorch.internals.hooks import locate
 
 def eager_cond() -> contextlib.AbstractContextManager[object]:
     return mock.patch.object(*found, _cond) if (found := locate(targets.COND)) else contextlib.nullcontext()
+
+
+def eager_scan() -> contextlib.AbstractContextManager[object]:
+    """For code that is told that it is being compiled. torch has a plain loop to test its `scan` against."""
+    found, loop = locate(targets.SCAN), locate(targets.SCAN_AS_LOOP)
+    return mock.patch.object(*found, getattr(*loop)) if found and loop else contextlib.nullcontext()
 
 
 def _cond(test: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], operands: Sequence[Any]) -> Any:

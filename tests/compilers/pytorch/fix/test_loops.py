@@ -1,13 +1,16 @@
 """A loop that becomes a `scan` or a `vmap` computes what it did. test_exports.py has such loops exported."""
 
+import itertools
 import textwrap
 
 import pytest
 import torch
 
 from compdbg.compilers.pytorch.fix.loops import cures as loops
+from compdbg.compilers.pytorch.judge.eager_cond import eager_scan
 from tests.compilers.pytorch.fix import made_up
 from tests.compilers.pytorch.fix.support import answer_of
+from tests.support import only_on
 
 PROGRAM = """import torch
 
@@ -28,6 +31,8 @@ KEPT = {
         "y = torch.stack(a, -1).view(-1) + torch.cat(b)"
     ),
     "joined along columns": "a = []\nfor row in x.unbind(dim=0):\n    a.append(row[None])\ny = torch.cat(a, dim=1)",
+    "no turn": "for t in range(1, len(x)):\n    y = y * x[t]",
+    "an index with a new dimension": "for t in range(x.size(1)):\n    y = (y * x[:, t, None]).sum(0)",
     "a filled tensor": "z = x * 0\nfor t in reversed(range(len(x))):\n    z[t] += y[:1] + t\ny = z",
     "a comprehension": "y = torch.stack([x[:, t] * t for t in range(x.size(1))], 1)",
 }
@@ -72,8 +77,10 @@ def test_the_results_stay(cure, name):
     old, new = case.texts[made_up.FILE], made_up.text_with(case, change)
 
     assert old.count("# twice") == new.count("# twice")
-    for rows in (1, 2, 5):
-        before, after = (made_up.loaded(text, {})["run"](**arguments(rows)) for text in (old, new))
+    # Only `run` is told that it is being compiled.
+    for rows, entry in itertools.product((1, 2, 5), ("run", "step")):
+        with eager_scan():
+            before, after = (made_up.loaded(text, {})[entry](**arguments(rows)) for text in (old, new))
         exact = {"rtol": 0, "atol": 0} if cure is loops.scanned else {}
         torch.testing.assert_close(after, before, **exact)
 
@@ -89,10 +96,24 @@ def test_a_loop_that_would_mean_something_else_is_left(name):
     assert not [*loops.scanned(case), *loops.mapped(case)]
 
 
-def test_fewer_operations_are_no_loss_where_a_loop_is_folded(script):
-    body = "return torch.stack([(row.softmax(0) * y).sum() for row in x])"
+STATEFUL = "for row in x:\n        y = (y + row).sin()\n    return y"
+
+
+@pytest.mark.parametrize(
+    ("body", "backend", "words"),
+    [
+        ("return torch.stack([(row.softmax(0) * y).sum() for row in x])", "eager", "torch.vmap"),
+        pytest.param(
+            STATEFUL,
+            "inductor",
+            "a loop in the graph",
+            marks=[pytest.mark.slow, only_on("2.13", because="scan is a prototype")],
+        ),
+    ],
+)
+def test_fewer_operations_are_no_loss_where_a_loop_is_folded(body, backend, words, script):
     calls = "for rows in (2, 3, 5, 7):\n    run(torch.randn(rows, 4), torch.randn(4))\n"
-    script.write_text(PROGRAM.format(f"    {body}").replace("(step)", "(step, backend='eager')") + calls)
+    script.write_text(PROGRAM.format(f"    {body}").replace("(step)", f"(step, backend={backend!r})") + calls)
     (fix,) = answer_of("advise", script, "--all")["fixes"]
     assert (fix["verified"], fix["workaround"]) == (True, False)
-    assert "torch.vmap" in fix["summary"]
+    assert words in fix["summary"]

@@ -14,7 +14,7 @@ import torch.fx.experimental._config
 from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import Change, FixResult, Loss
 from compdbg.compilers.pytorch.fix.cures import arguments, candidates, first_call, settings, sizes, structure
-from compdbg.compilers.pytorch.fix.loops.cures import mapped
+from compdbg.compilers.pytorch.fix.loops.cures import mapped, scanned
 from compdbg.compilers.pytorch.fix.ops import declarations, kernels
 from compdbg.model import Failure
 from tests.compilers.pytorch.fix import made_up, test_cures
@@ -306,6 +306,13 @@ PROGRAMS = {
             ),
             "all_at_once(turn, x.unique())",
         ),
+    ],
+    scanned: [
+        Program(program(body, ones("2, 3", "4, 3", "5, 3", "6, 3")), "[h] = loop(turn, [h]", graphs=2)
+        for body in (
+            "h = x[0] * 0\nfor row in x:\n    h = (h + row).tanh()\nreturn h",
+            "h = x.sum(0)\nfor at in range(len(x)):\n    h = h.cos() * x[at]\nreturn h",
+        )
     ],
     candidates.pins: [
         Program(

@@ -26,7 +26,7 @@ from compdbg.compilers.pytorch.fix.cures import (
     structure,
     totals,
 )
-from compdbg.compilers.pytorch.fix.loops.cures import mapped
+from compdbg.compilers.pytorch.fix.loops.cures import mapped, scanned
 from compdbg.compilers.pytorch.fix.ops import declarations, kernels
 from compdbg.model.kinds import FROM_DATA, Cause, Kind
 from compdbg.search.minimizing import least
@@ -193,6 +193,7 @@ _FOR_RECOMPILES: tuple[Cure, ...] = (
     effects.moved_out,
     bookkeeping.put_off,
     mapped,
+    scanned,
     dynamic_sources,
     sizes.marks,
     contiguous_inputs,
@@ -209,7 +210,7 @@ BY_KIND: Mapping[Kind, tuple[Cure, ...]] = {
     "wrong_result": (settings.backward_without_autocast, settings.casts_in_low_precision, *_FOR_FAULTS),
     "recompile": _FOR_RECOMPILES,
     "recompile_limit": (*_FOR_RECOMPILES, settings.higher_limit),
-    "specialized": (inputs.as_tensors, mapped, *_EAGER),
+    "specialized": (inputs.as_tensors, mapped, scanned, *_EAGER),
     "graph_break": (settings.named_by_torch, effects.moved_out, first_call.eager_first_call, inner_models),
 }
 """The cures for a kind of finding, whatever its cause."""

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import Change, Loss
+from compdbg.compilers.pytorch.fix.cures.settings import setting
 from compdbg.compilers.pytorch.fix.loops.turns import LoopHelper, as_turns
 
 _SCAN = """def {}(turn, state, *sequences):
@@ -11,10 +12,10 @@ _SCAN = """def {}(turn, state, *sequences):
     from torch._higher_order_ops import scan
     from torch.utils._pytree import tree_map
 
-    exporting, count = torch.compiler.is_exporting(), len(state)
+    tracing, count = torch.compiler.is_compiling(), len(state)
 
     def copied(tensors):  # scan refuses tensors that share memory.
-        return tree_map(lambda it: it.clone(memory_format=torch.contiguous_format), tensors) if exporting else tensors
+        return tree_map(lambda it: it.clone(memory_format=torch.contiguous_format), tensors) if tracing else tensors
 
     def step(carried, items):
         result = turn(*copied(carried[1:]), *items)
@@ -27,8 +28,9 @@ _SCAN = """def {}(turn, state, *sequences):
             made.append(row)
         return carried, [torch.stack(rows) for rows in zip(*made)]
 
-    # scan needs a state, also where the loop has none.
-    last, made = (scan if exporting else eagerly)(step, copied([torch.zeros(()), *state]), copied(sequences))
+    # scan needs a turn to make, and a state, also where the loop has none.
+    run = scan if tracing and sequences[0].size(0) != 0 else eagerly
+    last, made = run(step, copied([torch.zeros(()), *state]), copied(sequences))
     return [*last[1:], *made]"""
 _MAP = """def {}(turn, *sequences):
     # Runs `turn` on all rows at once, and gives its results as `torch.stack` would.
@@ -37,9 +39,14 @@ _MAP = """def {}(turn, *sequences):
 
 
 def scanned(case: Case) -> Iterator[Change]:
-    cost = "the export needs torch's prototype `scan`, which copies what one turn hands to the next"
+    cost = "it needs torch's prototype `scan`, which copies what one turn hands to the next"
+    needed = Change()
+    if case.survey.options.get("backend") == "inductor":
+        # Inductor makes a `scan` into a loop that reads its own counter.
+        needed = setting(case, "torch._dynamo.config.capture_scalar_outputs", True)
+        cost += "; code that branches on a tensor's `item()` no longer compiles"
     for line, change in as_turns(case, LoopHelper("loop", _SCAN, is_in_order=True)):
-        yield change.described(f"export the loop at {line} as a loop", cost, Loss.AN_OPTIMIZATION)
+        yield (change + needed).described(f"keep the loop at {line} a loop in the graph", cost, Loss.AN_OPTIMIZATION)
 
 
 def mapped(case: Case) -> Iterator[Change]:
@@ -47,4 +54,4 @@ def mapped(case: Case) -> Iterator[Change]:
     cost = "the tensors of all turns are in memory together"
     for line, change in as_turns(case, LoopHelper("all_at_once", _MAP, is_in_order=False)):
         summary = f"run the turns of the loop at {line} at once, with `torch.vmap`"
-        yield (change + Change(folds=True)).described(summary, cost, Loss.A_COPY)
+        yield change.described(summary, cost, Loss.A_COPY)

@@ -55,7 +55,7 @@ def as_turns(case: Case, helper: LoopHelper) -> Iterator[tuple[Line, Change]]:
         lists = (node for node in nodes_of(line.statement) if isinstance(node, ast.ListComp))
         changes = [_comprehension(line, terms, node, helper, turn) for node in lists]
     for change in filter(None, changes):
-        yield line, file.with_shared_helper(helper.source.format(helper.name)) + change
+        yield line, file.with_shared_helper(helper.source.format(helper.name)) + change + Change(folds=True)
 
 
 def _for_statement(file: SourceFile, terms: Terms, loop: ast.For, helper: LoopHelper, turn: str) -> Change | None:
@@ -150,11 +150,14 @@ def _indexed(file: SourceFile, items: Sequence[_Item], code: ast.AST) -> dict[as
     for node in (node for node in ast.walk(code) if isinstance(node, ast.Subscript)):
         indices = [*map(ast.unparse, getattr(node.slice, "elts", [node.slice]))]
         picked = [(dim, index) for dim, index in enumerate(indices) if index != ":"]
-        step = re.fullmatch(r"(\w+)( [+-] \d+)?", picked[0][1]) if len(picked) == 1 else None
+        # New dimensions behind the index are added afterwards.
+        widens = type(node.ctx) is ast.Load and {index for _, index in picked[1:]} == {"None"}
+        rest = f"[{', '.join(it for dim, it in enumerate(indices) if dim != picked[0][0])}]" if widens else ""
+        step = re.fullmatch(r"(\w+)( [+-] \d+)?", picked[0][1]) if len(picked) == 1 or widens else None
         owner = next(file.ancestors(node))
         if step and step[1] in numbers and not isinstance(owner, ast.Subscript) and _is_path(node.value):
             rows = file.as_owner(node.value) + (f".movedim({picked[0][0]}, 0)" if picked[0][0] else "")
-            found[node] = f"{rows}[{numbers[step[1]]}{step[2] or ''}]{'[0]' * isinstance(node.ctx, ast.Load)}"
+            found[node] = f"{rows}[{numbers[step[1]]}{step[2] or ''}]{'[0]' * isinstance(node.ctx, ast.Load)}{rest}"
     return found
 
 

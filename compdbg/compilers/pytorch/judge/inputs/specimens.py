@@ -23,7 +23,7 @@ from compdbg.compilers.pytorch.internals import modes
 from compdbg.compilers.pytorch.internals.hooks import describe
 from compdbg.compilers.pytorch.internals.leaves import ends_of, find_leaves
 from compdbg.compilers.pytorch.internals.tensors import is_plain, with_history
-from compdbg.compilers.pytorch.judge.eager_cond import eager_cond
+from compdbg.compilers.pytorch.judge.eager_cond import eager_cond, eager_scan
 from compdbg.compilers.pytorch.judge.inputs import taps
 from compdbg.compilers.pytorch.judge.inputs.settings import watched_settings
 from compdbg.compilers.pytorch.judge.inputs.variations import WEIGHTS, Variation
@@ -319,7 +319,7 @@ def _asked_by_user() -> bool:
 def _compiling(is_compiling: bool) -> Iterator[None]:
     """The user's code is told that it is being compiled, as it will be. torch's own is not."""
     functions = (torch.compiler.is_compiling, torch.compiler.is_dynamo_compiling) if is_compiling else ()
-    with contextlib.ExitStack() as stack:
+    with contextlib.ExitStack() as stack, eager_scan() if is_compiling else contextlib.nullcontext():
         for function in functions:
             stack.callback(setattr, function, "__code__", function.__code__)
             function.__code__ = _asked_by_user.__code__

@@ -58,7 +58,12 @@ class ExportedResults(Watcher):
             self._originals = Originals(recorder.hooks, watch)
 
     def compile_finished(self, log: CompileLog) -> None:
-        if self._originals and log.exported is not None and log.exported.program is not None and log.exported.module is not None:
+        if (
+            self._originals
+            and log.exported is not None
+            and log.exported.program is not None
+            and log.exported.module is not None
+        ):
             self._originals.add(log.exported.program, log.exported.module)
 
     def _loads(self, file: str, model_name: str, *args: Any, **kwargs: Any) -> After:
