@@ -6,7 +6,7 @@ import textwrap
 import pytest
 import torch
 
-from compdbg.compilers.pytorch.fix.loops import cures as loops
+from compdbg.compilers.pytorch.fix.cures.loops import cures as loops
 from compdbg.compilers.pytorch.judge.eager_cond import eager_scan
 from tests.compilers.pytorch.fix import made_up
 from tests.compilers.pytorch.fix.support import answer_of

@@ -14,7 +14,7 @@ import torch.fx.experimental._config
 from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import Change, FixResult, Loss
 from compdbg.compilers.pytorch.fix.cures import arguments, candidates, first_call, settings, sizes, structure
-from compdbg.compilers.pytorch.fix.loops.cures import mapped, scanned
+from compdbg.compilers.pytorch.fix.cures.loops.cures import mapped, scanned
 from compdbg.compilers.pytorch.fix.ops import declarations, kernels
 from compdbg.model import Failure
 from tests.compilers.pytorch.fix import made_up, test_cures

@@ -26,7 +26,7 @@ from compdbg.compilers.pytorch.fix.cures import (
     structure,
     totals,
 )
-from compdbg.compilers.pytorch.fix.loops.cures import mapped, scanned
+from compdbg.compilers.pytorch.fix.cures.loops.cures import mapped, scanned
 from compdbg.compilers.pytorch.fix.ops import declarations, kernels
 from compdbg.model.kinds import FROM_DATA, Cause, Kind
 from compdbg.search.minimizing import least

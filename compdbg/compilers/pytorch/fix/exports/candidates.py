@@ -10,9 +10,9 @@ from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import Change, Loss
 from compdbg.compilers.pytorch.fix.cures.branches import with_cond
 from compdbg.compilers.pytorch.fix.cures.candidates import FOR_BRANCHES, Candidate
+from compdbg.compilers.pytorch.fix.cures.loops.cures import mapped, scanned
 from compdbg.compilers.pytorch.fix.edits import patched
 from compdbg.compilers.pytorch.fix.exports import rewrites
-from compdbg.compilers.pytorch.fix.loops.cures import mapped, scanned
 from compdbg.compilers.pytorch.fix.source import SourceFile
 from compdbg.compilers.pytorch.judge.exports.specification import Specification
 from compdbg.compilers.pytorch.judge.exports.trials import Exports, Halves

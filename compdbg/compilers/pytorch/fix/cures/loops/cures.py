@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from compdbg.compilers.pytorch.fix.case import Case
 from compdbg.compilers.pytorch.fix.change import Change, Loss
+from compdbg.compilers.pytorch.fix.cures.loops.turns import LoopHelper, as_turns
 from compdbg.compilers.pytorch.fix.cures.settings import setting
-from compdbg.compilers.pytorch.fix.loops.turns import LoopHelper, as_turns
 
 _SCAN = """def {}(turn, state, *sequences):
     # `turn` gives the new state and then what it made. The result is the last state and then all of that, stacked.
