@@ -80,6 +80,8 @@ PARTITIONED_CODE = "torch._inductor.output_code:cudagraph_partition_post_compile
 TRITON_KERNEL = "torch._inductor.async_compile:_add_triton_kernel_info"
 TRITON_TUNER = "torch._inductor.runtime.triton_heuristics:CachingAutotuner"
 
+OP_RESULT = "torch._library.utils:_c_check_aliasing_constraint"
+"""torch hands it each result of an op that `custom_op` has made."""
 EXPORT = "torch.export._trace:_export"
 AHEAD_OF_TIME = "torch._inductor.compile_fx:compile_fx_aot"
 DECOMPOSING = "torch.export:ExportedProgram.run_decompositions"

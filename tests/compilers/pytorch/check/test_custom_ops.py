@@ -210,3 +210,24 @@ def test_an_error_of_a_fake_kernel_is_not_blamed_on_the_inputs(define, fake):
 
     assert op(X).shape == X.shape
     assert "through its fake kernel" in recording.findings[0].explanation
+
+
+@pytest.mark.parametrize(("told", "check"), [(torch.float32, False), (torch.float32, True), (None, False)])
+def test_a_result_of_another_dtype_is_named_once_also_without_a_check(told, check, no_disk_cache):
+    # The real result is the larger, so no kernel reads beyond it.
+    @torch.library.custom_op("dtypes::widen", mutates_args=())
+    def widen(x: torch.Tensor) -> torch.Tensor:
+        return x.double() * 2 if x.is_floating_point() else x.long() * 2
+
+    widen.register_fake(lambda x: torch.empty_like(x, dtype=told or torch.float64))
+
+    def function(x):
+        made = widen(x)
+        return made.cos()
+
+    with compdbg.record(check=check) as recording:
+        torch.compile(function)(X)
+        widen(X.int())
+
+    found = [(each.kind, each.cause, each.source.text) for each in recording.findings]
+    assert found == ([("wrong_result" if check else "misuse", "wrong_fake_kernel", "made = widen(x)")] if told else [])

@@ -24,6 +24,7 @@ from compdbg.compilers.pytorch.record.misuse.eager_runs import EagerRuns
 from compdbg.compilers.pytorch.record.misuse.exported_calls import ExportedCalls
 from compdbg.compilers.pytorch.record.misuse.exported_results import ExportedResults
 from compdbg.compilers.pytorch.record.misuse.late_hooks import LateHooks
+from compdbg.compilers.pytorch.record.misuse.op_results import OpResults
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
 from compdbg.compilers.pytorch.runner.copy import arguments, samples
 from compdbg.compilers.pytorch.runner.copy.pickling import Writer
@@ -135,7 +136,7 @@ def can_fork() -> bool:
 
 def onlookers(check: bool) -> list[Watcher]:
     """Those that watch a user's program between its compiled calls. A worker makes plain calls of its own there."""
-    always = [EagerRuns(), Copies(), LateHooks(), ExportedCalls()]
+    always = [EagerRuns(), Copies(), LateHooks(), ExportedCalls(), OpResults()]
     if not check:
         return [*always, ExportedResults()]
     from compdbg.compilers.pytorch.check.promises import packages
