@@ -185,8 +185,8 @@ class _Links:
 
 def _callers(run: Run, finding: Finding) -> tuple[Source, ...]:
     if (source := finding.source) is None:
-        # No line is to blame for what a call is given, but the user needs to know which call that is.
-        call = run.call_by_number.get(finding.call or 0) if finding.kind in _RECOMPILES else None
+        # No line is to blame, as for what a call is given, but the user needs to know which call that is.
+        call = run.call_by_number.get(finding.call or 0) if finding.kind in (*_RECOMPILES, "error") else None
         return (call.source,) if call and call.source and run.origin == "recording" else ()
     if source.package is None:
         return ()

@@ -17,6 +17,7 @@ _DOING = {"trace": "tracing", "aot": "tracing", "lowering": "lowering", "guard":
 _WEAK = "`torch._dynamo.maybe_mark_dynamic`, which recompiles instead"
 _UNTRACEABLE = ("Unsupported", "UncapturedHigherOrderOpError")
 _OF_ANY_SIZE = ("print_call", "warning_call", "logger_call", "duplicate_input", "setup", "no_fake_kernel")
+_SKIPPED = re.compile(r"compiler\.disable|marked as skipped")
 _CUSTOM_OP = re.compile(r"(?!aten\.|prims\.)\w+\.\w+\.default")
 _SHORTAGES = (
     (r"shared memory, Required: (\d+), Hardware limit: (\d+)", r"\1 bytes of shared memory, and the GPU has \2"),
@@ -61,8 +62,8 @@ class Failed:
             None,
         )
         is_question = keyword in ("if", "elif", "while", "assert") and rest not in ("(", "not (")
-        is_export = (compile and compile.backend == "export") or re.search(r"torch[/\\]_?export[/\\]", traceback)
-        self.or_break = "" if is_export else ", or allow a graph break here"
+        self.is_export = (compile and compile.backend == "export") or re.search(r"torch[/\\]_?export[/\\]", traceback)
+        self.or_break = "" if self.is_export else ", or allow a graph break here"
         line = (failure.source and failure.source.text) or ""
         # The truth of a tensor becomes the question whether a number from data is 1.
         self.is_branch = self.cause == "branch_on_tensor" or bool(
@@ -70,6 +71,7 @@ class Failed:
             and (re.search(r"Eq\(u\d+, 1\)", failure.message) or (self.from_data and ".item()" in line))
         )
         self.is_untraceable = failure.exception in _UNTRACEABLE
+        self.is_of_any_size = self.cause in _OF_ANY_SIZE or bool(_SKIPPED.search(failure.message))
         self.is_inductors = re.search(r"InductorError|backend='inductor' raised", traceback)
         self.in_sympy = re.search(r"[/\\]sympy[/\\]", traceback[traceback.rfind('File "') :].partition("\n")[0])
         self.question = rest.removesuffix(":") if is_question else None
@@ -144,6 +146,11 @@ RULES = (
         "an unnamed symbolic integer",
         lambda it: it.cause == "not_concrete",
         says="{it.who} needs a plain integer{it.where}, but it was given a size that is symbolic.",
+    ),
+    Rule(
+        "an export's size narrowed",
+        lambda it: it.is_export and it.cause == "constraint",
+        hint="Give that size `Dim.AUTO` in `dynamic_shapes`, so that torch ties or bounds it. `advise` spells it out.",
     ),
     Rule(
         "a marked size narrowed in a library", lambda it: it.package and it.cause == "constraint", hint=f"Use {_WEAK}."
@@ -298,6 +305,11 @@ RULES = (
         "torch does so, and so does making a tensor from a list of tensors or arrays, which `torch.stack` avoids.",
     ),
     Rule(
+        "a subclass that no kernel takes",
+        lambda it: "Multiple dispatch failed" in it.failure.message,
+        says="An op was given a subclass of `torch.Tensor`, and no handler of torch's or of that class would take it.",
+    ),
+    Rule(
         "a bare assert",
         lambda it: it.asserted,
         says="{it.who} asserts something that does not hold here{it.where}: {it.asserted}.",
@@ -331,7 +343,7 @@ RULES = (
     ),
     Rule(
         "symbolic sizes take part",
-        lambda it: it.symbols and not it.from_data and it.cause not in _OF_ANY_SIZE,
+        lambda it: it.symbols and not (it.from_data or it.is_of_any_size),
         hint="Keep {it.sizes} static. `advise` tries that and other fixes.",
     ),
     Rule(

@@ -73,7 +73,7 @@ RULES = (
     Rule(
         "an input that an export refuses", lambda it: it.cause == "refused_input", "an exported model refuses an input"
     ),
-    Rule("what a wrapper lacks", lambda it: it.cause == "not_forwarded", "a compiled module is of another class"),
+    Rule("what a wrapper lacks", lambda it: it.cause == "not_forwarded", "a compiled object is of another class"),
     Rule(
         "another module of its class",
         lambda it: it.cause == "other_object",

@@ -87,7 +87,11 @@ def _finding(run: Run, misses: list[Miss], healthy: str | None) -> Finding:
         expected=healthy is not None,
         cause=_cause(facts) if facts else None,
     )
-    if limit and not compile.rivals and (sharers := _sharers(run, compile)):
+    if (
+        limit
+        and not (compile.rivals or compile.parent or calling_line(compile))
+        and (sharers := _sharers(run, compile))
+    ):
         finding = _of_a_shared_limit(finding, compile, sharers)
     return in_users_terms(finding, compile)
 

@@ -706,6 +706,12 @@ def _(followed, record):
         aot(lambda x: layer(layer(x) + x), fullgraph=True)(ones(3))
 
 
+@failure("an export's size narrowed")
+def _(followed, record):
+    first, second = [torch.export.Dim.AUTO] * 2 if followed else torch.export.dims("first", "second")
+    torch.export.export(nn.CosineSimilarity(), (ones(3, 2), ones(3, 2)), dynamic_shapes=({0: first}, {0: second}))
+
+
 NEED_A_GPU = {"an output of a CUDA graph read too late", "a kernel too large for the GPU", "an assertion on the device"}
 FAULTS_OF_2_13 = {"symbolic sizes take part", "one line, after tracing", "a region that is compiled once"}
 NEED_A_RACE = {"a compile that another thread moved"}

@@ -62,6 +62,7 @@ def is_compilers(chain: Sequence[Raised]) -> bool:
         is_wrapped(chain)
         or bool(stage_in_words(map(str, chain)))
         or any(_ABOUT_COMPILING.search(message) or is_known(message) for message in said)
+        or any("\nWhile executing %" in str(each) for each in chain)
         or passes_compiler(chain)
     )
 

@@ -77,10 +77,10 @@ def _has_words(node: ast.AST, exception: str, message: str) -> bool:
             return False
     parts = text.values if isinstance(text, ast.JoinedStr) else [text]
     fixed = [part.value for part in parts if isinstance(part, ast.Constant) and isinstance(part.value, str)]
-    if sum(map(len, fixed)) < _MIN_OWN_CHARACTERS:
+    pieces, rest = [piece.strip().partition("\n")[0].strip() for piece in fixed], message
+    if sum(map(len, pieces)) < _MIN_OWN_CHARACTERS:
         return False
-    rest = message
-    for piece in filter(None, (piece.partition("\n")[0].strip() for piece in fixed)):
+    for piece in filter(None, pieces):
         _, found, rest = rest.partition(piece)
         if not found:
             return False

@@ -103,6 +103,18 @@ TEXTS = {
         + "AssertionError",
         IN_TORCH.format("_inductor/cudagraph_trees.py") + "AssertionError: torch._C._is_key_in_tls(attr_name) is false",
     ),
+    "does not know its architecture": (
+        "RuntimeError: `ptxas` failed with error code 255:\nptxas fatal : Value 'sm_120' is not defined for option 'x'",
+        f"{RAISED}PTXASError: ptxas fatal : Value 'sm_90a' is not defined for option 'gpu-name'",
+    ),
+    "Triton finds no GPU": (
+        "RuntimeError: 0 active drivers ([]). There should only be one.",
+        f"{RAISED}RuntimeError: 0 active drivers ([]).",
+    ),
+    "the linker finds no": (
+        f"{RAISED}CppCompileError: C++ compile error\n\nOutput:\na.obj : error LNK2019: unresolved external symbol f1",
+        f"{RAISED}CppCompileError: C++ compile error\n\nOutput:\nld: a.o: undefined reference to `__kmpc_fork_call'",
+    ),
     "cannot cut this one": (
         f"{RAISED}NotImplementedError: DDPOptimizer backend: Found a higher order op in the graph.",
         IN_TORCH.format("_dynamo/backends/distributed.py") + "AttributeError: 'int' object has no attribute 'meta'",
@@ -193,6 +205,7 @@ def test_doctor_and_a_recording_name_a_compiler_that_is_really_broken(script, wo
         ("AssertionError: Node view_7 was invalid, but is output", "_functorch/partitioners.py", "aot"),
         ("RuntimeError: Expected dynamic_shapes to be a list, or so I thought", None, None),
         ("AssertionError: the list of files was empty, but is needed", None, None),
+        ("RuntimeError: Input type (float) and weight type (double) should be the same", None, None),
         ("IndexError: list index out of range", None, None),
     ],
 )
@@ -204,6 +217,15 @@ def test_a_bare_error_is_placed_only_by_words_that_the_compiler_has(text, file, 
     else:
         (finding,) = load(tmp_path, text).findings
         assert (finding.stage, finding.compiler_source.file) == (stage, f"torch/{file}")
+
+
+@pytest.mark.parametrize("error", ["RuntimeError: the devices differ", "IndexError: index 7 is out of range"])
+def test_an_error_in_a_node_of_a_graph_has_that_nodes_line(error, tmp_path):
+    node = "While executing %sin : [num_users=1] = call_function[target=torch.ops.aten.sin.default](args = (%x,))"
+    stack = 'Original traceback:\n  File "/app/net.py", line 31, in forward\n    y = x.sin()\n'
+    (finding,) = load(tmp_path, f"{error}\n\n{node}\n{stack}").findings
+
+    assert (finding.source.text, finding.op) == ("y = x.sin()", "aten.sin.default")
 
 
 def test_a_suppressed_error_of_a_backend_is_read_without_its_first_lines(tmp_path):

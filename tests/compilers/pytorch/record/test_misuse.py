@@ -276,6 +276,52 @@ def test_an_error_that_compiling_caused_outside_a_call_has_no_stage(cause, progr
     assert found == ([("error", cause, None, raised.type.__name__, line)] if cause else [])
 
 
+def saved_by_class(part):
+    if isinstance(part, (Sampler, nn.Linear)):
+        return part.state_dict()
+    raise ValueError("no rule")
+
+
+def checked_by_class(holder):
+    assert isinstance(holder.inner, nn.Linear)
+
+
+def failing_for_another_reason(part):
+    size = 3 if isinstance(part, Sampler) else 4
+    raise ValueError(size)
+
+
+def scheduled_after_compiling():
+    optimizer = torch.optim.SGD(Sampler().parameters())
+    optimizer.step = eager(optimizer.step)
+    torch.optim.lr_scheduler.StepLR(optimizer, 2)
+
+
+def compiled_twice():
+    holder = nn.ModuleDict({"inner": eager(Sampler())})
+    holder.inner = eager(holder.inner)
+
+
+@pytest.mark.parametrize(
+    ("program", "line"),
+    [
+        (lambda: saved_by_class(eager(Sampler())), "if isinstance(part, (Sampler, nn.Linear)):"),
+        (lambda: checked_by_class(nn.ModuleDict({"inner": eager(nn.Linear(2, 2))})), "assert isinstance("),
+        (scheduled_after_compiling, "torch.optim.lr_scheduler.StepLR("),
+        (compiled_twice, "holder.inner = eager(holder.inner)"),
+        (lambda: saved_by_class(eager(nn.ReLU())), None),
+        (lambda: failing_for_another_reason(eager(Sampler())), None),
+        (lambda: eager(scaled).weight, None),
+    ],
+)
+def test_code_that_takes_a_compiled_object_for_its_original(program, line):
+    with pytest.raises((ValueError, AssertionError, AttributeError, TypeError)), compdbg.record() as recording:
+        program()
+
+    found = [(each.cause, each.source.text.startswith(line)) for each in recording.findings]
+    assert found == ([("not_forwarded", True)] if line else [])
+
+
 def test_a_script_that_only_loads_a_checkpoint_is_told_of_its_keys(root):
     torch.save(eager(nn.Linear(2, 2)).state_dict(), "weights.pt")
     load = 'torch.nn.Linear(2, 2).load_state_dict(torch.load("weights.pt"), strict=False)'

@@ -30,7 +30,7 @@ class Known(NamedTuple):
     """Programs that compile nothing get such an error too."""
 
 
-BUILD_ERROR = re.compile(r"fatal error|ld: cannot find -l")
+BUILD_ERROR = re.compile(r"fatal error|ld: cannot find -l|error LNK\d|undefined reference to")
 _WRAPPERS_NAME = r"(?:convert_frame\w*|_TorchDynamoContext\.\w+|catch_errors_wrapper|OptimizedModule\.\w+)\.<locals>"
 """As pickle names a function that `torch.compile` has made."""
 _MAX_TEXT = 50_000
@@ -39,20 +39,20 @@ _SPLITTER = (
     "Under DDP, Dynamo cuts a graph into one piece for each bucket of gradients, and it cannot cut this one.",
     "Set `torch._dynamo.config.optimize_ddp = False`. Gradients are then exchanged only after the backward graph.",
 )
+_NO_TRITON = (
+    "Inductor needs Triton to compile for a GPU, and this environment has none that works.",
+    "Install the Triton that your torch requires, which on Windows is `triton-windows`, or use another backend.",
+)
 KNOWN = (
-    Known(
-        "setup",
-        "codegen",
-        r"working triton installation|TritonMissing|No module named 'triton'",
-        "Inductor needs Triton to compile for a GPU, and this environment has none that works.",
-        "Install the Triton that your torch requires, which on Windows is `triton-windows`, or use another backend.",
-    ),
+    Known("setup", "codegen", r"working triton installation|TritonMissing", *_NO_TRITON),
+    Known("setup", "codegen", r"No module named 'triton'", *_NO_TRITON, is_common=True),
     Known(
         "setup",
         "codegen",
         r"cannot import name '(?P<name>\w+)' from 'triton|module 'triton[\w.]*' has no attribute '(?P<part>\w+)'",
         r"The installed Triton has no `\g<name>\g<part>`, so it is not the release that this torch was built for.",
         "Install the Triton that your torch requires; `pip check` names it.",
+        is_common=True,
     ),
     Known(
         "setup",
@@ -93,6 +93,28 @@ KNOWN = (
         r"Triton Error \[\w+\]: (?:device kernel image is invalid|no kernel image is available|the provided PTX was)",
         "The GPU's driver cannot load a kernel that Triton built, as when it is older than Triton's CUDA.",
         "Update the driver, or install a torch that was built for the CUDA version which `nvidia-smi` shows.",
+    ),
+    Known(
+        "setup",
+        "codegen",
+        r"Value '(?P<gpu>sm_\w+)' is not defined for option",
+        r"The assembler that Triton uses is older than this GPU, and does not know its architecture `\g<gpu>`.",
+        "Upgrade torch with its Triton, or name a newer `ptxas` in `TRITON_PTXAS_PATH`.",
+    ),
+    Known(
+        "setup",
+        None,
+        r"\b0 active drivers",
+        "Triton finds no GPU, and the code was compiled for one.",
+        "Let the process see a GPU, as with a container's `--gpus`, or compile for the CPU.",
+    ),
+    Known(
+        "setup",
+        "codegen",
+        r"(?:unresolved external symbol|undefined reference to) \W?(?P<symbol>\w+)",
+        r"The generated code compiles, but the linker finds no `\g<symbol>` in this torch's libraries.",
+        "Reinstall torch or try another release of it, and clear Inductor's cache folder.",
+        is_common=True,
     ),
     Known(
         "setup",

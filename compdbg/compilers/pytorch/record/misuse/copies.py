@@ -15,6 +15,7 @@ from compdbg.compilers.pytorch.internals.dynamo import WRAPPED_KEY, compiled_by,
 from compdbg.compilers.pytorch.internals.hooks import After
 from compdbg.compilers.pytorch.record.calls.observer import LiveCall
 from compdbg.compilers.pytorch.record.misuse.compiled_objects import self_of, users_line
+from compdbg.compilers.pytorch.record.misuse.wrappers import mistaken_for_original
 from compdbg.compilers.pytorch.record.recorder import Recorder, Watcher
 from compdbg.model import Failure, Source
 from compdbg.model.kinds import FailureCause
@@ -23,6 +24,7 @@ from compdbg.model.text import counted
 _VIEW = "copies and checkpoints"
 _NEAR_FRAMES = 3
 _OTHER_TRACERS = ("jit/", "fx/_symbolic_trace.py")
+_IN_PLACE = "Give that code the uncompiled object. `module.compile()` compiles a module in place, and keeps its class."
 
 
 class Copies(Watcher):
@@ -31,6 +33,7 @@ class Copies(Watcher):
         """By the identity of each live copy of a module that holds a compiled method of its original."""
         self._compiled_at: dict[tuple[str, int], Source | None] = {}
         """For each function that `torch.compile` has returned, by its name and address, as pickle's error has them."""
+        self._given: weakref.WeakKeyDictionary[Any, type] = weakref.WeakKeyDictionary()
         self._refused: tuple[int, str] | None = None
         """The identity of the error of the latest strict load that the wrapper's keys failed, and our words for it."""
 
@@ -45,6 +48,7 @@ class Copies(Watcher):
         def after(wrapper: Any, error: BaseException | None) -> None:
             if compiled_by(wrapper) is not None:
                 self._compiled_at[wrapper.__qualname__, id(wrapper)] = users_line(self._sources)
+                self._given[wrapper] = type(function)
 
         return after
 
@@ -91,6 +95,8 @@ class Copies(Watcher):
     def error_escaped(self, error: BaseException) -> None:
         walked = list(traceback.walk_tb(error.__traceback__))
         places = [place_of(frame)._replace(line=line) for frame, line in walked]
+        # An error from within a compiled call is that call's.
+        is_compiled = any(place.function == "compile_wrapper" for place in places)
         cause: FailureCause
         related: Source | None = None
         hints: tuple[str, ...] | None = None
@@ -104,14 +110,17 @@ class Copies(Watcher):
             )
         elif _meets_other_tracer([frame for frame, _ in walked]):
             cause, says = "traced_again", "`torch.jit` and `torch.fx` cannot take what `torch.compile` returns."
-        elif isinstance(error, TypeError) and (known := _not_forwarded(error, places)):
+        elif isinstance(error, TypeError) and not is_compiled and (known := _not_forwarded(error)):
             cause, says, hints = "not_forwarded", known.detail or "", known.hints
-        elif name := _prefixed_name(error, [frame for frame, _ in walked]):
+        elif not is_compiled and (name := _prefixed_name(error, [frame for frame, _ in walked])):
             cause = "prefixed_names"
             says = (
                 f"The wrapper that `torch.compile` returns has `{WRAPPED_KEY}` in its names. The code that raised this "
                 f"error was working with such names, as `{name}`, so that is the likely cause."
             )
+        elif walked and not is_compiled and (mistaken := mistaken_for_original(error, *walked[-1], self._given)):
+            places[-1] = places[-1]._replace(line=mistaken[0])
+            cause, says, hints = "not_forwarded", mistaken[1], (_IN_PLACE,)
         else:
             return
         line = self._sources.at(stacks.own_place(places))
@@ -127,19 +136,18 @@ class Copies(Watcher):
         self._recorder.set_failure(line, failure)
 
 
-def _not_forwarded(error: TypeError, places: list[stacks.Place]) -> Failure | None:
-    """An error for what the wrapper of a module lacks. One from within a compiled call is that call's."""
+def _not_forwarded(error: TypeError) -> Failure | None:
+    """An error for what the wrapper of a module lacks."""
     found = explained(Failure(""), "", f"TypeError: {error}")
-    is_own = found.cause == "not_forwarded" and all(place.function != "compile_wrapper" for place in places)
-    return found if is_own else None
+    return found if found.cause == "not_forwarded" else None
 
 
 def _prefixed_name(error: BaseException, frames: list[Any]) -> str | None:
-    """One that the code held as it failed to find something. An error within a compiled call is that call's."""
+    """One that the code held as it failed to find something."""
     is_miss = isinstance(error, KeyError) or re.search(
         r"not found|[Nn]o\b.{0,40}[Mm]atch", f"{type(error)} {error}"[:2000]
     )
-    if not is_miss or any(frame.f_code.co_name == "compile_wrapper" for frame in frames):
+    if not is_miss:
         return None
     held = [each for frame in frames[-2:] for each in frame.f_locals.values()]
     texts = [*error.args, *held, *(item for each in held if type(each) in (list, set, dict) for item in each)]
